@@ -3,7 +3,16 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.1',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_ndebug=true', 'b_lto=true'],
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=2',
+    'b_ndebug=true',
+    'b_lto=true',
+    # Most of a file's time goes into the standard library's headers, so a dozen share them.
+    'unity=on',
+    'unity_size=12',
+  ],
 )
 
 cpp = meson.get_compiler('cpp')
