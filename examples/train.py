@@ -12,6 +12,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--workers", type=int, default=0, help="DataLoader worker processes")
+    parser.add_argument("--compile", action="store_true", help="run the model under torch.compile")
     args = parser.parse_args()
 
     torch.manual_seed(0)
@@ -19,6 +20,8 @@ def main() -> None:
     tokens = torch.randint(VOCABULARY, (args.steps * batch, 32))
     data = TensorDataset(tokens, (tokens + 1) % VOCABULARY)
     model = make_model(args.width)
+    if args.compile:
+        model.compile()
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
 
     loader = DataLoader(data, batch_size=batch, shuffle=True, num_workers=args.workers)
