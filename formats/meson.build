@@ -6,6 +6,7 @@ wire = declare_dependency(
     'wire/handshake.cpp',
     'wire/parcel.cpp',
     'wire/shared_ring.cpp',
+    'wire/sources.cpp',
     include_directories: root,
     dependencies: boost,
     gnu_symbol_visibility: 'inlineshidden',

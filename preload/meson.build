@@ -12,6 +12,7 @@ preload_parts = static_library(
   'core/ring_writer.cpp',
   'core/thread_ring.cpp',
   'core/warn.cpp',
+  'core/window.cpp',
   'cuda/buffers.cpp',
   'cuda/calls.cpp',
   'cuda/cubins.cpp',

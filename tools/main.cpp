@@ -102,6 +102,20 @@ void add_sources(CLI::App& app, wire::Sources& sources) {
       ->type_name("KIND");
   app.add_flag("--python-calls", sources.python_calls, "Also time every Python and C call");
   app.add_flag("--memory", sources.memory, "Also record allocations and frees");
+  app.add_option_function<std::string>(
+         "--index-data",
+         [&sources](const std::string& ops) {
+           if (ops.size() > wire::kMaxIndexOpsBytes)
+             throw CLI::ValidationError("--index-data", "the list of ops is too long");
+           sources.index_data = true;
+           sources.index_ops = ops;
+         },
+         "Also record the values of integer inputs (default: of ops that index)")
+      ->expected(0, 1)
+      ->type_name("[=OP,...]");
+  app.add_flag_callback(
+      "--replay", [&sources] { sources.index_data = sources.kernel_nodes = true; },
+      "Also record index data, and the launches of generated kernels");
   app.add_flag_callback(
       "--no-gpu", [&sources] { sources.gpu = false; },
       "Leave CUPTI alone, and record the host only");

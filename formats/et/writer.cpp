@@ -155,6 +155,10 @@ class Writer final : public trace::EventSink {
            R"(,{"name":"tensor_range","type":"string","value":""})";
     if (op.inferred) out << R"(,{"name":"inferred","type":"bool","value":true})";
     if (op.unfinished) out << R"(,{"name":"unfinished","type":"bool","value":true})";
+    if (op.straddles != trace::Straddles::none) {
+      out << R"(,{"name":"straddles","type":"string","value":")" << trace::name_of(op.straddles)
+          << "\"}";
+    }
     if (!call.inputs.absent.empty() || !outputs.absent.empty()) {
       const bool both = !call.inputs.absent.empty() && !outputs.absent.empty();
       out << R"(,{"name":"absent","type":"string","value":")" << call.inputs.absent

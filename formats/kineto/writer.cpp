@@ -58,6 +58,8 @@ class Writer final : public trace::EventSink {
     out << origins_.args_of(op.cause);
     if (op.inferred) out << R"(,"inferred":true)";
     if (op.unfinished) out << R"(,"unfinished":true)";
+    if (op.straddles != trace::Straddles::none)
+      out << R"(,"straddles":")" << trace::name_of(op.straddles) << "\"";
     if (&op.end_thread != &op.thread) out << R"(,"End thread id":)" << op.end_thread.tid;
     out << "}}";
 

@@ -67,6 +67,14 @@ struct Operands {
   std::span<const TensorIdentity> tensors;
 };
 
+/// The edges of a window that an op reaches across. Its times stop at those edges.
+enum class Straddles : std::uint8_t { none, start, end, both };
+
+inline std::string_view name_of(Straddles edges) {
+  constexpr std::string_view kNames[] = {"", "start", "end", "both"};
+  return kNames[static_cast<std::size_t>(edges)];
+}
+
 /// An operator, backward node, user range or step. It is valid only during `EventSink::on_op`.
 struct Op {
   OpId id = OpId::none;
@@ -91,6 +99,7 @@ struct Op {
   std::uint32_t node_thread = 0;
   std::optional<ForwardOp> forward;
   bool unfinished = false;  ///< Its end is not in the capture; `end` is the last known moment.
+  Straddles straddles = Straddles::none;
   bool inferred = false;
   bool overlaps = false;  ///< It does not nest with the other ops of its thread.
 };

@@ -3,32 +3,8 @@
 #include <unistd.h>
 
 #include <cstddef>
-#include <utility>
 
 namespace optap::wire {
-
-namespace {
-
-constexpr std::pair<char, bool Sources::*> kLetters[] = {
-    {'a', &Sources::arguments},     {'g', &Sources::gpu},          {'p', &Sources::python_stacks},
-    {'n', &Sources::native_stacks}, {'l', &Sources::python_calls}, {'m', &Sources::memory}};
-
-}  // namespace
-
-std::string format_sources(const Sources& sources) {
-  std::string letters;
-  for (const auto& [letter, source] : kLetters) {
-    if (sources.*source) letters += letter;
-  }
-  return letters;
-}
-
-Sources parse_sources(std::string_view letters) {
-  Sources sources;
-  for (const auto& [letter, source] : kLetters)
-    sources.*source = letters.find(letter) != std::string_view::npos;
-  return sources;
-}
 
 // The text is the socket's name, a colon, "c" if ticks are cycles, and the sources.
 std::string format_session(const Session& session) {

@@ -12,26 +12,11 @@
 #include <string_view>
 
 #include "formats/wire/records.hpp"
+#include "formats/wire/sources.hpp"
 
 namespace optap::wire {
 
 inline constexpr std::uint32_t kProtocolVersion = 1;
-
-/// What is recorded beside the names and times of ops.
-struct Sources {
-  bool arguments = true;
-  bool gpu = true;
-  bool python_stacks = true;
-  bool native_stacks = false;
-  bool python_calls = false;
-  bool memory = false;
-
-  bool operator==(const Sources&) const = default;
-};
-
-/// A letter for each source that is on. Captures store these too.
-std::string format_sources(const Sources& sources);
-Sources parse_sources(std::string_view letters);
 
 /// What the launcher tells every process of a job, through `kSessionVariable`.
 struct Session {

@@ -83,7 +83,8 @@ struct GpuContext {
   static auto members(auto& note) { return std::tie(note.id, note.device); }
 };
 
-/// The process has loaded the cubin with this `content_name`.
+/// The process has loaded the cubin with this `content_name`. An empty name stands for all that
+/// it loaded before optap was attached.
 struct GpuModule {
   static constexpr bool kLasting = true;
   std::string cubin;
@@ -134,8 +135,17 @@ struct ModuleName {
   }
 };
 
+/// In a job that is traced in windows: so many steps have ended, the last of them just now.
+struct StepEnded {
+  static constexpr bool kLasting = false;
+  std::uint64_t steps = 0;
+  std::uint64_t ticks = 0;
+
+  static auto members(auto& note) { return std::tie(note.steps, note.ticks); }
+};
+
 using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
-                          GpuClock, GpuLoss, StackTrouble, ModuleName>;
+                          GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded>;
 
 /// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>

@@ -17,7 +17,7 @@ namespace optap::preload {
 namespace {
 
 // All of this is first used before our constructors run, and still while the job exits.
-constinit std::optional<wire::Session> session;
+constinit const wire::Session* session = nullptr;
 constinit wire::Ticks process_start;
 constinit std::atomic<std::uint32_t> rings_made{0};
 constinit std::atomic<bool> warned{false};
@@ -70,9 +70,10 @@ const wire::Session* find_session() {
   if (!looked && environ != nullptr) {
     looked = true;
     const char* const text = std::getenv(wire::kSessionVariable);
-    if (text != nullptr) session = wire::parse_session(text);
+    if (auto given = wire::parse_session(text != nullptr ? text : ""))
+      session = new wire::Session(std::move(*given));
   }
-  return session ? &*session : nullptr;
+  return session;
 }
 
 void begin_process() {

@@ -1,6 +1,7 @@
 /// This process's link to the collector.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 
@@ -11,6 +12,12 @@ namespace optap::preload {
 
 /// Reads the launcher's settings on the first call. Null if the process was given none.
 const wire::Session* find_session();
+
+/// Rises when the process gets another collector, which must then be told all that lasts again.
+inline constinit std::atomic<std::uint32_t> sessions_begun{1};
+inline std::uint32_t session_number() {
+  return sessions_begun.load(std::memory_order_acquire);
+}
 
 /// Makes this a new process in the collector's eyes. Called as tracing starts, and in every
 /// forked child.

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace optap::wire {
+
+/// What is recorded beside the names and times of ops.
+struct Sources {
+  bool arguments = true;
+  bool gpu = true;
+  bool python_stacks = true;
+  bool native_stacks = false;
+  bool python_calls = false;
+  bool memory = false;
+  bool nvtx = false;
+  bool index_data = false;
+  bool kernel_nodes = false;  ///< The launches of generated kernels, with their arguments.
+  std::string index_ops;      ///< Names with commas between them. Empty for the default ones.
+
+  bool operator==(const Sources&) const = default;
+};
+
+inline constexpr std::size_t kMaxIndexOpsBytes = 2000;
+
+/// A letter for each source that is on, then any `index_ops` after "=". Captures store this too.
+std::string format_sources(const Sources& sources);
+Sources parse_sources(std::string_view text);
+
+}  // namespace optap::wire
