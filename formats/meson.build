@@ -40,6 +40,7 @@ formats = declare_dependency(
     'folded/writer.cpp',
     'io/file.cpp',
     'io/text_output.cpp',
+    'kineto/config.cpp',
     'kineto/event_file.cpp',
     'kineto/gpu.cpp',
     'kineto/inputs.cpp',

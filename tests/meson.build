@@ -1,8 +1,10 @@
 executable(
   'unit_tests',
+  # First, since it must reach doctest's header before the files that share its unit do.
+  'unit/main.cpp',
   'unit/assemble_test.cpp',
   'unit/capture_test.cpp',
-  'unit/main.cpp',
+  'unit/config_test.cpp',
   'unit/ring_test.cpp',
   'unit/support.cpp',
   'unit/text_test.cpp',
