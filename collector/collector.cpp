@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 
 #include "collector/host.hpp"
 #include "collector/process_drain.hpp"
@@ -25,9 +24,8 @@ constexpr std::chrono::nanoseconds kFlushPeriod = 500ms;
 constexpr std::size_t kMaxMishaps = 20;
 
 wire::Session new_session(const CollectorOptions& options) {
-  std::random_device random;
-  wire::Session session{.tick_source = best_tick_source(), .sources = options.sources};
-  session.socket_name.assign(fmt::format("optap-{}-{:08x}{:08x}", getpid(), random(), random()));
+  wire::Session session = wire::new_session();
+  session.sources = options.sources;
   return session;
 }
 

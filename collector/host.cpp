@@ -43,12 +43,6 @@ std::string host_name() {
   return names.nodename;
 }
 
-wire::TickSource best_tick_source() {
-  std::string source;
-  std::ifstream("/sys/devices/system/clocksource/clocksource0/current_clocksource") >> source;
-  return source == "tsc" ? wire::TickSource::cycles : wire::TickSource::monotonic;
-}
-
 capture::ClockSample sample_clock(wire::TickSource source) {
   const auto [ticks, now] =
       wire::read_together(source, [] { return wire::monotonic_now().count(); });

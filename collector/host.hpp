@@ -14,9 +14,6 @@ namespace optap::collector {
 
 std::string host_name();
 
-/// The cycle counter where the kernel vouches for it.
-wire::TickSource best_tick_source();
-
 capture::ClockSample sample_clock(wire::TickSource source);
 
 /// Time since 1970, less the monotonic clock.

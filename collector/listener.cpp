@@ -15,9 +15,8 @@ namespace {
 /// Calls beyond this many wait in the socket's queue, where they cost no descriptor.
 constexpr std::size_t kMaxCallers = 256;
 
-/// A ring in the queue counts against the descriptors that the job's user may have in flight,
-/// often 1,024. A stopped collector must leave the job some.
-constexpr int kQueueLength = 512;
+/// More than its queue holds, so that one turn empties it.
+constexpr int kMostAtOnce = 1024;
 
 wire::Descriptor enclosed_file(wire::HelloEnvelope& envelope) {
   const cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.message);
@@ -58,10 +57,8 @@ bool Listener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
 Listener::Listener(const wire::Session& session, MishapHandler on_mishap, ParcelHandler on_parcel)
     : on_mishap_(std::move(on_mishap)),
       on_parcel_(std::move(on_parcel)),
-      socket_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
-  const wire::SocketAddress address(session);
-  if (!socket_ || bind(socket_.get(), address.get(), address.length) != 0 ||
-      listen(socket_.get(), kQueueLength) != 0) {
+      socket_(wire::listen_at(session.socket_name.view())) {
+  if (!socket_) {
     throw std::system_error(errno, std::generic_category(), "cannot open the collector's socket");
   }
 }
@@ -73,7 +70,7 @@ std::vector<Arrival> Listener::take_arrivals() {
   // Asking is much cheaper than an accept that finds nobody.
   pollfd calling{socket_.get(), POLLIN, 0};
   if (poll(&calling, 1, 0) == 0) return arrivals;
-  for (int taken = 0; taken <= kQueueLength && callers_.size() < kMaxCallers; ++taken) {
+  for (int taken = 0; taken < kMostAtOnce && callers_.size() < kMaxCallers; ++taken) {
     Caller caller{
         wire::Descriptor(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))};
     if (!caller.link) break;

@@ -3,6 +3,7 @@ wire = declare_dependency(
   include_directories: root,
   link_with: static_library(
     'wire',
+    'wire/control.cpp',
     'wire/handshake.cpp',
     'wire/parcel.cpp',
     'wire/shared_ring.cpp',

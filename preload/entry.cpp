@@ -3,7 +3,6 @@
 /// The `_init` of every ELF object calls `__gmon_start__` if anything defines it. Defining it
 /// reports each library as it starts, with no wrapper around dlopen and no thread.
 #include <cstdint>
-#include <string_view>
 
 #include "preload/core/connection.hpp"
 #include "preload/core/keep_errno.hpp"
@@ -20,8 +19,6 @@ constinit std::uintptr_t torch_init_frame = 0;
 constinit bool loader_reports = false;
 constinit bool hooked = false;
 
-constexpr std::string_view kTorch = "libtorch_cpu";
-
 void hook_once(const char* path) {
   if (hooked || find_session() == nullptr) return;
   hooked = true;
@@ -34,7 +31,7 @@ void on_object_starting(const void* caller, std::uintptr_t frame) {
   if (hooked) return;
   const KeepErrno keep_errno;
   const char* const path = object_holding(caller);
-  if (file_name_starts_with(path, kTorch)) {
+  if (file_name_starts_with(path, kTorchLibrary)) {
     torch_path = path;
     torch_init_frame = frame;
   } else if (torch_path != nullptr) {
@@ -51,7 +48,7 @@ void on_object_starting(const void* caller, std::uintptr_t frame) {
   find_session();  // Before the job can change its environment.
   if (loader_reports) return;
   // A program built with -pg takes `__gmon_start__` for itself, but may link torch.
-  const char* const path = find_library(kTorch);
+  const char* const path = find_library(kTorchLibrary);
   if (*path != '\0') hook_once(path);
 }
 

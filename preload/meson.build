@@ -9,6 +9,8 @@ preload_parts = static_library(
   'preload_parts',
   'core/connection.cpp',
   'core/loaded_objects.cpp',
+  'core/orders.cpp',
+  'core/own_collector.cpp',
   'core/ring_writer.cpp',
   'core/thread_ring.cpp',
   'core/warn.cpp',
@@ -43,6 +45,7 @@ preload_parts = static_library(
   'torch/op_tokens.cpp',
   'torch/schema_table.cpp',
   'torch/script_frames.cpp',
+  'torch/steps.cpp',
   'torch/value_encoder.cpp',
   cpp_args: preload_args,
   dependencies: [wire, cuda_headers],
@@ -52,7 +55,13 @@ preload_parts = static_library(
 )
 
 # All but the rows of the layout table, which the tests replace with wrong ones.
-preload_entry = files('core/rounding.cpp', 'cuda/exports.cpp', 'entry.cpp', 'nvtx/ranges.cpp')
+preload_entry = files(
+  'attach.cpp',
+  'core/rounding.cpp',
+  'cuda/exports.cpp',
+  'entry.cpp',
+  'nvtx/ranges.cpp',
+)
 preload_settings = {
   'cpp_args': preload_args,
   'dependencies': [wire, cuda_headers, threads, dependency('dl')],

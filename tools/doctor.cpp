@@ -112,7 +112,7 @@ void add_gpu_side(Page& page, const collector::RunSurvey& run) {
 int doctor(std::vector<std::string> command) {
   Page page;
   page.field("Preload", find_preload().string());
-  page.field("Clock", collector::best_tick_source() == wire::TickSource::cycles
+  page.field("Clock", wire::best_tick_source() == wire::TickSource::cycles
                           ? "the processor's cycle counter"
                           : "CLOCK_MONOTONIC, which is slower to read than a cycle counter");
   page.field("Tried", command.empty()

@@ -1,42 +1,103 @@
 #include "formats/wire/handshake.hpp"
 
+#include <fcntl.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include <cstddef>
 
-namespace optap::wire {
+#include "formats/wire/parcel.hpp"
 
-// The text is the socket's name, a colon, "c" if ticks are cycles, and the sources.
+namespace optap::wire {
+namespace {
+
+/// A ring in the queue counts against the descriptors that the job's user may have in flight,
+/// often 1,024. A stopped collector must leave the job some.
+constexpr int kQueueLength = 512;
+
+template <class Use>
+Descriptor new_socket(std::string_view name, const Use& use) {
+  Descriptor link(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return link && use(link.get(), SocketAddress(name)) ? std::move(link) : Descriptor();
+}
+
+}  // namespace
+
+TickSource best_tick_source() {
+  const Descriptor file(open("/sys/devices/system/clocksource/clocksource0/current_clocksource",
+                             O_RDONLY | O_CLOEXEC));
+  FixedText<8> name;
+  const bool is_known = file && read(file.get(), name.bytes.data(), name.bytes.size()) > 0;
+  return is_known && name.view() == "tsc\n" ? TickSource::cycles : TickSource::monotonic;
+}
+
+Session::Name socket_name_from(std::string_view seed) {
+  std::string hash = content_name(seed);
+  hash.resize(24);
+  Session::Name name;
+  name.assign("optap-" + std::to_string(geteuid()) + '-' + hash);
+  return name;
+}
+
+Session new_session() {
+  std::string seed(16, '\0');
+  [[maybe_unused]] const ssize_t filled = getrandom(seed.data(), seed.size(), GRND_NONBLOCK);
+  seed += std::to_string(getpid()) + ' ' + std::to_string(monotonic_now().count());
+  return {.socket_name = socket_name_from(seed), .tick_source = best_tick_source()};
+}
+
+// The text is the socket's name, a colon, a digit for each of the next four fields, and the
+// sources.
 std::string format_session(const Session& session) {
   std::string text(session.socket_name.view());
   text += ':';
-  if (session.tick_source == TickSource::cycles) text += 'c';
+  for (const int field : {static_cast<int>(session.tick_source), static_cast<int>(session.starter),
+                          int{session.has_windows}, int{session.follows_forks}}) {
+    text += static_cast<char>('0' + field);
+  }
   return text + format_sources(session.sources);
 }
 
 std::optional<Session> parse_session(std::string_view text) {
   const std::size_t colon = text.find(':');
   Session session;
-  if (colon == 0 || colon > session.socket_name.bytes.size()) return std::nullopt;
+  if (colon == 0 || colon > session.socket_name.bytes.size() || text.size() < colon + 5)
+    return std::nullopt;
   session.socket_name.assign({text.data(), colon});
-  text.remove_prefix(colon);
-  session.tick_source = text.starts_with(":c") ? TickSource::cycles : TickSource::monotonic;
+  text.remove_prefix(colon + 1);
+  session.tick_source = static_cast<TickSource>(text[0] - '0');
+  session.starter = static_cast<Starter>(text[1] - '0');
+  session.has_windows = text[2] == '1';
+  session.follows_forks = text[3] == '1';
+  text.remove_prefix(4);
   session.sources = parse_sources(text);
   return session;
 }
 
-SocketAddress::SocketAddress(const Session& session) {
-  const std::string_view name = session.socket_name.view();
+SocketAddress::SocketAddress(std::string_view name) {
+  const std::size_t size = std::min(name.size(), sizeof address.sun_path - 1);
   address.sun_family = AF_UNIX;
-  std::copy(name.begin(), name.end(), &address.sun_path[1]);
-  length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+  std::copy_n(name.begin(), size, &address.sun_path[1]);
+  length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
 }
 
-std::optional<ucred> trusted_peer(int socket) {
+Descriptor listen_at(std::string_view name) {
+  return new_socket(name, [](int link, const SocketAddress& address) {
+    return bind(link, address.get(), address.length) == 0 && listen(link, kQueueLength) == 0;
+  });
+}
+
+Descriptor call(std::string_view name) {
+  return new_socket(name, [](int link, const SocketAddress& address) {
+    return connect(link, address.get(), address.length) == 0;
+  });
+}
+
+std::optional<ucred> trusted_peer(int socket, uid_t also) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
-  if (peer.uid != geteuid() && peer.uid != 0) return std::nullopt;
+  if (peer.uid != geteuid() && peer.uid != 0 && peer.uid != also) return std::nullopt;
   return peer;
 }
 

@@ -11,28 +11,53 @@
 #include <string>
 #include <string_view>
 
+#include "formats/wire/descriptor.hpp"
 #include "formats/wire/records.hpp"
 #include "formats/wire/sources.hpp"
 
 namespace optap::wire {
 
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
-/// What the launcher tells every process of a job, through `kSessionVariable`.
+/// Who starts the collector.
+enum class Starter : std::uint8_t { launcher, job, attacher };
+
+/// What every process of a job is told, through `kSessionVariable` or as it is attached to.
 struct Session {
-  FixedText<48> socket_name;
+  using Name = FixedText<48>;
+
+  Name socket_name;
   TickSource tick_source = TickSource::monotonic;
+  Starter starter = Starter::launcher;
+  /// Each process takes orders through a control block. Otherwise it records `sources` throughout.
+  bool has_windows = false;
+  bool follows_forks = true;
   Sources sources;
 };
 
 inline constexpr const char* kSessionVariable = "OPTAP_SESSION";
+/// These two stand in for the launcher's command line.
+inline constexpr const char* kOutputVariable = "OPTAP_OUTPUT";
+inline constexpr const char* kOptionsVariable = "OPTAP_OPTIONS";
+/// Through these NVIDIA's libraries load a tool.
+inline constexpr const char* kCudaInjectionVariable = "CUDA_INJECTION64_PATH";
+inline constexpr const char* kNvtxInjectionVariable = "NVTX_INJECTION64_PATH";
+
+/// The cycle counter where the kernel vouches for it.
+TickSource best_tick_source();
+
+/// "optap-UID-" and then a hash of `seed`.
+Session::Name socket_name_from(std::string_view seed);
+
+/// With a name that no other has, and the best clock.
+Session new_session();
 
 std::string format_session(const Session& session);
 std::optional<Session> parse_session(std::string_view text);
 
 /// An address in the abstract namespace, so that a kill leaves no file behind.
 struct SocketAddress {
-  explicit SocketAddress(const Session& session);
+  explicit SocketAddress(std::string_view name);
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
 
@@ -40,13 +65,18 @@ struct SocketAddress {
   socklen_t length = 0;
 };
 
-/// The other end of a connection, if it belongs to this user or to root. Abstract sockets have
-/// no permissions, so both sides ask.
-std::optional<ucred> trusted_peer(int socket);
+/// Neither of these two sockets ever blocks. On failure it is empty and errno says why.
+Descriptor listen_at(std::string_view name);
+Descriptor call(std::string_view name);
 
-enum class Enclosure : std::uint32_t { ring, cubin };
+/// The other end of a connection, if it belongs to this user, to root or to `also`. Abstract
+/// sockets have no permissions, so both sides ask.
+std::optional<ucred> trusted_peer(int socket, uid_t also = 0);
 
-/// Sent with the descriptor of a new ring, or of a file for the capture to keep.
+enum class Enclosure : std::uint32_t { ring, control, cubin, content };
+
+/// Sent with the descriptor of a new ring, of a control block, or of a file for the capture to
+/// keep.
 struct Hello {
   std::uint32_t version = kProtocolVersion;
   Enclosure enclosure = Enclosure::ring;

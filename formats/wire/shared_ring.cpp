@@ -27,8 +27,7 @@ constexpr std::size_t file_bytes(std::size_t capacity_words) {
   return kRingHeaderBytes + (capacity_words * sizeof(Word));
 }
 
-bool is_ring_file(const Descriptor& file) {
-  const std::size_t bytes = sealed_size(file).value_or(0);
+bool is_ring_size(std::size_t bytes) {
   const std::size_t words = std::bit_floor(bytes / sizeof(Word));
   return words >= kMinRingWords && words <= kMaxRingWords && bytes == file_bytes(words);
 }
@@ -42,8 +41,8 @@ Descriptor create_ring_file(std::size_t capacity_words) {
   }
 }
 
-SharedRing::SharedRing(const Descriptor& file) noexcept {
-  if (!is_ring_file(file)) {
+SharedMemory::SharedMemory(const Descriptor& file, bool (*is_right_size)(std::size_t)) noexcept {
+  if (!is_right_size(sealed_size(file).value_or(0))) {
     errno = EINVAL;
     return;
   }
@@ -55,14 +54,27 @@ SharedRing::SharedRing(const Descriptor& file) noexcept {
   }
 }
 
-SharedRing::SharedRing(SharedRing&&) noexcept = default;
-SharedRing& SharedRing::operator=(SharedRing&&) noexcept = default;
-SharedRing::~SharedRing() = default;
+SharedMemory::SharedMemory(SharedMemory&&) noexcept = default;
+SharedMemory& SharedMemory::operator=(SharedMemory&&) noexcept = default;
+SharedMemory::~SharedMemory() = default;
+
+std::span<Word> SharedMemory::words() const {
+  return {static_cast<Word*>(region_->get_address()), region_->get_size() / sizeof(Word)};
+}
+
+SharedRing::SharedRing(const Descriptor& file) noexcept : SharedMemory(file, is_ring_size) {}
 
 RingView SharedRing::view() const {
-  auto* const start = static_cast<Word*>(region_->get_address());
-  const std::span<Word> all(start, region_->get_size() / sizeof(Word));
-  return {reinterpret_cast<RingHeader*>(start), all.subspan(kRingHeaderBytes / sizeof(Word))};
+  return {reinterpret_cast<RingHeader*>(words().data()),
+          words().subspan(kRingHeaderBytes / sizeof(Word))};
 }
+
+void SharedRing::discard() const {
+  const std::span<Word> records = view().words;
+  madvise(records.data(), records.size_bytes(), MADV_REMOVE);
+}
+
+SharedControl::SharedControl(const Descriptor& file) noexcept
+    : SharedMemory(file, [](std::size_t bytes) { return bytes == kControlBytes; }) {}
 
 }  // namespace optap::wire

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 
+#include "formats/wire/control.hpp"
 #include "formats/wire/descriptor.hpp"
 #include "formats/wire/ring.hpp"
 
@@ -12,24 +14,46 @@ class mapped_region;  // NOLINT(readability-identifier-naming)
 
 namespace optap::wire {
 
+/// A sealed file, mapped into this process and kept out of its forked children.
+class SharedMemory {
+ public:
+  SharedMemory(SharedMemory&&) noexcept;
+  SharedMemory& operator=(SharedMemory&&) noexcept;
+  ~SharedMemory();
+
+  explicit operator bool() const { return region_ != nullptr; }
+
+ protected:
+  /// On failure it is empty and errno says why. A file that could shrink under us is refused.
+  SharedMemory(const Descriptor& file, bool (*is_right_size)(std::size_t bytes)) noexcept;
+
+  [[nodiscard]] std::span<Word> words() const;
+
+ private:
+  std::unique_ptr<boost::interprocess::mapped_region> region_;
+};
+
 /// Makes the file behind a ring, smaller if `ulimit -f` demands it. On failure it is empty and
 /// errno says why.
 Descriptor create_ring_file(std::size_t capacity_words);
 
-/// A ring file, mapped into this process and kept out of its forked children.
-class SharedRing {
+class SharedRing : public SharedMemory {
  public:
-  /// On failure it is empty and errno says why. A file that could shrink under us is refused.
   explicit SharedRing(const Descriptor& file) noexcept;
-  SharedRing(SharedRing&&) noexcept;
-  SharedRing& operator=(SharedRing&&) noexcept;
-  ~SharedRing();
 
-  explicit operator bool() const { return region_ != nullptr; }
   [[nodiscard]] RingView view() const;
 
- private:
-  std::unique_ptr<boost::interprocess::mapped_region> region_;
+  /// Frees the memory of its records on both sides, once nobody will read them.
+  void discard() const;
+};
+
+class SharedControl : public SharedMemory {
+ public:
+  explicit SharedControl(const Descriptor& file) noexcept;
+
+  [[nodiscard]] ControlBlock& block() const {
+    return *reinterpret_cast<ControlBlock*>(words().data());
+  }
 };
 
 }  // namespace optap::wire

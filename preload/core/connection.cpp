@@ -11,13 +11,16 @@
 #include <memory>
 
 #include "formats/wire/parcel.hpp"
+#include "preload/core/own_collector.hpp"
 #include "preload/core/warn.hpp"
 
 namespace optap::preload {
 namespace {
 
 // All of this is first used before our constructors run, and still while the job exits.
-constinit const wire::Session* session = nullptr;
+constinit std::atomic<const wire::Session*> session{nullptr};
+constinit bool has_looked = false;
+constinit std::atomic<bool> has_ended{false};
 constinit wire::Ticks process_start;
 constinit std::atomic<std::uint32_t> rings_made{0};
 constinit std::atomic<bool> warned{false};
@@ -26,9 +29,9 @@ constinit std::atomic<wire::SharedRing*> first_ring{nullptr};
 
 /// Returns 0, or the errno of the step that failed.
 int send_hello(wire::Hello& hello, const wire::Descriptor& file) {
-  const wire::Descriptor link(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const wire::SocketAddress address(*find_session());
-  if (!link || connect(link.get(), address.get(), address.length) != 0) return errno;
+  if (!has_collector()) return ECONNREFUSED;
+  const wire::Descriptor link = wire::call(find_session()->socket_name.view());
+  if (!link) return errno;
   if (!wire::trusted_peer(link.get())) return EPERM;
 
   wire::HelloEnvelope envelope(hello);
@@ -57,7 +60,7 @@ wire::Hello introduction(wire::Enclosure enclosure) {
 }
 
 void warn_once(std::string_view what, int error) {
-  if (warned.exchange(true)) return;
+  if (!has_collector() || warned.exchange(true)) return;
   std::array<char, 128> buffer{};
   warn({what, " (", strerror_r(error, buffer.data(), buffer.size()), "); the job runs on, and ",
         program_invocation_short_name, " is not traced in full"});
@@ -66,14 +69,31 @@ void warn_once(std::string_view what, int error) {
 }  // namespace
 
 const wire::Session* find_session() {
-  static constinit bool looked = false;
-  if (!looked && environ != nullptr) {
-    looked = true;
-    const char* const text = std::getenv(wire::kSessionVariable);
-    if (auto given = wire::parse_session(text != nullptr ? text : ""))
-      session = new wire::Session(std::move(*given));
+  if (!has_looked && environ != nullptr) {
+    has_looked = true;
+    if (auto given = session_from_environment()) session = new wire::Session(std::move(*given));
   }
-  return session;
+  return session.load(std::memory_order_acquire);
+}
+
+void adopt_session(wire::Session next) {
+  has_looked = true;
+  session = new wire::Session(std::move(next));
+  begin_process();
+  has_ended = false;
+  ++sessions_begun;
+}
+
+void end_session() {
+  has_ended = true;
+}
+
+bool has_collector() {
+  return !has_ended && find_session() != nullptr;
+}
+
+bool collector_has_gone() {
+  return !wire::call(find_session()->socket_name.view()) && errno == ECONNREFUSED;
 }
 
 void begin_process() {
@@ -82,6 +102,7 @@ void begin_process() {
 }
 
 std::optional<HandedRing> hand_over_ring() {
+  if (!has_collector()) return std::nullopt;
   wire::Hello hello = introduction(wire::Enclosure::ring);
   hello.ring = ++rings_made;
 
@@ -102,11 +123,23 @@ std::optional<HandedRing> hand_over_ring() {
     warn_once("cannot make a ring in shared memory", hello.ring_error);
     return std::nullopt;
   }
-  if (first_ring == nullptr) {
+  // A process that is attached to again and again would gather these.
+  if (first_ring == nullptr && find_session()->starter != wire::Starter::attacher) {
     auto lasting = std::make_unique<wire::SharedRing>(file);
     if (*lasting) first_ring = lasting.release();
   }
   return HandedRing{std::move(memory), hello.ring};
+}
+
+wire::ControlBlock* hand_over_control() {
+  wire::Hello hello = introduction(wire::Enclosure::control);
+  const wire::Descriptor file = wire::create_sealed_file("optap-control", wire::kControlBytes);
+  auto memory = file ? std::make_unique<wire::SharedControl>(file) : nullptr;
+  if (const int error = memory && *memory ? send_hello(hello, file) : errno) {
+    warn_once("cannot reach the collector", error);
+    return nullptr;
+  }
+  return &memory.release()->block();
 }
 
 int hand_over_file(wire::Enclosure enclosure, std::string_view bytes) {

@@ -10,8 +10,16 @@
 
 namespace optap::preload {
 
-/// Reads the launcher's settings on the first call. Null if the process was given none.
+/// Reads the environment on the first call. Null if the process has been given no session. What it
+/// points to is never freed.
 const wire::Session* find_session();
+
+/// Puts a session in the place of any other, which must have ended.
+void adopt_session(wire::Session next);
+
+/// The collector has gone. Nothing more is handed over, and nothing is said of that.
+void end_session();
+bool has_collector();
 
 /// Rises when the process gets another collector, which must then be told all that lasts again.
 inline constinit std::atomic<std::uint32_t> sessions_begun{1};
@@ -31,7 +39,13 @@ struct HandedRing {
 /// Makes a ring for the calling thread and hands it over. Says why not, once a process.
 std::optional<HandedRing> hand_over_ring();
 
+/// Likewise, for the process's control block. Null if it could not. It is never freed.
+wire::ControlBlock* hand_over_control();
+
 /// Gives the capture a file to keep. Returns 0 or an errno: EAGAIN while the collector is busy.
 int hand_over_file(wire::Enclosure enclosure, std::string_view bytes);
+
+/// Whether nothing listens at the session's socket any more.
+bool collector_has_gone();
 
 }  // namespace optap::preload

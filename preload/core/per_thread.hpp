@@ -4,12 +4,14 @@
 
 #include <memory>
 
+#include "preload/core/connection.hpp"
 #include "preload/core/keep_errno.hpp"
 #include "preload/core/warn.hpp"
 
 namespace optap::preload {
 
-/// Gives each thread a `State` from `Create`, for as long as the thread lives.
+/// Gives each thread a `State` from `Create`, for as long as the thread lives and the process
+/// keeps its collector.
 ///
 /// It uses a pthread key, not a thread_local destructor: those run at exit() too, before the
 /// job's own exit handlers have run their last ops.
@@ -33,7 +35,7 @@ class PerThread {
 
   /// Null if this thread cannot be traced.
   static State* get() {
-    if (current != nullptr) [[likely]] {
+    if (made_for == session_number()) [[likely]] {
       return current;
     }
     return create();
@@ -41,29 +43,35 @@ class PerThread {
 
  private:
   [[gnu::noinline, gnu::cold]] static State* create() {
-    if (failed) return nullptr;
     const KeepErrno keep_errno;
-    current = Create().release();
-    failed = current == nullptr;
+    // One that is made while the session changes may hold the ring of either.
+    while (made_for != session_number()) {
+      on_thread_exit(current);
+      const std::uint32_t session = session_number();
+      current = Create().release();
+      made_for = session;
+    }
     pthread_setspecific(key, current);
     return current;
   }
 
   static void on_thread_exit(void* state) {
     current = nullptr;
+    made_for = 0;
     const std::unique_ptr<State> ending(static_cast<State*>(state));
   }
 
   // The parent's rings are not mapped here, so its states must be forgotten, not destroyed.
   static void on_forked_child() {
     current = nullptr;
-    failed = false;
+    made_for = 0;
     pthread_setspecific(key, nullptr);
   }
 
   static inline constinit pthread_key_t key = 0;
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local State* current = nullptr;
-  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool failed = false;
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local std::uint32_t made_for =
+      0;
 };
 
 }  // namespace optap::preload

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <thread>
-#include <vector>
 
 #include "preload/core/keep_errno.hpp"
 
@@ -26,24 +25,25 @@ RingWriter::RingWriter(wire::RingView ring, wire::TickSource tick_source, StallB
       budget_updated_(wire::monotonic_now()) {}
 
 bool RingWriter::write_note(const wire::Note& note) {
-  std::vector<Word> words(wire::kWordsOf<wire::NoteRecord>);
+  std::uint32_t words = wire::kWordsOf<wire::NoteRecord>;
   wire::for_each_member(note, [&]<class Member>(const Member& member) {
-    if constexpr (std::is_integral_v<Member>) {
-      words.push_back(member);
-    } else {
-      const std::size_t start = words.size();
-      words.resize(start + 1 + wire::words_for_bytes(member.size()));
-      wire::store_string(&words[start], member);
-    }
+    ++words;
+    if constexpr (!std::is_integral_v<Member>) words += wire::words_for_bytes(member.size());
   });
   return Outcome::written == write([&](Word* first, const Word* limit) -> Word* {
-           if (limit - first < std::ssize(words)) return nullptr;
-           wire::store_record(words.data(),
-                              wire::NoteRecord{{.kind = wire::RecordKind::note,
-                                                .words = static_cast<std::uint32_t>(words.size())},
-                                               now(),
-                                               note.index()});
-           return std::ranges::copy(words, first).out;
+           if (limit - first < words) return nullptr;
+           wire::store_record(
+               first, wire::NoteRecord{
+                          {.kind = wire::RecordKind::note, .words = words}, now(), note.index()});
+           Word* out = first + wire::kWordsOf<wire::NoteRecord>;
+           wire::for_each_member(note, [&]<class Member>(const Member& member) {
+             if constexpr (std::is_integral_v<Member>) {
+               *out++ = member;
+             } else {
+               out = wire::store_string(out, member);
+             }
+           });
+           return out;
          });
 }
 

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include "preload/core/orders.hpp"
+
 namespace optap::preload {
 namespace {
 
@@ -26,10 +28,12 @@ bool start_tracing() {
   static constinit bool started = false;
   if (find_session() == nullptr) return false;
   pthread_once(&once, [] {
+    started = Rings::start() && watch_forks();
+    if (!started || find_session()->starter == wire::Starter::attacher) return;
     begin_process();
-    started = Rings::start() && pthread_atfork(nullptr, nullptr, begin_process) == 0;
+    start_orders();
   });
-  return started;
+  return started && has_collector();
 }
 
 std::shared_ptr<ThreadRing> this_threads_ring() {

@@ -1,15 +1,187 @@
 #include "preload/core/window.hpp"
 
-#include "preload/core/connection.hpp"
+#include <pthread.h>
+
+#include <array>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "preload/core/edges.hpp"
+#include "preload/core/thread_ring.hpp"
 
 namespace optap::preload {
+namespace {
+
+using wire::Wish;
+
+constinit std::atomic<const wire::Sources*> in_force{nullptr};
+/// The least number of ended steps at which a window opens or closes.
+constinit std::atomic<std::uint64_t> next_edge{wire::kNoStep};
+constinit std::atomic<wire::ControlBlock*> block{nullptr};
+
+/// Held at edges only, and guards the rest.
+constinit std::mutex edges;
+constinit std::array<Switch, 16> switches{};
+constinit bool is_exiting = false;
+constinit wire::Order order;
+constinit const wire::Sources* ordered_sources = nullptr;
+constinit std::uint32_t open_window = 0;
+constinit std::uint32_t last_window = 0;  ///< That has been open here.
+constinit std::uint64_t steps_late = 0;   ///< By how many the open window missed its first step.
+
+void put_in_force(const wire::Sources* sources) {
+  in_force = sources;
+  for (const Switch turn : switches) {
+    if (turn != nullptr && !is_exiting) turn(sources);
+  }
+}
+
+void publish(wire::ControlBlock::Edge& edge, std::uint32_t window) {
+  edge.ticks = wire::read_ticks(find_session()->tick_source).count;
+  edge.window = window;
+}
+
+void close_window() {
+  if (open_window == 0) return;
+  put_in_force(nullptr);
+  if (wire::ControlBlock* const control = block) publish(control->closed, open_window);
+  open_window = 0;
+}
+
+bool is_awaited() {
+  return order.wish == Wish::record && order.window != last_window;
+}
+
+void open_ordered_window() {
+  publish(block.load()->opened, last_window = open_window = order.window);
+  put_in_force(ordered_sources);
+}
+
+void find_next_edge() {
+  const bool stops = open_window != 0 && order.stop_step != wire::kNoStep;
+  next_edge = is_awaited() ? order.start_step
+              : stops      ? order.stop_step + steps_late
+                           : wire::kNoStep;
+}
+
+/// Other threads may still be reading the last, so none is freed, and one that repeats it shares
+/// it.
+template <class Value>
+const Value* lasting(const Value* last, Value value) {
+  return last != nullptr && *last == value ? last : new Value(std::move(value));
+}
+
+void count_by(StepTally& tally, std::string_view marker, bool counts) {
+  tally.marker = counts ? lasting(tally.marker.load(), std::string(marker)) : nullptr;
+}
+
+void restart(StepTally& tally) {
+  tally.ended = 0;
+  ++tally.round;
+}
+
+void tell_step(std::uint64_t steps) {
+  if (recording() != nullptr)
+    tell(wire::StepEnded{steps, wire::read_ticks(find_session()->tick_source).count});
+}
+
+}  // namespace
 
 const wire::Sources* recording() {
-  return find_session() != nullptr ? &find_session()->sources : nullptr;
+  return in_force.load(std::memory_order_acquire);
 }
 
 void follow_windows(Switch turn) {
-  turn(recording());
+  {
+    const std::scoped_lock lock(edges);
+    *std::ranges::find(switches.begin(), switches.end() - 1, nullptr) = turn;
+    turn(recording());
+  }
+  // After whatever the source has set up, so that it runs before that is torn down.
+  static_cast<void>(std::atexit([] {
+    const std::scoped_lock lock(edges);
+    is_exiting = true;
+  }));
+}
+
+void end_step(StepTally& tally, std::uint64_t steps) {
+  std::uint64_t known = tally.ended;
+  do {
+    if (known >= steps) return;
+  } while (!tally.ended.compare_exchange_weak(known, steps));
+  wire::ControlBlock* const control = block;
+  if (control == nullptr) return;
+  if (&tally == &job_steps) control->steps = steps;
+  if (&tally == &job_steps && window_steps.marker != nullptr) return;
+
+  tell_step(steps);
+  if (steps < next_edge) return;
+  const KeepErrno keep_errno;
+  const std::scoped_lock lock(edges);
+  if (steps < next_edge) return;
+  if (is_awaited()) {
+    steps_late = steps - order.start_step;
+    open_ordered_window();
+    tell_step(steps);
+  } else {
+    close_window();
+  }
+  find_next_edge();
+}
+
+void record_to_the_end(const wire::Sources& sources) {
+  const std::scoped_lock lock(edges);
+  put_in_force(new wire::Sources(sources));
+}
+
+void take_orders_from(wire::ControlBlock* control) {
+  const std::scoped_lock lock(edges);
+  close_window();
+  block = control;
+  order = {};
+  last_window = 0;
+  find_next_edge();
+  for (StepTally* const tally : {&job_steps, &window_steps}) {
+    restart(*tally);
+    tally->marker = nullptr;
+  }
+  put_in_force(nullptr);
+}
+
+void obey(const wire::Order& next) {
+  const std::scoped_lock lock(edges);
+  if (next.wish != Wish::record || next.window != open_window) close_window();
+  if (next.window != order.window) restart(window_steps);
+  order = next;
+  const std::string_view marker = order.window_marker.view();
+  count_by(job_steps, order.job_marker.view(), true);
+  count_by(window_steps, marker, order.wish == Wish::record && !marker.empty());
+  ordered_sources = lasting(ordered_sources, wire::parse_sources(order.sources.view()));
+  if (is_awaited() && order.start_step == 0) {
+    steps_late = 0;
+    open_ordered_window();
+  } else {
+    put_in_force(recording());  // The markers may have changed.
+  }
+  find_next_edge();
+}
+
+void hold_edges() {
+  edges.lock();
+}
+
+void release_edges() {
+  edges.unlock();
+}
+
+void inherit_window(wire::ControlBlock* control) {
+  block = control;
+  restart(job_steps);
+  restart(window_steps);
+  if (control != nullptr && open_window != 0) publish(control->opened, open_window);
+  if (control == nullptr) order = {};
+  find_next_edge();
 }
 
 }  // namespace optap::preload

@@ -22,6 +22,8 @@ class BufferPool {
   std::uint8_t* lend(bool may_refuse);
   void take_back(std::uint8_t* buffer);
 
+  [[nodiscard]] bool all_are_back() const { return lent_ <= 0; }
+
   /// The spare may be lent twice at once, so its records cannot be trusted.
   [[nodiscard]] bool is_spare(const std::uint8_t* buffer) const { return buffer == spare_; }
 
@@ -29,6 +31,7 @@ class BufferPool {
   /// Many, since freeing so large a block changes how malloc serves the job.
   std::array<std::atomic<std::uint8_t*>, 32> free_{};
   std::uint8_t* spare_;
+  std::atomic<int> lent_{0};
 };
 
 }  // namespace optap::preload

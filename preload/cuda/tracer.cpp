@@ -7,8 +7,10 @@
 #include <thread>
 #include <utility>
 
+#include "preload/core/gate.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/warn.hpp"
+#include "preload/core/window.hpp"
 #include "preload/cuda/buffers.hpp"
 #include "preload/cuda/cubins.hpp"
 #include "preload/cuda/decoder.hpp"
@@ -46,6 +48,9 @@ constexpr std::pair<CUpti_ActivityKind, const char*> kKinds[] = {
 /// A change between CUPTI's clock and the monotonic one that no drift explains.
 constexpr std::int64_t kClockStepNanoseconds = 1'000'000;
 
+/// About as many as come in the time that the collector waits for them.
+constexpr int kMostFlushesToSettle = 15;
+
 /// Never destroyed: CUPTI may call back while the process exits.
 class Tracer {
  public:
@@ -54,6 +59,7 @@ class Tracer {
   /// Returns why it could not, or "".
   std::string start();
   void note_clock();
+  void turn(bool on);
 
   const CuptiApi api;
   const CudaCalls calls;
@@ -66,7 +72,11 @@ class Tracer {
  private:
   std::string subscribe();
   std::string enable_records();
+  void filter_noise();
   void enable_callbacks();
+  void watch_launches(bool on);
+  void settle();
+  void greet_collector();
   void add_trouble(const std::string& trouble);
   void lacks(const char* what, const std::string& failure);
   void report();
@@ -88,6 +98,12 @@ class Tracer {
   bool has_asked_for_devices_ = false;
   std::vector<wire::GpuDevice> untold_devices_;
   bool flush_has_failed_ = false;
+  std::uint32_t greeted_session_ = 0;
+  const pid_t pid_ = getpid();
+  Gate turning_;
+  std::atomic<bool> is_on_{true};
+  /// The flushes that the last window's records may still take.
+  std::atomic<int> flushes_to_settle_{0};
 };
 
 constinit std::atomic<Phase> phase{Phase::idle};
@@ -137,7 +153,7 @@ void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId i
   if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
     const auto* const module = static_cast<const CUpti_ModuleResourceData*>(
         static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
-    if (module != nullptr && module->pCubin != nullptr && module->cubinSize > 0)
+    if (module != nullptr && module->pCubin != nullptr && module->cubinSize > 0 && has_collector())
       tracer->cubins.add({module->pCubin, module->cubinSize});
   } else if (domain == CUPTI_CB_DOMAIN_STATE && id == CUPTI_CBID_STATE_FATAL_ERROR) {
     tracer->fatal_error = static_cast<const CUpti_StateData*>(data)->notification.result;
@@ -234,13 +250,17 @@ std::string Tracer::enable_records() {
   }
   // A poll of an event that is not ready waits for nothing, and a watchdog makes thousands.
   if (api.enable_all_waits != nullptr) api.enable_all_waits(0);
-  // Enabling a kind resets its filter, so these come last.
+  filter_noise();
+  return "";
+}
+
+// Enabling a kind resets its filter, so this comes after.
+void Tracer::filter_noise() {
   for (const CudaCall& call : calls.all()) {
     const auto filter = call.domain == CUPTI_CB_DOMAIN_RUNTIME_API ? api.enable_runtime_call
                                                                    : api.enable_driver_call;
     if (call.is_noise && filter != nullptr) filter(call.id, 0);
   }
-  return "";
 }
 
 // Without the callback of a launch, its times still tie it to its op.
@@ -249,9 +269,42 @@ void Tracer::enable_callbacks() {
   const CUptiResult result = api.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE,
                                                  CUPTI_CBID_RESOURCE_MODULE_LOADED);
   if (result != CUPTI_SUCCESS) lacks("cubins", api.failure("cuptiEnableCallback", result));
+  watch_launches(true);
+}
+
+void Tracer::watch_launches(bool on) {
   for (const CudaCall& call : calls.all()) {
-    if (call.launches) api.enable_callback(1, subscriber_, call.domain, call.id);
+    if (call.launches) api.enable_callback(on ? 1 : 0, subscriber_, call.domain, call.id);
   }
+}
+
+// Contexts are few, and every later window needs to know of them.
+void Tracer::turn(bool on) {
+  // A forked child may come here before it has learnt that CUPTI is not its own.
+  if (getpid() != pid_) return;
+  const Gate::Pass pass(turning_);
+  if (!pass || phase != Phase::tracing || is_on_ == on) return;
+  for (const CUpti_ActivityKind kind : enabled_) {
+    if (kind != CUPTI_ACTIVITY_KIND_CONTEXT && is_live()) (on ? api.enable : api.disable)(kind);
+  }
+  if (on && is_live()) filter_noise();
+  if (is_live()) watch_launches(on);
+  is_on_ = on;
+  if (!on && flushes_to_settle_.exchange(kMostFlushesToSettle) == 0) ++unsettled_sources;
+}
+
+// A buffer comes back once the GPU has finished all the work in it.
+void Tracer::settle() {
+  int left = flushes_to_settle_;
+  const int next = is_on_ || phase != Phase::tracing || buffers.all_are_back() ? 0 : left - 1;
+  if (left > 0 && flushes_to_settle_.compare_exchange_strong(left, next) && next == 0)
+    --unsettled_sources;
+}
+
+void Tracer::greet_collector() {
+  if (std::exchange(greeted_session_, session_number()) == session_number()) return;
+  status_is_told_ = has_asked_for_devices_ = false;
+  if (find_session()->starter == wire::Starter::attacher) tell(wire::GpuModule{});
 }
 
 void Tracer::add_trouble(const std::string& trouble) {
@@ -287,9 +340,13 @@ void Tracer::note_clock() {
 void Tracer::work(bool last) {
   is_ours = true;
   if (!last) {
-    if (phase == Phase::tracing) flush(0);
-    return send_news();
+    const bool is_busy = is_on_ || flushes_to_settle_ > 0;
+    if (phase == Phase::tracing && is_busy) flush(0);
+    if (has_collector()) send_news();
+    if (is_busy) settle();
+    return;
   }
+  turning_.close();
   const bool stopped = stop_records();
   const Phase ending = phase.exchange(Phase::over);
   if (ending == Phase::yielding && stopped) release();
@@ -302,6 +359,7 @@ void Tracer::work(bool last) {
                 std::to_string(fatal_error) + ")");
   }
   send_news();
+  settle();
   for (int tries = 0; !cubins.send() && tries < 100; ++tries) std::this_thread::sleep_for(10ms);
 }
 
@@ -336,6 +394,7 @@ void Tracer::release() {
 
 // What finds no room in the ring waits for the next turn.
 void Tracer::send_news() {
+  greet_collector();
   wire::GpuLoss& loss = untold_loss_;
   loss.dropped += tally.dropped.exchange(0);
   loss.untimed += tally.untimed.exchange(0);
@@ -372,6 +431,7 @@ void start_gpu_tracing() {
   pthread_atfork(nullptr, nullptr, [] {
     phase = Phase::over;
     holds_cupti = false;
+    unsettled_sources = 0;
   });
   is_ours = true;
   CuptiApi api = find_cupti_api();
@@ -382,7 +442,10 @@ void start_gpu_tracing() {
   } else {
     tracer = new Tracer(std::move(api));
     if (const std::string failure = tracer->start(); !failure.empty()) refuse(tracer->api, failure);
-    advance(Phase::starting, Phase::tracing);
+    if (advance(Phase::starting, Phase::tracing)) {
+      follow_windows(
+          [](const wire::Sources* sources) { tracer->turn(sources != nullptr && sources->gpu); });
+    }
   }
   is_ours = false;
 }

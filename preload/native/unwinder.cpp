@@ -9,7 +9,9 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
+#include "preload/core/connection.hpp"
 #include "preload/core/gate.hpp"
 #include "preload/core/keep_errno.hpp"
 #include "preload/native/objects.hpp"
@@ -61,6 +63,8 @@ std::vector<Step> walk_slowly() {
 
 // In the global scope its _Unwind functions would replace those that the job's exceptions use.
 void start() {
+  static constinit std::uint32_t tried_in = 0;
+  if (is_on() || std::exchange(tried_in, session_number()) == session_number()) return;
   void* const library = dlopen("libunwind.so.8", RTLD_LAZY | RTLD_LOCAL);
   bool whole = library != nullptr;
   const auto find = [&]<class Pointer>(Pointer& slot, const char* symbol) {

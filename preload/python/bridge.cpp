@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <string>
+#include <utility>
 
 #include "preload/core/connection.hpp"
 #include "preload/core/keep_errno.hpp"
@@ -18,6 +19,9 @@ constinit std::atomic<std::uint8_t> requested{0};
 constinit std::atomic<bool> queued{false};
 constinit std::atomic<bool> greeted{false};
 constinit std::atomic<bool> exiting{false};
+constinit std::atomic<bool> wants_calls{false};
+/// Why this Python cannot be read, or null.
+constinit const std::string* trouble = nullptr;
 
 Object* on_python_exit(Object* /*self*/, Object* const* /*arguments*/, std::ptrdiff_t /*count*/) {
   exiting = true;
@@ -54,8 +58,8 @@ int run_errands(void* /*user*/) {
       request(static_cast<Errand>(errands));
       return -1;
     }
-    if (find_session()->sources.python_calls) start_calls();
   }
+  if (has(Errand::turn_calls)) turn_calls(wants_calls);
   if (has(Errand::name_modules)) name_modules();
   if (has(Errand::follow_threads)) follow_threads();
   api.clear_error();
@@ -71,15 +75,33 @@ void on_forked_child() {
 
 void start() {
   start_modules();
-  std::string trouble;
-  if (!find_interpreter(trouble)) {
-    if (!trouble.empty()) report_stack_trouble("Python stacks and calls are off: " + trouble);
+  std::string found_trouble;
+  if (!find_interpreter(found_trouble)) {
+    if (!found_trouble.empty()) trouble = new std::string(std::move(found_trouble));
     return;
   }
   pthread_atfork(nullptr, nullptr, on_forked_child);
-  start_watching_code();
-  reads_stacks = find_session()->sources.python_stacks;
-  if (api.is_initialized() != 0) greet();
+  is_readable = true;
+  if (find_session()->has_windows && api.is_initialized() != 0) greet();
+}
+
+void turn(const wire::Sources* sources) {
+  const bool stacks = sources != nullptr && sources->python_stacks;
+  const bool calls = sources != nullptr && sources->python_calls;
+  static constinit std::uint32_t told_in = 0;
+  if ((stacks || calls) && trouble != nullptr &&
+      std::exchange(told_in, session_number()) != session_number()) {
+    report_stack_trouble("Python stacks and calls are off: " + *trouble);
+  }
+  if (!is_readable) return;
+  if (stacks || calls) start_watching_code();
+  reads_stacks = stacks;
+  // Before Python has started, the greeting takes this along.
+  const bool changes = wants_calls.exchange(calls) != calls;
+  if (changes) requested |= static_cast<std::uint8_t>(Errand::turn_calls);
+  if (api.is_initialized() == 0) return;
+  if (stacks || calls) greet();
+  if (changes) request(Errand::turn_calls);
 }
 
 void request(Errand errand) {

@@ -4,12 +4,22 @@
 
 #include <cstdint>
 
+#include "formats/wire/sources.hpp"
+
 namespace optap::preload::python {
 
-/// Finds the interpreter, if the process has one, and starts what the launcher asked for.
+/// Finds the interpreter, if the process has one.
 void start();
 
-enum class Errand : std::uint8_t { greet = 1, name_modules = 2, follow_threads = 4 };
+/// Turns stacks and calls on or off, at the edge of a window.
+void turn(const wire::Sources* sources);
+
+enum class Errand : std::uint8_t {
+  greet = 1,
+  name_modules = 2,
+  follow_threads = 4,
+  turn_calls = 8
+};
 
 /// From any thread, with or without the GIL.
 void request(Errand errand);

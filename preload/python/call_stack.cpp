@@ -54,6 +54,10 @@ std::map<std::uint64_t, std::size_t> CallStack::open_builtins() {
   return counts;
 }
 
+void CallStack::forget_all() {
+  for (const auto& [thread, entries] : all_threads()) entries->clear();
+}
+
 void CallStack::enter() {
   const FrameView frame = innermost();
   if (frame) write(arrive_at(real_from(frame.previous())) && push_frame(frame));

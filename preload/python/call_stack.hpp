@@ -19,6 +19,9 @@ class CallStack {
   /// By Python's number for each thread, how many builtins it was last known to be inside.
   static std::map<std::uint64_t, std::size_t> open_builtins();
 
+  /// No thread's calls will be seen for a while.
+  static void forget_all();
+
   /// These two are for the innermost frame.
   void enter();
   void leave();

@@ -37,8 +37,18 @@ constexpr std::pair<const char*, FastFunction*> kEvents[] = {
     {"PY_RETURN", &leaving}, {"PY_YIELD", &leaving},   {"PY_UNWIND", &leaving},
     {"CALL", &calling},      {"C_RETURN", &returning}, {"C_RAISE", &returning}};
 
+// The GIL guards all of the state in this file.
+constinit bool is_on = false;
+constinit int our_tool = 0;
+
+bool set_events(Object* monitoring, int tool, std::uintptr_t events) {
+  return static_cast<bool>(
+      Reference(api.call_method(monitoring, "set_events", "ii", tool, static_cast<int>(events))));
+}
+
 bool monitor_as(Object* monitoring, int tool) {
   if (!Reference(api.call_method(monitoring, "use_tool_id", "is", tool, "optap"))) return false;
+  our_tool = tool;
   const Reference events(api.attribute(monitoring, "events"));
   std::uintptr_t all = 0;
   for (const auto& [name, definition] : kEvents) {
@@ -49,8 +59,7 @@ bool monitor_as(Object* monitoring, int tool) {
       return false;
     all |= reinterpret_cast<std::uintptr_t>(api.unwrap_address(event.get()));
   }
-  return static_cast<bool>(
-      Reference(api.call_method(monitoring, "set_events", "ii", tool, static_cast<int>(all))));
+  return set_events(monitoring, tool, all);
 }
 
 bool start_monitoring() {
@@ -63,11 +72,18 @@ bool start_monitoring() {
   return false;
 }
 
+void stop_monitoring() {
+  Object* const monitoring = api.from_sys("monitoring");
+  const int tool = std::exchange(our_tool, 0);
+  if (monitoring != nullptr && tool != 0 && set_events(monitoring, tool, 0))
+    const Reference freed(api.call_method(monitoring, "free_tool_id", "i", tool));
+}
+
 // Before that a thread has one profile hook, which is ours only while the job has no use for it.
-// The GIL guards all of this.
 
 constinit std::uint64_t newest_thread = 0;
 constinit bool is_taking_hooks = false;
+constinit bool has_audit_hook = false;
 constinit bool has_told_of_loss = false;
 
 int on_profile_event(Object* /*user*/, Object* /*frame*/, int event, Object* argument) {
@@ -83,7 +99,7 @@ int on_profile_event(Object* /*user*/, Object* /*frame*/, int event, Object* arg
 }
 
 int on_audit(const char* event, Object* /*arguments*/, void* /*user*/) {
-  if (std::string_view(event) != "sys.setprofile" || is_taking_hooks) return 0;
+  if (!is_on || std::string_view(event) != "sys.setprofile" || is_taking_hooks) return 0;
   if (CallStack* const calls = Threads::get()) calls->lose_track();
   if (!std::exchange(has_told_of_loss, true)) {
     tell(
@@ -94,12 +110,23 @@ int on_audit(const char* event, Object* /*arguments*/, void* /*user*/) {
   return 0;
 }
 
+void give_hooks_back() {
+  for_each_thread([](Object* thread) {
+    if (is_our_profiler(ThreadView(thread).profiler())) api.set_profiler(thread, nullptr, nullptr);
+  });
+}
+
 }  // namespace
 
-void start_calls() {
-  if (!Threads::start()) return;
-  if (api.set_profiler != nullptr) {
-    api.add_audit_hook(on_audit, nullptr);
+void turn_calls(bool on) {
+  if (on == is_on || (on && !Threads::start())) return;
+  is_on = on;
+  const bool by_hook = api.set_profiler != nullptr;
+  if (!on) {
+    by_hook ? give_hooks_back() : stop_monitoring();
+    CallStack::forget_all();
+  } else if (by_hook) {
+    if (!std::exchange(has_audit_hook, true)) api.add_audit_hook(on_audit, nullptr);
     follow_threads();
   } else if (!start_monitoring()) {
     report_stack_trouble(
@@ -112,7 +139,7 @@ bool is_our_profiler(Profiler profiler) {
 }
 
 void follow_threads() {
-  if (std::exchange(is_taking_hooks, true)) return;
+  if (!is_on || std::exchange(is_taking_hooks, true)) return;
   for_each_thread([](Object* thread) {
     newest_thread = std::max(newest_thread, api.thread_number(thread));
     if (ThreadView(thread).profiler() == nullptr)

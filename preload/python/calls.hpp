@@ -5,7 +5,7 @@
 
 namespace optap::preload::python {
 
-void start_calls();
+void turn_calls(bool on);
 
 bool is_our_profiler(Profiler profiler);
 

@@ -63,6 +63,7 @@ FrameText describe(FrameView frame) {
 
 // Before 3.12 there is no other way to learn of it, and this one needs no GIL.
 void start_watching_code() {
+  if (free_code != nullptr) return;
   const TypeView type(api.code_type);
   free_code = type.dealloc();
   type.set_dealloc(on_code_freed);
@@ -134,6 +135,22 @@ std::uint32_t script_owner(const std::byte* top) {
                : 0;
   }
   return 0;
+}
+
+const Object* nearest_instance(std::string_view its_class) {
+  constexpr std::size_t kFew = 4;
+  const Visit visit;
+  const Object* const thread = visit && !locals_may_dangle ? api.this_thread() : nullptr;
+  FrameView frame = thread != nullptr ? ThreadView(thread).top() : FrameView(nullptr);
+  for (std::size_t left = kFew; frame && left > 0; frame = frame.previous()) {
+    if (!frame.is_real()) continue;
+    --left;
+    for (std::size_t index = 0; index < std::min(frame.code().local_count(), kFew); ++index) {
+      const Object* const local = frame.local(index);
+      if (local != nullptr && TypeView(ObjectView(local).type()).name() == its_class) return local;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace optap::preload::python

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "preload/core/gate.hpp"
@@ -11,7 +12,10 @@
 
 namespace optap::preload::python {
 
-/// Whether stacks are read at all.
+/// Whether the process has a Python whose frames we can read.
+inline constinit std::atomic<bool> is_readable{false};
+
+/// Whether they are read for stacks now.
 inline constinit std::atomic<bool> reads_stacks{false};
 
 /// True on the thread that will finalise Python. It needs no `Visit`.
@@ -24,7 +28,7 @@ inline constinit Gate finalisation;
 class Visit {
  public:
   explicit operator bool() const {
-    return pass_ && reads_stacks.load(std::memory_order_acquire) && api.is_finalizing() == 0;
+    return pass_ && is_readable.load(std::memory_order_acquire) && api.is_finalizing() == 0;
   }
 
  private:
@@ -36,7 +40,7 @@ inline const Object* this_thread() {
   return reads_stacks.load(std::memory_order_acquire) ? api.this_thread() : nullptr;
 }
 
-/// Has `address_epoch` rise whenever code that has been described is freed.
+/// Has `address_epoch` rise whenever code that has been described is freed. It may be called again.
 void start_watching_code();
 
 /// A hash of the addresses that settle what `describe_stack` gives, within one `address_epoch`.
@@ -50,5 +54,8 @@ FrameText describe_function(CodeView code);
 
 /// The number of the innermost nn.Module that is being called, if it wraps TorchScript, or else 0.
 std::uint32_t script_owner(const std::byte* top);
+
+/// An instance of that class among the first locals of the few innermost frames, or null.
+const Object* nearest_instance(std::string_view its_class);
 
 }  // namespace optap::preload::python

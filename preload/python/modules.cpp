@@ -33,7 +33,7 @@ struct Known {
   /// Until then the address is surely still that of the module which an op numbered.
   std::chrono::nanoseconds fresh_until{};
   bool called = false;
-  bool told = false;
+  std::uint32_t told_in = 0;  ///< The `session_number` in which its name was told.
   Object* watcher = nullptr;  ///< The weak reference. The rest is known only once there is one.
   std::uint32_t root = 0;
   std::string model;
@@ -54,9 +54,9 @@ struct Registry {
 constinit Registry* registry = nullptr;
 
 void tell_name(Known& module) {
-  if (module.called && module.watcher != nullptr && !module.told) {
-    module.told =
-        tell(wire::ModuleName{.module = module.number, .model = module.model, .path = module.path});
+  if (module.called && module.watcher != nullptr && module.told_in != session_number() &&
+      tell(wire::ModuleName{.module = module.number, .model = module.model, .path = module.path})) {
+    module.told_in = session_number();
   }
 }
 
@@ -133,7 +133,7 @@ class Namer {
     module.root = root;
     module.model = std::move(model);
     module.path = std::move(path);
-    module.told = false;
+    module.told_in = 0;
     tell_name(module);
   }
 
@@ -164,7 +164,7 @@ void start_modules() {
   const auto lock = [] { registry->mutex.lock(); };
   const auto unlock = [] { registry->mutex.unlock(); };
   pthread_atfork(lock, unlock, [] {
-    for (auto& [address, module] : registry->known) module.told = false;
+    for (auto& [address, module] : registry->known) module.told_in = 0;
     registry->mutex.unlock();
   });
 }

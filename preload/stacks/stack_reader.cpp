@@ -6,13 +6,15 @@
 #include <iterator>
 #include <utility>
 
-#include "preload/core/connection.hpp"
 #include "preload/core/keep_errno.hpp"
+#include "preload/core/window.hpp"
 #include "preload/native/unwinder.hpp"
 #include "preload/python/bridge.hpp"
 
 namespace optap::preload {
 namespace {
+
+constinit std::atomic<bool> reads_native_stacks{false};
 
 /// Puts Python's frames in the place of each native frame of the interpreter that runs them.
 /// Both lists are outermost first, and so in falling `height`.
@@ -32,22 +34,21 @@ std::vector<FrameText> interleave(std::vector<FrameText> native, std::vector<Fra
   return frames;
 }
 
+void turn_stacks(const wire::Sources* sources) {
+  python::turn(sources);
+  reads_native_stacks = sources != nullptr && sources->native_stacks;
+  reads_any_stacks = reads_native_stacks || (sources != nullptr && sources->python_stacks);
+}
+
 }  // namespace
 
 void start_stacks() {
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] {
-    const wire::Sources& sources = find_session()->sources;
-    if (sources.python_stacks || sources.python_calls) python::start();
-    if (sources.native_stacks) native::start();
+    python::start();
+    follow_windows(turn_stacks);
   });
 }
-
-StackReader::StackReader(RingWriter& ring)
-    : on_(find_session()->sources.python_stacks || find_session()->sources.native_stacks),
-      native_(find_session()->sources.native_stacks),
-      table_(ring),
-      ring_(ring) {}
 
 StackId StackReader::current_on_other_thread(const void* holder) {
   const python::Visit visit;
@@ -60,6 +61,7 @@ StackId StackReader::current_on_other_thread(const void* holder) {
     table_.make_room();
   }
   std::uint64_t key = python_key_ = python::key_of_stack(top);
+  native_ = reads_native_stacks.load(std::memory_order_relaxed);
   if (native_) [[unlikely]] {
     native::find_addresses(addresses_);
     key = fold_text(
@@ -108,12 +110,15 @@ StackId StackReader::entering_script(ScriptReader reader) {
     std::shift_right(script_keys_.begin(), script_keys_.end(), 1);
     script_keys_[0] = python_key_;
   }
-  if (find_session()->sources.python_stacks) script_reader_ = reader;
+  if (const wire::Sources* const sources = recording();
+      sources != nullptr && sources->python_stacks)
+    script_reader_ = reader;
   return stack;
 }
 
 void StackReader::write_sighting() {
-  if (on_) ring_.put(wire::RecordKind::sighting, wire::PositionRecord{.stack = current()});
+  if (reads_any_stacks)
+    ring_.put(wire::RecordKind::sighting, wire::PositionRecord{.stack = current()});
 }
 
 }  // namespace optap::preload

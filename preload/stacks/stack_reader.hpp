@@ -9,8 +9,10 @@
 
 namespace optap::preload {
 
-/// Turns on the kinds of stack that the launcher asked for, as far as this process allows.
+/// Has each window turn on the kinds of stack that it asks for, as far as this process allows.
 void start_stacks();
+
+inline constinit std::atomic<bool> reads_any_stacks{false};
 
 /// Finds the frames that TorchScript is running, for a thread that may be inside it.
 using ScriptReader = StackId (*)(FrameTable& table, StackId outer, std::uint32_t owner);
@@ -18,12 +20,12 @@ using ScriptReader = StackId (*)(FrameTable& table, StackId outer, std::uint32_t
 /// Reads the stack of the thread that owns it.
 class StackReader {
  public:
-  explicit StackReader(RingWriter& ring);
+  explicit StackReader(RingWriter& ring) : table_(ring), ring_(ring) {}
 
   /// 0 if stacks are off. `holder` names an op that will keep all present frames as they are
   /// until `release`, so that the ops inside it need not read them again.
   [[gnu::always_inline]] StackId current(const void* holder = nullptr) {
-    if (!on_) return 0;
+    if (!reads_any_stacks.load(std::memory_order_relaxed)) return 0;
     if (python::is_main_thread) [[likely]] {
       return current_in(
           holder_ != nullptr && held_thread_ != nullptr ? held_thread_ : python::this_thread(),
@@ -60,8 +62,7 @@ class StackReader {
   StackId define(const std::byte* top, std::uint64_t key);
   StackId with_script(const std::byte* top, StackId stack);
 
-  bool on_;
-  bool native_;
+  bool native_ = false;  ///< Whether the last stack that was read has such frames.
   StackId held_stack_ = 0;
   const void* holder_ = nullptr;
   const python::Object* held_thread_ = nullptr;

@@ -10,6 +10,7 @@
 
 #include "preload/core/loaded_objects.hpp"
 #include "preload/core/thread_ring.hpp"
+#include "preload/core/window.hpp"
 #include "preload/torch/views.hpp"
 
 #define OPTAP_CPU_NEW "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm"
@@ -45,7 +46,7 @@ class Original {
 constinit Original<void*, void*, std::size_t> cpu_new(OPTAP_CPU_NEW);
 constinit Original<void*, void*> cpu_delete(OPTAP_CPU_DELETE);
 constinit Original<void*, std::int64_t, std::size_t, std::size_t, RawDevice> report(OPTAP_REPORT);
-constinit std::atomic<bool> recording{false};
+constinit std::atomic<bool> is_on{false};
 /// While the job's own profiler watches memory, the CPU's allocator reports twice.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool in_cpu_allocator = false;
 
@@ -77,7 +78,9 @@ void start_allocations(const char* library) {
     report.find_in(handle);
   }
   dlerror();
-  recording = find_session()->sources.memory && Threads::start();
+  if (!Threads::start()) return;
+  follow_windows(
+      [](const wire::Sources* sources) { is_on = sources != nullptr && sources->memory; });
 }
 
 OPTAP_EXPORT void on_cpu_new(void* reporter, void* address, std::size_t bytes) asm(OPTAP_CPU_NEW);
@@ -86,14 +89,14 @@ OPTAP_EXPORT void on_report(void* address, std::int64_t bytes, std::size_t alloc
                             std::size_t reserved, RawDevice device) asm(OPTAP_REPORT);
 
 void on_cpu_new(void* reporter, void* address, std::size_t bytes) {
-  if (recording && bytes > 0) write(address, {.bytes = static_cast<std::int64_t>(bytes)});
+  if (is_on && bytes > 0) write(address, {.bytes = static_cast<std::int64_t>(bytes)});
   in_cpu_allocator = true;
   cpu_new.call(__builtin_return_address(0), reporter, address, bytes);
   in_cpu_allocator = false;
 }
 
 void on_cpu_delete(void* reporter, void* address) {
-  if (recording) write(address, {});
+  if (is_on) write(address, {});
   in_cpu_allocator = true;
   cpu_delete.call(__builtin_return_address(0), reporter, address);
   in_cpu_allocator = false;
@@ -102,7 +105,7 @@ void on_cpu_delete(void* reporter, void* address) {
 // For devices, and for shared and mapped memory.
 void on_report(void* address, std::int64_t bytes, std::size_t allocated, std::size_t reserved,
                RawDevice device) {
-  if (recording && !in_cpu_allocator && bytes != 0)
+  if (is_on && !in_cpu_allocator && bytes != 0)
     write(address, {0, bytes, allocated, reserved, device.type, device.index});
   report.call(__builtin_return_address(0), address, bytes, allocated, reserved, device);
 }

@@ -3,10 +3,13 @@
 
 #include <memory>
 #include <new>
+#include <utility>
 
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/warn.hpp"
+#include "preload/core/window.hpp"
 #include "preload/torch/allocations.hpp"
+#include "preload/torch/callbacks.hpp"
 #include "preload/torch/layout_check.hpp"
 #include "preload/torch/op_tokens.hpp"
 #include "preload/torch/schema_table.hpp"
@@ -19,10 +22,12 @@ namespace {
 using wire::Coverage;
 using Outcome = RingWriter::Outcome;
 
-// Set once, before the callbacks are added.
 struct alignas(64) Settings {
+  // Set once, before the callbacks are added.
   bool layout_known = false;
-  bool record_arguments = false;
+  // These two change at the edges of windows.
+  std::atomic<bool> record_arguments{false};
+  std::atomic<Counting> counting{Counting::off};
   Layout layout;
 };
 constinit Settings settings;
@@ -58,6 +63,7 @@ struct alignas(64) TracedThread {
   std::unique_ptr<TokenPool> tokens = std::make_unique<TokenPool>();
   std::shared_ptr<ThreadRing> shared;
   SchemaTable schemas;
+  ThreadSteps steps;
 };
 using Threads = SourceThreads<TracedThread>;
 
@@ -244,6 +250,10 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   thread.tokens->open_dropped.fetch_add(1, std::memory_order_relaxed);
 }
 
+[[gnu::always_inline]] inline bool is_user_range(RecordView op) {
+  return settings.layout_known && op.scope() == wire::kUserScope && !op.async();
+}
+
 [[gnu::hot]] std::unique_ptr<ObserverContext> on_start(const void* record) {
   TracedThread* const thread = Threads::get();
   if (thread == nullptr) [[unlikely]] {
@@ -253,6 +263,11 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   OpToken* const token = thread->tokens->take();
   if (token == nullptr || !begin_quickly(*thread, op, *token)) [[unlikely]] {
     begin_or_drop(*thread, op, token);
+  }
+  if (const Counting counting = settings.counting; counting != Counting::off && token != nullptr) {
+    const bool is_range = is_user_range(op);
+    if (is_range || counting == Counting::ops || !settings.layout_known)
+      token->step_role = thread->steps.enter(api.name(record), is_range);
   }
   return std::unique_ptr<ObserverContext>(token);
 }
@@ -265,27 +280,70 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   thread.ring().write_bare_end(ticks, token->key, values.size() > 0 ? Coverage::lost : coverage);
 }
 
+[[gnu::always_inline]] inline void write_end(TracedThread& thread, const void* record,
+                                             const OpToken* token) {
+  thread.shared->stacks.release(token);
+  if (token->is_range) [[unlikely]] {
+    thread.shared->stacks.write_sighting();
+  }
+  const wire::Ticks ticks = thread.ring().now();
+  if (!write_quickly(thread.ring(), End{record, token, ticks})) [[unlikely]] {
+    end_patiently(thread, record, token, ticks);
+  }
+}
+
 [[gnu::hot]] void on_end(const void* record, ObserverContext* context) {
-  const auto* const token = static_cast<OpToken*>(context);
+  auto* const token = static_cast<OpToken*>(context);
   if (token == nullptr) [[unlikely]] {
     return;
   }
+  TracedThread* const thread = Threads::get();
   if (token->dropped) [[unlikely]] {
     token->pool->open_dropped.fetch_sub(1, std::memory_order_relaxed);
-    return;
+  } else if (thread != nullptr) [[likely]] {
+    write_end(*thread, record, token);
   }
-  TracedThread* const thread = Threads::get();
-  if (thread == nullptr) [[unlikely]] {
-    return;
+  if (token->step_role) [[unlikely]] {
+    const StepRole role = std::exchange(token->step_role, {});
+    if (thread != nullptr && thread->tokens.get() == token->pool) thread->steps.leave(role);
   }
-  thread->shared->stacks.release(token);
-  if (token->is_range) [[unlikely]] {
-    thread->shared->stacks.write_sighting();
+}
+
+void turn_ops(const wire::Sources* sources) {
+  static constinit Callbacks callbacks(api, on_start, on_end);
+  const bool arguments = settings.layout_known && sources != nullptr && sources->arguments;
+  const Counting counting = counting_needed();
+  settings.counting = counting;
+  // No op may be asked for values that its callback was not added for.
+  if (!arguments) settings.record_arguments = false;
+  callbacks.watch(
+      {.ranges = sources != nullptr || counting != Counting::off,
+       .range_values = arguments || (settings.layout_known && find_session()->has_windows),
+       .ops = sources != nullptr || counting == Counting::ops,
+       .op_values = arguments},
+      [arguments] { settings.record_arguments = arguments; });
+}
+
+/// False if this torch cannot be traced.
+bool set_up(const char* library) {
+  api = find_torch_api(library);
+  if (!api.can_hook()) {
+    warn({"this torch lacks ", api.missing, ", so its ops are not traced"});
+    return false;
   }
-  const wire::Ticks ticks = thread->ring().now();
-  if (!write_quickly(thread->ring(), End{record, token, ticks})) [[unlikely]] {
-    end_patiently(*thread, record, token, ticks);
+  check_layout(api, settings.layout, facts);
+  settings.layout_known = facts.degraded.view().empty();
+  if (!settings.layout_known) {
+    warn({"this torch has an unknown layout (", facts.degraded.view(),
+          "), so only names and times are recorded"});
   }
+
+  if (!Threads::start()) return false;
+  facts.library.assign(library);
+  start_stacks();
+  start_allocations(library);
+  follow_windows(turn_ops);
+  return true;
 }
 
 }  // namespace
@@ -300,29 +358,10 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
 }
 
 void hook_torch(const char* library) {
-  api = find_torch_api(library);
-  if (!api.can_hook()) {
-    warn({"this torch lacks ", api.missing, ", so its ops are not traced"});
-    return;
-  }
-  check_layout(api, settings.layout, facts);
-  settings.layout_known = facts.degraded.view().empty();
-  settings.record_arguments = settings.layout_known && find_session()->sources.arguments;
-  if (!settings.layout_known) {
-    warn({"this torch has an unknown layout (", facts.degraded.view(),
-          "), so only names and times are recorded"});
-  }
-
-  if (!Threads::start()) return;
-  facts.library.assign(library);
-  start_stacks();
-  start_allocations(library);
+  static constinit bool is_hooked = false;
+  is_hooked = is_hooked || set_up(library);
   // The collector learns that torch is here, even if no op ever runs.
-  if (TracedThread* const thread = Threads::get()) thread->introduce();
-  api.add_global_callback({.start = on_start,
-                           .end = on_end,
-                           .needs_inputs = settings.record_arguments,
-                           .needs_outputs = settings.record_arguments});
+  if (TracedThread* const thread = is_hooked ? Threads::get() : nullptr) thread->introduce();
 }
 
 }  // namespace optap::preload

@@ -1,8 +1,13 @@
 #pragma once
 
+#include <string_view>
+
 namespace optap::preload {
 
-/// Starts recording the ops of every thread. `library` is the path of the loaded libtorch_cpu.
+inline constexpr std::string_view kTorchLibrary = "libtorch_cpu";
+
+/// Has every thread's ops recorded in each window. `library` is the path of the loaded
+/// `kTorchLibrary`. It is called again for each new collector.
 void hook_torch(const char* library);
 
 }  // namespace optap::preload

@@ -6,6 +6,7 @@
 
 #include "formats/wire/records.hpp"
 #include "preload/torch/api.hpp"
+#include "preload/torch/steps.hpp"
 
 namespace optap::preload {
 
@@ -24,6 +25,7 @@ struct OpToken final : ObserverContext {
   std::uint32_t outputs = 0;
   bool dropped = false;
   bool is_range = false;  ///< It may outlast the frames that began it.
+  StepRole step_role;
 };
 
 /// One thread's tokens. It allocates only when more ops are open at once than ever before.

@@ -1,0 +1,38 @@
+/// What opens and closes the windows of this process: the collector's orders, and steps.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+#include "formats/wire/control.hpp"
+
+namespace optap::preload {
+
+/// The steps that have ended by one marker, on any thread.
+struct StepTally {
+  std::atomic<const std::string*> marker{nullptr};  ///< Null while none are counted.
+  std::atomic<std::uint64_t> ended{0};
+  std::atomic<std::uint32_t> round{0};  ///< Rises when the count starts again.
+};
+inline constinit StepTally job_steps;
+/// For a window with a marker of its own.
+inline constinit StepTally window_steps;
+
+/// The calling thread has just ended so many steps. A window may open or close before this returns.
+void end_step(StepTally& tally, std::uint64_t steps);
+
+/// For a job without windows.
+void record_to_the_end(const wire::Sources& sources);
+
+/// Closes any window and starts afresh. With null, every source is turned off altogether.
+void take_orders_from(wire::ControlBlock* control);
+void obey(const wire::Order& next);
+
+/// Around a fork, so that no child finds a source half turned.
+void hold_edges();
+void release_edges();
+/// In the child, between those two. It stays in its parent's window, and counts its own steps.
+void inherit_window(wire::ControlBlock* control);
+
+}  // namespace optap::preload
