@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 
 namespace optap::io {
@@ -51,6 +52,20 @@ void File::fail(std::string_view verb) const {
   const int error = errno;
   throw std::system_error(error, std::generic_category(),
                           fmt::format("cannot {} {}", verb, path_.string()));
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = (std::filesystem::temp_directory_path() / "optap-XXXXXX").string();
+  if (mkdtemp(name.data()) == nullptr) {
+    const int error = errno;
+    throw std::system_error(error, std::generic_category(), "cannot make " + name);
+  }
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
 }
 
 std::vector<std::filesystem::path> if_present(const std::filesystem::path& path) {

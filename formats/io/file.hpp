@@ -35,6 +35,20 @@ class File {
   wire::Descriptor descriptor_;
 };
 
+/// A new folder that only its owner can enter, removed with all that it holds.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 /// The path, if anything stands there: even a link that leads nowhere.
 std::vector<std::filesystem::path> if_present(const std::filesystem::path& path);
 

@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+#include <memory>
+
 namespace optap::preload {
 namespace {
 
@@ -15,6 +18,11 @@ void* find_in_loaded(const char* library, const char* name) {
 }
 
 }  // namespace
+
+std::string real_path(const char* path) {
+  const std::unique_ptr<char, void (*)(void*)> whole(realpath(path, nullptr), std::free);
+  return whole ? whole.get() : "";
+}
 
 void* find_hidden_function(const char* name, const void* caller,
                            std::initializer_list<const char*> libraries) {

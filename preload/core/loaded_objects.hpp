@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace optap::preload {
@@ -52,6 +53,9 @@ inline const char* object_holding(const void* address) {
     return holds(object, reinterpret_cast<std::uintptr_t>(address));
   });
 }
+
+/// The absolute path without links, or "" if it leads nowhere.
+std::string real_path(const char* path);
 
 /// The function `name` that a call from `caller` would have reached, had we not exported one of
 /// that name. Failing that, the one in any of `libraries` that is loaded, or null.

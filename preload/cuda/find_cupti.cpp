@@ -5,7 +5,6 @@
 #include <sys/auxv.h>
 
 #include <cstdlib>
-#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -29,13 +28,11 @@ std::string folder_of(std::string_view path) {
 
 bool driver_predates_13() {
   // The driver's file is named by its version, as in libcuda.so.580.65.06.
-  const std::unique_ptr<char, void (*)(void*)> driver(realpath(find_library("libcuda.so"), nullptr),
-                                                      std::free);
+  const std::string path = real_path(find_library("libcuda.so"));
   constexpr std::string_view kStem = "libcuda.so.";
-  const std::string_view path = driver ? driver.get() : "";
   const std::size_t stem = path.rfind(kStem);
   const unsigned long version =
-      stem == std::string_view::npos ? 0 : std::strtoul(&path[stem] + kStem.size(), nullptr, 10);
+      stem == std::string::npos ? 0 : std::strtoul(&path[stem] + kStem.size(), nullptr, 10);
   return version > 1 && version < kFirstDriverFor13;
 }
 

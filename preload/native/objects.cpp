@@ -1,6 +1,5 @@
 #include "preload/native/objects.hpp"
 
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -74,9 +73,8 @@ std::optional<Mapping> find_mapping(std::uintptr_t address) {
     return found.has_value();
   });
   if (!found) return found;
-  const std::unique_ptr<char, void (*)(void*)> whole(
-      realpath(found->path.empty() ? "/proc/self/exe" : found->path.c_str(), nullptr), std::free);
-  if (whole) found->path = whole.get();
+  std::string whole = real_path(found->path.empty() ? "/proc/self/exe" : found->path.c_str());
+  if (!whole.empty()) found->path = std::move(whole);
   return found;
 }
 

@@ -10,9 +10,9 @@
 namespace optap::preload {
 namespace {
 
+using wire::kUserScope;
 using wire::ValueKind;
 
-constexpr std::uint8_t kUserScope = 7;
 constexpr std::int8_t kFloat = 6;
 constexpr std::int8_t kDouble = 7;
 constexpr RawDevice kMeta{14, -1};

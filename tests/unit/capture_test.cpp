@@ -213,10 +213,10 @@ class Sample {
 
 struct Reading {
   explicit Reading(const Segments& segments) {
-    const TemporaryFolder folder;
+    const io::TemporaryFolder folder;
     capture::ProcessFiles files;
     for (const auto& [number, bytes] : segments) {
-      files[number] = {folder.put(capture::segment_name(0, number), bytes), bytes.size()};
+      files[number] = {put(folder, capture::segment_name(0, number), bytes), bytes.size()};
     }
     outcome = capture::read_process(files, seen);
   }
@@ -384,7 +384,7 @@ TEST_CASE("a journal comes back as it was written") {
       capture::journal_frame(capture::StoringStopped{"full"}) + capture::journal_frame(end);
   capture::Journal journal;
   CHECK_FALSE(
-      capture::read_journal({TemporaryFolder().put("journal", bytes), bytes.size()}, journal));
+      capture::read_journal({put(io::TemporaryFolder(), "journal", bytes), bytes.size()}, journal));
   CHECK(journal.started == start);
   CHECK(journal.mishaps == std::vector<std::string>{"oops"});
   CHECK(journal.stopped == "full");

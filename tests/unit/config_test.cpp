@@ -95,8 +95,8 @@ TEST_CASE("a bad line of a Kineto config is named by its number") {
 }
 
 TEST_CASE("a Kineto config may come from a pipe, and errors name the file") {
-  const TemporaryFolder folder;
-  const auto bad = folder.put("bad.conf", "\nPROFILE_WITH_STACK");
+  const io::TemporaryFolder folder;
+  const auto bad = put(folder, "bad.conf", "\nPROFILE_WITH_STACK");
   const auto pipe = bad.parent_path() / "pipe";
   REQUIRE(mkfifo(pipe.c_str(), 0600) == 0);
   const std::jthread writer([&] { std::ofstream(pipe) << "ACTIVITIES_ITERATIONS=3\nX=1"; });

@@ -3,8 +3,6 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <fstream>
 #include <numeric>
 
 namespace optap::test {
@@ -80,21 +78,12 @@ std::uint64_t Recorder::still_open() const {
   return std::accumulate(open_.begin(), open_.end(), std::uint64_t{0});
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string name = (std::filesystem::temp_directory_path() / "optap-test-XXXXXX").string();
-  REQUIRE(mkdtemp(name.data()) != nullptr);
-  path_ = name;
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
-std::filesystem::path TemporaryFolder::put(const std::string& name, std::string_view bytes) const {
-  std::filesystem::remove(path_ / name);
-  std::ofstream(path_ / name, std::ios::binary) << bytes;
-  return path_ / name;
+std::filesystem::path put(const io::TemporaryFolder& folder, const std::string& name,
+                          std::string_view bytes) {
+  std::filesystem::path path = folder.path() / name;
+  std::filesystem::remove(path);
+  io::File::create(path).write(bytes);
+  return path;
 }
 
 }  // namespace optap::test

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/capture/records.hpp"
+#include "formats/io/file.hpp"
 
 namespace optap::test {
 
@@ -94,18 +95,8 @@ class Recorder final : public capture::RecordSink {
   std::vector<std::uint64_t> open_;
 };
 
-class TemporaryFolder {
- public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
-
-  /// Writes a file, replacing any of that name.
-  [[nodiscard]] std::filesystem::path put(const std::string& name, std::string_view bytes) const;
-
- private:
-  std::filesystem::path path_;
-};
+/// Writes a file, replacing any of that name.
+std::filesystem::path put(const io::TemporaryFolder& folder, const std::string& name,
+                          std::string_view bytes);
 
 }  // namespace optap::test
