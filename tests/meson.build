@@ -9,7 +9,8 @@ executable(
   'unit/support.cpp',
   'unit/text_test.cpp',
   dependencies: [collector, threads],
-  link_with: preload_parts,
+  # Named one by one, so that the sanitizer builds compile no more of the preload than this.
+  objects: preload_parts.extract_objects('core/ring_writer.cpp'),
   override_options: ['optimization=1'],
   build_by_default: false,
 )
