@@ -52,8 +52,12 @@ Ticks advance(Ticks& latest, Ticks ticks) {
 }  // namespace
 
 ProcessDrain::ProcessDrain(wire::TickSource tick_source, capture::RecordSink& sink,
-                           Symbolizer& symbols, MishapHandler on_mishap)
-    : tick_source_(tick_source), sink_(sink), symbols_(symbols), on_mishap_(std::move(on_mishap)) {}
+                           Symbolizer& symbols, MishapHandler on_mishap, ContentHandler on_content)
+    : tick_source_(tick_source),
+      sink_(sink),
+      symbols_(symbols),
+      on_mishap_(std::move(on_mishap)),
+      on_content_(std::move(on_content)) {}
 
 void ProcessDrain::add_ring(const wire::Hello& hello, wire::SharedRing memory) {
   const auto index = static_cast<capture::ThreadIndex>(threads_.size());
@@ -192,6 +196,9 @@ void ProcessDrain::take_other(Ring& ring, RecordKind kind, std::span<const Word>
     case RecordKind::note:
       return sink_.on_note(ring.thread, parse_note(load<wire::NoteRecord>(words).position,
                                                    after<wire::NoteRecord>(words)));
+    case RecordKind::content:
+      if (on_content_) on_content_(parse_string(after<wire::ContentRecord>(words)));
+      return;
     case RecordKind::frame:
       return take_frame(ring, words);
     case RecordKind::sighting:

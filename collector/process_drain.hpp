@@ -18,12 +18,13 @@
 namespace optap::collector {
 
 using MishapHandler = std::function<void(std::string)>;
+using ContentHandler = std::function<void(std::string_view)>;
 
 /// Merges the rings of one process into one checked stream of records.
 class ProcessDrain {
  public:
   ProcessDrain(wire::TickSource tick_source, capture::RecordSink& sink, Symbolizer& symbols,
-               MishapHandler on_mishap);
+               MishapHandler on_mishap, ContentHandler on_content = {});
 
   void add_ring(const wire::Hello& hello, wire::SharedRing memory);
 
@@ -80,6 +81,7 @@ class ProcessDrain {
   capture::RecordSink& sink_;
   Symbolizer& symbols_;
   MishapHandler on_mishap_;
+  ContentHandler on_content_;
   std::vector<std::unique_ptr<Ring>> rings_;
   std::vector<Thread> threads_;
   std::map<std::uint32_t, capture::ThreadIndex> thread_of_ring_;

@@ -10,6 +10,8 @@ namespace optap::capture {
 
 inline constexpr std::string_view kResourceFolder = "resources";
 inline constexpr std::string_view kCubinSuffix = ".cubin";
+/// A pack is a row of strings, each a generated source or the values of a tensor.
+inline constexpr std::string_view kPackSuffix = ".pack";
 /// Follows a resource's name on disk.
 inline constexpr std::string_view kPackedSuffix = ".zst";
 

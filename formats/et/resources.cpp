@@ -1,5 +1,8 @@
 #include "formats/et/resources.hpp"
 
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include "formats/io/text_output.hpp"
 
 namespace optap::et {
@@ -19,8 +22,39 @@ bool is_our_resource(const std::filesystem::path& file) {
   const std::string stem = file.stem().string();
   const bool is_named_by_content =
       stem.size() == 32 && stem.find_first_not_of("0123456789abcdef") == std::string::npos;
-  return file.filename() == kKernelTable ||
+  return file.filename() == kKernelTable || wire::is_inductors(file.filename().string()) ||
+         (stem.starts_with("nid_") && file.extension() == ".dat") ||
          (is_named_by_content && (file.extension() == ".cubin" || file.extension() == ".ptx"));
+}
+
+std::string tensor_range_text(const trace::ReplayFacts& facts) {
+  std::string text;
+  for (const wire::IndexInput& input : facts.index_inputs) {
+    if (!input.has_range()) continue;
+    const auto number = [&](std::uint64_t bits) {
+      return input.is_unsigned != 0 ? fmt::to_string(bits)
+                                    : fmt::to_string(static_cast<std::int64_t>(bits));
+    };
+    text += fmt::format(R"({}\"{}\":[{},{}])", text.empty() ? '{' : ',', input.input,
+                        number(input.least), number(input.greatest));
+  }
+  return text.empty() ? text : text + '}';
+}
+
+void IndexFiles::write(const std::filesystem::path& folder, const trace::Op& op,
+                       const trace::ContentReader& read) {
+  for (const wire::IndexInput& input : op.replay->index_inputs) {
+    if (input.outcome != wire::IndexInput::stored) continue;
+    const std::filesystem::path path =
+        folder / fmt::format("nid_{}_tid_{}.dat", static_cast<std::uint64_t>(op.id), input.input);
+    // A file can have only so many links, and on some file systems none.
+    std::string& same = written_[input.content];
+    if (!same.empty() && link(same.c_str(), path.c_str()) == 0) continue;
+    if (const std::optional<std::string_view> values = read(input.content)) {
+      io::File::create(path).write(*values);
+      same = path.string();
+    }
+  }
 }
 
 }  // namespace optap::et

@@ -2,13 +2,17 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include "formats/trace/kernel_table.hpp"
 
 namespace optap::et {
 
 inline constexpr std::string_view kKernelTable = "kernels.json";
+/// What takes the place of a trace's ".json".
+inline constexpr std::string_view kResourcesSuffix = "_resources";
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
@@ -17,5 +21,18 @@ std::string kernel_table_text(const std::vector<trace::KernelRow>& rows);
 
 /// Whether an export could have written a file of this name there.
 bool is_our_resource(const std::filesystem::path& file);
+
+/// The value of a node's `tensor_range`, escaped for a JSON string.
+std::string tensor_range_text(const trace::ReplayFacts& facts);
+
+/// Writes the .dat files of nodes. Those with the same values are hard links to one file.
+class IndexFiles {
+ public:
+  void write(const std::filesystem::path& folder, const trace::Op& op,
+             const trace::ContentReader& read);
+
+ private:
+  std::unordered_map<wire::ContentId, std::string, wire::ContentId::Hash> written_;
+};
 
 }  // namespace optap::et

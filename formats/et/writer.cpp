@@ -60,11 +60,23 @@ struct CallText {
 
 class Writer final : public trace::EventSink {
  public:
-  Writer(trace::Run run, fs::path folder) : run_(std::move(run)), folder_(std::move(folder)) {}
+  Writer(trace::Run run, fs::path folder) : run_(std::move(run)), folder_(std::move(folder)) {
+    // There are too many of these to remember which are new.
+    for (const fs::path& file : existing_files(folder_)) {
+      if (file.extension() == ".dat") fs::remove(file);
+    }
+  }
 
   void on_process(const trace::Process& process) override {
     process_ = process;
-    out_ = std::make_unique<io::TextOutput>(*written_.insert(path_for(process)).first);
+    const fs::path& path = *written_.insert(path_for(process)).first;
+    resources_ = fs::path(path).replace_extension().concat(kResourcesSuffix);
+    has_resources_ = false;
+    for (const trace::GeneratedFile* file : process.generated) {
+      if (const auto text = process.read_content(file->content))
+        write_file(*written_.insert(resources() / file->name).first, *text);
+    }
+    out_ = std::make_unique<io::TextOutput>(path);
     *out_ << R"({"schema":"1.1.1-chakra.0.0.4","pid":)" << process.pid << R"(,"time":")"
           << local_time(process.begin + run_.unix_offset) << R"(","start_ts":)"
           << milliseconds(process.begin) << R"(,"optap_problems":)" << text::json_of(run_.problems)
@@ -77,6 +89,8 @@ class Writer final : public trace::EventSink {
   }
 
   void on_op(const trace::Op& op) override {
+    if (op.replay != nullptr && !op.replay->index_inputs.empty())
+      index_files_.write(resources(), op, process_.read_content);
     write_node(op, op.id);
     *out_ << ",\n";
   }
@@ -101,11 +115,17 @@ class Writer final : public trace::EventSink {
       on_resource({kKernelTable, kernel_table_text(rows)});
     // A file from an earlier export would pass for part of this one.
     for (const fs::path& file : existing_files(folder_)) {
-      if (!written_.contains(file)) fs::remove(file);
+      if (!written_.contains(file) && file.extension() != ".dat") fs::remove(file);
     }
   }
 
  private:
+  /// The folder of the present process. A worker that needs none gets none.
+  const fs::path& resources() {
+    if (!std::exchange(has_resources_, true)) io::make_folders(resources_);
+    return resources_;
+  }
+
   [[nodiscard]] fs::path path_for(const trace::Process& process) const {
     io::make_folders(folder_ / (process.is_main ? kResources : kWorkers));
     if (process.is_main) return folder_ / kMainFile;
@@ -130,6 +150,17 @@ class Writer final : public trace::EventSink {
         OpId::none);
   }
 
+  void write_replay_attrs(const trace::ReplayFacts* facts) {
+    io::TextOutput& out = *out_;
+    out << R"(},{"name":"kernel_backend","type":"string","value":")";
+    if (facts != nullptr) out << facts->backend;
+    out << R"("},{"name":"kernel_file","type":"string","value":")";
+    if (facts != nullptr && facts->file != nullptr) out << facts->file->name;
+    out << R"("},{"name":"tensor_range","type":"string","value":")";
+    if (facts != nullptr) out << tensor_range_text(*facts);
+    out << "\"}";
+  }
+
   void write_node(const trace::Op& op, OpId record_function) {
     const CallText& call = calls_.get(op.call, [&] { return CallText(*op.call); });
     const Part& outputs = results_.get(op.result, [&] { return Part(*op.result, "output"); });
@@ -149,10 +180,8 @@ class Writer final : public trace::EventSink {
         << R"(},{"name":"scope","type":"uint64","value":)" << scope
         << R"(},{"name":"tid","type":"uint64","value":)" << op.thread.torch_thread
         << R"(},{"name":"fw_tid","type":"uint64","value":)" << op.call->forward_thread
-        << R"(},{"name":"op_schema","type":"string","value":)" << call.schema
-        << R"(},{"name":"kernel_backend","type":"string","value":""})"
-           R"(,{"name":"kernel_file","type":"string","value":""})"
-           R"(,{"name":"tensor_range","type":"string","value":""})";
+        << R"(},{"name":"op_schema","type":"string","value":)" << call.schema;
+    write_replay_attrs(op.replay);
     if (op.inferred) out << R"(,{"name":"inferred","type":"bool","value":true})";
     if (op.unfinished) out << R"(,{"name":"unfinished","type":"bool","value":true})";
     if (op.straddles != trace::Straddles::none) {
@@ -172,6 +201,9 @@ class Writer final : public trace::EventSink {
   trace::Process process_;
   std::unique_ptr<io::TextOutput> out_;
   std::set<fs::path> written_;
+  fs::path resources_;
+  bool has_resources_ = false;
+  IndexFiles index_files_;
   trace::KernelTable kernels_;
   trace::Memo<trace::Call, CallText> calls_;
   trace::Memo<trace::Signature, Part> results_;
@@ -186,14 +218,18 @@ std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::p
 std::vector<fs::path> existing_files(const fs::path& folder) {
   std::vector<fs::path> files = io::if_present(folder / kMainFile);
   std::error_code absent;
-  for (const fs::path& file : fs::directory_iterator(folder / kWorkers, absent)) {
-    if (file.filename().string().starts_with(kWorkerPrefix) && file.extension() == ".json") {
-      files.push_back(file);
+  const auto add_resources = [&](const fs::path& resources) {
+    for (const fs::path& file : fs::directory_iterator(resources, absent)) {
+      if (is_our_resource(file)) files.push_back(file);
     }
+  };
+  for (const fs::path& file : fs::directory_iterator(folder / kWorkers, absent)) {
+    const std::string name = file.filename().string();
+    if (!name.starts_with(kWorkerPrefix)) continue;
+    if (name.ends_with(".json")) files.push_back(file);
+    if (name.ends_with(kResourcesSuffix)) add_resources(file);
   }
-  for (const fs::path& file : fs::directory_iterator(folder / kResources, absent)) {
-    if (is_our_resource(file)) files.push_back(file);
-  }
+  add_resources(folder / kResources);
   return files;
 }
 

@@ -40,6 +40,8 @@ void add_kernel(text::JsonObject& args, const trace::GpuShape& shape,
   }
   if (facts.cubins.size() == 1) args.add("cubin", facts.cubins[0]);
   if (facts.cubins.size() > 1) args.add("candidate cubins", facts.cubins);
+  if (facts.sources.size() == 1) args.add("kernel_file", facts.sources[0]);
+  if (facts.sources.size() > 1) args.add("candidate kernel files", facts.sources);
 }
 
 void write_own_args(io::TextOutput& out, const trace::GpuActivity& activity) {

@@ -55,6 +55,10 @@ class Writer final : public trace::EventSink {
           << op.node_thread;
     }
     call.inputs.write(out, op.inputs);
+    if (op.replay != nullptr && !op.replay->backend.empty()) {
+      out << R"(,"kernel_backend":")" << op.replay->backend << "\"";
+      if (op.replay->file != nullptr) out << R"(,"kernel_file":")" << op.replay->file->name << "\"";
+    }
     out << origins_.args_of(op.cause);
     if (op.inferred) out << R"(,"inferred":true)";
     if (op.unfinished) out << R"(,"unfinished":true)";

@@ -10,6 +10,7 @@
 
 #include "formats/trace/gpu.hpp"
 #include "formats/trace/ids.hpp"
+#include "formats/trace/replay.hpp"
 #include "formats/trace/stacks.hpp"
 #include "formats/trace/values.hpp"
 #include "formats/wire/ring.hpp"
@@ -36,6 +37,8 @@ struct Process {
   bool is_main = false;                ///< The rank itself, not one of its workers.
   const SourceMap* sources = nullptr;  ///< Lasts as long as the run's events come.
   std::vector<GpuDevice> devices;
+  std::vector<const GeneratedFile*> generated;
+  ContentReader read_content;
   Time begin{};
   Time end{};
 };
@@ -100,6 +103,7 @@ struct Op {
   std::optional<ForwardOp> forward;
   bool unfinished = false;  ///< Its end is not in the capture; `end` is the last known moment.
   Straddles straddles = Straddles::none;
+  const ReplayFacts* replay = nullptr;
   bool inferred = false;
   bool overlaps = false;  ///< It does not nest with the other ops of its thread.
 };

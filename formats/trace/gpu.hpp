@@ -48,6 +48,8 @@ struct KernelFacts {
   /// The file names of the cubins that fit it. More than one leaves its origin open.
   std::vector<std::string> cubins;
   std::optional<std::uint32_t> stack_bytes;  ///< If those cubins agree.
+  /// The generated files that define a kernel of its name, or the one that its launch named.
+  std::vector<std::string> sources;
 };
 
 /// The CUDA call that started an activity.

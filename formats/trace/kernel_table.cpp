@@ -11,9 +11,9 @@ constexpr std::size_t kMaxRows = 50'000;
 
 std::string key_of(const KernelRow& row) {
   const GpuShape& shape = row.shape;
-  return fmt::format("{} {} {} {} {} {} {} {} {} {}", shape.name, shape.device, shape.grid,
+  return fmt::format("{} {} {} {} {} {} {} {} {} {} {}", shape.name, shape.device, shape.grid,
                      shape.block, shape.cluster, shape.registers, shape.static_shared,
-                     shape.dynamic_shared, shape.local, row.facts.cubins);
+                     shape.dynamic_shared, shape.local, row.facts.cubins, row.facts.sources);
 }
 
 }  // namespace
@@ -67,7 +67,9 @@ text::JsonObject kernel_json(const KernelRow& row) {
       .add("limited_by", occupancy(&Occupancy::limited_by))
       .add("cubin", facts.cubins.size() == 1 ? std::optional(facts.cubins[0]) : std::nullopt)
       .add("ambiguous", facts.cubins.size() > 1)
-      .add("candidate_cubins", facts.cubins);
+      .add("candidate_cubins", facts.cubins)
+      .add("source", facts.sources.size() == 1 ? std::optional(facts.sources[0]) : std::nullopt)
+      .add("candidate_sources", facts.sources);
   return object;
 }
 

@@ -13,6 +13,8 @@
 #include <utility>
 #include <variant>
 
+#include "formats/wire/replay.hpp"
+
 namespace optap::wire {
 
 /// A note that is `kLasting` holds for the rest of the process. Every segment repeats it.
@@ -145,7 +147,8 @@ struct StepEnded {
 };
 
 using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
-                          GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded>;
+                          GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource,
+                          KernelNode, IndexInput>;
 
 /// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>
@@ -159,6 +162,11 @@ void for_each_member(SomeNote& note, const Visit& visit) {
 
 inline bool is_lasting(const Note& note) {
   return std::visit([](const auto& one) { return one.kLasting; }, note);
+}
+
+/// Whether it is about the op that its thread has just begun, and means nothing without that.
+inline bool describes_op(const Note& note) {
+  return std::holds_alternative<KernelNode>(note) || std::holds_alternative<IndexInput>(note);
 }
 
 /// An empty note of the kind at `position`, for a reader to fill.

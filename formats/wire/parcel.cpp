@@ -29,6 +29,11 @@ std::string content_name(std::string_view bytes) {
   return hexadecimal({reinterpret_cast<const char*>(hash.digest), sizeof hash.digest});
 }
 
+ContentId content_id(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return {hash.high64, hash.low64};
+}
+
 Descriptor create_sealed_file(const char* name, std::size_t bytes) {
   // Growing a file past `ulimit -f` raises SIGXFSZ, even a file in memory.
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "formats/wire/descriptor.hpp"
+#include "formats/wire/replay.hpp"
 
 namespace optap::wire {
 
@@ -16,6 +17,9 @@ std::string hexadecimal(std::string_view bytes);
 
 /// 32 hexadecimal digits that name these bytes and no others.
 std::string content_name(std::string_view bytes);
+
+/// The same as two numbers.
+ContentId content_id(std::string_view bytes);
 
 /// A file of `bytes` zeros whose size is sealed. On failure it is empty and errno says why.
 Descriptor create_sealed_file(const char* name, std::size_t bytes);

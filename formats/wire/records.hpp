@@ -32,7 +32,8 @@ enum class RecordKind : std::uint8_t {
   frame,
   sighting,
   python_call,
-  allocation
+  allocation,
+  content
 };
 
 /// How much of an op's inputs or outputs follows its record.
@@ -189,6 +190,12 @@ struct AllocationRecord {
   Ticks ticks;
   std::uint64_t stack = 0;
   MemoryChange change;
+};
+
+/// A string value follows, with bytes for the capture to keep by their content.
+struct ContentRecord {
+  RecordHeader header;
+  Ticks ticks;
 };
 
 static_assert(sizeof(RecordHeader) == 8 && sizeof(BeginRecord) == 40 && sizeof(EndRecord) == 24 &&

@@ -21,6 +21,14 @@ struct FastFunction {
   const char* doc = nullptr;
 };
 
+/// The same for one that takes a tuple of them, and a dict or null.
+struct KeywordFunction {
+  const char* name;
+  Object* (*call)(Object* self, Object* arguments, Object* keywords);
+  int flags = 0x3;
+  const char* doc = nullptr;
+};
+
 using Profiler = int (*)(Object* user, Object* frame, int event, Object* argument);
 
 struct Api {
@@ -44,7 +52,24 @@ struct Api {
   int (*dict_next)(Object* dict, std::ptrdiff_t* position, Object** key, Object** value) = nullptr;
   int (*is_subtype)(const Object* type, const Object* base) = nullptr;
   Object* (*call_method)(Object*, const char* name, const char* format, ...) = nullptr;
-  Object* (*make_function)(FastFunction*, Object* self, Object* module) = nullptr;
+  Object* (*call)(Object*, Object* arguments, Object* keywords) = nullptr;
+  int (*set_attribute)(Object*, const char* name, Object* value) = nullptr;
+  int (*set_dict_item)(Object* dict, Object* key, Object* value) = nullptr;
+  std::ptrdiff_t (*tuple_size)(Object*) = nullptr;
+  Object* (*tuple_item)(Object*, std::ptrdiff_t index) = nullptr;
+  std::ptrdiff_t (*list_size)(Object*) = nullptr;
+  Object* (*list_item)(Object*, std::ptrdiff_t index) = nullptr;
+  long long (*integer_value)(Object*, int* overflow) = nullptr;
+  double (*real_value)(Object*) = nullptr;
+  Object* (*closure_of)(Object* function) = nullptr;
+  Object* (*cell_value)(Object*) = nullptr;
+  Object* (*to_text)(Object*) = nullptr;
+  Object* (*make_text)(const char* utf8) = nullptr;
+  Object* (*make_method)(Object* function) = nullptr;
+  /// From a `FastFunction` or a `KeywordFunction`.
+  Object* (*make_function)(void* definition, Object* self, Object* module) = nullptr;
+  Object* (*give_up_gil)() = nullptr;
+  void (*take_gil)(Object* thread) = nullptr;
   Object* (*make_weak_reference)(Object*, Object* callback) = nullptr;
   Object* (*wrap_address)(void*) = nullptr;
   void* (*unwrap_address)(Object*) = nullptr;
@@ -60,6 +85,12 @@ struct Api {
   Object** import_error = nullptr;
   Object* code_type = nullptr;
   Object* text_type = nullptr;
+  Object* integer_type = nullptr;
+  Object* boolean_type = nullptr;
+  Object* real_type = nullptr;
+  Object* tuple_type = nullptr;
+  Object* list_type = nullptr;
+  Object* function_type = nullptr;
   Object* module_type = nullptr;
   Object* method_type = nullptr;
   Object* builtin_type = nullptr;

@@ -8,6 +8,7 @@
 
 #include "preload/core/connection.hpp"
 #include "preload/core/keep_errno.hpp"
+#include "preload/generated/watch.hpp"
 #include "preload/python/calls.hpp"
 #include "preload/python/frames.hpp"
 #include "preload/python/modules.hpp"
@@ -60,6 +61,7 @@ int run_errands(void* /*user*/) {
     }
   }
   if (has(Errand::turn_calls)) turn_calls(wants_calls);
+  if (has(Errand::follow_inductor)) generated::catch_up();
   if (has(Errand::name_modules)) name_modules();
   if (has(Errand::follow_threads)) follow_threads();
   api.clear_error();
@@ -81,6 +83,7 @@ void start() {
     return;
   }
   pthread_atfork(nullptr, nullptr, on_forked_child);
+  generated::start();
   is_readable = true;
   if (find_session()->has_windows && api.is_initialized() != 0) greet();
 }
@@ -99,9 +102,12 @@ void turn(const wire::Sources* sources) {
   // Before Python has started, the greeting takes this along.
   const bool changes = wants_calls.exchange(calls) != calls;
   if (changes) requested |= static_cast<std::uint8_t>(Errand::turn_calls);
+  const bool is_behind = generated::falls_behind(sources);
+  if (is_behind) requested |= static_cast<std::uint8_t>(Errand::follow_inductor);
   if (api.is_initialized() == 0) return;
   if (stacks || calls) greet();
   if (changes) request(Errand::turn_calls);
+  if (is_behind) request(Errand::follow_inductor);
 }
 
 void request(Errand errand) {

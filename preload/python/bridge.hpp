@@ -11,14 +11,15 @@ namespace optap::preload::python {
 /// Finds the interpreter, if the process has one.
 void start();
 
-/// Turns stacks and calls on or off, at the edge of a window.
+/// Turns stacks, calls and kernel nodes on or off, at the edge of a window.
 void turn(const wire::Sources* sources);
 
 enum class Errand : std::uint8_t {
   greet = 1,
   name_modules = 2,
   follow_threads = 4,
-  turn_calls = 8
+  turn_calls = 8,
+  follow_inductor = 16
 };
 
 /// From any thread, with or without the GIL.

@@ -61,6 +61,7 @@ inline constexpr std::size_t kBytesData = 32;
 inline constexpr std::size_t kTextState = 32;
 
 inline constexpr std::size_t kTypeName = 24;
+inline constexpr std::size_t kTypeObjectBytes = 32;
 inline constexpr std::size_t kTypeDealloc = 48;
 inline constexpr std::size_t kTypeMembers = 240;
 inline constexpr std::size_t kMemberBytes = 40;

@@ -2,47 +2,23 @@
 
 #include <algorithm>
 
-#include "preload/python/views.hpp"
+#include "preload/python/objects.hpp"
 
 namespace optap::preload::python {
 namespace {
 
-/// An entry of the object's own dict, which no descriptor or hook of its class can see us read.
-Reference own_entry(Object* object, const char* name) {
-  const Reference dict(object != nullptr ? api.own_dict(object, nullptr) : nullptr);
-  api.clear_error();
-  return Reference::to(dict ? api.dict_item(dict.get(), name) : nullptr);
-}
-
-template <class Take>
-void for_each_entry(Object* dict, const Take& take) {
-  Object* key = nullptr;
-  Object* value = nullptr;
-  for (std::ptrdiff_t position = 0;
-       dict != nullptr && api.dict_next(dict, &position, &key, &value) != 0;)
-    take(key, value);
-}
-
 /// torch.nn.Module, which is never freed once we hold it. Null before it is defined.
 Object* module_class() {
   static constinit Object* found = nullptr;
-  if (found == nullptr)
-    found = own_entry(api.dict_item(api.modules(), "torch.nn.modules.module"), "Module").leak();
+  if (found == nullptr) found = global_of("torch.nn.modules.module", "Module").leak();
   return found;
-}
-
-bool is_instance(const Object* object, const Object* type) {
-  return object != nullptr && type != nullptr &&
-         api.is_subtype(ObjectView(object).type(), type) != 0;
 }
 
 }  // namespace
 
 std::vector<Reference> find_modules_in_reach() {
   const Object* const type = module_class();
-  Object* const script = api.dict_item(api.modules(), "__main__");
-  const Reference globals(script != nullptr ? api.own_dict(script, nullptr) : nullptr);
-  api.clear_error();
+  const Reference globals = own_dict(item(api.modules(), "__main__"));
 
   // Nothing below allocates in Python, so no other thread can run and change its frames.
   std::vector<Reference> modules;

@@ -32,6 +32,10 @@ class TypeView : public Foreign {
     return whole;
   }
 
+  [[nodiscard]] std::size_t object_bytes() const {
+    return read<std::size_t>(fixed::kTypeObjectBytes);
+  }
+
   /// 0 if it has no such member.
   [[nodiscard]] std::size_t member_offset(std::string_view name) const;
 
@@ -172,6 +176,8 @@ class CallableView : public ObjectView {
 
   /// Its name is null unless it is a function written in C.
   [[nodiscard]] Builtin builtin() const;
+  /// Only of a builtin: what it is bound to, or null.
+  [[nodiscard]] Object* self() const { return read<Object*>(fixed::kBuiltinSelf); }
 };
 
 /// Only with the GIL.

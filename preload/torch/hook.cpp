@@ -8,6 +8,7 @@
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/warn.hpp"
 #include "preload/core/window.hpp"
+#include "preload/index/recorder.hpp"
 #include "preload/torch/allocations.hpp"
 #include "preload/torch/callbacks.hpp"
 #include "preload/torch/layout_check.hpp"
@@ -250,6 +251,13 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   thread.tokens->open_dropped.fetch_add(1, std::memory_order_relaxed);
 }
 
+[[gnu::noinline]] void add_index_data(const TracedThread& thread, RecordView op) {
+  if (!settings.record_arguments) return;
+  if (!op.has_schema()) return index::read_op(op.name(), 0, op.inputs());
+  if (const KnownSchema* const schema = thread.schemas.find(op.schema()))
+    index::read_op(op.schema().name(), schema->number, last_of(op.inputs(), schema->inputs).values);
+}
+
 [[gnu::always_inline]] inline bool is_user_range(RecordView op) {
   return settings.layout_known && op.scope() == wire::kUserScope && !op.async();
 }
@@ -263,6 +271,9 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   OpToken* const token = thread->tokens->take();
   if (token == nullptr || !begin_quickly(*thread, op, *token)) [[unlikely]] {
     begin_or_drop(*thread, op, token);
+  }
+  if (index::is_on() && token != nullptr && !token->dropped) [[unlikely]] {
+    add_index_data(*thread, op);
   }
   if (const Counting counting = settings.counting; counting != Counting::off && token != nullptr) {
     const bool is_range = is_user_range(op);
@@ -342,6 +353,7 @@ bool set_up(const char* library) {
   facts.library.assign(library);
   start_stacks();
   start_allocations(library);
+  if (settings.layout_known) index::start(settings.layout);
   follow_windows(turn_ops);
   return true;
 }
@@ -355,6 +367,11 @@ bool set_up(const char* library) {
   } else {
     token->pool->send_back(token);
   }
+}
+
+const Layout* ready_for_ops() {
+  TracedThread* const thread = settings.record_arguments ? Threads::get() : nullptr;
+  return thread != nullptr && thread->introduce() ? &settings.layout : nullptr;
 }
 
 void hook_torch(const char* library) {

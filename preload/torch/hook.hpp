@@ -10,4 +10,10 @@ inline constexpr std::string_view kTorchLibrary = "libtorch_cpu";
 /// `kTorchLibrary`. It is called again for each new collector.
 void hook_torch(const char* library);
 
+struct Layout;
+
+/// For a source that writes ops with arguments itself: tells the collector all that it must know
+/// before the calling thread's first. Null if it could not, or torch's layout is unknown.
+const Layout* ready_for_ops();
+
 }  // namespace optap::preload

@@ -57,7 +57,26 @@ inline constexpr std::size_t kComplexParts = 16;
 
 inline constexpr std::size_t kTensorStorage = 16;
 inline constexpr std::size_t kStorageData = 16;
+inline constexpr std::size_t kStorageBytes = 48;
 inline constexpr std::size_t kInlineRank = 5;
+
+inline constexpr std::int8_t kCpuDevice = 0;
+inline constexpr std::int8_t kCudaDevice = 1;
+inline constexpr std::int8_t kMetaDevice = 14;
+
+/// The numbers of dtypes are in saved models, so they never change.
+struct IntegerDtype {
+  std::uint16_t number;
+  std::uint8_t size;
+  bool is_unsigned;
+};
+inline constexpr IntegerDtype kIntegerDtypes[] = {{0, 1, true},  {1, 1, false}, {2, 2, false},
+                                                  {3, 4, false}, {4, 8, false}, {27, 2, true},
+                                                  {28, 4, true}, {29, 8, true}};
+
+/// THPVariable has had these sizes. Two lists of hooks follow its tensor.
+inline constexpr std::size_t kPythonTensorBytes[] = {40, 48};
+inline constexpr std::size_t kPythonTensorFromEnd = 24;
 
 /// Bits of the 16 at `TensorLayout::flags`.
 inline constexpr std::uint16_t kContiguous = 0x0001;

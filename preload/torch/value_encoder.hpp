@@ -56,6 +56,10 @@ class ValueEncoder {
 
   Word* string(Word* out, std::string_view text) const;
 
+  Word* tensor(Word* out, const TensorView& tensor) const {
+    return out < limit_ ? odd_tensor(out, tensor) : nullptr;
+  }
+
  private:
   static constexpr std::ptrdiff_t kTensorWords = 1 + wire::kWordsOf<wire::TensorBody>;
   static constexpr std::ptrdiff_t kWidestInline = kTensorWords + (2 * fixed::kInlineRank);

@@ -2,9 +2,11 @@
 /// No other file reads torch's memory.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -43,6 +45,11 @@ class StorageView : public CppObject {
   using CppObject::CppObject;
 
   [[nodiscard]] const std::byte* data() const { return pointer(fixed::kStorageData); }
+  /// 0 if its size is symbolic.
+  [[nodiscard]] std::size_t bytes() const {
+    return static_cast<std::size_t>(
+        std::max<std::int64_t>(read<std::int64_t>(fixed::kStorageBytes), 0));
+  }
 };
 
 /// A c10::TensorImpl. Check `absent` first: the fields it names hold nothing true.
@@ -88,9 +95,45 @@ class TensorView : public CppObject {
     return sizes() +
            (sizeof(std::int64_t) * (rank() <= fixed::kInlineRank ? fixed::kInlineRank : rank()));
   }
+  [[nodiscard]] std::int64_t size(std::size_t dimension) const { return at(sizes(), dimension); }
+  [[nodiscard]] std::int64_t stride(std::size_t dimension) const {
+    return at(strides(), dimension);
+  }
+
+  /// Null for any other dtype, bool among them.
+  [[nodiscard]] const fixed::IntegerDtype* integer_dtype() const {
+    const auto* const found =
+        std::ranges::find(fixed::kIntegerDtypes, dtype(), &fixed::IntegerDtype::number);
+    return found != std::end(fixed::kIntegerDtypes) ? found : nullptr;
+  }
+
+  /// The object that stands for it in Python. Older releases keep a flag in the lowest bit.
+  [[nodiscard]] bool is_wrapped_by(const void* object) const {
+    return (read<std::uintptr_t>(layout_->rank - sizeof(void*)) & ~std::uintptr_t{1}) ==
+           reinterpret_cast<std::uintptr_t>(object);
+  }
 
  private:
+  [[nodiscard]] std::int64_t at(const std::byte* extents, std::size_t dimension) const {
+    return TensorView(extents, *layout_).read<std::int64_t>(dimension * sizeof(std::int64_t));
+  }
+
   const TensorLayout* layout_;
+};
+
+/// A torch.Tensor.
+class PythonTensorView : public Foreign {
+ public:
+  using Foreign::Foreign;
+
+  /// `base_bytes` is the size of a torch._C.TensorBase. Absent if they are laid out otherwise.
+  [[nodiscard]] std::optional<TensorView> tensor(std::size_t base_bytes,
+                                                 const TensorLayout& layout) const {
+    if (std::ranges::count(fixed::kPythonTensorBytes, base_bytes) == 0) return std::nullopt;
+    const TensorView impl(pointer(base_bytes - fixed::kPythonTensorFromEnd), layout);
+    if (impl.address() == nullptr || !impl.is_wrapped_by(address())) return std::nullopt;
+    return impl;
+  }
 };
 
 class ValueView;

@@ -1,0 +1,88 @@
+/// What a job says so that its trace can be replayed: generated sources, and index data.
+#pragma once
+
+#include <algorithm>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <tuple>
+
+namespace optap::wire {
+
+/// Names some bytes and no others. All zeros names none.
+struct ContentId {
+  std::uint64_t high = 0;
+  std::uint64_t low = 0;
+
+  auto operator<=>(const ContentId&) const = default;
+  struct Hash {
+    std::size_t operator()(const ContentId& id) const { return id.low; }
+  };
+};
+
+/// The most that one source, or the values of one tensor, may take.
+inline constexpr std::size_t kMaxContentBytes = std::size_t{128} << 20;
+
+/// Inductor names what it generates "c" and 51 digits of base 32, and then an extension.
+inline bool is_inductors(std::string_view file_name) {
+  constexpr std::size_t kKeyLength = 52;
+  return file_name.find('.') == kKeyLength && file_name.front() == 'c' &&
+         file_name.find_first_not_of("abcdefghijklmnopqrstuvwxyz234567") == kKeyLength;
+}
+
+/// The process has loaded a file that torch.compile produced.
+struct GeneratedSource {
+  static constexpr bool kLasting = true;
+  std::uint64_t number = 0;  ///< Counted from 1 in the process.
+  std::string name;          ///< Without its folder.
+  std::string kernel;        ///< The Triton kernel that it is the module of, or empty.
+  ContentId content;         ///< None if the file could not be read.
+
+  static auto members(auto& note) {
+    return std::tie(note.number, note.name, note.kernel, note.content.high, note.content.low);
+  }
+};
+
+/// The op that the thread has just begun is the launch of a generated kernel.
+struct KernelNode {
+  static constexpr bool kLasting = false;
+  enum Backend : std::uint8_t { triton = 1, cpp };
+
+  std::uint64_t backend = 0;
+  std::uint64_t source = 0;  ///< A `GeneratedSource::number`, or 0.
+
+  static auto members(auto& note) { return std::tie(note.backend, note.source); }
+};
+
+/// An integer tensor among the inputs of the op that the thread has just begun.
+struct IndexInput {
+  static constexpr bool kLasting = false;
+  /// Those from `capturing` on have no range.
+  enum Outcome : std::uint8_t {
+    stored,
+    range_only,  ///< Its values were not asked for.
+    over_budget,
+    lost,        ///< They found no room in memory or in the ring.
+    capturing,   ///< Its stream was capturing a graph.
+    unreachable  ///< It is on a device that could not be copied from.
+  };
+
+  std::uint64_t input = 0;  ///< Among all the op's tensors, the undefined ones too.
+  std::uint64_t outcome = stored;
+  std::uint64_t is_unsigned = 0;  ///< Otherwise the next two hold the bits of an int64.
+  std::uint64_t least = 0;
+  std::uint64_t greatest = 0;
+  ContentId content;                 ///< Of its elements in row-major order, if they are `stored`.
+  std::uint64_t dropped_before = 0;  ///< Such notes that found no room since the thread's last.
+
+  [[nodiscard]] bool has_range() const { return outcome < capturing; }
+
+  static auto members(auto& note) {
+    return std::tie(note.input, note.outcome, note.is_unsigned, note.least, note.greatest,
+                    note.content.high, note.content.low, note.dropped_before);
+  }
+};
+
+}  // namespace optap::wire

@@ -1,0 +1,34 @@
+/// The files that torch.compile has produced, on their way to the capture. The GIL guards them.
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "formats/wire/replay.hpp"
+
+namespace optap::preload::generated {
+
+struct Source {
+  wire::GeneratedSource note;
+  /// Which arguments of its kernel are only written to. What they hold before is of no use.
+  std::bitset<256> outputs;
+  std::uint32_t told_in_session = 0;
+  std::uint32_t told_after_forks = 0;
+};
+
+/// Before any other use.
+void start_sources();
+
+/// Gives the file to the capture, unless it has it. If the file is not there, `recall` may still
+/// know its text. The result lasts.
+const Source& keep_source(const std::string& path, const std::function<std::string()>& recall = {});
+
+/// For a file that is being loaded. It may have been edited since it last was.
+void keep_source_again(const std::string& path);
+
+/// What follows the last slash.
+std::string_view file_name(std::string_view path);
+
+}  // namespace optap::preload::generated

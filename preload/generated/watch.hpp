@@ -1,0 +1,18 @@
+/// Notices the modules that torch.compile loads, and what they hold.
+#pragma once
+
+#include "formats/wire/sources.hpp"
+
+namespace optap::preload::generated {
+
+/// Once the interpreter has been found. It needs no GIL.
+void start();
+
+/// At the edge of a window: whether it must `catch_up`. That is so for each new collector, and
+/// whenever nodes are turned on or off.
+bool falls_behind(const wire::Sources* sources);
+
+/// For the bridge: goes through all that has been loaded so far, and watches for more.
+void catch_up();
+
+}  // namespace optap::preload::generated
