@@ -71,6 +71,7 @@ void Assembler::on_begin(const capture::Begin& begin) {
   frame.self = {};
   frame.sequence = frame.node_sequence = begin.sequence;
   frame.node_thread = call.forward_thread;
+  frame.straddles = begin.straddles;
   frame.forward = std::move(forward);
   frame.numbers.assign(begin.inputs.numbers.begin(), begin.inputs.numbers.end());
   frame.cause = std::move(cause);
@@ -153,6 +154,8 @@ void Assembler::on_end(const capture::End& end) {
       .node_thread = frame.node_thread,
       .forward = frame.forward,
       .unfinished = end.unfinished,
+      .straddles =
+          static_cast<trace::Straddles>((frame.straddles ? 1 : 0) + (end.straddles ? 2 : 0)),
       .overlaps = overlaps,
   });
   thread.open.remove(end.above);
@@ -165,6 +168,12 @@ void Assembler::on_break() {
   if (identities_) identities_->forget();
   for (Thread& thread : threads_) thread.forward_ops.forget_newest();
   if (gpu_) gpu_->on_loss();
+}
+
+void Assembler::on_edge(const capture::Edge& edge) {
+  if (!edge.opens) return close_spans();
+  on_break();
+  heap_ = {};
 }
 
 void Assembler::on_gap(const capture::Gap& gap) {
@@ -219,11 +228,15 @@ void Assembler::on_gpu_activity(const capture::GpuActivity& activity) {
 }
 
 void Assembler::finish() {
+  close_spans();
+  if (gpu_) gpu_->finish();
+}
+
+void Assembler::close_spans() {
   for (Thread& thread : threads_) {
     thread.inferred_spans.close(0, thread.latest);
     thread.calls.close(0, std::max(thread.latest, thread.latest_call), true);
   }
-  if (gpu_) gpu_->finish();
 }
 
 Assembler::Frame* Assembler::innermost(Thread& thread) {

@@ -51,6 +51,7 @@ class Assembler final : public capture::RecordSink {
   void on_end(const capture::End& end) override;
   void on_gap(const capture::Gap& gap) override;
   void on_break() override;
+  void on_edge(const capture::Edge& edge) override;
   void on_note(capture::ThreadIndex thread, const wire::Note& note) override;
   void on_position(const capture::Position& position) override;
   void on_allocation(const capture::Allocation& allocation) override;
@@ -71,6 +72,7 @@ class Assembler final : public capture::RecordSink {
     std::int64_t sequence = -1;
     std::int64_t node_sequence = -1;
     std::uint32_t node_thread = 0;
+    bool straddles = false;
     std::optional<trace::ForwardOp> forward;
     std::vector<std::uint64_t> numbers;
     TensorIdentities::OpState tensors;
@@ -126,6 +128,7 @@ class Assembler final : public capture::RecordSink {
   /// Each does nothing unless a step is due to open or close at `ticks`.
   void open_step(Thread& thread, capture::Ticks ticks);
   void close_step(Thread& thread, capture::Ticks ticks);
+  void close_spans();
   trace::OpId new_id() { return trace::OpId{ids_.op++}; }
 
   const ProcessSurvey& survey_;

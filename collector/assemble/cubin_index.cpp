@@ -18,6 +18,10 @@ std::uint64_t hash_of(std::string_view name) {
 }  // namespace
 
 void CubinIndex::add(const capture::RunFiles& files, const std::string& name) {
+  if (name == capture::kCubinSuffix) {
+    has_unseen_ = true;
+    return;
+  }
   const auto [seen, is_new] = seen_.insert(name);
   const auto file = files.resources.find(name);
   if (!is_new || file == files.resources.end()) return;

@@ -40,7 +40,7 @@ class CubinIndex {
   }
   /// Whether it knows the kernels of every cubin that was loaded.
   [[nodiscard]] bool is_whole() const {
-    return whole_.size() == seen_.size() && unreadable_.empty();
+    return !has_unseen_ && whole_.size() == seen_.size() && unreadable_.empty();
   }
   /// A sentence for each file.
   [[nodiscard]] const std::vector<std::string>& damage() const { return damage_; }
@@ -49,6 +49,7 @@ class CubinIndex {
 
  private:
   std::set<std::string> seen_;
+  bool has_unseen_ = false;            ///< Some were loaded before an attach.
   std::map<std::string, bool> whole_;  ///< Whether each holds PTX.
   std::vector<std::string> damage_;
   std::vector<std::string> unreadable_;

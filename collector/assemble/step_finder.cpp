@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <utility>
 
 namespace optap::collector {
@@ -44,7 +45,7 @@ void StepFinder::on_begin(const capture::Begin& begin) {
   frame.in_operator = in_operator || !is_range(call);
 
   if (op.role == trace::Role::step) {
-    frame.own_step = step_number(op.name);
+    if (!begin.straddles) frame.own_step = step_number(op.name);
   } else if (op.role == trace::Role::backward_node) {
     ++backward_ops_;
   } else if (call.scope == trace::Scope::backward && begin.sequence >= 0) {
@@ -65,9 +66,11 @@ void StepFinder::on_begin(const capture::Begin& begin) {
 void StepFinder::on_end(const capture::End& end) {
   Thread& thread = *threads_[end.thread];
   const Frame& frame = thread.open.from_top(end.above);
-  if (!end.unfinished) {
-    if (frame.range != 0) thread.evidence.ranges[frame.range].end = end.ticks;
+  if (!end.unfinished && frame.range != 0) thread.evidence.ranges[frame.range].end = end.ticks;
+  if (!end.unfinished && !end.straddles) {
     if (frame.is_marker) close_marker(thread, frame.range);
+    if (frame.is_marker && is_in_partial_step_ && !is_jobs_marker_)
+      start_afresh(end.ticks, thread.earlier.size());
     if (frame.own_step) own_steps_.push_back({*frame.own_step, frame.begin, end.ticks});
   }
   has_own_steps_ |= frame.own_step.has_value();
@@ -79,12 +82,47 @@ void StepFinder::on_thread_exit(capture::ThreadIndex index) {
   if (thread.evidence.markers.empty()) thread.evidence.surface.clear();
 }
 
+void StepFinder::on_edge(const capture::Edge& edge) {
+  for (const auto& thread : threads_) {
+    // The step of one optimizer among several is not the job's.
+    StepEvidence& evidence = thread->evidence;
+    if (is_jobs_marker_ && !edge.opens) {
+      std::erase_if(evidence.markers, [&](const StepEvidence::Marker& marker) {
+        return evidence.ranges[marker.range].end > last_counted_;
+      });
+    }
+    if (!is_in_partial_step_)
+      std::ranges::copy(plan_steps(evidence), std::back_inserter(thread->earlier));
+  }
+  start_afresh(edge.ticks, 0);
+  is_in_partial_step_ = true;
+}
+
+void StepFinder::on_step_ended(const wire::StepEnded& step) {
+  last_counted_ = {step.ticks};
+  if (is_in_partial_step_ && is_jobs_marker_) start_afresh(last_counted_, step.steps);
+}
+
+void StepFinder::start_afresh(Ticks start, std::uint64_t first_number) {
+  is_in_partial_step_ = false;
+  for (const auto& thread : threads_) {
+    thread->evidence = {.start = start, .first_number = first_number};
+    for (Frame& frame : thread->open) {
+      frame.range = 0;
+      frame.is_marker = false;
+    }
+  }
+}
+
 Steps StepFinder::steps() const {
   if (has_own_steps_) return {.source = StepSource::job, .list = own_steps_};
-  const auto busiest = std::ranges::max_element(
-      threads_, {}, [](const auto& thread) { return thread->evidence.markers.size(); });
+  const auto busiest = std::ranges::max_element(threads_, {}, [](const auto& thread) {
+    return thread->earlier.size() + thread->evidence.markers.size();
+  });
   if (busiest == threads_.end()) return {};
-  std::vector<Step> list = plan_steps((*busiest)->evidence);
+  std::vector<Step> list = (*busiest)->earlier;
+  if (!is_in_partial_step_)
+    std::ranges::copy(plan_steps((*busiest)->evidence), std::back_inserter(list));
   if (list.empty()) return {};
   return {.source = marker_.empty() ? StepSource::optimizer : StepSource::marker,
           .thread = static_cast<capture::ThreadIndex>(busiest - threads_.begin()),

@@ -26,13 +26,17 @@ struct Steps {
 /// Watches the records of one process for what marks its steps.
 class StepFinder {
  public:
-  /// With no `marker`, optimizer steps are the markers.
-  explicit StepFinder(std::string marker) : marker_(std::move(marker)) {}
+  /// With no `marker`, optimizer steps are the markers. If the job counted its steps by the same
+  /// one, its count says where the whole steps of a window are, and gives their numbers.
+  explicit StepFinder(std::string marker, bool is_jobs_marker = true)
+      : marker_(std::move(marker)), is_jobs_marker_(is_jobs_marker) {}
 
   void on_thread() { threads_.push_back(std::make_unique<Thread>()); }
   void on_begin(const capture::Begin& begin);
   void on_end(const capture::End& end);
   void on_thread_exit(capture::ThreadIndex index);
+  void on_edge(const capture::Edge& edge);
+  void on_step_ended(const wire::StepEnded& step);
 
   [[nodiscard]] Steps steps() const;
 
@@ -50,6 +54,7 @@ class StepFinder {
   struct Thread {
     trace::OpenStack<Frame> open;
     StepEvidence evidence;
+    std::vector<Step> earlier;  ///< In the windows before this one.
     std::uint64_t marker_name = 0;
     std::vector<std::uint64_t> written;  ///< Storages, in the open marker.
     std::uint64_t backward_ops = 0;      ///< In the process, at the last marker.
@@ -61,7 +66,14 @@ class StepFinder {
   static void open_marker(Thread& thread, const trace::Operator& op);
   void close_marker(Thread& thread, std::uint32_t range);
 
+  /// Forgets the evidence so far.
+  void start_afresh(Ticks start, std::uint64_t first_number);
+
   std::string marker_;
+  bool is_jobs_marker_;
+  /// A window has opened in the middle of a step, which has yet to end.
+  bool is_in_partial_step_ = false;
+  Ticks last_counted_;
   std::vector<std::unique_ptr<Thread>> threads_;
   Optimizers optimizers_;
   std::vector<Step> own_steps_;

@@ -62,10 +62,12 @@ class Planner {
     steps.reserve(iterations_.size());
     for (std::size_t index = 0; index < iterations_.size(); ++index) {
       const std::uint32_t container = container_of(index);
-      Step step{.number = steps.size(),
+      Step step{.number = evidence_.first_number + steps.size(),
                 .begin = {ranges_[container].begin.count + 1},
                 .end = end_within(container, iterations_[index].last)};
-      if (steps.empty()) {
+      if (steps.empty() && evidence_.start) {
+        step.begin = std::max(step.begin, first_begin_within(container));
+      } else if (steps.empty()) {
         step.begin = outermost_begin(end_of_set_up(), container);
       } else {
         const std::uint32_t before = iterations_[index - 1].last;
@@ -119,12 +121,22 @@ class Planner {
     return container != 0 ? Ticks{floor.count + 1} : ticks;
   }
 
+  /// Right after `start`, unless a range of the step before was still open then.
+  [[nodiscard]] Ticks first_begin_within(std::uint32_t container) const {
+    const auto& surface = evidence_.surface;
+    const auto first =
+        std::ranges::find(surface, ranges_[container].begin, &SurfaceOp::parent_begin);
+    const bool is_clear = first == surface.begin() || first == surface.end();
+    return is_clear ? Ticks{evidence_.start->count + 1} : first->begin;
+  }
+
   [[nodiscard]] std::deque<SurfaceOp>::const_iterator surface_after(Ticks ticks) const {
     return std::ranges::upper_bound(evidence_.surface, ticks, {}, &SurfaceOp::begin);
   }
 
   /// The begin of the first op of the first iteration.
   [[nodiscard]] Ticks end_of_set_up() const {
+    if (evidence_.start) return *evidence_.start;
     const Ticks marker = ranges_[iterations_[0].first].begin;
     if (const std::optional<Ticks> start = start_like_second_iteration())
       return std::min(*start, marker);

@@ -51,6 +51,9 @@ struct StepEvidence {
   std::deque<SurfaceOp> surface;
   /// The lowest sequence number in a backward pass before the first marker.
   std::optional<std::int64_t> first_sequence;
+  /// In a window that opened after set-up: the end of the step before the first, and its count.
+  std::optional<Ticks> start;
+  std::uint64_t first_number = 0;
 };
 
 std::vector<Step> plan_steps(const StepEvidence& evidence);

@@ -7,6 +7,38 @@
 #include "formats/text/units.hpp"
 
 namespace optap::collector {
+namespace {
+
+/// Puts the options of the windows in the place of the launcher's. False if their markers differ.
+bool take_options_of_windows(RunSurvey& run) {
+  std::optional<capture::WindowOpened> all;
+  bool has_one_marker = true;
+  for (const auto& [number, window] : run.journal.windows) {
+    if (!run.windows.contains(number)) continue;
+    if (!all) all = window;
+    has_one_marker &= window.step_marker == all->step_marker;
+    all->sources.arguments &= window.sources.arguments;
+    for (const auto source :
+         {&wire::Sources::gpu, &wire::Sources::python_calls, &wire::Sources::memory,
+          &wire::Sources::index_data, &wire::Sources::kernel_nodes})
+      all->sources.*source |= window.sources.*source;
+  }
+  if (!all || !run.journal.started) return true;
+  run.journal.started->sources = all->sources;
+  if (has_one_marker) run.journal.started->step_marker = all->step_marker;
+  if (!all->sources.gpu && !run.journal.no_gpu)
+    run.journal.no_gpu = {"it was turned off (--no-gpu)", true};
+  return has_one_marker;
+}
+
+}  // namespace
+
+bool RunSurvey::is_closed() const {
+  return journal.ended ||
+         (has_windows() && std::ranges::all_of(windows, [&](std::uint32_t window) {
+            return window != capture::kRecent && window <= journal.last_closed_window;
+          }));
+}
 
 const ProcessSurvey* RunSurvey::main_process() const {
   const auto best = std::ranges::max_element(processes, {}, [](const ProcessSurvey& process) {
@@ -27,21 +59,21 @@ std::optional<std::string> RunSurvey::why_no_gpu() const {
 
 RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::string>& step_marker,
                      const capture::ReadProgress& progress) {
-  RunSurvey run{.id = files.id, .bytes = files.bytes};
+  RunSurvey run{.id = files.id, .windows = files.windows, .bytes = files.bytes};
   const auto damage = files.journal ? capture::read_journal(*files.journal, run.journal)
                                     : std::string("the journal is missing");
   if (damage) run.damage.push_back(*damage);
-  const std::string marker =
-      step_marker.value_or(run.journal.started ? run.journal.started->step_marker : "");
-  run.step_marker = marker;
+  const bool has_one_marker = take_options_of_windows(run);
+  const std::string recorded_marker = run.journal.started ? run.journal.started->step_marker : "";
+  run.step_marker = step_marker.value_or(recorded_marker);
   // A collector that stopped storing, or never finished, explains streams that break off.
-  const bool should_be_whole = run.journal.ended && !run.journal.stopped;
+  const bool should_be_whole = run.is_closed() && !run.journal.stopped;
 
   for (const auto& [number, segments] : files.processes) {
-    Surveyor surveyor(marker);
+    Surveyor surveyor(run.step_marker, false, has_one_marker && run.step_marker == recorded_marker);
     const capture::ProcessReading reading = capture::read_process(segments, surveyor, progress);
     run.damage.insert(run.damage.end(), reading.damage.begin(), reading.damage.end());
-    if (should_be_whole && !reading.exited && reading.damage.empty()) {
+    if (should_be_whole && !reading.is_whole && reading.damage.empty()) {
       run.damage.push_back(fmt::format("{} is truncated, or the segments after it are missing",
                                        segments.rbegin()->second.path.filename().string()));
     }
@@ -52,7 +84,8 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
     for (const std::string& cubin : process.gpu.cubins) run.cubins.add(files, cubin);
   }
   run.damage.insert(run.damage.end(), run.cubins.damage().begin(), run.cubins.damage().end());
-  if (should_be_whole && run.journal.ended->processes > files.processes.size()) {
+  if (should_be_whole && !run.has_windows() &&
+      run.journal.ended->processes > files.processes.size()) {
     run.damage.push_back(fmt::format(
         "the files of {} are missing",
         text::counted(run.journal.ended->processes - files.processes.size(), "process")));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,13 +17,19 @@ namespace optap::collector {
 /// A run as a whole: its processes, their steps, and all that it lacks.
 struct RunSurvey {
   std::string id;
+  /// What it says was recorded is what the windows that were read recorded.
   capture::Journal journal;
+  std::set<std::uint32_t> windows;       ///< Those that were read.
   std::vector<ProcessSurvey> processes;  ///< Oldest first.
   std::string step_marker;
   std::vector<std::string> damage;
   CubinIndex cubins;  ///< Empty in a live survey.
   std::uint64_t bytes = 0;
   bool live = false;  ///< Taken by the collector itself, so the journal need not have ended.
+
+  [[nodiscard]] bool has_windows() const { return journal.listening.has_windows; }
+  /// Whether the collector has written all that it ever will to what was read.
+  [[nodiscard]] bool is_closed() const;
 
   /// The first with steps, else the first with events, else the first. Null if there is none.
   [[nodiscard]] const ProcessSurvey* main_process() const;

@@ -44,6 +44,8 @@ void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
     totals_.threads[thread].torch_thread = torch->number;
   if (const auto* const trouble = std::get_if<wire::StackTrouble>(&note))
     totals_.stack_troubles.insert(trouble->text);
+  if (const auto* const step = std::get_if<wire::StepEnded>(&note))
+    step_finder_.on_step_ended(*step);
   if (!live_) totals_.sources.add(note);
   totals_.gpu.add(note);
 }
@@ -67,6 +69,11 @@ void Surveyor::on_launch(const capture::Launch& launch) {
 
 void Surveyor::on_thread_exit(capture::ThreadIndex thread) {
   step_finder_.on_thread_exit(thread);
+}
+
+void Surveyor::on_edge(const capture::Edge& edge) {
+  totals_.edges.push_back(edge);
+  step_finder_.on_edge(edge);
 }
 
 void Surveyor::on_clock(const capture::ClockSample& sample) {

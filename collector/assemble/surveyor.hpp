@@ -30,6 +30,7 @@ struct ProcessSurvey {
   std::uint64_t active_threads = 0;
   std::uint64_t ops = 0;
   std::uint64_t unfinished_ops = 0;
+  std::vector<capture::Edge> edges;
   std::uint64_t partial_arguments = 0;
   std::uint64_t dropped_ops = 0;
   std::uint64_t dropped_ends = 0;
@@ -55,8 +56,8 @@ struct ProcessSurvey {
 class Surveyor final : public capture::RecordSink {
  public:
   /// A `live` one leaves out what only the assembler needs.
-  explicit Surveyor(std::string step_marker, bool live = false)
-      : live_(live), step_finder_(std::move(step_marker)) {}
+  explicit Surveyor(std::string step_marker, bool live = false, bool is_jobs_marker = true)
+      : live_(live), step_finder_(std::move(step_marker), is_jobs_marker) {}
 
   void on_thread(const capture::ThreadInfo& thread) override;
   void on_begin(const capture::Begin& begin) override;
@@ -68,6 +69,7 @@ class Surveyor final : public capture::RecordSink {
   void on_launch(const capture::Launch& launch) override;
   void on_gpu_activity(const capture::GpuActivity& activity) override { totals_.gpu.add(activity); }
   void on_thread_exit(capture::ThreadIndex thread) override;
+  void on_edge(const capture::Edge& edge) override;
   void on_clock(const capture::ClockSample& sample) override;
 
   /// All but `process` and `number`. An op that is still open counts as unfinished.

@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "formats/capture/members.hpp"
+
 namespace optap::capture {
 namespace {
 
@@ -178,19 +180,11 @@ Gap read_gap(ByteReader& in) {
 }
 
 void write_note(const wire::Note& note, ByteWriter& out) {
-  out.varint(note.index());
-  wire::for_each_member(note,
-                        trace::Overloaded{[&](std::uint64_t number) { out.varint(number); },
-                                          [&](const std::string& text) { out.string(text); }});
+  write_members(note, out);
 }
 
 wire::Note read_note(ByteReader& in) {
-  std::optional<wire::Note> note = wire::blank_note(in.varint());
-  if (!note) throw Damage("a note is of no known kind");
-  wire::for_each_member(*note,
-                        trace::Overloaded{[&](std::uint64_t& number) { number = in.varint(); },
-                                          [&](std::string& text) { text = in.string(); }});
-  return std::move(*note);
+  return read_members<wire::Note>(in.varint(), in);
 }
 
 void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out) {
@@ -213,12 +207,19 @@ void write_segment_header(const SegmentHeader& header, ByteWriter& out) {
   out.varint(header.process.start.count);
   write_clock(header.origin, out);
   out.varint(header.previous_bytes);
+  out.varint(static_cast<std::uint64_t>(header.lead));
+  out.varint(header.since.count);
 }
 
 SegmentHeader read_segment_header(ByteReader& in) {
-  return {{in.narrow<std::int32_t>(), in.narrow<std::int32_t>(), in.string(), {in.varint()}},
-          read_clock(in),
-          in.varint()};
+  SegmentHeader header{
+      {in.narrow<std::int32_t>(), in.narrow<std::int32_t>(), in.string(), {in.varint()}},
+      read_clock(in),
+      in.varint()};
+  if (in.empty()) return header;  // Version 1 has no windows.
+  header.lead = static_cast<Lead>(in.below(3));
+  header.since = {in.varint()};
+  return header;
 }
 
 }  // namespace optap::capture

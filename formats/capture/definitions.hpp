@@ -52,11 +52,20 @@ wire::Note read_note(ByteReader& in);
 void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out);
 trace::GpuShape read_gpu_shape(ByteReader& in);
 
+/// What comes before a segment.
+enum class Lead : std::uint8_t {
+  previous,  ///< The segment before it, or the start of the process.
+  edge,      ///< A window opens with it.
+  either,    ///< The segment before it, unless a flight recorder has let that go.
+};
+
 /// The first frame of a segment.
 struct SegmentHeader {
   ProcessInfo process;
   ClockSample origin;                ///< Taken before the job started.
   std::uint64_t previous_bytes = 0;  ///< The length of the segment before this one.
+  Lead lead = Lead::previous;
+  Ticks since;  ///< When it began, for an edge.
 };
 
 void write_segment_header(const SegmentHeader& header, ByteWriter& out);

@@ -1,7 +1,9 @@
 #include "formats/capture/folder.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -38,27 +40,69 @@ fs::directory_iterator list(const fs::path& folder) {
   return entries;
 }
 
-RunFiles list_run(const fs::path& folder) {
-  RunFiles run{.id = run_of(fs::canonical(folder))};
+std::optional<std::uint32_t> window_of(const fs::path& folder) {
+  const std::string name = folder.filename().string();
+  std::uint32_t number = kRecent;
+  std::from_chars(name.data() + (name.find('-') + 1), name.data() + name.size(), number);
+  return name == window_folder_name(number) ? std::optional(number) : std::nullopt;
+}
+
+/// Absent if it has gone.
+std::optional<StoredFile> stored_file(const fs::path& path, bool hold) {
+  StoredFile file{path};
+  struct stat status{};
+  if (wire::Descriptor held(hold ? open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1);
+      held)
+    file.held = std::make_shared<wire::Descriptor>(std::move(held));
+  if ((file.held ? fstat(file.held->get(), &status) : stat(path.c_str(), &status)) != 0 ||
+      !S_ISREG(status.st_mode))
+    return std::nullopt;
+  file.bytes = static_cast<std::uint64_t>(status.st_size);
+  return file;
+}
+
+// A flight recorder's segment may stand in several folders.
+void list_segments(const fs::path& folder, bool hold, RunFiles& run) {
   for (const fs::directory_entry& entry : list(folder)) {
-    if (!entry.is_regular_file()) continue;
     const std::string name = entry.path().filename().string();
     const char* const end = name.data() + name.size();
     std::uint32_t process = 0;
     std::uint32_t number = 0;
     const char* const dash = std::from_chars(name.data(), end, process).ptr;
     if (dash != end) std::from_chars(dash + 1, end, number);
-
-    const StoredFile file{entry.path(), entry.file_size()};
-    if (name == kJournalName) {
-      run.journal = file;
-    } else if (name == segment_name(process, number)) {
-      run.processes[process][number] = file;
-    } else {
-      continue;
-    }
-    run.bytes += file.bytes;
+    if (name != segment_name(process, number)) continue;
+    const std::optional<StoredFile> file = stored_file(entry.path(), hold);
+    if (file && run.processes[process].emplace(number, *file).second) run.bytes += file->bytes;
   }
+}
+
+void list_windows(const fs::path& folder, std::optional<std::uint32_t> wanted, RunFiles& run) {
+  std::set<std::uint32_t> present;
+  for (const fs::directory_entry& entry : list(folder)) {
+    if (const auto window = window_of(entry); window && entry.is_directory())
+      present.insert(*window);
+  }
+  const bool is_whole_run = wanted == 1 && present.empty() && !run.processes.empty();
+  if (wanted && !present.contains(*wanted) && !is_whole_run) {
+    present.erase(kRecent);
+    throw std::runtime_error(fmt::format("run {} has no window {}; it has {}", run.id, *wanted,
+                                         present.empty()
+                                             ? (run.processes.empty() ? "none" : "only 1")
+                                             : fmt::format("{}", fmt::join(present, ", "))));
+  }
+  for (const std::uint32_t window : present) {
+    if (wanted.value_or(window) != window) continue;
+    run.windows.insert(window);
+    list_segments(folder / window_folder_name(window), window == kRecent, run);
+  }
+}
+
+RunFiles list_run(const fs::path& folder, std::optional<std::uint32_t> window) {
+  RunFiles run{.id = run_of(fs::canonical(folder)),
+               .journal = stored_file(folder / kJournalName, false)};
+  if (run.journal) run.bytes += run.journal->bytes;
+  list_segments(folder, false, run);
+  list_windows(folder, window, run);
   std::error_code none;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder / kResourceFolder, none)) {
     if (!entry.is_regular_file() || entry.path().extension() != kPackedSuffix) continue;
@@ -93,23 +137,36 @@ std::string segment_name(std::uint32_t process, std::uint32_t number) {
   return fmt::format("{:04}-{:06}.segment", process, number);
 }
 
-RunFiles open_run(const fs::path& input, std::string_view id) {
+std::string window_folder_name(std::uint32_t window) {
+  return window == kRecent ? "recent" : fmt::format("window-{}", window);
+}
+
+std::map<std::string, fs::path> list_runs(const fs::path& input) {
   std::map<std::string, fs::path> runs;
   for (const fs::directory_entry& entry : list(input)) {
     if (is_run_id(run_of(entry)) && entry.is_directory()) runs[run_of(entry)] = entry;
   }
-  if (runs.empty()) {
-    const RunFiles run = list_run(input);
-    if (!run.journal && run.processes.empty()) {
-      throw std::runtime_error(fmt::format(
-          "{} is not a capture: give the folder that `optap run -o` wrote", input.string()));
-    }
-    runs[run.id] = input;
+  if (!runs.empty()) return runs;
+  const RunFiles run = list_run(input, {});
+  if (!run.journal && run.processes.empty()) {
+    throw std::runtime_error(fmt::format(
+        "{} is not a capture: give the folder that `optap run -o` wrote", input.string()));
   }
-  if (id.empty()) return list_run(runs.rbegin()->second);
+  return {{run.id, input}};
+}
+
+RunFiles open_run(const fs::path& input, std::string_view id, std::optional<std::uint32_t> window) {
+  std::error_code absent;
+  const fs::path whole = fs::canonical(input, absent);
+  if (const auto named = absent ? std::nullopt : window_of(whole);
+      named && fs::exists(whole.parent_path() / kJournalName, absent)) {
+    return open_run(whole.parent_path(), id, window.value_or(*named));
+  }
+  const std::map<std::string, fs::path> runs = list_runs(input);
+  if (id.empty()) return list_run(runs.rbegin()->second, window);
 
   const auto found = runs.find(run_of(id));
-  if (found != runs.end()) return list_run(found->second);
+  if (found != runs.end()) return list_run(found->second, window);
   std::vector<std::string> known;
   known.reserve(runs.size());
   for (const auto& run : runs) known.push_back(run.first);

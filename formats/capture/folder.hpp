@@ -2,6 +2,8 @@
 ///
 ///   CAPTURE/RUN.HOST/journal
 ///   CAPTURE/RUN.HOST/PROCESS-NUMBER.segment
+///   CAPTURE/RUN.HOST/window-N/PROCESS-NUMBER.segment
+///   CAPTURE/RUN.HOST/recent/PROCESS-NUMBER.segment
 ///   CAPTURE/RUN.HOST/resources/NAME.zst
 #pragma once
 
@@ -10,6 +12,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -24,16 +27,26 @@ std::string run_id(std::chrono::nanoseconds unix_time);
 std::string run_folder_name(std::string_view run, std::string_view host);
 std::string segment_name(std::uint32_t process, std::uint32_t number);
 
+/// Windows are counted from 1. This stands for what a flight recorder holds now.
+inline constexpr std::uint32_t kRecent = 0;
+std::string window_folder_name(std::uint32_t window);
+
 /// The files of one run, as they were at one moment.
 struct RunFiles {
   std::string id;
   std::optional<StoredFile> journal;
+  std::set<std::uint32_t> windows;  ///< Whose segments these are. Empty for a run without windows.
   std::map<std::uint32_t, ProcessFiles> processes;
   std::map<std::string, StoredFile> resources;  ///< By NAME.
   std::uint64_t bytes = 0;
 };
 
-/// `input` is a capture or one of its run folders. With no `id`, takes the newest run.
-RunFiles open_run(const std::filesystem::path& input, std::string_view id = {});
+/// The folder of each run in a capture, by its id. A run's own folder holds just that run.
+std::map<std::string, std::filesystem::path> list_runs(const std::filesystem::path& input);
+
+/// `input` is a capture, or the folder of one of its runs or windows. With no `id` it takes the
+/// newest run, and with no `window` all of them.
+RunFiles open_run(const std::filesystem::path& input, std::string_view id = {},
+                  std::optional<std::uint32_t> window = {});
 
 }  // namespace optap::capture

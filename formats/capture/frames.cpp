@@ -33,7 +33,9 @@ std::uint32_t checksum(std::string_view bytes) {
 class Source {
  public:
   explicit Source(const StoredFile& file)
-      : file_(io::File::open_to_read(file.path)), size_(file.bytes) {}
+      : file_(io::File::open_to_read(file.held ? fmt::format("/proc/self/fd/{}", file.held->get())
+                                               : file.path.string())),
+        size_(file.bytes) {}
 
   std::string read(std::size_t size) {
     std::string bytes = position_ + size <= size_ ? file_.read(size) : "";

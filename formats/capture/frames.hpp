@@ -4,10 +4,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "formats/wire/descriptor.hpp"
 
 namespace optap::capture {
 
@@ -30,6 +33,8 @@ std::string framed(std::string_view payload);
 struct StoredFile {
   std::filesystem::path path;
   std::uint64_t bytes = 0;
+  /// For a file that a flight recorder may remove meanwhile.
+  std::shared_ptr<const wire::Descriptor> held;
 };
 
 /// Calls `take` with each frame, up to the first that is not whole or that `take` finds `Damage`

@@ -31,6 +31,13 @@ JournalEntry read_entry(ByteReader in) {
       return read_ended(in);
     case 4:
       return GpuUnavailable{in.string(), in.byte() != 0};
+    case 5:
+      return Listening{in.string(), in.byte() != 0};
+    case 6:
+      return WindowOpened{in.narrow<std::uint32_t>(), wire::parse_sources(in.string()),
+                          in.string()};
+    case 7:
+      return WindowClosed{in.narrow<std::uint32_t>()};
     default:
       throw Damage("an entry is of no known kind");
   }
@@ -45,6 +52,9 @@ void Journal::add(const JournalEntry& entry) {
                  [&](const StoringStopped& stop) { stopped = stop.reason; },
                  [&](const RunEnded& end) { ended = end; },
                  [&](const GpuUnavailable& gpu) { no_gpu = gpu; },
+                 [&](const Listening& socket) { listening = socket; },
+                 [&](const WindowOpened& window) { windows[window.number] = window; },
+                 [&](const WindowClosed& window) { last_closed_window = window.number; },
              },
              entry);
 }
@@ -68,6 +78,16 @@ std::string journal_frame(const JournalEntry& entry) {
                    out.string(gpu.reason);
                    out.byte(gpu.is_expected ? 1 : 0);
                  },
+                 [&](const Listening& listening) {
+                   out.string(listening.socket);
+                   out.byte(listening.has_windows ? 1 : 0);
+                 },
+                 [&](const WindowOpened& window) {
+                   out.varint(window.number);
+                   out.string(wire::format_sources(window.sources));
+                   out.string(window.step_marker);
+                 },
+                 [&](const WindowClosed& window) { out.varint(window.number); },
                  [&](const RunEnded& end) {
                    out.varint(end.processes);
                    out.varint(end.unstored_ops);

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -47,8 +48,27 @@ struct GpuUnavailable {
   bool is_expected = false;  ///< The user asked for that, or the machine has no NVIDIA driver.
 };
 
+/// Where the collector takes requests while it runs.
+struct Listening {
+  std::string socket;
+  bool has_windows = false;  ///< Otherwise the run holds the job from start to end.
+};
+
+/// A folder of segments has been begun.
+struct WindowOpened {
+  std::uint32_t number = 0;
+  wire::Sources sources;
+  std::string step_marker;
+};
+
+/// All its segments are on disk.
+struct WindowClosed {
+  std::uint32_t number = 0;
+};
+
 /// An entry is stored under its position here: a new kind goes at the end.
-using JournalEntry = std::variant<RunStarted, Mishap, StoringStopped, RunEnded, GpuUnavailable>;
+using JournalEntry = std::variant<RunStarted, Mishap, StoringStopped, RunEnded, GpuUnavailable,
+                                  Listening, WindowOpened, WindowClosed>;
 
 struct Journal {
   std::optional<RunStarted> started;
@@ -56,6 +76,9 @@ struct Journal {
   std::optional<std::string> stopped;
   std::optional<RunEnded> ended;
   std::optional<GpuUnavailable> no_gpu;
+  Listening listening;
+  std::map<std::uint32_t, WindowOpened> windows;
+  std::uint32_t last_closed_window = 0;
 
   void add(const JournalEntry& entry);
 };

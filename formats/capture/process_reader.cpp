@@ -18,17 +18,22 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
   const StoredFile* seemed_whole = nullptr;
 
   for (const auto& [number, file] : files) {
-    if (number != std::exchange(next_number, number + 1)) {
-      reading.damage.push_back(
-          fmt::format("a segment is missing before {}", file.path.filename().string()));
-      seemed_whole = nullptr;
-    }
+    const bool is_first = &file == &files.begin()->second;
+    const bool is_next = number == std::exchange(next_number, number + 1);
+    if (!is_next) seemed_whole = nullptr;
     std::optional<SegmentDecoder> decoder;
     const auto damage = read_frames(file, FileKind::segment, [&](std::string_view frame) {
       if (progress) progress(frame.size());
       if (decoder) return decoder->decode(frame);
       ByteReader in(frame);
       const SegmentHeader header = read_segment_header(in);
+      const bool opens = header.lead == Lead::edge || (header.lead == Lead::either && !is_next);
+      // Between two windows nothing is missing, if the first has its end.
+      const bool is_between = opens && (is_first || stitcher.is_whole());
+      if (!is_next && !is_between) {
+        reading.damage.push_back(
+            fmt::format("a segment is missing before {}", file.path.filename().string()));
+      }
       // Only its successor can show that a segment was cut exactly between two frames.
       if (seemed_whole != nullptr && seemed_whole->bytes < header.previous_bytes) {
         reading.damage.push_back(fmt::format("{} is truncated to {} of {} bytes",
@@ -38,13 +43,14 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
       if (reading.damage.size() > std::exchange(breaks, reading.damage.size())) sink.on_break();
       reading.process = header.process;
       sink.on_clock(header.origin);
+      if (opens) stitcher.open_window(header.since);
       decoder.emplace(stitcher);
     });
     if (damage) reading.damage.push_back(*damage);
     seemed_whole = damage ? nullptr : &file;
   }
+  reading.is_whole = stitcher.is_whole();
   stitcher.finish();
-  reading.exited = stitcher.exited();
   return reading;
 }
 

@@ -18,7 +18,7 @@ using ProcessFiles = std::map<std::uint32_t, StoredFile>;
 struct ProcessReading {
   std::optional<ProcessInfo> process;  ///< Absent if no segment could be opened.
   std::vector<std::string> damage;     ///< A sentence for each place where records are missing.
-  bool exited = false;                 ///< Whether the records reach the end of the process.
+  bool is_whole = false;  ///< Whether the records reach the end of the process or of a window.
 };
 
 /// Called with the number of bytes read since the last call.

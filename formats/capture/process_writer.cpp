@@ -10,6 +10,9 @@ namespace {
 /// A job whose shapes never repeat defines much and compresses well. This bounds its memory.
 constexpr std::size_t kMaxDefinedBytes = std::size_t{1} << 20;
 
+/// A job that makes a module at every step names many. Beyond this, the unused ones are forgotten.
+constexpr std::size_t kMostModuleNames = 1 << 16;
+
 }  // namespace
 
 ProcessWriter::ProcessWriter(SegmentHeader header, std::uint64_t segment_bytes)
@@ -17,65 +20,135 @@ ProcessWriter::ProcessWriter(SegmentHeader header, std::uint64_t segment_bytes)
   start_segment();
 }
 
+template <class Write>
+void ProcessWriter::write_with_stack(ThreadIndex thread, const trace::Stack& stack,
+                                     const Write& write) {
+  SegmentEncoder& segment = on(thread);
+  const std::size_t defined = segment.defined_bytes();
+  write(segment);
+  if (segment.defined_bytes() != defined) [[unlikely]] {
+    name_modules(stack);
+  }
+}
+
+void ProcessWriter::name_modules(const trace::Stack& stack) {
+  for (const trace::Frame* frame = stack.get(); frame != nullptr; frame = frame->outer.get()) {
+    for (auto name = module_names_.find(frame->module);
+         name != module_names_.end() && named_modules_.insert(name->first).second;
+         name = module_names_.find(name->second.owner)) {
+      segment_->note(name->second);
+    }
+  }
+}
+
 void ProcessWriter::on_thread(const ThreadInfo& thread) {
   threads_.push_back({.info = thread});
-  on(static_cast<ThreadIndex>(threads_.size() - 1));
+  if (segment_) on(static_cast<ThreadIndex>(threads_.size() - 1));
 }
 
 void ProcessWriter::on_begin(const Begin& begin) {
-  on(begin.thread).begin(begin);
-  ++pending_ops_;
-  OpenOp& op = threads_[begin.thread].open.push();
-  op.ticks = begin.ticks;
+  Thread& thread = threads_[begin.thread];
+  OpenOp& op = thread.open.push();
+  latest_ = op.ticks = begin.ticks;
   op.sequence = begin.sequence;
-  op.call = begin.call.get();
+  op.call = begin.call;
+  op.stack = begin.stack;
+  thread.idle_since.reset();
+  if (!records_ops_) return;
+  write_with_stack(begin.thread, begin.stack,
+                   [&](SegmentEncoder& segment) { segment.begin(begin); });
+  ++pending_ops_;
 }
 
 void ProcessWriter::on_end(const End& end) {
-  on(end.ended_by).end(end);
-  threads_[end.thread].open.remove(end.above);
+  Thread& thread = threads_[end.thread];
+  thread.open.remove(end.above);
+  thread.idle_since = latest_ = end.ticks;
+  if (records_ops_) on(end.ended_by).end(end);
 }
 
 void ProcessWriter::on_gap(const Gap& gap) {
-  on(gap.thread).gap(gap);
+  if (segment_) on(gap.thread).gap(gap);
 }
 
 void ProcessWriter::on_note(ThreadIndex thread, const wire::Note& note) {
-  on(thread).note(note);
+  if (segment_) on(thread).note(note);
   if (wire::is_lasting(note)) lasting_notes_.push_back(note);
   if (const auto* const torch = std::get_if<wire::TorchThread>(&note)) {
     threads_[thread].info.torch_thread = torch->number;
+  } else if (const auto* const name = std::get_if<wire::ModuleName>(&note)) {
+    module_names_[name->module] = *name;
+    if (segment_) named_modules_.insert(name->module);
   }
 }
 
 void ProcessWriter::on_position(const Position& position) {
-  on(position.thread).position(position);
+  if (!records_ops_) return;
+  write_with_stack(position.thread, position.stack,
+                   [&](SegmentEncoder& segment) { segment.position(position); });
 }
 
 void ProcessWriter::on_allocation(const Allocation& allocation) {
-  on(allocation.thread).allocation(allocation);
+  if (!records_ops_) return;
+  write_with_stack(allocation.thread, allocation.stack,
+                   [&](SegmentEncoder& segment) { segment.allocation(allocation); });
 }
 
 void ProcessWriter::on_launch(const Launch& launch) {
-  on(launch.thread).launch(launch.correlation);
+  if (records_ops_) on(launch.thread).launch(launch.correlation);
 }
 
 void ProcessWriter::on_gpu_activity(const GpuActivity& activity) {
+  if (!segment_) return;
   has_pending_ = true;
   segment_->gpu_activity(activity);
 }
 
-void ProcessWriter::on_thread_exit(ThreadIndex thread) {
-  on(thread).thread_exit();
-  if (threads_[thread].open.empty()) threads_[thread].open = {};
+void ProcessWriter::on_thread_exit(ThreadIndex index) {
+  if (records_ops_) on(index).thread_exit();
+  Thread& thread = threads_[index];
+  thread.has_exited = true;
+  thread.idle_since.reset();
+  if (thread.open.empty()) thread.open = {};
 }
 
 void ProcessWriter::process_exit(Ticks last_seen) {
+  if (!segment_) return;
   segment_->process_exit(last_seen);
   has_pending_ = true;
 }
 
-ProcessWriter::Piece ProcessWriter::flush(const ClockSample& now) {
+void ProcessWriter::open_at_start(Lead later, std::uint64_t segment_bytes) {
+  later_lead_ = later;
+  segment_limit_ = segment_bytes;
+  records_ops_ = has_pending_ = true;
+  start_segment();
+}
+
+void ProcessWriter::open_window(Ticks ticks, Lead later, std::uint64_t segment_bytes) {
+  header_.lead = Lead::edge;
+  header_.since = latest_ = std::max(ticks, latest_);
+  open_at_start(later, segment_bytes);
+}
+
+void ProcessWriter::mark_window_end(Ticks ticks) {
+  segment_->window_end(ticks);
+  has_pending_ = true;
+}
+
+void ProcessWriter::close_window(Ticks ticks) {
+  mark_window_end(ticks);
+  records_ops_ = false;
+}
+
+void ProcessWriter::pause() {
+  if (segment_ && segment_bytes_ > 0) ++segment_number_;
+  segment_.reset();
+  records_ops_ = has_pending_ = false;
+  pending_ops_ = 0;
+}
+
+ProcessWriter::Piece ProcessWriter::flush(const ClockSample& now, bool ends_segment) {
   Piece piece{.segment = segment_number_, .ops = std::exchange(pending_ops_, 0)};
   if (segment_bytes_ == 0) {
     ByteWriter header;
@@ -87,9 +160,13 @@ ProcessWriter::Piece ProcessWriter::flush(const ClockSample& now) {
   segment_bytes_ += piece.bytes.size();
   has_pending_ = false;
 
-  if (segment_bytes_ >= segment_limit_ ||
-      segment_->defined_bytes() - resumed_bytes_ >= kMaxDefinedBytes) {
+  // After a window's end, the ops that are open are no longer those of its segments.
+  piece.is_last = records_ops_ && (ends_segment || segment_bytes_ >= segment_limit_ ||
+                                   segment_->defined_bytes() - resumed_bytes_ >= kMaxDefinedBytes);
+  if (piece.is_last) {
     ++segment_number_;
+    header_.lead = later_lead_;
+    header_.since = latest_;
     start_segment();
   }
   return piece;
@@ -102,23 +179,27 @@ SegmentEncoder& ProcessWriter::on(ThreadIndex thread) {
 }
 
 void ProcessWriter::start_segment() {
-  const auto previous = std::exchange(segment_, std::make_unique<SegmentEncoder>());
+  segment_ = std::make_unique<SegmentEncoder>();
+  if (module_names_.size() > kMostModuleNames)
+    std::erase_if(module_names_,
+                  [&](const auto& name) { return !named_modules_.contains(name.first); });
+  named_modules_.clear();
   header_.previous_bytes = std::exchange(segment_bytes_, 0);
   for (const wire::Note& note : lasting_notes_) {
     segment_->select(0, threads_[0].info);
     segment_->note(note);
   }
   for (ThreadIndex index = 0; index < threads_.size(); ++index) {
-    for (OpenOp& op : threads_[index].open) {
+    for (const OpenOp& op : threads_[index].open) {
       const trace::CallPtr bare =
           std::make_shared<trace::Call>(trace::Call{op.call->op,
                                                     op.call->scope,
                                                     op.call->async,
                                                     op.call->forward_thread,
                                                     {{}, trace::Coverage::missing}});
-      op.call = bare.get();
       segment_->select(index, threads_[index].info);
-      segment_->begin({index, op.ticks, op.sequence, bare, {}});
+      segment_->begin({index, op.ticks, op.sequence, bare, {}, 0, op.stack});
+      name_modules(op.stack);
     }
   }
   segment_->resumed();

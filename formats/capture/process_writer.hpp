@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +17,8 @@ namespace optap::capture {
 
 /// Turns the records of one process into the bytes of its segments. Each segment opens with
 /// the lasting notes and the ops that were open, without their inputs, so it can be read alone.
+///
+/// Between windows it writes nothing, and only keeps track of those.
 class ProcessWriter final : public RecordSink {
  public:
   static constexpr std::uint64_t kSegmentBytes = std::uint64_t{4} << 20;
@@ -23,8 +28,25 @@ class ProcessWriter final : public RecordSink {
     std::uint32_t segment = 0;
     std::string bytes;
     std::uint64_t ops = 0;  ///< That begin in it.
+    bool is_last = false;   ///< Of its segment.
   };
 
+  struct OpenOp {
+    Ticks ticks;
+    std::int64_t sequence = -1;
+    trace::CallPtr call;
+    trace::Stack stack;
+  };
+
+  struct Thread {
+    ThreadInfo info;
+    trace::OpenStack<OpenOp> open;
+    /// When it ended `open.last_removed()`, if it has begun no op since.
+    std::optional<Ticks> idle_since;
+    bool has_exited = false;
+  };
+
+  /// It starts in a window that holds the process from its start.
   explicit ProcessWriter(SegmentHeader header, std::uint64_t segment_bytes = kSegmentBytes);
 
   void on_thread(const ThreadInfo& thread) override;
@@ -41,32 +63,43 @@ class ProcessWriter final : public RecordSink {
   /// The last record. `last_seen` is when the process was last known to be alive.
   void process_exit(Ticks last_seen);
 
-  [[nodiscard]] bool has_pending() const { return has_pending_; }
-  [[nodiscard]] std::size_t pending_bytes() { return segment_->pending_bytes(); }
+  /// Only while paused. `later` leads the window's further segments.
+  void open_window(Ticks ticks, Lead later, std::uint64_t segment_bytes);
+  /// Likewise, for a window that holds the process from its start.
+  void open_at_start(Lead later, std::uint64_t segment_bytes);
+  /// Notes and GPU activities are still written, until `pause`.
+  void close_window(Ticks ticks);
+  /// Forgets whatever has not been flushed.
+  void pause();
+  /// Marks that a copy of the segments so far may end here. The next flush must end the segment.
+  void mark_window_end(Ticks ticks);
 
-  /// `now` must be later than every record so far.
-  Piece flush(const ClockSample& now);
+  [[nodiscard]] bool is_recording() const { return records_ops_; }
+  [[nodiscard]] const std::vector<Thread>& threads() const { return threads_; }
+  [[nodiscard]] bool has_pending() const { return has_pending_; }
+  [[nodiscard]] std::size_t pending_bytes() { return segment_ ? segment_->pending_bytes() : 0; }
+
+  /// `now` must be later than every record so far. Not while paused.
+  Piece flush(const ClockSample& now, bool ends_segment = false);
 
  private:
-  struct OpenOp {
-    Ticks ticks;
-    std::int64_t sequence = -1;
-    const trace::Call* call = nullptr;  ///< The segment that defined it keeps it alive.
-  };
-
-  struct Thread {
-    ThreadInfo info;
-    trace::OpenStack<OpenOp> open;
-  };
-
   SegmentEncoder& on(ThreadIndex thread);
   void start_segment();
+  /// Calls `write`, and then names the modules of `stack` if this segment has not.
+  template <class Write>
+  void write_with_stack(ThreadIndex thread, const trace::Stack& stack, const Write& write);
+  void name_modules(const trace::Stack& stack);
 
   SegmentHeader header_;
   std::uint64_t segment_limit_;
   std::vector<Thread> threads_;
   std::vector<wire::Note> lasting_notes_;
-  std::unique_ptr<SegmentEncoder> segment_;
+  std::map<std::uint64_t, wire::ModuleName> module_names_;
+  std::set<std::uint64_t> named_modules_;    ///< In this segment.
+  std::unique_ptr<SegmentEncoder> segment_;  ///< Null while paused.
+  bool records_ops_ = true;
+  Lead later_lead_ = Lead::previous;
+  Ticks latest_;
   std::uint32_t segment_number_ = 0;
   std::uint64_t segment_bytes_ = 0;
   std::size_t resumed_bytes_ = 0;

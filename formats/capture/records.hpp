@@ -68,6 +68,7 @@ struct Begin {
   /// A small number that tends to come with this call and no other. It only speeds look-ups.
   std::uint32_t hint = 0;
   const trace::Stack& stack = trace::kNoStack;
+  bool straddles = false;  ///< Never stored: it began before its window, and `ticks` is that edge.
 };
 
 struct End {
@@ -79,6 +80,7 @@ struct End {
   const RawOperands& outputs = kNoOperands;
   std::uint32_t hint = 0;
   bool unfinished = false;  ///< Never stored: the reader's word for an end that it did not find.
+  bool straddles = false;   ///< Likewise, for one that came after the window.
 };
 
 struct Gap {
@@ -123,6 +125,12 @@ struct GpuActivity {
   wire::GpuInstance instance;
 };
 
+/// A window opens or closes in the middle of a process. No op is open across it.
+struct Edge {
+  Ticks ticks;
+  bool opens = false;
+};
+
 /// A sink may rely on every index and count in a record being in range.
 class RecordSink {
  public:
@@ -142,6 +150,7 @@ class RecordSink {
   virtual void on_thread_exit(ThreadIndex /*thread*/) {}
   /// Records are missing here, because a file is.
   virtual void on_break() {}
+  virtual void on_edge(const Edge& /*edge*/) {}
   virtual void on_clock(const ClockSample& /*sample*/) {}
 };
 

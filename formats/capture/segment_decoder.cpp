@@ -85,6 +85,8 @@ void SegmentDecoder::read_rare(std::uint64_t kind) {
       return out_.resumed();
     case Rare::process_exit:
       return out_.process_exit({in_.details.varint()});
+    case Rare::window_end:
+      return out_.window_end({in_.details.varint()});
     case Rare::note:
       return out_.sink().on_note(current().index, read_note(in_.details));
     case Rare::sighting:

@@ -109,6 +109,11 @@ void SegmentEncoder::resumed() {
   write_rare(Rare::resumed);
 }
 
+void SegmentEncoder::window_end(Ticks ticks) {
+  write_rare(Rare::window_end);
+  out_.details.varint(ticks.count);
+}
+
 void SegmentEncoder::process_exit(Ticks last_seen) {
   write_rare(Rare::process_exit);
   out_.details.varint(last_seen.count);

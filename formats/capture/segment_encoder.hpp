@@ -37,6 +37,7 @@ class SegmentEncoder {
   void thread_exit();
   void clock(const ClockSample& sample);
   void resumed();
+  void window_end(Ticks ticks);
   void process_exit(Ticks last_seen);
 
   /// Bytes waiting for `take_chunk`, before compression.

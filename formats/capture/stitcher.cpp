@@ -5,6 +5,11 @@
 #include "formats/capture/bytes.hpp"
 
 namespace optap::capture {
+namespace {
+
+constexpr std::uint64_t kMostStraddling = 256;
+
+}  // namespace
 
 ThreadIndex Stitcher::thread(std::uint64_t stored, const ThreadInfo& info) {
   const auto [place, is_new] = indices_.try_emplace(stored, threads_.size());
@@ -15,7 +20,18 @@ ThreadIndex Stitcher::thread(std::uint64_t stored, const ThreadInfo& info) {
   return place->second;
 }
 
+void Stitcher::open_window(Ticks ticks) {
+  finish();
+  window_start_ = ticks;
+  sink_.on_edge({ticks, true});
+}
+
+void Stitcher::window_end(Ticks ticks) {
+  window_end_ = std::max(latest_, ticks);
+}
+
 void Stitcher::start_segment() {
+  window_end_.reset();
   resuming_ = true;
   latest_before_segment_ = latest_;
   for (Thread& thread : threads_) thread.confirmed = 0;
@@ -28,13 +44,25 @@ void Stitcher::resumed() {
     while (thread.open.size() > thread.confirmed) abandon(index, thread.open.size() - 1);
   }
   resuming_ = false;
+  window_start_.reset();
 }
 
 void Stitcher::begin(const Begin& begin) {
   if (resuming_ && confirm(begin)) return;
-  threads_[begin.thread].open.push_back(begin.ticks);
+  std::vector<Ticks>& open = threads_[begin.thread].open;
+  open.push_back(begin.ticks);
   latest_ = std::max(latest_, begin.ticks);
-  sink_.on_begin(begin);
+  if (!window_start_) [[likely]] {
+    return sink_.on_begin(begin);
+  }
+  // Just before the edge, and each after the one around it.
+  const std::uint64_t early =
+      kMostStraddling - std::min<std::uint64_t>(open.size(), kMostStraddling);
+  Begin at_edge = begin;
+  at_edge.ticks =
+      std::max(begin.ticks, {window_start_->count - std::min(early, window_start_->count)});
+  at_edge.straddles = true;
+  sink_.on_begin(at_edge);
 }
 
 void Stitcher::end(const End& end) {
@@ -51,6 +79,16 @@ void Stitcher::process_exit(Ticks last_seen) {
 }
 
 void Stitcher::finish() {
+  if (window_end_) {
+    Ticks ticks = *window_end_;
+    for (ThreadIndex index = 0; index < threads_.size(); ++index) {
+      for (std::vector<Ticks>& open = threads_[index].open; !open.empty(); open.pop_back()) {
+        ++ticks.count;
+        sink_.on_end({index, 0, index, ticks, no_result_, kNoOperands, 0, false, true});
+      }
+    }
+    sink_.on_edge({ticks, false});
+  }
   start_segment();
   resumed();
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "formats/capture/records.hpp"
@@ -17,6 +18,11 @@ class Stitcher {
   /// The sink's index for the thread that segments know as `stored`.
   ThreadIndex thread(std::uint64_t stored, const ThreadInfo& info);
 
+  /// Before the first segment of a window, which opened at `ticks`.
+  void open_window(Ticks ticks);
+  /// The window ends here, unless a segment follows without `open_window`.
+  void window_end(Ticks ticks);
+
   /// From here to `resumed`, begins repeat the ops that were open when the segment started.
   void start_segment();
   void resumed();
@@ -25,11 +31,12 @@ class Stitcher {
   void end(const End& end);
   void process_exit(Ticks last_seen);
 
-  /// Ends what is still open, as unfinished.
+  /// Ends what is still open: at the window's edge, or else as unfinished.
   void finish();
 
   [[nodiscard]] RecordSink& sink() const { return sink_; }
-  [[nodiscard]] bool exited() const { return exited_; }
+  /// Whether the records so far reach the end of the process or of a window.
+  [[nodiscard]] bool is_whole() const { return exited_ || window_end_.has_value(); }
 
  private:
   struct Thread {
@@ -47,6 +54,8 @@ class Stitcher {
   trace::SignaturePtr no_result_ = trace::no_values(trace::Coverage::missing);
   Ticks latest_;
   Ticks latest_before_segment_;
+  std::optional<Ticks> window_start_;  ///< Until its segment has resumed.
+  std::optional<Ticks> window_end_;
   bool resuming_ = false;
   bool exited_ = false;
 };

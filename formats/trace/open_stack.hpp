@@ -34,6 +34,12 @@ class OpenStack {
   [[nodiscard]] Frame* begin() { return frames_.data(); }
   [[nodiscard]] Frame* end() { return frames_.data() + size_; }
 
+  [[nodiscard]] const Frame* begin() const { return frames_.data(); }
+  [[nodiscard]] const Frame* end() const { return frames_.data() + size_; }
+
+  /// Only after `remove`, and until the next `push`.
+  [[nodiscard]] const Frame& last_removed() const { return frames_[size_]; }
+
   /// The innermost frame that `matches`, or null.
   template <class Predicate>
   [[nodiscard]] Frame* innermost(const Predicate& matches) {

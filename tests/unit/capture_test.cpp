@@ -245,7 +245,7 @@ TEST_CASE("random records come back as they were written, across chunks and segm
     const Reading reading(sample.segments);
     CHECK((sample.segments.size() > 3) == (seed % 2 == 0));
     CHECK(reading.outcome.damage.empty());
-    CHECK(reading.outcome.exited);
+    CHECK(reading.outcome.is_whole);
     CHECK(reading.outcome.process == sample.process);
     CHECK(reading.seen.records == sample.written.records);
     CHECK(reading.seen.gaps == sample.written.gaps);
@@ -285,7 +285,7 @@ TEST_CASE("a segment cut anywhere gives the records before the cut, and ends tho
     const Reading reading({{0, whole.substr(0, length)}});
     CHECK(reading.is_prefix_of(sample.written.records));
     CHECK(reading.seen.still_open() == 0);
-    CHECK_FALSE(reading.outcome.exited);
+    CHECK_FALSE(reading.outcome.is_whole);
     CHECK(reading.seen.begins() >= std::exchange(begins, reading.seen.begins()));
   }
   CHECK(begins > sample.written.begins() / 2);
@@ -321,7 +321,7 @@ TEST_CASE("the segments after a lost one are read, and no op comes twice") {
       if (!header_stays) rest.erase(lost);
       const Reading reading(rest);
       CHECK(reading.outcome.damage.size() == 1);
-      CHECK(reading.outcome.exited);
+      CHECK(reading.outcome.is_whole);
       CHECK(reading.seen.still_open() == 0);
       CHECK(reading.seen.records.back() == sample.written.records.back());
       CHECK(reading.seen.begins() < sample.written.begins());
