@@ -5,6 +5,7 @@ executable(
   'unit/assemble_test.cpp',
   'unit/capture_test.cpp',
   'unit/config_test.cpp',
+  'unit/identity_test.cpp',
   'unit/ring_test.cpp',
   'unit/support.cpp',
   'unit/text_test.cpp',

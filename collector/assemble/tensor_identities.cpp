@@ -1,15 +1,36 @@
 #include "collector/assemble/tensor_identities.hpp"
 
 #include <algorithm>
+#include <string_view>
 
 namespace optap::collector {
 namespace {
+
+constexpr std::string_view kForwardGraph = "CompiledFunction";
 
 /// A hash of all that an op can see of a tensor.
 std::uint64_t content_of(const trace::Signature::TensorSlot& slot,
                          const capture::RawOperands& operands, std::uint64_t storage_id) {
   return slot.form + (operands.numbers[slot.offset_number] * 0x9e3779b97f4a7c15U) +
          (storage_id * 0xc2b2ae3d27d4eb4fU);
+}
+
+/// A tensor with no data of its own may wrap others, which the ops inside then use.
+bool shows_all_inputs(const trace::Call& call, const capture::RawOperands& inputs) {
+  return call.inputs.coverage() == trace::Coverage::complete && !call.inputs.is_partial() &&
+         std::ranges::none_of(inputs.tensors, [](const auto& one) { return one.data == 0; });
+}
+
+bool calls_graph(std::string_view name) {
+  return name == kForwardGraph || name == "CompiledFunctionBackward" ||
+         name.starts_with("Torch-Compiled Region");
+}
+
+/// Inductor calls these with a buffer of its own as the last tensor.
+bool fills_buffer(const trace::Operator& op) {
+  constexpr std::string_view kProducts[] = {"aten::mm.out(", "aten::addmm.out(", "aten::bmm.out(",
+                                            "aten::baddbmm.out("};
+  return std::ranges::any_of(kProducts, [&](auto name) { return op.schema.starts_with(name); });
 }
 
 }  // namespace
@@ -37,16 +58,24 @@ void TensorIdentities::begin(const trace::Call& call, const capture::RawOperands
   op.name_hash = call.op->name_hash;
   op.addresses.assign(inputs.tensors.begin(), inputs.tensors.end());
   op.inputs.clear();
-  // A tensor with no data of its own may wrap others, which the ops inside then use.
-  op.closed = call.op->role == trace::Role::aten &&
-              call.inputs.coverage() == trace::Coverage::complete && !call.inputs.is_partial() &&
-              std::ranges::none_of(inputs.tensors, [](const auto& one) { return one.data == 0; });
+  op.closed = call.op->role == trace::Role::aten && shows_all_inputs(call, inputs);
+  const Graph graph = parent != nullptr ? parent->graph : Graph{};
+  if (!call.op->schema.empty()) {
+    op.graph = {};
+  } else if (calls_graph(call.op->name)) {
+    op.graph = {op.began, call.op->name == kForwardGraph && shows_all_inputs(call, inputs)};
+  } else {
+    op.graph = graph;
+  }
   // Autocast calls an op again, with casts that it may have kept from an earlier call.
   const bool confined = parent != nullptr && parent->closed && parent->name_hash != op.name_hash;
-  const std::uint64_t since = confined ? parent->began : 0;
+  std::uint64_t since = confined ? parent->began : 0;
+  if (graph.closed) since = graph.began;
 
   for (std::size_t index = 0; index < inputs.tensors.size(); ++index) {
     const capture::TensorAddress& address = inputs.tensors[index];
+    if (graph.began != 0 && index + 1 == inputs.tensors.size() && fills_buffer(*call.op))
+      since = graph.began;
     const auto find = [&](Table& table, std::uint64_t at, std::uint64_t content) {
       return resolve(table, at, content, [&](const Seen& seen) {
         return seen.content == content && seen.touched >= since;

@@ -17,6 +17,12 @@ namespace optap::collector {
 /// docs/exports.md states the rules and what they miss.
 class TensorIdentities {
  public:
+  /// A call of code from torch.compile, which allocates its buffers without an op.
+  struct Graph {
+    std::uint64_t began = 0;  ///< 0 for none.
+    bool closed = false;      ///< Its op has listed all that it was given.
+  };
+
   /// What is kept from an op's begin to its end.
   struct OpState {
     std::vector<capture::TensorAddress> addresses;
@@ -25,6 +31,7 @@ class TensorIdentities {
     std::uint64_t name_hash = 0;
     /// Whether the ops inside it can reach only its inputs and what it has made.
     bool closed = false;
+    Graph graph;  ///< The one whose own code calls the ops directly inside this one.
   };
 
   /// Ids are drawn from `next_id`.
