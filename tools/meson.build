@@ -1,3 +1,20 @@
+injector = files('attach/processes.cpp')
+if host_machine.cpu_family() == 'x86_64'
+  injector += files(
+    'attach/errand.cpp',
+    'attach/image.cpp',
+    'attach/inject.cpp',
+    'attach/safe_points.cpp',
+    'attach/seccomp.cpp',
+    'attach/stub.cpp',
+    'attach/system_calls.cpp',
+    'attach/tracee.cpp',
+    'attach/unwinder.cpp',
+  )
+else
+  injector += files('attach/inject_elsewhere.cpp')
+endif
+
 optap = executable(
   'optap',
   'analysis/gpu_totals.cpp',
@@ -20,5 +37,6 @@ optap = executable(
   'main.cpp',
   'run.cpp',
   'summary.cpp',
+  injector,
   dependencies: collector,
 )

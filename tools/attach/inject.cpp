@@ -1,0 +1,270 @@
+#include "tools/attach/inject.hpp"
+
+#include <cpuid.h>
+#include <fmt/format.h>
+#include <linux/kcmp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <future>
+#include <iterator>
+#include <memory>
+#include <thread>
+#include <tuple>
+
+#include "formats/text/escape.hpp"
+#include "tools/attach/errand.hpp"
+#include "tools/attach/safe_points.hpp"
+#include "tools/attach/seccomp.hpp"
+#include "tools/attach/system_calls.hpp"
+
+namespace optap::tools {
+namespace {
+
+using std::chrono::steady_clock;
+
+/// How long to look for a thread to borrow, and then to wait for the library.
+constexpr std::chrono::seconds kSearchPatience{5};
+constexpr std::chrono::seconds kLoadPatience{10};
+
+/// Why no thread could be borrowed, so far.
+struct Obstacle {
+  std::string cause;
+  std::string remedy = "try again, or " + std::string(kStartItPaused);
+};
+
+template <std::size_t kSize>
+void put_text(std::array<char, kSize>& field, std::string_view text) {
+  if (text.size() >= kSize) throw std::length_error("a path is too long to hand to the job");
+  std::ranges::copy(text, field.begin());
+}
+
+void check_library_is_visible(pid_t pid, const std::filesystem::path& library) {
+  const std::string theirs =
+      fmt::format("/proc/{}/root{}", a_living_thread_of(pid), library.string());
+  std::error_code error;
+  if (std::filesystem::equivalent(library, theirs, error)) return;
+  if (std::filesystem::is_regular_file(theirs, error)) {
+    std::ifstream here(library);
+    std::ifstream there(theirs);
+    using Bytes = std::istreambuf_iterator<char>;
+    if (std::equal(Bytes(here), Bytes(), Bytes(there), Bytes())) return;
+  }
+  refuse_attach(pid,
+                fmt::format("it is in another mount namespace or root, which lacks this {}",
+                            text::terminal_safe(library.string())),
+                "mount or copy the file to that path there, or run optap inside the container");
+}
+
+/// What we know of the target. It goes stale as the target loads libraries.
+struct TargetView {
+  TargetView(pid_t pid, pid_t thread) : image(pid, thread) {
+    if (image.objects().empty()) return;
+    stub = Stub::place_in(image);
+    if (stub) safe_points.emplace(image, thread, stub->extent());
+  }
+
+  Image image;
+  std::optional<Stub> stub;
+  std::optional<SafePoints> safe_points;
+};
+
+class Injector {
+ public:
+  Injector(pid_t pid, std::filesystem::path library, const std::string& argument)
+      : pid_(pid), library_(std::move(library)) {
+    put_text(request_.entry, "optap_attach");
+    put_text(request_.library, library_.string());
+    put_text(request_.argument, argument);
+  }
+
+  Injection run() {
+    using namespace std::chrono_literals;
+    deadline_ = steady_clock::now() + kSearchPatience;
+    while (steady_clock::now() < deadline_) {
+      TargetView view(pid_, a_living_thread_of(pid_));
+      const bool is_ready = prepare(view);
+      for (const auto stale = steady_clock::now() + 200ms; steady_clock::now() < stale;) {
+        for (const pid_t thread : is_ready ? candidates() : std::vector<pid_t>{}) {
+          if (auto errand = try_to_borrow(view, thread)) return {paused_, errand->run_loader()};
+        }
+        std::this_thread::sleep_for(1ms);
+      }
+    }
+    refuse_attach(pid_, obstacle_.cause, obstacle_.remedy);
+  }
+
+ private:
+  bool prepare(const TargetView& view) {
+    const ProcStatus status(pid_);
+    if (status.number("Kthread") != 0) refuse_attach(pid_, "it is a thread of the kernel");
+    // A child of vfork lives in its parent's memory until it execs.
+    if (view.image.objects().empty() || !view.image.is_settled(a_living_thread_of(pid_)) ||
+        syscall(SYS_kcmp, pid_, status.number("PPid"), KCMP_VM, 0, 0) == 0) {
+      obstacle_ = {"it is still starting, or busy in the dynamic loader"};
+      return false;
+    }
+    if (!view.stub) refuse_attach(pid_, "its code leaves no room for optap's", kStartItPaused);
+    for (const RemoteObject& object : std::span(view.image.objects()).first(view.image.lasting())) {
+      if (!object.symbol("__tsan_init")) continue;
+      refuse_attach(pid_, "ThreadSanitizer would crash in a thread that it did not see start");
+    }
+    check_library_is_visible(pid_, library_);
+    const auto find = [&](std::string_view name) {
+      if (const auto symbol = view.image.glibc_symbol(name)) return symbol->begin;
+      refuse_attach(pid_, fmt::format("it has not loaded the part of glibc that holds {}", name),
+                    "attach once it has loaded torch");
+    };
+    request_.errno_location = find("__errno_location");
+    request_.pthread_create = find("pthread_create");
+    request_.pthread_detach = find("pthread_detach");
+    request_.register_atfork = find("__register_atfork");
+    request_.cxa_finalize = find("__cxa_finalize");
+    request_.dlopen = find("dlopen");
+    request_.dlsym = find("dlsym");
+    request_.dlerror = find("dlerror");
+    return true;
+  }
+
+  /// Best first. The main thread comes last of its kind, since signals are most often meant for it.
+  std::vector<pid_t> candidates() {
+    std::vector<std::tuple<Interruption, bool, pid_t>> ranked;
+    for (const pid_t thread : threads_of(pid_)) {
+      const ProcStatus status(thread);
+      if (status.has_ended()) continue;
+      if (status.field("State").starts_with('T')) refuse_as_stopped();
+      // Another `optap attach` is soon done.
+      if (const pid_t tracer = status.number("TracerPid"); tracer != 0) {
+        obstacle_ = {fmt::format("process {} traces it already", tracer), "detach that first"};
+        return {};
+      }
+      if (status.field("x86_Thread_features").find("shstk") != std::string_view::npos) {
+        refuse_attach(pid_, "it uses a shadow stack", kStartItPaused);
+      }
+      const Interruption effect = effect_of_interrupting(thread);
+      if (effect != Interruption::harms && !status.field("State").starts_with('D')) {
+        ranked.emplace_back(effect, thread == status.number("Tgid"), thread);
+      }
+    }
+    if (ranked.empty() && !has_looked_) {
+      obstacle_ = {"it is blocked in a system call that an interruption might cut short"};
+    }
+    std::ranges::sort(ranked);
+    std::vector<pid_t> threads;
+    for (const auto& [effect, is_main, thread] : ranked) {
+      // Each look would put off the end of such a wait, so those threads get one.
+      const bool spare =
+          effect == Interruption::restarts && std::ranges::count(restarted_, thread) > 0;
+      if (!spare) threads.push_back(thread);
+    }
+    return threads;
+  }
+
+  std::optional<Errand> try_to_borrow(TargetView& view, pid_t id) {
+    const Interruption effect = effect_of_interrupting(id);
+    if (effect == Interruption::harms) return std::nullopt;
+    std::optional<Tracee> thread = Tracee::seize(id);
+    if (!thread) {
+      const bool denied = errno == EPERM;
+      const ProcStatus status(id);
+      // A rival tracer may have come and gone since, so one denial proves nothing.
+      if (denied && !status.has_ended() && ++denials_ > 50) refuse_for_permission(pid_);
+      return std::nullopt;
+    }
+    denials_ = 0;
+    const auto begin = steady_clock::now();
+    std::optional<Errand> errand = borrow(view, *thread);
+    thread.reset();
+    paused_ = std::max(paused_, steady_clock::now() - begin);
+    if (effect == Interruption::restarts) restarted_.push_back(id);
+    return errand;
+  }
+
+  std::optional<Errand> borrow(TargetView& view, Tracee& thread) {
+    const Tracee::Stop stop = thread.interrupt(steady_clock::now() + kSearchPatience);
+    if (stop == Tracee::Stop::ended) return std::nullopt;
+    if (stop == Tracee::Stop::late) {
+      refuse_attach(pid_, "it is stuck in the kernel, waiting for a disk or a device",
+                    "try again later");
+    }
+    if (stop == Tracee::Stop::job_control) refuse_as_stopped();
+    user_regs_struct registers = thread.registers();
+    if (undo_interruption(registers)) thread.set_registers(registers);
+    if (stop == Tracee::Stop::signal || !view.image.is_settled(thread.id())) return std::nullopt;
+
+    has_looked_ = true;
+    if (!seccomp_lets_us_in(thread)) {
+      refuse_attach(pid_, "its seccomp filter might end it for a system call of optap's",
+                    "run optap inside the job's container, or as root so that it can read the "
+                    "filter, or lift the filter");
+    }
+    if (const auto place = view.safe_points->hindrance(registers, thread.id() == pid_)) {
+      obstacle_ = {fmt::format("it stays busy in {}", *place)};
+      return std::nullopt;
+    }
+    Errand errand(pid_, view.image.memory(), *view.stub, steady_clock::now() + kLoadPatience);
+    if (errand.start_loader(thread, request_)) return errand;
+    obstacle_ = {"its stack is full"};
+    return std::nullopt;
+  }
+
+  [[noreturn]] void refuse_as_stopped() const {
+    refuse_attach(pid_, "it is stopped",
+                  fmt::format("let it go on first, with `kill -CONT {}` or `fg`", pid_));
+  }
+
+  pid_t pid_;
+  std::filesystem::path library_;
+  StubRequest request_{};
+  Deadline deadline_;
+  Obstacle obstacle_{"it never held still"};
+  bool has_looked_ = false;
+  int denials_ = 0;
+  std::vector<pid_t> restarted_;
+  std::chrono::nanoseconds paused_{0};
+};
+
+/// Ctrl-Z would stop the target's thread along with us.
+class StopSignalsHeld {
+ public:
+  StopSignalsHeld() {
+    sigset_t stops;
+    sigemptyset(&stops);
+    for (const int signal : {SIGTSTP, SIGTTIN, SIGTTOU}) sigaddset(&stops, signal);
+    pthread_sigmask(SIG_BLOCK, &stops, &before_);
+  }
+  StopSignalsHeld(const StopSignalsHeld&) = delete;
+  StopSignalsHeld& operator=(const StopSignalsHeld&) = delete;
+  ~StopSignalsHeld() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+bool can_save_vector_state() {
+  std::array<unsigned, 4> words{};
+  return __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]) != 0 &&
+         (words[2] & bit_OSXSAVE) != 0;
+}
+
+}  // namespace
+
+Injection inject(pid_t pid, const std::filesystem::path& library, const std::string& argument) {
+  if (!can_save_vector_state()) refuse_attach(pid, "this processor lacks XSAVE", kStartItPaused);
+  const pid_t process = ProcStatus(a_living_thread_of(pid)).number("Tgid");
+  if (process == getpid()) refuse_attach(pid, "it is optap itself");
+  Injector injector(process, std::filesystem::canonical(library), argument);
+  const StopSignalsHeld held;
+  // The only way to let go of a thread that will not stop is for its tracing thread to end.
+  return std::async(std::launch::async,
+                    [&] {
+                      prctl(PR_SET_TIMERSLACK, 1000);
+                      return injector.run();
+                    })
+      .get();
+}
+
+}  // namespace optap::tools

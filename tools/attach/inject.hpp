@@ -1,0 +1,28 @@
+/// Gets a library into a running process. docs/attach.md tells how, and why that is safe.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <filesystem>
+#include <string>
+
+#include "tools/attach/processes.hpp"
+
+namespace optap::tools {
+
+struct Injection {
+  /// The longest that a thread of the target was kept from its work.
+  std::chrono::nanoseconds paused;
+  /// What `optap_attach` returned.
+  int result;
+};
+
+/// Has a new thread of `pid` load `library`, if it is not loaded yet, and call its
+/// `int optap_attach(const char* argument)`. That thread blocks all signals, and ends afterwards.
+///
+/// A refusal is a std::runtime_error with cause and remedy. If the target's loader is stuck, the
+/// call may still be made after the refusal, as it may if this process is killed.
+Injection inject(pid_t pid, const std::filesystem::path& library, const std::string& argument);
+
+}  // namespace optap::tools

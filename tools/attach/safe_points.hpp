@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "tools/attach/image.hpp"
+#include "tools/attach/unwinder.hpp"
+
+namespace optap::tools {
+
+/// Tells whether a stopped thread could call pthread_create, which allocates memory and takes
+/// locks of glibc's. It could if the program's own code might have made that call there.
+class SafePoints {
+ public:
+  /// `stub` is where an earlier attach may still be at work.
+  SafePoints(const Image& image, pid_t thread, AddressRange stub);
+
+  /// What the thread is in the middle of, such as "malloc". Absent at a safe point.
+  std::optional<std::string_view> hindrance(const user_regs_struct& registers, bool is_main);
+
+ private:
+  enum class Code { program, program_with_malloc, allocator, glibc, loader };
+  struct Region {
+    AddressRange range;
+    Code code;
+  };
+
+  [[nodiscard]] Code code_at(std::uint64_t address) const;
+  [[nodiscard]] bool holds_no_lock(std::span<const std::uint64_t> glibc_frames,
+                                   const user_regs_struct& registers) const;
+
+  RemoteUnwinder unwinder_;
+  std::vector<Region> regions_;
+  /// memcpy and its like, in which a thread may spend nearly all its time.
+  std::vector<AddressRange> string_routines_;
+  /// Through these the program waits for locks of its own.
+  std::vector<AddressRange> lock_routines_;
+};
+
+}  // namespace optap::tools

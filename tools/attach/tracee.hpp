@@ -1,0 +1,75 @@
+#pragma once
+
+#include <sys/types.h>
+#include <sys/user.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace optap::tools {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+/// A thread under ptrace. If its tracer dies or ends at any point, the kernel lets it run on with
+/// its signals intact: no stop is one that would leave a SIGTRAP or SIGSTOP behind, and a signal
+/// is only ever looked at, never taken.
+class Tracee {
+ public:
+  enum class Stop {
+    /// By `interrupt`, or as a new thread.
+    interrupted,
+    /// On entering or leaving a system call.
+    call,
+    /// It has made a thread, which is traced too.
+    cloned,
+    /// It is about to get a signal, and does when it goes on.
+    signal,
+    job_control,
+    ended,
+    /// It has not stopped by the deadline.
+    late,
+  };
+
+  /// Does not stop it. Absent, with errno set, on failure.
+  static std::optional<Tracee> seize(pid_t thread);
+
+  Tracee(Tracee&& other) noexcept;
+  Tracee& operator=(Tracee&& other) noexcept;
+  /// Lets it go. One that is not stopped stays traced until the tracing thread ends.
+  ~Tracee();
+
+  [[nodiscard]] pid_t id() const { return id_; }
+
+  Stop wait(Deadline deadline);
+  /// Stops it where the kernel delivers signals and restarts calls.
+  Stop interrupt(Deadline deadline);
+  /// Runs it to the next edge of a system call, or any earlier stop.
+  Stop step(Deadline deadline);
+
+  /// All that follows needs a stopped thread, and does nothing to one that has been killed.
+  void follow_clones(bool follow);
+  /// After `Stop::cloned`.
+  Tracee clone();
+
+  [[nodiscard]] user_regs_struct registers() const;
+  bool set_registers(const user_regs_struct& registers);
+  /// During a call like ppoll, this is the mask that holds after it.
+  [[nodiscard]] std::optional<std::uint64_t> signal_mask() const;
+  void set_signal_mask(std::uint64_t mask);
+
+  /// Fails where the thread itself could not write.
+  bool write(std::uint64_t address, std::span<const std::byte> bytes);
+  /// Also writes to code, which changes the process's own copy of the page and not the file.
+  bool force(std::uint64_t address, std::uint64_t word);
+
+ private:
+  explicit Tracee(pid_t id) : id_(id) {}
+
+  pid_t id_;
+  bool stopped_ = false;
+  int signal_ = 0;
+};
+
+}  // namespace optap::tools
