@@ -12,7 +12,8 @@ executable(
   dependencies: [collector, threads],
   # Named one by one, so that the sanitizer builds compile no more of the preload than this.
   objects: preload_parts.extract_objects('core/ring_writer.cpp'),
-  override_options: ['optimization=1'],
+  # Under a sanitizer, optimising the tests takes far longer than it saves.
+  override_options: [get_option('optimization') == '0' ? 'optimization=0' : 'optimization=1'],
   build_by_default: false,
 )
 
