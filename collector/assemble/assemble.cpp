@@ -130,11 +130,16 @@ void assemble_run(const capture::RunFiles& files, const RunSurvey& survey,
   NextIds ids = first_ids(survey);
 
   const auto assemble = [&](const ProcessSurvey& process) {
+    std::vector<const trace::GeneratedFile*> generated;
+    generated.reserve(process.replay.files.size());
+    for (const auto& [number, file] : process.replay.files) generated.push_back(&file);
     out.on_process({.pid = process.process.pid,
                     .program = process.process.program,
                     .is_main = &process == main,
                     .sources = &process.sources,
                     .devices = process.gpu.device_list(),
+                    .generated = std::move(generated),
+                    .read_content = [&](const auto& id) { return survey.contents.read(id); },
                     .begin = process.clock.time(process.process.start),
                     .end = process.clock.time(std::max(process.latest, process.process.start))});
     Assembler assembler(survey, process, ids, options.detail, out);

@@ -74,6 +74,11 @@ void Assembler::on_begin(const capture::Begin& begin) {
   frame.straddles = begin.straddles;
   frame.forward = std::move(forward);
   frame.numbers.assign(begin.inputs.numbers.begin(), begin.inputs.numbers.end());
+  frame.replay.backend = {};
+  frame.replay.file = nullptr;
+  frame.replay.index_inputs.clear();
+  thread.has_just_begun =
+      call.inputs.coverage() == trace::Coverage::complete && !call.inputs.is_partial();
   frame.cause = std::move(cause);
   frame.span_floor = thread.inferred_spans.size();
   if (begin.sequence >= 0 && call.forward_thread == 0) {
@@ -125,6 +130,7 @@ void Assembler::on_end(const capture::End& end) {
   const trace::Time before = thread.latest;
   const trace::Time now = advance(thread, end.ticks);
   const Frame& frame = thread.open.from_top(end.above);
+  thread.has_just_begun = false;
   const bool overlaps = around(thread).id != frame.id;
   if (!overlaps) thread.inferred_spans.close(frame.span_floor, before);
   ancestors_.clear();
@@ -156,6 +162,8 @@ void Assembler::on_end(const capture::End& end) {
       .unfinished = end.unfinished,
       .straddles =
           static_cast<trace::Straddles>((frame.straddles ? 1 : 0) + (end.straddles ? 2 : 0)),
+      .replay = frame.replay.backend.empty() && frame.replay.index_inputs.empty() ? nullptr
+                                                                                  : &frame.replay,
       .overlaps = overlaps,
   });
   thread.open.remove(end.above);
@@ -187,8 +195,24 @@ void Assembler::on_gap(const capture::Gap& gap) {
   sink_.on_gap({threads_[gap.thread].event, begin, end, gap.stalled, gap.dropped, gap.depth});
 }
 
-void Assembler::on_note(capture::ThreadIndex /*thread*/, const wire::Note& note) {
+void Assembler::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+  if (wire::describes_op(note) && threads_[thread].has_just_begun) describe_op(thread, note);
   if (gpu_) gpu_->on_note(note);
+}
+
+void Assembler::describe_op(capture::ThreadIndex index, const wire::Note& note) {
+  Thread& thread = threads_[index];
+  Frame& frame = thread.open.from_top(0);
+  if (const auto* const kernel = std::get_if<wire::KernelNode>(&note)) {
+    const auto file = survey_.replay.files.find(kernel->source);
+    frame.replay.backend = kernel->backend == wire::KernelNode::cpp ? "cpp" : "triton";
+    frame.place.source = frame.replay.file =
+        file != survey_.replay.files.end() ? &file->second : nullptr;
+    if (gpu_) gpu_->places().move(index, thread.latest, place_of(thread));
+  } else if (const auto* const input = std::get_if<wire::IndexInput>(&note)) {
+    std::vector<wire::IndexInput>& inputs = frame.replay.index_inputs;
+    if (inputs.empty() || inputs.back().input < input->input) inputs.push_back(*input);
+  }
 }
 
 void Assembler::on_position(const capture::Position& position) {

@@ -76,6 +76,7 @@ class Assembler final : public capture::RecordSink {
     std::optional<trace::ForwardOp> forward;
     std::vector<std::uint64_t> numbers;
     TensorIdentities::OpState tensors;
+    trace::ReplayFacts replay;
     trace::Cause cause;
     std::size_t span_floor = 0;  ///< How many inferred spans are around it.
     Place place;                 ///< Only where there is GPU work.
@@ -114,6 +115,8 @@ class Assembler final : public capture::RecordSink {
     std::optional<OpenStep> step;
     trace::Time latest{};
     ForwardOps forward_ops;
+    /// Whether its last record was a begin that holds all its inputs, which notes may describe.
+    bool has_just_begun = false;
   };
 
   static Frame* innermost(Thread& thread);
@@ -123,6 +126,7 @@ class Assembler final : public capture::RecordSink {
   /// Also tells the engine's range around a backward node of that node.
   trace::Cause cause_of(Thread& thread, const capture::Begin& begin,
                         const std::optional<trace::ForwardOp>& forward);
+  void describe_op(capture::ThreadIndex index, const wire::Note& note);
   static Place place_of(Thread& thread);
   trace::Time advance(Thread& thread, capture::Ticks ticks) const;
   /// Each does nothing unless a step is due to open or close at `ticks`.

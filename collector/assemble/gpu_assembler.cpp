@@ -28,7 +28,7 @@ GpuAssembler::GpuAssembler(const RunSurvey& run, const ProcessSurvey& process,
       first_correlation_(last_correlation),
       clock_(first_offset(run)),
       ranges_(sink),
-      kernels_(run.cubins, process.gpu) {}
+      kernels_(run.cubins, process) {}
 
 void GpuAssembler::on_note(const wire::Note& note) {
   if (const auto* const pair = std::get_if<wire::GpuClock>(&note)) {
@@ -121,12 +121,14 @@ std::optional<trace::EventRecord> GpuAssembler::awaited_by(const Waiting& wait) 
 }
 
 void GpuAssembler::pass_on_oldest() {
-  const Waiting record = std::move(waiting_.front());
+  Waiting record = std::move(waiting_.front());
   waiting_.pop_front();
-  const trace::GpuShape& shape = *record.shape;
   const auto found = origins_.find(record.correlation);
   Origin unknown;
   Origin& origin = found != origins_.end() ? found.value() : unknown;
+  if (record.shape->kind == GpuKind::kernel)
+    record.shape = kernels_.shape_from(record.shape, origin.place.source);
+  const trace::GpuShape& shape = *record.shape;
   if (shape.is_call() && origin.call && origin.call_number != record.number) return;
 
   const auto [begin, end] = clock_.span(record.instance.begin, record.instance.end, record.arrival);
@@ -146,7 +148,8 @@ void GpuAssembler::pass_on_oldest() {
   }
   activity.launch = origin.call;
   if (origin.call) origin.call->first = false;
-  if (shape.kind == GpuKind::kernel) activity.kernel = &kernels_.facts(record.shape);
+  if (shape.kind == GpuKind::kernel)
+    activity.kernel = &kernels_.facts(record.shape, origin.place.source);
   if (shape.kind == GpuKind::event_wait) activity.awaited = awaited_by(record);
   if (shape.is_work()) {
     ranges_.add(origin.place.range.get(), activity);

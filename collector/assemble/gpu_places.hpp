@@ -7,6 +7,7 @@
 
 #include "collector/assemble/gpu_ranges.hpp"
 #include "formats/capture/records.hpp"
+#include "formats/trace/replay.hpp"
 
 namespace optap::collector {
 
@@ -15,6 +16,7 @@ struct Place {
   trace::OpId op = trace::OpId::none;
   HostRangePtr range;
   std::shared_ptr<const trace::Cause> cause;
+  const trace::GeneratedFile* source = nullptr;  ///< If the op is the launch of its kernel.
 };
 
 /// Where each thread has been lately, for records that come late and give only a tid and a time.

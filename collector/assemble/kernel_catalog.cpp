@@ -34,7 +34,23 @@ void narrow(Candidates& candidates, bool has_all_cubins, const Predicate& fits) 
 
 }  // namespace
 
-trace::KernelFacts KernelCatalog::work_out(const trace::GpuShape& shape) const {
+KernelCatalog::KernelCatalog(const CubinIndex& cubins, const ProcessSurvey& process)
+    : cubins_(cubins), process_(process.gpu) {
+  for (const auto& [number, file] : process.replay.files) {
+    if (!file.kernel.empty()) sources_by_kernel_[file.kernel].insert(file.name);
+  }
+}
+
+trace::GpuShapePtr KernelCatalog::shape_from(const trace::GpuShapePtr& shape,
+                                             const trace::GeneratedFile* source) {
+  if (source == nullptr) return shape;
+  trace::GpuShapePtr& copy = copies_.get(shape, [] { return Copies(); })[source];
+  if (!copy) copy = std::make_shared<trace::GpuShape>(*shape);
+  return copy;
+}
+
+trace::KernelFacts KernelCatalog::work_out(const trace::GpuShape& shape,
+                                           const trace::GeneratedFile* source) const {
   Candidates candidates = cubins_.named(shape.name);
   std::erase_if(candidates, [&](const CubinIndex::Entry* entry) {
     const auto& required = entry->kernel.required_block;
@@ -54,6 +70,13 @@ trace::KernelFacts KernelCatalog::work_out(const trace::GpuShape& shape) const {
     if (entry->kernel.stack_unknown) facts.stack_bytes.reset();
   }
   std::ranges::sort(facts.cubins);
+  // A launch that autotunes runs other kernels too.
+  if (source != nullptr && source->kernel == shape.name) {
+    facts.sources = {source->name};
+  } else if (const auto named = sources_by_kernel_.find(shape.name);
+             named != sources_by_kernel_.end()) {
+    facts.sources.assign(named->second.begin(), named->second.end());
+  }
   if (const auto device = process_.devices.find(shape.device); device != process_.devices.end()) {
     facts.occupancy = occupancy_of(shape, device->second,
                                    agreed(candidates, &cubin::Kernel::barriers).value_or(1));

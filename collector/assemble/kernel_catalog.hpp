@@ -1,29 +1,43 @@
 #pragma once
 
-#include "collector/assemble/cubin_index.hpp"
-#include "collector/assemble/gpu_survey.hpp"
+#include <map>
+#include <set>
+#include <string>
+
+#include "collector/assemble/survey.hpp"
 #include "formats/trace/gpu.hpp"
 #include "formats/trace/memo.hpp"
 
 namespace optap::collector {
 
-/// Works out what a kernel's record does not say: its name in full, its cubin and its occupancy.
+/// Works out what a kernel's record does not say: its name in full, its cubin, its source and its
+/// occupancy.
 class KernelCatalog {
  public:
-  KernelCatalog(const CubinIndex& cubins, const GpuSurvey& process)
-      : cubins_(cubins), process_(process) {}
+  KernelCatalog(const CubinIndex& cubins, const ProcessSurvey& process);
+
+  /// Views take a shape to settle its facts. So a kernel gets a copy of its shape for each
+  /// `source` that its launches name.
+  trace::GpuShapePtr shape_from(const trace::GpuShapePtr& shape,
+                                const trace::GeneratedFile* source);
 
   /// Valid until the next call.
-  const trace::KernelFacts& facts(const trace::GpuShapePtr& shape) {
-    return known_.get(shape, [&] { return work_out(*shape); });
+  const trace::KernelFacts& facts(const trace::GpuShapePtr& shape,
+                                  const trace::GeneratedFile* source) {
+    return known_.get(shape, [&] { return work_out(*shape, source); });
   }
 
  private:
-  [[nodiscard]] trace::KernelFacts work_out(const trace::GpuShape& shape) const;
+  using Copies = std::map<const trace::GeneratedFile*, trace::GpuShapePtr>;
+
+  [[nodiscard]] trace::KernelFacts work_out(const trace::GpuShape& shape,
+                                            const trace::GeneratedFile* source) const;
 
   const CubinIndex& cubins_;
   const GpuSurvey& process_;
   trace::Memo<trace::GpuShape, trace::KernelFacts> known_;
+  std::map<std::string, std::set<std::string>> sources_by_kernel_;
+  trace::Memo<trace::GpuShape, Copies> copies_;
 };
 
 }  // namespace optap::collector

@@ -124,6 +124,29 @@ void add_gpu_losses(const RunSurvey& run, std::vector<Problem>& problems) {
   }
 }
 
+void add_replay_problems(const RunSurvey& run, std::vector<Problem>& problems) {
+  using wire::IndexInput;
+  constexpr std::pair<IndexInput::Outcome, std::string_view> kOmissions[] = {
+      {IndexInput::over_budget, ", past the budget (--index-budget); ranges are kept"},
+      {IndexInput::lost, ", for want of room in memory, a ring or the capture"},
+      {IndexInput::capturing, " (and any range), since a CUDA graph was being captured"},
+      {IndexInput::unreachable, " (and any range), since the device could not be copied from"}};
+  for (const auto& [outcome, why] : kOmissions) {
+    const std::uint64_t count =
+        run.total([&](const ProcessSurvey& one) { return one.replay.inputs[outcome]; });
+    if (count == 0) continue;
+    problems.push_back({"index_data", fmt::format("left out the values of {}{}",
+                                                  counted(count, "integer input"), why)});
+  }
+  if (const std::uint64_t count =
+          run.total([](const ProcessSurvey& one) { return one.replay.missing_files; })) {
+    problems.push_back(
+        {"generated", fmt::format("the capture lacks {} of torch.compile: deleted before optap "
+                                  "came, or left out for want of room",
+                                  counted(count, "source file"))});
+  }
+}
+
 }  // namespace
 
 std::vector<Problem> find_problems(const RunSurvey& run) {
@@ -148,6 +171,7 @@ std::vector<Problem> find_problems(const RunSurvey& run) {
   add_ring_problems(run, problems);
   add_gpu_losses(run, problems);
   add_origin_problems(run, problems);
+  add_replay_problems(run, problems);
   if (const std::uint64_t unfinished = run.total(&ProcessSurvey::unfinished_ops)) {
     problems.push_back(
         {"unfinished", fmt::format("found no end for {}; the exports say \"unfinished\"",

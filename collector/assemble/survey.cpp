@@ -68,6 +68,7 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
   run.step_marker = step_marker.value_or(recorded_marker);
   // A collector that stopped storing, or never finished, explains streams that break off.
   const bool should_be_whole = run.is_closed() && !run.journal.stopped;
+  for (std::string& pack : run.contents.add_packs(files)) run.damage.push_back(std::move(pack));
 
   for (const auto& [number, segments] : files.processes) {
     Surveyor surveyor(run.step_marker, false, has_one_marker && run.step_marker == recorded_marker);
@@ -81,6 +82,7 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
     ProcessSurvey& process = run.processes.emplace_back(surveyor.survey());
     process.process = *reading.process;
     process.number = number;
+    process.replay.check_against(run.contents);
     for (const std::string& cubin : process.gpu.cubins) run.cubins.add(files, cubin);
   }
   run.damage.insert(run.damage.end(), run.cubins.damage().begin(), run.cubins.damage().end());

@@ -23,7 +23,9 @@ struct RunSurvey {
   std::vector<ProcessSurvey> processes;  ///< Oldest first.
   std::string step_marker;
   std::vector<std::string> damage;
-  CubinIndex cubins;  ///< Empty in a live survey.
+  // These two are empty in a live survey.
+  CubinIndex cubins;
+  ContentIndex contents;
   std::uint64_t bytes = 0;
   bool live = false;  ///< Taken by the collector itself, so the journal need not have ended.
 

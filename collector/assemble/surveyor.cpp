@@ -48,6 +48,7 @@ void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
     step_finder_.on_step_ended(*step);
   if (!live_) totals_.sources.add(note);
   totals_.gpu.add(note);
+  totals_.replay.add(note, live_);
 }
 
 void Surveyor::on_position(const capture::Position& position) {

@@ -10,6 +10,7 @@
 #include "collector/assemble/clock_map.hpp"
 #include "collector/assemble/gpu_survey.hpp"
 #include "collector/assemble/range_depths.hpp"
+#include "collector/assemble/replay_survey.hpp"
 #include "collector/assemble/step_finder.hpp"
 #include "formats/capture/records.hpp"
 
@@ -40,6 +41,7 @@ struct ProcessSurvey {
   ClockMap clock;
   Steps steps;
   GpuSurvey gpu;
+  ReplaySurvey replay;
   std::set<std::string> stack_troubles;
   std::uint64_t allocations = 0;
   std::uint64_t dropped_allocations = 0;

@@ -72,7 +72,7 @@ void ProcessWriter::on_gap(const Gap& gap) {
 }
 
 void ProcessWriter::on_note(ThreadIndex thread, const wire::Note& note) {
-  if (segment_) on(thread).note(note);
+  if (wire::describes_op(note) ? records_ops_ : segment_ != nullptr) on(thread).note(note);
   if (wire::is_lasting(note)) lasting_notes_.push_back(note);
   if (const auto* const torch = std::get_if<wire::TorchThread>(&note)) {
     threads_[thread].info.torch_thread = torch->number;

@@ -7,7 +7,7 @@
 
 namespace optap::wire {
 
-inline constexpr std::uint64_t kDefaultIndexBudget = 256'000'000;
+inline constexpr std::uint64_t kDefaultIndexBudget = 256 << 20;
 
 /// What is recorded beside the names and times of ops.
 struct Sources {

@@ -61,6 +61,22 @@ JsonObject gpu_json(const RunSurvey& run, const GpuReport& gpu) {
       .add("top_kernels", json_rows(gpu.top_kernels, trace::kernel_json));
 }
 
+JsonObject replay_json(const RunSurvey& run) {
+  using wire::IndexInput;
+  const auto inputs = [&](auto... outcomes) {
+    return run.total([&](const ProcessSurvey& one) { return (one.replay.inputs[outcomes] + ...); });
+  };
+  return JsonObject()
+      .add("generated_sources", run.total([](const ProcessSurvey& one) {
+        return one.replay.files.size() - one.replay.missing_files;
+      }))
+      .add("kernel_nodes",
+           run.total([](const ProcessSurvey& one) { return one.replay.kernel_nodes; }))
+      .add("index_inputs", inputs(IndexInput::stored))
+      .add("omitted_index_inputs", inputs(IndexInput::over_budget, IndexInput::lost,
+                                          IndexInput::capturing, IndexInput::unreachable));
+}
+
 JsonObject line_json(const SourceLine& line) {
   return JsonObject().add("file", line.file).add("line", line.line).add("function", line.function);
 }
@@ -141,6 +157,7 @@ std::string summary_json(const RunSurvey& run, const Analysis& analysis) {
                 .add("self_ns", op.self.count());
           }));
   add_origins(all, analysis);
+  all.add("replay", replay_json(run).line());
   all.add("gpu", gpu_json(run, analysis.gpu).block());
   return all.block().text + '\n';
 }
