@@ -60,6 +60,7 @@ CHECKLIST = (
     Item(torch_steps.nvtx, 45, TORCH),
     Item(plain_steps.doctor, 30),
     Item(torch_steps.compiled, 120, TRITON),
+    Item(torch_steps.replay, 90, TRITON),
     Item(cost_steps.plain_cost, 45),
 )
 

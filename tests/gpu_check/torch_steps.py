@@ -1,5 +1,8 @@
 """The steps that need torch with CUDA, and Triton."""
 
+import json
+from array import array
+
 from resources import check_against_driver, kernel_table
 from step import Step, job
 from timeline import OPS, Timeline, Work
@@ -84,6 +87,34 @@ def compiled(step: Step) -> None:
     )
     step.notes.append(f"in the ops {sorted({str(one.op) for one in kernels})}")
     check_triton_kernels(step, traced, "triton_")
+
+
+def replay(step: Step) -> None:
+    """index data is read in stream order and spares a graph; Triton launches are nodes"""
+    traced = trace(step, job("lookups"), "--replay", allowed=("index_data",))
+    problems = [one["message"] for one in traced.summary["problems"] if one["kind"] == "index_data"]
+    step.expect_equal("omissions, as for a graph", ["graph" in one for one in problems], [True])
+
+    def rows_of(node: int) -> list[int]:
+        files = traced.resources.glob(f"nid_{node}_tid_*.dat")
+        return [row for path in files for row in array("q", path.read_bytes())]
+
+    nodes = json.loads(traced.resources.with_name("rank-0.json").read_bytes())["nodes"]
+    eager_node = min(node["id"] for node in nodes if node["name"] == "aten::embedding")
+    kernels = [one for one in traced.timeline.measured() if one.name.startswith("triton_")]
+    step.expect_equal(
+        "rows",
+        [rows_of(eager_node), *(rows_of(one.args["External id"]) for one in kernels)],
+        traced.answer["rows"],
+    )
+    for one in kernels:
+        step.expect_equal("the node of a kernel", one.op, one.name)
+        step.expect("cubin" in one.args, f"{one.name} has no cubin")
+        source = traced.resources / one.args.get("kernel_file", "")
+        step.expect(
+            source.is_file() and f"def {one.name}(" in source.read_text(),
+            f"{one.name} has no source",
+        )
 
 
 def torch_graph(step: Step) -> None:

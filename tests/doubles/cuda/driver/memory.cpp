@@ -20,6 +20,7 @@ std::uint64_t duration(std::size_t bytes) {
 
 CUresult copy(CUpti_ActivityMemcpyKind kind, void* target, const void* source, std::size_t bytes,
               CUstream stream, bool wait) {
+  finish_writes(stream);
   std::memmove(target, source, bytes);
   const Activity work{.bytes = bytes,
                       .kind = CUPTI_ACTIVITY_KIND_MEMCPY,

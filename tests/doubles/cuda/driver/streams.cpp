@@ -24,6 +24,8 @@ struct CUstream_st {
   std::uint32_t id;
   std::uint64_t busy_until;
   CUgraph capture;
+  /// Values that the stream will have written by the time that anything after them runs.
+  std::vector<std::pair<std::uint32_t*, std::uint32_t>> writes;
 };
 
 struct CUctx_st {
@@ -47,6 +49,8 @@ std::mutex timeline;
 std::atomic<std::uint32_t> last_context, last_stream{6}, last_event, last_graph;
 std::atomic<std::uint64_t> last_event_sync;
 thread_local CUcontext current = nullptr;
+std::atomic<int> captures;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 CUcontext make_context(CUdevice device) {
   auto* context = new CUctx_st{.id = ++last_context, .device = static_cast<std::uint32_t>(device)};
@@ -125,6 +129,13 @@ CUresult submit(CUstream stream, Activity work, std::uint64_t duration, bool wai
   });
 }
 
+void finish_writes(CUstream stream) {
+  on_stream(stream, [](CUstream_st& target) {
+    const std::scoped_lock lock(timeline);
+    for (const auto& [address, value] : std::exchange(target.writes, {})) *address = value;
+  });
+}
+
 int current_device() {
   return current != nullptr ? static_cast<int>(current->device) : 0;
 }
@@ -191,7 +202,11 @@ CUresult cuStreamDestroy_v2(CUstream /*stream*/) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   DRIVER_CALL(cuStreamSynchronize, {
+    finish_writes(stream);
     return on_stream(stream, [](CUstream_st& target) {
+      if (target.capture != nullptr ||
+          (captures > 0 && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL))
+        refuse("cuStreamSynchronize", "a wait that would break the capture of a graph");
       synchronize(CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE, *target.context, &target,
                   nullptr, read(target.busy_until));
     });
@@ -207,6 +222,17 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
       }
       synchronize(CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT, *target.context, &target,
                   event, 0);
+    });
+  });
+}
+
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                                 unsigned /*flags*/) {
+  DRIVER_CALL(cuStreamWriteValue32_v2, {
+    return on_stream(stream, [&](CUstream_st& target) {
+      const std::scoped_lock lock(timeline);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      target.writes.emplace_back(reinterpret_cast<std::uint32_t*>(address), value);
     });
   });
 }
@@ -253,15 +279,30 @@ CUresult cuEventElapsedTime_v2(float* milliseconds, CUevent start, CUevent end) 
 
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode /*mode*/) {
   DRIVER_CALL(cuStreamBeginCapture_v2, {
+    ++captures;
     return on_stream(stream, [](CUstream_st& target) { target.capture = new CUgraph_st; });
   });
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   DRIVER_CALL(cuStreamEndCapture, {
+    --captures;
     return on_stream(stream,
                      [&](CUstream_st& target) { *graph = std::exchange(target.capture, nullptr); });
   });
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  DRIVER_CALL(cuStreamIsCapturing, {
+    return on_stream(stream, [&](const CUstream_st& target) {
+      *status = target.capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                          : CU_STREAM_CAPTURE_STATUS_NONE;
+    });
+  });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  DRIVER_CALL(cuThreadExchangeStreamCaptureMode, { std::swap(*mode, capture_mode); });
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,

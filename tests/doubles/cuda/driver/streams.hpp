@@ -9,6 +9,9 @@ namespace standin {
 /// With `wait`, returns when it has ended.
 CUresult submit(CUstream stream, Activity work, std::uint64_t duration, bool wait = false);
 
+/// What cuStreamWriteValue32 writes shows only to later copies on its stream, or after a wait.
+void finish_writes(CUstream stream);
+
 /// Zero where the thread has no context.
 int current_device();
 
