@@ -87,7 +87,10 @@ void send(Source& source, const std::string& path, const std::string& text) {
   }
   if (!ring || is_told(source)) return;
   if (!text.empty()) hand_over_content(ring->writer, text);
-  if (!ring->writer.write_note(source.note)) return;
+  if (!ring->writer.write_note(source.note)) {
+    source.next_try = wire::monotonic_now() + std::chrono::seconds(1);
+    return;
+  }
   source.told_in_session = session_number();
   source.told_after_forks = forks;
   if (!path.ends_with(".cpp")) return;
@@ -103,7 +106,7 @@ void start_sources() {
 
 const Source& keep_source(const std::string& path, const std::function<std::string()>& recall) {
   Source& source = (*by_path)[path];
-  if (is_told(source)) return source;
+  if (is_told(source) || wire::monotonic_now() < source.next_try) return source;
   const KeepErrno keep_errno;
   const std::string text = read_file(path);
   send(source, path, text.empty() && recall ? recall() : text);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bitset>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -16,6 +17,8 @@ struct Source {
   std::bitset<256> outputs;
   std::uint32_t told_in_session = 0;
   std::uint32_t told_after_forks = 0;
+  /// If the ring was full, its kernel's launches do not read it again before this.
+  std::chrono::nanoseconds next_try{};
 };
 
 /// Before any other use.
