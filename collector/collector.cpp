@@ -4,13 +4,13 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
 #include "collector/host.hpp"
-#include "collector/process_drain.hpp"
-#include "collector/process_store.hpp"
+#include "collector/process_state.hpp"
 #include "formats/capture/folder.hpp"
 #include "formats/capture/resources.hpp"
+#include "formats/text/escape.hpp"
 
 namespace optap::collector {
 namespace {
@@ -22,9 +22,15 @@ constexpr std::chrono::nanoseconds kLongestNap = 16ms;
 constexpr std::chrono::nanoseconds kCheckPeriod = 250ms;
 constexpr std::chrono::nanoseconds kFlushPeriod = 500ms;
 constexpr std::size_t kMaxMishaps = 20;
+/// Of a flight recorder, whose job may start workers for days.
+constexpr std::size_t kMostEndedProcesses = 1000;
 
-wire::Session new_session(const CollectorOptions& options) {
+wire::Session new_session(const CollectorOptions& options, const wire::Descriptor& socket) {
   wire::Session session = wire::new_session();
+  if (socket) session.socket_name.assign(name_of_socket(socket));
+  session.starter = options.starter;
+  session.has_windows = options.has_windows;
+  session.follows_forks = options.follows_forks;
   session.sources = options.sources;
   return session;
 }
@@ -47,41 +53,37 @@ std::chrono::nanoseconds next_nap(std::chrono::nanoseconds nap, double fullest) 
 
 }  // namespace
 
-struct Collector::LiveProcess {
-  LiveProcess(Collector& collector, const Arrival& first)
-      : watch(first.pid),
-        start(first.hello.process_start),
-        store(collector.store_, collector.admitted_++,
-              {first.hello.pid, first.hello.parent_pid, std::string(first.hello.program.view()),
-               start},
-              collector.start_, collector.session_.tick_source),
-        drain(collector.session_.tick_source, store, collector.symbols_,
-              [&collector](std::string text) { collector.note_mishap(std::move(text)); }) {}
-
-  ProcessWatch watch;
-  wire::Ticks start;
-  wire::Ticks last_seen;
-  bool gone = false;
-  ProcessStore store;
-  ProcessDrain drain;
-};
-
-Collector::Collector(const CollectorOptions& options)
-    : session_(new_session(options)),
+Collector::Collector(const CollectorOptions& options, wire::Descriptor socket)
+    : options_(options),
+      session_(new_session(options, socket)),
       start_(new_start(options, sample_clock(session_.tick_source))),
       listener_(
-          session_, [this](std::string text) { note_mishap(std::move(text)); },
-          [this](wire::Enclosure /*cubin*/, std::string_view bytes) {
+          socket ? std::move(socket) : wire::listen_at(session_.socket_name.view()), options.owner,
+          [this](std::string text) { note_mishap(std::move(text)); },
+          [this](wire::Enclosure enclosure, std::string_view bytes) {
+            if (enclosure == wire::Enclosure::content) return contents_.add(bytes);
             store_.keep(bytes, capture::kCubinSuffix);
           }),
-      store_(options.capture, start_, options.limits) {}
+      server_(fmt::format("{}{}", session_.socket_name.view(), control::kSocketSuffix),
+              options.owner),
+      store_(options.capture, start_, options.limits),
+      windows_(store_, live_, session_, options.step_marker,
+               [this](std::uint32_t number, control::Saved saved, std::shared_ptr<Asker> asker) {
+                 contents_.flush();
+                 if (on_saved_) return on_saved_(number, std::move(saved), std::move(asker));
+                 asker->reply(std::move(saved));
+               }) {
+  store_.note(capture::Listening{server_.name(), options.has_windows});
+}
 
 Collector::~Collector() = default;
 
 bool Collector::work(int wake) {
-  std::array<pollfd, 2> watched{{{wake, POLLIN, 0}, {listener_.descriptor(), POLLIN, 0}}};
-  const timespec nap{.tv_sec = 0, .tv_nsec = nap_.count()};
-  ppoll(watched.data(), watched.size(), &nap, nullptr);
+  release_exiting();
+  watched_.assign({{wake, POLLIN, 0}, {listener_.descriptor(), POLLIN, 0}});
+  server_.watch(watched_);
+  const timespec nap{.tv_sec = 0, .tv_nsec = std::clamp(longest_nap_, 0ns, nap_).count()};
+  ppoll(watched_.data(), watched_.size(), &nap, nullptr);
 
   const std::chrono::nanoseconds now = wire::monotonic_now();
   if (now >= next_check_) {
@@ -93,7 +95,37 @@ bool Collector::work(int wake) {
     next_flush_ = now + kFlushPeriod;
     flush();
   }
-  return watched[0].revents != 0;
+  const bool is_woken = watched_[0].revents != 0;
+  if (watched_[2].revents != 0 || server_.has_callers()) {
+    for (ControlServer::Call& call : server_.serve()) answer(std::move(call));
+  }
+  return is_woken;
+}
+
+void Collector::answer(ControlServer::Call call) {
+  Asker& asker = *call.asker;
+  if (auto* const window = std::get_if<control::AskWindow>(&call.request)) {
+    longest_nap_ = {};
+    if (options_.has_windows) return windows_.ask(std::move(*window), call.asker);
+    return asker.reply(control::Refusal{
+        "the job is recorded from start to end, and `optap summary` reads it as it runs; to "
+        "trigger windows, start it with --paused or --keep-last"});
+  }
+  const auto activity =
+      options_.has_windows ? windows_.activity() : control::Activity::recording_all;
+  asker.reply(control::JobState{store_.folder().string(), text::shell_command(options_.command),
+                                wire::format_sources(options_.sources),
+                                static_cast<std::uint64_t>(activity),
+                                static_cast<std::uint64_t>(options_.pid)});
+  const capture::ClockSample now = sample_clock(session_.tick_source);
+  for (const auto& process : live_) {
+    asker.reply(control::ProcessState{static_cast<std::uint64_t>(process->pid()),
+                                      process->store().process().program,
+                                      options_.has_windows ? process->steps() : control::kNone});
+    if (std::get<control::AskState>(call.request).with_threads != 0)
+      tell_threads(*process, start_.origin, now, asker);
+  }
+  asker.reply(control::StateEnds{});
 }
 
 void Collector::catch_up() {
@@ -105,7 +137,21 @@ void Collector::catch_up() {
 
 void Collector::finish(std::optional<int> wait_status) {
   listener_.close();
+  for (ControlServer::Call& call : server_.serve()) answer(std::move(call));
+  server_.close();
+  windows_.finish(wire::read_ticks(session_.tick_source));
+  contents_.flush();
+  for (const auto& process : live_) {
+    unstored_ops_ += process->store().unstored_ops();
+    process->dismiss();
+  }
   store_.note(capture::RunEnded{admitted_, unstored_ops_, wait_status});
+  release_exiting();
+}
+
+void Collector::release_exiting() {
+  for (const wire::SharedControl& control : std::exchange(exiting_, {}))
+    control.block().give({.wish = wire::Wish::leave});
 }
 
 RunSurvey Collector::survey() const {
@@ -115,7 +161,7 @@ RunSurvey Collector::survey() const {
                 .step_marker = start_.step_marker,
                 .bytes = store_.bytes(),
                 .live = true};
-  for (const auto& process : live_) run.processes.push_back(process->store.survey());
+  for (const auto& process : live_) run.processes.push_back(process->store().survey());
   std::ranges::sort(run.processes, {}, [](const ProcessSurvey& one) { return one.process.start; });
   return run;
 }
@@ -128,44 +174,66 @@ void Collector::drain() {
   }
   double fullest = 0;
   std::erase_if(live_, [&](const std::unique_ptr<LiveProcess>& process) {
-    if (!process->gone) {
-      fullest = std::max(fullest, process->drain.drain(horizon));
+    if (process->is_exiting()) process->check(horizon);
+    if (!process->is_gone() && !process->is_exiting()) {
+      fullest = std::max(fullest, process->drain(horizon, windows_.ordered()));
       return false;
     }
-    process->drain.finish(process->last_seen);
-    process->store.close(process->last_seen);
-    ended_.push_back(process->store.survey());
-    unstored_ops_ += process->store.unstored_ops();
+    if (auto control = process->finish(horizon, windows_.ordered()))
+      exiting_.push_back(std::move(*control));
+    contents_.flush();
+    if (store_.recent() && ended_.size() == kMostEndedProcesses) ended_.erase(ended_.begin());
+    ended_.push_back(process->store().survey());
+    unstored_ops_ += process->store().unstored_ops();
     return true;
   });
   nap_ = next_nap(nap_, fullest);
+  longest_nap_ = options_.has_windows ? windows_.advance(horizon) : kLongestNap;
 }
 
 void Collector::admit(Arrival arrival) {
+  const wire::Hello& hello = arrival.hello;
   LiveProcess* owner = nullptr;
   for (const auto& process : live_) {
-    if (process->watch.pid() != arrival.pid) continue;
-    if (process->start == arrival.hello.process_start) {
+    if (process->pid() != arrival.pid) continue;
+    const wire::Ticks start = process->store().process().start;
+    if (start == hello.process_start) {
       owner = process.get();
-    } else if (process->start < arrival.hello.process_start) {
-      process->gone = true;  // It has become another program, by exec.
+    } else if (start < hello.process_start) {
+      process->mark_gone();  // It has become another program, by exec.
     }
   }
-  if (owner == nullptr)
-    owner = live_.emplace_back(std::make_unique<LiveProcess>(*this, arrival)).get();
-  owner->drain.add_ring(arrival.hello, std::move(arrival.memory));
+  if (owner == nullptr) {
+    const capture::ProcessInfo info{hello.pid, hello.parent_pid, std::string(hello.program.view()),
+                                    hello.process_start};
+    const auto make_drain = [this](ProcessStore& store) {
+      return ProcessDrain(
+          session_.tick_source, store, symbols_,
+          [this](std::string text) { note_mishap(std::move(text)); },
+          [this](std::string_view bytes) { contents_.add(bytes); });
+    };
+    live_.push_back(std::make_unique<LiveProcess>(
+        arrival.pid, ProcessStore(store_, admitted_++, info, start_, session_), make_drain));
+    owner = live_.back().get();
+  }
+  if (auto* const ring = std::get_if<wire::SharedRing>(&arrival.memory))
+    return owner->add_ring(hello, std::move(*ring));
+  owner->add_control(std::move(std::get<wire::SharedControl>(arrival.memory)));
+  ++joined_;
+  if (options_.has_windows) return windows_.admit(*owner);
+  wire::Order whole{.wish = wire::Wish::record_all};
+  whole.sources.assign(wire::format_sources(options_.sources));
+  owner->give(whole);
 }
 
 void Collector::check_processes() {
   const wire::Ticks before = wire::read_ticks(session_.tick_source);
-  for (const auto& process : live_) {
-    process->gone = !process->watch.is_alive();
-    if (!process->gone) process->last_seen = before;
-  }
+  for (const auto& process : live_) process->check(before);
 }
 
 void Collector::flush() {
-  for (const auto& process : live_) process->store.flush();
+  contents_.flush();
+  for (const auto& process : live_) process->store().flush();
 }
 
 void Collector::note_mishap(std::string text) {

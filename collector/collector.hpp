@@ -9,8 +9,11 @@
 #include <vector>
 
 #include "collector/assemble/survey.hpp"
+#include "collector/content_store.hpp"
+#include "collector/control_server.hpp"
 #include "collector/listener.hpp"
 #include "collector/run_store.hpp"
+#include "collector/windows.hpp"
 
 namespace optap::collector {
 
@@ -20,19 +23,30 @@ struct CollectorOptions {
   std::string step_marker;
   wire::Sources sources;
   DiskLimits limits;
+  /// It stores only the windows that it is asked for. Otherwise it stores the whole job.
+  bool has_windows = false;
+  wire::Starter starter = wire::Starter::launcher;
+  bool follows_forks = true;
+  pid_t pid = 0;    ///< By which users know the job.
+  uid_t owner = 0;  ///< Of the job, if that is not this user.
 };
 
 /// Accepts the processes of one job, drains their rings and stores what they hold.
 class Collector {
  public:
-  /// Opens the socket and starts the run's folder, or throws. The job may call at once.
-  explicit Collector(const CollectorOptions& options);
+  /// Opens the sockets and starts the run's folder, or throws. The job may call at once. A job
+  /// without a launcher has opened its `socket` itself.
+  explicit Collector(const CollectorOptions& options, wire::Descriptor socket = {});
   Collector(const Collector&) = delete;
   Collector& operator=(const Collector&) = delete;
   ~Collector();
 
   [[nodiscard]] const wire::Session& session() const { return session_; }
   [[nodiscard]] RunStore& store() { return store_; }
+  [[nodiscard]] Windows& windows() { return windows_; }
+
+  /// In place of only answering the asker.
+  void on_saved(Windows::OnSaved handler) { on_saved_ = std::move(handler); }
 
   /// Sleeps for as long as the rings allow, then drains them. Returns whether `wake`, a
   /// descriptor or -1, is readable.
@@ -42,32 +56,43 @@ class Collector {
   void catch_up();
 
   [[nodiscard]] std::size_t live_processes() const { return live_.size(); }
+  /// That have ever handed over a control block.
+  [[nodiscard]] std::size_t joined_processes() const { return joined_; }
 
-  /// Closes the run. `wait_status` is the job's.
+  /// Closes the run, and lets go of any process that is still there. `wait_status` is the job's.
   void finish(std::optional<int> wait_status);
 
   /// From the running totals, so it takes no longer for a long run.
   [[nodiscard]] RunSurvey survey() const;
 
  private:
-  struct LiveProcess;
-
   void drain();
   void admit(Arrival arrival);
   void check_processes();
   void flush();
+  void answer(ControlServer::Call call);
+  void release_exiting();
   void note_mishap(std::string text);
 
+  CollectorOptions options_;
   wire::Session session_;
   capture::RunStarted start_;
   Listener listener_;
+  ControlServer server_;
   RunStore store_;
+  ContentStore contents_{store_};
   Symbolizer symbols_;
-  std::vector<std::unique_ptr<LiveProcess>> live_;
+  LiveProcesses live_;
+  Windows::OnSaved on_saved_;
+  Windows windows_;
   std::vector<ProcessSurvey> ended_;
+  std::vector<wire::SharedControl> exiting_;  ///< Processes that wait to hear that they are stored.
+  std::vector<pollfd> watched_;
   std::uint32_t admitted_ = 0;
+  std::size_t joined_ = 0;
   std::uint64_t unstored_ops_ = 0;
   std::chrono::nanoseconds nap_{};
+  std::chrono::nanoseconds longest_nap_{};
   std::chrono::nanoseconds next_check_{};
   std::chrono::nanoseconds next_flush_{};
 };

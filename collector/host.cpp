@@ -17,6 +17,7 @@ namespace {
 struct ProcessStatus {
   bool ended = false;
   std::uint64_t started = 0;
+  pid_t parent = 0;
 };
 
 std::optional<ProcessStatus> read_status(pid_t pid) {
@@ -26,13 +27,15 @@ std::optional<ProcessStatus> read_status(pid_t pid) {
   std::istringstream rest(line.substr(line.rfind(')') + 1));
   const std::vector<std::string> fields{std::istream_iterator<std::string>(rest), {}};
   constexpr std::size_t kState = 0;
+  constexpr std::size_t kParent = 1;
   constexpr std::size_t kThreads = 17;
   constexpr std::size_t kStarted = 19;
   if (fields.size() <= kStarted) return std::nullopt;
   // A main thread that has exited shows as a zombie while the others run on.
   const bool ended = (fields[kState] == "Z" || fields[kState] == "X") &&
                      fields[kThreads].size() == 1 && fields[kThreads] <= "1";
-  return ProcessStatus{ended, std::strtoull(fields[kStarted].c_str(), nullptr, 10)};
+  return ProcessStatus{ended, std::strtoull(fields[kStarted].c_str(), nullptr, 10),
+                       std::stoi(fields[kParent])};
 }
 
 }  // namespace
@@ -61,6 +64,24 @@ std::optional<std::string> why_no_nvidia_driver() {
   if (driver == nullptr) return fmt::format("there is no NVIDIA driver ({})", dlerror());
   dlclose(driver);
   return std::nullopt;
+}
+
+std::vector<std::string> command_of(pid_t pid) {
+  std::ifstream file(fmt::format("/proc/{}/cmdline", pid));
+  std::vector<std::string> words;
+  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  return words;
+}
+
+pid_t parent_of(pid_t pid) {
+  return read_status(pid).value_or(ProcessStatus{}).parent;
+}
+
+ucred peer_of(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
 }
 
 ProcessWatch::ProcessWatch(pid_t pid) : pid_(pid) {

@@ -1,11 +1,13 @@
 /// What the collector asks of the machine it runs on.
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/types.h>
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "formats/capture/records.hpp"
 #include "formats/wire/clock.hpp"
@@ -21,6 +23,15 @@ std::chrono::nanoseconds unix_offset();
 
 /// Absent if the driver's library loads. It does not start the driver.
 std::optional<std::string> why_no_nvidia_driver();
+
+/// Its words, or none if they cannot be read.
+std::vector<std::string> command_of(pid_t pid);
+
+/// 0 if it has none, or has gone.
+pid_t parent_of(pid_t pid);
+
+/// Who is at the other end of a socket, or had it listen. Zeros if it is no socket.
+ucred peer_of(int socket);
 
 /// Tells whether a process is still there, and not a later one with its pid.
 class ProcessWatch {

@@ -41,6 +41,9 @@ bool Listener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
       hello.parent_pid < 0 || hello.tid < 0) {
     on_mishap_(
         fmt::format("process {} is not traced: it has another optap's library loaded", caller.pid));
+  } else if (hello.enclosure == wire::Enclosure::control) {
+    if (wire::SharedControl control(file); control)
+      arrivals.push_back({hello, caller.pid, std::move(control)});
   } else if (hello.enclosure != wire::Enclosure::ring) {
     // One that is lost here shows as missing when the capture is read.
     if (const auto bytes = wire::unpack(file)) on_parcel_(hello.enclosure, *bytes);
@@ -54,10 +57,20 @@ bool Listener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
   return true;
 }
 
-Listener::Listener(const wire::Session& session, MishapHandler on_mishap, ParcelHandler on_parcel)
+std::string name_of_socket(const wire::Descriptor& socket) {
+  sockaddr_un address{};
+  socklen_t length = sizeof address - 1;
+  if (getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) != 0)
+    throw std::system_error(errno, std::generic_category(), "the collector was given no socket");
+  return &address.sun_path[1];
+}
+
+Listener::Listener(wire::Descriptor socket, uid_t owner, MishapHandler on_mishap,
+                   ParcelHandler on_parcel)
     : on_mishap_(std::move(on_mishap)),
       on_parcel_(std::move(on_parcel)),
-      socket_(wire::listen_at(session.socket_name.view())) {
+      socket_(std::move(socket)),
+      owner_(owner) {
   if (!socket_) {
     throw std::system_error(errno, std::generic_category(), "cannot open the collector's socket");
   }
@@ -74,7 +87,7 @@ std::vector<Arrival> Listener::take_arrivals() {
     Caller caller{
         wire::Descriptor(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))};
     if (!caller.link) break;
-    const std::optional<ucred> peer = wire::trusted_peer(caller.link.get());
+    const std::optional<ucred> peer = wire::trusted_peer(caller.link.get(), owner_);
     if (!peer) {
       on_mishap_("a process of another user was turned away, and is not traced");
       continue;

@@ -3,6 +3,8 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <string>
+#include <variant>
 #include <vector>
 
 #include "collector/process_drain.hpp"
@@ -12,19 +14,23 @@
 
 namespace optap::collector {
 
-/// A thread that has handed over its ring.
+/// A thread that has handed over its ring, or a process its control block.
 struct Arrival {
   wire::Hello hello;
   pid_t pid = 0;  ///< As this process sees it, which in a container is not as the job does.
-  wire::SharedRing memory;
+  std::variant<wire::SharedRing, wire::SharedControl> memory;
 };
 
 using ParcelHandler = std::function<void(wire::Enclosure, std::string_view bytes)>;
 
+/// In the abstract namespace.
+std::string name_of_socket(const wire::Descriptor& socket);
+
 /// The socket that the threads of a job call at.
 class Listener {
  public:
-  Listener(const wire::Session& session, MishapHandler on_mishap, ParcelHandler on_parcel);
+  /// It accepts this user, root and `owner`. If `socket` is empty, it throws what errno says.
+  Listener(wire::Descriptor socket, uid_t owner, MishapHandler on_mishap, ParcelHandler on_parcel);
 
   /// Readable when a thread is calling.
   [[nodiscard]] int descriptor() const { return socket_.get(); }
@@ -47,6 +53,7 @@ class Listener {
   MishapHandler on_mishap_;
   ParcelHandler on_parcel_;
   wire::Descriptor socket_;
+  uid_t owner_;
   std::vector<Caller> callers_;
 };
 

@@ -103,6 +103,10 @@ void ProcessDrain::finish(Ticks last_seen) {
   rings_.clear();
 }
 
+void ProcessDrain::discard_rings() {
+  for (const auto& ring : std::exchange(rings_, {})) ring->memory.discard();
+}
+
 void ProcessDrain::merge(Ticks horizon) {
   for (;;) {
     Ring* first = nullptr;

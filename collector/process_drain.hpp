@@ -38,6 +38,9 @@ class ProcessDrain {
   /// Takes all that is left in the rings of a process that was last seen alive at `last_seen`.
   void finish(wire::Ticks last_seen);
 
+  /// Frees the rings of a process that lives on untraced.
+  void discard_rings();
+
  private:
   /// What is needed only while a thread's ring is.
   struct Ring {

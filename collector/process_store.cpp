@@ -5,86 +5,142 @@
 #include "collector/host.hpp"
 
 namespace optap::collector {
+namespace {
 
 // A chunk is stored whole or not at all, so under a small cap it is small too.
+std::uint64_t chunk_bytes_for(const RunStore& run) {
+  return std::min({run.max_bytes() / 8, std::uint64_t{256} << 10,
+                   run.recent() ? run.recent()->segment_bytes() : UINT64_MAX});
+}
+
+}  // namespace
+
 ProcessStore::ProcessStore(RunStore& run, std::uint32_t number, const capture::ProcessInfo& process,
-                           const capture::RunStarted& start, wire::TickSource tick_source)
+                           const capture::RunStarted& start, const wire::Session& session)
     : run_(run),
       segment_{.process = number},
       process_(process),
-      tick_source_(tick_source),
-      chunk_bytes_(std::min<std::uint64_t>(run.max_bytes() / 8, 256 << 10)),
+      tick_source_(session.tick_source),
+      chunk_bytes_(chunk_bytes_for(run)),
       writer_({process, start.origin}),
-      surveyor_(start.step_marker, true) {
+      surveyor_(start.step_marker, true),
+      has_windows_(session.has_windows),
+      is_in_window_(!has_windows_) {
   surveyor_.on_clock(start.origin);
-}
-
-void ProcessStore::on_thread(const capture::ThreadInfo& thread) {
-  surveyor_.on_thread(thread);
-  if (storing_) writer_.on_thread(thread);
-}
-
-void ProcessStore::on_end(const capture::End& end) {
-  surveyor_.on_end(end);
-  if (storing_) writer_.on_end(end);
-}
-
-void ProcessStore::on_gap(const capture::Gap& gap) {
-  surveyor_.on_gap(gap);
-  if (storing_) writer_.on_gap(gap);
+  if (has_windows_) writer_.pause();
 }
 
 template <class Tell>
-void ProcessStore::pass_on(const Tell& tell) {
-  tell(surveyor_);
-  if (!storing_) return;
+void ProcessStore::write(const Tell& tell) {
   tell(writer_);
   if (++records_ % 32 == 0 && writer_.pending_bytes() >= chunk_bytes_) flush();
 }
 
+void ProcessStore::on_thread(const capture::ThreadInfo& thread) {
+  surveyor_.on_thread(thread);
+  writer_.on_thread(thread);
+}
+
 void ProcessStore::on_begin(const capture::Begin& begin) {
-  ++seen_ops_;
-  pass_on([&](auto& sink) { sink.on_begin(begin); });
+  if (is_in_window_) ++seen_ops_;
+  if (!has_windows_) surveyor_.on_begin(begin);
+  write([&](auto& writer) { writer.on_begin(begin); });
+}
+
+void ProcessStore::on_end(const capture::End& end) {
+  if (!has_windows_) surveyor_.on_end(end);
+  writer_.on_end(end);
+}
+
+void ProcessStore::on_gap(const capture::Gap& gap) {
+  if (is_in_window_) surveyor_.on_gap(gap);
+  writer_.on_gap(gap);
 }
 
 void ProcessStore::on_note(capture::ThreadIndex thread, const wire::Note& note) {
-  pass_on([&](auto& sink) { sink.on_note(thread, note); });
+  if (!has_windows_ || wire::is_lasting(note)) surveyor_.on_note(thread, note);
+  write([&](auto& writer) { writer.on_note(thread, note); });
 }
 
 void ProcessStore::on_position(const capture::Position& position) {
-  pass_on([&](auto& sink) { sink.on_position(position); });
+  surveyor_.on_position(position);
+  write([&](auto& writer) { writer.on_position(position); });
 }
 
 void ProcessStore::on_allocation(const capture::Allocation& allocation) {
-  pass_on([&](auto& sink) { sink.on_allocation(allocation); });
+  surveyor_.on_allocation(allocation);
+  write([&](auto& writer) { writer.on_allocation(allocation); });
 }
 
 void ProcessStore::on_launch(const capture::Launch& launch) {
-  pass_on([&](auto& sink) { sink.on_launch(launch); });
+  has_launched_ |= is_in_window_;
+  if (!has_windows_) surveyor_.on_launch(launch);
+  write([&](auto& writer) { writer.on_launch(launch); });
 }
 
 void ProcessStore::on_gpu_activity(const capture::GpuActivity& activity) {
-  pass_on([&](auto& sink) { sink.on_gpu_activity(activity); });
+  surveyor_.on_gpu_activity(activity);
+  write([&](auto& writer) { writer.on_gpu_activity(activity); });
 }
 
 void ProcessStore::on_thread_exit(capture::ThreadIndex thread) {
   surveyor_.on_thread_exit(thread);
-  if (storing_) writer_.on_thread_exit(thread);
+  writer_.on_thread_exit(thread);
 }
 
 void ProcessStore::flush() {
-  const capture::ClockSample now = sample_clock(tick_source_);
-  surveyor_.on_clock(now);
-  if (!storing_ || !writer_.has_pending()) return;
-  const capture::ProcessWriter::Piece piece = writer_.flush(now);
-  storing_ = run_.append(segment_, piece);
-  if (storing_) stored_ops_ += piece.ops;
+  if (!has_windows_) surveyor_.on_clock(sample_clock(tick_source_));
+  const bool is_old = run_.recent() && segment_begun_ && writer_.is_recording() &&
+                      wire::monotonic_now() - *segment_begun_ > run_.recent()->segment_age();
+  if (writer_.has_pending() || is_old) store_piece(is_old);
+}
+
+// Once storing has stopped, the writer still knows where each thread is.
+void ProcessStore::store_piece(bool ends_segment, bool ends_process) {
+  capture::ProcessWriter::Piece piece = writer_.flush(sample_clock(tick_source_), ends_segment);
+  piece.is_last |= ends_process;
+  segment_begun_ =
+      piece.is_last ? std::nullopt : std::optional(segment_begun_.value_or(wire::monotonic_now()));
+  if (run_.append(segment_, piece)) {
+    stored_ops_ += piece.ops;
+  } else {
+    writer_.pause();
+  }
 }
 
 void ProcessStore::close(wire::Ticks last_seen) {
-  if (storing_) writer_.process_exit(last_seen);
-  flush();
+  writer_.process_exit(last_seen);
+  if (!has_windows_) surveyor_.on_clock(sample_clock(tick_source_));
+  if (writer_.has_pending()) store_piece(false, true);
   closed_ = true;
+}
+
+void ProcessStore::open_window(std::uint32_t number, std::optional<wire::Ticks> ticks) {
+  segment_.window = number;
+  is_in_window_ = true;
+  const auto& recent = run_.recent();
+  const capture::Lead later = recent ? capture::Lead::either : capture::Lead::previous;
+  const std::uint64_t bytes = recent ? std::min(recent->segment_bytes(), run_.max_bytes() / 16)
+                                     : capture::ProcessWriter::kSegmentBytes;
+  if (ticks) return writer_.open_window(*ticks, later, bytes);
+  writer_.open_at_start(later, bytes);
+}
+
+void ProcessStore::close_window(wire::Ticks ticks) {
+  is_in_window_ = false;
+  if (writer_.is_recording()) writer_.close_window(ticks);
+}
+
+void ProcessStore::pause() {
+  if (writer_.has_pending()) store_piece(false);
+  writer_.pause();
+  segment_.file.reset();
+}
+
+void ProcessStore::end_segment_for_copy() {
+  if (!writer_.is_recording()) return;
+  writer_.mark_window_end(wire::read_ticks(tick_source_));
+  store_piece(true);
 }
 
 ProcessSurvey ProcessStore::survey() const {

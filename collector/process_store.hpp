@@ -8,11 +8,12 @@
 
 namespace optap::collector {
 
-/// Stores the records of one process as they come, and keeps its running totals.
+/// Stores the records of one process as they come, and keeps its running totals. In a job with
+/// windows those leave out steps, and all else that would grow for as long as the job runs.
 class ProcessStore final : public capture::RecordSink {
  public:
   ProcessStore(RunStore& run, std::uint32_t number, const capture::ProcessInfo& process,
-               const capture::RunStarted& start, wire::TickSource tick_source);
+               const capture::RunStarted& start, const wire::Session& session);
 
   void on_thread(const capture::ThreadInfo& thread) override;
   void on_begin(const capture::Begin& begin) override;
@@ -29,14 +30,28 @@ class ProcessStore final : public capture::RecordSink {
   void flush();
   void close(wire::Ticks last_seen);
 
+  /// With no `ticks`, the window holds the process from its start.
+  void open_window(std::uint32_t number, std::optional<wire::Ticks> ticks);
+  void close_window(wire::Ticks ticks);
+  /// Writes the last of the window out.
+  void pause();
+  /// Ends a flight recorder's segment so that a copy of those so far is whole.
+  void end_segment_for_copy();
+
+  [[nodiscard]] const capture::ProcessInfo& process() const { return process_; }
+  [[nodiscard]] const auto& threads() const { return writer_.threads(); }
+  /// In any window.
+  [[nodiscard]] bool has_seen_ops() const { return seen_ops_ > 0 || has_launched_; }
+
   /// Its op count is of those on disk. The rest covers all that the job ran.
   [[nodiscard]] ProcessSurvey survey() const;
   [[nodiscard]] std::uint64_t unstored_ops() const { return seen_ops_ - stored_ops_; }
 
  private:
-  /// Calls `tell` with each sink, and flushes if that is due.
+  /// Calls `tell` with the writer, and flushes if that is due.
   template <class Tell>
-  void pass_on(const Tell& tell);
+  void write(const Tell& tell);
+  void store_piece(bool ends_segment, bool ends_process = false);
 
   RunStore& run_;
   RunStore::OpenSegment segment_;
@@ -48,7 +63,11 @@ class ProcessStore final : public capture::RecordSink {
   std::uint64_t seen_ops_ = 0;
   std::uint32_t records_ = 0;
   std::uint64_t stored_ops_ = 0;
-  bool storing_ = true;
+  bool has_windows_;
+  bool has_launched_ = false;
+  bool is_in_window_;
+  /// When the segment that is being written got its first bytes.
+  std::optional<std::chrono::nanoseconds> segment_begun_;
   bool closed_ = false;
 };
 

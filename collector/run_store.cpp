@@ -25,6 +25,7 @@ RunStore::RunStore(const fs::path& capture, const capture::RunStarted& start, Di
     : folder_(fs::absolute(capture) /
               capture::run_folder_name(capture::run_id(start.unix_time), start.host)),
       limits_(limits) {
+  if (limits.keep_last) recent_.emplace(*limits.keep_last);
   io::make_folders(capture);
   io::make_folders(folder_);
   const std::string opening =
@@ -43,22 +44,62 @@ RunStore::RunStore(const fs::path& capture, const capture::RunStarted& start, Di
 
 bool RunStore::append(OpenSegment& segment, const capture::ProcessWriter::Piece& piece) {
   if (journal_.stopped) return false;
+  if (recent_) {
+    const std::uint64_t wanted = bytes_ + piece.bytes.size() + kJournalReserve;
+    bytes_ -= recent_->evict(wanted - std::min(wanted, limits_.max_bytes));
+  }
   std::optional<std::string> trouble = objection(piece.bytes.size());
   if (!trouble) {
     try {
+      const fs::path path = (segment.window ? window_folder(*segment.window) : folder_) /
+                            capture::segment_name(segment.process, piece.segment);
       if (!segment.file || segment.number != piece.segment) {
         segment.number = piece.segment;
-        segment.file =
-            io::File::create(folder_ / capture::segment_name(segment.process, piece.segment));
+        segment.file = io::File::create(path);
       }
       segment.file->write(piece.bytes);
       bytes_ += piece.bytes.size();
+      if (recent_) recent_->add(path, piece);
+      if (piece.is_last) segment.file.reset();
     } catch (const std::system_error& error) {
       trouble = "the capture could not be written: " + error.code().message();
     }
   }
   if (trouble) note(capture::StoringStopped{*trouble});
   return !trouble;
+}
+
+fs::path RunStore::window_folder(std::uint32_t window) const {
+  return folder_ / capture::window_folder_name(window);
+}
+
+void RunStore::open_window(const capture::WindowOpened& window) {
+  std::error_code shown_by_its_first_segment;
+  fs::create_directory(window_folder(window.number), shown_by_its_first_segment);
+  note(window);
+}
+
+// A link costs nothing now, but holds its bytes once the flight recorder has let them go.
+std::optional<std::string> RunStore::save_recent(const capture::WindowOpened& window) {
+  bytes_ -= recent_->evict(0);
+  if (auto trouble = journal_.stopped ? journal_.stopped : objection(recent_->bytes()))
+    return trouble;
+  const fs::path folder = window_folder(window.number);
+  std::error_code error;
+  fs::create_directory(folder, error);
+  for (const RecentSegments::Segment& segment : recent_->all()) {
+    const fs::path copy = folder / segment.path.filename();
+    if (!error) fs::create_hard_link(segment.path, copy, error);
+    if (error) fs::copy_file(segment.path, copy, error);
+    if (!error) continue;
+    const std::string trouble = error.message();
+    fs::remove_all(folder, error);
+    return trouble;
+  }
+  bytes_ += recent_->bytes();
+  note(window);
+  note(capture::WindowClosed{window.number});
+  return std::nullopt;
 }
 
 void RunStore::keep(std::string_view bytes, std::string_view suffix) {

@@ -8,21 +8,42 @@
 
 #include "collector/assemble/assemble.hpp"
 #include "collector/collector.hpp"
+#include "tools/control/window_options.hpp"
 
 namespace optap::tools {
 
 struct RunOptions {
   collector::CollectorOptions collector;
+  /// The window to open without being asked, in a job with windows.
+  std::optional<control::When> when;
   std::vector<std::string> formats;
   bool force = false;
-  bool nvtx = false;
   bool quiet = false;  ///< Passes on none of the collector's lines.
+};
+
+struct TriggerOptions {
+  std::string job;  ///< A capture or a pid. Empty for all.
+  WindowOptions window;
+};
+
+struct AttachOptions {
+  pid_t pid = 0;
+  std::optional<std::filesystem::path> capture;
+  WindowOptions window;
+  collector::DiskLimits limits;
+  bool children = false;
+};
+
+struct PsOptions {
+  std::string job;  ///< As for a trigger.
+  bool json = false;
 };
 
 /// Which run to read, and how.
 struct InputOptions {
   std::filesystem::path capture;
   std::string run;
+  std::optional<std::uint32_t> window;
   std::optional<std::string> step_marker;
 };
 
@@ -40,7 +61,14 @@ struct SummaryOptions {
   bool json = false;
 };
 
+inline constexpr const char* kDefaultCapture = "optap-capture";
+
 int run(const RunOptions& options);
+/// The collector that a job without a launcher starts, with its socket as standard input.
+int collect(RunOptions options);
+int trigger(TriggerOptions options);
+int attach(AttachOptions options);
+int ps(const PsOptions& options);
 int convert(const ConvertOptions& options);
 int summary(const SummaryOptions& options);
 /// With no `command`, tries the Python on the path.

@@ -8,7 +8,8 @@
 namespace optap::tools {
 
 int convert(const ConvertOptions& options) {
-  const capture::RunFiles files = capture::open_run(options.input.capture, options.input.run);
+  const capture::RunFiles files =
+      capture::open_run(options.input.capture, options.input.run, options.input.window);
   // Readers of a Kineto folder take every JSON file in it, so two formats get a folder each.
   std::vector<collector::ExportTarget> targets;
   targets.reserve(options.formats.size());

@@ -3,13 +3,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <csignal>
-#include <cstdlib>
-#include <system_error>
 
 #include "collector/assemble/problems.hpp"
 #include "collector/host.hpp"
+#include "formats/io/file.hpp"
 #include "formats/text/escape.hpp"
 #include "formats/text/units.hpp"
 #include "tools/analysis/page.hpp"
@@ -37,25 +35,6 @@ try:
 except OSError:
     pass
 )";
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() : path_((fs::temp_directory_path() / "optap-doctor-XXXXXX").string()) {
-    if (mkdtemp(path_.data()) == nullptr)
-      throw std::system_error(errno, std::generic_category(), "cannot make " + path_);
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 /// Returns the wait status of `optap run`. The job's output goes to standard error.
 int trace_quietly(const std::vector<std::string>& command, const fs::path& capture) {
@@ -89,6 +68,35 @@ std::string host_side(const collector::RunSurvey& run) {
   return "not traced: no process loaded PyTorch";
 }
 
+class StackCount final : public trace::EventSink {
+ public:
+  void on_op(const trace::Op& op) override { ops += op.cause.stack ? 1 : 0; }
+
+  std::uint64_t ops = 0;
+};
+
+std::string stacks_side(const capture::RunFiles& files, const collector::RunSurvey& run) {
+  StackCount count;
+  trace::EventSink* const sinks[] = {&count};
+  collector::assemble_run(files, run, {}, sinks);
+  return count.ops > 0 ? "traced, for " + text::counted(count.ops, "op") : "none seen";
+}
+
+void add_lines_without_launcher(Page& page) {
+  page.line();
+  page.line("To trace a job without `optap run`, give it this environment:");
+  const fs::path preload = find_preload();
+  const bool has_space = preload.string().find(' ') != std::string::npos;
+  if (has_space)
+    page.line("  LD_LIBRARY_PATH=" + text::shell_quoted(preload.parent_path().string()));
+  page.line("  LD_PRELOAD=" +
+            text::shell_quoted((has_space ? preload.filename() : preload).string()));
+  page.line(fmt::format("  {}={}", wire::kOutputVariable,
+                        text::shell_quoted(fs::absolute(kDefaultCapture).string())));
+  page.line(fmt::format("and any options of `optap run` as {}='--keep-last 30s'.",
+                        wire::kOptionsVariable));
+}
+
 void add_gpu_side(Page& page, const collector::RunSurvey& run) {
   const std::optional<std::string> reason = run.why_no_gpu();
   page.field("GPU",
@@ -120,22 +128,22 @@ int doctor(std::vector<std::string> command) {
                           : shortened(text::shell_command(command), 300));
   if (command.empty()) command = {"python3", "-c", kTrialJob};
 
-  const TemporaryFolder capture;
+  const io::TemporaryFolder capture;
   const int status = trace_quietly(command, capture.path());
   if (fs::is_empty(capture.path())) {
     print(page.text());
     return 1;  // `run` has said why.
   }
-  const collector::RunSurvey run = collector::survey_run(capture::open_run(capture.path()), {});
+  const capture::RunFiles files = capture::open_run(capture.path());
+  const collector::RunSurvey run = collector::survey_run(files, {});
   if (status != 0) page.field("Ended", ending_of(status));
   page.field("PyTorch", host_side(run));
-  if (run.total([](const ProcessSurvey& one) { return one.stack_troubles.size(); }) == 0 &&
-      run.total(&ProcessSurvey::ops) > 0)
-    page.field("Stacks", "traced, in any process that runs Python");
+  if (run.total(&ProcessSurvey::ops) > 0) page.field("Stacks", stacks_side(files, run));
   add_gpu_side(page, run);
   for (const collector::Problem& problem : collector::find_problems(run)) {
     if (problem.kind != "no_gpu" || !run.why_no_gpu()) page.field("Warning", problem.message);
   }
+  add_lines_without_launcher(page);
   print(page.text());
   return 0;
 }

@@ -1,162 +1,99 @@
 /// The command line. The subcommands themselves have a file each.
 #include <fmt/format.h>
 
-#include <CLI/CLI.hpp>
-#include <algorithm>
-#include <charconv>
+#include <cstdlib>
 #include <exception>
+#include <memory>
 #include <span>
 
-#include "collector/assemble/export.hpp"
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
+#include "tools/flags.hpp"
 
 namespace optap::tools {
 namespace {
 
-constexpr std::uint64_t kSmallestCap = 64 << 10;
-
-CLI::Validator not_empty() {
-  return {[](const std::string& text) { return text.empty() ? "it must not be empty" : ""; }, ""};
-}
-
-/// Reads "500M", "1.5GiB" or "4096", in powers of 1024.
-std::uint64_t parse_size(const std::string& option, std::string text) {
-  std::ranges::transform(text, text.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
-  double amount = -1;
-  const char* const end = text.data() + text.size();
-  std::string_view unit(std::from_chars(text.data(), end, amount).ptr, end);
-  if (unit.starts_with(' ')) unit.remove_prefix(1);
-  const std::size_t power =
-      unit.empty() ? std::string_view::npos : std::string_view("kmgt").find(unit[0]);
-  if (power != std::string_view::npos) {
-    amount *= static_cast<double>(std::uint64_t{1024} << (10 * power));
-    unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
-  }
-  if ((unit.empty() || unit == "b") && amount >= 0 && amount < 0x1p62) {
-    return static_cast<std::uint64_t>(amount);
-  }
-  throw CLI::ValidationError(option, "give a size such as 500M or 4G");
-}
-
-collector::StepRange parse_steps(std::string_view text) {
-  const auto number = [](std::string_view digits, std::uint64_t otherwise) {
-    const char* const end = digits.data() + digits.size();
-    const auto parsed = std::from_chars(digits.data(), end, otherwise);
-    if (!digits.empty() && (parsed.ptr != end || parsed.ec != std::errc{})) {
-      throw CLI::ValidationError("--steps", "give A:B, for steps A up to but without B");
-    }
-    return otherwise;
-  };
-  const std::size_t colon = text.find(':');
-  const std::uint64_t first = number(text.substr(0, colon), 0);
-  const std::uint64_t end =
-      colon == std::string_view::npos ? first + 1 : number(text.substr(colon + 1), UINT64_MAX);
-  if (end <= first)
-    throw CLI::ValidationError("--steps", "B must be above A, since A:B is without B");
-  return {first, end};
-}
-
-CLI::Option* add_formats(CLI::App& app, std::vector<std::string>& formats,
-                         const std::string& help) {
-  const auto take = [&formats](const std::vector<std::string>& given) {
-    for (const std::string& format : given) {
-      if (std::ranges::find(formats, format) == formats.end()) formats.push_back(format);
-    }
-  };
-  return app.add_option_function<std::vector<std::string>>("--to", take, help)
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->check(CLI::IsMember(collector::export_formats()))
-      ->type_name("FORMAT,...");
-}
-
-void add_step_marker(CLI::App& app, const std::function<void(const std::string&)>& take) {
-  app.add_option_function("--step-marker", take,
-                          "The op or range whose end ends a step (default: optimizer steps)")
-      ->check(not_empty())
-      ->type_name("NAME");
-}
-
-void add_input(CLI::App& app, InputOptions& input) {
-  app.add_option("capture", input.capture, "The folder that `optap run` wrote")
-      ->required()
-      ->type_name("");
-  app.add_option("--run", input.run, "Which of its runs (default: the newest)")->type_name("ID");
-  add_step_marker(app, [&input](const std::string& name) { input.step_marker = name; });
-}
-
-void add_sources(CLI::App& app, wire::Sources& sources) {
-  app.add_flag_callback(
-      "--no-args", [&sources] { sources.arguments = false; }, "Record no inputs or outputs");
-  app.add_option_function<std::string>(
-         "--stacks",
-         [&sources](const std::string& which) {
-           sources.python_stacks = which == "python" || which == "all";
-           sources.native_stacks = which == "native" || which == "all";
-         },
-         "The stacks that each op gets (default: python)")
-      ->check(CLI::IsMember({"python", "native", "all", "none"}))
-      ->type_name("KIND");
-  app.add_flag("--python-calls", sources.python_calls, "Also time every Python and C call");
-  app.add_flag("--memory", sources.memory, "Also record allocations and frees");
-  app.add_option_function<std::string>(
-         "--index-data",
-         [&sources](const std::string& ops) {
-           if (ops.size() > wire::kMaxIndexOpsBytes)
-             throw CLI::ValidationError("--index-data", "the list of ops is too long");
-           sources.index_data = true;
-           sources.index_ops = ops;
-         },
-         "Also record the values of integer inputs (default: of ops that index)")
-      ->expected(0, 1)
-      ->type_name("[=OP,...]");
-  app.add_flag_callback(
-      "--replay", [&sources] { sources.index_data = sources.kernel_nodes = true; },
-      "Also record index data, and the launches of generated kernels");
-  app.add_flag_callback(
-      "--no-gpu", [&sources] { sources.gpu = false; },
-      "Leave CUPTI alone, and record the host only");
+/// All but the folder, which a job without a launcher names in another way.
+void add_run_flags(CLI::App& app, RunOptions& options) {
+  collector::CollectorOptions& capture = options.collector;
+  const auto window = std::make_shared<WindowOptions>();
+  add_window(app, *window);
+  CLI::Option* const paused =
+      app.add_flag("--paused")->description("Only count steps, until `optap trigger`");
+  add_keep_last(app, capture.limits);
+  for (const char* const name : {"--delay", "--duration", "--start-step", "--steps", "--keep-last"})
+    paused->excludes(name);
+  app.get_option("--keep-last")->excludes("--duration")->excludes("--steps");
+  add_formats(app, options.formats, "Also export to DIR/FORMAT when the job or a window ends");
+  app.add_flag("--force", options.force, "Let --to replace an earlier export");
+  add_limits(app, capture.limits);
+  app.callback([&options, &capture, window, paused] {
+    capture.sources = window->sources_from({});
+    capture.step_marker = window->step_marker;
+    if (window->when != control::When{} || capture.limits.keep_last) options.when = window->when;
+    capture.has_windows = options.when || *paused;
+  });
 }
 
 CLI::App* add_run(CLI::App& app, RunOptions& options) {
-  collector::CollectorOptions& capture = options.collector;
-  capture.capture = "optap-capture";
+  options.collector.capture = kDefaultCapture;
   CLI::App* const run =
       app.add_subcommand("run", "Run a command and trace its PyTorch ops and GPU work");
-  run->add_option("-o,--output", capture.capture, "The capture folder (default: optap-capture)")
-      ->check(not_empty())
-      ->type_name("DIR");
-  add_sources(*run, capture.sources);
-  run->add_flag("--nvtx", options.nvtx, "Record NVTX ranges too");
-  add_step_marker(*run, [&capture](const std::string& name) { capture.step_marker = name; });
-  add_formats(*run, options.formats, "Also export to DIR/FORMAT when the job ends");
-  run->add_flag("--force", options.force, "Let --to replace an earlier export");
-  run->add_option_function<std::string>(
-         "--max-size",
-         [&capture](const std::string& text) {
-           capture.limits.max_bytes = parse_size("--max-size", text);
-           if (capture.limits.max_bytes < kSmallestCap) {
-             throw CLI::ValidationError("--max-size", "it must be at least 64K");
-           }
-         },
-         "Stop storing when this run is so large (default: 4G)")
-      ->type_name("SIZE");
-  run->add_option_function<std::string>(
-         "--min-free",
-         [&capture](const std::string& text) {
-           capture.limits.min_free_bytes = parse_size("--min-free", text);
-         },
-         "Stop storing when the disk has only this much left (default: 1G, or 5% if less)")
-      ->type_name("SIZE");
+  add_capture(*run, [&options](const std::string& folder) { options.collector.capture = folder; });
+  add_run_flags(*run, options);
   run->footer("The job follows the options: optap run -o cap -- python train.py");
-  run->callback([&capture] {
-    if (capture.command.empty())
+  run->parse_complete_callback([&options] {
+    if (options.collector.command.empty())
       throw CLI::ValidationError("name the job: optap run -- python train.py");
   });
   return run;
+}
+
+CLI::Option* add_job(CLI::App& app, std::string& job) {
+  return app.add_option("job", job, "Its capture folder, or the pid of any of its processes")
+      ->check(not_empty())
+      ->type_name("");
+}
+
+CLI::App* add_trigger(CLI::App& app, TriggerOptions& options) {
+  CLI::App* const trigger = app.add_subcommand(
+      "trigger", "Record a window of a job under optap, or save its flight recorder");
+  const CLI::Option* const all = trigger->add_flag("--all")
+                                     ->description("Every job of yours on this machine")
+                                     ->excludes(add_job(*trigger, options.job));
+  add_window(*trigger, options.window);
+  add_config(*trigger, options.window);
+  trigger->footer("Without --duration or --steps, the window lasts a second.");
+  trigger->callback([&options, all] {
+    if (options.job.empty() && !*all)
+      throw CLI::ValidationError("name the job: a capture, a pid, or --all");
+  });
+  return trigger;
+}
+
+CLI::App* add_attach(CLI::App& app, AttachOptions& options) {
+  CLI::App* const attach =
+      app.add_subcommand("attach", "Record a window of a process that was started without optap");
+  attach->add_option("pid", options.pid, "The process")
+      ->required()
+      ->check(CLI::Range(1, INT32_MAX).description(""))
+      ->type_name("");
+  add_capture(*attach, [&options](const std::string& folder) { options.capture = folder; });
+  attach->add_flag("--children", options.children,
+                   "Its descendants too, and those that it forks meanwhile");
+  add_window(*attach, options.window);
+  add_config(*attach, options.window);
+  add_limits(*attach, options.limits);
+  attach->footer("Without --duration or --steps, the window lasts a second.");
+  return attach;
+}
+
+CLI::App* add_ps(CLI::App& app, PsOptions& options) {
+  CLI::App* const ps =
+      app.add_subcommand("ps", "List traced processes, and the op that each thread is in");
+  add_job(*ps, options.job);
+  ps->add_flag("--json", options.json, "For scripts");
+  return ps;
 }
 
 CLI::App* add_convert(CLI::App& app, ConvertOptions& options) {
@@ -168,11 +105,7 @@ CLI::App* add_convert(CLI::App& app, ConvertOptions& options) {
       ->required()
       ->check(not_empty())
       ->type_name("DIR");
-  convert
-      ->add_option_function<std::string>(
-          "--steps", [&options](const std::string& text) { options.steps = parse_steps(text); },
-          "Only steps A up to but without B")
-      ->type_name("A:B");
+  add_steps_to_read(*convert, options.steps);
   convert->add_flag("--force", options.force, "Replace an earlier export");
   add_input(*convert, options.input);
   return convert;
@@ -201,13 +134,38 @@ std::size_t count_own_words(const CLI::App& run, std::span<char*> words) {
   return count;
 }
 
+/// A job without a launcher has its command line in the environment.
+int collect_as_environment_says() {
+  const char* const capture = std::getenv(wire::kOutputVariable);
+  const char* const flags = std::getenv(wire::kOptionsVariable);
+  RunOptions options{.collector = {.capture = capture != nullptr ? capture : ""}};
+  CLI::App app;
+  app.set_help_flag();
+  add_run_flags(app, options);
+  try {
+    app.parse(flags != nullptr ? std::string(flags) : std::string());
+  } catch (const CLI::ParseError& error) {
+    say(fmt::format("{}: {}; the job runs untraced", wire::kOptionsVariable, error.what()));
+    return 2;
+  }
+  return collect(std::move(options));
+}
+
 int dispatch(std::span<char*> words) {
+  if (words.size() == 2 && std::string_view(words[1]) == "collect")
+    return collect_as_environment_says();
   CLI::App app("optap traces unmodified PyTorch and CUDA jobs.", "optap");
   app.require_subcommand(0, 1);
   RunOptions run_options;
+  TriggerOptions trigger_options;
+  AttachOptions attach_options;
+  PsOptions ps_options;
   ConvertOptions convert_options;
   SummaryOptions summary_options;
   const CLI::App* const run_command = add_run(app, run_options);
+  const CLI::App* const trigger_command = add_trigger(app, trigger_options);
+  const CLI::App* const attach_command = add_attach(app, attach_options);
+  const CLI::App* const ps_command = add_ps(app, ps_options);
   const CLI::App* const convert_command = add_convert(app, convert_options);
   const CLI::App* const summary_command = add_summary(app, summary_options);
   const CLI::App* const doctor_command =
@@ -234,6 +192,9 @@ int dispatch(std::span<char*> words) {
     return 2;
   }
   if (*run_command) return run(run_options);
+  if (*trigger_command) return trigger(trigger_options);
+  if (*attach_command) return attach(attach_options);
+  if (*ps_command) return ps(ps_options);
   if (*convert_command) return convert(convert_options);
   if (*summary_command) return summary(summary_options);
   if (*doctor_command) return doctor(run_options.collector.command);

@@ -20,7 +20,8 @@ namespace {
 constexpr int kCollectorPatienceMs = 10'000;
 
 /// Null if the disk is full, which is no reason to keep a job from running.
-std::unique_ptr<collector::Collector> open_collector(const collector::CollectorOptions& options) {
+std::unique_ptr<collector::Collector> open_collector(collector::CollectorOptions options) {
+  options.pid = getpid();
   try {
     return std::make_unique<collector::Collector>(options);
   } catch (const std::system_error& error) {
@@ -34,13 +35,12 @@ std::unique_ptr<collector::Collector> open_collector(const collector::CollectorO
 void prepare_environment(const RunOptions& options, const std::filesystem::path& preload,
                          collector::Collector& collector) {
   export_session(preload, collector.session());
-  if (!options.collector.sources.gpu) {
-    collector.store().note(capture::GpuUnavailable{"it was turned off (--no-gpu)", true});
-  } else if (auto taken = inject_through("CUDA_INJECTION64_PATH", preload)) {
+  const wire::Sources& sources = options.collector.sources;
+  if (auto taken =
+          sources.gpu ? inject_through(wire::kCudaInjectionVariable, preload) : std::nullopt)
     collector.store().note(capture::GpuUnavailable{std::move(*taken), false});
-  }
-  if (!options.nvtx) return;
-  if (const auto taken = inject_through("NVTX_INJECTION64_PATH", preload)) {
+  if (!sources.nvtx) return;
+  if (const auto taken = inject_through(wire::kNvtxInjectionVariable, preload)) {
     collector.store().note(capture::Mishap{"NVTX ranges are not traced: " + *taken});
   }
 }
@@ -54,14 +54,13 @@ class Supervisor {
         capture_(options.collector.capture.string()),
         quiet_(options.quiet) {}
 
-  void start_collector(collector::Collector& collector,
-                       const std::vector<collector::ExportTarget>& exports) {
+  void start_collector(collector::Collector& collector, const RunOptions& options) {
     try {
       auto [ours, theirs] = make_link();
       collector_ = fork_or_throw();
       if (collector_ == 0) {
         ours = {};
-        be_collector(collector, Channel(std::move(theirs)), capture_, exports);
+        be_collector(collector, Channel(std::move(theirs)), options);
       }
       channel_ = Channel(std::move(ours));
     } catch (const std::system_error& error) {
@@ -141,12 +140,7 @@ class Supervisor {
 int run(const RunOptions& options) {
   guard_standard_descriptors();
   const std::filesystem::path preload = find_preload();
-  std::vector<collector::ExportTarget> exports;
-  exports.reserve(options.formats.size());
-  for (const std::string& format : options.formats) {
-    exports.push_back({format, options.collector.capture / format});
-  }
-  if (!options.force) collector::refuse_to_overwrite(exports);
+  if (!options.force) collector::refuse_to_overwrite(export_targets(options));
 
   SignalRelay relay;
   std::unique_ptr<collector::Collector> collector = open_collector(options.collector);
@@ -161,7 +155,7 @@ int run(const RunOptions& options) {
   }
 
   Supervisor supervisor(relay, job, options);
-  if (collector) supervisor.start_collector(*collector, exports);
+  if (collector) supervisor.start_collector(*collector, options);
   collector.reset();
   release_inherited_descriptors(true);
   const int status = supervisor.wait_for_job();

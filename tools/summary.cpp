@@ -7,7 +7,8 @@ namespace optap::tools {
 namespace {
 
 std::string summarize(const SummaryOptions& options) {
-  const capture::RunFiles files = capture::open_run(options.input.capture, options.input.run);
+  const capture::RunFiles files =
+      capture::open_run(options.input.capture, options.input.run, options.input.window);
   Progress progress("reading", files.bytes);
   const collector::RunSurvey survey =
       collector::survey_run(files, options.input.step_marker, progress.first_pass());

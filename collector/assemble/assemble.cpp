@@ -96,6 +96,17 @@ class Distributor final : public trace::EventSink {
   std::map<trace::OpId, trace::OpId> outlived_;
 };
 
+std::vector<std::pair<Time, Time>> pauses_of(const ProcessSurvey& process) {
+  std::vector<std::pair<Time, Time>> pauses;
+  for (std::size_t index = 1; index < process.edges.size(); ++index) {
+    if (process.edges[index].opens && !process.edges[index - 1].opens) {
+      pauses.emplace_back(process.clock.time(process.edges[index - 1].ticks),
+                          process.clock.time(process.edges[index].ticks));
+    }
+  }
+  return pauses;
+}
+
 NextIds first_ids(const RunSurvey& survey) {
   NextIds ids{.op = static_cast<std::uint64_t>(trace::OpId::process) + 1};
   ids.tensor = ids.op;
@@ -141,7 +152,8 @@ void assemble_run(const capture::RunFiles& files, const RunSurvey& survey,
                     .generated = std::move(generated),
                     .read_content = [&](const auto& id) { return survey.contents.read(id); },
                     .begin = process.clock.time(process.process.start),
-                    .end = process.clock.time(std::max(process.latest, process.process.start))});
+                    .end = process.clock.time(std::max(process.latest, process.process.start)),
+                    .pauses = pauses_of(process)});
     Assembler assembler(survey, process, ids, options.detail, out);
     capture::read_process(files.processes.at(process.number), assembler, options.progress);
     assembler.finish();

@@ -17,7 +17,7 @@ constexpr std::chrono::milliseconds kNotableStall{10};
 void add_storage_problems(const RunSurvey& run, std::vector<Problem>& problems) {
   const capture::Journal& journal = run.journal;
   for (const std::string& damage : run.damage) problems.push_back({"damaged", damage});
-  if (journal.started && !journal.ended && !run.live) {
+  if (journal.started && !run.is_closed() && !run.live) {
     problems.push_back({"incomplete",
                         "the collector did not finish: it was killed, or is still running. Ops "
                         "after its last flush are missing, and were not counted"});
@@ -111,7 +111,7 @@ void add_gpu_losses(const RunSurvey& run, std::vector<Problem>& problems) {
   add("gpu_lost", run.total([](const ProcessSurvey& one) { return one.gpu.unanswered_launches(); }),
       "launch",
       "found no GPU records for the last {} or more, as when a process is killed or leaves by "
-      "_exit");
+      "_exit, or a flight recorder is saved");
   add("gpu_clock", run.gpu_total(&wire::GpuLoss::clock_steps), "time",
       "the wall clock, which CUPTI reads, was set {}; GPU times within about 0.1 s of that may be "
       "off");
@@ -152,7 +152,9 @@ void add_replay_problems(const RunSurvey& run, std::vector<Problem>& problems) {
 std::vector<Problem> find_problems(const RunSurvey& run) {
   std::vector<Problem> problems;
   add_storage_problems(run, problems);
-  if (run.processes.empty() && problems.empty()) {
+  if (run.has_windows() && run.journal.windows.empty() && !(run.live && run.processes.empty())) {
+    problems.push_back({"no_window", "no window was opened, so nothing was recorded"});
+  } else if (run.processes.empty() && problems.empty()) {
     problems.push_back(
         {"no_torch",
          "no process of the job loaded PyTorch or started CUDA, so there was nothing to trace. If "
@@ -178,7 +180,8 @@ std::vector<Problem> find_problems(const RunSurvey& run) {
                                    counted(unfinished, "op"))});
   }
   const ProcessSurvey* const main = run.main_process();
-  if (!run.step_marker.empty() && main != nullptr && main->steps.source == StepSource::none) {
+  if (!run.step_marker.empty() && main != nullptr && main->steps.source == StepSource::none &&
+      !run.has_windows()) {
     problems.push_back({"no_marker", fmt::format("no op or range is named '{}' (--step-marker), so "
                                                  "there are no steps",
                                                  run.step_marker)});

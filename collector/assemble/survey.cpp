@@ -27,7 +27,7 @@ bool take_options_of_windows(RunSurvey& run) {
   run.journal.started->sources = all->sources;
   if (has_one_marker) run.journal.started->step_marker = all->step_marker;
   if (!all->sources.gpu && !run.journal.no_gpu)
-    run.journal.no_gpu = {"it was turned off (--no-gpu)", true};
+    run.journal.no_gpu = {std::string(capture::kGpuTurnedOff), true};
   return has_one_marker;
 }
 

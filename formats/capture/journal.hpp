@@ -48,6 +48,8 @@ struct GpuUnavailable {
   bool is_expected = false;  ///< The user asked for that, or the machine has no NVIDIA driver.
 };
 
+inline constexpr std::string_view kGpuTurnedOff = "it was turned off (--no-gpu)";
+
 /// Where the collector takes requests while it runs.
 struct Listening {
   std::string socket;

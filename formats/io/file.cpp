@@ -54,8 +54,8 @@ void File::fail(std::string_view verb) const {
                           fmt::format("cannot {} {}", verb, path_.string()));
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string name = (std::filesystem::temp_directory_path() / "optap-XXXXXX").string();
+TemporaryFolder::TemporaryFolder(const std::filesystem::path& within) {
+  std::string name = (within / "optap-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr) {
     const int error = errno;
     throw std::system_error(error, std::generic_category(), "cannot make " + name);

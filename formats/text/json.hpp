@@ -38,6 +38,12 @@ std::string json_of(const Value& value) {
   }
 }
 
+/// Null in JSON unless it is `present`.
+template <class Value>
+std::optional<Value> only_if(bool present, const Value& value) {
+  return present ? std::optional(value) : std::nullopt;
+}
+
 /// `items` on lines of their own, indented, between `open` and `close`.
 Json json_block(char open, const std::vector<std::string>& items, char close);
 

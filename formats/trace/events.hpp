@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "formats/trace/gpu.hpp"
@@ -41,6 +42,8 @@ struct Process {
   ContentReader read_content;
   Time begin{};
   Time end{};
+  /// From the end of each window to the start of the next.
+  std::vector<std::pair<Time, Time>> pauses;
 };
 
 struct Thread {

@@ -28,6 +28,10 @@ void Cover::add(Time begin, Time end) {
   spans_.erase(spans_.begin(), kept);
 }
 
+void Cover::add_within_extent(Time begin, Time end) {
+  if (begin < last_ && end > first_) add(std::max(begin, first_), std::min(end, last_));
+}
+
 Time Cover::covered() {
   merge();
   Time sum = settled_;
@@ -60,8 +64,10 @@ void GpuTotals::on_process_end() {
   for (auto& [id, cover] : busy_) {
     const auto known = std::ranges::find(process_.devices, id, &trace::GpuDevice::id);
     const Time busy = cover.covered();
+    // Between windows nothing is known of it.
+    for (const auto& [begin, end] : process_.pauses) cover.add_within_extent(begin, end);
     report_.devices.push_back({process_.pid, id, known != process_.devices.end() ? known->name : "",
-                               busy, cover.extent() - busy});
+                               busy, cover.extent() - cover.covered()});
   }
   busy_.clear();
 }

@@ -14,6 +14,7 @@ namespace optap::tools {
 class Cover {
  public:
   void add(trace::Time begin, trace::Time end);
+  void add_within_extent(trace::Time begin, trace::Time end);
 
   [[nodiscard]] trace::Time covered();
   /// From the first begin to the last end.

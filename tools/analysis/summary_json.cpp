@@ -13,12 +13,8 @@ using collector::ProcessSurvey;
 using collector::RunSurvey;
 using text::json_rows;
 using text::JsonObject;
+using text::only_if;
 using trace::GpuKind;
-
-template <class Value>
-std::optional<Value> only_if(bool present, const Value& value) {
-  return present ? std::optional(value) : std::nullopt;
-}
 
 JsonObject process_json(const RunSurvey& run, const ProcessSurvey& one) {
   const wire::GpuStatus gpu = one.gpu.status.value_or(wire::GpuStatus{});
@@ -134,6 +130,7 @@ std::string summary_json(const RunSurvey& run, const Analysis& analysis) {
   all.add("command", started.command);
   all.add("exit_status", only_if(ended.wait_status && WIFEXITED(status), WEXITSTATUS(status)));
   all.add("exit_signal", only_if(ended.wait_status && WIFSIGNALED(status), WTERMSIG(status)));
+  all.add("windows", run.windows);
   all.add("capture_bytes", run.bytes);
   all.add("ops", run.total(&ProcessSurvey::ops));
   all.add("unfinished_ops", run.total(&ProcessSurvey::unfinished_ops));

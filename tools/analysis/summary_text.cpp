@@ -1,6 +1,7 @@
 #include "tools/analysis/summary_text.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "collector/assemble/problems.hpp"
 #include "formats/text/escape.hpp"
@@ -27,7 +28,8 @@ std::string extent_of(const RunSurvey& run) {
   const bool has_torch =
       std::ranges::any_of(run.processes, [](const auto& one) { return one.torch.has_value(); });
   if (active == 0 && has_torch && collector::find_problems(run).empty()) {
-    return "no ops: the job loaded PyTorch and ran none";
+    return run.has_windows() ? "no ops: none began in the window"
+                             : "no ops: the job loaded PyTorch and ran none";
   }
   if (active == 0) return "no ops and no GPU work";
   return fmt::format("{}{} on {} in {}, {}", counted(ops, "op"),
@@ -35,6 +37,29 @@ std::string extent_of(const RunSurvey& run) {
                      counted(run.total(&ProcessSurvey::active_threads), "thread"),
                      counted(static_cast<std::uint64_t>(active), "process"),
                      text::byte_size(run.bytes));
+}
+
+/// "1, 2, and what the flight recorder holds"
+std::string windows_of(const RunSurvey& run) {
+  std::vector<std::string> names;
+  for (const std::uint32_t window : run.windows) {
+    if (window != capture::kRecent) names.push_back(std::to_string(window));
+  }
+  if (run.windows.contains(capture::kRecent)) names.emplace_back("what the flight recorder holds");
+  return fmt::format("{}{}", fmt::join(names, ", "),
+                     names.size() > 1 ? "; --window N reads one" : "");
+}
+
+/// The collector's own totals of a job with windows have no steps, and count what has been evicted.
+std::string live_windows_of(const RunSurvey& run) {
+  const auto& windows = run.journal.windows;
+  if (!windows.contains(capture::kRecent)) {
+    return fmt::format("traced {} in {}, {}", counted(run.total(&ProcessSurvey::ops), "op"),
+                       counted(windows.size(), "window"), text::byte_size(run.bytes));
+  }
+  return fmt::format(
+      "the flight recorder keeps {}{}", text::byte_size(run.bytes),
+      windows.size() > 1 ? ", with " + counted(windows.size() - 1, "saved window") : "");
 }
 
 std::string origin_of(const StepTimes& times, const RunSurvey& run) {
@@ -58,6 +83,7 @@ void add_heading(Page& page, const RunSurvey& run) {
   if (run.journal.ended && run.journal.ended->wait_status) {
     page.field("Ended", ending_of(*run.journal.ended->wait_status));
   }
+  if (!run.windows.empty()) page.field("Windows", windows_of(run));
   if (run.processes.empty()) return;
   const bool bare = started && !started->sources.arguments;
   page.field("Traced", extent_of(run) + (bare ? "; no inputs or outputs (--no-args)" : ""));
@@ -66,7 +92,8 @@ void add_heading(Page& page, const RunSurvey& run) {
 void add_steps(Page& page, const RunSurvey& run) {
   const StepTimes times = step_times(run);
   if (times.steps.empty()) {
-    page.field("Steps", "none found; name the op or range that ends a step with --step-marker");
+    page.field("Steps", fmt::format("{}; name the op or range that ends a step with --step-marker",
+                                    run.has_windows() ? "no whole one found" : "none found"));
     return;
   }
   page.field("Steps",
@@ -110,7 +137,11 @@ std::string summary_text(const RunSurvey& run, const Analysis& analysis) {
 
 std::vector<std::string> summary_lines(const RunSurvey& run) {
   std::vector<std::string> lines;
-  if (!run.processes.empty()) lines.push_back("traced " + extent_of(run));
+  if (run.live && run.has_windows()) {
+    if (!run.journal.windows.empty()) lines.push_back(live_windows_of(run));
+  } else if (!run.processes.empty()) {
+    lines.push_back("traced " + extent_of(run));
+  }
   if (const StepTimes times = step_times(run); !times.steps.empty()) {
     lines.push_back(fmt::format("{}: {}", counted(times.steps.size(), "step"), spread_of(times)));
   }

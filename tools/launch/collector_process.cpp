@@ -1,15 +1,16 @@
 #include "tools/launch/collector_process.hpp"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
+#include <poll.h>
 
+#include <csignal>
 #include <stdexcept>
 
 #include "collector/host.hpp"
 #include "formats/text/escape.hpp"
 #include "formats/text/units.hpp"
 #include "tools/analysis/summary_text.hpp"
-#include "tools/console.hpp"
+#include "tools/launch/exporter.hpp"
 #include "tools/launch/process.hpp"
 
 namespace optap::tools {
@@ -19,43 +20,97 @@ using Kind = Channel::Kind;
 
 /// Exports need every process to have ended, so they wait a little for those on their way out.
 constexpr std::chrono::seconds kExportGrace{2};
+/// For the process that started this one to call.
+constexpr std::chrono::seconds kFirstCallPatience{10};
+
+/// Has asked for the window that the command line names.
+class Launcher final : public collector::Asker {
+ public:
+  explicit Launcher(const Channel& channel) : channel_(channel) {}
+
+  void reply(control::Reply reply) override {
+    if (const auto* const refusal = std::get_if<control::Refusal>(&reply))
+      channel_.send(Kind::line, "no window: " + refusal->reason);
+    const auto* const saved = std::get_if<control::Saved>(&reply);
+    if (saved == nullptr) return;
+    channel_.send(Kind::line, fmt::format("the window is in {}{}{}", saved->folder,
+                                          saved->remark.empty() ? "" : "; ", saved->remark));
+  }
+  [[nodiscard]] bool has_withdrawn() const override { return false; }
+
+ private:
+  const Channel& channel_;
+};
 
 class Service {
  public:
-  Service(collector::Collector& collector, Channel& launcher, const std::filesystem::path& capture,
-          const std::vector<collector::ExportTarget>& exports)
-      : collector_(collector), launcher_(launcher), capture_(capture), exports_(exports) {}
+  Service(collector::Collector& collector, Channel& launcher, const RunOptions& options)
+      : collector_(collector), launcher_(launcher), options_(options) {}
 
   void serve() {
-    // Here, where it does not delay the job's start.
-    if (!collector_.store().journal().no_gpu) {
-      if (auto reason = collector::why_no_nvidia_driver())
-        collector_.store().note(capture::GpuUnavailable{std::move(*reason), true});
-    }
+    start();
     const std::optional<int> wait_status = work_until_job_ends();
     collector_.catch_up();
-    if (!exports_.empty()) work_while_traced(wire::monotonic_now() + kExportGrace);
+    if (wants_exports()) work_while_traced(wire::monotonic_now() + kExportGrace);
 
     const bool stragglers = collector_.live_processes() > 0;
     if (stragglers) {
       report();
       say(fmt::format("{} still running; the collector stays until the last has gone{}",
                       text::counted(collector_.live_processes(), "traced process"),
-                      exports_.empty() ? "" : ", and then writes the exports"));
+                      wants_exports() ? ", and then writes the exports" : ""));
       sign_off();
       work_while_traced(std::chrono::nanoseconds::max());
     }
     collector_.finish(wait_status);
     if (!stragglers) report();
-    if (!exports_.empty() && has_processes_) write_exports();
+    if (wants_exports() && has_traces_ && !options_.collector.has_windows)
+      start_export(collector_.store().folder(), "", nullptr, {});
+    wait_for_exports();
     if (!stragglers) sign_off();
   }
 
  private:
-  /// Absent if the launcher was killed, which takes the job with it.
+  struct Export {
+    Exporter process;
+    std::shared_ptr<collector::Asker> asker;  ///< Hears of its window once that is exported.
+    control::Saved saved;
+  };
+
+  void start() {
+    const collector::CollectorOptions& capture = options_.collector;
+    if (options_.when) {
+      collector_.windows().ask({wire::format_sources(capture.sources), "", *options_.when},
+                               std::make_shared<Launcher>(launcher_));
+    }
+    if (wants_exports()) {
+      collector_.on_saved([this](std::uint32_t number, control::Saved saved, auto asker) {
+        const bool is_first = !std::exchange(has_exported_, true);
+        const std::string input = saved.folder;
+        start_export(input, is_first ? "" : capture::window_folder_name(number), std::move(asker),
+                     std::move(saved));
+      });
+    }
+    // Here, where it does not delay the job's start.
+    if (!capture.sources.gpu) {
+      collector_.store().note(capture::GpuUnavailable{std::string(capture::kGpuTurnedOff), true});
+    } else if (collector_.store().journal().no_gpu) {
+      return;
+    } else if (auto reason = collector::why_no_nvidia_driver()) {
+      collector_.store().note(capture::GpuUnavailable{std::move(*reason), true});
+    }
+  }
+
+  /// Absent if there is no launcher, or if it was killed, which takes the job with it.
   std::optional<int> work_until_job_ends() {
+    if (launcher_.descriptor() < 0) {
+      const std::chrono::nanoseconds deadline = wire::monotonic_now() + kFirstCallPatience;
+      while (collector_.joined_processes() == 0 && wire::monotonic_now() < deadline) work(-1);
+      work_while_traced(std::chrono::nanoseconds::max());
+      return std::nullopt;
+    }
     bool told_of_stop = false;
-    while (!collector_.work(launcher_.descriptor())) {
+    while (!work(launcher_.descriptor())) {
       const std::optional<std::string>& stopped = collector_.store().journal().stopped;
       if (stopped && !std::exchange(told_of_stop, true)) say(*stopped + "; the job runs on");
     }
@@ -63,48 +118,56 @@ class Service {
     return message ? std::optional(std::stoi(message->text)) : std::nullopt;
   }
 
+  bool work(int wake) {
+    check_exports();
+    return collector_.work(wake);
+  }
+
   void work_while_traced(std::chrono::nanoseconds deadline) {
     while (collector_.live_processes() > 0 && wire::monotonic_now() < deadline) {
-      collector_.work(-1);
+      work(-1);
       if (collector_.live_processes() == 0) collector_.catch_up();
     }
   }
 
   void report() {
     const collector::RunSurvey survey = collector_.survey();
-    has_processes_ = !survey.processes.empty();
+    has_traces_ =
+        survey.has_windows() ? !survey.journal.windows.empty() : !survey.processes.empty();
     for (const std::string& line : summary_lines(survey)) say(line);
   }
 
-  void write_exports() {
-    const capture::RunFiles files = capture::open_run(collector_.store().folder());
-    try {
-      Progress progress("converting", files.bytes,
-                        [this](std::string_view text) { launcher_.send(Kind::status, text); });
-      const collector::RunSurvey survey = collector::survey_run(files, {}, progress.first_pass());
-      const auto advance = [this, count = progress.second_pass()](std::uint64_t bytes) {
-        count(bytes);
-        check_exports_may_go_on();
-      };
-      collector::export_run(files, survey, exports_, {.progress = advance});
-    } catch (const std::exception& error) {
-      say(fmt::format("no export: {}; `optap convert` can try again", error.what()));
-      return;
+  [[nodiscard]] bool wants_exports() const { return !options_.formats.empty(); }
+
+  void start_export(const std::filesystem::path& input, const std::string& inner_folder,
+                    std::shared_ptr<collector::Asker> asker, control::Saved saved) {
+    std::vector<collector::ExportTarget> targets = export_targets(options_);
+    for (collector::ExportTarget& target : targets) {
+      if (!inner_folder.empty()) target.folder /= inner_folder;
     }
-    for (const collector::ExportTarget& target : exports_) {
-      say(fmt::format("wrote the {} export to {}", target.format, target.folder.string()));
-    }
+    exports_.push_back(
+        {{input, targets, collector_.store(), launcher_}, std::move(asker), std::move(saved)});
   }
 
-  void check_exports_may_go_on() {
-    if (const auto objection = collector_.store().disk_objection(0))
-      throw std::runtime_error(*objection);
-    if (launcher_.is_readable() && launcher_.receive())
-      throw std::runtime_error("it was cancelled");
+  void check_exports() {
+    std::erase_if(exports_, [](const Export& one) {
+      const bool is_done = one.process.is_done();
+      if (is_done && one.asker) one.asker->reply(one.saved);
+      return is_done;
+    });
+  }
+
+  void wait_for_exports() {
+    for (check_exports(); !exports_.empty(); check_exports()) {
+      pollfd message{launcher_.descriptor(), POLLIN, 0};
+      if (poll(&message, 1, 2) <= 0 || !launcher_.receive()) continue;
+      for (const Export& one : exports_) one.process.cancel();
+    }
   }
 
   void sign_off() const {
-    if (has_processes_) say("next: optap summary " + text::shell_quoted(capture_.string()));
+    if (has_traces_)
+      say("next: optap summary " + text::shell_quoted(options_.collector.capture.string()));
     launcher_.send(Kind::done);
   }
 
@@ -112,27 +175,34 @@ class Service {
 
   collector::Collector& collector_;
   Channel& launcher_;
-  const std::filesystem::path& capture_;
-  const std::vector<collector::ExportTarget>& exports_;
-  bool has_processes_ = false;
+  const RunOptions& options_;
+  std::vector<Export> exports_;
+  bool has_exported_ = false;
+  bool has_traces_ = false;
 };
 
 }  // namespace
 
+std::vector<collector::ExportTarget> export_targets(const RunOptions& options) {
+  std::vector<collector::ExportTarget> targets;
+  targets.reserve(options.formats.size());
+  for (const std::string& format : options.formats)
+    targets.push_back({format, options.collector.capture / format});
+  return targets;
+}
+
 // Signals stay blocked, as in the launcher. One that ends the job, such as a scheduler's SIGTERM
 // to everything, must leave the collector to store the last ops.
-void be_collector(collector::Collector& collector, Channel launcher,
-                  const std::filesystem::path& capture,
-                  const std::vector<collector::ExportTarget>& exports) {
+void be_collector(collector::Collector& collector, Channel launcher, const RunOptions& options) {
   try {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, nullptr);
     setsid();
     retitle("optap-collector");
     release_inherited_descriptors(false);
-    rlimit files{};  // It holds one for each live process.
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-    Service(collector, launcher, capture, exports).serve();
+    raise_descriptor_limit();
+    Service(collector, launcher, options).serve();
     _exit(0);
   } catch (const std::exception& error) {
     launcher.send(Kind::line, fmt::format("the collector failed: {}", error.what()));

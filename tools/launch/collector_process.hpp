@@ -4,14 +4,17 @@
 
 #include "collector/assemble/export.hpp"
 #include "collector/collector.hpp"
+#include "tools/commands.hpp"
 #include "tools/launch/channel.hpp"
 
 namespace optap::tools {
 
-/// The life of the forked collector: it works until the job and the last traced process have
-/// gone, tells the launcher what to say, and writes `exports`.
+/// Where `--to` writes the run, or its first window.
+std::vector<collector::ExportTarget> export_targets(const RunOptions& options);
+
+/// The life of the collector's process: it works until the job and the last traced process have
+/// gone, tells the launcher, if there is one, what to say, and writes the exports.
 [[noreturn]] void be_collector(collector::Collector& collector, Channel launcher,
-                               const std::filesystem::path& capture,
-                               const std::vector<collector::ExportTarget>& exports);
+                               const RunOptions& options);
 
 }  // namespace optap::tools

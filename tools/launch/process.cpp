@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -16,6 +17,20 @@
 #include <vector>
 
 namespace optap::tools {
+namespace {
+
+/// Those that are open, above standard error.
+std::vector<int> further_descriptors() {
+  std::vector<int> numbers;
+  std::error_code no_proc;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", no_proc)) {
+    const int number = std::stoi(entry.path().filename().string());
+    if (number > STDERR_FILENO) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+}  // namespace
 
 void guard_standard_descriptors() {
   for (int number = 0; number <= STDERR_FILENO; ++number) {
@@ -25,18 +40,26 @@ void guard_standard_descriptors() {
 
 // All of ours close on exec, and none that survived our own exec does.
 void release_inherited_descriptors(bool keep_standard_error) {
-  std::vector<int> numbers;
-  std::error_code no_proc;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", no_proc)) {
-    numbers.push_back(std::stoi(entry.path().filename().string()));
-  }
-  for (const int number : numbers) {
-    if (number > STDERR_FILENO && fcntl(number, F_GETFD) == 0) close(number);
+  for (const int number : further_descriptors()) {
+    if (fcntl(number, F_GETFD) == 0) close(number);
   }
   const wire::Descriptor nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   dup2(nothing.get(), STDIN_FILENO);
   dup2(nothing.get(), STDOUT_FILENO);
   if (!keep_standard_error) dup2(nothing.get(), STDERR_FILENO);
+}
+
+void close_descriptors_but(int kept) {
+  for (const int number : further_descriptors()) {
+    if (number != kept) close(number);
+  }
+}
+
+void raise_descriptor_limit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 void retitle(std::string_view title) {

@@ -15,6 +15,12 @@ void guard_standard_descriptors();
 /// Lets go of what optap was started with, so that a pipe ends when the job closes it.
 void release_inherited_descriptors(bool keep_standard_error);
 
+/// All above standard error.
+void close_descriptors_but(int kept);
+
+/// A collector holds one for each live process.
+void raise_descriptor_limit();
+
 /// Replaces the name and the command line, so that `pkill -f train.py` passes this process by.
 void retitle(std::string_view title);
 

@@ -1,0 +1,160 @@
+/// What `optap trigger` and `optap ps` say to a running collector, and what it answers: one request
+/// a connection, and replies up to one that `is_final`. Both sides come from one build.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <variant>
+
+namespace optap::control {
+
+/// A collector's socket for requests is that of its session, with this after the name.
+inline constexpr std::string_view kSocketSuffix = ".control";
+inline constexpr std::size_t kMaxMessageBytes = 32 << 10;
+
+/// For a number that is not given, or not known.
+inline constexpr std::uint64_t kNone = UINT64_MAX;
+inline constexpr std::uint64_t kMostSteps = 1'000'000'000'000;
+/// About a hundred years, as a length or since 1970.
+inline constexpr std::uint64_t kMostNanoseconds = std::uint64_t{1} << 62;
+
+struct AskState {
+  std::uint64_t with_threads = 0;
+
+  static auto members(auto& ask) { return std::tie(ask.with_threads); }
+};
+
+/// When a window opens and closes. Times are in nanoseconds.
+struct When {
+  std::uint64_t delay = 0;
+  std::uint64_t start_time = 0;  ///< Since 1970.
+  std::uint64_t duration = kNone;
+  std::uint64_t start_step = kNone;
+  std::uint64_t steps = kNone;
+  /// If not 0, a `start_step` that comes too soon is left out, and no error.
+  std::uint64_t may_be_late = 0;
+  /// Without a `start_step`: steps to let pass, and a number that the first is a multiple of.
+  std::uint64_t warm_up_steps = 0;
+  std::uint64_t round_up = 1;
+
+  [[nodiscard]] bool has_end() const { return duration != kNone || steps != kNone; }
+  bool operator==(const When&) const = default;
+};
+
+/// Opens a window, or saves a flight recorder. The window ends early if the caller stops writing.
+struct AskWindow {
+  std::string sources;
+  std::string step_marker;  ///< Empty for the job's.
+  When when;
+
+  static auto members(auto& ask) {
+    auto& when = ask.when;
+    return std::tie(ask.sources, ask.step_marker, when.delay, when.start_time, when.duration,
+                    when.start_step, when.steps, when.may_be_late, when.warm_up_steps,
+                    when.round_up);
+  }
+};
+
+using Request = std::variant<AskState, AskWindow>;
+
+inline constexpr std::string_view kNotYours =
+    "the job belongs to another user; only its owner or root may do that";
+
+struct Refusal {
+  std::string reason;
+
+  static auto members(auto& reply) { return std::tie(reply.reason); }
+};
+
+/// Why the window has not opened yet.
+struct News {
+  std::string text;
+
+  static auto members(auto& reply) { return std::tie(reply.text); }
+};
+
+struct Saved {
+  std::string folder;
+  std::string remark;  ///< Why it is not as asked, or empty.
+
+  static auto members(auto& reply) { return std::tie(reply.folder, reply.remark); }
+};
+
+enum class Activity : std::uint8_t { recording_all, paused, waiting, recording, keeping_last };
+
+/// The answer to `AskState`: this, each process with its threads and their frames, and `StateEnds`.
+struct JobState {
+  std::string folder;
+  std::string command;
+  std::string sources;  ///< Those that it was started with.
+  std::uint64_t activity = 0;
+  std::uint64_t pid = 0;  ///< Of the launcher, or else of the first process.
+
+  static auto members(auto& job) {
+    return std::tie(job.folder, job.command, job.sources, job.activity, job.pid);
+  }
+};
+
+struct ProcessState {
+  std::uint64_t pid = 0;  ///< As the collector sees it.
+  std::string program;
+  std::uint64_t steps = kNone;  ///< That have ended.
+
+  static auto members(auto& process) {
+    return std::tie(process.pid, process.program, process.steps);
+  }
+};
+
+struct ThreadState {
+  std::uint64_t tid = 0;
+  std::string name;
+  /// The op that it ended last, and how long ago, if it has begun none since.
+  std::string last_op;
+  std::uint64_t idle = kNone;
+
+  static auto members(auto& thread) {
+    return std::tie(thread.tid, thread.name, thread.last_op, thread.idle);
+  }
+};
+
+/// An op that the thread is in. The outermost comes first.
+struct OpState {
+  std::string name;
+  std::uint64_t age = 0;
+
+  static auto members(auto& op) { return std::tie(op.name, op.age); }
+};
+
+/// Of the thread's last op if it has one, and else of its innermost. The outermost comes first.
+struct FrameState {
+  std::string function;
+  std::string file;
+  std::uint64_t line = 0;
+
+  static auto members(auto& frame) { return std::tie(frame.function, frame.file, frame.line); }
+};
+
+struct StateEnds {
+  static auto members(auto& /*reply*/) { return std::tie(); }
+};
+
+using Reply = std::variant<Refusal, News, Saved, JobState, ProcessState, ThreadState, OpState,
+                           FrameState, StateEnds>;
+
+inline bool is_final(const Reply& reply) {
+  return std::holds_alternative<Refusal>(reply) || std::holds_alternative<Saved>(reply) ||
+         std::holds_alternative<StateEnds>(reply);
+}
+
+std::string encode(const Request& request);
+/// Long texts are cut to fit.
+std::string encode(Reply reply);
+
+/// These throw std::runtime_error, with the cause, for anything that is malformed or out of range.
+Request decode_request(std::string_view bytes);
+Reply decode_reply(std::string_view bytes);
+
+}  // namespace optap::control

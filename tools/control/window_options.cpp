@@ -1,0 +1,93 @@
+#include "tools/control/window_options.hpp"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <stdexcept>
+
+#include "formats/kineto/config.hpp"
+#include "tools/console.hpp"
+
+namespace optap::tools {
+namespace {
+
+using control::kNone;
+
+constexpr std::chrono::seconds kDefaultWindow{1};
+/// Kineto's own limit.
+constexpr std::chrono::seconds kOldestStart{10};
+
+std::uint64_t nanoseconds_in(std::chrono::milliseconds time) {
+  constexpr std::uint64_t kPerMillisecond = 1'000'000;
+  return std::min<std::uint64_t>(time.count(), control::kMostNanoseconds / kPerMillisecond) *
+         kPerMillisecond;
+}
+
+void take_sources(const kineto::Config& config, WindowOptions& options) {
+  if (config.host == false) say("ACTIVITY_TYPES leaves the host out, but optap always records it");
+  if (config.modules == true && config.stacks == false)
+    say("optap finds modules through Python stacks, so it records those too");
+  options.changes.insert(options.changes.begin(), [config](wire::Sources& sources) {
+    sources.arguments = config.shapes.value_or(sources.arguments);
+    sources.python_stacks = config.modules == true || config.stacks.value_or(sources.python_stacks);
+    sources.memory = config.memory.value_or(sources.memory);
+    sources.gpu = config.gpu.value_or(sources.gpu);
+  });
+}
+
+// As in Kineto, iterations win over times, and a start iteration that has passed is no error.
+void take_start(const kineto::Config& config, control::When& when) {
+  if (when.delay != 0 || when.start_step != kNone) return;
+  when.warm_up_steps = config.warm_up_iterations.value_or(0);
+  when.round_up = config.round_up.value_or(1);
+  if (config.start_iteration) {
+    when.start_step = *config.start_iteration;
+    when.may_be_late = 1;
+  } else if (config.start_time) {
+    const auto age = std::chrono::floor<std::chrono::milliseconds>(
+                         std::chrono::system_clock::now().time_since_epoch()) -
+                     *config.start_time;
+    if (age > kOldestStart) {
+      throw std::runtime_error(fmt::format(
+          "PROFILE_START_TIME is more than {} s in the past; give milliseconds since 1970",
+          kOldestStart.count()));
+    }
+    when.start_time = nanoseconds_in(*config.start_time);
+  } else if (config.warm_up) {
+    when.delay = nanoseconds_in(*config.warm_up);
+  }
+}
+
+}  // namespace
+
+wire::Sources WindowOptions::sources_from(wire::Sources job) const {
+  for (const auto& change : changes) change(job);
+  return job;
+}
+
+control::AskWindow WindowOptions::request(const wire::Sources& job) const {
+  control::AskWindow ask{wire::format_sources(sources_from(job)), step_marker, when};
+  if (!when.has_end()) ask.when.duration = nanoseconds_in(kDefaultWindow);
+  return ask;
+}
+
+bool apply_config(WindowOptions& options) {
+  if (!options.config) return true;
+  const kineto::Config config = kineto::read_config(*options.config);
+  for (const std::string& warning : config.warnings) say(warning);
+  if (config.enabled == false) {
+    say("the config turns tracing off (ACTIVITIES_ENABLED), so nothing is traced");
+    return false;
+  }
+  take_sources(config, options);
+  take_start(config, options.when);
+  if (!options.when.has_end()) {
+    options.when.steps = config.iterations.value_or(kNone);
+    if (!config.iterations && config.duration)
+      options.when.duration = nanoseconds_in(*config.duration);
+  }
+  if (config.log_file) options.log_file = *config.log_file;
+  return true;
+}
+
+}  // namespace optap::tools

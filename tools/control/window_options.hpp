@@ -1,0 +1,34 @@
+/// What a trigger or an attach asks of its window, by flags and by Kineto's config.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/control/messages.hpp"
+#include "formats/wire/sources.hpp"
+
+namespace optap::tools {
+
+struct WindowOptions {
+  /// Only what was asked for, so that the rest stays as the job was started.
+  std::vector<std::function<void(wire::Sources&)>> changes;
+  std::string step_marker;
+  control::When when;
+  std::optional<std::filesystem::path> config;
+  std::optional<std::filesystem::path> log_file;  ///< Where the config wants the Kineto export.
+  bool force = false;
+
+  [[nodiscard]] wire::Sources sources_from(wire::Sources job) const;
+
+  /// One that is given no end lasts a second.
+  [[nodiscard]] control::AskWindow request(const wire::Sources& job) const;
+};
+
+/// Fills in from the config, if there is one, whatever the flags have left open, and says its
+/// warnings. False if it turns tracing off.
+bool apply_config(WindowOptions& options);
+
+}  // namespace optap::tools

@@ -1,0 +1,69 @@
+#include "tools/launch/exporter.hpp"
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <stdexcept>
+
+#include "tools/console.hpp"
+#include "tools/launch/process.hpp"
+
+namespace optap::tools {
+namespace {
+
+// Like all signals it stays blocked. No scheduler sends this one.
+bool is_cancelled() {
+  sigset_t pending;
+  return sigpending(&pending) == 0 && sigismember(&pending, SIGRTMIN) == 1;
+}
+
+void write_exports(const std::filesystem::path& input,
+                   const std::vector<collector::ExportTarget>& targets,
+                   const collector::RunStore& store, const Channel& launcher) {
+  const capture::RunFiles files = capture::open_run(input);
+  Progress progress("converting", files.bytes,
+                    [&](std::string_view text) { launcher.send(Channel::Kind::status, text); });
+  const collector::RunSurvey survey = collector::survey_run(files, {}, progress.first_pass());
+  const auto advance = [&, count = progress.second_pass()](std::uint64_t bytes) {
+    count(bytes);
+    if (const auto objection = store.disk_objection(0)) throw std::runtime_error(*objection);
+    if (is_cancelled()) throw std::runtime_error("it was cancelled");
+  };
+  collector::export_run(files, survey, targets, {.progress = advance});
+}
+
+}  // namespace
+
+Exporter::Exporter(const std::filesystem::path& input,
+                   const std::vector<collector::ExportTarget>& targets,
+                   const collector::RunStore& store, const Channel& launcher)
+    : pid_(fork()) {
+  const auto say_why_not = [&](std::string_view cause) {
+    launcher.send(Channel::Kind::line,
+                  fmt::format("no export: {}; `optap convert` can try again", cause));
+  };
+  if (pid_ < 0) say_why_not("no process could be started");
+  if (pid_ != 0) return;
+  try {
+    close_descriptors_but(launcher.descriptor());
+    write_exports(input, targets, store, launcher);
+    for (const collector::ExportTarget& target : targets) {
+      launcher.send(Channel::Kind::line, fmt::format("wrote the {} export to {}", target.format,
+                                                     target.folder.string()));
+    }
+  } catch (const std::exception& error) {
+    say_why_not(error.what());
+  }
+  _exit(0);
+}
+
+bool Exporter::is_done() const {
+  return pid_ < 0 || waitpid(pid_, nullptr, WNOHANG) != 0;
+}
+
+void Exporter::cancel() const {
+  if (pid_ > 0) kill(pid_, SIGRTMIN);
+}
+
+}  // namespace optap::tools
