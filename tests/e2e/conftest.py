@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -5,6 +6,9 @@ import pytest
 from support import Optap
 
 PYTHONS = os.environ.get("OPTAP_TEST_PYTHONS", sys.executable).split(":")
+
+# Looking for cycles among the parts of a large export takes nearly as long as parsing it.
+gc.set_threshold(1_000_000)
 
 
 @pytest.fixture(scope="session", params=PYTHONS, ids=lambda path: path.split("/")[-3])

@@ -161,7 +161,8 @@ def test_torchs_own_profiler_with_stacks_works_beside_python_calls(optap):
             torch.ones(1).neg()
         @contextlib.contextmanager
         def profiled():  # It starts inside the builtin `next`, and outlasts it.
-            with torch.profiler.profile(with_stack=True) as profile:
+            # What torch.profiler wraps. That imports Inductor: millions of calls to export.
+            with torch.autograd.profiler.profile(with_stack=True, use_kineto=True) as profile:
                 yield
             profile.export_chrome_trace("own.json")
         for _ in range(2):
