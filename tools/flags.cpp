@@ -114,6 +114,37 @@ void add_step_marker(CLI::App& app, const std::function<void(const std::string&)
       ->check(not_empty());
 }
 
+// A window that asks for these gets arguments, even in a job that was started without.
+void add_replay_sources(CLI::App& app, WindowOptions& window) {
+  using wire::Sources;
+  // A flag, so that it takes a list only after "=", and never the word that follows.
+  app.add_flag("--index-data{default}")
+      ->description("Also record the values of integer inputs: of ops that index, or =OP,...")
+      ->excludes("--no-args")
+      ->each([&window](const std::string& ops) {
+        if (ops.size() > wire::kMaxIndexOpsBytes)
+          throw CLI::ValidationError("the list of ops is too long");
+        window.changes.emplace_back([ops](Sources& sources) {
+          sources.arguments = sources.index_data = true;
+          sources.index_ops = ops != "default" ? ops : "";
+        });
+      });
+  add_text(app, "--index-budget", "SIZE", "How much of those a process stores (default: 256M)",
+           [&window](const std::string& text) {
+             window.changes.emplace_back([bytes = parse_size("--index-budget", text)](
+                                             Sources& sources) { sources.index_budget = bytes; });
+           });
+  app.add_flag_callback(
+         "--replay",
+         [&window] {
+           window.changes.emplace_back([](Sources& sources) {
+             sources.arguments = sources.index_data = sources.kernel_nodes = true;
+           });
+         },
+         "Also record index data, and the launches of generated kernels")
+      ->excludes("--no-args");
+}
+
 void add_sources(CLI::App& app, WindowOptions& window) {
   using wire::Sources;
   const auto change = [&window](auto edit) { window.changes.emplace_back(edit); };
@@ -133,23 +164,7 @@ void add_sources(CLI::App& app, WindowOptions& window) {
       ->check(CLI::IsMember({"python", "native", "all", "none"}));
   add_switch("--python-calls", &Sources::python_calls, true, "Also time every Python and C call");
   add_switch("--memory", &Sources::memory, true, "Also record allocations and frees");
-  add_text(app, "--index-data", "[=OP,...]",
-           "Also record the values of integer inputs (default: of ops that index)",
-           [change](const std::string& ops) {
-             if (ops.size() > wire::kMaxIndexOpsBytes)
-               throw CLI::ValidationError("--index-data", "the list of ops is too long");
-             change([ops](Sources& sources) {
-               sources.index_data = true;
-               sources.index_ops = ops;
-             });
-           })
-      ->expected(0, 1);
-  app.add_flag_callback(
-      "--replay",
-      [change] {
-        change([](Sources& sources) { sources.index_data = sources.kernel_nodes = true; });
-      },
-      "Also record index data, and the launches of generated kernels");
+  add_replay_sources(app, window);
   add_switch("--no-gpu", &Sources::gpu, false, "Leave CUPTI alone, and record the host only");
   add_switch("--nvtx", &Sources::nvtx, true, "Record NVTX ranges too");
 }

@@ -9,6 +9,7 @@
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
 #include "tools/flags.hpp"
+#include "tools/torch_switches.hpp"
 
 namespace optap::tools {
 namespace {
@@ -29,6 +30,7 @@ void add_run_flags(CLI::App& app, RunOptions& options) {
   add_limits(app, capture.limits);
   app.callback([&options, &capture, window, paused] {
     capture.sources = window->sources_from({});
+    apply_torch_switches(options);
     capture.step_marker = window->step_marker;
     if (window->when != control::When{} || capture.limits.keep_last) options.when = window->when;
     capture.has_windows = options.when || *paused;

@@ -43,6 +43,7 @@ optap = executable(
   'ps.cpp',
   'run.cpp',
   'summary.cpp',
+  'torch_switches.cpp',
   'trigger.cpp',
   'flags.cpp',
   'main.cpp',
