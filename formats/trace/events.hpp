@@ -11,6 +11,7 @@
 
 #include "formats/trace/gpu.hpp"
 #include "formats/trace/ids.hpp"
+#include "formats/trace/ranks.hpp"
 #include "formats/trace/replay.hpp"
 #include "formats/trace/stacks.hpp"
 #include "formats/trace/values.hpp"
@@ -30,6 +31,13 @@ struct Run {
   std::chrono::nanoseconds unix_offset{};  ///< Add to a `Time` for time since 1970.
   std::vector<std::string> problems;       ///< What was lost or degraded, a sentence each.
   std::vector<GpuDevice> devices;          ///< Those that the main process used.
+  std::uint32_t rank = 0;
+  std::uint32_t world_size = 0;      ///< 0 if the job is not distributed.
+  std::string backend;               ///< Of the default group, if torch told.
+  std::vector<ProcessGroup> groups;  ///< Those that this rank is in, oldest first.
+  ClockCorrection clock;             ///< `unix_offset` has it already.
+  /// Since 1970, and the same for all ranks. Absent if the job is not distributed.
+  std::optional<std::chrono::nanoseconds> job_start;
 };
 
 struct Process {

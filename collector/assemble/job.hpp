@@ -1,0 +1,51 @@
+/// A job is what one launch made: one run, or the runs of many collectors. It is read rank by rank.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/assemble/problems.hpp"
+#include "formats/capture/folder.hpp"
+#include "formats/trace/ranks.hpp"
+
+namespace optap::collector {
+
+struct JobRank {
+  std::uint32_t rank = 0;
+  std::string host;
+  capture::RunFiles files;  ///< Of the rank's own process and its workers, for `survey_run`.
+  trace::ClockCorrection clock;
+};
+
+struct Job {
+  std::string id;                ///< That of its first run.
+  std::uint32_t world_size = 0;  ///< 0 if it is not distributed. Then it has just rank 0.
+  std::uint32_t attempt = 0;     ///< Which start of its workers this is, from 0.
+  std::uint32_t attempts = 1;
+  std::chrono::nanoseconds start{};  ///< Since 1970.
+  std::vector<JobRank> ranks;        ///< Those that the capture holds, in order.
+  std::vector<Problem> problems;     ///< Of the job as a whole, such as missing ranks.
+  std::uint64_t bytes = 0;
+
+  [[nodiscard]] bool is_distributed() const { return world_size > 0; }
+};
+
+struct JobChoice {
+  std::filesystem::path capture;
+  std::string run;  ///< Any run of the job. Empty for the newest.
+  std::optional<std::uint32_t> window;
+  std::optional<std::uint32_t> attempt;  ///< By default the last.
+};
+
+/// Reads only journals and folders.
+Job open_job(const JobChoice& choice);
+
+/// Calls `work` with each index of `job.ranks`, on all cores. Throws the first failure at the end.
+void for_each_rank(const Job& job, const std::function<void(std::size_t)>& work);
+
+}  // namespace optap::collector
