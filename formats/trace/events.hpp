@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "formats/trace/collective.hpp"
 #include "formats/trace/gpu.hpp"
 #include "formats/trace/ids.hpp"
 #include "formats/trace/ranks.hpp"
@@ -115,6 +116,8 @@ struct Op {
   bool unfinished = false;  ///< Its end is not in the capture; `end` is the last known moment.
   Straddles straddles = Straddles::none;
   const ReplayFacts* replay = nullptr;
+  /// That of which this op is the call, if their ids agree, or else the work.
+  const Collective* collective = nullptr;
   bool inferred = false;
   bool overlaps = false;  ///< It does not nest with the other ops of its thread.
 };

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/trace/collective.hpp"
 #include "formats/trace/ids.hpp"
 #include "formats/trace/stacks.hpp"
 #include "formats/trace/values.hpp"
@@ -72,10 +73,11 @@ struct GpuActivity {
   std::uint32_t device = kNoId;
   Time begin{};
   Time end{};
-  std::uint64_t correlation = 0;  ///< Shared with its call, and otherwise unique in a run.
-  OpId op = OpId::none;           ///< The innermost that was open at its call.
-  const Cause* cause = nullptr;   ///< That op's.
-  std::uint64_t amount = 0;       ///< Bytes, or the id of an event.
+  std::uint64_t correlation = 0;           ///< Shared with its call, and otherwise unique in a run.
+  OpId op = OpId::none;                    ///< The innermost that was open at its call.
+  const Cause* cause = nullptr;            ///< That op's.
+  const Collective* collective = nullptr;  ///< That whose call launched it.
+  std::uint64_t amount = 0;                ///< Bytes, or the id of an event.
   std::uint64_t graph_node = 0;
   std::optional<GpuLaunch> launch;
   std::optional<EventRecord> awaited;

@@ -1,0 +1,74 @@
+/// The part of the event model that is about communication between ranks.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/trace/ids.hpp"
+
+namespace optap::trace {
+
+enum class CollectiveKind : std::uint8_t {
+  all_reduce,
+  reduce,
+  all_gather,
+  gather,
+  scatter,
+  broadcast,
+  all_to_all,
+  reduce_scatter,
+  barrier,
+  send,
+  recv
+};
+
+inline std::string_view name_of(CollectiveKind kind) {
+  constexpr std::string_view kNames[] = {"all_reduce", "reduce",    "all_gather", "gather",
+                                         "scatter",    "broadcast", "all_to_all", "reduce_scatter",
+                                         "barrier",    "send",      "recv"};
+  return kNames[static_cast<std::size_t>(kind)];
+}
+
+/// One rank's part in a collective, a send or a receive.
+///
+/// One op is its call: `record_param_comms` where the backend emits that, and else the `c10d::` op.
+/// Its work, which moves the data, is asynchronous ops such as `gloo:all_reduce`, nearly always
+/// one, or else the GPU kernels that the call launched. Call and work may end in either order.
+struct Collective {
+  CollectiveKind kind = CollectiveKind::barrier;
+  std::string name;  ///< Torch's, such as "allreduce" or "_allgather_base".
+  OpId call = OpId::none;
+  std::string group;  ///< Torch's name for it, the same on all its ranks.
+  std::string group_description;
+  std::uint64_t group_size = 0;
+  std::vector<std::uint32_t> group_ranks;  ///< Global ranks. Empty if they are not known.
+  /// Its place among the group's collectives, from 1, on which all ranks agree. For a send or a
+  /// receive, its place among those from that sender to that receiver with that tag.
+  std::optional<std::uint64_t> sequence;
+  std::optional<std::int64_t> peer;  ///< The other end or the root, as a rank within the group.
+  std::int64_t tag = 0;
+  std::string dtype;  ///< As in `Tensor::dtype`. Empty if no tensor takes part.
+  std::uint8_t item_size = 0;
+  std::uint64_t in_elements = 0;
+  std::uint64_t out_elements = 0;
+  std::vector<std::int64_t> in_splits;
+  std::vector<std::int64_t> out_splits;
+
+  [[nodiscard]] bool is_point_to_point() const {
+    return kind == CollectiveKind::send || kind == CollectiveKind::recv;
+  }
+  /// What this rank puts in; for a scatter or a receive, what it gets.
+  [[nodiscard]] std::uint64_t bytes() const {
+    const bool gets = kind == CollectiveKind::scatter || kind == CollectiveKind::recv;
+    return (gets ? out_elements : in_elements) * item_size;
+  }
+  [[nodiscard]] std::optional<std::uint32_t> global_peer() const {
+    if (!peer || static_cast<std::uint64_t>(*peer) >= group_ranks.size()) return std::nullopt;
+    return group_ranks[static_cast<std::size_t>(*peer)];
+  }
+};
+
+}  // namespace optap::trace
