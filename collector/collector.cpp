@@ -73,6 +73,8 @@ Collector::Collector(const CollectorOptions& options, wire::Descriptor socket)
                  if (on_saved_) return on_saved_(number, std::move(saved), std::move(asker));
                  asker->reply(std::move(saved));
                }) {
+  if (options.has_windows && options.starter != wire::Starter::attacher)
+    mailbox_.emplace(store_.folder());
   store_.note(capture::Listening{server_.name(), options.has_windows});
 }
 
@@ -98,6 +100,9 @@ bool Collector::work(int wake) {
   const bool is_woken = watched_[0].revents != 0;
   if (watched_[2].revents != 0 || server_.has_callers()) {
     for (ControlServer::Call& call : server_.serve()) answer(std::move(call));
+  }
+  if (mailbox_) {
+    for (ControlServer::Call& call : mailbox_->serve()) answer(std::move(call));
   }
   return is_woken;
 }
@@ -146,6 +151,7 @@ void Collector::finish(std::optional<int> wait_status) {
     process->dismiss();
   }
   store_.note(capture::RunEnded{admitted_, unstored_ops_, wait_status});
+  if (mailbox_) mailbox_->close();
   release_exiting();
 }
 

@@ -12,6 +12,7 @@
 #include "collector/content_store.hpp"
 #include "collector/control_server.hpp"
 #include "collector/listener.hpp"
+#include "collector/mailbox_server.hpp"
 #include "collector/run_store.hpp"
 #include "collector/windows.hpp"
 
@@ -80,6 +81,7 @@ class Collector {
   Listener listener_;
   ControlServer server_;
   RunStore store_;
+  std::optional<MailboxServer> mailbox_;
   ContentStore contents_{store_};
   Symbolizer symbols_;
   LiveProcesses live_;

@@ -69,18 +69,16 @@ void ControlServer::Caller::reply(control::Reply reply) {
 
 std::optional<control::Request> ControlServer::Caller::read() {
   if (is_silent) return std::nullopt;
-  std::string bytes(control::kMaxMessageBytes, '\0');
-  const ssize_t size = recv(link.get(), bytes.data(), bytes.size(), MSG_TRUNC);
+  std::string bytes(control::kMaxMessageBytes + 1, '\0');
+  const ssize_t size = recv(link.get(), bytes.data(), bytes.size(), 0);
   if (size < 0 && errno == EAGAIN) return std::nullopt;
   is_silent = size <= 0 || has_asked;
   if (std::exchange(has_asked, true)) return std::nullopt;
   try {
-    if (size > std::ssize(bytes))
-      throw std::runtime_error(fmt::format("it has more than {} bytes", bytes.size()));
     bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
     return control::decode_request(bytes);
   } catch (const std::runtime_error& error) {
-    reply(control::Refusal{fmt::format("the request is refused: {}", error.what())});
+    reply(control::refusal_of_request(error));
     return std::nullopt;
   }
 }

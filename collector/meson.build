@@ -33,6 +33,7 @@ collector = declare_dependency(
     'interner.cpp',
     'listener.cpp',
     'live_process.cpp',
+    'mailbox_server.cpp',
     'process_drain.cpp',
     'process_state.cpp',
     'process_store.cpp',

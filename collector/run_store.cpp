@@ -135,8 +135,7 @@ void RunStore::note(const capture::JournalEntry& entry) {
 
 void RunStore::discard() {
   std::error_code ignored;
-  fs::remove(folder_ / capture::kJournalName, ignored);
-  fs::remove(folder_, ignored);
+  fs::remove_all(folder_, ignored);
 }
 
 std::optional<std::string> RunStore::objection(std::uint64_t bytes) const {

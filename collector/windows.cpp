@@ -139,7 +139,9 @@ void Windows::start_next(Time now) {
   order_.stop_step = ask.when.steps != kNone ? *first + ask.when.steps : wire::kNoStep;
   order_.sources.assign(ask.sources);
   order_.window_marker.assign(ask.step_marker != order_.job_marker.view() ? ask.step_marker : "");
-  request.is_early = processes_.empty();
+  request.is_early = processes_.empty() && *first == 0;
+  order_.longest =
+      ask.when.duration != kNone && !request.is_early ? as_time(ask.when.duration) : Time::max();
   request.has_waited_for_step = true;
   active_ = {.request = std::move(request), .since = now};
 }
@@ -193,7 +195,7 @@ void Windows::wait_for_end(Time now) {
   const control::When& when = active_->request.ask.when;
   std::optional<Time>& deadline = active_->deadline;
   const auto end_by = [&](Time time) { deadline = std::min(time, deadline.value_or(time)); };
-  if (active_->request.is_early && order_.start_step == 0 &&
+  if (active_->request.is_early &&
       !any_process([](const LiveProcess& process) { return process.store().has_seen_ops(); })) {
     active_->since = now;
   } else {

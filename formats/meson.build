@@ -35,6 +35,7 @@ formats = declare_dependency(
     'capture/segment_decoder.cpp',
     'capture/segment_encoder.cpp',
     'capture/stitcher.cpp',
+    'control/mailbox.cpp',
     'control/messages.cpp',
     'et/resources.cpp',
     'et/values.cpp',

@@ -6,6 +6,7 @@
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
 #include "tools/control/jobs.hpp"
+#include "tools/control/same_steps.hpp"
 #include "tools/control/saved_window.hpp"
 #include "tools/control/stop_signal.hpp"
 
@@ -15,7 +16,7 @@ namespace {
 struct Trigger {
   const Job& job;
   std::optional<std::filesystem::path> log_file;
-  std::optional<Conversation> conversation;  ///< Until its last reply.
+  std::unique_ptr<Conversation> conversation;  ///< Until its last reply.
   control::Reply outcome = control::Refusal{"the job has ended"};
 };
 
@@ -43,7 +44,7 @@ control::AskWindow request_for(const Job& job, const WindowOptions& window) {
 
 void wait_for_replies(std::vector<Trigger>& triggers) {
   StopSignal stop;
-  const auto is_waiting = [](const Trigger& one) { return one.conversation.has_value(); };
+  const auto is_waiting = [](const Trigger& one) { return one.conversation != nullptr; };
   while (std::ranges::any_of(triggers, is_waiting)) {
     std::vector<pollfd> watched;
     watched.reserve(triggers.size() + 1);
@@ -56,8 +57,10 @@ void wait_for_replies(std::vector<Trigger>& triggers) {
     for (std::size_t index = 0; index < triggers.size(); ++index) {
       Trigger& one = triggers[index];
       if (one.conversation && watched.back().revents != 0) one.conversation->withdraw();
-      if (watched[index].revents == 0) continue;
-      one.outcome = one.conversation->receive();
+      std::optional<control::Reply> reply =
+          watched[index].revents != 0 ? one.conversation->receive() : std::nullopt;
+      if (!reply) continue;
+      one.outcome = std::move(*reply);
       if (const auto* const news = std::get_if<control::News>(&one.outcome)) say(news->text);
       if (control::is_final(one.outcome)) one.conversation.reset();
     }
@@ -72,21 +75,30 @@ int trigger(TriggerOptions options) {
       options.job.empty() ? all_jobs(false) : find_jobs(options.job, false);
   if (jobs.empty()) throw std::runtime_error("no job of yours runs under optap here");
 
+  WindowOptions& window = options.window;
+  if (!options.job.empty() && window.step_marker.empty()) {
+    const control::When asked = window.request({}).when;
+    if (const control::When agreed = at_same_steps(jobs, asked); agreed != asked)
+      window.when = agreed;
+  }
+
   std::vector<Trigger> triggers;
   std::vector<control::AskWindow> requests;
   for (const Job& job : jobs) {
-    Trigger& one = triggers.emplace_back(Trigger{job, options.window.log_file});
+    Trigger& one = triggers.emplace_back(Trigger{job, window.log_file});
     if (one.log_file && jobs.size() > 1) one.log_file = with_pid(*one.log_file, job.state.pid);
-    check_log_file(one.log_file, options.window.force);
-    requests.push_back(request_for(job, options.window));
+    check_log_file(one.log_file, window.force);
+    requests.push_back(request_for(job, window));
   }
   for (std::size_t index = 0; index < jobs.size(); ++index)
-    triggers[index].conversation = Conversation::start(jobs[index].socket, requests[index]);
+    triggers[index].conversation = Conversation::start(jobs[index].address, requests[index]);
   wait_for_replies(triggers);
 
   int status = 0;
-  for (const Trigger& one : triggers) {
-    if (const auto* const saved = std::get_if<control::Saved>(&one.outcome)) {
+  for (Trigger& one : triggers) {
+    if (auto* const saved = std::get_if<control::Saved>(&one.outcome)) {
+      if (const std::filesystem::path& ours = one.job.address.run_folder; !ours.empty())
+        saved->folder = ours / std::filesystem::path(saved->folder).filename();
       present(*saved, one.log_file);
     } else if (const auto* const refusal = std::get_if<control::Refusal>(&one.outcome)) {
       say(jobs.size() > 1 ? fmt::format("job {}: {}", one.job.state.pid, refusal->reason)

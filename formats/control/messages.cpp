@@ -62,6 +62,8 @@ std::string encode(Reply reply) {
 }
 
 Request decode_request(std::string_view bytes) {
+  if (bytes.size() > kMaxMessageBytes)
+    throw std::runtime_error("it has more than " + std::to_string(kMaxMessageBytes) + " bytes");
   auto request = decode_message<Request>(bytes);
   if (const auto* const ask = std::get_if<AskWindow>(&request)) check(*ask);
   return request;
@@ -69,6 +71,10 @@ Request decode_request(std::string_view bytes) {
 
 Reply decode_reply(std::string_view bytes) {
   return decode_message<Reply>(bytes);
+}
+
+Refusal refusal_of_request(const std::exception& cause) {
+  return {std::string("the request is refused: ") + cause.what()};
 }
 
 }  // namespace optap::control

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -156,5 +157,7 @@ std::string encode(Reply reply);
 /// These throw std::runtime_error, with the cause, for anything that is malformed or out of range.
 Request decode_request(std::string_view bytes);
 Reply decode_reply(std::string_view bytes);
+
+Refusal refusal_of_request(const std::exception& cause);
 
 }  // namespace optap::control

@@ -3,8 +3,8 @@
 ///   the collector writes      order: record N ................ order: pause ..................
 ///   the process writes                 opened = N (at its step)   closed = N   settled = N
 ///
-/// A process also closes by itself at the order's last step. Each side writes only its own half,
-/// and neither takes a lock.
+/// A process also closes by itself at the order's last step or time. Each side writes only its own
+/// half, and neither takes a lock.
 #pragma once
 
 #include <atomic>
@@ -33,6 +33,8 @@ struct Order {
   /// These two are numbers of ended steps. With `start_step` 0 the window opens at once.
   std::uint64_t start_step = 0;
   std::uint64_t stop_step = kNoStep;
+  /// The process keeps the time itself, since a collector that has fallen behind would be late.
+  std::chrono::nanoseconds longest = std::chrono::nanoseconds::max();
   FixedText<kMaxIndexOpsBytes + 32> sources;
   FixedText<kMaxMarkerBytes> job_marker;  ///< Empty for optimizer steps. It never changes.
   /// If not empty, the window's steps end with this instead, and are counted from this order.

@@ -28,6 +28,8 @@ void record_to_the_end(const wire::Sources& sources);
 /// Closes any window and starts afresh. With null, every source is turned off altogether.
 void take_orders_from(wire::ControlBlock* control);
 void obey(const wire::Order& next);
+/// Closes a window whose time is up. Returns how soon that may next be so.
+std::chrono::nanoseconds close_if_due();
 
 /// Around a fork, so that no child finds a source half turned.
 void hold_edges();

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -67,10 +68,13 @@ void* follow_orders(void* /*unused*/) {
   std::uint32_t heartbeat = block->heartbeat;
   std::chrono::nanoseconds next_watch = wire::monotonic_now() + kWatchPeriod;
   for (bool goes_on = true; goes_on;) {
+    const std::chrono::nanoseconds until_due = close_if_due();
     const std::uint32_t closed = block->closed.window;
     if (unsettled_sources == 0) block->settled = closed;
-    const auto order =
-        block->await(seen_revision, block->settled != closed ? kSettlePeriod : kWatchPeriod);
+    const std::chrono::nanoseconds patience =
+        block->settled != closed ? kSettlePeriod : kWatchPeriod;
+    const auto order = block->await(
+        seen_revision, std::clamp<std::chrono::nanoseconds>(until_due, kSettlePeriod, patience));
     if (order) goes_on = carry_out(*order);
     if (order || wire::monotonic_now() < next_watch) continue;
     next_watch = wire::monotonic_now() + kWatchPeriod;

@@ -27,6 +27,7 @@ constinit bool is_exiting = false;
 constinit wire::Order order;
 constinit const wire::Sources* ordered_sources = nullptr;
 constinit std::uint32_t open_window = 0;
+constinit std::chrono::nanoseconds opened_at{};
 constinit std::uint32_t last_window = 0;  ///< That has been open here.
 constinit std::uint64_t steps_late = 0;   ///< By how many the open window missed its first step.
 
@@ -56,6 +57,7 @@ bool is_awaited() {
 void open_ordered_window() {
   publish(block.load()->opened, last_window = open_window = order.window);
   put_in_force(ordered_sources);
+  opened_at = wire::monotonic_now();
 }
 
 void find_next_edge() {
@@ -165,6 +167,16 @@ void obey(const wire::Order& next) {
     put_in_force(recording());  // The markers may have changed.
   }
   find_next_edge();
+}
+
+std::chrono::nanoseconds close_if_due() {
+  const std::scoped_lock lock(edges);
+  if (open_window == 0) return is_awaited() ? order.longest : std::chrono::nanoseconds::max();
+  const std::chrono::nanoseconds left = order.longest - (wire::monotonic_now() - opened_at);
+  if (left.count() > 0) return left;
+  close_window();
+  find_next_edge();
+  return std::chrono::nanoseconds::max();
 }
 
 void hold_edges() {

@@ -24,14 +24,9 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr int kAnswerPatienceMs = 5000;
+constexpr auto kAnswerPatience = 5s;
 /// A script may trigger a job that it has only just started.
 constexpr auto kStartPatience = 1s;
-
-class Refused : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 template <class List>
 auto& last_of(List& list) {
@@ -39,31 +34,43 @@ auto& last_of(List& list) {
   return list.back();
 }
 
-std::optional<Job> ask_state(const std::string& socket, bool with_threads) {
-  auto conversation = Conversation::start(socket, control::AskState{with_threads ? 1U : 0U});
-  if (!conversation) return std::nullopt;
-  Job job{socket};
-  for (bool is_over = false; !is_over;) {
-    pollfd answer{conversation->descriptor(), POLLIN, 0};
-    if (poll(&answer, 1, kAnswerPatienceMs) == 0) {
-      throw std::runtime_error(fmt::format("the collector (pid {}) does not answer; is it stopped?",
-                                           collector::peer_of(conversation->descriptor()).pid));
+void take(const control::Reply& reply, Job& job) {
+  const auto thread = [&]() -> Job::Thread& { return last_of(last_of(job.processes).threads); };
+  std::visit(
+      trace::Overloaded{
+          [&](const control::JobState& state) { job.state = state; },
+          [&](const control::ProcessState& process) { job.processes.push_back({process}); },
+          [&](const control::ThreadState& one) { last_of(job.processes).threads.push_back({one}); },
+          [&](const control::OpState& op) { thread().ops.push_back(op); },
+          [&](const control::FrameState& frame) { thread().frames.push_back(frame); },
+          [](const auto& /*last*/) {}},
+      reply);
+}
+
+struct Inquiry {
+  Job job;
+  std::unique_ptr<Conversation> conversation;  ///< Until its last reply.
+  std::optional<std::string> refusal;
+};
+
+void wait_for_states(std::vector<Inquiry>& inquiries) {
+  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kAnswerPatience;
+  for (Inquiry& one : inquiries) {
+    while (one.conversation) {
+      pollfd answer{one.conversation->descriptor(), POLLIN, 0};
+      if (const std::optional<control::Reply> reply = one.conversation->receive()) {
+        take(*reply, one.job);
+        if (const auto* const refusal = std::get_if<control::Refusal>(&*reply))
+          one.refusal = refusal->reason;
+        if (control::is_final(*reply)) one.conversation.reset();
+      } else if (poll(&answer, 1, 100) >= 0 && wire::monotonic_now() > deadline) {
+        one.refusal =
+            fmt::format("the collector ({}) does not answer: it is stopped, or was killed",
+                        one.conversation->whose());
+        one.conversation.reset();
+      }
     }
-    const auto thread = [&]() -> Job::Thread& { return last_of(last_of(job.processes).threads); };
-    std::visit(
-        trace::Overloaded{
-            [&](const control::JobState& state) { job.state = state; },
-            [&](const control::ProcessState& process) { job.processes.push_back({process}); },
-            [&](const control::ThreadState& one) {
-              last_of(job.processes).threads.push_back({one});
-            },
-            [&](const control::OpState& op) { thread().ops.push_back(op); },
-            [&](const control::FrameState& frame) { thread().frames.push_back(frame); },
-            [&](const control::Refusal& refusal) { throw Refused(refusal.reason); },
-            [&](const auto& /*ends*/) { is_over = true; }},
-        conversation->receive());
   }
-  return job;
 }
 
 /// Root's collector may serve this user too, after an attach.
@@ -81,8 +88,7 @@ std::set<std::string> listed_sockets() {
 }
 
 std::vector<Job> jobs_of_capture(const fs::path& capture, bool with_threads) {
-  std::vector<Job> jobs;
-  std::string elsewhere;
+  std::vector<Address> addresses;
   for (const auto& [id, folder] : capture::list_runs(capture)) {
     capture::Journal journal;
     std::error_code absent;
@@ -90,14 +96,12 @@ std::vector<Job> jobs_of_capture(const fs::path& capture, bool with_threads) {
     const std::uint64_t bytes = fs::file_size(path, absent);
     if (!absent) capture::read_journal({path, bytes}, journal);
     if (journal.ended || !journal.started || journal.listening.socket.empty()) continue;
-    if (auto job = ask_state(journal.listening.socket, with_threads))
-      jobs.push_back(std::move(*job));
-    if (journal.started->host != collector::host_name()) elsewhere = journal.started->host;
+    addresses.push_back({journal.listening.socket, fs::absolute(folder)});
   }
+  std::vector<Job> jobs = ask_jobs(addresses, with_threads);
   if (!jobs.empty()) return jobs;
   throw std::runtime_error(fmt::format(
-      "no running job writes to {}{}", capture.string(),
-      elsewhere.empty() ? "; `optap ps` lists those that run" : " here; try on " + elsewhere));
+      "no running job writes to {}; `optap ps` lists those on this machine", capture.string()));
 }
 
 std::vector<Job> jobs_of_pid(pid_t pid, bool with_threads) {
@@ -121,33 +125,6 @@ std::vector<Job> jobs_of_pid(pid_t pid, bool with_threads) {
 
 }  // namespace
 
-std::optional<Conversation> Conversation::start(const std::string& socket,
-                                                const control::Request& request) {
-  wire::Descriptor link = wire::call(socket);
-  if (!link && errno == ECONNREFUSED) return std::nullopt;
-  if (!link) throw std::system_error(errno, std::generic_category(), "cannot reach the collector");
-  if (geteuid() != 0 && !wire::trusted_peer(link.get()))
-    throw Refused(std::string(control::kNotYours));
-  const std::string bytes = control::encode(request);
-  send(link.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  return Conversation(std::move(link));
-}
-
-control::Reply Conversation::receive() {
-  std::string bytes(control::kMaxMessageBytes, '\0');
-  ssize_t size = recv(link_.get(), bytes.data(), bytes.size(), 0);
-  // One that refuses without reading the request leaves its reason behind this error.
-  if (size < 0 && errno == ECONNRESET) size = recv(link_.get(), bytes.data(), bytes.size(), 0);
-  if (size <= 0)
-    return control::Refusal{"the collector has died; `optap summary` reads what it stored"};
-  bytes.resize(static_cast<std::size_t>(size));
-  return control::decode_reply(bytes);
-}
-
-void Conversation::withdraw() const {
-  shutdown(link_.get(), SHUT_WR);
-}
-
 control::Activity Job::activity() const {
   return static_cast<control::Activity>(
       std::min(state.activity, static_cast<std::uint64_t>(control::Activity::keeping_last)));
@@ -157,17 +134,34 @@ bool Job::has_process(pid_t pid) const {
   return std::ranges::count(processes, static_cast<std::uint64_t>(pid), &Process::pid) > 0;
 }
 
-std::vector<Job> all_jobs(bool with_threads) {
+std::vector<Job> ask_jobs(const std::vector<Address>& addresses, bool with_threads) {
+  std::vector<Inquiry> inquiries;
+  for (const Address& address : addresses) {
+    if (auto conversation = Conversation::start(address, control::AskState{with_threads ? 1U : 0U}))
+      inquiries.push_back({{address}, std::move(conversation)});
+  }
+  wait_for_states(inquiries);
   std::vector<Job> jobs;
-  for (const std::string& socket : listed_sockets()) {
-    try {
-      if (auto job = ask_state(socket, with_threads)) jobs.push_back(std::move(*job));
-    } catch (const Refused&) {
-      continue;
-    } catch (const std::runtime_error& error) {
-      say(error.what());
+  for (Inquiry& one : inquiries) {
+    if (!one.refusal) {
+      jobs.push_back(std::move(one.job));
+    } else if (one.refusal != control::kNotYours) {
+      say(*one.refusal);
+    } else if (!one.job.address.run_folder.empty()) {
+      throw Refused(*one.refusal);
     }
   }
+  return jobs;
+}
+
+std::vector<Job> all_jobs(bool with_threads) {
+  std::vector<Address> addresses;
+  for (const std::string& socket : listed_sockets()) {
+    // Anybody can take a name.
+    const wire::Descriptor link = wire::call(socket);
+    if (link && (geteuid() == 0 || wire::trusted_peer(link.get()))) addresses.push_back({socket});
+  }
+  std::vector<Job> jobs = ask_jobs(addresses, with_threads);
   std::ranges::sort(jobs, {}, [](const Job& job) { return job.state.pid; });
   return jobs;
 }

@@ -1,38 +1,15 @@
-/// Finds the collectors that run on this machine, and talks to them.
+/// Finds running collectors, and asks how their jobs are.
 #pragma once
 
 #include <sys/types.h>
 
-#include <chrono>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "formats/control/messages.hpp"
-#include "formats/wire/descriptor.hpp"
+#include "tools/control/conversation.hpp"
 
 namespace optap::tools {
-
-/// One request to a collector, and its replies.
-class Conversation {
- public:
-  /// Absent if nothing listens there. Throws if it is another user's.
-  static std::optional<Conversation> start(const std::string& socket,
-                                           const control::Request& request);
-
-  [[nodiscard]] int descriptor() const { return link_.get(); }
-
-  /// Call when the descriptor is readable. A collector that has died gives a `Refusal`.
-  control::Reply receive();
-
-  /// Has the window end now.
-  void withdraw() const;
-
- private:
-  explicit Conversation(wire::Descriptor link) : link_(std::move(link)) {}
-
-  wire::Descriptor link_;
-};
 
 struct Job {
   struct Thread : control::ThreadState {
@@ -43,7 +20,7 @@ struct Job {
     std::vector<Thread> threads;
   };
 
-  std::string socket;
+  Address address;
   control::JobState state;
   std::vector<Process> processes;
 
@@ -51,7 +28,11 @@ struct Job {
   [[nodiscard]] bool has_process(pid_t pid) const;
 };
 
-/// Those that this user may reach. A collector that does not answer is named on standard error.
+/// All at once. One that has gone is left out, and one that does not answer is named on standard
+/// error too.
+std::vector<Job> ask_jobs(const std::vector<Address>& addresses, bool with_threads);
+
+/// Those on this machine that this user may reach.
 std::vector<Job> all_jobs(bool with_threads);
 
 /// Those that write to a capture, or the one that a pid belongs to. Throws if there is none.
