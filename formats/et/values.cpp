@@ -88,22 +88,28 @@ void add_type(Pattern& out, const trace::Value& value) {
 
 }  // namespace
 
-void add_values(Pattern& out, const trace::Signature& signature) {
-  const std::vector<trace::Value>& values = signature.values();
+void add_list_of(Pattern& out, const trace::Signature& signature, List which) {
   ValueWriter write_value(out);
-  out << R"({"values":)";
-  add_list(out, values, [&](const trace::Value& value) { write_value(value); });
-  out << R"(,"shapes":)";
-  add_list(out, values, [&](const auto& value) { add_extents(out, value, &trace::Tensor::sizes); });
-  out << R"(,"types":)";
-  add_list(out, values, [&](const trace::Value& value) {
-    out << "\"";
-    add_type(out, value);
-    out << "\"";
+  add_list(out, signature.values(), [&](const trace::Value& value) {
+    switch (which) {
+      case List::values:
+        return write_value(value);
+      case List::shapes:
+        return add_extents(out, value, &trace::Tensor::sizes);
+      case List::strides:
+        return add_extents(out, value, &trace::Tensor::strides);
+      case List::types:
+        add_type(out << "\"", value);
+        out << "\"";
+    }
   });
-  out << R"(,"strides":)";
-  add_list(out, values,
-           [&](const auto& value) { add_extents(out, value, &trace::Tensor::strides); });
+}
+
+void add_values(Pattern& out, const trace::Signature& signature) {
+  add_list_of(out << R"({"values":)", signature, List::values);
+  add_list_of(out << R"(,"shapes":)", signature, List::shapes);
+  add_list_of(out << R"(,"types":)", signature, List::types);
+  add_list_of(out << R"(,"strides":)", signature, List::strides);
   out << "}";
 }
 

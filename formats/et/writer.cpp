@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <array>
-#include <ctime>
 #include <set>
 
+#include "formats/et/header.hpp"
 #include "formats/et/resources.hpp"
 #include "formats/et/values.hpp"
 #include "formats/io/text_output.hpp"
@@ -23,18 +22,6 @@ constexpr std::string_view kMainFile = "rank-0.json";
 constexpr std::string_view kResources = "rank-0_resources";
 constexpr std::string_view kWorkers = "workers";
 constexpr std::string_view kWorkerPrefix = "rank-0-pid-";
-
-std::int64_t milliseconds(trace::Time time) {
-  return std::chrono::duration_cast<std::chrono::milliseconds>(time).count();
-}
-
-std::string local_time(std::chrono::nanoseconds since_1970) {
-  const std::time_t seconds = std::chrono::duration_cast<std::chrono::seconds>(since_1970).count();
-  std::tm parts{};
-  localtime_r(&seconds, &parts);
-  std::array<char, 64> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &parts)};
-}
 
 /// The text of a node that depends only on its inputs or on its outputs.
 struct Part {
@@ -77,7 +64,7 @@ class Writer final : public trace::EventSink {
         write_file(*written_.insert(resources() / file->name).first, *text);
     }
     out_ = std::make_unique<io::TextOutput>(path);
-    *out_ << R"({"schema":"1.1.1-chakra.0.0.4","pid":)" << process.pid << R"(,"time":")"
+    *out_ << R"({"schema":")" << kSchema << R"(","pid":)" << process.pid << R"(,"time":")"
           << local_time(process.begin + run_.unix_offset) << R"(","start_ts":)"
           << milliseconds(process.begin) << R"(,"optap_problems":)" << text::json_of(run_.problems)
           << ",\n\"nodes\":[\n";

@@ -69,6 +69,12 @@ std::string json_string(std::string_view bytes) {
   return '"' + json_escaped(bytes) + '"';
 }
 
+std::string valid_utf8(std::string_view bytes) {
+  return transform(bytes, [](const Character& character, std::string& out) {
+    out += character.code ? character.bytes : "\xef\xbf\xbd";
+  });
+}
+
 std::string terminal_safe(std::string_view bytes) {
   return transform(bytes, [](const Character& character, std::string& out) {
     if (character.code && !steers_terminal(*character.code)) {

@@ -12,6 +12,9 @@ std::string json_escaped(std::string_view bytes);
 
 std::string json_string(std::string_view bytes);
 
+/// With U+FFFD for each byte that is not part of valid UTF-8.
+std::string valid_utf8(std::string_view bytes);
+
 /// Shows control characters, direction marks and broken UTF-8 as backslash escapes.
 std::string terminal_safe(std::string_view bytes);
 

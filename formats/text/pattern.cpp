@@ -7,7 +7,18 @@
 namespace optap::text {
 namespace {
 
-void write_real(io::TextOutput& out, double value, Pattern::Hole kind) {
+struct StringOutput {
+  std::string text;
+
+  StringOutput& operator<<(std::string_view more) {
+    text += more;
+    return *this;
+  }
+  void operator<<(std::integral auto number) { text += std::to_string(number); }
+};
+
+template <class Out>
+void write_real(Out& out, double value, Pattern::Hole kind) {
   if (kind == Pattern::Hole::signed_real && (std::isnan(value) || !std::signbit(value))) out << "+";
   if (std::isfinite(value)) {
     std::array<char, 32> digits{};
@@ -23,7 +34,8 @@ void write_real(io::TextOutput& out, double value, Pattern::Hole kind) {
 
 }  // namespace
 
-void Pattern::write(io::TextOutput& out, const trace::Operands& operands) const {
+template <class Out>
+void Pattern::fill(Out& out, const trace::Operands& operands) const {
   const std::string_view text = text_;
   std::size_t done = 0;
   for (const Place& hole : holes_) {
@@ -37,16 +49,26 @@ void Pattern::write(io::TextOutput& out, const trace::Operands& operands) const 
         out << operands.numbers[hole.index];
         break;
       case Hole::tensor_id:
-        out << operands.tensors[hole.index].tensor;
+        out << static_cast<std::uint64_t>(operands.tensors[hole.index].tensor);
         break;
       case Hole::storage_id:
-        out << operands.tensors[hole.index].storage;
+        out << static_cast<std::uint64_t>(operands.tensors[hole.index].storage);
         break;
       default:
         write_real(out, std::bit_cast<double>(operands.numbers[hole.index]), hole.kind);
     }
   }
   out << text.substr(done);
+}
+
+void Pattern::write(io::TextOutput& out, const trace::Operands& operands) const {
+  fill(out, operands);
+}
+
+std::string Pattern::filled(const trace::Operands& operands) const {
+  StringOutput out;
+  fill(out, operands);
+  return std::move(out.text);
 }
 
 void add_extents(Pattern& out, const trace::Value& value,

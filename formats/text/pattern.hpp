@@ -39,8 +39,12 @@ class Pattern {
   }
 
   void write(io::TextOutput& out, const trace::Operands& operands) const;
+  [[nodiscard]] std::string filled(const trace::Operands& operands) const;
 
  private:
+  template <class Out>
+  void fill(Out& out, const trace::Operands& operands) const;
+
   struct Place {
     std::size_t position;
     std::size_t index;
