@@ -94,6 +94,10 @@ void Assembler::on_begin(const capture::Begin& begin) {
     if (call.scope == trace::Scope::user)
       range = range_inside(std::move(range), frame.id, call.op, false);
     frame.place = {frame.id, std::move(range), std::make_shared<trace::Cause>(frame.cause)};
+    // While the job's profiler runs, torch reports a launch too. The work stays the node's.
+    if (const Frame* const node = thread.open.begin() != &frame ? &frame - 1 : nullptr;
+        node != nullptr && !node->replay.backend.empty() && node->call->op->name == call.op->name)
+      frame.place = node->place;
     gpu_->places().move(begin.thread, now, place_of(thread));
   }
 }
