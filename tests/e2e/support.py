@@ -8,12 +8,23 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import pytest
+
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 BUILD = ROOT / "build"
 NVIDIA_HEADERS = ROOT / ".venv/cuda-13/nvidia/cu13/include"
 EXAMPLE = ROOT / "examples/train.py"
 PATIENCE = 300
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="takes root to set up")
+
+# Wherever the checkout and the test's folder are, this user may get at them.
+NOBODY = 65534
+AS_NOBODY = [
+    *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
+    *("--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+]
 
 
 def strict_json(data):
@@ -97,18 +108,16 @@ class Optap:
     def untraced(self, job, **more):
         return self.execute(self.job(job), **more)
 
-    def start(self, job, *options, **more):
+    def spawn(self, command, variables=None, **more):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        launcher = subprocess.Popen(
-            self.traced(job, *options),
-            cwd=self.folder,
-            env=self.environment,
-            text=True,
-            **pipes,
-            **more,
+        environment = self.environment | (variables or {})
+        self.started.append(
+            subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **pipes, **more)
         )
-        self.started.append(launcher)
-        return launcher
+        return self.started[-1]
+
+    def start(self, job, *options, **more):
+        return self.spawn(self.traced(job, *options), **more)
 
     def end_started(self):
         for launcher in self.started:
