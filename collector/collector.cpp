@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 #include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "collector/host.hpp"
+#include "collector/launchers.hpp"
 #include "collector/process_state.hpp"
 #include "formats/capture/folder.hpp"
 #include "formats/capture/resources.hpp"
@@ -51,6 +53,19 @@ std::chrono::nanoseconds next_nap(std::chrono::nanoseconds nap, double fullest) 
   return fullest < 1.0 / 8 ? std::clamp(nap * 2, kShortestNap, kLongestNap) : nap;
 }
 
+/// The number of the nearest. A shell or a fork server may stand between them.
+std::optional<std::uint32_t> traced_ancestor(pid_t pid, pid_t parent, const LiveProcesses& live) {
+  constexpr int kMostGenerations = 8;
+  // A short-lived worker has gone by now, and what it said of its parent is all there is.
+  if (const pid_t seen = parent_of(pid); seen != 0) parent = seen;
+  for (int up = 0; up < kMostGenerations && parent > 0; ++up, parent = parent_of(parent)) {
+    for (const auto& process : live) {
+      if (process->pid() == parent) return process->store().number();
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Collector::Collector(const CollectorOptions& options, wire::Descriptor socket)
@@ -76,6 +91,7 @@ Collector::Collector(const CollectorOptions& options, wire::Descriptor socket)
   if (options.has_windows && options.starter != wire::Starter::attacher)
     mailbox_.emplace(store_.folder());
   store_.note(capture::Listening{server_.name(), options.has_windows});
+  if (auto task = place_of(getpid())) store_.note(capture::CollectorPlaced{std::move(*task)});
 }
 
 Collector::~Collector() = default;
@@ -221,6 +237,8 @@ void Collector::admit(Arrival arrival) {
     live_.push_back(std::make_unique<LiveProcess>(
         arrival.pid, ProcessStore(store_, admitted_++, info, start_, session_), make_drain));
     owner = live_.back().get();
+    owner->store().note_birth(traced_ancestor(arrival.pid, hello.parent_pid, live_),
+                              place_of(arrival.pid));
   }
   if (auto* const ring = std::get_if<wire::SharedRing>(&arrival.memory))
     return owner->add_ring(hello, std::move(*ring));

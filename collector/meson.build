@@ -1,10 +1,12 @@
 collector = declare_dependency(
-  dependencies: formats,
+  dependencies: [formats, threads],
   link_with: static_library(
     'collector',
     'assemble/assemble.cpp',
     'assemble/assembler.cpp',
+    'assemble/attempts.cpp',
     'assemble/clock_map.cpp',
+    'assemble/cohorts.cpp',
     'assemble/content_index.cpp',
     'assemble/cubin_index.cpp',
     'assemble/export.cpp',
@@ -15,6 +17,7 @@ collector = declare_dependency(
     'assemble/gpu_ranges.cpp',
     'assemble/gpu_survey.cpp',
     'assemble/heap.cpp',
+    'assemble/job.cpp',
     'assemble/kernel_catalog.cpp',
     'assemble/occupancy.cpp',
     'assemble/optimizers.cpp',
@@ -31,6 +34,7 @@ collector = declare_dependency(
     'control_server.cpp',
     'host.cpp',
     'interner.cpp',
+    'launchers.cpp',
     'listener.cpp',
     'live_process.cpp',
     'mailbox_server.cpp',
@@ -44,6 +48,6 @@ collector = declare_dependency(
     'symbolizer.cpp',
     'windows.cpp',
     'wire_values.cpp',
-    dependencies: [formats, cuda_headers, dependency('libdw')],
+    dependencies: [formats, threads, cuda_headers, dependency('libdw')],
   ),
 )

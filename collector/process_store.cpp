@@ -1,8 +1,10 @@
 #include "collector/process_store.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "collector/host.hpp"
+#include "formats/wire/rank_list.hpp"
 
 namespace optap::collector {
 namespace {
@@ -57,7 +59,31 @@ void ProcessStore::on_gap(const capture::Gap& gap) {
   writer_.on_gap(gap);
 }
 
+void ProcessStore::note_birth(std::optional<std::uint32_t> ancestor,
+                              std::optional<capture::RankPlace> place) {
+  if ((!ancestor && !place) || run_.journal().stopped) return;
+  run_.note(capture::ProcessBorn{number(), ancestor, std::move(place),
+                                 wire::monotonic_now() + unix_offset()});
+}
+
+void ProcessStore::follow_rank(const wire::Note& note) {
+  constexpr std::size_t kLongestPort = 16;
+  if (std::holds_alternative<wire::RankLeft>(note)) is_in_world_ = false;
+  const auto* const joined = std::get_if<wire::RankJoined>(&note);
+  if (joined == nullptr || joined->rank >= joined->world_size ||
+      joined->world_size > wire::kMostRanks || run_.journal().stopped)
+    return;
+  is_in_world_ = true;
+  capture::RankPlace place{capture::RankSource::torch, static_cast<std::uint32_t>(joined->rank),
+                           static_cast<std::uint32_t>(joined->world_size)};
+  if (!joined->port.empty())
+    place.launch.assign(capture::kPortLaunch).append(joined->port, 0, kLongestPort);
+  run_.note(
+      capture::ProcessRanked{number(), std::move(place), wire::monotonic_now() + unix_offset()});
+}
+
 void ProcessStore::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+  follow_rank(note);
   if (!has_windows_ || wire::is_lasting(note)) surveyor_.on_note(thread, note);
   write([&](auto& writer) { writer.on_note(thread, note); });
 }
@@ -109,6 +135,7 @@ void ProcessStore::store_piece(bool ends_segment, bool ends_process) {
 }
 
 void ProcessStore::close(wire::Ticks last_seen) {
+  if (std::exchange(is_in_world_, false)) run_.note(capture::RankDied{number()});
   writer_.process_exit(last_seen);
   if (!has_windows_) surveyor_.on_clock(sample_clock(tick_source_));
   if (writer_.has_pending()) store_piece(false, true);

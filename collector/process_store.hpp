@@ -26,6 +26,9 @@ class ProcessStore final : public capture::RecordSink {
   void on_gpu_activity(const capture::GpuActivity& activity) override;
   void on_thread_exit(capture::ThreadIndex thread) override;
 
+  /// Puts in the journal what a reader needs to find its rank.
+  void note_birth(std::optional<std::uint32_t> ancestor, std::optional<capture::RankPlace> place);
+
   /// Writes out whatever is waiting.
   void flush();
   void close(wire::Ticks last_seen);
@@ -39,6 +42,7 @@ class ProcessStore final : public capture::RecordSink {
   void end_segment_for_copy();
 
   [[nodiscard]] const capture::ProcessInfo& process() const { return process_; }
+  [[nodiscard]] std::uint32_t number() const { return segment_.process; }
   [[nodiscard]] const auto& threads() const { return writer_.threads(); }
   /// In any window.
   [[nodiscard]] bool has_seen_ops() const { return seen_ops_ > 0 || has_launched_; }
@@ -51,6 +55,7 @@ class ProcessStore final : public capture::RecordSink {
   /// Calls `tell` with the writer, and flushes if that is due.
   template <class Tell>
   void write(const Tell& tell);
+  void follow_rank(const wire::Note& note);
   void store_piece(bool ends_segment, bool ends_process = false);
 
   RunStore& run_;
@@ -68,6 +73,7 @@ class ProcessStore final : public capture::RecordSink {
   bool is_in_window_;
   /// When the segment that is being written got its first bytes.
   std::optional<std::chrono::nanoseconds> segment_begun_;
+  bool is_in_world_ = false;  ///< Torch has told its rank, and it has not left.
   bool closed_ = false;
 };
 

@@ -19,15 +19,24 @@ namespace fs = std::filesystem;
 /// capture can still say why it stopped.
 constexpr std::uint64_t kJournalReserve = 8 << 10;
 
+// The tasks of a launcher start so close together that two may do so in one microsecond.
+fs::path make_run_folder(const fs::path& capture, const capture::RunStarted& start) {
+  io::make_folders(capture);
+  const std::string name = capture::run_folder_name(capture::run_id(start.unix_time), start.host);
+  fs::path folder = fs::absolute(capture) / name;
+  std::error_code error;
+  for (int use = 2; !fs::create_directory(folder, error); ++use) {
+    if (error) throw std::system_error(error, "cannot make the folder " + folder.string());
+    folder.replace_filename(fmt::format("{}.{}", name, use));
+  }
+  return folder;
+}
+
 }  // namespace
 
 RunStore::RunStore(const fs::path& capture, const capture::RunStarted& start, DiskLimits limits)
-    : folder_(fs::absolute(capture) /
-              capture::run_folder_name(capture::run_id(start.unix_time), start.host)),
-      limits_(limits) {
+    : folder_(make_run_folder(capture, start)), limits_(limits) {
   if (limits.keep_last) recent_.emplace(*limits.keep_last);
-  io::make_folders(capture);
-  io::make_folders(folder_);
   const std::string opening =
       capture::file_header(capture::FileKind::journal) + capture::journal_frame(start);
   try {

@@ -41,6 +41,7 @@ preload_parts = static_library(
   'python/call_stack.cpp',
   'python/calls.cpp',
   'python/frames.cpp',
+  'python/groups.cpp',
   'python/model_search.cpp',
   'python/modules.cpp',
   'python/other_profilers.cpp',

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "collector/assemble/assemble.hpp"
+#include "collector/assemble/job.hpp"
 #include "collector/collector.hpp"
 #include "tools/control/window_options.hpp"
 
@@ -39,11 +40,9 @@ struct PsOptions {
   bool json = false;
 };
 
-/// Which run to read, and how.
-struct InputOptions {
-  std::filesystem::path capture;
-  std::string run;
-  std::optional<std::uint32_t> window;
+/// Which job to read, and how.
+struct InputOptions : collector::JobChoice {
+  std::optional<std::uint32_t> rank;
   std::optional<std::string> step_marker;
 };
 

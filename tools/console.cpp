@@ -52,6 +52,7 @@ Progress::~Progress() {
 
 std::function<void(std::uint64_t)> Progress::counter(std::uint64_t weight) {
   return [this, weight](std::uint64_t bytes) {
+    const std::scoped_lock lock(mutex_);
     done_ += bytes * weight;
     const auto now = std::chrono::steady_clock::now();
     if (now - shown_ < kRefresh) return;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -28,7 +29,8 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  /// For the reader to call. The second pass, which makes events, is much the slower.
+  /// For the reader to call, on any thread. The second pass, which makes events, is much the
+  /// slower.
   std::function<void(std::uint64_t)> first_pass() { return counter(1); }
   std::function<void(std::uint64_t)> second_pass() { return counter(kSecondPassWeight); }
 
@@ -37,6 +39,7 @@ class Progress {
 
   std::function<void(std::uint64_t)> counter(std::uint64_t weight);
 
+  std::mutex mutex_;
   std::string verb_;
   std::uint64_t total_;
   std::uint64_t done_ = 0;

@@ -1,15 +1,22 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "collector/assemble/export.hpp"
-#include "collector/assemble/problems.hpp"
+#include "formats/text/units.hpp"
+#include "tools/analysis/job_summary.hpp"
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
 
 namespace optap::tools {
 
 int convert(const ConvertOptions& options) {
-  const capture::RunFiles files =
-      capture::open_run(options.input.capture, options.input.run, options.input.window);
+  const std::optional<std::uint32_t> rank = options.input.rank;
+  collector::Job job = collector::open_job(options.input);
+  if (rank) {
+    job.ranks = {job.ranks[job.index_of(*rank)]};
+    job.bytes = job.ranks[0].files.bytes;
+  }
   // Readers of a Kineto folder take every JSON file in it, so two formats get a folder each.
   std::vector<collector::ExportTarget> targets;
   targets.reserve(options.formats.size());
@@ -17,17 +24,26 @@ int convert(const ConvertOptions& options) {
     targets.push_back(
         {format, options.formats.size() > 1 ? options.output / format : options.output});
   }
-  if (!options.force) collector::refuse_to_overwrite(targets);
+  if (!options.force) collector::refuse_to_overwrite(targets, rank);
 
-  Progress progress("converting", files.bytes);
-  const collector::RunSurvey survey =
-      collector::survey_run(files, options.input.step_marker, progress.first_pass());
-  collector::export_run(files, survey, targets,
-                        {.steps = options.steps, .progress = progress.second_pass()});
+  Progress progress("converting", job.bytes);
+  const std::vector<collector::Problem> problems =
+      collector::export_job(job, targets,
+                            {options.input.step_marker,
+                             progress.first_pass(),
+                             {.steps = options.steps, .progress = progress.second_pass()}});
+  if (!rank) {
+    collector::remove_other_ranks(targets, [&](std::uint32_t number) {
+      return std::ranges::binary_search(job.ranks, number, {}, &collector::JobRank::rank);
+    });
+  }
 
-  for (const collector::Problem& problem : collector::find_problems(survey)) say(problem.message);
+  if (job.attempts > 1) say(attempt_in_words(job));
+  for (const collector::Problem& problem : problems) say(problem.message);
+  const std::string whose =
+      job.is_distributed() ? " of " + text::counted(job.ranks.size(), "rank") : "";
   for (const collector::ExportTarget& target : targets) {
-    say(fmt::format("wrote the {} export to {}", target.format, target.folder.string()));
+    say(fmt::format("wrote the {} export{} to {}", target.format, whose, target.folder.string()));
   }
   return 0;
 }

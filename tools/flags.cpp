@@ -200,7 +200,9 @@ void add_input(CLI::App& app, InputOptions& input) {
                  "The folder that `optap run` wrote, or one of its windows")
       ->required()
       ->type_name("");
-  app.add_option("--run", input.run, "Which of its runs (default: the newest)")->type_name("ID");
+  app.add_option("--run", input.run,
+                 "Which of its runs, with the rest of its job (default: the newest)")
+      ->type_name("ID");
   add_text(app, "--window", "N", "Which of that run's windows (default: all)",
            [&input](const std::string& text) {
              const auto number = count_in(text);
@@ -208,6 +210,18 @@ void add_input(CLI::App& app, InputOptions& input) {
                throw CLI::ValidationError("--window", "windows are counted from 1");
              input.window = *number;
            });
+  const auto add_index = [&app](const char* flag, const char* help,
+                                std::optional<std::uint32_t>& index) {
+    add_text(app, flag, "N", help, [flag, &index](const std::string& text) {
+      const auto number = count_in(text);
+      if (!number || *number > UINT32_MAX)
+        throw CLI::ValidationError(flag, "give a whole number, from 0");
+      index = *number;
+    });
+  };
+  add_index("--rank", "Which rank of a distributed job", input.rank);
+  add_index("--attempt", "Which start of a job that was restarted, from 0 (default: the last)",
+            input.attempt);
   add_step_marker(app, [&input](const std::string& name) { input.step_marker = name; });
 }
 

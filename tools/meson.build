@@ -18,6 +18,7 @@ endif
 optap = executable(
   'optap',
   'analysis/gpu_totals.cpp',
+  'analysis/job_summary.cpp',
   'analysis/memory_peaks.cpp',
   'analysis/op_totals.cpp',
   'analysis/origin_totals.cpp',

@@ -107,8 +107,15 @@ std::vector<std::pair<Time, Time>> pauses_of(const ProcessSurvey& process) {
   return pauses;
 }
 
+/// Not if the survey has several ranks in it, as that of a whole run may.
+bool knows_groups(const RunSurvey& survey) {
+  const ProcessSurvey* const main = survey.main_process();
+  return main != nullptr && main->rank && (survey.rank || main->rank->world_size == 1);
+}
+
 NextIds first_ids(const RunSurvey& survey) {
-  NextIds ids{.op = static_cast<std::uint64_t>(trace::OpId::process) + 1};
+  const trace::OpId last_reserved = knows_groups(survey) ? trace::kGroupsId : trace::OpId::process;
+  NextIds ids{.op = static_cast<std::uint64_t>(last_reserved) + 1};
   ids.tensor = ids.op;
   for (const ProcessSurvey& process : survey.processes) {
     ids.tensor += process.threads.size() + process.ops + process.steps.list.size();
@@ -125,8 +132,17 @@ trace::Run describe_run(const RunSurvey& survey) {
     run.start = started->origin.monotonic;
     run.unix_offset = started->unix_time - started->origin.monotonic;
   }
-  if (const ProcessSurvey* const main = survey.main_process())
+  if (const ProcessSurvey* const main = survey.main_process()) {
     run.devices = main->gpu.device_list();
+    if (knows_groups(survey)) {
+      run.backend = main->rank->backend;
+      run.groups = main->groups;
+    }
+  }
+  if (survey.rank) {
+    run.rank = survey.rank->rank;
+    run.world_size = survey.rank->world_size;
+  }
   for (Problem& problem : find_problems(survey)) run.problems.push_back(std::move(problem.message));
   if (survey.journal.started && !survey.journal.started->sources.arguments) {
     run.problems.emplace_back("inputs and outputs were not recorded (--no-args)");

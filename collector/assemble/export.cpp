@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
+#include <set>
 #include <stdexcept>
 
 #include "collector/assemble/problems.hpp"
@@ -18,7 +20,7 @@ namespace fs = std::filesystem;
 struct Format {
   std::string_view name;
   std::unique_ptr<trace::EventSink> (*make_writer)(const trace::Run&, const fs::path&);
-  std::vector<fs::path> (*existing_files)(const fs::path&);
+  std::vector<fs::path> (*existing_files)(const fs::path&, std::uint32_t rank);
   Detail detail;
 };
 
@@ -35,29 +37,25 @@ const Format& format_of(const ExportTarget& target) {
   return *found;
 }
 
-}  // namespace
-
-std::vector<std::string> export_formats() {
-  std::vector<std::string> names;
-  for (const Format& format : kFormats) names.emplace_back(format.name);
-  return names;
-}
-
-void refuse_to_overwrite(const std::vector<ExportTarget>& targets) {
-  for (const ExportTarget& target : targets) {
-    for (const fs::path& file : format_of(target).existing_files(target.folder)) {
-      throw std::runtime_error(fmt::format(
-          "{} exists; give another folder with -o, or --force to replace it", file.string()));
-    }
+/// Every format names a rank's files by its number, and has no digit before that.
+std::set<std::uint32_t> ranks_named_in(const fs::path& folder) {
+  std::set<std::uint32_t> ranks{0};
+  std::error_code absent;
+  for (const fs::path& file : fs::directory_iterator(folder, absent)) {
+    const std::string name = file.filename().string();
+    std::uint32_t rank = 0;
+    std::from_chars(name.data() + std::min(name.find_first_of("0123456789"), name.size()),
+                    name.data() + name.size(), rank);
+    ranks.insert(rank);
   }
+  return ranks;
 }
 
-void export_run(const capture::RunFiles& files, const RunSurvey& survey,
-                const std::vector<ExportTarget>& targets, AssembleOptions options) {
+void write_targets(const capture::RunFiles& files, const RunSurvey& survey, const trace::Run& run,
+                   const std::vector<ExportTarget>& targets, AssembleOptions options) {
   if (survey.processes.empty()) {
     throw std::runtime_error("nothing to export: " + find_problems(survey).front().message);
   }
-  const trace::Run run = describe_run(survey);
   std::vector<std::unique_ptr<trace::EventSink>> writers;
   std::vector<trace::EventSink*> sinks;
   for (const ExportTarget& target : targets) {
@@ -66,6 +64,65 @@ void export_run(const capture::RunFiles& files, const RunSurvey& survey,
     options.detail |= format.detail;
   }
   assemble_run(files, survey, options, sinks);
+}
+
+trace::Run describe_rank(const Job& job, const JobRank& rank, const RunSurvey& survey) {
+  trace::Run run = describe_run(survey);
+  run.clock = rank.clock;
+  run.unix_offset += rank.clock.shift;
+  if (job.is_distributed()) run.job_start = job.start;
+  for (const Problem& problem : job.problems) run.problems.push_back(problem.message);
+  return run;
+}
+
+}  // namespace
+
+std::vector<std::string> export_formats() {
+  std::vector<std::string> names;
+  for (const Format& format : kFormats) names.emplace_back(format.name);
+  return names;
+}
+
+void refuse_to_overwrite(const std::vector<ExportTarget>& targets,
+                         std::optional<std::uint32_t> rank) {
+  for (const ExportTarget& target : targets) {
+    for (const std::uint32_t one : rank ? std::set{*rank} : ranks_named_in(target.folder)) {
+      for (const fs::path& file : format_of(target).existing_files(target.folder, one)) {
+        throw std::runtime_error(fmt::format(
+            "{} exists; give another folder with -o, or --force to replace it", file.string()));
+      }
+    }
+  }
+}
+
+void remove_other_ranks(const std::vector<ExportTarget>& targets,
+                        const std::function<bool(std::uint32_t)>& keeps) {
+  for (const ExportTarget& target : targets) {
+    for (const std::uint32_t rank : ranks_named_in(target.folder)) {
+      if (keeps(rank)) continue;
+      for (const fs::path& file : format_of(target).existing_files(target.folder, rank))
+        fs::remove(file);
+    }
+  }
+}
+
+void export_run(const capture::RunFiles& files, const RunSurvey& survey,
+                const std::vector<ExportTarget>& targets, AssembleOptions options) {
+  write_targets(files, survey, describe_run(survey), targets, std::move(options));
+}
+
+std::vector<Problem> export_job(const Job& job, const std::vector<ExportTarget>& targets,
+                                const JobExport& options) {
+  std::vector<std::vector<Problem>> problems(job.ranks.size());
+  for_each_rank(job, [&](std::size_t index) {
+    const JobRank& rank = job.ranks[index];
+    const RunSurvey survey = survey_run(rank.files, options.step_marker, options.survey_progress);
+    problems[index] = find_problems(survey);
+    // Its problems say why, and the others are worth having.
+    if (survey.processes.empty() && job.ranks.size() > 1) return;
+    write_targets(rank.files, survey, describe_rank(job, rank, survey), targets, options.assemble);
+  });
+  return merge_problems(job, problems);
 }
 
 }  // namespace optap::collector

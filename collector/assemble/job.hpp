@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,10 +30,13 @@ struct Job {
   std::uint32_t attempts = 1;
   std::chrono::nanoseconds start{};  ///< Since 1970.
   std::vector<JobRank> ranks;        ///< Those that the capture holds, in order.
-  std::vector<Problem> problems;     ///< Of the job as a whole, such as missing ranks.
+  std::vector<std::uint32_t> missing;
+  std::vector<Problem> problems;  ///< Of the job as a whole, such as missing ranks.
   std::uint64_t bytes = 0;
 
   [[nodiscard]] bool is_distributed() const { return world_size > 0; }
+  /// In `ranks`. Throws if it is not there.
+  [[nodiscard]] std::size_t index_of(std::uint32_t rank) const;
 };
 
 struct JobChoice {
@@ -46,6 +50,16 @@ struct JobChoice {
 Job open_job(const JobChoice& choice);
 
 /// Calls `work` with each index of `job.ranks`, on all cores. Throws the first failure at the end.
-void for_each_rank(const Job& job, const std::function<void(std::size_t)>& work);
+void for_each_rank(const Job& job, const std::function<void(std::size_t)>& work,
+                   std::size_t most_threads = SIZE_MAX);
+
+/// "rank 3", "ranks 0-2,5"
+std::string ranks_in_words(std::span<const std::uint32_t> ranks);
+
+/// What one run's journal says of its ranks, for the closing lines. None if it has no ranks.
+std::vector<std::string> rank_lines(const capture::Journal& journal);
+
+/// The job's own, and then each of its ranks' once, with the ranks that have it.
+std::vector<Problem> merge_problems(const Job& job, std::span<const std::vector<Problem>> of_ranks);
 
 }  // namespace optap::collector

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "formats/text/units.hpp"
 
@@ -41,8 +42,9 @@ bool RunSurvey::is_closed() const {
 }
 
 const ProcessSurvey* RunSurvey::main_process() const {
-  const auto best = std::ranges::max_element(processes, {}, [](const ProcessSurvey& process) {
-    return std::pair(process.steps.source != StepSource::none, process.has_events());
+  const auto best = std::ranges::max_element(processes, {}, [&](const ProcessSurvey& process) {
+    return std::tuple(!process.is_outsider, rank && process.rank,
+                      process.steps.source != StepSource::none, process.has_events());
   });
   return best != processes.end() ? &*best : nullptr;
 }
@@ -59,7 +61,7 @@ std::optional<std::string> RunSurvey::why_no_gpu() const {
 
 RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::string>& step_marker,
                      const capture::ReadProgress& progress) {
-  RunSurvey run{.id = files.id, .windows = files.windows, .bytes = files.bytes};
+  RunSurvey run{.id = files.id, .windows = files.windows, .rank = files.rank, .bytes = files.bytes};
   const auto damage = files.journal ? capture::read_journal(*files.journal, run.journal)
                                     : std::string("the journal is missing");
   if (damage) run.damage.push_back(*damage);
@@ -82,15 +84,17 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
     ProcessSurvey& process = run.processes.emplace_back(surveyor.survey());
     process.process = *reading.process;
     process.number = number;
+    process.is_outsider = files.rank && files.rank->outsiders.contains(number);
     process.replay.check_against(run.contents);
     for (const std::string& cubin : process.gpu.cubins) run.cubins.add(files, cubin);
   }
   run.damage.insert(run.damage.end(), run.cubins.damage().begin(), run.cubins.damage().end());
-  if (should_be_whole && !run.has_windows() &&
-      run.journal.ended->processes > files.processes.size()) {
-    run.damage.push_back(fmt::format(
-        "the files of {} are missing",
-        text::counted(run.journal.ended->processes - files.processes.size(), "process")));
+  const std::uint64_t present =
+      files.processes.size() + (files.rank ? files.rank->other_processes : 0);
+  if (should_be_whole && !run.has_windows() && run.journal.ended->processes > present) {
+    run.damage.push_back(
+        fmt::format("the files of {} are missing",
+                    text::counted(run.journal.ended->processes - present, "process")));
   }
   std::ranges::stable_sort(run.processes, {}, [](const auto& one) { return one.process.start; });
   return run;

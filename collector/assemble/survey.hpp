@@ -19,8 +19,9 @@ struct RunSurvey {
   std::string id;
   /// What it says was recorded is what the windows that were read recorded.
   capture::Journal journal;
-  std::set<std::uint32_t> windows;       ///< Those that were read.
-  std::vector<ProcessSurvey> processes;  ///< Oldest first.
+  std::set<std::uint32_t> windows;        ///< Those that were read.
+  std::vector<ProcessSurvey> processes;   ///< Oldest first.
+  std::optional<capture::RankPart> rank;  ///< Set if these are the processes of one rank.
   std::string step_marker;
   std::vector<std::string> damage;
   // These two are empty in a live survey.
@@ -34,6 +35,7 @@ struct RunSurvey {
   [[nodiscard]] bool is_closed() const;
 
   /// The first with steps, else the first with events, else the first. Null if there is none.
+  /// Of a rank, it is one that torch gave the rank, and never the launcher.
   [[nodiscard]] const ProcessSurvey* main_process() const;
 
   /// Adds up `count(process)`.

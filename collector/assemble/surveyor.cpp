@@ -2,7 +2,18 @@
 
 #include <algorithm>
 
+#include "formats/wire/rank_list.hpp"
+
 namespace optap::collector {
+namespace {
+
+void add_group(const wire::GroupJoined& note, std::vector<trace::ProcessGroup>& groups) {
+  auto group = std::ranges::find(groups, note.name, &trace::ProcessGroup::name);
+  if (group == groups.end()) group = groups.emplace(group);
+  *group = {note.name, note.description, note.backend_config, wire::parse_ranks(note.ranks)};
+}
+
+}  // namespace
 
 void Surveyor::on_thread(const capture::ThreadInfo& thread) {
   totals_.threads.push_back({thread.tid, thread.torch_thread});
@@ -46,6 +57,9 @@ void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
     totals_.stack_troubles.insert(trouble->text);
   if (const auto* const step = std::get_if<wire::StepEnded>(&note))
     step_finder_.on_step_ended(*step);
+  if (const auto* const rank = std::get_if<wire::RankJoined>(&note)) totals_.rank = *rank;
+  if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
+    add_group(*group, totals_.groups);
   if (!live_) totals_.sources.add(note);
   totals_.gpu.add(note);
   totals_.replay.add(note, live_);

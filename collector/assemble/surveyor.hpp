@@ -13,6 +13,7 @@
 #include "collector/assemble/replay_survey.hpp"
 #include "collector/assemble/step_finder.hpp"
 #include "formats/capture/records.hpp"
+#include "formats/trace/ranks.hpp"
 
 namespace optap::collector {
 
@@ -27,6 +28,9 @@ struct ProcessSurvey {
   capture::ProcessInfo process;
   std::uint32_t number = 0;  ///< In the names of its files.
   std::optional<wire::TorchLoaded> torch;
+  std::optional<wire::RankJoined> rank;
+  std::vector<trace::ProcessGroup> groups;
+  bool is_outsider = false;  ///< Of no rank, in a distributed job.
   std::vector<ThreadSurvey> threads;
   std::uint64_t active_threads = 0;
   std::uint64_t ops = 0;

@@ -97,9 +97,14 @@ void list_windows(const fs::path& folder, std::optional<std::uint32_t> wanted, R
   }
 }
 
+}  // namespace
+
+std::optional<StoredFile> journal_of(const fs::path& folder) {
+  return stored_file(folder / kJournalName, false);
+}
+
 RunFiles list_run(const fs::path& folder, std::optional<std::uint32_t> window) {
-  RunFiles run{.id = run_of(fs::canonical(folder)),
-               .journal = stored_file(folder / kJournalName, false)};
+  RunFiles run{.id = run_of(fs::canonical(folder)), .journal = journal_of(folder)};
   if (run.journal) run.bytes += run.journal->bytes;
   list_segments(folder, false, run);
   list_windows(folder, window, run);
@@ -111,8 +116,6 @@ RunFiles list_run(const fs::path& folder, std::optional<std::uint32_t> window) {
   }
   return run;
 }
-
-}  // namespace
 
 std::string run_id(std::chrono::nanoseconds unix_time) {
   const auto micros = std::chrono::duration_cast<std::chrono::microseconds>(unix_time).count();
@@ -144,7 +147,8 @@ std::string window_folder_name(std::uint32_t window) {
 std::map<std::string, fs::path> list_runs(const fs::path& input) {
   std::map<std::string, fs::path> runs;
   for (const fs::directory_entry& entry : list(input)) {
-    if (is_run_id(run_of(entry)) && entry.is_directory()) runs[run_of(entry)] = entry;
+    if (is_run_id(run_of(entry)) && entry.is_directory())
+      runs[entry.path().filename().string()] = entry;
   }
   if (!runs.empty()) return runs;
   const RunFiles run = list_run(input, {});
@@ -155,23 +159,36 @@ std::map<std::string, fs::path> list_runs(const fs::path& input) {
   return {{run.id, input}};
 }
 
-RunFiles open_run(const fs::path& input, std::string_view id, std::optional<std::uint32_t> window) {
+RunChoice find_run(const fs::path& input, std::string_view id,
+                   std::optional<std::uint32_t> window) {
   std::error_code absent;
   const fs::path whole = fs::canonical(input, absent);
   if (const auto named = absent ? std::nullopt : window_of(whole);
       named && fs::exists(whole.parent_path() / kJournalName, absent)) {
-    return open_run(whole.parent_path(), id, window.value_or(*named));
+    return find_run(whole.parent_path(), id, window.value_or(*named));
   }
-  const std::map<std::string, fs::path> runs = list_runs(input);
-  if (id.empty()) return list_run(runs.rbegin()->second, window);
-
-  const auto found = runs.find(run_of(id));
-  if (found != runs.end()) return list_run(found->second, window);
-  std::vector<std::string> known;
-  known.reserve(runs.size());
-  for (const auto& run : runs) known.push_back(run.first);
+  RunChoice found{.window = window};
+  std::vector<std::string> names;
+  std::vector<std::string> ids;
+  for (const auto& [name, folder] : list_runs(input)) {
+    found.folders.push_back(folder);
+    names.push_back(name);
+    ids.push_back(run_of(name));
+  }
+  found.is_whole_capture = found.folders[0] != input;
+  // Two hosts may start a run in one microsecond, so a whole name comes first.
+  found.chosen = static_cast<std::size_t>(std::ranges::find(names, id) - names.begin());
+  if (found.chosen == names.size())
+    found.chosen = static_cast<std::size_t>(std::ranges::find(ids, run_of(id)) - ids.begin());
+  if (id.empty()) found.chosen = names.size() - 1;
+  if (found.chosen < names.size()) return found;
   throw std::runtime_error(
-      fmt::format("{} holds no run {}; it holds {}", input.string(), id, fmt::join(known, ", ")));
+      fmt::format("{} holds no run {}; it holds {}", input.string(), id, fmt::join(ids, ", ")));
+}
+
+RunFiles open_run(const fs::path& input, std::string_view id, std::optional<std::uint32_t> window) {
+  const RunChoice found = find_run(input, id, window);
+  return list_run(found.folders[found.chosen], found.window);
 }
 
 }  // namespace optap::capture

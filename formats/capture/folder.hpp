@@ -15,6 +15,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "formats/capture/process_reader.hpp"
 
@@ -31,6 +32,14 @@ std::string segment_name(std::uint32_t process, std::uint32_t number);
 inline constexpr std::uint32_t kRecent = 0;
 std::string window_folder_name(std::uint32_t window);
 
+/// Says that the files are those of one rank of a distributed job.
+struct RankPart {
+  std::uint32_t rank = 0;
+  std::uint32_t world_size = 0;
+  std::set<std::uint32_t> outsiders;  ///< Processes that are of no rank, such as a launcher.
+  std::uint64_t other_processes = 0;  ///< Of the run, left out here.
+};
+
 /// The files of one run, as they were at one moment.
 struct RunFiles {
   std::string id;
@@ -39,13 +48,30 @@ struct RunFiles {
   std::map<std::uint32_t, ProcessFiles> processes;
   std::map<std::string, StoredFile> resources;  ///< By NAME.
   std::uint64_t bytes = 0;
+  std::optional<RankPart> rank;
 };
 
-/// The folder of each run in a capture, by its id. A run's own folder holds just that run.
+/// The folder of each run in a capture, by its name. A run's own folder holds just that run.
 std::map<std::string, std::filesystem::path> list_runs(const std::filesystem::path& input);
 
+struct RunChoice {
+  std::vector<std::filesystem::path> folders;  ///< Of all runs there, oldest first.
+  std::size_t chosen = 0;
+  std::optional<std::uint32_t> window;
+  bool is_whole_capture = false;
+};
+
 /// `input` is a capture, or the folder of one of its runs or windows. With no `id` it takes the
-/// newest run, and with no `window` all of them.
+/// newest run.
+RunChoice find_run(const std::filesystem::path& input, std::string_view id,
+                   std::optional<std::uint32_t> window);
+
+std::optional<StoredFile> journal_of(const std::filesystem::path& folder);
+
+/// With no `window` it takes all of them.
+RunFiles list_run(const std::filesystem::path& folder, std::optional<std::uint32_t> window);
+
+/// All processes of the newest run, whatever their ranks.
 RunFiles open_run(const std::filesystem::path& input, std::string_view id = {},
                   std::optional<std::uint32_t> window = {});
 

@@ -1,22 +1,59 @@
 #include "formats/capture/journal.hpp"
 
 #include "formats/capture/definitions.hpp"
+#include "formats/wire/rank_list.hpp"
 
 namespace optap::capture {
 namespace {
 
+std::chrono::nanoseconds read_unix_time(ByteReader& in) {
+  return std::chrono::nanoseconds(in.below(1ULL << 62));
+}
+
 RunStarted read_started(ByteReader& in) {
   std::vector<std::string> command;
   for (std::size_t left = in.count(); left > 0; --left) command.push_back(in.string());
-  return {std::move(command), in.string(),
-          in.string(),        wire::parse_sources(in.string()),
-          read_clock(in),     std::chrono::nanoseconds(in.below(1ULL << 62))};
+  return {std::move(command), in.string(),       in.string(), wire::parse_sources(in.string()),
+          read_clock(in),     read_unix_time(in)};
 }
 
 RunEnded read_ended(ByteReader& in) {
   RunEnded ended{in.varint(), in.varint()};
   if (in.byte() != 0) ended.wait_status = in.narrow<int>();
   return ended;
+}
+
+RankPlace read_place(ByteReader& in) {
+  RankPlace place{static_cast<RankSource>(in.below(static_cast<int>(RankSource::torch) + 1)),
+                  in.narrow<std::uint32_t>(), in.narrow<std::uint32_t>(),
+                  in.narrow<std::uint32_t>(), in.string()};
+  if (place.rank >= place.world_size || place.world_size > wire::kMostRanks)
+    throw Damage("a rank is outside its world");
+  return place;
+}
+
+void write_place(const RankPlace& place, ByteWriter& out) {
+  out.varint(static_cast<std::uint64_t>(place.source));
+  out.varint(place.rank);
+  out.varint(place.world_size);
+  out.varint(place.restarts);
+  out.string(place.launch);
+}
+
+ProcessBorn read_born(ByteReader& in) {
+  ProcessBorn born{in.narrow<std::uint32_t>()};
+  if (const auto ancestor = in.narrow<std::uint32_t>()) born.ancestor = ancestor - 1;
+  if (in.byte() != 0) born.place = read_place(in);
+  born.unix_time = read_unix_time(in);
+  return born;
+}
+
+void write_born(const ProcessBorn& born, ByteWriter& out) {
+  out.varint(born.process);
+  out.varint(born.ancestor ? *born.ancestor + 1 : 0);
+  out.byte(born.place ? 1 : 0);
+  if (born.place) write_place(*born.place, out);
+  out.varint(static_cast<std::uint64_t>(born.unix_time.count()));
 }
 
 JournalEntry read_entry(ByteReader in) {
@@ -38,6 +75,14 @@ JournalEntry read_entry(ByteReader in) {
                           in.string()};
     case 7:
       return WindowClosed{in.narrow<std::uint32_t>()};
+    case 8:
+      return CollectorPlaced{read_place(in)};
+    case 9:
+      return read_born(in);
+    case 10:
+      return ProcessRanked{in.narrow<std::uint32_t>(), read_place(in), read_unix_time(in)};
+    case 11:
+      return RankDied{in.narrow<std::uint32_t>()};
     default:
       throw Damage("an entry is of no known kind");
   }
@@ -55,6 +100,15 @@ void Journal::add(const JournalEntry& entry) {
                  [&](const Listening& socket) { listening = socket; },
                  [&](const WindowOpened& window) { windows[window.number] = window; },
                  [&](const WindowClosed& window) { last_closed_window = window.number; },
+                 [&](const CollectorPlaced& collector) { task = collector.place; },
+                 [&](const ProcessBorn& born) {
+                   places[born.process] = {born.ancestor, born.place, {}, born.unix_time};
+                 },
+                 [&](const ProcessRanked& ranked) {
+                   places[ranked.process].by_torch = ranked.place;
+                   places[ranked.process].unix_time = ranked.unix_time;
+                 },
+                 [&](const RankDied& rank) { places[rank.process].died = true; },
              },
              entry);
 }
@@ -88,6 +142,14 @@ std::string journal_frame(const JournalEntry& entry) {
                    out.string(window.step_marker);
                  },
                  [&](const WindowClosed& window) { out.varint(window.number); },
+                 [&](const CollectorPlaced& collector) { write_place(collector.place, out); },
+                 [&](const ProcessBorn& born) { write_born(born, out); },
+                 [&](const ProcessRanked& ranked) {
+                   out.varint(ranked.process);
+                   write_place(ranked.place, out);
+                   out.varint(static_cast<std::uint64_t>(ranked.unix_time.count()));
+                 },
+                 [&](const RankDied& rank) { out.varint(rank.process); },
                  [&](const RunEnded& end) {
                    out.varint(end.processes);
                    out.varint(end.unstored_ops);

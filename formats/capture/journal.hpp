@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "formats/capture/frames.hpp"
+#include "formats/capture/places.hpp"
 #include "formats/capture/records.hpp"
 #include "formats/wire/handshake.hpp"
 
@@ -69,8 +70,9 @@ struct WindowClosed {
 };
 
 /// An entry is stored under its position here: a new kind goes at the end.
-using JournalEntry = std::variant<RunStarted, Mishap, StoringStopped, RunEnded, GpuUnavailable,
-                                  Listening, WindowOpened, WindowClosed>;
+using JournalEntry =
+    std::variant<RunStarted, Mishap, StoringStopped, RunEnded, GpuUnavailable, Listening,
+                 WindowOpened, WindowClosed, CollectorPlaced, ProcessBorn, ProcessRanked, RankDied>;
 
 struct Journal {
   std::optional<RunStarted> started;
@@ -81,6 +83,8 @@ struct Journal {
   Listening listening;
   std::map<std::uint32_t, WindowOpened> windows;
   std::uint32_t last_closed_window = 0;
+  std::optional<RankPlace> task;  ///< The collector's own.
+  std::map<std::uint32_t, ProcessPlace> places;
 
   void add(const JournalEntry& entry);
 };

@@ -18,10 +18,18 @@ namespace {
 namespace fs = std::filesystem;
 using trace::OpId;
 
-constexpr std::string_view kMainFile = "rank-0.json";
-constexpr std::string_view kResources = "rank-0_resources";
 constexpr std::string_view kWorkers = "workers";
-constexpr std::string_view kWorkerPrefix = "rank-0-pid-";
+
+struct RankNames {
+  explicit RankNames(std::uint32_t rank)
+      : main_file(trace::rank_stem(rank) + ".json"),
+        resources(trace::rank_stem(rank).append(kResourcesSuffix)),
+        worker_prefix(trace::rank_stem(rank) + "-pid-") {}
+
+  std::string main_file;
+  std::string resources;
+  std::string worker_prefix;
+};
 
 /// The text of a node that depends only on its inputs or on its outputs.
 struct Part {
@@ -49,7 +57,7 @@ class Writer final : public trace::EventSink {
  public:
   Writer(trace::Run run, fs::path folder) : run_(std::move(run)), folder_(std::move(folder)) {
     // There are too many of these to remember which are new.
-    for (const fs::path& file : existing_files(folder_)) {
+    for (const fs::path& file : existing_files(folder_, run_.rank)) {
       if (file.extension() == ".dat") fs::remove(file);
     }
   }
@@ -59,6 +67,7 @@ class Writer final : public trace::EventSink {
     const fs::path& path = *written_.insert(path_for(process)).first;
     resources_ = fs::path(path).replace_extension().concat(kResourcesSuffix);
     has_resources_ = false;
+    owes_groups_ = process.is_main && !run_.groups.empty();
     for (const trace::GeneratedFile* file : process.generated) {
       if (const auto text = process.read_content(file->content))
         write_file(*written_.insert(resources() / file->name).first, *text);
@@ -73,6 +82,7 @@ class Writer final : public trace::EventSink {
   void on_thread(const trace::Thread& thread) override {
     write_root("thread", thread.root, thread);
     *out_ << ",\n";
+    if (std::exchange(owes_groups_, false)) write_groups(thread);
   }
 
   void on_op(const trace::Op& op) override {
@@ -94,14 +104,14 @@ class Writer final : public trace::EventSink {
   }
 
   void on_resource(const trace::Resource& resource) override {
-    write_file(*written_.insert(folder_ / kResources / resource.name).first, resource.bytes);
+    write_file(*written_.insert(folder_ / names_.resources / resource.name).first, resource.bytes);
   }
 
   void on_run_end() override {
     if (const auto rows = kernels_.rows(); !rows.empty())
       on_resource({kKernelTable, kernel_table_text(rows)});
     // A file from an earlier export would pass for part of this one.
-    for (const fs::path& file : existing_files(folder_)) {
+    for (const fs::path& file : existing_files(folder_, run_.rank)) {
       if (!written_.contains(file) && file.extension() != ".dat") fs::remove(file);
     }
   }
@@ -114,9 +124,9 @@ class Writer final : public trace::EventSink {
   }
 
   [[nodiscard]] fs::path path_for(const trace::Process& process) const {
-    io::make_folders(folder_ / (process.is_main ? kResources : kWorkers));
-    if (process.is_main) return folder_ / kMainFile;
-    const std::string stem = fmt::format("{}{}", kWorkerPrefix, process.pid);
+    io::make_folders(folder_ / (process.is_main ? std::string_view(names_.resources) : kWorkers));
+    if (process.is_main) return folder_ / names_.main_file;
+    const std::string stem = fmt::format("{}{}", names_.worker_prefix, process.pid);
     fs::path path = folder_ / kWorkers / (stem + ".json");
     // A pid comes again after an exec, and in a long job.
     for (int use = 2; written_.contains(path); ++use) {
@@ -126,15 +136,28 @@ class Writer final : public trace::EventSink {
   }
 
   void write_root(std::string_view kind, OpId id, const trace::Thread& thread) {
-    write_node(
-        {.id = id,
-         .parent = OpId::process,
-         .thread = thread,
-         .end_thread = thread,
-         .call = trace::bare_range(fmt::format("[pytorch|profiler|execution_trace|{}]", kind)),
-         .result = trace::no_values(),
-         .cause = {}},
-        OpId::none);
+    write_fixed(trace::bare_range(fmt::format("[pytorch|profiler|execution_trace|{}]", kind)), id,
+                OpId::process, thread);
+  }
+
+  void write_groups(const trace::Thread& thread) {
+    trace::Call call = *trace::bare_range(std::string(kGroupsNode));
+    call.inputs = {{{trace::Text{groups_text(run_)}}}, trace::Coverage::complete};
+    write_fixed(std::make_shared<trace::Call>(std::move(call)), trace::kGroupsId, thread.root,
+                thread);
+    *out_ << ",\n";
+  }
+
+  /// A node that no op stands behind.
+  void write_fixed(const trace::CallPtr& call, OpId id, OpId parent, const trace::Thread& thread) {
+    write_node({.id = id,
+                .parent = parent,
+                .thread = thread,
+                .end_thread = thread,
+                .call = call,
+                .result = trace::no_values(),
+                .cause = {}},
+               OpId::none);
   }
 
   void write_replay_attrs(const trace::ReplayFacts* facts) {
@@ -184,12 +207,14 @@ class Writer final : public trace::EventSink {
   }
 
   trace::Run run_;
+  RankNames names_{run_.rank};
   fs::path folder_;
   trace::Process process_;
   std::unique_ptr<io::TextOutput> out_;
   std::set<fs::path> written_;
   fs::path resources_;
   bool has_resources_ = false;
+  bool owes_groups_ = false;
   IndexFiles index_files_;
   trace::KernelTable kernels_;
   trace::Memo<trace::Call, CallText> calls_;
@@ -202,8 +227,9 @@ std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::p
   return std::make_unique<Writer>(run, folder);
 }
 
-std::vector<fs::path> existing_files(const fs::path& folder) {
-  std::vector<fs::path> files = io::if_present(folder / kMainFile);
+std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {
+  const RankNames names(rank);
+  std::vector<fs::path> files = io::if_present(folder / names.main_file);
   std::error_code absent;
   const auto add_resources = [&](const fs::path& resources) {
     for (const fs::path& file : fs::directory_iterator(resources, absent)) {
@@ -212,11 +238,11 @@ std::vector<fs::path> existing_files(const fs::path& folder) {
   };
   for (const fs::path& file : fs::directory_iterator(folder / kWorkers, absent)) {
     const std::string name = file.filename().string();
-    if (!name.starts_with(kWorkerPrefix)) continue;
+    if (!name.starts_with(names.worker_prefix)) continue;
     if (name.ends_with(".json")) files.push_back(file);
     if (name.ends_with(kResourcesSuffix)) add_resources(file);
   }
-  add_resources(folder / kResources);
+  add_resources(folder / names.resources);
   return files;
 }
 

@@ -16,9 +16,12 @@ namespace {
 namespace fs = std::filesystem;
 using trace::Stack;
 
-constexpr std::string_view kFile = "rank-0.folded";
 /// Past this the lines so far are written out. Readers add up lines that repeat.
 constexpr std::size_t kMostHeldBytes = std::size_t{64} << 20;
+
+fs::path stacks_in(const fs::path& folder, std::uint32_t rank) {
+  return folder / (trace::rank_stem(rank) + ".folded");
+}
 
 std::uint64_t hash_of(const Stack& stack) {
   return stack ? stack->hash : 0;
@@ -109,13 +112,13 @@ class Writer final : public trace::EventSink {
 
 }  // namespace
 
-std::unique_ptr<trace::EventSink> make_writer(const trace::Run& /*run*/, const fs::path& folder) {
+std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder) {
   io::make_folders(folder);
-  return std::make_unique<Writer>(folder / kFile);
+  return std::make_unique<Writer>(stacks_in(folder, run.rank));
 }
 
-std::vector<fs::path> existing_files(const fs::path& folder) {
-  return io::if_present(folder / kFile);
+std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {
+  return io::if_present(stacks_in(folder, rank));
 }
 
 }  // namespace optap::folded

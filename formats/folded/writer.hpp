@@ -14,6 +14,7 @@ std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run,
                                               const std::filesystem::path& folder);
 
 /// The files that an earlier export has left in `folder`.
-std::vector<std::filesystem::path> existing_files(const std::filesystem::path& folder);
+std::vector<std::filesystem::path> existing_files(const std::filesystem::path& folder,
+                                                  std::uint32_t rank);
 
 }  // namespace optap::folded

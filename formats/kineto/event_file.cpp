@@ -11,6 +11,7 @@ using trace::Time;
 
 /// Kineto's times count from the start of the current quarter-year, so that they fit a double.
 constexpr std::chrono::seconds kBasePeriod{7889238};
+constexpr std::chrono::hours kClockLeeway{48};
 
 text::JsonObject device_json(const trace::GpuDevice& device) {
   text::JsonObject object;
@@ -31,6 +32,29 @@ text::JsonObject device_json(const trace::GpuDevice& device) {
   return object;
 }
 
+// HolisticTraceAnalysis takes the first "rank": that a space follows.
+text::Json distributed_json(const trace::Run& run) {
+  text::JsonObject info;
+  info.add("rank", run.rank);
+  if (run.world_size > 0) info.add("world_size", run.world_size);
+  if (run.groups.empty()) return info.line();
+  std::vector<text::Json> groups;
+  groups.reserve(run.groups.size());
+  for (const trace::ProcessGroup& group : run.groups) {
+    groups.push_back(text::JsonObject()
+                         .add("pg_name", group.name)
+                         .add("pg_desc", group.description)
+                         .add("backend_config", group.backend_config)
+                         .add("pg_size", group.ranks.size())
+                         .add("ranks", group.ranks)
+                         .line());
+  }
+  return info.add("backend", run.backend)
+      .add("pg_count", groups.size())
+      .add("pg_config", groups)
+      .line();
+}
+
 }  // namespace
 
 io::TextOutput& operator<<(io::TextOutput& out, Microseconds value) {
@@ -48,12 +72,13 @@ std::string span_opening(std::string_view category, std::string_view name) {
 
 EventFile::EventFile(const trace::Run& run, const std::filesystem::path& path)
     : out_(path), start_(run.start) {
-  const Time start = run.start + run.unix_offset;
+  // No time may come before the base, though a rank may have begun a little before the first run.
+  const Time start =
+      run.job_start ? std::max(*run.job_start - kClockLeeway, Time{}) : run.start + run.unix_offset;
   const Time base = start - start % kBasePeriod;
   shift_ = run.unix_offset - base;
-  // HolisticTraceAnalysis takes the first "rank": that a space follows.
-  out_ << R"({"schemaVersion": 1, "distributedInfo": {"rank": 0}, "deviceProperties": )"
-       << text::json_rows(run.devices, device_json).text
+  out_ << R"({"schemaVersion": 1, "distributedInfo": )" << distributed_json(run).text
+       << R"(, "deviceProperties": )" << text::json_rows(run.devices, device_json).text
        << ",\n\"displayTimeUnit\": \"ms\", \"baseTimeNanoseconds\": " << base.count()
        << ", \"host_name\": " << text::json_string(run.host)
        << ", \"traceName\": " << text::json_string(run.id)

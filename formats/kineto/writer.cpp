@@ -15,7 +15,9 @@ namespace {
 namespace fs = std::filesystem;
 using trace::Time;
 
-constexpr std::string_view kFile = "rank-0.pt.trace.json";
+fs::path trace_in(const fs::path& folder, std::uint32_t rank) {
+  return folder / (trace::rank_stem(rank) + ".pt.trace.json");
+}
 
 struct CallText {
   explicit CallText(const trace::Call& call)
@@ -30,7 +32,7 @@ struct CallText {
 
 class Writer final : public trace::EventSink {
  public:
-  Writer(const trace::Run& run, const fs::path& folder) : file_(run, folder / kFile) {}
+  Writer(const trace::Run& run, const fs::path& folder) : file_(run, trace_in(folder, run.rank)) {}
 
   void on_process(const trace::Process& process) override {
     pid_ = process.pid;
@@ -122,8 +124,8 @@ std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::p
   return std::make_unique<Writer>(run, folder);
 }
 
-std::vector<fs::path> existing_files(const fs::path& folder) {
-  return io::if_present(folder / kFile);
+std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {
+  return io::if_present(trace_in(folder, rank));
 }
 
 }  // namespace optap::kineto

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/trace/ids.hpp"
+
 namespace optap::trace {
 
 /// A process group of torch.distributed.
@@ -17,6 +19,14 @@ struct ProcessGroup {
   std::vector<std::uint32_t> ranks;  ///< Global ranks, in the order of the group's own.
   bool operator==(const ProcessGroup&) const = default;
 };
+
+/// No op has this id in a run with process groups, so that a node which lists them can.
+inline constexpr OpId kGroupsId{2};
+
+/// How the files of a rank's exports begin.
+inline std::string rank_stem(std::uint32_t rank) {
+  return "rank-" + std::to_string(rank);
+}
 
 /// What was added to a host's time of day to put it on the job's timeline.
 struct ClockCorrection {

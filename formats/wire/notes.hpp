@@ -13,6 +13,7 @@
 #include <utility>
 #include <variant>
 
+#include "formats/wire/ranks.hpp"
 #include "formats/wire/replay.hpp"
 
 namespace optap::wire {
@@ -148,7 +149,7 @@ struct StepEnded {
 
 using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
                           GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource,
-                          KernelNode, IndexInput>;
+                          KernelNode, IndexInput, RankJoined, GroupJoined, RankLeft>;
 
 /// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>

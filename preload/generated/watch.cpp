@@ -9,6 +9,7 @@
 #include "preload/generated/kernels.hpp"
 #include "preload/generated/node.hpp"
 #include "preload/generated/proxies.hpp"
+#include "preload/python/groups.hpp"
 #include "preload/python/objects.hpp"
 
 namespace optap::preload::generated {
@@ -66,10 +67,12 @@ void await_end_of(Object* code, const std::string& module) {
 }
 
 int on_audit(const char* event, Object* arguments, void* /*user*/) {
+  if (event[0] == 's' && std::strcmp(event, "sys.excepthook") == 0) python::note_uncaught_error();
   if (event[0] != 'e' || std::strcmp(event, "exec") != 0 || api.tuple_size(arguments) < 1) return 0;
   Object* const code = api.tuple_item(arguments, 0);
   if (python::ObjectView(code).type() != api.code_type || api.is_finalizing() != 0) return 0;
   const KeepErrno keep_errno;
+  python::watch_groups();
   const std::string path = python::CodeView(code).file();
   const std::string_view name = file_name(path);
   if (wire::is_inductors(name)) {

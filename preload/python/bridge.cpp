@@ -11,6 +11,7 @@
 #include "preload/generated/watch.hpp"
 #include "preload/python/calls.hpp"
 #include "preload/python/frames.hpp"
+#include "preload/python/groups.hpp"
 #include "preload/python/modules.hpp"
 
 namespace optap::preload::python {
@@ -27,6 +28,7 @@ constinit const std::string* trouble = nullptr;
 Object* on_python_exit(Object* /*self*/, Object* const* /*arguments*/, std::ptrdiff_t /*count*/) {
   exiting = true;
   is_main_thread = true;
+  leave_groups();
   finalisation.close();
   return api.nothing();
 }
@@ -62,6 +64,7 @@ int run_errands(void* /*user*/) {
   }
   if (has(Errand::turn_calls)) turn_calls(wants_calls);
   if (has(Errand::follow_inductor)) generated::catch_up();
+  if (has(Errand::read_groups)) read_groups();
   if (has(Errand::name_modules)) name_modules();
   if (has(Errand::follow_threads)) follow_threads();
   api.clear_error();
@@ -104,6 +107,7 @@ void turn(const wire::Sources* sources) {
   if (changes) requested |= static_cast<std::uint8_t>(Errand::turn_calls);
   const bool is_behind = generated::falls_behind(sources);
   if (is_behind) requested |= static_cast<std::uint8_t>(Errand::follow_inductor);
+  if (is_behind) requested |= static_cast<std::uint8_t>(Errand::read_groups);
   if (api.is_initialized() == 0) return;
   if (stacks || calls) greet();
   if (changes) request(Errand::turn_calls);

@@ -19,7 +19,8 @@ enum class Errand : std::uint8_t {
   name_modules = 2,
   follow_threads = 4,
   turn_calls = 8,
-  follow_inductor = 16
+  follow_inductor = 16,
+  read_groups = 32
 };
 
 /// From any thread, with or without the GIL.

@@ -133,8 +133,12 @@ class Optap:
         return summary
 
     def export(self, *options):
+        return self.exports(*options)[0]
+
+    def exports(self, *options):
+        """By rank."""
         self("convert", self.capture, "--to", "et,kineto", "-o", "out", "--force", *options)
-        return Export(self.folder / "out")
+        return exports_in(self.folder / "out")
 
     def folded(self):
         """Each line of the flame graph as a list of frames and ops, with its nanoseconds."""
@@ -164,17 +168,23 @@ def nanoseconds(span):
     return begin, begin + round(span["dur"] * 1000)
 
 
-class Export:
-    """Both exports of a run. Reading them checks what must hold for any trace."""
+def exports_in(folder):
+    names = (path.name.partition(".")[0] for path in folder.glob("kineto/rank-*.json"))
+    ranks = sorted(int(name.removeprefix("rank-")) for name in names)
+    return {rank: Export(folder, rank) for rank in ranks}
 
-    def __init__(self, folder):
-        self.kineto = strict_json((folder / "kineto/rank-0.pt.trace.json").read_bytes())
+
+class Export:
+    """Both exports of a rank. Reading them checks what must hold for any trace."""
+
+    def __init__(self, folder, rank=0):
+        self.kineto = strict_json((folder / f"kineto/rank-{rank}.pt.trace.json").read_bytes())
         self.events = self.kineto["traceEvents"]
         self.spans = self.of_category("cpu_op", "user_annotation")
         self.frames = self.of_category("python_function", "native_function")
-        files = [read_nodes(path) for path in (folder / "et").rglob("rank-*.json")]
+        files = [read_nodes(path) for path in (folder / "et").rglob(f"rank-{rank}[.-]*json")]
         self.nodes = {key: node for nodes in files for key, node in nodes.items()}
-        self.main = read_nodes(folder / "et/rank-0.json")
+        self.main = read_nodes(folder / f"et/rank-{rank}.json")
         for nodes in files:
             assert all(node["ctrl_deps"] in nodes for node in nodes.values())
         self.check_ids()

@@ -116,7 +116,7 @@ void add_origins(JsonObject& all, const Analysis& analysis) {
 
 }  // namespace
 
-std::string summary_json(const RunSurvey& run, const Analysis& analysis) {
+std::string summary_json(const RunSurvey& run, const Analysis& analysis, const JobSummary& job) {
   constexpr std::string_view kSources[] = {"none", "job", "optimizer", "marker"};
   const capture::Journal& journal = run.journal;
   const capture::RunStarted started = journal.started.value_or(capture::RunStarted{});
@@ -136,8 +136,7 @@ std::string summary_json(const RunSurvey& run, const Analysis& analysis) {
   all.add("unfinished_ops", run.total(&ProcessSurvey::unfinished_ops));
   all.add("dropped_ops", run.total(&ProcessSurvey::dropped_ops));
   all.add("unstored_ops", only_if(journal.ended.has_value(), ended.unstored_ops));
-  all.add("problems",
-          json_rows(collector::find_problems(run), [](const collector::Problem& problem) {
+  all.add("problems", json_rows(job.problems, [](const collector::Problem& problem) {
             return JsonObject().add("kind", problem.kind).add("message", problem.message);
           }));
   all.add("processes", json_rows(run.processes,
@@ -156,6 +155,10 @@ std::string summary_json(const RunSurvey& run, const Analysis& analysis) {
   add_origins(all, analysis);
   all.add("replay", replay_json(run).line());
   all.add("gpu", gpu_json(run, analysis.gpu).block());
+  if (job.job.is_distributed()) {
+    all.add("rank", run.rank->rank);
+    all.add("job", json_of_job(job).block());
+  }
   return all.block().text + '\n';
 }
 

@@ -123,14 +123,17 @@ void add_devices(Page& page, const RunSurvey& run, const GpuReport& gpu) {
 
 }  // namespace
 
-std::string summary_text(const RunSurvey& run, const Analysis& analysis) {
+std::string summary_text(const RunSurvey& run, const Analysis& analysis, const JobSummary& job) {
   Page page;
+  if (run.rank) {
+    add_job(page, job);
+    page.line();
+    page.field("Rank", fmt::format("{}; --rank N shows another", run.rank->rank));
+  }
   add_heading(page, run);
   if (run.total(&ProcessSurvey::ops) > 0) add_steps(page, run);
   add_devices(page, run, analysis.gpu);
-  const std::vector<collector::Problem> problems = collector::find_problems(run);
-  if (problems.empty()) page.field("Lost", "nothing");
-  for (const collector::Problem& problem : problems) page.field("Warning", problem.message);
+  if (!run.rank) add_warnings(page, job);
   add_tables(page, analysis);
   return page.text();
 }
@@ -145,6 +148,7 @@ std::vector<std::string> summary_lines(const RunSurvey& run) {
   if (const StepTimes times = step_times(run); !times.steps.empty()) {
     lines.push_back(fmt::format("{}: {}", counted(times.steps.size(), "step"), spread_of(times)));
   }
+  for (std::string& line : collector::rank_lines(run.journal)) lines.push_back(std::move(line));
   for (collector::Problem& problem : collector::find_problems(run)) {
     lines.push_back(std::move(problem.message));
   }

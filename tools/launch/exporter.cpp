@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <stdexcept>
 
@@ -21,16 +22,18 @@ bool is_cancelled() {
 void write_exports(const std::filesystem::path& input,
                    const std::vector<collector::ExportTarget>& targets,
                    const collector::RunStore& store, const Channel& launcher) {
-  const capture::RunFiles files = capture::open_run(input);
-  Progress progress("converting", files.bytes,
+  const collector::Job job = collector::open_job({input});
+  Progress progress("converting", job.bytes,
                     [&](std::string_view text) { launcher.send(Channel::Kind::status, text); });
-  const collector::RunSurvey survey = collector::survey_run(files, {}, progress.first_pass());
   const auto advance = [&, count = progress.second_pass()](std::uint64_t bytes) {
     count(bytes);
     if (const auto objection = store.disk_objection(0)) throw std::runtime_error(*objection);
     if (is_cancelled()) throw std::runtime_error("it was cancelled");
   };
-  collector::export_run(files, survey, targets, {.progress = advance});
+  collector::export_job(job, targets, {{}, progress.first_pass(), {.progress = advance}});
+  // Other collectors write the rest of this job's ranks there.
+  collector::remove_other_ranks(
+      targets, [&](std::uint32_t rank) { return rank < std::max(job.world_size, 1U); });
 }
 
 }  // namespace

@@ -1,0 +1,31 @@
+/// Finds which runs of a capture belong together.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "collector/assemble/cohorts.hpp"
+
+namespace optap::collector {
+
+/// What is kept of a run's journal to find its job.
+struct RunOutline {
+  std::filesystem::path folder;
+  std::string host;
+  std::chrono::nanoseconds start{};
+  std::optional<capture::RankPlace> task;  ///< The collector's own.
+  std::vector<Cohort> cohorts;
+};
+
+/// One whose journal cannot be read has no cohorts.
+RunOutline outline_of(const std::filesystem::path& folder);
+
+/// One start of all the ranks: a cohort from each of some runs, by the index of the run.
+using Attempt = std::map<std::size_t, const Cohort*>;
+
+/// Those of the job that `runs[chosen]` is part of, oldest first. None if it is not distributed.
+std::vector<Attempt> attempts_around(const std::vector<RunOutline>& runs, std::size_t chosen);
+
+}  // namespace optap::collector

@@ -1,0 +1,110 @@
+#include "collector/assemble/cohorts.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace optap::collector {
+namespace {
+
+using capture::ProcessPlace;
+using capture::RankPlace;
+using capture::RankSource;
+using Places = std::map<std::uint32_t, ProcessPlace>;
+
+bool is_same_rank(const RankPlace& one, const RankPlace& other) {
+  return one.rank == other.rank && one.world_size == other.world_size;
+}
+
+/// Null if it has none. An ancestor's number is the lower, so no walk goes in circles.
+const Places::value_type* ancestor_of(const Places::value_type& process, const Places& all) {
+  const std::uint32_t number = process.second.ancestor.value_or(process.first);
+  const auto found = number < process.first ? all.find(number) : all.end();
+  return found != all.end() ? &*found : nullptr;
+}
+
+/// The processes whose environment names a task that starts the ranks, as in `srun torchrun`.
+std::set<std::uint32_t> find_launchers(const Places& all) {
+  std::set<std::uint32_t> launchers;
+  std::set<std::uint32_t> known_sizes;
+  for (const auto& process : all) {
+    const ProcessPlace& own = process.second;
+    if (own.by_torch) {
+      known_sizes.insert(own.by_torch->world_size);
+    } else if (own.by_launcher && own.by_launcher->source == RankSource::elastic) {
+      known_sizes.insert(own.by_launcher->world_size);
+    }
+    for (const auto* above = ancestor_of(process, all); above != nullptr;
+         above = ancestor_of(*above, all)) {
+      const std::optional<RankPlace>& task = above->second.by_launcher;
+      if (task && ((own.by_launcher && own.by_launcher != task) ||
+                   (own.by_torch && !is_same_rank(*own.by_torch, *task))))
+        launchers.insert(above->first);
+    }
+  }
+  for (const auto& [number, process] : all) {
+    if (process.by_launcher && !known_sizes.empty() &&
+        !known_sizes.contains(process.by_launcher->world_size))
+      launchers.insert(number);
+  }
+  return launchers;
+}
+
+/// Torch's rank, with the launcher's name for the launch. A world of one is not distributed.
+std::optional<RankPlace> own_place(const ProcessPlace& process, bool is_launcher) {
+  if (!process.by_torch) return is_launcher ? std::nullopt : process.by_launcher;
+  RankPlace place = *process.by_torch;
+  const std::optional<RankPlace>& task = process.by_launcher;
+  if (place.world_size == 1 && (!task || task->world_size != 1)) return std::nullopt;
+  if (task && !task->launch.empty()) place.launch = task->launch;
+  if (task) place.restarts = task->restarts;
+  return place;
+}
+
+/// Two processes that torch gave one rank are two lives of it, unless one started the other.
+std::size_t cohort_for(const RankPlace& place, const ProcessPlace& process,
+                       std::vector<Cohort>& cohorts) {
+  const auto found = std::ranges::find_if(cohorts, [&](const Cohort& cohort) {
+    const auto taken = cohort.ranks.find(place.rank);
+    return cohort.world_size == place.world_size && cohort.restarts == place.restarts &&
+           (taken == cohort.ranks.end() || !taken->second.is_told_by_torch || !process.by_torch);
+  });
+  if (found != cohorts.end()) return static_cast<std::size_t>(found - cohorts.begin());
+  cohorts.push_back({place.launch, place.world_size, place.restarts, process.unix_time});
+  return cohorts.size() - 1;
+}
+
+}  // namespace
+
+std::vector<Cohort> cohorts_of(const capture::Journal& journal) {
+  struct Seat {
+    RankPlace place;
+    std::size_t cohort = 0;
+  };
+  const std::set<std::uint32_t> launchers = find_launchers(journal.places);
+  std::vector<Cohort> cohorts;
+  std::map<std::uint32_t, Seat> seats;
+  for (const auto& entry : journal.places) {
+    const auto& [number, process] = entry;
+    const std::optional<RankPlace> own = own_place(process, launchers.contains(number));
+    const auto* const ancestor = ancestor_of(entry, journal.places);
+    const bool only_inherits = ancestor != nullptr && !process.by_torch &&
+                               process.by_launcher == ancestor->second.by_launcher;
+    const auto above = ancestor != nullptr ? seats.find(ancestor->first) : seats.end();
+    if (above != seats.end() &&
+        (only_inherits || !own || is_same_rank(*own, above->second.place))) {
+      seats[number] = above->second;
+    } else if (own && !only_inherits) {
+      seats[number] = {*own, cohort_for(*own, process, cohorts)};
+    } else {
+      continue;
+    }
+    RankProcesses& rank = cohorts[seats[number].cohort].ranks[seats[number].place.rank];
+    rank.processes.insert(number);
+    // A forked worker has the rank's groups too, and leaves by _exit.
+    if (process.by_torch && !std::exchange(rank.is_told_by_torch, true)) rank.died = process.died;
+  }
+  return cohorts;
+}
+
+}  // namespace optap::collector

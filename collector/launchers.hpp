@@ -1,0 +1,19 @@
+/// The rank that a launcher gives in the environment.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string_view>
+
+#include "formats/capture/places.hpp"
+
+namespace optap::collector {
+
+/// `environment` is NAME=VALUE, each ended by a zero byte. Absent for the only task of a launch.
+std::optional<capture::RankPlace> place_in(std::string_view environment);
+
+/// By the environment that the process was started with.
+std::optional<capture::RankPlace> place_of(pid_t pid);
+
+}  // namespace optap::collector

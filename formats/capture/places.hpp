@@ -1,0 +1,67 @@
+/// What a journal says of where each process stands in a distributed job.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace optap::capture {
+
+/// Who gave a rank, from the least to the most trusted.
+enum class RankSource : std::uint8_t {
+  scheduler,  ///< Slurm or MPI, whose task may be a launcher in turn.
+  variables,  ///< RANK and WORLD_SIZE.
+  elastic,    ///< The same, from torchrun.
+  torch,
+};
+
+struct RankPlace {
+  RankSource source = RankSource::scheduler;
+  std::uint32_t rank = 0;
+  std::uint32_t world_size = 0;
+  std::uint32_t restarts = 0;
+  /// The same for all ranks of a launch. Another launch may have it too, and it may be empty.
+  std::string launch;
+  bool operator==(const RankPlace&) const = default;
+};
+
+/// A name by a port, or none, does not tell one launch from the next.
+inline constexpr std::string_view kPortLaunch = "port ";
+
+/// The collector is itself a task of a launcher.
+struct CollectorPlaced {
+  RankPlace place;
+};
+
+/// A process has a traced ancestor, or a rank in its environment.
+struct ProcessBorn {
+  std::uint32_t process = 0;
+  std::optional<std::uint32_t> ancestor;  ///< The nearest.
+  std::optional<RankPlace> place;
+  std::chrono::nanoseconds unix_time{};
+};
+
+/// Torch has told its rank.
+struct ProcessRanked {
+  std::uint32_t process = 0;
+  RankPlace place;
+  std::chrono::nanoseconds unix_time{};
+};
+
+/// A rank has gone while it had its process groups, by an exception or without finishing Python.
+struct RankDied {
+  std::uint32_t process = 0;
+};
+
+/// All three, for one process.
+struct ProcessPlace {
+  std::optional<std::uint32_t> ancestor;
+  std::optional<RankPlace> by_launcher;
+  std::optional<RankPlace> by_torch;
+  std::chrono::nanoseconds unix_time{};
+  bool died = false;
+};
+
+}  // namespace optap::capture

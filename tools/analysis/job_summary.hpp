@@ -1,0 +1,45 @@
+/// The part of a summary that is about all ranks. It keeps a few numbers of each.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/assemble/job.hpp"
+#include "formats/text/json.hpp"
+#include "tools/analysis/page.hpp"
+
+namespace optap::tools {
+
+struct RankRow {
+  std::uint32_t rank = 0;
+  std::string host;
+  std::string run;
+  std::int32_t pid = 0;
+  std::uint64_t processes = 0;
+  std::uint64_t ops = 0;
+  std::uint64_t kernels = 0;
+  std::uint64_t steps = 0;
+  std::optional<trace::Time> median_step;
+};
+
+RankRow row_of(const collector::JobRank& rank, const collector::RunSurvey& survey);
+
+struct JobSummary {
+  const collector::Job& job;
+  std::vector<RankRow> rows;
+  std::vector<collector::Problem> problems;  ///< Of the job and of all its ranks.
+  std::size_t top = 0;                       ///< How many rows the text may show.
+};
+
+/// For a job with more than one.
+std::string attempt_in_words(const collector::Job& job);
+
+void add_warnings(Page& page, const JobSummary& summary);
+
+/// These two are for a distributed job.
+void add_job(Page& page, const JobSummary& summary);
+text::JsonObject json_of_job(const JobSummary& summary);
+
+}  // namespace optap::tools
