@@ -78,25 +78,30 @@ Reference grid_text(Object* grid) {
   return text ? std::move(text) : Reference(api.make_text(""));
 }
 
-Object* run_through(Object* original, Object* arguments, Object* keywords) {
-  std::vector<Object*> inputs = elements_of(arguments);
-  Object* const stream = item(keywords, "stream");
-  if (inputs.empty() || stream == nullptr || !nodes_are_asked_for())
-    return api.call(original, arguments, keywords);
+constinit Object* original_run = nullptr;
 
-  Object* const launcher = inputs.front();
+Object* call_original_run(Object* launcher, Object* arguments, Object* keywords) {
+  const Reference bound(api.bind(original_run, launcher));
+  return bound ? api.call(bound.get(), arguments, keywords) : nullptr;
+}
+
+Object* run_through(Object* launcher, Object* arguments, Object* keywords) {
+  Object* const stream = item(keywords, "stream");
+  if (stream == nullptr || !nodes_are_asked_for())
+    return call_original_run(launcher, arguments, keywords);
+
   const Source* const source = keep_triton_source(launcher);
   std::string name = text_of(item(own_entry(launcher, "inductor_meta").get(), "kernel_name"));
   if (name.empty()) name = "triton kernel";
   const Reference grid = grid_text(item(keywords, "grid"));
   api.clear_error();
-  inputs.erase(inputs.begin());
+  std::vector<Object*> inputs = elements_of(arguments);
   if (grid) inputs.push_back(grid.get());
   inputs.push_back(stream);
 
   Node node(name, std::move(inputs));
   node.mark_as_kernel(wire::KernelNode::triton, source);
-  Object* const result = api.call(original, arguments, keywords);
+  Object* const result = call_original_run(launcher, arguments, keywords);
   node.end(nullptr);
   return result;
 }
@@ -120,21 +125,18 @@ void set_proxies(Object* globals, bool in_place) {
   }
 }
 
+// A method of the class's own, so that a job can save it and put it back as it could torch's. What
+// the job has put there in the meantime stays.
 void set_triton_proxy(bool in_place) {
-  static constinit Object* placed = nullptr;
+  static constinit Object* proxy = nullptr;
   const Reference launchers = triton_launcher_class();
-  if (!launchers || in_place == (placed != nullptr)) return;
-  const Reference run(api.attribute(launchers.get(), "run"));
-  if (run && in_place) {
-    Reference proxy(api.make_function(&run_definition, run.get(), nullptr));
-    const Reference method(proxy ? api.make_method(proxy.get()) : nullptr);
-    if (method && api.set_attribute(launchers.get(), "run", method.get()) == 0)
-      placed = proxy.leak();
-  } else if (run && run.get() == placed) {
-    // Otherwise the job has put something around ours, which then stays and passes calls on.
-    if (api.set_attribute(launchers.get(), "run", python::CallableView(placed).self()) == 0)
-      api.release(std::exchange(placed, nullptr));
+  const Reference run = own_entry(launchers.get(), "run");
+  if (is_instance(run.get(), api.function_type) && in_place && proxy == nullptr) {
+    original_run = Reference::to(run.get()).leak();
+    proxy = api.make_method(launchers.get(), &run_definition);
   }
+  if (proxy != nullptr && run.get() == (in_place ? original_run : proxy))
+    api.set_attribute(launchers.get(), "run", in_place ? proxy : original_run);
   api.clear_error();
 }
 

@@ -48,7 +48,8 @@ const char* find_functions() {
   find(api.cell_value, "PyCell_Get");
   find(api.to_text, "PyObject_Str");
   find(api.make_text, "PyUnicode_FromString");
-  find(api.make_method, "PyInstanceMethod_New");
+  find(api.make_method, "PyDescr_NewMethod");
+  find(api.bind, "PyMethod_New");
   find(api.give_up_gil, "PyEval_SaveThread");
   find(api.take_gil, "PyEval_RestoreThread");
   find(api.make_function, "PyCFunction_NewEx");

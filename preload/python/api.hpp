@@ -65,7 +65,8 @@ struct Api {
   Object* (*cell_value)(Object*) = nullptr;
   Object* (*to_text)(Object*) = nullptr;
   Object* (*make_text)(const char* utf8) = nullptr;
-  Object* (*make_method)(Object* function) = nullptr;
+  Object* (*make_method)(Object* type, KeywordFunction*) = nullptr;
+  Object* (*bind)(Object* function, Object* self) = nullptr;
   /// From a `FastFunction` or a `KeywordFunction`.
   Object* (*make_function)(void* definition, Object* self, Object* module) = nullptr;
   Object* (*give_up_gil)() = nullptr;
