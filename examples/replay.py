@@ -112,6 +112,19 @@ def tensors_in(value: Any) -> list[Traced]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Traced)]
 
 
+def resources_of(trace: Path) -> Path:
+    return trace.with_name(f"{trace.stem}_resources")
+
+
+def hides_kernels(nodes: list[Node], resources: Path) -> bool:
+    """Whether Inductor's code ran among these nodes and left none of its own."""
+    compiled = any(node["name"].startswith("Torch-Compiled Region") for node in nodes)
+    shown = any(
+        node["kernel_backend"] or node["name"].startswith("empty_strided") for node in nodes
+    )
+    return compiled and not shown and any(resources.glob("*.py"))
+
+
 def read_step(path: Path, number: int | None) -> tuple[str, list[list[Node]]]:
     """A step's name, and each of its outermost ops and kernels followed by the nodes inside it."""
     nodes = sorted(json.loads(path.read_bytes())["nodes"], key=lambda node: node["id"])
@@ -134,6 +147,8 @@ def read_step(path: Path, number: int | None) -> tuple[str, list[list[Node]]]:
             calls[node["id"]] = call_of[node["id"]] = [node]
     # Ids rise with time, so this takes in other threads too, such as a GPU's backward pass.
     last = max(inside)
+    if hides_kernels([node for node in nodes if node["id"] in inside], resources_of(path)):
+        raise ReplayError("its generated kernels have no nodes; trace the job with --replay")
     return step["name"], [call for key, call in calls.items() if step["id"] < key <= last]
 
 
@@ -193,17 +208,16 @@ class Replay:
             if traced.storage not in storages or traced.dtype is None:
                 continue
             file = self.resources / f"nid_{node['id']}_tid_{place}.dat"
+            once = tuple(slice(None if stride else 1) for stride in traced.strides)  # If expanded.
+            view = traced.view_of(self.storages[traced.storage])[once]
             if file.exists():
                 values = torch.frombuffer(bytearray(file.read_bytes()), dtype=traced.dtype)
+                view.copy_(values.view(traced.shape)[once])
             elif str(place) in ranges:
                 # Rising values serve as offsets and as indices alike.
-                (low, high), count = ranges[str(place)], torch.Size(traced.shape).numel()
-                values = low + torch.arange(count) * (high - low) // max(count - 1, 1)
-            else:
-                continue
-            view, values = traced.view_of(self.storages[traced.storage]), values.view(traced.shape)
-            once = tuple(slice(None if stride else 1) for stride in traced.strides)
-            view[once].copy_(values[once])
+                low, high = ranges[str(place)]
+                rises = torch.arange(view.numel()) * (high - low) // max(view.numel() - 1, 1)
+                view.copy_((low + rises).view(view.shape))
 
     def call_op(self, node: Node, arguments: list[Any]) -> Any:
         schema = torch._C.parse_schema(node["op_schema"])
@@ -267,7 +281,7 @@ def main() -> int:
     args = parser.parse_args()
     try:
         name, calls = read_step(args.trace, args.step)
-        replay = Replay(calls, args.trace.with_name(f"{args.trace.stem}_resources"))
+        replay = Replay(calls, resources_of(args.trace))
     except (OSError, ValueError, LookupError, TypeError, ReplayError) as error:
         parser.exit(2, f"cannot replay {args.trace}: {error}\n")
 
