@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gpu import gpu
 from harness import BUILD, ENVIRONMENT, OPTAP, Report, Worker, scratch_folder, summary
+from index_data import index_data
 
 # Workload: steps a turn, and turns. Torch's own tools keep every event, so they take fewer turns.
 TURNS = {"add": (8, 40), "small": (8, 100), "large": (1, 40)}
@@ -249,7 +250,8 @@ def size(report, _args):
 
 def main():
     parts = {
-        part.__name__: part for part in (overhead, size, collector, gpu, start_up, export, long_run)
+        part.__name__: part
+        for part in (overhead, size, collector, gpu, index_data, start_up, export, long_run)
     }
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("part", nargs="*", help=f"any of {', '.join(parts)} (default: all)")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
 
+import dlrm
 import torch
 from model import VOCABULARY, make_model, train_step
 from torch.profiler import ExecutionTraceObserver, profile
@@ -36,7 +37,7 @@ def additions():
 class Worker:
     def __init__(self, scratch):
         self.scratch = Path(scratch)
-        self.profiler = self.observer = None
+        self.profiler = self.observer = self.recommender = None
         self.pools = []
         torch.manual_seed(0)
         torch.set_num_threads(1)
@@ -56,15 +57,23 @@ class Worker:
         self.profiler = profile(record_shapes=shapes, with_stack=stacks)
         self.profiler.start()
 
-    def start_observer(self):
-        self.observer = ExecutionTraceObserver()
-        self.observer.register_callback(str(self.scratch / f"et-{os.getpid()}.json"))
+    def start_observer(self, variables=None):
+        """With `variables` it saves resources too. Answers with the path of its trace."""
+        os.environ.update(variables or {})
+        path = str(self.scratch / f"et-{os.getpid()}.json")
+        self.observer = ExecutionTraceObserver().register_callback(path)
+        if variables:
+            self.observer.set_extra_resource_collection(True)
         self.observer.start()
+        return path
+
+    def stop_observer(self):
+        self.observer.stop()
+        self.observer.unregister_callback()
 
     def stop_and_export(self):
         start = time.perf_counter()
-        self.observer.stop()
-        self.observer.unregister_callback()
+        self.stop_observer()
         self.profiler.stop()
         self.profiler.export_chrome_trace(str(self.scratch / "kineto.json"))
         return time.perf_counter() - start
@@ -77,6 +86,15 @@ class Worker:
             step()
             times.append(time.perf_counter() - start)
         return times
+
+    def recommender_steps(self, count):
+        """As `steps`, for examples/dlrm.py with its default sizes. Making a batch is not timed."""
+        if self.recommender is None:
+            model = dlrm.Recommender(16)
+            self.recommender = model, torch.optim.SGD(model.parameters(), lr=0.3)
+        batches = [dlrm.make_batch(128) for _ in range(count)]
+        self.workloads["recommender"] = lambda: dlrm.train_step(*self.recommender, batches.pop())
+        return self.steps("recommender", count)
 
     def steps_on_threads(self, threads, count):
         """Steps of the small transformer, on one lasting thread after another."""
