@@ -63,7 +63,7 @@ void add_origin_problems(const RunSurvey& run, std::vector<Problem>& problems) {
       run.total(&ProcessSurvey::call_records) == 0) {
     problems.push_back({"stacks",
                         "saw no Python call (--python-calls): the job ran no Python, or its main "
-                        "thread was blocked from when torch was imported"});
+                        "thread was blocked all the while"});
   }
   if (const std::uint64_t calls = run.total(&ProcessSurvey::dropped_calls)) {
     problems.push_back(

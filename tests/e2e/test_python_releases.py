@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 from support import HERE, NVIDIA_HEADERS, ROOT, Optap, nanoseconds
+from window_support import Puppet
 
 KEPT_FRAMES = 256
 PROLOGUE = "import ctypes, sys; library = ctypes.CDLL(sys.argv[1]); mark = library.mark\n"
@@ -232,3 +233,18 @@ def test_stacks_stay_right_once_a_thread_reuses_its_slots(tmp_path, marks):
     assert len(stacks) == 800
     for name, (frames,) in stacks.items():
         assert (frames[1], len(frames)) == (f"<module> ({name}.py:1)", 203)
+
+
+def test_calls_are_watched_only_inside_their_window(release):
+    first = PROLOGUE + "import time\ndef work(name): mark(name)\nwork(b'before')"
+    job = Puppet.start(release, "--paused", first=first)
+    for turn in ("first", "second"):
+        window = job.record(f"time.sleep(0); work(b'{turn}')", "--python-calls")
+        job("time.sleep(0); work(b'between')")
+        assert Counter(map(function_of, window.calls()))["work"] == 1
+        assert window.stacks()[turn][0][-1].startswith("work (")
+    plain = job.record("work(b'plain')")
+    assert (plain.calls(), list(plain.stacks())) == ([], ["plain"])
+    if release.version not in ("3.10", "3.11"):
+        assert job("answer = [sys.monitoring.get_tool(tool) for tool in range(6)]") == [None] * 6
+    job.end()

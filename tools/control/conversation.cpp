@@ -43,7 +43,7 @@ class BySocket final : public Conversation {
   void withdraw() override { shutdown(link_.get(), SHUT_WR); }
 
   [[nodiscard]] std::string whose() const override {
-    return fmt::format("pid {}", collector::peer_of(link_.get()).pid);
+    return fmt::format("job {}", collector::peer_of(link_.get()).pid);
   }
 
  private:
@@ -99,7 +99,7 @@ class ByMailbox final : public Conversation {
   }
 
   [[nodiscard]] std::string whose() const override {
-    return "of " + stem_.parent_path().parent_path().filename().string();
+    return "run " + stem_.parent_path().parent_path().filename().string();
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <charconv>
 #include <fstream>
+#include <functional>
 #include <set>
 #include <stdexcept>
 #include <thread>
@@ -65,7 +66,7 @@ void wait_for_states(std::vector<Inquiry>& inquiries) {
         if (control::is_final(*reply)) one.conversation.reset();
       } else if (poll(&answer, 1, 100) >= 0 && wire::monotonic_now() > deadline) {
         one.refusal =
-            fmt::format("the collector ({}) does not answer: it is stopped, or was killed",
+            fmt::format("the collector of {} does not answer: it is stopped, or was killed",
                         one.conversation->whose());
         one.conversation.reset();
       }
@@ -104,16 +105,39 @@ std::vector<Job> jobs_of_capture(const fs::path& capture, bool with_threads) {
       "no running job writes to {}; `optap ps` lists those on this machine", capture.string()));
 }
 
+/// `is_wanted` gets the process that opened the socket, which is mostly the job's launcher.
+std::vector<Job> jobs_here(const std::function<bool(pid_t)>& is_wanted, bool with_threads) {
+  std::vector<Address> addresses;
+  for (const std::string& socket : listed_sockets()) {
+    // Anybody can take a name.
+    const wire::Descriptor link = wire::call(socket);
+    if (link && (geteuid() == 0 || wire::trusted_peer(link.get())) &&
+        is_wanted(collector::peer_of(link.get()).pid))
+      addresses.push_back({socket});
+  }
+  std::vector<Job> jobs = ask_jobs(addresses, with_threads);
+  std::ranges::sort(jobs, {}, [](const Job& job) { return job.state.pid; });
+  return jobs;
+}
+
 std::vector<Job> jobs_of_pid(pid_t pid, bool with_threads) {
   struct stat process{};
   if (stat(fmt::format("/proc/{}", pid).c_str(), &process) != 0)
     throw Refused(fmt::format("there is no process {}, and no capture of that name", pid));
-  const std::vector<Job> jobs = all_jobs(with_threads);
-  // One that has not loaded torch yet is known only by its launcher.
-  for (pid_t one = pid; one > 0; one = collector::parent_of(one)) {
-    for (const Job& job : jobs) {
-      if (job.state.pid == static_cast<std::uint64_t>(one) || (one == pid && job.has_process(pid)))
-        return {job};
+  std::vector<pid_t> line;
+  for (pid_t one = pid; one > 0; one = collector::parent_of(one)) line.push_back(one);
+  // Its ancestors' come first, so that another job's stopped collector keeps nobody waiting.
+  for (const bool of_ancestors : {true, false}) {
+    const std::vector<Job> jobs = jobs_here(
+        [&](pid_t opener) { return (std::ranges::count(line, opener) > 0) == of_ancestors; },
+        with_threads);
+    // One that has not loaded torch yet is known only by its launcher.
+    for (const pid_t one : line) {
+      for (const Job& job : jobs) {
+        if (job.state.pid == static_cast<std::uint64_t>(one) ||
+            (one == pid && job.has_process(pid)))
+          return {job};
+      }
     }
   }
   if (geteuid() != 0 && process.st_uid != geteuid())
@@ -141,29 +165,24 @@ std::vector<Job> ask_jobs(const std::vector<Address>& addresses, bool with_threa
       inquiries.push_back({{address}, std::move(conversation)});
   }
   wait_for_states(inquiries);
+  const bool none_answers =
+      std::ranges::all_of(inquiries, [](const Inquiry& one) { return one.refusal.has_value(); });
   std::vector<Job> jobs;
   for (Inquiry& one : inquiries) {
+    const bool is_named = !one.job.address.run_folder.empty();
     if (!one.refusal) {
       jobs.push_back(std::move(one.job));
+    } else if (is_named && (none_answers || one.refusal == control::kNotYours)) {
+      throw Refused(*one.refusal);
     } else if (one.refusal != control::kNotYours) {
       say(*one.refusal);
-    } else if (!one.job.address.run_folder.empty()) {
-      throw Refused(*one.refusal);
     }
   }
   return jobs;
 }
 
 std::vector<Job> all_jobs(bool with_threads) {
-  std::vector<Address> addresses;
-  for (const std::string& socket : listed_sockets()) {
-    // Anybody can take a name.
-    const wire::Descriptor link = wire::call(socket);
-    if (link && (geteuid() == 0 || wire::trusted_peer(link.get()))) addresses.push_back({socket});
-  }
-  std::vector<Job> jobs = ask_jobs(addresses, with_threads);
-  std::ranges::sort(jobs, {}, [](const Job& job) { return job.state.pid; });
-  return jobs;
+  return jobs_here([](pid_t /*opener*/) { return true; }, with_threads);
 }
 
 std::vector<Job> find_jobs(const std::string& capture_or_pid, bool with_threads) {

@@ -1,0 +1,94 @@
+"""`--keep-last`: bounded, complete in itself, and there after a crash."""
+
+import os
+import signal
+
+from support import collector_of, state_of, wait_until
+from window_support import Puppet, bodies
+
+EPOCH = """
+    def fill(steps):
+        for _ in range(steps):
+            mark(os.urandom(900).hex())
+            train(1)
+    epoch = record_function("epoch")
+    epoch.__enter__()
+"""
+
+
+def recent_bytes(optap):
+    sizes = []
+    for path in optap.capture.glob("*/recent/*"):
+        try:
+            sizes.append(path.stat().st_size)
+        except FileNotFoundError:
+            continue
+    return sum(sizes)
+
+
+def check_tail(optap, last):
+    """That the capture holds a run of steps up to `last`, as fully as a plain one would."""
+    export = optap.export()
+    kept = bodies(export)
+    assert kept[0] > 0
+    assert kept == list(range(kept[0], last + 1))
+    tanh = export.spans_named("aten::tanh")[0]["args"]
+    assert (tanh["Input Dims"], tanh["Module"]) == ([[2, 3]], "1")
+    assert export.nodes_named("aten::tanh")[0]["op_schema"].startswith("aten::tanh(Tensor")
+    assert export.ancestors(export.nodes_named(f"body {last - 1}")[0]) == [
+        f"ProfilerStep#{last - 1}",
+        "epoch",
+    ]
+    assert export.spans_named("epoch")[0]["args"]["straddles"] in ("start", "both")
+    return export
+
+
+def test_a_size_bounds_the_disk_and_the_tail_survives_a_kill(any_optap):
+    job = Puppet.start(any_optap, "--keep-last", "256K")
+    job(EPOCH)
+    for _ in range(8):
+        job("fill(100)")
+        assert recent_bytes(any_optap) < 300 << 10
+    assert job.state()["state"] == "keeping_last"
+    saved = job.trigger().saved()
+    kept = bodies(check_tail(saved, 799))
+    assert saved.summary()["kinds"] == set()
+    assert saved.summary()["capture_bytes"] > 128 << 10
+    assert "give no options" in job.trigger("--steps", "2").refusal()
+
+    job("fill(400)")
+    job.send("with record_function('last words'): os.kill(os.getpid(), 9)")
+    assert job.process.wait() == -signal.SIGKILL
+    assert bodies(saved.export()) == kept
+    (any_optap.capture,) = any_optap.capture.glob("*/recent")
+    assert check_tail(any_optap, 1199).spans_named("last words")[0]["args"]["unfinished"]
+
+
+def test_a_time_bounds_the_age_and_the_tail_survives_the_collector_too(any_optap):
+    job = Puppet.start(any_optap, "--keep-last", "1s")
+    job(EPOCH)
+    job("train(1)")
+    wait_until(lambda: any_optap.summary()["calls"]["body 0"])
+    with job.busy():
+        wait_until(lambda: not any_optap.summary()["calls"]["body 0"])
+    last = job("train(3); answer = step - 1")
+    wait_until(lambda: any_optap.summary()["calls"][f"body {last}"])
+
+    # As an out-of-memory kill of a whole container does.
+    collector = collector_of(job.process)
+    os.kill(collector, signal.SIGKILL)
+    job.process.kill()
+    wait_until(lambda: state_of(collector) is None)
+    check_tail(any_optap, last)
+    assert "damaged" not in any_optap.summary()["kinds"]
+
+
+def test_the_size_cap_makes_room_and_never_stops_a_flight_recorder(any_optap):
+    job = Puppet.start(any_optap, "--keep-last", "1h", "--max-size", "256K")
+    job(EPOCH)
+    job("fill(600); epoch.__exit__(None, None, None)")
+    job.end()
+    check_tail(any_optap, 599)
+    summary = any_optap.summary()
+    assert summary["kinds"] == set()
+    assert summary["capture_bytes"] <= 256 << 10
