@@ -7,6 +7,7 @@ collector = declare_dependency(
     'assemble/attempts.cpp',
     'assemble/clock_map.cpp',
     'assemble/cohorts.cpp',
+    'assemble/collectives.cpp',
     'assemble/content_index.cpp',
     'assemble/cubin_index.cpp',
     'assemble/export.cpp',

@@ -50,6 +50,7 @@ preload_parts = static_library(
   'stacks/stack_reader.cpp',
   'torch/allocations.cpp',
   'torch/api.cpp',
+  'torch/group_calls.cpp',
   'torch/hook.cpp',
   'torch/layout_check.cpp',
   'torch/layout_tags.cpp',

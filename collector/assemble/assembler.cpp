@@ -25,7 +25,7 @@ trace::Cause cause_inside(const trace::Cause& outer, const trace::Stack& stack) 
 
 Assembler::Assembler(const RunSurvey& run, const ProcessSurvey& survey, NextIds& ids, Detail detail,
                      trace::EventSink& sink)
-    : survey_(survey), ids_(ids), sink_(sink), detail_(detail) {
+    : survey_(survey), ids_(ids), sink_(sink), detail_(detail), collectives_(survey.groups) {
   if (detail.tensor_ids) identities_.emplace(ids.tensor);
   if (survey.gpu.has_activity()) gpu_.emplace(run, survey, ids.last_correlation, sink);
   if (survey.steps.inferred()) steps_to_come_ = survey.steps.list;
@@ -60,10 +60,17 @@ void Assembler::on_begin(const capture::Begin& begin) {
     thread.inferred_spans.move(outer.span_floor, cause.stack,
                                trace::shared_depth(outer.cause.stack, cause.stack), before, now);
   }
-  HostRangePtr range = gpu_ ? place_of(thread).range : nullptr;
+  Place place = gpu_ ? place_of(thread) : Place{};
+  const OpId id = new_id();
+  CollectivePtr collective;
+  if (call.op->role == trace::Role::other) {
+    Frame* const holder = innermost(thread);
+    collective = collectives_.begin(id, begin, holder != nullptr ? &holder->collective : nullptr);
+  }
 
   Frame& frame = thread.open.push();
-  frame.id = new_id();
+  frame.id = id;
+  frame.collective = std::move(collective);
   frame.parent = parent;
   frame.forward_parent = forward_parent;
   frame.call = begin.call;
@@ -92,8 +99,11 @@ void Assembler::on_begin(const capture::Begin& begin) {
   }
   if (gpu_) {
     if (call.scope == trace::Scope::user)
-      range = range_inside(std::move(range), frame.id, call.op, false);
-    frame.place = {frame.id, std::move(range), std::make_shared<trace::Cause>(frame.cause)};
+      place.range = range_inside(std::move(place.range), frame.id, call.op, false);
+    frame.place = {.op = frame.id,
+                   .range = std::move(place.range),
+                   .cause = std::make_shared<trace::Cause>(frame.cause),
+                   .collective = frame.collective ? frame.collective : place.collective};
     // While the job's profiler runs, torch reports a launch too. The work stays the node's.
     if (const Frame* const node = thread.open.begin() != &frame ? &frame - 1 : nullptr;
         node != nullptr && !node->replay.backend.empty() && node->call->op->name == call.op->name)
@@ -133,7 +143,9 @@ void Assembler::on_end(const capture::End& end) {
   Thread& thread = threads_[end.thread];
   const trace::Time before = thread.latest;
   const trace::Time now = advance(thread, end.ticks);
-  const Frame& frame = thread.open.from_top(end.above);
+  Frame& frame = thread.open.from_top(end.above);
+  if (frame.collective && frame.collective->call == frame.id)
+    collectives_.end(frame.collective, *frame.call, end);
   thread.has_just_begun = false;
   const bool overlaps = around(thread).id != frame.id;
   if (!overlaps) thread.inferred_spans.close(frame.span_floor, before);
@@ -168,6 +180,7 @@ void Assembler::on_end(const capture::End& end) {
           static_cast<trace::Straddles>((frame.straddles ? 1 : 0) + (end.straddles ? 2 : 0)),
       .replay = frame.replay.backend.empty() && frame.replay.index_inputs.empty() ? nullptr
                                                                                   : &frame.replay,
+      .collective = frame.collective.get(),
       .overlaps = overlaps,
   });
   thread.open.remove(end.above);
@@ -178,6 +191,7 @@ void Assembler::on_end(const capture::End& end) {
 // An op that is missing may have made a tensor at a known address, or an autograd node.
 void Assembler::on_break() {
   if (identities_) identities_->forget();
+  collectives_.forget();
   for (Thread& thread : threads_) thread.forward_ops.forget_newest();
   if (gpu_) gpu_->on_loss();
 }
@@ -216,6 +230,8 @@ void Assembler::describe_op(capture::ThreadIndex index, const wire::Note& note) 
   } else if (const auto* const input = std::get_if<wire::IndexInput>(&note)) {
     std::vector<wire::IndexInput>& inputs = frame.replay.index_inputs;
     if (inputs.empty() || inputs.back().input < input->input) inputs.push_back(*input);
+  } else if (const auto* const group = std::get_if<wire::GroupCall>(&note)) {
+    if (frame.collective) collectives_.describe(frame.collective, *group);
   }
 }
 

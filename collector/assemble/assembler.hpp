@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "collector/assemble/collectives.hpp"
 #include "collector/assemble/forward_ops.hpp"
 #include "collector/assemble/frame_spans.hpp"
 #include "collector/assemble/gpu_assembler.hpp"
@@ -77,6 +78,7 @@ class Assembler final : public capture::RecordSink {
     std::vector<std::uint64_t> numbers;
     TensorIdentities::OpState tensors;
     trace::ReplayFacts replay;
+    CollectivePtr collective;
     trace::Cause cause;
     std::size_t span_floor = 0;  ///< How many inferred spans are around it.
     Place place;                 ///< Only where there is GPU work.
@@ -141,6 +143,7 @@ class Assembler final : public capture::RecordSink {
   std::optional<TensorIdentities> identities_;
   Detail detail_;
   Heap heap_;
+  Collectives collectives_;
   std::vector<trace::Ancestor> ancestors_;
   std::optional<GpuAssembler> gpu_;
   std::deque<Thread> threads_;

@@ -16,7 +16,8 @@ struct Place {
   trace::OpId op = trace::OpId::none;
   HostRangePtr range;
   std::shared_ptr<const trace::Cause> cause;
-  const trace::GeneratedFile* source = nullptr;  ///< If the op is the launch of its kernel.
+  const trace::GeneratedFile* source = nullptr;         ///< If the op is the launch of its kernel.
+  std::shared_ptr<const trace::Collective> collective;  ///< Whose call the op is, or is inside.
 };
 
 /// Where each thread has been lately, for records that come late and give only a tid and a time.

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "formats/et/collectives.hpp"
 #include "formats/et/header.hpp"
 #include "formats/et/resources.hpp"
 #include "formats/et/values.hpp"
@@ -192,6 +193,7 @@ class Writer final : public trace::EventSink {
         << R"(},{"name":"fw_tid","type":"uint64","value":)" << op.call->forward_thread
         << R"(},{"name":"op_schema","type":"string","value":)" << call.schema;
     write_replay_attrs(op.replay);
+    if (op.collective != nullptr) write_collective_attrs(out, *op.collective);
     if (op.inferred) out << R"(,{"name":"inferred","type":"bool","value":true})";
     if (op.unfinished) out << R"(,{"name":"unfinished","type":"bool","value":true})";
     if (op.straddles != trace::Straddles::none) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/kineto/collectives.hpp"
 #include "formats/text/json.hpp"
 
 namespace optap::kineto {
@@ -100,6 +101,7 @@ void GpuWriter::write(const trace::GpuActivity& activity) {
   if (activity.op != trace::OpId::none) out << R"("External id":)" << activity.op << ",";
   out << R"("correlation":)" << activity.correlation << "," << text.args;
   write_own_args(out, activity);
+  if (activity.collective != nullptr) write_collective_args(out, *activity.collective);
   out << "}}";
 
   if (const auto& launch = activity.launch) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "formats/kineto/collectives.hpp"
 #include "formats/kineto/event_file.hpp"
 #include "formats/kineto/gpu.hpp"
 #include "formats/kineto/inputs.hpp"
@@ -61,6 +62,7 @@ class Writer final : public trace::EventSink {
       out << R"(,"kernel_backend":")" << op.replay->backend << "\"";
       if (op.replay->file != nullptr) out << R"(,"kernel_file":")" << op.replay->file->name << "\"";
     }
+    if (op.collective != nullptr) write_collective_args(out, *op.collective);
     out << origins_.args_of(op.cause);
     if (op.inferred) out << R"(,"inferred":true)";
     if (op.unfinished) out << R"(,"unfinished":true)";

@@ -32,6 +32,10 @@ inline std::string_view name_of(CollectiveKind kind) {
   return kNames[static_cast<std::size_t>(kind)];
 }
 
+inline bool is_message(CollectiveKind kind) {
+  return kind == CollectiveKind::send || kind == CollectiveKind::recv;
+}
+
 /// One rank's part in a collective, a send or a receive.
 ///
 /// One op is its call: `record_param_comms` where the backend emits that, and else the `c10d::` op.
@@ -41,7 +45,9 @@ struct Collective {
   CollectiveKind kind = CollectiveKind::barrier;
   std::string name;  ///< Torch's, such as "allreduce" or "_allgather_base".
   OpId call = OpId::none;
-  std::string group;  ///< Torch's name for it, the same on all its ranks.
+  bool is_from_record = false;   ///< Its call is a `record_param_comms`.
+  std::string group;             ///< Torch's name for it, the same on all its ranks.
+  std::uint32_t group_life = 0;  ///< How many groups of that name were seen before it.
   std::string group_description;
   std::uint64_t group_size = 0;
   std::vector<std::uint32_t> group_ranks;  ///< Global ranks. Empty if they are not known.
@@ -57,14 +63,16 @@ struct Collective {
   std::vector<std::int64_t> in_splits;
   std::vector<std::int64_t> out_splits;
 
-  [[nodiscard]] bool is_point_to_point() const {
-    return kind == CollectiveKind::send || kind == CollectiveKind::recv;
-  }
+  [[nodiscard]] bool is_point_to_point() const { return is_message(kind); }
   /// What this rank puts in; for a scatter or a receive, what it gets.
   [[nodiscard]] std::uint64_t bytes() const {
     const bool gets = kind == CollectiveKind::scatter || kind == CollectiveKind::recv;
     return (gets ? out_elements : in_elements) * item_size;
   }
+  /// Torch's other name for the dtype, as in "Float".
+  [[nodiscard]] std::string_view scalar_type() const;
+  /// Absent unless the group's ranks are evenly spaced.
+  [[nodiscard]] std::optional<std::int64_t> rank_stride() const;
   [[nodiscard]] std::optional<std::uint32_t> global_peer() const {
     if (!peer || static_cast<std::uint64_t>(*peer) >= group_ranks.size()) return std::nullopt;
     return group_ranks[static_cast<std::size_t>(*peer)];

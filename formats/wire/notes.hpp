@@ -13,6 +13,7 @@
 #include <utility>
 #include <variant>
 
+#include "formats/wire/group_call.hpp"
 #include "formats/wire/ranks.hpp"
 #include "formats/wire/replay.hpp"
 
@@ -149,7 +150,7 @@ struct StepEnded {
 
 using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
                           GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource,
-                          KernelNode, IndexInput, RankJoined, GroupJoined, RankLeft>;
+                          KernelNode, IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall>;
 
 /// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>
@@ -167,7 +168,8 @@ inline bool is_lasting(const Note& note) {
 
 /// Whether it is about the op that its thread has just begun, and means nothing without that.
 inline bool describes_op(const Note& note) {
-  return std::holds_alternative<KernelNode>(note) || std::holds_alternative<IndexInput>(note);
+  return std::holds_alternative<KernelNode>(note) || std::holds_alternative<IndexInput>(note) ||
+         std::holds_alternative<GroupCall>(note);
 }
 
 /// An empty note of the kind at `position`, for a reader to fill.

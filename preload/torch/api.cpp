@@ -49,6 +49,9 @@ TorchApi find_torch_api(const char* library) {
   api.free_memory = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "_ZdlPv"));
   if (api.free_memory == nullptr) find(api.free_memory, "_ZdlPv");
   if (api.missing != nullptr) api.script_stack = nullptr;
+  find(api.group_name, "_ZNK4c10d12ProcessGroup12getGroupNameB5cxx11Ev");
+  if (api.group_name == nullptr) find(api.group_name, "_ZNK4c10d12ProcessGroup12getGroupNameEv");
+  find(api.gloo_table, "_ZTVN4c10d16ProcessGroupGlooE");
   api.missing = missing;
 
   // A C++ program that names the singleton gets a copy of it, which all of torch then uses.

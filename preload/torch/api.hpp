@@ -93,6 +93,10 @@ struct TorchApi {
   void (*print_source)(const void* range, void* stream) = nullptr;
   void (*free_memory)(void* memory) = nullptr;
 
+  // For process groups. A torch may be built without them.
+  const std::byte* (*group_name)(const void* group) = nullptr;
+  const std::byte* gloo_table = nullptr;  ///< The vtable of c10d::ProcessGroupGloo.
+
   /// The first symbol that this torch lacks, or null.
   const char* missing = nullptr;
 

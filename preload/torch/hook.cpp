@@ -11,6 +11,7 @@
 #include "preload/index/recorder.hpp"
 #include "preload/torch/allocations.hpp"
 #include "preload/torch/callbacks.hpp"
+#include "preload/torch/group_calls.hpp"
 #include "preload/torch/layout_check.hpp"
 #include "preload/torch/op_tokens.hpp"
 #include "preload/torch/schema_table.hpp"
@@ -65,6 +66,7 @@ struct alignas(64) TracedThread {
   std::shared_ptr<ThreadRing> shared;
   SchemaTable schemas;
   ThreadSteps steps;
+  GroupCalls group_calls;
 };
 using Threads = SourceThreads<TracedThread>;
 
@@ -198,11 +200,21 @@ StackId read_script(FrameTable& table, StackId outer, std::uint32_t owner) {
                            : stack_of_range(stacks, op, token);
 }
 
-[[gnu::always_inline]] inline void mark_begun(TracedThread& thread, OpToken& token,
+[[gnu::noinline, gnu::cold]] void add_group(TracedThread& thread, RecordView op,
+                                            const KnownSchema& schema) {
+  if (!settings.record_arguments) return;
+  thread.group_calls.describe(api, settings.layout, last_of(op.inputs(), schema.inputs).values,
+                              thread.ring());
+}
+
+[[gnu::always_inline]] inline void mark_begun(TracedThread& thread, RecordView op, OpToken& token,
                                               const KnownSchema* schema) {
   token.key = thread.shared->count_begin();
   token.outputs = schema != nullptr ? schema->outputs : kAll;
   token.dropped = false;
+  if (schema != nullptr && schema->has_group) [[unlikely]] {
+    add_group(thread, op, *schema);
+  }
 }
 
 [[gnu::always_inline]] inline bool begin_quickly(TracedThread& thread, RecordView op,
@@ -221,7 +233,7 @@ StackId read_script(FrameTable& table, StackId outer, std::uint32_t owner) {
                                           stack_of(thread, op, schema, token)})) [[unlikely]] {
     return false;
   }
-  mark_begun(thread, token, schema);
+  mark_begun(thread, op, token, schema);
   return true;
 }
 
@@ -237,7 +249,7 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   if (outcome == Outcome::too_large) {
     outcome = write_patiently(thread, Begin{op.address(), schema, stack, true});
   }
-  if (outcome == Outcome::written) mark_begun(thread, token, schema);
+  if (outcome == Outcome::written) mark_begun(thread, op, token, schema);
   return outcome == Outcome::written;
 }
 

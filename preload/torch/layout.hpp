@@ -4,10 +4,12 @@
 /// own, and the start-up check picks the row of each that fits the loaded torch.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "formats/wire/records.hpp"
 
@@ -42,6 +44,13 @@ struct TensorLayout {
 /// The tags of c10::IValue.
 struct TagLayout {
   bool has_unsigned;  ///< Adding UInt moved every tag after Int up by one.
+};
+
+/// c10d::ProcessGroup and ProcessGroupGloo, whose fields move in most releases. These two are
+/// found by their shape in the first such objects that the job uses, and are 0 until then.
+struct GroupLayout {
+  std::size_t backends = 0;    ///< The table from device types to backends.
+  std::size_t gloo_queue = 0;  ///< Gloo's two counters are on either side of its queue of work.
 };
 
 /// What has been the same in every release.
@@ -91,6 +100,12 @@ inline constexpr std::size_t kDtypeBytes = 72;
 inline constexpr std::size_t kDtypeItemSize = 0;
 inline constexpr std::size_t kDtypeName = 56;
 
+inline constexpr std::size_t kObjectSlots = 80;
+
+/// c10d::Backend.
+inline constexpr std::size_t kBackendSize = 20;
+inline constexpr std::size_t kBackendName = 32;
+
 inline constexpr std::size_t kScopeCount = 10;
 
 /// torch::jit::StackEntry, which has had these sizes.
@@ -105,6 +120,14 @@ extern const std::span<const TagLayout> kTagLayouts;
 
 /// For each tag, the head word that its values start from.
 using TagTable = std::array<std::uint16_t, 64>;
+
+/// That of a value whose content is not recorded.
+consteval std::uint16_t opaque(std::string_view name) {
+  const auto* const found = std::ranges::find(wire::kOpaqueNames, name);
+  const auto index = static_cast<std::size_t>(found - std::begin(wire::kOpaqueNames));
+  return static_cast<std::uint16_t>(
+      wire::value_head(wire::ValueKind::opaque, index < std::size(wire::kOpaqueNames) ? index : 0));
+}
 
 TagTable make_tag_table(TagLayout layout);
 

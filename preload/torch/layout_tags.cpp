@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <string_view>
 
 #include "preload/torch/layout.hpp"
 
@@ -10,13 +9,6 @@ using wire::ValueKind;
 
 constexpr std::uint16_t plain(ValueKind kind) {
   return static_cast<std::uint16_t>(wire::value_head(kind));
-}
-
-consteval std::uint16_t opaque(std::string_view name) {
-  const auto* const found = std::ranges::find(wire::kOpaqueNames, name);
-  const auto index = static_cast<std::size_t>(found - std::begin(wire::kOpaqueNames));
-  return static_cast<std::uint16_t>(
-      wire::value_head(ValueKind::opaque, index < std::size(wire::kOpaqueNames) ? index : 0));
 }
 
 /// In the order of torch's tags.

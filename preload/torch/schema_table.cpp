@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "preload/core/keep_errno.hpp"
+#include "preload/torch/group_calls.hpp"
 #include "preload/torch/value_encoder.hpp"
 
 namespace optap::preload {
@@ -28,7 +29,8 @@ const KnownSchema* SchemaTable::define(const TorchApi& api, const Layout& layout
 
   KnownSchema& known = known_[schema.address()];
   known = {.fingerprint = schema.name().starts_with("aten::") ? 0 : fingerprint(schema),
-           .number = ++defined_,
+           .number = ++defined_ & INT32_MAX,
+           .has_group = takes_group(text),
            .inputs = static_cast<std::uint16_t>(api.input_count(op.address())),
            .outputs = static_cast<std::uint16_t>(api.output_count(op.address()))};
   return &known;

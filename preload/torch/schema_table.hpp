@@ -12,7 +12,8 @@ namespace optap::preload {
 struct KnownSchema {
   /// Zero for torch's built-in operators. Others can be unregistered, and their address reused.
   std::uint64_t fingerprint = 0;
-  std::uint32_t number = 0;
+  std::uint32_t number : 31 = 0;
+  bool has_group : 1 = false;  ///< It takes a process group.
   std::uint16_t inputs = 0;
   std::uint16_t outputs = 0;
 };

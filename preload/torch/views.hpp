@@ -2,6 +2,8 @@
 /// No other file reads torch's memory.
 #pragma once
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -169,6 +171,8 @@ class BoxView : public CppObject {
     return inline_size != 0 ? ValuesView(address() + fixed::kTupleElements, inline_size)
                             : ValuesView(vector(fixed::kTupleElements));
   }
+  /// Of an object.
+  [[nodiscard]] ValuesView slots() const { return ValuesView(vector(fixed::kObjectSlots)); }
   [[nodiscard]] std::string_view text(const RecordLayout& layout) const {
     return string(fixed::kStringText, layout);
   }
@@ -244,6 +248,79 @@ class RecordView : public CppObject {
 
  private:
   const RecordLayout* layout_;
+};
+
+/// A c10d::Backend.
+class BackendView : public CppObject {
+ public:
+  using CppObject::CppObject;
+
+  [[nodiscard]] std::uint32_t size() const { return read<std::uint32_t>(fixed::kBackendSize); }
+  [[nodiscard]] std::string_view name(const RecordLayout& layout) const {
+    return string(fixed::kBackendName, layout);
+  }
+  /// `table` is a class's vtable, or null.
+  [[nodiscard]] bool is_of_class(const std::byte* table) const {
+    return table != nullptr && pointer(0) == table + (2 * sizeof(void*));
+  }
+
+  // The rest is for a ProcessGroupGloo.
+
+  /// Its only std::deque, both ends of which lie in blocks of one size. 0 if there is none, or
+  /// if a thread is just moving an end to the next block.
+  [[nodiscard]] std::size_t find_gloo_queue() const {
+    const auto is_end = [&](std::size_t at) {
+      return read<std::uintptr_t>(at + 16) - read<std::uintptr_t>(at + 8) == 512;
+    };
+    for (std::size_t at = fixed::kBackendName; at < 384; at += sizeof(void*)) {
+      if (is_end(at + 16) && is_end(at + 48)) return at;
+    }
+    return 0;
+  }
+  /// Every collective takes the next tag, which pairs its messages with those of the other ranks.
+  [[nodiscard]] std::uint32_t gloo_tags(const GroupLayout& layout) const {
+    return read<std::uint32_t>(layout.gloo_queue - sizeof(std::uint32_t));
+  }
+  /// Torch's sequence number. It counts sends and receives too, so ranks disagree on it.
+  [[nodiscard]] std::uint64_t gloo_operations(const GroupLayout& layout) const {
+    constexpr std::size_t kQueueAndVector = 80 + 24;
+    return read<std::uint64_t>(layout.gloo_queue + kQueueAndVector + sizeof(pthread_mutex_t) +
+                               (2 * sizeof(pthread_cond_t)));
+  }
+};
+
+/// A c10d::ProcessGroup.
+class GroupView : public CppObject {
+ public:
+  using CppObject::CppObject;
+
+  /// It has a hash set, then a hash table or a std::map, and then two tables of backends. 0 if not.
+  [[nodiscard]] std::size_t find_backends() const {
+    constexpr std::size_t kTableBytes = 56;
+    constexpr std::size_t kMapBytes = 48;
+    // A hash table shows by its greatest load factor, which is 1.0.
+    const auto is_table = [&](std::size_t at) {
+      return read<std::uint32_t>(at + 32) == 0x3f800000;
+    };
+    for (std::size_t at = 32; at < 160; at += sizeof(void*)) {
+      if (!is_table(at) || read<std::size_t>(at + 8) - 1 > 64) continue;
+      at += kTableBytes;
+      at += is_table(at) ? kTableBytes : kMapBytes;
+      return is_table(at) && is_table(at + kTableBytes) ? at : 0;
+    }
+    return 0;
+  }
+
+  /// The one for `device_type`, or the first for any. Its address is null if there is none.
+  [[nodiscard]] BackendView backend(const GroupLayout& layout,
+                                    std::optional<std::int8_t> device_type) const {
+    for (GroupView node(pointer(layout.backends + 16)); node.address() != nullptr;
+         node = GroupView(node.pointer(0))) {
+      if (!device_type || node.read<std::int8_t>(8) == device_type)
+        return BackendView(node.pointer(16));
+    }
+    return BackendView(nullptr);
+  }
 };
 
 /// A std::string of the new ABI.
