@@ -63,6 +63,9 @@ class LiveProcess {
 
   [[nodiscard]] bool is_gone() const { return is_gone_; }
   [[nodiscard]] bool is_exiting() const { return control_ && control_->block().exiting != 0; }
+  [[nodiscard]] bool is_opening() const {
+    return control_ && control_->block().turned_on != control_->block().opened.window;
+  }
   [[nodiscard]] bool takes_orders() const { return control_.has_value(); }
   [[nodiscard]] pid_t pid() const { return watch_.pid(); }
   [[nodiscard]] Phase phase() const { return phase_; }

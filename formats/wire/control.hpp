@@ -54,11 +54,12 @@ struct ControlBlock {
   Order order;
 
   // Changed by the process only.
-  Edge opened;                         ///< Before any record of that window.
-  Edge closed;                         ///< After its last op began.
-  std::atomic<std::uint32_t> settled;  ///< The last window whose records are all in the rings.
-  std::atomic<std::uint32_t> exiting;  ///< Not 0 while it waits at its exit for `Wish::leave`.
-  std::atomic<std::uint64_t> steps;    ///< By the job's marker.
+  Edge opened;                           ///< Before any record of that window.
+  std::atomic<std::uint32_t> turned_on;  ///< The last window for which every source is on.
+  Edge closed;                           ///< After its last op began.
+  std::atomic<std::uint32_t> settled;    ///< The last window whose records are all in the rings.
+  std::atomic<std::uint32_t> exiting;    ///< Not 0 while it waits at its exit for `Wish::leave`.
+  std::atomic<std::uint64_t> steps;      ///< By the job's marker.
 
   void give(const Order& next);
 

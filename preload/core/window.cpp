@@ -57,6 +57,7 @@ bool is_awaited() {
 void open_ordered_window() {
   publish(block.load()->opened, last_window = open_window = order.window);
   put_in_force(ordered_sources);
+  block.load()->turned_on = open_window;
   opened_at = wire::monotonic_now();
 }
 
@@ -191,7 +192,10 @@ void inherit_window(wire::ControlBlock* control) {
   block = control;
   restart(job_steps);
   restart(window_steps);
-  if (control != nullptr && open_window != 0) publish(control->opened, open_window);
+  if (control != nullptr && open_window != 0) {
+    control->turned_on = open_window;
+    publish(control->opened, open_window);
+  }
   if (control == nullptr) order = {};
   find_next_edge();
 }

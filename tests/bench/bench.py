@@ -3,10 +3,8 @@
 import argparse
 import importlib.util
 import os
-import random
 import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import time
@@ -16,10 +14,9 @@ from pathlib import Path
 from gpu import gpu
 from harness import BUILD, ENVIRONMENT, OPTAP, Report, Worker, scratch_folder, summary
 from index_data import index_data
+from turns import TURNS, ops_per_step, start, take_turns
+from windows import flight_recorder, windows
 
-# Workload: steps a turn, and turns. Torch's own tools keep every event, so they take fewer turns.
-TURNS = {"add": (8, 40), "small": (8, 100), "large": (1, 40)}
-PEER_TURNS = 10
 TOOLS = {
     "untraced again": (None, []),
     "floor": (None, [("floor", str(BUILD / "tests/libfloor.so"))]),
@@ -44,29 +41,6 @@ PEERS = {
 LONG_RUN_OPS = 20_000_000
 
 
-def start(scratch, optap, orders):
-    worker = Worker(scratch, optap)
-    for workload in TURNS:
-        worker("steps", workload, 3)
-    for order in orders:
-        worker(*order)
-    return worker
-
-
-def take_turns(workers, workload):
-    """For each tool, the median ratio of its step to the untraced one of the same round."""
-    steps, turns = TURNS[workload]
-    ratios, untraced = defaultdict(list), []
-    for turn in range(turns):
-        names = [name for name in workers if name not in PEERS or turn % (turns // PEER_TURNS) == 0]
-        random.shuffle(names)
-        times = {name: statistics.median(workers[name]("steps", workload, steps)) for name in names}
-        untraced.append(times.pop("untraced"))
-        for name, seconds in times.items():
-            ratios[name].append(seconds / untraced[-1])
-    return statistics.median(untraced), {name: statistics.median(ratios[name]) for name in ratios}
-
-
 def compare(report, results, has_targets):
     for tool, other, target in (
         ("optap", "floor", 1.5),
@@ -88,7 +62,7 @@ def overhead(report, args):
         with scratch_folder() as scratch:
             workers = {name: start(scratch, *how) for name, how in tools.items()}
             for workload in TURNS:
-                runs[workload].append(take_turns(workers, workload))
+                runs[workload].append(take_turns(workers, workload, PEERS))
             for worker in workers.values():
                 worker.leave()
             for name in (name for name, (options, _) in tools.items() if options is not None):
@@ -102,14 +76,6 @@ def overhead(report, args):
             report.row(name, [ratios[name] for _, ratios in results], "{:.3f}", at_most=target)
         if workload != "large":
             compare(report, [ratios for _, ratios in results], workload == "small")
-
-
-def ops_per_step(scratch):
-    """Of the small transformer."""
-    probe = Worker(scratch, [])
-    probe("steps", "small", 200)
-    probe.leave()
-    return summary(probe.capture)["ops"] / 200
 
 
 def collector(report, args):
@@ -248,11 +214,22 @@ def size(report, _args):
         report.row(f"{workload} {options}", [per_op], "{:.2f}", at_most=None if options else 8)
 
 
+PARTS = (
+    overhead,
+    size,
+    collector,
+    gpu,
+    index_data,
+    windows,
+    flight_recorder,
+    start_up,
+    export,
+    long_run,
+)
+
+
 def main():
-    parts = {
-        part.__name__: part
-        for part in (overhead, size, collector, gpu, index_data, start_up, export, long_run)
-    }
+    parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("part", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--runs", type=int, default=5)

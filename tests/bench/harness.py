@@ -56,7 +56,13 @@ class Worker:
             )
 
     def __call__(self, *order):
+        self.send(*order)
+        return self.answer()
+
+    def send(self, *order):
         print(json.dumps(order), file=self.process.stdin, flush=True)
+
+    def answer(self):
         answer = self.process.stdout.readline()
         assert answer, self.log.read_text()
         return json.loads(answer)

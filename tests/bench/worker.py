@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import select
 import sys
 import threading
 import time
@@ -95,6 +96,10 @@ class Worker:
         batches = [dlrm.make_batch(128) for _ in range(count)]
         self.workloads["recommender"] = lambda: dlrm.train_step(*self.recommender, batches.pop())
         return self.steps("recommender", count)
+
+    def steps_until_next_order(self, workload):
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            self.workloads[workload]()
 
     def steps_on_threads(self, threads, count):
         """Steps of the small transformer, on one lasting thread after another."""

@@ -22,11 +22,13 @@ def measure(step: Step, workload: str, others: dict[str, Process]) -> dict[str, 
         step.scratch / "capture",
         find_cupti(step),
     )
+    idle = step.scratch / "paused"
     probes = {mode: start_probe(step, mode, cupti, command, step.folder) for mode in PROBE_MODES}
     workers = {
         "bare": step.start("bare", command),
         **{PROBE_MODES[mode]: probed.process for mode, probed in probes.items()},
         "optap": start_optap(step, "run", "-o", capture, command=command),
+        "optap --paused": start_optap(step, "run", "-o", idle, "--paused", command=command),
         **others,
     }
     for worker in workers.values():

@@ -1,0 +1,42 @@
+"""Live processes that take steps in turn, so that drift hits all alike."""
+
+import random
+import statistics
+from collections import defaultdict
+
+from harness import Worker, summary
+
+# Workload: steps a turn, and turns. Torch's own tools keep every event, so they take fewer turns.
+TURNS = {"add": (8, 40), "small": (8, 100), "large": (1, 40)}
+PEER_TURNS = 10
+
+
+def start(scratch, optap, orders):
+    worker = Worker(scratch, optap)
+    for workload in TURNS:
+        worker("steps", workload, 3)
+    for order in orders:
+        worker(*order)
+    return worker
+
+
+def take_turns(workers, workload, peers=()):
+    """For each tool, the median ratio of its step to the untraced one of the same round."""
+    steps, turns = TURNS[workload]
+    ratios, untraced = defaultdict(list), []
+    for turn in range(turns):
+        names = [name for name in workers if name not in peers or turn % (turns // PEER_TURNS) == 0]
+        random.shuffle(names)
+        times = {name: statistics.median(workers[name]("steps", workload, steps)) for name in names}
+        untraced.append(times.pop("untraced"))
+        for name, seconds in times.items():
+            ratios[name].append(seconds / untraced[-1])
+    return statistics.median(untraced), {name: statistics.median(ratios[name]) for name in ratios}
+
+
+def ops_per_step(scratch):
+    """Of the small transformer."""
+    probe = Worker(scratch, [])
+    probe("steps", "small", 200)
+    probe.leave()
+    return summary(probe.capture)["ops"] / 200
