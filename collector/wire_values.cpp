@@ -140,7 +140,7 @@ std::string parse_string(std::span<const Word> value) {
 }
 
 wire::Note parse_note(std::uint64_t position, std::span<const Word> members) {
-  std::optional<wire::Note> note = wire::blank_note(position);
+  std::optional<wire::Note> note = wire::blank<wire::Note>(position);
   if (!note) throw CorruptRing("a note is of no known kind");
   Words in(members);
   wire::for_each_member(*note,

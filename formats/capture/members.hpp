@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 
 #include "formats/capture/bytes.hpp"
@@ -19,18 +21,14 @@ void write_members(const Variant& value, ByteWriter& out) {
                                           [&](const std::string& text) { out.string(text); }});
 }
 
-template <class Variant, std::size_t First = 0>
+template <class Variant>
 Variant read_members(std::uint64_t position, ByteReader& in) {
-  if constexpr (First == std::variant_size_v<Variant>) {
-    throw Damage("a record is of no known kind");
-  } else {
-    if (position != First) return read_members<Variant, First + 1>(position, in);
-    Variant value(std::in_place_index<First>);
-    wire::for_each_member(value,
-                          trace::Overloaded{[&](std::uint64_t& number) { number = in.varint(); },
-                                            [&](std::string& text) { text = in.string(); }});
-    return value;
-  }
+  std::optional<Variant> value = wire::blank<Variant>(position);
+  if (!value) throw Damage("a record is of no known kind");
+  wire::for_each_member(*value,
+                        trace::Overloaded{[&](std::uint64_t& number) { number = in.varint(); },
+                                          [&](std::string& text) { text = in.string(); }});
+  return std::move(*value);
 }
 
 }  // namespace optap::capture

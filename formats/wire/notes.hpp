@@ -172,13 +172,14 @@ inline bool describes_op(const Note& note) {
          std::holds_alternative<GroupCall>(note);
 }
 
-/// An empty note of the kind at `position`, for a reader to fill.
-template <std::size_t First = 0>
-std::optional<Note> blank_note(std::uint64_t position) {
-  if constexpr (First == std::variant_size_v<Note>) {
+/// A variant of the kind at `position`, for a reader to fill.
+template <class Variant, std::size_t First = 0>
+std::optional<Variant> blank(std::uint64_t position) {
+  if constexpr (First == std::variant_size_v<Variant>) {
     return std::nullopt;
   } else {
-    return position == First ? Note(std::in_place_index<First>) : blank_note<First + 1>(position);
+    if (position != First) return blank<Variant, First + 1>(position);
+    return Variant(std::in_place_index<First>);
   }
 }
 
