@@ -1,5 +1,6 @@
 #include "preload/core/connection.hpp"
 
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "formats/wire/parcel.hpp"
 #include "preload/core/own_collector.hpp"
@@ -64,6 +66,18 @@ void warn_once(std::string_view what, int error) {
   std::array<char, 128> buffer{};
   warn({what, " (", strerror_r(error, buffer.data(), buffer.size()), "); the job runs on, and ",
         program_invocation_short_name, " is not traced in full"});
+}
+
+/// A late thread may still write to the last session's block, so that is never unmapped. But the
+/// kernel allows a process only so many mappings.
+wire::ControlBlock* in_place_of_the_last(wire::ControlBlock* block) {
+  static constinit wire::ControlBlock* last = nullptr;
+  static constinit pid_t mapped_in = 0;
+  const bool has_moved = std::exchange(mapped_in, getpid()) == getpid() &&
+                         mremap(block, wire::kControlBytes, wire::kControlBytes,
+                                MREMAP_MAYMOVE | MREMAP_FIXED, last) != MAP_FAILED;
+  if (!has_moved) last = block;
+  return last;
 }
 
 }  // namespace
@@ -139,7 +153,7 @@ wire::ControlBlock* hand_over_control() {
     warn_once("cannot reach the collector", error);
     return nullptr;
   }
-  return &memory.release()->block();
+  return in_place_of_the_last(&memory.release()->block());
 }
 
 int hand_over_file(wire::Enclosure enclosure, std::string_view bytes) {
