@@ -46,6 +46,11 @@ DeviceQuery::DeviceQuery() {
   dlerror();
 }
 
+bool DeviceQuery::driver_is_running() const {
+  int count = 0;
+  return succeeds(count_, &count);
+}
+
 bool DeviceQuery::ask(std::vector<GpuDevice>& devices) const {
   int count = 0;
   if (!succeeds(count_, &count)) return false;

@@ -16,6 +16,9 @@ class DeviceQuery {
   /// starts in a library's constructor holds that lock while it waits for us.
   DeviceQuery();
 
+  /// False before cuInit, and in a child that was forked after it. It starts nothing.
+  [[nodiscard]] bool driver_is_running() const;
+
   /// The driver must have started. Never from a CUPTI callback. False if it left any device out.
   bool ask(std::vector<wire::GpuDevice>& devices) const;
 

@@ -149,6 +149,7 @@ Image::Image(pid_t pid, pid_t thread)
                   "optap can only trace programs that load glibc and torch as shared libraries");
   }
   debug_ = debug->begin;
+  stack_end_ = loader->symbol("__libc_stack_end");
   auto next = reinterpret_cast<std::uint64_t>(memory_.get<r_debug>(debug_).r_map);
   for (std::size_t seen = 0; next != 0 && seen < kLongestWalk; ++seen) {
     const auto entry = memory_.get<link_map>(next);
@@ -177,6 +178,16 @@ std::optional<AddressRange> Image::glibc_symbol(std::string_view name) const {
     if (const auto found = is_glibc(object) ? object.symbol(name) : std::nullopt) return found;
   }
   return std::nullopt;
+}
+
+// Only then is __libc_start_main called, which leaves a return address at the top of the stack.
+bool Image::has_started() const {
+  const auto start = glibc_symbol("__libc_start_main");
+  if (!start || !stack_end_) return false;
+  using Words = std::array<std::uint64_t, 128>;
+  const auto top =
+      memory_.get<Words>(memory_.get<std::uint64_t>(stack_end_->begin) - sizeof(Words));
+  return std::ranges::any_of(top, [&](std::uint64_t word) { return start->holds(word - 1); });
 }
 
 bool Image::is_settled(pid_t thread) const {

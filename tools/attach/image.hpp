@@ -97,6 +97,9 @@ class Image {
   [[nodiscard]] static bool is_glibc(const RemoteObject& object);
   [[nodiscard]] std::optional<AddressRange> glibc_symbol(std::string_view name) const;
 
+  /// False until the libraries that came with the program have run their constructors.
+  [[nodiscard]] bool has_started() const;
+
   /// False after an exec, and while the loader maps or unmaps a library.
   [[nodiscard]] bool is_settled(pid_t thread) const;
 
@@ -105,6 +108,7 @@ class Image {
   std::string auxiliary_;
   std::uint64_t loader_ = 0;
   std::uint64_t debug_ = 0;
+  std::optional<AddressRange> stack_end_;
   std::vector<RemoteObject> objects_;
   std::size_t lasting_ = 0;
 };

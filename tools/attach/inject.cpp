@@ -102,7 +102,7 @@ class Injector {
     const ProcStatus status(pid_);
     if (status.number("Kthread") != 0) refuse_attach(pid_, "it is a thread of the kernel");
     // A child of vfork lives in its parent's memory until it execs.
-    if (view.image.objects().empty() || !view.image.is_settled(a_living_thread_of(pid_)) ||
+    if (!view.image.has_started() || !view.image.is_settled(a_living_thread_of(pid_)) ||
         syscall(SYS_kcmp, pid_, status.number("PPid"), KCMP_VM, 0, 0) == 0) {
       obstacle_ = {"it is still starting, or busy in the dynamic loader"};
       return false;
