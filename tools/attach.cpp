@@ -2,8 +2,8 @@
 /// afterwards.
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <cstring>
-#include <fstream>
 #include <stdexcept>
 
 #include "collector/host.hpp"
@@ -34,15 +34,15 @@ struct Attacher final : collector::Asker {
 };
 
 /// True too where that cannot be seen, so that the attach itself says why not.
+bool may_have_mapped(pid_t pid, std::initializer_list<std::string_view> files) {
+  const std::string maps = proc_file(pid, "maps");
+  return maps.empty() || std::ranges::any_of(files, [&](std::string_view file) {
+           return maps.find(file) != std::string::npos;
+         });
+}
+
 bool may_have_work(pid_t pid) {
-  std::ifstream maps(fmt::format("/proc/{}/maps", pid));
-  bool is_readable = false;
-  for (std::string line; std::getline(maps, line); is_readable = true) {
-    if (line.find("/libtorch_cpu") != std::string::npos ||
-        line.find("/libcuda.so") != std::string::npos)
-      return true;
-  }
-  return !is_readable;
+  return may_have_mapped(pid, {"/libtorch_cpu", "/libcuda.so"});
 }
 
 std::vector<pid_t> targets_of(const AttachOptions& options) {
@@ -57,12 +57,27 @@ std::vector<pid_t> targets_of(const AttachOptions& options) {
                                        children_have ? "; for its children, give --children" : ""));
 }
 
+/// Takes those that a collector has already out of `targets`, and returns them.
+std::vector<pid_t> take_out_traced(std::vector<pid_t>& targets) {
+  const auto may_be_traced = [](pid_t pid) { return may_have_mapped(pid, {"/memfd:optap-"}); };
+  if (std::ranges::none_of(targets, may_be_traced)) return {};
+  const std::vector<Job> jobs = all_jobs(false);
+  std::vector<pid_t> traced;
+  for (const pid_t pid : targets) {
+    if (std::ranges::any_of(jobs, [&](const Job& job) { return job.has_process(pid); }))
+      traced.push_back(pid);
+  }
+  std::erase_if(targets, [&](pid_t pid) { return std::ranges::count(traced, pid) > 0; });
+  return traced;
+}
+
 /// Returns how many took the library. One of several that refuses is only named.
 std::size_t inject_all(const std::vector<pid_t>& targets, const wire::Session& session) {
   std::size_t count = 0;
   for (const pid_t pid : targets) {
     try {
       const Injection injection = inject(pid, find_preload(), wire::format_session(session));
+      if (injection.result == ESHUTDOWN) refuse_attach(pid, "it is exiting");
       if (injection.result != 0) {
         throw std::runtime_error(fmt::format("process {} could not start optap's thread: {}", pid,
                                              std::strerror(injection.result)));
@@ -81,8 +96,11 @@ std::size_t inject_all(const std::vector<pid_t>& targets, const wire::Session& s
 void join(collector::Collector& collector, const std::vector<pid_t>& targets) {
   const std::size_t count = inject_all(targets, collector.session());
   const std::chrono::nanoseconds deadline = wire::monotonic_now() + kJoinPatience;
-  while (collector.joined_processes() < count && wire::monotonic_now() < deadline)
+  const auto is_there = [](pid_t pid) { return !threads_of(pid).empty(); };
+  while (collector.joined_processes() < count && wire::monotonic_now() < deadline &&
+         std::ranges::any_of(targets, is_there)) {
     collector.work(-1);
+  }
   if (collector.joined_processes() == 0) {
     throw std::runtime_error(
         "the process took optap's library but does not answer: it is stopped, has ended, or is "
@@ -92,18 +110,20 @@ void join(collector::Collector& collector, const std::vector<pid_t>& targets) {
     say(text::counted(count - collector.joined_processes(), "process") + " did not answer");
 }
 
-int trigger_instead(AttachOptions options) {
-  say(fmt::format("process {} runs under optap already, so this is a trigger{}", options.pid,
-                  options.capture ? ", and the window goes to that capture" : ""));
-  return trigger({std::to_string(options.pid), std::move(options.window)});
+int trigger_instead(pid_t pid, AttachOptions options) {
+  say(fmt::format("process {} runs under optap already, so this is a trigger{}", pid,
+                  options.capture ? ", and the window goes to its job's capture" : ""));
+  return trigger({std::to_string(pid), std::move(options.window)});
 }
 
 }  // namespace
 
 int attach(AttachOptions options) {
-  if (std::ranges::any_of(all_jobs(false),
-                          [&](const Job& job) { return job.has_process(options.pid); }))
-    return trigger_instead(std::move(options));
+  std::vector<pid_t> targets = targets_of(options);
+  const std::vector<pid_t> traced = take_out_traced(targets);
+  if (targets.empty()) return trigger_instead(traced.front(), std::move(options));
+  for (const pid_t pid : traced)
+    say(fmt::format("process {0} runs under optap already; for it, use: optap trigger {0}", pid));
   if (!apply_config(options.window)) return 0;
   const wire::Sources sources = options.window.sources_from({});
   if (sources.memory || sources.nvtx) {
@@ -115,7 +135,6 @@ int attach(AttachOptions options) {
   guard_standard_descriptors();
   raise_descriptor_limit();
 
-  const std::vector<pid_t> targets = targets_of(options);
   std::optional<collector::Collector> collector;
   in_network_of(options.pid, [&] {
     collector.emplace(
