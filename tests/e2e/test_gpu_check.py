@@ -18,7 +18,7 @@ from support import PATIENCE, ROOT
 CHECK = ROOT / "tests/gpu_check"
 PLAIN_STEPS = (
     *("injection", "launches", "resources", "ranges", "graph", "graph-paused"),
-    *("normal-exit", "sudden-exit", "kill", "fork", "doctor", "plain-cost"),
+    *("normal-exit", "sudden-exit", "kill", "fork", "attach", "doctor", "plain-cost"),
 )
 TORCH_STEPS = (
     *("eager", "fixtures", "torch-cost", "autotune", "torch-graph"),

@@ -55,6 +55,7 @@ CHECKLIST = (
     Item(plain_steps.sudden_exit, 20),
     Item(plain_steps.kill, 20),
     Item(plain_steps.fork, 20),
+    Item(plain_steps.attach, 30),
     Item(torch_steps.loader, 45, TORCH),
     Item(torch_steps.profiler, 45, TORCH),
     Item(torch_steps.nvtx, 45, TORCH),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from resources import check_against_driver, kernel_table
 from step import Step, job
-from tracers import find_cupti, start_optap, start_probe, trace
+from tracers import convert, find_cupti, start_optap, start_probe, summarise, trace
 
 
 def injection(step: Step) -> None:
@@ -99,6 +99,26 @@ def graph_paused(step: Step) -> None:
     answer = probed.process.last_answer()
     recorded = probed.figures(step)["graph_kernels"]
     step.expect_equal("records of graph nodes", recorded, answer["nodes"] * answer["replays"])
+
+
+def attach(step: Step) -> None:
+    """a running program's kernels and graph are picked up, twice, and it runs on"""
+    running = step.start("running", job("running"))
+    answer = running.next_answer()
+    expected = {(node + 1, "cuGraphLaunch") for node in range(answer["nodes"])}
+    expected.add((answer["blocks"], "cuLaunchKernel"))
+    for name in ("first", "second"):
+        capture = step.folder / name
+        start_optap(step, "attach", str(running.popen.pid), "-o", capture).wait()
+        summarise(step, capture)
+        timeline = convert(step, capture, step.folder / "export" / name)
+        # At each edge of the window, one round of the job's may lack its calls.
+        kernels = sorted(timeline.kernels, key=lambda one: one.event["ts"])
+        inner = kernels[len(expected) : -len(expected)]
+        found = {(one.blocks, one.call and one.call["name"]) for one in inner}
+        step.expect_same(f"kinds of launch in the {name} attach", found, expected)
+        step.expect(bool(timeline.devices), f"the {name} attach has no deviceProperties")
+    step.expect_equal("copies of libcupti", len(running.last_answer()["cuptis"]), 1)
 
 
 def check_ending(step: Step, ending: str, keeps_all: bool, status: int = 0) -> None:

@@ -32,6 +32,11 @@ def summarise(step: Step, capture: Path, allowed: tuple[str, ...] = ()) -> Json:
     return summary
 
 
+def convert(step: Step, capture: Path, export: Path) -> Timeline:
+    start_optap(step, "convert", capture, "--to", "et,kineto", "-o", export).wait()
+    return Timeline(export / "kineto/rank-0.pt.trace.json")
+
+
 @dataclass
 class Traced:
     answer: Json
@@ -46,8 +51,7 @@ def trace(
     capture, export = step.folder / "capture", step.folder / "export"
     answer = start_optap(step, "run", "-o", capture, *options, command=command).last_answer(status)
     summary = summarise(step, capture, allowed)
-    start_optap(step, "convert", capture, "--to", "et,kineto", "-o", export).wait()
-    timeline = Timeline(export / "kineto/rank-0.pt.trace.json")
+    timeline = convert(step, capture, export)
     check_times(step, timeline)
     gpu = summary["gpu"]
     step.expect(
