@@ -32,7 +32,7 @@ boost = dependency('boost', include_type: 'system')
 fmt = dependency('fmt')
 zstd = dependency('libzstd')
 threads = dependency('threads')
-foreach header : ['xxhash.h', 'tsl/robin_map.h', 'CLI/CLI.hpp', 'libunwind.h']
+foreach header : ['xxhash.h', 'tsl/robin_map.h', 'CLI/CLI.hpp', 'libunwind.h', 'protozero/varint.hpp']
   cpp.has_header(header, required: true)
 endforeach
 

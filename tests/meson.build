@@ -7,6 +7,7 @@ executable(
   'unit/config_test.cpp',
   'unit/identity_test.cpp',
   'unit/ring_test.cpp',
+  'unit/spool_test.cpp',
   'unit/support.cpp',
   'unit/text_test.cpp',
   dependencies: [collector, threads],

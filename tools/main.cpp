@@ -101,7 +101,8 @@ CLI::App* add_ps(CLI::App& app, PsOptions& options) {
 CLI::App* add_convert(CLI::App& app, ConvertOptions& options) {
   CLI::App* const convert = app.add_subcommand("convert", "Export a capture for other tools");
   add_formats(*convert, options.formats,
-              "et: execution trace; kineto: Chrome trace; folded: flame graph")
+              "et: execution trace; kineto: Chrome trace; chakra: MLCommons graph; "
+              "folded: flame graph")
       ->required();
   convert->add_option("-o,--output", options.output, "The folder to write in")
       ->required()

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "collector/assemble/problems.hpp"
+#include "formats/chakra/writer.hpp"
 #include "formats/et/writer.hpp"
 #include "formats/folded/writer.hpp"
 #include "formats/kineto/writer.hpp"
@@ -17,17 +18,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
+using WriterPtr = std::unique_ptr<trace::EventSink>;
+
+/// For a format that is written as the capture is read, and so has no progress of its own.
+template <auto Make>
+WriterPtr streamed(const trace::Run& run, const fs::path& folder, const chakra::Pulse& /*pulse*/) {
+  return Make(run, folder);
+}
+
 struct Format {
   std::string_view name;
-  std::unique_ptr<trace::EventSink> (*make_writer)(const trace::Run&, const fs::path&);
+  WriterPtr (*make_writer)(const trace::Run&, const fs::path&, const chakra::Pulse&);
   std::vector<fs::path> (*existing_files)(const fs::path&, std::uint32_t rank);
   Detail detail;
 };
 
 constexpr Format kFormats[] = {
-    {"et", et::make_writer, et::existing_files, {.tensor_ids = true, .resources = true}},
-    {"kineto", kineto::make_writer, kineto::existing_files, {.inferred_spans = true}},
-    {"folded", folded::make_writer, folded::existing_files, {}},
+    {"et", streamed<et::make_writer>, et::existing_files, {.tensor_ids = true, .resources = true}},
+    {"kineto", streamed<kineto::make_writer>, kineto::existing_files, {.inferred_spans = true}},
+    {"chakra", chakra::make_writer, chakra::existing_files, {.tensor_ids = true}},
+    {"folded", streamed<folded::make_writer>, folded::existing_files, {}},
 };
 
 const Format& format_of(const ExportTarget& target) {
@@ -56,11 +66,14 @@ void write_targets(const capture::RunFiles& files, const RunSurvey& survey, cons
   if (survey.processes.empty()) {
     throw std::runtime_error("nothing to export: " + find_problems(survey).front().message);
   }
-  std::vector<std::unique_ptr<trace::EventSink>> writers;
+  const chakra::Pulse pulse = [&] {
+    if (options.progress) options.progress(0);
+  };
+  std::vector<WriterPtr> writers;
   std::vector<trace::EventSink*> sinks;
   for (const ExportTarget& target : targets) {
     const Format& format = format_of(target);
-    sinks.push_back(writers.emplace_back(format.make_writer(run, target.folder)).get());
+    sinks.push_back(writers.emplace_back(format.make_writer(run, target.folder, pulse)).get());
     options.detail |= format.detail;
   }
   assemble_run(files, survey, options, sinks);

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/trace/events.hpp"
+
+namespace optap::chakra {
+
+/// All of a task that has a fixed size.
+struct TaskHead {
+  enum class Kind : std::uint8_t {
+    op,          ///< It takes its turn on its thread.
+    background,  ///< An asynchronous op, which runs beside its thread.
+    transfer,    ///< Communication that no kernel stands for. It too runs beside its thread.
+    gpu_work,
+    stream_wait,  ///< This and the next give edges, and no node.
+    host_wait,
+  };
+
+  Kind kind = Kind::op;
+  std::int32_t tid = 0;  ///< Of the thread that ran it or asked for it, or 0.
+  trace::OpId id = trace::OpId::none;
+  trace::OpId parent = trace::OpId::none;
+  trace::Time called{};  ///< When that thread asked for it.
+  trace::Time begin{};
+  trace::Time end{};
+  trace::Time duration{};  ///< Without that of the ops inside it.
+  trace::Time returned{};  ///< When the call of a transfer ended.
+  bool blocks = false;     ///< That call said that its thread would wait.
+  std::uint32_t context = 0;
+  std::uint32_t stream = trace::kNoId;  ///< A host that waits for none waits for all.
+  std::uint64_t correlation = 0;
+  trace::EventRecord awaited;
+};
+
+/// A node that lacks its id, its times and its edges, or a wait.
+struct Task : TaskHead {
+  /// Ids of tensors, which are written when they are made, and of storages.
+  std::vector<std::uint64_t> reads;
+  std::vector<std::uint64_t> writes;
+  std::string fields;  ///< The rest of the node's message.
+
+  template <class Id>
+  void read(Id what) {
+    if (what != Id::none) reads.push_back(static_cast<std::uint64_t>(what));
+  }
+  template <class Id>
+  void write(Id what) {
+    if (what != Id::none) writes.push_back(static_cast<std::uint64_t>(what));
+  }
+
+  /// Keeps its memory.
+  void reset(const TaskHead& head);
+
+  /// For this process alone to read back.
+  void store(std::string& bytes) const;
+  void load(std::string_view bytes);
+};
+
+}  // namespace optap::chakra
