@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from attach import attach
 from gpu import gpu
 from harness import BUILD, ENVIRONMENT, OPTAP, Report, Worker, scratch_folder, summary
 from index_data import index_data
@@ -221,6 +222,7 @@ PARTS = (
     gpu,
     index_data,
     windows,
+    attach,
     flight_recorder,
     start_up,
     export,
