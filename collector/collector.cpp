@@ -137,7 +137,7 @@ void Collector::answer(ControlServer::Call call) {
   asker.reply(control::JobState{store_.folder().string(), text::shell_command(options_.command),
                                 wire::format_sources(options_.sources),
                                 static_cast<std::uint64_t>(activity),
-                                static_cast<std::uint64_t>(options_.pid)});
+                                static_cast<std::uint64_t>(options_.pid), windows_.last_number()});
   const capture::ClockSample now = sample_clock(session_.tick_source);
   for (const auto& process : live_) {
     asker.reply(control::ProcessState{static_cast<std::uint64_t>(process->pid()),

@@ -64,10 +64,14 @@ void Windows::save_recent(const control::AskWindow& request, const std::shared_p
         "the job has a flight recorder, which a trigger saves as it is; give no options"});
   }
   for (const auto& process : processes_) process->store().end_segment_for_copy();
-  const std::uint32_t number = last_number_ + 1;
+  const std::uint32_t number = number_for(request);
   if (auto trouble = run_.save_recent({number, sources, std::string(order_.job_marker.view())}))
     return asker->reply(control::Refusal{"it cannot be saved: " + *trouble});
   on_saved_(last_number_ = number, {run_.window_folder(number).string(), ""}, asker);
+}
+
+std::uint32_t Windows::number_for(const control::AskWindow& request) const {
+  return std::max(last_number_ + 1, static_cast<std::uint32_t>(request.least_number));
 }
 
 void Windows::admit(LiveProcess& process) {
@@ -182,7 +186,8 @@ void Windows::wait_for_start(Time now) {
 std::uint32_t Windows::on_opened() {
   if (active_->number) return *active_->number;
   const control::AskWindow& ask = active_->request.ask;
-  active_->number = run_.recent() ? capture::kRecent : ++last_number_;
+  if (!run_.recent()) last_number_ = number_for(ask);
+  active_->number = run_.recent() ? capture::kRecent : last_number_;
   active_->phase = Phase::open;
   active_->since = wire::monotonic_now();
   run_.open_window(

@@ -45,6 +45,7 @@ class Windows final : public OrderedWindow {
   [[nodiscard]] OrderedWindow* ordered() { return active_ ? this : nullptr; }
   [[nodiscard]] bool is_idle() const { return !active_ && queue_.empty(); }
   [[nodiscard]] control::Activity activity() const;
+  [[nodiscard]] std::uint32_t last_number() const { return last_number_; }
 
   [[nodiscard]] std::uint32_t id() const override { return order_.window; }
   std::uint32_t on_opened() override;
@@ -73,6 +74,7 @@ class Windows final : public OrderedWindow {
   };
 
   void save_recent(const control::AskWindow& request, const std::shared_ptr<Asker>& asker);
+  [[nodiscard]] std::uint32_t number_for(const control::AskWindow& request) const;
   void start_next(Time now);
   /// Absent if the step has passed.
   [[nodiscard]] std::optional<std::uint64_t> first_step(const Request& request) const;

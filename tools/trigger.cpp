@@ -2,7 +2,9 @@
 #include <poll.h>
 
 #include <stdexcept>
+#include <utility>
 
+#include "formats/text/escape.hpp"
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
 #include "tools/control/jobs.hpp"
@@ -20,16 +22,6 @@ struct Trigger {
   control::Reply outcome = control::Refusal{"the job has ended"};
 };
 
-/// With "_PID" before ".pt.trace.json" or ".json", where Kineto puts it.
-std::filesystem::path with_pid(const std::filesystem::path& file, std::uint64_t pid) {
-  std::string path = file.string();
-  std::size_t place = path.size();
-  for (const std::string_view suffix : {".json", ".pt.trace.json"}) {
-    if (path.ends_with(suffix)) place = path.size() - suffix.size();
-  }
-  return path.insert(place, fmt::format("_{}", pid));
-}
-
 control::AskWindow request_for(const Job& job, const WindowOptions& window) {
   const wire::Sources started = wire::parse_sources(job.state.sources);
   const wire::Sources wanted = window.sources_from(started);
@@ -44,6 +36,7 @@ control::AskWindow request_for(const Job& job, const WindowOptions& window) {
 
 void wait_for_replies(std::vector<Trigger>& triggers) {
   StopSignal stop;
+  std::string last_news;
   const auto is_waiting = [](const Trigger& one) { return one.conversation != nullptr; };
   while (std::ranges::any_of(triggers, is_waiting)) {
     std::vector<pollfd> watched;
@@ -61,10 +54,28 @@ void wait_for_replies(std::vector<Trigger>& triggers) {
           watched[index].revents != 0 ? one.conversation->receive() : std::nullopt;
       if (!reply) continue;
       one.outcome = std::move(*reply);
-      if (const auto* const news = std::get_if<control::News>(&one.outcome)) say(news->text);
+      const auto* const news = std::get_if<control::News>(&one.outcome);
+      // Many nodes say the same.
+      if (news != nullptr && std::exchange(last_news, news->text) != news->text) say(news->text);
       if (control::is_final(one.outcome)) one.conversation.reset();
     }
   }
+}
+
+/// False if it has no window.
+bool report(Trigger& one, bool has_company, bool is_node) {
+  const std::filesystem::path& run = one.job.address.run_folder;
+  if (auto* const saved = std::get_if<control::Saved>(&one.outcome)) {
+    if (!run.empty()) saved->folder = run / std::filesystem::path(saved->folder).filename();
+    (is_node ? present_briefly : present)(*saved, one.log_file);
+    return true;
+  }
+  const auto* const refusal = std::get_if<control::Refusal>(&one.outcome);
+  const std::string reason = refusal != nullptr ? refusal->reason : "its answer makes no sense";
+  const std::string whose =
+      is_node ? "run " + run.filename().string() : fmt::format("job {}", one.job.state.pid);
+  say(has_company ? fmt::format("{}: {}", whose, reason) : reason);
+  return false;
 }
 
 }  // namespace
@@ -76,7 +87,12 @@ int trigger(TriggerOptions options) {
   if (jobs.empty()) throw std::runtime_error("no job of yours runs under optap here");
 
   WindowOptions& window = options.window;
-  if (!options.job.empty() && window.step_marker.empty()) {
+  const bool shares_capture = !options.job.empty() && jobs.size() > 1;
+  std::uint64_t number = 0;
+  if (shares_capture) {
+    for (const Job& job : jobs) number = std::max(number, job.state.last_window + 1);
+  }
+  if (shares_capture && window.step_marker.empty()) {
     const control::When asked = window.request({}).when;
     if (const control::When agreed = at_same_steps(jobs, asked); agreed != asked)
       window.when = agreed;
@@ -86,27 +102,21 @@ int trigger(TriggerOptions options) {
   std::vector<control::AskWindow> requests;
   for (const Job& job : jobs) {
     Trigger& one = triggers.emplace_back(Trigger{job, window.log_file});
-    if (one.log_file && jobs.size() > 1) one.log_file = with_pid(*one.log_file, job.state.pid);
+    if (one.log_file && jobs.size() > 1)
+      one.log_file = log_file_of(*one.log_file, std::to_string(job.state.pid));
     check_log_file(one.log_file, window.force);
     requests.push_back(request_for(job, window));
+    requests.back().least_number = number;
   }
   for (std::size_t index = 0; index < jobs.size(); ++index)
     triggers[index].conversation = Conversation::start(jobs[index].address, requests[index]);
   wait_for_replies(triggers);
 
-  int status = 0;
-  for (Trigger& one : triggers) {
-    if (auto* const saved = std::get_if<control::Saved>(&one.outcome)) {
-      if (const std::filesystem::path& ours = one.job.address.run_folder; !ours.empty())
-        saved->folder = ours / std::filesystem::path(saved->folder).filename();
-      present(*saved, one.log_file);
-    } else if (const auto* const refusal = std::get_if<control::Refusal>(&one.outcome)) {
-      say(jobs.size() > 1 ? fmt::format("job {}: {}", one.job.state.pid, refusal->reason)
-                          : refusal->reason);
-      status = 1;
-    }
-  }
-  return status;
+  std::size_t saved = 0;
+  for (Trigger& one : triggers) saved += report(one, jobs.size() > 1, shares_capture) ? 1 : 0;
+  if (shares_capture && saved > 0)
+    say(fmt::format("next: optap summary {} --window {}", text::shell_quoted(options.job), number));
+  return saved == jobs.size() ? 0 : 1;
 }
 
 }  // namespace optap::tools

@@ -40,8 +40,9 @@ void check(const AskWindow& ask) {
   if (when.delay > kMostNanoseconds || when.start_time > kMostNanoseconds ||
       !is_given_up_to(when.duration, kMostNanoseconds) ||
       !is_given_up_to(when.start_step, kMostSteps) || !is_given_up_to(when.steps, kMostSteps) ||
-      when.steps == 0 || when.warm_up_steps > kMostSteps || when.round_up - 1 >= kMostSteps) {
-    throw std::runtime_error("a time or a number of steps in it is out of range");
+      when.steps == 0 || when.warm_up_steps > kMostSteps || when.round_up - 1 >= kMostSteps ||
+      ask.least_number > kMostWindows) {
+    throw std::runtime_error("a time or a number in it is out of range");
   }
 }
 

@@ -19,6 +19,7 @@ inline constexpr std::size_t kMaxMessageBytes = 32 << 10;
 /// For a number that is not given, or not known.
 inline constexpr std::uint64_t kNone = UINT64_MAX;
 inline constexpr std::uint64_t kMostSteps = 1'000'000'000'000;
+inline constexpr std::uint64_t kMostWindows = 1'000'000'000;
 /// About a hundred years, as a length or since 1970.
 inline constexpr std::uint64_t kMostNanoseconds = std::uint64_t{1} << 62;
 
@@ -50,12 +51,14 @@ struct AskWindow {
   std::string sources;
   std::string step_marker;  ///< Empty for the job's.
   When when;
+  /// Its number is no lower, so that it can have the same on several nodes.
+  std::uint64_t least_number = 0;
 
   static auto members(auto& ask) {
     auto& when = ask.when;
     return std::tie(ask.sources, ask.step_marker, when.delay, when.start_time, when.duration,
                     when.start_step, when.steps, when.may_be_late, when.warm_up_steps,
-                    when.round_up);
+                    when.round_up, ask.least_number);
   }
 };
 
@@ -93,9 +96,10 @@ struct JobState {
   std::string sources;  ///< Those that it was started with.
   std::uint64_t activity = 0;
   std::uint64_t pid = 0;  ///< Of the launcher, or else of the first process.
+  std::uint64_t last_window = 0;
 
   static auto members(auto& job) {
-    return std::tie(job.folder, job.command, job.sources, job.activity, job.pid);
+    return std::tie(job.folder, job.command, job.sources, job.activity, job.pid, job.last_window);
   }
 };
 

@@ -134,8 +134,8 @@ def test_a_malformed_or_oversized_request_is_refused(idle):
         (b"optap1\x09", b"refused"),
         (ASK_STATE + b"x", b"goes on after its end"),
         (b"optap1\x01" + most, b"refused"),
-        (b"optap1\x01\x00\x00" + most * 8, b"out of range"),
-        (b"optap1\x01\x00\x81\x08" + b"m" * 1025 + b"\x01" * 8, b"too long"),
+        (b"optap1\x01\x00\x00" + most * 9, b"out of range"),
+        (b"optap1\x01\x00\x81\x08" + b"m" * 1025 + b"\x01" * 9, b"too long"),
         (ASK_STATE + bytes(100_000), b"more than 32768 bytes"),
     ):
         assert cause in answer_to(address, message), message[:40]

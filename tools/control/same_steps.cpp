@@ -1,11 +1,15 @@
 #include "tools/control/same_steps.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <thread>
 #include <utility>
 
+#include "formats/text/units.hpp"
 #include "formats/wire/clock.hpp"
+#include "tools/console.hpp"
 
 namespace optap::tools {
 namespace {
@@ -14,8 +18,12 @@ using namespace std::chrono_literals;
 using control::kNone;
 using Seconds = std::chrono::duration<double>;
 
+/// Fewer would say little of how many steps fit a duration.
+constexpr std::uint64_t kStepsForPace = 5;
+
 /// The fewest and the most steps that a node has ended, and how long it took to ask them.
 struct Count {
+  std::size_t nodes = 0;
   std::uint64_t least = kNone;
   std::uint64_t most = 0;
   Seconds begun{};
@@ -27,6 +35,7 @@ Count count_steps(const std::vector<Address>& addresses) {
   for (const Job& node : ask_jobs(addresses, false)) {
     std::uint64_t steps = 0;
     for (const Job::Process& process : node.processes) steps = std::max(steps, process.steps);
+    ++count.nodes;
     count.least = std::min(count.least, steps);
     count.most = std::max(count.most, steps);
   }
@@ -50,9 +59,17 @@ control::When at_same_steps(const std::vector<Job>& nodes, control::When when) {
   addresses.reserve(nodes.size());
   for (const Job& node : nodes) addresses.push_back(node.address);
   const Count first = count_steps(addresses);
-  std::this_thread::sleep_for(300ms);
-  const Count last = count_steps(addresses);
-  if (last.most == 0 || last.most > control::kMostSteps || last.most < first.most) return when;
+  const bool is_by_time = when.steps == kNone;
+  const Seconds duration = std::chrono::nanoseconds(is_by_time ? when.duration : 0);
+  Count last;
+  do {
+    std::this_thread::sleep_for(300ms);
+    last = count_steps(addresses);
+  } while (last.most < first.most + kStepsForPace && last.ended - first.ended < duration &&
+           last.nodes > 0);
+  if (last.nodes == 0 || last.most > control::kMostSteps || last.most < first.most) return when;
+  // A hung job would never reach a later step, and it is the one that most needs a window.
+  if (is_by_time && last.most == first.most) return when;
 
   // The pace errs on the fast side, since a node that hears too late records nothing.
   const auto passed = static_cast<double>(last.most - first.most);
@@ -64,11 +81,16 @@ control::When at_same_steps(const std::vector<Job>& nodes, control::When when) {
   if (when.start_step == kNone || when.start_step < earliest)
     when.start_step = (earliest + when.round_up - 1) / when.round_up * when.round_up;
   when.may_be_late = 0;
-  if (when.steps == kNone) {
-    const Seconds duration = std::chrono::nanoseconds(std::exchange(when.duration, kNone));
+  if (is_by_time) {
     const double steps = std::ceil(passed * (duration / (last.ended - first.ended)));
     when.steps = static_cast<std::uint64_t>(std::clamp<double>(steps, 1, control::kMostSteps));
+    // In case the job hangs inside it.
+    const std::chrono::duration<double, std::nano> longest = 4 * duration + 1min;
+    when.duration = static_cast<std::uint64_t>(
+        std::min(longest.count(), static_cast<double>(control::kMostNanoseconds)));
   }
+  say(fmt::format("{} will record {}, from step {}", text::counted(last.nodes, "node"),
+                  text::counted(when.steps, "step"), when.start_step));
   return when;
 }
 
