@@ -74,6 +74,7 @@ std::optional<RankPlace> by_torchrun(const Environment& environment) {
   if (!place) return std::nullopt;
   place->source = id.empty() ? RankSource::variables : RankSource::elastic;
   place->restarts = environment.number("TORCHELASTIC_RESTART_COUNT").value_or(0);
+  place->local_rank = environment.number("LOCAL_RANK").value_or(0);
   return place;
 }
 

@@ -6,6 +6,7 @@ executable(
   'unit/capture_test.cpp',
   'unit/config_test.cpp',
   'unit/identity_test.cpp',
+  'unit/ranks_test.cpp',
   'unit/ring_test.cpp',
   'unit/spool_test.cpp',
   'unit/support.cpp',
@@ -44,6 +45,13 @@ launches = executable(
   include_directories: root,
   dependencies: cuda_headers,
   link_with: [standin_driver, standin_cupti],
+  build_by_default: false,
+)
+
+clone_ranks = executable(
+  'clone_ranks',
+  'bench/clone_ranks.cpp',
+  dependencies: formats,
   build_by_default: false,
 )
 

@@ -61,16 +61,27 @@ std::optional<RankPlace> own_place(const ProcessPlace& process, bool is_launcher
   return place;
 }
 
-/// Two processes that torch gave one rank are two lives of it, unless one started the other.
+/// A restart for a change of nodes leaves the count of restarts as it was. It shows in that torch
+/// gives a rank twice, or that a torchrun has other ranks than before.
 std::size_t cohort_for(const RankPlace& place, const ProcessPlace& process,
                        std::vector<Cohort>& cohorts) {
-  const auto found = std::ranges::find_if(cohorts, [&](const Cohort& cohort) {
+  const std::optional<RankPlace>& task = process.by_launcher;
+  const bool has_agent = task && task->source == RankSource::elastic && process.ancestor;
+  const auto admits = [&](Cohort& cohort) {
     const auto taken = cohort.ranks.find(place.rank);
-    return cohort.world_size == place.world_size && cohort.restarts == place.restarts &&
-           (taken == cohort.ranks.end() || !taken->second.is_told_by_torch || !process.by_torch);
+    if (taken != cohort.ranks.end() && taken->second.is_told_by_torch && process.by_torch)
+      return false;
+    if (!has_agent) return true;
+    const std::uint32_t first = task->rank - task->local_rank;
+    return cohort.first_ranks.try_emplace(*process.ancestor, first).first->second == first;
+  };
+  const auto latest = std::find_if(cohorts.rbegin(), cohorts.rend(), [&](const Cohort& cohort) {
+    return cohort.world_size == place.world_size && cohort.restarts == place.restarts;
   });
-  if (found != cohorts.end()) return static_cast<std::size_t>(found - cohorts.begin());
+  if (latest != cohorts.rend() && admits(*latest))
+    return static_cast<std::size_t>(cohorts.rend() - latest) - 1;
   cohorts.push_back({place.launch, place.world_size, place.restarts, process.unix_time});
+  admits(cohorts.back());
   return cohorts.size() - 1;
 }
 

@@ -26,6 +26,8 @@ struct Cohort {
   std::uint32_t restarts = 0;
   std::chrono::nanoseconds start{};  ///< Since 1970, by its host's clock.
   std::map<std::uint32_t, RankProcesses> ranks;
+  /// For each torchrun, by the number of its process: the rank of its first worker.
+  std::map<std::uint32_t, std::uint32_t> first_ranks;
 };
 
 /// Oldest first. Empty for a run that is not distributed. A launcher is in none of them.

@@ -132,7 +132,10 @@ std::vector<Problem> export_job(const Job& job, const std::vector<ExportTarget>&
     const RunSurvey survey = survey_run(rank.files, options.step_marker, options.survey_progress);
     problems[index] = find_problems(survey);
     // Its problems say why, and the others are worth having.
-    if (survey.processes.empty() && job.ranks.size() > 1) return;
+    if (survey.processes.empty() && job.ranks.size() > 1) {
+      problems[index].push_back({"damaged", "nothing is left to export"});
+      return remove_other_ranks(targets, [&](std::uint32_t other) { return other != rank.rank; });
+    }
     write_targets(rank.files, survey, describe_rank(job, rank, survey), targets, options.assemble);
   });
   return merge_problems(job, problems);

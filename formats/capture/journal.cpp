@@ -25,8 +25,11 @@ RunEnded read_ended(ByteReader& in) {
 
 RankPlace read_place(ByteReader& in) {
   RankPlace place{static_cast<RankSource>(in.below(static_cast<int>(RankSource::torch) + 1)),
-                  in.narrow<std::uint32_t>(), in.narrow<std::uint32_t>(),
-                  in.narrow<std::uint32_t>(), in.string()};
+                  in.narrow<std::uint32_t>(),
+                  in.narrow<std::uint32_t>(),
+                  in.narrow<std::uint32_t>(),
+                  in.string(),
+                  in.narrow<std::uint32_t>()};
   if (place.rank >= place.world_size || place.world_size > wire::kMostRanks)
     throw Damage("a rank is outside its world");
   return place;
@@ -38,6 +41,7 @@ void write_place(const RankPlace& place, ByteWriter& out) {
   out.varint(place.world_size);
   out.varint(place.restarts);
   out.string(place.launch);
+  out.varint(place.local_rank);
 }
 
 ProcessBorn read_born(ByteReader& in) {

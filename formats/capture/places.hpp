@@ -24,6 +24,7 @@ struct RankPlace {
   std::uint32_t restarts = 0;
   /// The same for all ranks of a launch. Another launch may have it too, and it may be empty.
   std::string launch;
+  std::uint32_t local_rank = 0;  ///< Among the workers of its torchrun.
   bool operator==(const RankPlace&) const = default;
 };
 

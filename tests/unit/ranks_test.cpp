@@ -1,0 +1,154 @@
+#include <doctest/doctest.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "collector/assemble/attempts.hpp"
+#include "collector/launchers.hpp"
+#include "formats/wire/rank_list.hpp"
+#include "tests/unit/support.hpp"
+
+namespace optap::test {
+namespace {
+
+using capture::RankPlace;
+using capture::RankSource;
+using collector::RunOutline;
+
+/// The variables are separated by spaces.
+std::optional<RankPlace> place_by(std::string variables) {
+  std::ranges::replace(variables, ' ', '\0');
+  return collector::place_in(variables);
+}
+
+std::string slurm_task(int task, int tasks, int requeues = 0) {
+  return fmt::format(
+      "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID={} SLURM_STEP_NUM_TASKS={} "
+      "SLURM_RESTART_COUNT={} ",
+      task, tasks, requeues);
+}
+
+std::string elastic_worker(int rank, int size, int restarts = 0) {
+  return fmt::format("RANK={} WORLD_SIZE={} TORCHELASTIC_RUN_ID=a TORCHELASTIC_RESTART_COUNT={} ",
+                     rank, size, restarts);
+}
+
+struct Played {
+  std::string variables;
+  std::optional<std::uint32_t> ancestor;
+  std::optional<std::pair<std::uint32_t, std::uint32_t>> rank_and_size;  ///< By torch.
+  int second = 0;
+};
+
+/// Goes through a stored journal.
+RunOutline run_of(const std::vector<Played>& processes, const std::string& collectors = "") {
+  std::string bytes = capture::file_header(capture::FileKind::journal) +
+                      capture::journal_frame(capture::RunStarted{});
+  if (const auto task = place_by(collectors))
+    bytes += capture::journal_frame(capture::CollectorPlaced{*task});
+  for (std::uint32_t number = 0; number < processes.size(); ++number) {
+    const Played& one = processes[number];
+    const std::chrono::seconds time(one.second);
+    bytes += capture::journal_frame(
+        capture::ProcessBorn{number, one.ancestor, place_by(one.variables), time});
+    if (!one.rank_and_size) continue;
+    const RankPlace place{RankSource::torch, one.rank_and_size->first, one.rank_and_size->second};
+    bytes += capture::journal_frame(capture::ProcessRanked{number, place, time});
+  }
+  const io::TemporaryFolder folder;
+  put(folder, "journal", bytes);
+  return collector::outline_of(folder.path());
+}
+
+/// "RANK:RUN.PROCESS+PROCESS ..." for each attempt, with " | " between them.
+std::string job_around(const std::vector<RunOutline>& runs, std::size_t chosen) {
+  std::string text;
+  for (const collector::Attempt& attempt : collector::attempts_around(runs, chosen)) {
+    if (!text.empty()) text += " |";
+    for (const auto& [run, cohort] : attempt) {
+      for (const auto& [rank, own] : cohort->ranks) {
+        text += fmt::format("{}{}:{}", text.empty() ? "" : " ", rank, run);
+        for (const std::uint32_t number : own.processes)
+          text += fmt::format("{}{}", number == *own.processes.begin() ? '.' : '+', number);
+      }
+    }
+  }
+  return text;
+}
+
+TEST_CASE("a list of ranks reads back, and anything else reads as none") {
+  const std::vector<std::uint32_t> ranks{0, 1, 2, 3, 8, 7, 10, 11};
+  CHECK(wire::format_ranks(ranks) == "0-3,8,7,10-11");
+  CHECK(wire::parse_ranks("0-3,8,7,10-11") == ranks);
+  for (const char* text : {"x", "3-1", "1,,2", "-1", "1 2", "0-4000000000", "99999999999"})
+    CHECK(wire::parse_ranks(text).empty());
+}
+
+TEST_CASE("the innermost launcher gives the rank") {
+  const std::string mpi = "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 ";
+  CHECK(place_by(slurm_task(1, 2)) == RankPlace{RankSource::scheduler, 1, 2, 0, "slurm 7.0 0"});
+  CHECK(place_by(slurm_task(1, 2) + "PMI_RANK=3 PMI_SIZE=4").value_or(RankPlace{}).rank == 3);
+  CHECK(place_by(slurm_task(1, 2) + mpi).value_or(RankPlace{}).rank == 5);
+  CHECK(place_by(mpi + elastic_worker(9, 16, 2)) ==
+        RankPlace{RankSource::elastic, 9, 16, 2, "torchrun a"});
+}
+
+TEST_CASE("variables that make no sense, a batch script and a lone task give no rank") {
+  for (const char* variables :
+       {"RANK=2 WORLD_SIZE=2", "RANK=-1 WORLD_SIZE=2", "RANK=1x WORLD_SIZE=2", "RANK=1",
+        "RANK= WORLD_SIZE=2", "RANK=0 WORLD_SIZE=99999999", "RANK=0 WORLD_SIZE=1",
+        "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_NTASKS=8"}) {
+    CAPTURE(variables);
+    CHECK(!place_by(variables));
+  }
+}
+
+TEST_CASE("torch's rank wins over the environment's, and workers follow their rank") {
+  const std::string stale = "RANK=0 WORLD_SIZE=2";
+  const RunOutline run =
+      run_of({{stale}, {stale, 0, {{1, 4}}}, {stale, 0, {{0, 4}}}, {stale, 1}, {stale, 3}});
+  CHECK(job_around({run}, 0) == "0:0.2 1:0.1+3+4");
+}
+
+TEST_CASE("under srun, torchrun is no rank") {
+  const auto node = [](int task) {
+    return run_of({{slurm_task(task, 2)}, {slurm_task(task, 2) + elastic_worker(1 - task, 2), 0}});
+  };
+  CHECK(job_around({node(0), node(1)}, 1) == "1:0.1 0:1.1");
+}
+
+TEST_CASE("a requeued job is a job of its own, even with a task missing") {
+  const std::vector<RunOutline> runs{run_of({{slurm_task(0, 2)}}), run_of({{slurm_task(1, 2)}}),
+                                     run_of({{slurm_task(1, 2, 1)}})};
+  CHECK(job_around(runs, 0) == "0:0.0 1:1.0");
+  CHECK(job_around(runs, 2) == "1:2.0");
+}
+
+TEST_CASE("two launches of one name are paired in order, however the clocks differ") {
+  const auto node = [](int rank, int second) {
+    return run_of({{.variables = elastic_worker(rank, 2), .second = second}});
+  };
+  std::vector<RunOutline> runs{node(0, 0), node(0, 100), node(1, 99), node(1, 199)};
+  CHECK(job_around(runs, 0) == "0:0.0 1:2.0");
+  CHECK(job_around(runs, 3) == "0:1.0 1:3.0");
+  runs = {node(0, 0), node(1, 1), node(0, 100)};
+  CHECK(job_around(runs, 2) == "0:2.0");
+}
+
+TEST_CASE("restarts are paired though nodes count them differently and swap their ranks") {
+  const RunOutline failed = run_of(
+      {{}, {elastic_worker(0, 2), 0, {{0, 2}}, 0}, {elastic_worker(1, 2, 1), 0, {{1, 2}}, 50}});
+  const RunOutline other =
+      run_of({{}, {elastic_worker(1, 2), 0, {{1, 2}}, 1}, {elastic_worker(0, 2), 0, {{0, 2}}, 51}});
+  CHECK(job_around({failed, other}, 0) == "0:0.1 1:1.1 | 1:0.2 0:1.2");
+}
+
+TEST_CASE("a task that died before it loaded torch leads to the rest of its launch") {
+  const std::vector<RunOutline> runs{run_of({{slurm_task(0, 2)}}, slurm_task(0, 2)),
+                                     run_of({}, slurm_task(1, 2)), run_of({})};
+  CHECK(job_around(runs, 1) == "0:0.0");
+  CHECK(job_around(runs, 2).empty());
+}
+
+}  // namespace
+}  // namespace optap::test
