@@ -13,8 +13,9 @@ from pathlib import Path
 
 from attach import attach
 from gpu import gpu
-from harness import BUILD, ENVIRONMENT, OPTAP, Report, Worker, scratch_folder, summary
+from harness import BUILD, ENVIRONMENT, OPTAP, Report, Worker, scratch_folder, summary, timed
 from index_data import index_data
+from ranks import ranks
 from turns import TURNS, ops_per_step, start, take_turns
 from windows import flight_recorder, windows
 
@@ -108,15 +109,6 @@ def collector(report, args):
     report.row("million ops a second, with a backlog", backlog, "{:.1f}", at_least=5)
     report.row("share of a core, keeping up with the job", paced, "{:.0f}%")
     report.row("share of a core, idle", idle, "{:.2f}%", at_most=1)
-
-
-def timed(command):
-    """The seconds that a command takes, and its peak memory in bytes."""
-    begin = time.monotonic()
-    process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.monotonic() - begin, usage.ru_maxrss * 1024
 
 
 def convert(capture):
@@ -226,6 +218,7 @@ PARTS = (
     flight_recorder,
     start_up,
     export,
+    ranks,
     long_run,
 )
 

@@ -33,6 +33,15 @@ def summary(capture):
     return figures
 
 
+def timed(command):
+    """The seconds that a command takes, and its peak memory in bytes."""
+    begin = time.monotonic()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return time.monotonic() - begin, usage.ru_maxrss * 1024
+
+
 class Worker:
     """A process of worker.py. With `optap` options it runs under `optap run`."""
 
