@@ -27,7 +27,7 @@ NodeType node_type_of(CollectiveKind kind) {
 std::span<const trace::TensorIdentity> filled_by(const trace::Op& call) {
   const std::vector<trace::Value>& inputs = call.call->inputs.values();
   if (call.collective->kind == CollectiveKind::send || inputs.empty()) return {};
-  if (!call.call->op->name.starts_with("c10d::")) return call.outputs.tensors;
+  if (call.collective->is_from_record) return call.outputs.tensors;
   return call.inputs.tensors.first(tensors_in(inputs.front()));
 }
 
@@ -44,18 +44,6 @@ bool blocks(const trace::Call& call) {
 
 Transfers::Transfers(const std::filesystem::path& folder, std::uint32_t rank)
     : rank_(rank), parts_(folder, std::size_t{4} << 20) {}
-
-// An `nccl:` op times only the launch of the work.
-bool Transfers::is_work(const trace::Op& op) {
-  return op.collective != nullptr && op.id != op.collective->call &&
-         !op.call->op->name.starts_with("nccl:");
-}
-
-// A call may also launch kernels that pack its tensors.
-bool Transfers::is_work(const trace::GpuActivity& activity) {
-  return activity.collective != nullptr && activity.kernel != nullptr &&
-         activity.kernel->name.starts_with("nccl");
-}
 
 void Transfers::add_call(const trace::Op& call) {
   Task task;

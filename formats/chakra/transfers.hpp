@@ -16,10 +16,6 @@ class Transfers {
  public:
   Transfers(const std::filesystem::path& folder, std::uint32_t rank);
 
-  /// Whether the node of its collective stands for this.
-  static bool is_work(const trace::Op& op);
-  static bool is_work(const trace::GpuActivity& activity);
-
   void add_call(const trace::Op& call);
   void add_work(const trace::Op& work);
   /// The kernel is the node, and `node` gets what says so.

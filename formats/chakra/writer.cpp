@@ -79,8 +79,10 @@ class Writer final : public trace::EventSink {
   void on_op(const trace::Op& op) override {
     if (!in_main_) return;
     last_id_ = std::max(last_id_, static_cast<std::uint64_t>(op.id));
-    if (Transfers::is_work(op)) return transfers_.add_work(op);
-    if (op.collective != nullptr && op.collective->call == op.id) transfers_.add_call(op);
+    if (op.collective != nullptr) {
+      if (op.collective->call != op.id) return transfers_.add_work(op);
+      transfers_.add_call(op);
+    }
 
     task_.reset({.kind = op.call->async ? Task::Kind::background : Task::Kind::op,
                  .tid = op.thread.tid,
@@ -154,7 +156,7 @@ class Writer final : public trace::EventSink {
   void describe_work(const trace::GpuActivity& activity) {
     const trace::GpuShape& shape = *activity.shape;
     Attributes attributes(task_.fields);
-    if (Transfers::is_work(activity)) {
+    if (activity.collective != nullptr) {
       transfers_.add_kernel(activity, task_.fields);
     } else {
       const std::string& name = activity.kernel != nullptr ? activity.kernel->name : shape.name;

@@ -6,6 +6,7 @@ import signal
 import time
 
 import pytest
+from chakra_support import Graph, graph_of
 from support import Optap, collector_of, nanoseconds, wait_until
 from window_support import Puppet, bodies
 
@@ -109,6 +110,9 @@ def test_ops_across_an_edge_are_marked_and_stay_parents(paused):
     assert export.ancestors(export.nodes_named("aten::cos")[0]) == ["end", "both"]
     assert export.nodes_named("end")[0]["straddles"] == "end"
     assert window.summary()["unfinished_ops"] == 0
+    graph = graph_of(window)
+    assert {node.name: node.attrs.get("straddles") for node in graph.nodes.values()} == marks
+    assert graph.named("aten::cos").parent.parent is graph.named("both")
 
 
 def test_many_windows_on_busy_threads_all_read_whole(paused):
@@ -202,7 +206,7 @@ def test_a_trigger_waits_for_torch_and_ends_with_the_job(any_optap):
 
 
 def test_steps_at_launch_leave_the_job_as_it_was_and_open_to_triggers(any_optap):
-    job = Puppet.start(any_optap, "--start-step", "5", "--steps", "2", "--to", "et")
+    job = Puppet.start(any_optap, "--start-step", "5", "--steps", "2", "--to", "et,chakra")
     job("train(10)")
     job.wait_for("paused")
     job.record("train(1)")
@@ -213,6 +217,9 @@ def test_steps_at_launch_leave_the_job_as_it_was_and_open_to_triggers(any_optap)
     assert any_optap.summary()["kinds"] == set()
     assert b"body 5" in (any_optap.capture / "et/rank-0.json").read_bytes()
     assert b"body 10" in (any_optap.capture / "et/window-2/rank-0.json").read_bytes()
+    assert Graph(any_optap.capture / "chakra/window-2/trace.0.et").named("body 10")
+    graph = graph_of(any_optap)
+    assert graph.follows(graph.named("body 10"), graph.named("body 6"))
     missing = any_optap("summary", any_optap.capture, "--window", "3", status=1)
     assert "has no window 3; it has 1, 2" in missing.stderr
 
