@@ -111,9 +111,9 @@ def collector(report, args):
     report.row("share of a core, idle", idle, "{:.2f}%", at_most=1)
 
 
-def convert(capture):
+def convert(capture, formats="et,kineto"):
     folder = capture / "export"
-    figures = timed([OPTAP, "convert", capture, "--to", "et,kineto", "-o", folder])
+    figures = timed([OPTAP, "convert", capture, "--to", formats, "-o", folder])
     shutil.rmtree(folder)
     return figures
 
@@ -183,9 +183,10 @@ def long_run(report, _args):
         if shutil.disk_usage(scratch).free < 1500 * ops:
             report.missed.append("export of the long run, which needs 30 GB of disk")
             return
-        seconds, peak = convert(traced.capture)
-        report.row("both exports", [seconds], "{:.0f} s")
-        report.row("both exports: peak memory", [peak / 1e6], "{:.0f} MB", at_most=512)
+        for name, formats in (("both exports", "et,kineto"), ("Chakra export", "chakra")):
+            seconds, peak = convert(traced.capture, formats)
+            report.row(name, [seconds], "{:.0f} s")
+            report.row(f"{name}: peak memory", [peak / 1e6], "{:.0f} MB", at_most=512)
 
 
 def timed_summary(capture):
