@@ -46,6 +46,7 @@ formats = declare_dependency(
     'et/resources.cpp',
     'et/values.cpp',
     'et/writer.cpp',
+    'folded/folding.cpp',
     'folded/writer.cpp',
     'io/file.cpp',
     'io/sorted_spool.cpp',

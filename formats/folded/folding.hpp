@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "formats/trace/events.hpp"
+
+namespace optap::folded {
+
+/// Adds up time by line of a flame graph: frames and ops, outermost first, with ';' between them.
+class Folding {
+ public:
+  /// A line may come more than once, and its times then add up.
+  using Take = std::function<void(std::string_view line, trace::Time time)>;
+
+  explicit Folding(Take take) : take_(std::move(take)) {}
+
+  /// Its self time.
+  void add(const trace::Op& op);
+  /// Its time on the device, if it is work, under the stack that launched it.
+  void add(const trace::GpuActivity& activity);
+  /// Hands on the lines that it still holds.
+  void flush();
+
+ private:
+  template <class MakeLine>
+  void charge(std::uint64_t key, trace::Time time, const MakeLine& make_line);
+
+  Take take_;
+  std::vector<trace::Ancestor> chain_;
+  std::map<std::string, trace::Time> lines_;
+  std::unordered_map<std::uint64_t, trace::Time*> totals_;
+  std::size_t held_bytes_ = 0;
+};
+
+}  // namespace optap::folded
