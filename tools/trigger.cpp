@@ -11,6 +11,7 @@
 #include "tools/control/same_steps.hpp"
 #include "tools/control/saved_window.hpp"
 #include "tools/control/stop_signal.hpp"
+#include "tools/launch/process.hpp"
 
 namespace optap::tools {
 namespace {
@@ -82,6 +83,7 @@ bool report(Trigger& one, bool has_company, bool is_node) {
 
 int trigger(TriggerOptions options) {
   if (!apply_config(options.window)) return 0;
+  raise_descriptor_limit();  // It takes one for each node.
   const std::vector<Job> jobs =
       options.job.empty() ? all_jobs(false) : find_jobs(options.job, false);
   if (jobs.empty()) throw std::runtime_error("no job of yours runs under optap here");

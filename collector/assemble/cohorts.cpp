@@ -115,6 +115,10 @@ std::vector<Cohort> cohorts_of(const capture::Journal& journal) {
     // A forked worker has the rank's groups too, and leaves by _exit.
     if (process.by_torch && !std::exchange(rank.is_told_by_torch, true)) rank.died = process.died;
   }
+  // A collector that came with the rank's task knows how that ended.
+  const bool has_failed = journal.ended && journal.ended->wait_status.value_or(0) != 0;
+  if (has_failed && journal.task && !cohorts.empty() && cohorts.back().ranks.size() == 1)
+    cohorts.back().ranks.begin()->second.died = true;
   return cohorts;
 }
 

@@ -65,9 +65,7 @@ void add_deaths(std::span<const Cohort* const> cohorts, std::vector<Problem>& pr
   }
   if (dead.empty()) return;
   std::ranges::sort(dead);
-  problems.push_back(
-      {"dead_rank", ranks_in_words(dead) +
-                        " died with process groups in place, by an exception, a signal or _exit"});
+  problems.push_back({"dead_rank", ranks_in_words(dead) + " died or failed"});
 }
 
 void add_problems(const Attempt& attempt, bool is_whole_capture, Job& job) {

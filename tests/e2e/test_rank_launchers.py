@@ -50,11 +50,15 @@ def test_each_start_of_an_elastic_job_is_an_attempt_of_its_own(any_optap):
 def test_under_mpirun_each_task_has_a_collector_and_its_rank_is_the_launchers(any_optap):
     mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     task = any_optap.traced([any_optap.python, JOB, "no-group"], "--to", "et,kineto")
-    any_optap.execute([*mpirun, "--mca", "oob_tcp_if_include", "lo", "-n", "2", *task])
+    # The second task fails, and mpirun would end the first for it.
+    lenient = ["sh", "-c", '"$@"; exit 0', "sh"]
+    any_optap.execute([*mpirun, "--mca", "oob_tcp_if_include", "lo", "-n", "2", *lenient, *task])
     expected = {rank: {f"task {rank}"} for rank in (0, 1)}
     assert marks(exports_in(any_optap.capture)) == marks(any_optap.exports()) == expected
     assert any_optap.export().kineto["distributedInfo"] == {"rank": 0, "world_size": 2}
-    assert len({row["run"] for row in any_optap.summary()["job"]["ranks"]}) == 2
+    summary = any_optap.summary()
+    assert len({row["run"] for row in summary["job"]["ranks"]}) == 2
+    assert {"kind": "dead_rank", "message": "rank 1 died or failed"} in summary["problems"]
 
 
 @pytest.fixture(scope="module")

@@ -62,9 +62,11 @@ class ByMailbox final : public Conversation {
   ByMailbox(const fs::path& mailbox, const std::string& request)
       : stem_(mailbox / wire::new_session().socket_name.view()),
         timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
+    if (!timer_) throw std::system_error(errno, std::generic_category(), "cannot make a timer");
     if (access(mailbox.c_str(), W_OK | X_OK) != 0 && errno == EACCES)
       throw Refused(std::string(control::kNotYours));
-    constexpr timespec kPeriod{.tv_sec = 0, .tv_nsec = 20'000'000};
+    // Each look is a call to a shared file system, for each of hundreds of nodes.
+    constexpr timespec kPeriod{.tv_sec = 0, .tv_nsec = 100'000'000};
     const itimerspec turns{kPeriod, kPeriod};
     timerfd_settime(timer_.get(), 0, &turns, nullptr);
     control::post(file(control::kRequestSuffix), request);
@@ -104,7 +106,7 @@ class ByMailbox final : public Conversation {
 
  private:
   /// A request that the collector never saw gets no answer.
-  static constexpr int kMostLooksWithdrawn = 250;
+  static constexpr int kMostLooksWithdrawn = 50;
   static constexpr std::uint64_t kMostBytes = 64 << 20;
 
   [[nodiscard]] fs::path file(std::string_view suffix) const { return fs::path(stem_) += suffix; }

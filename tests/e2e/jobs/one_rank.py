@@ -41,6 +41,7 @@ if __name__ == "__main__":
     elif sys.argv[1] == "no-group":
         with record_function(f"task {os.environ['OMPI_COMM_WORLD_RANK']}"):
             torch.ones(1)
+        sys.exit(int(os.environ["OMPI_COMM_WORLD_RANK"]))
     else:
         dist.init_process_group("gloo")
         work()
