@@ -49,6 +49,7 @@ formats = declare_dependency(
     'folded/folding.cpp',
     'folded/writer.cpp',
     'io/file.cpp',
+    'io/packed_input.cpp',
     'io/sorted_spool.cpp',
     'io/text_output.cpp',
     'kineto/collectives.cpp',
@@ -68,6 +69,8 @@ formats = declare_dependency(
     'trace/kernel_table.cpp',
     'trace/stacks.cpp',
     'trace/values.cpp',
-    dependencies: [wire, fmt, zstd],
+    dependencies: [wire, fmt, zstd, dependency('zlib')],
   ),
 )
+
+subdir('import')

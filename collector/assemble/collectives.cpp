@@ -210,7 +210,7 @@ CollectivePtr Collectives::from_record(trace::OpId id, const capture::Begin& beg
       collective->group_ranks.push_back(
           static_cast<std::uint32_t>(number(start) + (index * number(stride))));
   }
-  if (names_a_peer(*kind)) collective->peer = number(rank);
+  if (names_a_peer(*kind) && number(rank) >= 0) collective->peer = number(rank);
   if (!collective->is_point_to_point() && number(sequence) > 0)
     collective->sequence = number(sequence);
   // Messages and collectives are numbered apart, and those that are coalesced share a number.
@@ -246,6 +246,7 @@ CollectivePtr Collectives::claim_work(const capture::Begin& begin, std::string_v
   }
   if (found == queued_.end()) return nullptr;
   CollectivePtr collective = found->collective;
+  take_dtype(*collective, input);  // torch.profiler tells none for a list of tensors.
   if (--found->works == 0 || collective->kind == kind) queued_.erase(found);
   return collective;
 }

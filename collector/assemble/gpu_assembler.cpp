@@ -97,7 +97,7 @@ void GpuAssembler::take_call(const Waiting& call) {
   const std::optional<Place> by_time = places_.find(tid, begin + (end - begin) / 2);
   if (!origin.marked) {
     origin.place = by_time.value_or(Place{});
-  } else if (by_time) {
+  } else if (by_time && !call.shape->imported) {
     origin.times_agree = by_time->op == origin.place.op;
   }
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "formats/capture/members.hpp"
@@ -127,6 +128,12 @@ std::vector<Value> read_values(ByteReader& in, unsigned depth) {
   return values;
 }
 
+/// A bit beside the kind of a GPU shape.
+constexpr std::uint32_t kImportedShape = 64;
+constexpr std::array kImportedFigures{&trace::ImportedFigures::blocks_per_multiprocessor,
+                                      &trace::ImportedFigures::warps_per_multiprocessor,
+                                      &trace::ImportedFigures::occupancy_percent};
+
 std::chrono::nanoseconds read_nanoseconds(ByteReader& in) {
   return std::chrono::nanoseconds(in.below(std::uint64_t{1} << 61));
 }
@@ -188,16 +195,34 @@ wire::Note read_note(ByteReader& in) {
 }
 
 void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out) {
-  for (const std::uint32_t field : std::bit_cast<ShapeFields, wire::GpuShape>(shape))
-    out.varint(field);
+  auto fields = std::bit_cast<ShapeFields, wire::GpuShape>(shape);
+  if (shape.imported) fields[0] |= kImportedShape;
+  for (const std::uint32_t field : fields) out.varint(field);
   out.string(shape.name);
+  if (!shape.imported) return;
+  for (const auto member : kImportedFigures) {
+    const std::optional<double>& figure = *shape.imported.*member;
+    out.byte(figure ? 1 : 0);
+    if (figure) out.varint(std::bit_cast<std::uint64_t>(*figure));
+  }
 }
 
 trace::GpuShape read_gpu_shape(ByteReader& in) {
   ShapeFields fields{};
   for (std::uint32_t& field : fields) field = in.narrow<std::uint32_t>();
+  const bool is_imported = (fields[0] & kImportedShape) != 0;
+  fields[0] &= ~kImportedShape;
   if (fields[0] >= wire::kGpuKinds) throw Damage("a GPU record is of no known kind");
-  return {std::bit_cast<wire::GpuShape>(fields), in.string()};
+  trace::GpuShape shape{std::bit_cast<wire::GpuShape>(fields), in.string()};
+  if (!is_imported) return shape;
+  trace::ImportedFigures& figures = shape.imported.emplace();
+  for (const auto member : kImportedFigures) {
+    if (in.byte() == 0) continue;
+    const auto figure = std::bit_cast<double>(in.varint());
+    if (!std::isfinite(figure)) throw Damage("a kernel's figure is no number");
+    figures.*member = figure;
+  }
+  return shape;
 }
 
 void write_segment_header(const SegmentHeader& header, ByteWriter& out) {

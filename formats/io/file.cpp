@@ -33,15 +33,19 @@ void File::write(std::string_view bytes) {
 
 std::string File::read(std::size_t size) {
   std::string bytes(size, '\0');
+  bytes.resize(read_into(bytes));
+  return bytes;
+}
+
+std::size_t File::read_into(std::span<char> bytes) {
   std::size_t filled = 0;
-  while (filled < size) {
-    const ssize_t got = ::read(descriptor_.get(), &bytes[filled], size - filled);
+  while (filled < bytes.size()) {
+    const ssize_t got = ::read(descriptor_.get(), &bytes[filled], bytes.size() - filled);
     if (got == 0) break;
     if (got < 0 && errno != EINTR) fail("read");
     if (got > 0) filled += static_cast<std::size_t>(got);
   }
-  bytes.resize(filled);
-  return bytes;
+  return filled;
 }
 
 void File::reserve(std::uint64_t bytes) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,8 @@ class File {
 
   /// Shorter than `size` only at the end of the file.
   std::string read(std::size_t size);
+  /// Likewise. Returns how much it has filled.
+  std::size_t read_into(std::span<char> bytes);
 
   /// Asks the file system to keep `bytes` for later writes. Not every one can.
   void reserve(std::uint64_t bytes);

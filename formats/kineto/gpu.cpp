@@ -23,16 +23,26 @@ std::int64_t signed_id(std::uint32_t id) {
   return id == trace::kNoId ? -1 : std::int64_t{id};
 }
 
+void add_imported(text::JsonObject& args, const trace::ImportedFigures& figures) {
+  if (const auto blocks = figures.blocks_per_multiprocessor) args.add("blocks per SM", *blocks);
+  if (const auto warps = figures.warps_per_multiprocessor) args.add("warps per SM", *warps);
+  if (const auto percent = figures.occupancy_percent)
+    args.add("est. achieved occupancy %", *percent);
+}
+
 void add_kernel(text::JsonObject& args, const trace::GpuShape& shape,
                 const trace::KernelFacts& facts) {
+  if (shape.imported && trace::volume(shape.grid) == 0) return;
   args.add("queued", 0)
       .add("grid", shape.grid)
       .add("block", shape.block)
       .add("registers per thread", shape.registers)
-      .add("shared memory", std::uint64_t{shape.static_shared} + shape.dynamic_shared)
-      .add("local memory per thread", shape.local);
+      .add("shared memory", std::uint64_t{shape.static_shared} + shape.dynamic_shared);
+  if (!shape.imported) args.add("local memory per thread", shape.local);
   if (trace::volume(shape.cluster) > 0) args.add("cluster", shape.cluster);
-  if (const auto& occupancy = facts.occupancy) {
+  if (shape.imported) {
+    add_imported(args, *shape.imported);
+  } else if (const auto& occupancy = facts.occupancy) {
     args.add("blocks per SM", static_cast<float>(occupancy->blocks_per_multiprocessor))
         .add("warps per SM", static_cast<float>(occupancy->warps_per_multiprocessor))
         .add("est. achieved occupancy %", std::lround(occupancy->expected * 100))
@@ -48,6 +58,7 @@ void add_kernel(text::JsonObject& args, const trace::GpuShape& shape,
 void write_own_args(io::TextOutput& out, const trace::GpuActivity& activity) {
   const GpuKind kind = activity.shape->kind;
   if (kind == GpuKind::copy || kind == GpuKind::memset) {
+    if (activity.shape->imported && activity.amount == 0) return;
     out << R"(,"bytes":)" << activity.amount;
     if (activity.end > activity.begin) {
       out << R"json(,"memory bandwidth (GB/s)":)json"
@@ -70,11 +81,11 @@ GpuWriter::ShapeText GpuWriter::text_of(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
   text::JsonObject args;
   if (shape.is_call()) {
-    args.add("cbid", shape.variant);
+    if (!shape.imported || shape.variant != 0) args.add("cbid", shape.variant);
   } else {
-    args.add("device", signed_id(activity.device))
-        .add("context", shape.context)
-        .add("stream", signed_id(shape.stream));
+    args.add("device", signed_id(activity.device));
+    if (shape.context != trace::kNoId) args.add("context", shape.context);
+    args.add("stream", signed_id(shape.stream));
   }
   if (activity.kernel != nullptr) add_kernel(args, shape, *activity.kernel);
   if (shape.kind == GpuKind::sync || shape.kind == GpuKind::event_wait)
@@ -99,7 +110,7 @@ void GpuWriter::write(const trace::GpuActivity& activity) {
   const ShapeText& text = texts_.get(activity.shape, [&] { return text_of(activity); });
   io::TextOutput& out = file_.span(text.opening, track, activity.begin, activity.end);
   if (activity.op != trace::OpId::none) out << R"("External id":)" << activity.op << ",";
-  out << R"("correlation":)" << activity.correlation << "," << text.args;
+  out << R"("correlation":)" << activity.correlation << (text.args.empty() ? "" : ",") << text.args;
   write_own_args(out, activity);
   if (activity.collective != nullptr) write_collective_args(out, *activity.collective);
   out << "}}";

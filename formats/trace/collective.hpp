@@ -36,6 +36,11 @@ inline bool is_message(CollectiveKind kind) {
   return kind == CollectiveKind::send || kind == CollectiveKind::recv;
 }
 
+/// From "Float" to "float", as in `Tensor::dtype`.
+std::string dtype_of_scalar_type(std::string_view scalar_type);
+/// 0 if it is not known.
+std::uint8_t item_size_of(std::string_view dtype);
+
 /// One rank's part in a collective, a send or a receive.
 ///
 /// One op is its call: `record_param_comms` where the backend emits that, and else the `c10d::` op.

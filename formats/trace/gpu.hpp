@@ -21,9 +21,21 @@ using wire::GpuDevice;
 using wire::GpuKind;
 using wire::kNoId;
 
+/// What the profiler that recorded a kernel worked out, as far as it tells.
+struct ImportedFigures {
+  std::optional<double> blocks_per_multiprocessor;
+  std::optional<double> warps_per_multiprocessor;
+  std::optional<double> occupancy_percent;
+  bool operator==(const ImportedFigures&) const = default;
+};
+
 /// All that repeats about a GPU activity. A kernel's name is mangled.
 struct GpuShape : wire::GpuShape {
   std::string name;
+  /// Set if it is from another tool's trace. Then `local` is unknown and `dynamic_shared` includes
+  /// the static. So may be unknown: a context (`kNoId`); a variant, bytes, or a grid with its
+  /// block, registers and shared memory (0).
+  std::optional<ImportedFigures> imported;
   bool operator==(const GpuShape&) const = default;
 };
 using GpuShapePtr = std::shared_ptr<const GpuShape>;

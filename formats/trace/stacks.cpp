@@ -107,7 +107,9 @@ int SourceMap::ownership(const Frame& frame) const {
     return frame.file.empty() || holds_any(frame.file, {"/include/", "-packages/"}) ? 1 : 2;
   }
   const bool is_installed = holds_any(frame.file, {"/site-packages/", "/dist-packages/"});
+  // torch.profiler cuts off the folder of packages.
   const bool is_torch = holds_any(frame.file, {"-packages/torch/"}) ||
+                        frame.file.starts_with("torch/") ||
                         (!torch_folder_.empty() && frame.file.starts_with(torch_folder_));
   const bool is_generated =
       holds_any(frame.file, {"<frozen ", "<eval_with_key>", "/torchinductor_"});

@@ -1,0 +1,98 @@
+/// Keeps what repeats out of the records that wait to be sorted.
+#pragma once
+
+#include <tsl/robin_map.h>
+#include <xxhash.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/capture/bytes.hpp"
+
+namespace optap::imports {
+
+using capture::ByteReader;
+using capture::ByteWriter;
+
+/// The most bytes of keys in one table. What is made of them takes some ten times as much.
+inline constexpr std::size_t kTableBytes = std::size_t{2} << 20;
+
+struct BytesHash {
+  using is_transparent = void;
+  std::size_t operator()(std::string_view bytes) const {
+    return XXH3_64bits(bytes.data(), bytes.size());
+  }
+};
+
+template <class Item>
+using BytesMap = tsl::robin_map<std::string, Item, BytesHash, std::equal_to<>>;
+
+/// Remembers what was made of some bytes, and starts afresh when it is full.
+template <class Item>
+class Cache {
+ public:
+  /// The reference lasts until the next call.
+  template <class Make>
+  const Item& get(std::string_view key, const Make& make) {
+    if (const auto found = items_.find(key); found != items_.end()) return found->second;
+    if (bytes_ > kTableBytes) {
+      items_.clear();
+      bytes_ = 0;
+    }
+    bytes_ += key.size() + sizeof(std::string);
+    return items_.emplace(key, make()).first->second;
+  }
+
+ private:
+  BytesMap<Item> items_;
+  std::size_t bytes_ = 0;
+};
+
+/// Numbers the first definitions that it meets. Later ones stand in full in each record.
+template <class Item>
+class Definitions {
+ public:
+  struct Found {
+    const std::shared_ptr<const Item>& item;  ///< Lasts until the next call.
+    std::uint32_t number;                     ///< 0 if it has none.
+  };
+
+  explicit Definitions(Item (*decode)(ByteReader&)) : decode_(decode) {}
+
+  void write(std::string_view bytes, ByteWriter& out) {
+    auto found = numbers_.find(bytes);
+    if (found == numbers_.end()) {
+      if (bytes_ + bytes.size() > kTableBytes) {
+        out.varint(0);
+        return out.string(bytes);
+      }
+      bytes_ += bytes.size() + sizeof(std::string);
+      items_.push_back(make(bytes));
+      found = numbers_.emplace(bytes, items_.size()).first;
+    }
+    out.varint(found->second);
+  }
+
+  Found read(ByteReader& in) {
+    if (const auto number = in.narrow<std::uint32_t>()) return {items_.at(number - 1), number};
+    const std::string bytes = in.string();
+    return {others_.get(bytes, [&] { return make(bytes); }), 0};
+  }
+
+ private:
+  [[nodiscard]] std::shared_ptr<const Item> make(std::string_view bytes) const {
+    ByteReader in(bytes);
+    return std::make_shared<const Item>(decode_(in));
+  }
+
+  Item (*decode_)(ByteReader&);
+  BytesMap<std::uint32_t> numbers_;
+  std::vector<std::shared_ptr<const Item>> items_;
+  std::size_t bytes_ = 0;
+  Cache<std::shared_ptr<const Item>> others_;
+};
+
+}  // namespace optap::imports

@@ -1,0 +1,101 @@
+#include "formats/import/header.hpp"
+
+#include <algorithm>
+#include <ctime>
+#include <numeric>
+
+#include "formats/wire/rank_list.hpp"
+
+namespace optap::imports {
+namespace {
+
+constexpr std::int64_t kLatestBase = std::int64_t{1} << 61;
+
+std::uint32_t count_of_ranks(const Field& field) {
+  const std::int64_t count = field.integer();
+  if (count < 0 || count >= wire::kMostRanks)
+    field.refuse(fmt::format("from 0 to {}", wire::kMostRanks - 1));
+  return static_cast<std::uint32_t>(count);
+}
+
+wire::GpuDevice device_of(const Field& object) {
+  const auto [id, name, memory, major, minor, multiprocessors, warp, block_threads, block_registers,
+              block_shared, opt_in, threads, registers, shared] =
+      object.pick("id", "name", "totalGlobalMem", "computeMajor", "computeMinor", "numSms",
+                  "warpSize", "maxThreadsPerBlock", "regsPerBlock", "sharedMemPerBlock",
+                  "sharedMemPerBlockOptin", "maxThreadsPerMultiprocessor", "regsPerMultiprocessor",
+                  "sharedMemPerMultiprocessor");
+  // Kineto leaves this out. NVIDIA's driver keeps it in every block from Ampere on.
+  const std::uint64_t reserved = major.id() >= 8 && registers ? 1024 : 0;
+  return {id.id(),
+          std::string(name.text()),
+          static_cast<std::uint64_t>(memory.integer()),
+          major.id(),
+          minor.id(),
+          multiprocessors.id(),
+          warp.id(),
+          block_threads.id(),
+          block_registers.id(),
+          block_shared.id(),
+          opt_in.id(),
+          reserved,
+          threads.id(),
+          registers.id(),
+          shared.id()};
+}
+
+/// An execution trace has its start in local time, with no zone. It is taken to be this machine's.
+std::int64_t nanoseconds_of(const std::string& local_time) {
+  std::tm parts{.tm_isdst = -1};
+  if (strptime(local_time.c_str(), "%Y-%m-%d %H:%M:%S", &parts) == nullptr) return 0;
+  constexpr std::int64_t kSecond = 1'000'000'000;
+  return std::clamp<std::int64_t>(std::mktime(&parts), 0, kLatestBase / kSecond) * kSecond;
+}
+
+}  // namespace
+
+void Header::add(const Field& member) {
+  if (member.name == "baseTimeNanoseconds") {
+    // Tools that rewrite a trace in doubles keep all that matters of it.
+    const double rough = member.real();
+    if (rough < 0 || rough >= static_cast<double>(kLatestBase)) member.refuse("a time since 1970");
+    base = member.value->is_int64() ? member.integer() : static_cast<std::int64_t>(rough);
+  } else if (member.name == "host_name") {
+    host = member.text();
+  } else if (member.name == "pid" && member.value->is_number()) {
+    pid = static_cast<std::int32_t>(member.id());
+  } else if (member.name == "time" && member.value->is_string() && pid) {
+    base = nanoseconds_of(std::string(member.text()));
+  } else if (member.name == "deviceProperties") {
+    for (const dom::element one : member.list()) devices.push_back(device_of({member.name, one}));
+  } else if (member.name == "distributedInfo") {
+    const auto [own, size, name, config] =
+        member.pick("rank", "world_size", "backend", "pg_config");
+    if (own && own.integer() != -1) rank = count_of_ranks(own);
+    if (size.integer() != -1) world_size = count_of_ranks(size);
+    backend = name.text();
+    if (config && config.value->is_array()) add_groups(config);
+  }
+}
+
+void Header::add_groups(const Field& list) {
+  if (!groups.empty()) return;
+  for (const dom::element one : list.list()) {
+    const auto [name, description, config, listed, size, other_size] = Field{list.name, one}.pick(
+        "pg_name", "pg_desc", "backend_config", "ranks", "pg_size", "group_size");
+    std::vector<std::uint32_t> ranks;
+    if (listed && listed.value->is_array()) {
+      for (const dom::element member : listed.list())
+        ranks.push_back(count_of_ranks({listed.name, member}));
+    }
+    if (ranks.empty()) {  // It has them all.
+      ranks.resize(count_of_ranks(size.or_else(other_size)));
+      std::iota(ranks.begin(), ranks.end(), 0);
+      if (world_size == 0) world_size = static_cast<std::uint32_t>(ranks.size());
+    }
+    groups.push_back({std::string(name.text()), std::string(description.text()),
+                      std::string(config.text()), wire::format_ranks(ranks)});
+  }
+}
+
+}  // namespace optap::imports

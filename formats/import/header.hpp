@@ -1,0 +1,34 @@
+/// What a trace says beside its events.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "formats/import/json.hpp"
+#include "formats/wire/notes.hpp"
+
+namespace optap::imports {
+
+struct Header {
+  std::int64_t base = 0;  ///< Nanoseconds since 1970, from which times count.
+  std::string host;
+  std::optional<std::int32_t> pid;  ///< Of an execution trace.
+  std::optional<std::uint32_t> rank;
+  std::uint32_t world_size = 0;
+  std::string backend;
+  std::vector<wire::GroupJoined> groups;
+  std::vector<wire::GpuDevice> devices;
+  std::map<std::int32_t, std::string> programs;                               ///< By pid.
+  std::map<std::pair<std::int32_t, std::int32_t>, std::string> thread_names;  ///< By pid and tid.
+
+  /// Takes a member of the file's outermost object.
+  void add(const Field& member);
+  /// Takes a list of process groups, unless some are known.
+  void add_groups(const Field& list);
+};
+
+}  // namespace optap::imports

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/import/json.hpp"
+#include "formats/import/traces.hpp"
+#include "formats/io/packed_input.hpp"
+
+namespace optap::imports {
+
+/// Reads a trace of any size in a fixed amount of memory: an object with one long list of events or
+/// nodes, or that list alone. Its errors name the file, the line and the byte.
+class JsonStream {
+ public:
+  /// The field lasts until the call returns. It may throw `BadValue`.
+  using Take = std::function<void(const Field&)>;
+
+  explicit JsonStream(const std::filesystem::path& path, Progress progress = {});
+
+  /// Reads the members before the list. Absent if the file has no such list.
+  std::optional<TraceKind> open_list(const Take& member);
+  /// Reads some items. False once there are no more.
+  bool read_items(const Take& item);
+  /// Reads the members after the list.
+  void finish(const Take& member);
+
+  /// Whether the file has ended too early.
+  [[nodiscard]] bool is_cut() const { return is_cut_; }
+  [[nodiscard]] std::uint64_t items() const { return items_; }
+
+ private:
+  /// At least `bytes` from here on, unless the file ends first.
+  std::string_view ahead(std::size_t bytes);
+  /// The next byte that is not white space. Absent if the file is cut here.
+  std::optional<char> peek();
+  bool skip(char mark);
+  /// Moves past the next value, and leaves it in `mended_`. False if the file is cut in it.
+  bool scan();
+  std::optional<dom::element> read_value();
+  /// Stops inside the long list, if it is wanted and comes.
+  std::optional<TraceKind> read_members(const Take& member, bool wants_list);
+  /// Parses the next `bytes` as whole items, in place. False if they are not.
+  bool read_batch(std::size_t bytes, const Take& item);
+  void read_one(const Take& item);
+  [[nodiscard]] std::uint64_t offset() const { return dropped_ + next_; }
+  [[noreturn]] void fail(std::uint64_t offset, std::string_view what) const;
+
+  std::filesystem::path path_;
+  io::PackedInput input_;
+  Progress progress_;
+  std::uint64_t reported_ = 0;
+  dom::parser parser_;
+  std::string buffer_;
+  std::size_t next_ = 0;
+  std::size_t filled_ = 0;
+  std::uint64_t dropped_ = 0;  ///< Bytes of the text before the buffer.
+  std::string mended_;
+  std::string lead_;  ///< How each item begins, where other objects could pass for items.
+  std::uint64_t items_ = 0;
+  std::uint64_t slow_until_ = 0;
+  std::optional<TraceKind> kind_;
+  bool is_bare_ = false;
+  bool is_drained_ = false;
+  bool is_cut_ = false;
+};
+
+}  // namespace optap::imports

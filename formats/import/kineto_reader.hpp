@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/import/header.hpp"
+#include "formats/import/pairing.hpp"
+#include "formats/import/timeline.hpp"
+
+namespace optap::imports {
+
+/// Puts the events of a torch.profiler trace on a timeline.
+class KinetoReader {
+ public:
+  /// Ops go by way of `pairing`, unless that is null.
+  KinetoReader(Header& header, Timeline& timeline, Pairing* pairing)
+      : header_(header), timeline_(timeline), pairing_(pairing) {}
+
+  void add(const Field& event);
+
+  /// That of each process, by its number.
+  [[nodiscard]] const std::vector<std::int32_t>& pids() const { return pids_; }
+  [[nodiscard]] bool has_gpu() const { return has_gpu_; }
+  [[nodiscard]] bool has_python() const { return has_python_; }
+  /// How many events were left out, by the words for their kind.
+  [[nodiscard]] const std::map<std::string, std::uint64_t>& left_out() const { return left_out_; }
+
+ private:
+  std::int32_t id_of(const Field& field);
+  std::uint32_t process_of(const Field& pid);
+  void add_name(std::string_view kind, const Field& pid, const Field& tid, const Field& args);
+  void add_span(std::string_view category, std::string_view name, const Field& pid,
+                const Field& args, Event event);
+  void add_op(std::string_view name, bool is_range, const Field& args, Event event);
+  void add_python_call(std::string_view name, const Field& args, Event event);
+  void add_allocation(const Field& args, Event event);
+  void leave_out(std::string words);
+
+  Header& header_;
+  Timeline& timeline_;
+  Pairing* pairing_;
+  std::vector<std::int32_t> pids_;
+  std::map<std::int32_t, std::uint32_t> processes_;
+  std::map<std::string, std::int32_t, std::less<>> named_ids_;
+  std::uint32_t calling_process_ = 0;  ///< Work on a device goes with the call before it.
+  std::int64_t allocations_ = 0;
+  ByteWriter key_;
+  Cache<std::string> ops_;
+  Cache<std::string> functions_;
+  std::map<std::string, std::uint64_t> left_out_;
+  bool has_gpu_ = false;
+  bool has_python_ = false;
+};
+
+/// The pid of an event, if it is an op or a Python call.
+std::optional<std::int32_t> host_pid_of(const Field& event);
+
+}  // namespace optap::imports

@@ -1,0 +1,181 @@
+#include "formats/import/kineto_values.hpp"
+
+#include <bit>
+#include <charconv>
+
+#include "formats/trace/collective.hpp"
+
+namespace optap::imports {
+namespace {
+
+using trace::Value;
+
+void flatten(dom::element value, ByteWriter& out) {
+  const dom::element_type type = value.type();
+  out.byte(static_cast<std::uint8_t>(type));
+  if (type == dom::element_type::INT64) {
+    out.signed_varint(value.get_int64().value_unsafe());
+  } else if (type == dom::element_type::STRING) {
+    out.string(value.get_string().value_unsafe());
+  } else if (type == dom::element_type::ARRAY) {
+    const dom::array items = value.get_array().value_unsafe();
+    for (const dom::element item : items) flatten(item, out);
+    out.byte(0);
+  } else {
+    out.string(simdjson::minify(value));
+  }
+}
+
+Value unknown() {
+  return {trace::Opaque{"Unknown"}};
+}
+
+template <class Number>
+std::optional<Number> number_in(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc{} && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+/// Makes values, and adds their numbers and tensors to `out`.
+class ValueMaker {
+ public:
+  explicit ValueMaker(Values& out) : out_(out) {}
+
+  Value integer(std::int64_t number) {
+    out_.numbers.push_back(static_cast<std::uint64_t>(number));
+    return {trace::Number{}};
+  }
+
+  Value scalar(std::string_view text) {
+    if (text == "True" || text == "False") return {trace::Boolean{text == "True"}};
+    if (const auto whole = number_in<std::int64_t>(text)) return integer(*whole);
+    const auto real = number_in<double>(text);
+    if (!real) return {trace::Opaque{"Scalar"}};
+    out_.numbers.push_back(std::bit_cast<std::uint64_t>(*real));
+    return {trace::Number{trace::Number::Kind::real}};
+  }
+
+  /// From "[1, 2]".
+  Value scalars(std::string_view text) {
+    if (!text.starts_with('[') || !text.ends_with(']') || text.find("...") != std::string::npos)
+      return {trace::Opaque{"ScalarList"}};
+    trace::Sequence list;
+    for (text = text.substr(1, text.size() - 2); !text.empty();) {
+      const std::string_view item = text.substr(0, text.find(','));
+      if (has_room(list))
+        list.elements.push_back(scalar(item.substr(item.starts_with(' ') ? 1 : 0)));
+      text.remove_prefix(std::min(item.size() + 1, text.size()));
+    }
+    return {std::move(list)};
+  }
+
+  Value tensor(std::string_view dtype, std::optional<trace::Extents> sizes,
+               std::optional<trace::Extents> strides) {
+    out_.numbers.push_back(0);
+    out_.tensors.emplace_back();
+    if (!sizes || (strides && strides->size() != sizes->size())) strides.reset();
+    return {trace::Tensor{.dtype = std::string(dtype),
+                          .item_size = trace::item_size_of(dtype),
+                          .sizes = std::move(sizes),
+                          .strides = std::move(strides)}};
+  }
+
+  /// Their dtypes are not told, and their sizes only if they are few.
+  Value tensors(const Field& sizes, const Field& strides) {
+    trace::Sequence list;
+    Items each_size(sizes);
+    Items each_stride(strides);
+    while (const Field size = each_size.next()) {
+      if (has_room(list))
+        list.elements.push_back(tensor("", extents_of(size), extents_of(each_stride.next())));
+    }
+    if (list.elements.empty()) return {trace::Opaque{"TensorList"}};
+    return {std::move(list)};
+  }
+
+ private:
+  Values& out_;
+};
+
+}  // namespace
+
+std::optional<trace::Extents> extents_of(const Field& list) {
+  if (!list || !list.value->is_array()) return std::nullopt;
+  trace::Extents extents;
+  for (const dom::element extent : list.list()) {
+    if (!extent.is_int64()) return std::nullopt;
+    extents.push_back(extent.get_int64().value_unsafe());
+  }
+  return extents;
+}
+
+void write_key(const KinetoInputs& inputs, ByteWriter& out) {
+  for (const Field* field : {&inputs.types, &inputs.sizes, &inputs.strides, &inputs.concrete}) {
+    if (field->value) flatten(*field->value, out);
+    out.byte(0);
+  }
+}
+
+Values values_of(const KinetoInputs& inputs) {
+  Values out;
+  if (!inputs.types && !inputs.sizes) return out;
+  out.coverage = trace::Coverage::complete;
+  ValueMaker make(out);
+  Items types(inputs.types);
+  Items all_sizes(inputs.sizes);
+  Items all_strides(inputs.strides);
+  Items concrete(inputs.concrete);
+  for (Field type = types.next(), sizes = all_sizes.next(); type || sizes;
+       type = types.next(), sizes = all_sizes.next()) {
+    if (out.values.size() == kLongestList) return {.coverage = trace::Coverage::lost};
+    const Field strides = all_strides.next();
+    const std::string_view text = concrete.next().text();
+    const std::string_view name = type.text();
+    if (name == "Scalar" || name == "Int" || name == "Double" || name == "Bool") {
+      out.values.push_back(make.scalar(text));
+    } else if (name == "ScalarList" || name == "GenericList") {
+      out.values.push_back(make.scalars(text));
+    } else if (name == "TensorList") {
+      out.values.push_back(make.tensors(sizes, strides));
+    } else if (auto extents = extents_of(sizes); !name.empty() || (extents && !extents->empty())) {
+      out.values.push_back(make.tensor(name, std::move(extents), extents_of(strides)));
+    } else {
+      out.values.push_back(text.empty() ? unknown() : Value{trace::Text{std::string(text)}});
+    }
+  }
+  return out;
+}
+
+void restore_collective(const Field& args, OpFacts& op) {
+  const auto [name, dtype, in, out, in_splits, out_splits, size, group, description, start, stride,
+              sequence, to, from, root] =
+      args.pick("Collective name", "dtype", "In msg nelems", "Out msg nelems", "In split size",
+                "Out split size", "Group size", "Process Group Name", "Process Group Description",
+                "Global rank start", "Global rank stride", "Seq", "Dst Rank", "Src Rank",
+                "Root Rank");
+  if (!name) return;
+  const auto text = [](const Field& field) {
+    return Value{trace::Text{std::string(field.text())}};
+  };
+  const std::string type = trace::dtype_of_scalar_type(dtype.text());
+  op.outputs = op.inputs = {.coverage = trace::Coverage::complete};
+  ValueMaker make(op.inputs);
+  const auto splits = [&](const Field& list) {
+    return make.scalars(list && list.value->is_string() ? list.text() : "");
+  };
+  op.inputs.values = {make.tensor(type, trace::Extents{in.integer()}, std::nullopt),
+                      make.integer(sequence.integer(-1)),
+                      {trace::Sequence{true, {text(group), text(description)}}},
+                      make.integer(to.or_else(from).or_else(root).integer(-1)),
+                      text(name),
+                      splits(in_splits),
+                      splits(out_splits),
+                      make.integer(start.integer(-1)),
+                      make.integer(stride.integer(-1)),
+                      make.integer(size.integer())};
+  op.outputs.values = {
+      ValueMaker(op.outputs).tensor(type, trace::Extents{out.integer()}, std::nullopt)};
+}
+
+}  // namespace optap::imports

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <queue>
+#include <set>
+#include <vector>
+
+#include "formats/capture/process_writer.hpp"
+#include "formats/import/python_stacks.hpp"
+#include "formats/import/timeline.hpp"
+#include "formats/io/file.hpp"
+
+namespace optap::imports {
+
+/// Ticks for the times of a trace. Many make a nanosecond, since no two ops of a thread may begin
+/// at one tick, and in a trace they can at one time.
+struct TraceClock {
+  static constexpr std::uint64_t kTicksPerNanosecond = 1024;
+  static constexpr std::chrono::days kLongest{100};
+
+  std::int64_t first = 0;  ///< The trace's earliest time.
+  std::int64_t base = 0;   ///< Add to a time for time since 1970.
+  bool runs = true;        ///< Otherwise times are only an order, and all read as the first.
+
+  /// Some way into their nanosecond, so that no rounding leads to the one before.
+  [[nodiscard]] capture::Ticks ticks(std::int64_t time) const {
+    return {(static_cast<std::uint64_t>(time - first) * kTicksPerNanosecond) +
+            (kTicksPerNanosecond / 8)};
+  }
+  [[nodiscard]] capture::ClockSample sample(std::int64_t time) const {
+    return {{static_cast<std::uint64_t>(time - first) * kTicksPerNanosecond},
+            std::chrono::seconds(1) + std::chrono::nanoseconds(runs ? time - first : 0)};
+  }
+};
+
+struct ProcessPlan {
+  std::uint32_t number = 0;
+  capture::ProcessInfo info;
+  std::map<std::int32_t, std::string> thread_names;
+  std::vector<wire::Note> notes;
+};
+
+/// Writes the segments of one process, from its events in the order of their beginnings.
+class ProcessBuilder {
+ public:
+  static constexpr std::size_t kMostOpenOps = 4096;
+
+  ProcessBuilder(ProcessPlan plan, Timeline& timeline, TraceClock clock,
+                 std::filesystem::path folder);
+
+  void add(const Event& event, std::string_view body);
+  void finish();
+
+ private:
+  struct OpenOp {
+    std::uint64_t serial = 0;
+    std::int64_t end = 0;
+    trace::SignaturePtr result;
+    std::uint32_t hint = 0;
+    Values outputs;
+  };
+
+  struct OpenCall {
+    PythonStacks::Function function;
+    trace::Stack outer;
+    trace::Stack stack;
+    std::int64_t end = 0;
+  };
+
+  struct Thread {
+    capture::ThreadIndex index = 0;
+    capture::Ticks latest;
+    std::vector<OpenOp> ops;
+    std::vector<OpenCall> calls;
+    std::uint32_t torch_number = 0;
+    /// Those of its forward ops so far.
+    std::int64_t lowest_sequence = INT64_MAX;
+    std::int64_t highest_sequence = -1;
+
+    [[nodiscard]] const trace::Stack& stack() const {
+      return calls.empty() ? trace::kNoStack : calls.back().stack;
+    }
+  };
+
+  struct Ending {
+    std::int64_t time = 0;
+    std::uint64_t serial = 0;
+    Thread* thread = nullptr;
+    bool is_op = false;
+
+    /// The queue's top is the earliest, and of those the last begun.
+    bool operator<(const Ending& other) const {
+      return time != other.time ? time > other.time : serial < other.serial;
+    }
+  };
+
+  Thread& thread_of(std::int32_t tid);
+  capture::Ticks advance(Thread& thread, std::int64_t time) const;
+  void end_before(std::int64_t time);
+  void begin_op(const Event& event, std::string_view body);
+  void end_op(const Ending& ending);
+  void begin_call(const Event& event, std::string_view body);
+  void add_gpu(const Event& event, std::string_view body);
+  void number_thread(Thread& thread, std::uint32_t number);
+  void find_forward_thread(std::uint32_t number, std::int64_t sequence);
+  void flush(std::int64_t time);
+
+  ProcessPlan plan_;
+  Timeline& timeline_;
+  TraceClock clock_;
+  std::filesystem::path folder_;
+  capture::ProcessWriter writer_;
+  std::optional<io::File> segment_;
+  PythonStacks stacks_;
+  std::map<std::int32_t, Thread> threads_;
+  std::set<std::uint32_t> torch_numbers_;
+  std::set<std::uint32_t> unplaced_numbers_;
+  std::priority_queue<Ending> endings_;
+  Values inputs_;
+  std::uint64_t serial_ = 0;
+  std::size_t unflushed_ = 0;
+  std::int64_t latest_;
+};
+
+}  // namespace optap::imports

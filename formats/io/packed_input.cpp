@@ -1,0 +1,121 @@
+#include "formats/io/packed_input.hpp"
+
+#include <fmt/format.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <new>
+#include <stdexcept>
+
+namespace optap::io {
+
+class PackedInput::Codec {
+ public:
+  Codec() = default;
+  Codec(const Codec&) = delete;
+  Codec& operator=(const Codec&) = delete;
+  virtual ~Codec() = default;
+
+  /// Takes what it uses off the front of both. Returns what is wrong, or null.
+  virtual const char* unpack(std::span<char>& in, std::span<char>& out) = 0;
+};
+
+namespace {
+
+constexpr std::size_t kPackedBlock = std::size_t{1} << 16;
+
+class GzipCodec final : public PackedInput::Codec {
+ public:
+  GzipCodec() {
+    constexpr int kGzipWrapper = 16;
+    if (inflateInit2(&stream_, MAX_WBITS + kGzipWrapper) != Z_OK) throw std::bad_alloc();
+  }
+  ~GzipCodec() override { inflateEnd(&stream_); }
+
+  const char* unpack(std::span<char>& in, std::span<char>& out) override {
+    // Members may follow one another, and zeros may pad the last.
+    while (stream_.total_in == 0 && !in.empty() && in.front() == 0) in = in.subspan(1);
+    stream_.next_in = reinterpret_cast<Bytef*>(in.data());
+    stream_.avail_in = static_cast<uInt>(in.size());
+    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
+    stream_.avail_out = static_cast<uInt>(out.size());
+    const int status = inflate(&stream_, Z_NO_FLUSH);
+    in = in.last(stream_.avail_in);
+    out = out.last(stream_.avail_out);
+    if (status == Z_STREAM_END) inflateReset(&stream_);
+    if (status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR) return nullptr;
+    return stream_.msg != nullptr ? stream_.msg : zError(status);
+  }
+
+ private:
+  z_stream stream_{};
+};
+
+class ZstdCodec final : public PackedInput::Codec {
+ public:
+  ZstdCodec() {
+    if (context_ == nullptr) throw std::bad_alloc();
+  }
+  ~ZstdCodec() override { ZSTD_freeDCtx(context_); }
+
+  const char* unpack(std::span<char>& in, std::span<char>& out) override {
+    ZSTD_inBuffer from{in.data(), in.size(), 0};
+    ZSTD_outBuffer to{out.data(), out.size(), 0};
+    const std::size_t status = ZSTD_decompressStream(context_, &to, &from);
+    in = in.subspan(from.pos);
+    out = out.subspan(to.pos);
+    return ZSTD_isError(status) != 0 ? ZSTD_getErrorName(status) : nullptr;
+  }
+
+ private:
+  ZSTD_DCtx* context_ = ZSTD_createDCtx();
+};
+
+std::unique_ptr<PackedInput::Codec> codec_for(std::string_view start) {
+  if (start.starts_with("\x1f\x8b")) return std::make_unique<GzipCodec>();
+  // pzstd begins with a frame that readers skip.
+  if (start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("\x50\x2a\x4d\x18"))
+    return std::make_unique<ZstdCodec>();
+  return nullptr;
+}
+
+}  // namespace
+
+PackedInput::PackedInput(const std::filesystem::path& path)
+    : path_(path),
+      file_(File::open_to_read(path)),
+      held_(file_.read(kPackedBlock)),
+      rest_(held_),
+      bytes_read_(held_.size()),
+      codec_(codec_for(held_)) {}
+
+PackedInput::~PackedInput() = default;
+
+std::size_t PackedInput::read(std::span<char> out) {
+  if (!codec_) {
+    const std::size_t held = std::min(rest_.size(), out.size());
+    std::ranges::copy(rest_.first(held), out.begin());
+    rest_ = rest_.subspan(held);
+    const std::size_t more = file_.read_into(out.subspan(held));
+    bytes_read_ += more;
+    return held + more;
+  }
+  std::span<char> room = out;
+  while (!room.empty()) {
+    if (rest_.empty()) {
+      rest_ = std::span(held_).first(file_.read_into(held_));
+      bytes_read_ += rest_.size();
+    }
+    const bool is_drained = rest_.empty();
+    const std::size_t before = room.size();
+    if (const char* const fault = codec_->unpack(rest_, room)) {
+      throw std::runtime_error(fmt::format("{}: the compressed data is damaged near byte {} ({})",
+                                           path_.string(), bytes_read_ - rest_.size(), fault));
+    }
+    if (is_drained && room.size() == before) break;
+  }
+  return out.size() - room.size();
+}
+
+}  // namespace optap::io
