@@ -9,6 +9,8 @@
 namespace optap::collector {
 namespace {
 
+constexpr std::chrono::seconds kQuietSample{1};
+
 // A chunk is stored whole or not at all, so under a small cap it is small too.
 std::uint64_t chunk_bytes_for(const RunStore& run) {
   return std::min({run.max_bytes() / 8, std::uint64_t{256} << 10,
@@ -116,9 +118,15 @@ void ProcessStore::on_thread_exit(capture::ThreadIndex thread) {
 
 void ProcessStore::flush() {
   if (!has_windows_) surveyor_.on_clock(sample_clock(tick_source_));
+  const std::chrono::nanoseconds now = wire::monotonic_now();
   const bool is_old = run_.recent() && segment_begun_ && writer_.is_recording() &&
-                      wire::monotonic_now() - *segment_begun_ > run_.recent()->segment_age();
-  if (writer_.has_pending() || is_old) store_piece(is_old);
+                      now - *segment_begun_ > run_.recent()->segment_age();
+  if (writer_.has_pending()) last_news_ = now;
+  // A sample of the clock shows a reader how long a rank has been silent, as in a hang.
+  const bool is_silent = is_in_world_ && writer_.is_recording() && now >= next_sample_;
+  if (!writer_.has_pending() && !is_old && !is_silent) return;
+  next_sample_ = now + std::max<std::chrono::nanoseconds>(kQuietSample, (now - last_news_) / 8);
+  store_piece(is_old);
 }
 
 // Once storing has stopped, the writer still knows where each thread is.

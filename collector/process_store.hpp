@@ -73,6 +73,8 @@ class ProcessStore final : public capture::RecordSink {
   bool is_in_window_;
   /// When the segment that is being written got its first bytes.
   std::optional<std::chrono::nanoseconds> segment_begun_;
+  std::chrono::nanoseconds last_news_{};
+  std::chrono::nanoseconds next_sample_{};
   bool is_in_world_ = false;  ///< Torch has told its rank, and it has not left.
   bool closed_ = false;
 };

@@ -13,10 +13,7 @@ namespace optap::tools {
 int convert(const ConvertOptions& options) {
   const std::optional<std::uint32_t> rank = options.input.rank;
   collector::Job job = collector::open_job(options.input);
-  if (rank) {
-    job.ranks = {job.ranks[job.index_of(*rank)]};
-    job.bytes = job.ranks[0].files.bytes;
-  }
+  const std::size_t chosen = rank ? job.index_of(*rank) : 0;
   // Readers of a Kineto folder take every JSON file in it, so two formats get a folder each.
   std::vector<collector::ExportTarget> targets;
   targets.reserve(options.formats.size());
@@ -26,6 +23,12 @@ int convert(const ConvertOptions& options) {
   }
   if (!options.force) collector::refuse_to_overwrite(targets, rank);
 
+  const std::vector<collector::HostClock> clocks =
+      collector::align_clocks(job, rank, Progress("aligning clocks", job.bytes).second_pass());
+  if (rank) {
+    job.ranks = {job.ranks[chosen]};
+    job.bytes = job.ranks[0].files.bytes;
+  }
   Progress progress("converting", job.bytes);
   const std::vector<collector::Problem> problems =
       collector::export_job(job, targets,
@@ -40,6 +43,7 @@ int convert(const ConvertOptions& options) {
 
   if (job.attempts > 1) say(attempt_in_words(job));
   for (const collector::Problem& problem : problems) say(problem.message);
+  for (const std::string& line : clocks_in_words(clocks)) say(line);
   const std::string whose =
       job.is_distributed() ? " of " + text::counted(job.ranks.size(), "rank") : "";
   for (const collector::ExportTarget& target : targets) {

@@ -6,29 +6,33 @@
 namespace optap::tools {
 namespace {
 
-/// Each thread holds a rank's survey and decoders, so this bounds the memory on any machine.
-constexpr std::size_t kMostReaders = 16;
-
 Analysis analyse(const capture::RunFiles& files, const collector::RunSurvey& survey,
-                 std::size_t top, Progress& progress) {
+                 std::size_t top, Progress& progress, std::vector<trace::EventSink*> sinks) {
   OpTotals ops;
   GpuTotals gpu;
   OriginTotals origins;
   MemoryPeaks memory;
-  trace::EventSink* const sinks[] = {&ops, &gpu, &origins, &memory};
+  sinks.insert(sinks.end(), {&ops, &gpu, &origins, &memory});
   collector::assemble_run(files, survey, {.progress = progress.second_pass()}, sinks);
   return {ops.ranking(top), gpu.report(top), origins.report(top), memory.report(top)};
 }
 
-// One rank is shown in full. Of the others only a row and their problems are kept.
+// One rank is shown in full. Of the others only a row, their problems and their collectives are
+// kept.
 std::string summarize(const SummaryOptions& options) {
-  const collector::Job job = collector::open_job(options.input);
+  collector::Job job = collector::open_job(options.input);
   const std::size_t shown = options.input.rank ? job.index_of(*options.input.rank) : 0;
   JobSummary summary{
       .job = job, .rows = std::vector<RankRow>(job.ranks.size()), .top = options.top};
   std::vector<std::vector<collector::Problem>> problems(job.ranks.size());
   collector::RunSurvey shown_survey;
   Analysis analysis;
+
+  CollectiveReport& collectives = summary.collectives;
+  collectives.clocks =
+      collector::align_clocks(job, {}, Progress("aligning clocks", job.bytes).second_pass());
+  for (const collector::JobRank& rank : job.ranks) collectives.endings[rank.rank] = {};
+  collector::Meetings meetings;
 
   Progress progress("reading", job.bytes);
   const auto read_rank = [&](std::size_t index) {
@@ -37,11 +41,22 @@ std::string summarize(const SummaryOptions& options) {
         collector::survey_run(rank.files, options.input.step_marker, progress.first_pass());
     summary.rows[index] = row_of(rank, survey);
     problems[index] = collector::find_problems(survey);
-    if (index != shown) return;
-    shown_survey = std::move(survey);
-    analysis = analyse(rank.files, shown_survey, options.top, progress);
+    trace::Run run = collector::describe_run(survey);
+    run.unix_offset += rank.clock.shift;
+    collector::Meetings::Reader reader(meetings, run);
+    RankEndingFinder ending(survey, run);
+    std::vector<trace::EventSink*> sinks;
+    if (job.ranks.size() > 1) sinks = {&reader, &ending};
+    if (index == shown) {
+      shown_survey = std::move(survey);
+      analysis = analyse(rank.files, shown_survey, options.top, progress, sinks);
+    } else {
+      collector::assemble_run(rank.files, survey, {.progress = progress.second_pass()}, sinks);
+    }
+    collectives.endings.at(rank.rank) = ending.report();
   };
-  collector::for_each_rank(job, read_rank, kMostReaders);
+  collector::for_each_rank(job, read_rank, collector::kMostReaders);
+  collectives.match(meetings);
   summary.problems = collector::merge_problems(job, problems);
   return (options.json ? summary_json : summary_text)(shown_survey, analysis, summary);
 }

@@ -17,6 +17,11 @@ class ClockMap {
   /// Quickest when each call is near the last.
   [[nodiscard]] trace::Time time(capture::Ticks ticks) const;
 
+  /// That of the last sample.
+  [[nodiscard]] trace::Time end() const {
+    return samples_.empty() ? trace::Time{} : samples_.back().monotonic;
+  }
+
  private:
   std::vector<capture::ClockSample> samples_;
   mutable std::size_t last_used_ = 0;

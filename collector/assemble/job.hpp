@@ -49,6 +49,9 @@ struct JobChoice {
 /// Reads only journals and folders.
 Job open_job(const JobChoice& choice);
 
+/// Each thread holds a rank's survey and decoders, so this bounds the memory on any machine.
+inline constexpr std::size_t kMostReaders = 16;
+
 /// Calls `work` with each index of `job.ranks`, on all cores. Throws the first failure at the end.
 void for_each_rank(const Job& job, const std::function<void(std::size_t)>& work,
                    std::size_t most_threads = SIZE_MAX);

@@ -45,4 +45,10 @@ void write_collective_args(io::TextOutput& out, const trace::Collective& collect
   out << "," << args.members();
 }
 
+text::JsonObject clock_json(const trace::ClockCorrection& clock) {
+  return text::JsonObject()
+      .add("shift_ns", clock.shift.count())
+      .add("error_ns", clock.error ? std::optional(clock.error->count()) : std::nullopt);
+}
+
 }  // namespace optap::kineto

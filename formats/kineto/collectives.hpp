@@ -1,11 +1,15 @@
 #pragma once
 
 #include "formats/io/text_output.hpp"
+#include "formats/text/json.hpp"
 #include "formats/trace/collective.hpp"
+#include "formats/trace/ranks.hpp"
 
 namespace optap::kineto {
 
 /// Adds to a span's args, which must have one already.
 void write_collective_args(io::TextOutput& out, const trace::Collective& collective);
+
+text::JsonObject clock_json(const trace::ClockCorrection& clock);
 
 }  // namespace optap::kineto

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/kineto/collectives.hpp"
 #include "formats/text/json.hpp"
 
 namespace optap::kineto {
@@ -81,8 +82,9 @@ EventFile::EventFile(const trace::Run& run, const std::filesystem::path& path)
        << R"(, "deviceProperties": )" << text::json_rows(run.devices, device_json).text
        << ",\n\"displayTimeUnit\": \"ms\", \"baseTimeNanoseconds\": " << base.count()
        << ", \"host_name\": " << text::json_string(run.host)
-       << ", \"traceName\": " << text::json_string(run.id)
-       << ",\n\"optap_problems\": " << text::json_of(run.problems) << ",\n\"traceEvents\": [";
+       << ", \"traceName\": " << text::json_string(run.id);
+  if (run.job_start) out_ << ", \"optap_clock\": " << clock_json(run.clock).line().text;
+  out_ << ",\n\"optap_problems\": " << text::json_of(run.problems) << ",\n\"traceEvents\": [";
 }
 
 void EventFile::flow_start(std::string_view name, std::uint64_t id, Track track, Time time) {

@@ -144,6 +144,9 @@ def test_ranks_agree_on_every_sequence_number(job):
     *numbers, again = (row[0] for row in first)
     assert numbers == sorted(set(numbers))
     assert (numbers[0], again) == (1, 1)
+    summary = job.summary()["job"]
+    assert summary["matched_collectives"] == len(first) + 3 + 2
+    assert (summary["hangs"], summary["mismatch"]) == ([], None)
 
 
 def test_a_message_has_its_peer_tag_and_number(job):
@@ -236,3 +239,5 @@ def test_a_window_in_the_middle_of_a_job_has_the_jobs_numbers(optap):
         assert {args["Process Group Ranks"] for args in found} == {"[0, 1, 2]"}
         # Nothing says how many messages came before the window.
         assert {args.get("Seq") for args in found if "Tag" in args} == {None}
+    summary = optap.summary()["job"]
+    assert (summary["matched_collectives"], summary["hangs"]) == (2, [])

@@ -81,19 +81,22 @@ void add_job(Page& page, const JobSummary& summary) {
                   text::byte_size(job.bytes)));
   if (job.attempts > 1) page.field("", attempt_in_words(job));
   add_warnings(page, summary);
+  add_collectives(page, summary.collectives);
   add_rank_table(page, summary.rows, summary.top);
 }
 
 text::JsonObject json_of_job(const JobSummary& summary) {
   const collector::Job& job = summary.job;
-  return text::JsonObject()
-      .add("id", job.id)
+  text::JsonObject object;
+  object.add("id", job.id)
       .add("world_size", job.world_size)
       .add("attempt", job.attempt)
       .add("attempts", job.attempts)
       .add("capture_bytes", job.bytes)
       .add("missing_ranks", job.missing)
       .add("ranks", text::json_rows(summary.rows, rank_json));
+  add_collectives(object, summary.collectives);
+  return object;
 }
 
 }  // namespace optap::tools

@@ -8,6 +8,7 @@
 
 #include "collector/assemble/job.hpp"
 #include "formats/text/json.hpp"
+#include "tools/analysis/collective_summary.hpp"
 #include "tools/analysis/page.hpp"
 
 namespace optap::tools {
@@ -31,6 +32,7 @@ struct JobSummary {
   std::vector<RankRow> rows;
   std::vector<collector::Problem> problems;  ///< Of the job and of all its ranks.
   std::size_t top = 0;                       ///< How many rows the text may show.
+  CollectiveReport collectives;
 };
 
 /// For a job with more than one.

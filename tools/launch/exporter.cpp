@@ -1,4 +1,5 @@
 #include "tools/launch/exporter.hpp"
+#include "collector/assemble/host_clocks.hpp"
 
 #include <fmt/format.h>
 #include <sys/wait.h>
@@ -22,7 +23,8 @@ bool is_cancelled() {
 void write_exports(const std::filesystem::path& input,
                    const std::vector<collector::ExportTarget>& targets,
                    const collector::RunStore& store, const Channel& launcher) {
-  const collector::Job job = collector::open_job({input});
+  collector::Job job = collector::open_job({input});
+  collector::align_clocks(job);
   Progress progress("converting", job.bytes,
                     [&](std::string_view text) { launcher.send(Channel::Kind::status, text); });
   const auto advance = [&, count = progress.second_pass()](std::uint64_t bytes) {

@@ -1,0 +1,136 @@
+"""NCCL's collectives. Torch's own macros emit their records, and the stand-in runs the kernels."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from distributed_support import forked_ranks
+from gpu_support import Timeline, use_standin
+from support import Optap, nanoseconds
+from test_builds import compile_program
+
+KEYS = (
+    *("Collective name", "dtype", "In msg nelems", "Out msg nelems", "In split size"),
+    *("Out split size", "Group size", "Process Group Name", "Process Group Description"),
+    "Process Group Ranks",
+)
+
+JOB = """
+    import ctypes, itertools, json, standin
+    library = ctypes.CDLL("./param_comms")
+    def record(name, number, rank, dtype, inputs, outputs, inside=lambda: None):
+        sizes = ctypes.c_int64(inputs), ctypes.c_int64(outputs)
+        callback = ctypes.CFUNCTYPE(None)(inside)
+        library.record(name.encode(), number, rank, dtype.encode(), *sizes, callback)
+
+    def main(rank):
+        cuda = standin.Cuda()
+        def launch(kernel="ncclDevKernel_Generic"):
+            return lambda: [cuda.launch(cuda.kernel(name)) for name in ("pack", kernel)]
+        def every_kind():
+            record("allreduce", 1, rank, "Float", 6, 6, launch())
+            record("wait", 1, rank, "", 0, 0)
+            record("broadcast", 2, 1, "Long", 5, 5, launch())
+            record("_allgather_base", 3, rank, "Float", 4, 8, launch())
+            record("_reduce_scatter_base", 4, rank, "Float", 6, 3, launch())
+            record(["send", "recv"][rank], 1, 1 - rank, "Float", 2, 2, launch())
+            record("barrier", 5, rank, "", 0, 0,
+                   lambda: record("allreduce", 5, rank, "Float", 1, 1, launch()))
+        with record_function("kinds"):
+            every_kind()
+        numbers = itertools.count(6)
+        with record_function("real"):
+            for kernel, *row in json.load(open("real.json")):
+                record(row[0], next(numbers), 0, *row[1:], launch(kernel))
+        cuda.synchronize()
+        cuda.set(kernel_ns=100_000_000)
+        for _ in range(4):
+            dist.barrier()
+            time.sleep(0.02 * rank)
+            record("allreduce", next(numbers), rank, "Float", 7, 7, launch())
+            cuda.synchronize()
+        if rank == 0:
+            record("allreduce", next(numbers), rank, "Float", 1, 1)
+            time.sleep(3)
+        dist.barrier()
+"""
+
+
+def real_kernels():
+    if "OPTAP_TEST_DATA" not in os.environ:
+        return []
+    trace = Timeline(Path(os.environ["OPTAP_TEST_DATA"]) / "nccl.json.gz")
+    return [span for span in trace.of("kernel") if "Collective name" in span]
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory, python):
+    optap = Optap(tmp_path_factory.mktemp("nccl"), python)
+    compile_program(optap, "param_comms", "-shared", "-fPIC")
+    rows = [[span[key] for key in ("name", *KEYS[:4])] for span in real_kernels()]
+    (optap.folder / "real.json").write_text(json.dumps(rows))
+    use_standin(optap)
+    optap.run(forked_ranks(JOB))
+    optap.by_rank = optap.exports()
+    return optap
+
+
+def inside(export, label, spans):
+    found = [
+        span
+        for span in spans
+        if label in export.ancestors(export.nodes[span["args"]["External id"]])
+    ]
+    return [span["args"] for span in sorted(found, key=lambda span: span["ts"])]
+
+
+def transfers(export):
+    return [span for span in export.of_category("kernel") if "Collective name" in span["args"]]
+
+
+def test_records_and_their_kernels_have_the_collective(job):
+    keys = ("Collective kind", "Seq", "Collective bytes", "dtype", "Out msg nelems")
+    for rank, export in job.by_rank.items():
+        records = inside(export, "kinds", export.spans_named("record_param_comms"))
+        records = [args for args in records if "Collective name" in args]
+        for found in (records, inside(export, "kinds", transfers(export))):
+            assert [tuple(args[key] for key in keys) for args in found] == [
+                ("all_reduce", 1, 24, "Float", 6),
+                ("broadcast", 2, 40, "Long", 5),
+                ("all_gather", 3, 16, "Float", 8),
+                ("reduce_scatter", 4, 24, "Float", 3),
+                (["send", "recv"][rank], 1, 8, "Float", 2),
+                ("barrier", 5, 0, "Byte", 0),
+            ]
+            assert found[1]["Root Rank"] == 1
+            assert found[4][["Dst Rank", "Src Rank"][rank]] == 1 - rank
+        node = export.nodes[records[2]["External id"]]
+        assert (node["collective_name"], node["in_msg_nelems"]) == ("_allgather_base", 4)
+        assert (node["pg_name"], node["pg_desc"], node["pg_size"]) == ("0", "default_pg", 2)
+        assert not any(span["name"] == "pack" for span in transfers(export))
+
+
+def test_the_kernels_of_a_real_trace_get_the_arguments_that_kineto_gave_them(job):
+    if not (real := real_kernels()):
+        pytest.skip("OPTAP_TEST_DATA does not name the folder of real GPU traces")
+    ours = inside(job.by_rank[0], "real", transfers(job.by_rank[0]))
+    assert [[args[key] for key in KEYS] for args in ours] == [
+        [span[key] for key in KEYS] for span in real
+    ]
+
+
+def test_waits_are_those_of_the_kernels_and_a_rank_that_never_calls_is_found(job):
+    summary = job.summary()["job"]
+    first, second = (
+        [nanoseconds(span) for span in transfers(export) if span["args"]["In msg nelems"] == 7]
+        for export in job.by_rank.values()
+    )
+    waits = [
+        late - begin for (begin, end), (late, _) in zip(first, second, strict=True) if late <= end
+    ]
+    assert summary["waits"][0]["waited_ns"] >= sum(max(wait, 0) for wait in waits) - 1000
+    count = 6 + len(real_kernels()) + 4
+    assert summary["matched_collectives"] == count + 5
+    (hang,) = summary["hangs"]
+    assert (hang["sequence"], hang["entered"], hang["absent"]) == (count, [0], [1])

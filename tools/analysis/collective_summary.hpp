@@ -1,0 +1,33 @@
+/// The part of a summary that comes of matching collectives across ranks.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "formats/text/json.hpp"
+#include "tools/analysis/hangs.hpp"
+#include "tools/analysis/page.hpp"
+#include "tools/analysis/waits.hpp"
+
+namespace optap::tools {
+
+struct CollectiveReport {
+  std::vector<collector::HostClock> clocks;
+  std::map<std::uint32_t, RankEnding> endings;
+  WaitReport waits;
+  std::vector<Hang> hangs;
+  std::optional<Mismatch> mismatch;
+
+  /// Fills in the rest, once `clocks` and `endings` are there.
+  void match(collector::Meetings& meetings);
+};
+
+/// What was done about the clocks, and the error that is left. Empty for a single clock.
+std::vector<std::string> clocks_in_words(const std::vector<collector::HostClock>& clocks);
+
+void add_collectives(Page& page, const CollectiveReport& report);
+/// Adds members to the job's object.
+void add_collectives(text::JsonObject& job, const CollectiveReport& report);
+
+}  // namespace optap::tools
