@@ -287,7 +287,8 @@ bool Windows::goes_by_steps(const LiveProcess& process) const {
 control::Activity Windows::activity() const {
   using control::Activity;
   if (is_idle()) return Activity::paused;
-  if (!active_ || !active_->number) return Activity::waiting;
+  if (!active_ || !active_->number || any_process(std::mem_fn(&LiveProcess::is_opening)))
+    return Activity::waiting;
   return run_.recent() ? Activity::keeping_last : Activity::recording;
 }
 

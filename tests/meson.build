@@ -9,6 +9,7 @@ executable(
   'unit/ranks_test.cpp',
   'unit/ring_test.cpp',
   'unit/spool_test.cpp',
+  'unit/steps_test.cpp',
   'unit/support.cpp',
   'unit/text_test.cpp',
   dependencies: [collector, threads],

@@ -171,7 +171,9 @@ void assemble_run(const capture::RunFiles& files, const RunSurvey& survey,
                     .end = process.clock.time(std::max(process.latest, process.process.start)),
                     .pauses = pauses_of(process)});
     Assembler assembler(survey, process, ids, options.detail, out);
-    capture::read_process(files.processes.at(process.number), assembler, options.progress);
+    // The work of a collective is tied to its call by a tensor.
+    capture::read_process(files.processes.at(process.number), assembler, options.progress,
+                          options.detail.tensor_ids || process.has_async_ops);
     assembler.finish();
     out.on_process_end();
   };

@@ -33,15 +33,15 @@ Assembler::Assembler(const RunSurvey& run, const ProcessSurvey& survey, NextIds&
 
 void Assembler::on_thread(const capture::ThreadInfo& info) {
   const ThreadSurvey& known = survey_.threads.at(threads_.size());
-  Thread& thread = threads_.emplace_back(
-      trace::Thread{new_id(), info.tid, known.torch_thread, info.name}, ids_, sink_);
+  Thread& thread = *threads_.emplace_back(std::make_unique<Thread>(
+      trace::Thread{new_id(), info.tid, known.torch_thread, info.name}, ids_, sink_));
   by_torch_number_[known.torch_thread] = &thread;
   if (gpu_) gpu_->places().add_thread(info.tid);
   if (known.active) sink_.on_thread(thread.event);
 }
 
 void Assembler::on_begin(const capture::Begin& begin) {
-  Thread& thread = threads_[begin.thread];
+  Thread& thread = *threads_[begin.thread];
   if (!thread.step && begin.thread == survey_.steps.thread) open_step(thread, begin.ticks);
   const trace::Time before =
       thread.step ? std::max(thread.latest, thread.step->begin) : thread.latest;
@@ -60,7 +60,8 @@ void Assembler::on_begin(const capture::Begin& begin) {
     thread.inferred_spans.move(outer.span_floor, cause.stack,
                                trace::shared_depth(outer.cause.stack, cause.stack), before, now);
   }
-  Place place = gpu_ ? place_of(thread) : Place{};
+  std::optional<Place> place;
+  if (gpu_) place = place_of(thread);
   const OpId id = new_id();
   CollectivePtr collective;
   if (call.op->role == trace::Role::other) {
@@ -97,13 +98,13 @@ void Assembler::on_begin(const capture::Begin& begin) {
     identities_->begin(call, begin.inputs, holder != nullptr ? &holder->tensors : nullptr,
                        frame.tensors);
   }
-  if (gpu_) {
+  if (gpu_ && place) {
     if (call.scope == trace::Scope::user)
-      place.range = range_inside(std::move(place.range), frame.id, call.op, false);
+      place->range = range_inside(std::move(place->range), frame.id, call.op, false);
     frame.place = {.op = frame.id,
-                   .range = std::move(place.range),
+                   .range = std::move(place->range),
                    .cause = std::make_shared<trace::Cause>(frame.cause),
-                   .collective = frame.collective ? frame.collective : place.collective};
+                   .collective = frame.collective ? frame.collective : place->collective};
     // While the job's profiler runs, torch reports a launch too. The work stays the node's.
     if (const Frame* const node = thread.open.begin() != &frame ? &frame - 1 : nullptr;
         node != nullptr && !node->replay.backend.empty() && node->call->op->name == call.op->name)
@@ -140,7 +141,7 @@ trace::Cause Assembler::cause_of(Thread& thread, const capture::Begin& begin,
 }
 
 void Assembler::on_end(const capture::End& end) {
-  Thread& thread = threads_[end.thread];
+  Thread& thread = *threads_[end.thread];
   const trace::Time before = thread.latest;
   const trace::Time now = advance(thread, end.ticks);
   Frame& frame = thread.open.from_top(end.above);
@@ -159,7 +160,7 @@ void Assembler::on_end(const capture::End& end) {
       .parent = frame.parent,
       .forward_parent = frame.forward_parent,
       .thread = thread.event,
-      .end_thread = threads_[end.ended_by].event,
+      .end_thread = threads_[end.ended_by]->event,
       .call = frame.call,
       .result = end.result,
       .cause = frame.cause,
@@ -192,7 +193,7 @@ void Assembler::on_end(const capture::End& end) {
 void Assembler::on_break() {
   if (identities_) identities_->forget();
   collectives_.forget();
-  for (Thread& thread : threads_) thread.forward_ops.forget_newest();
+  for (const auto& thread : threads_) thread->forward_ops.forget_newest();
   if (gpu_) gpu_->on_loss();
 }
 
@@ -209,17 +210,17 @@ void Assembler::on_gap(const capture::Gap& gap) {
   if (gpu_ && gap.loses_ops()) gpu_->places().forget(gap.thread, begin, end);
   if (gpu_ && gap.dropped[wire::Dropped::gpu_record] > 0) gpu_->on_loss();
   if (gap.dropped[wire::Dropped::python_call] > 0)
-    threads_[gap.thread].calls.close(0, threads_[gap.thread].latest_call, true);
-  sink_.on_gap({threads_[gap.thread].event, begin, end, gap.stalled, gap.dropped, gap.depth});
+    threads_[gap.thread]->calls.close(0, threads_[gap.thread]->latest_call, true);
+  sink_.on_gap({threads_[gap.thread]->event, begin, end, gap.stalled, gap.dropped, gap.depth});
 }
 
 void Assembler::on_note(capture::ThreadIndex thread, const wire::Note& note) {
-  if (wire::describes_op(note) && threads_[thread].has_just_begun) describe_op(thread, note);
+  if (wire::describes_op(note) && threads_[thread]->has_just_begun) describe_op(thread, note);
   if (gpu_) gpu_->on_note(note);
 }
 
 void Assembler::describe_op(capture::ThreadIndex index, const wire::Note& note) {
-  Thread& thread = threads_[index];
+  Thread& thread = *threads_[index];
   Frame& frame = thread.open.from_top(0);
   if (const auto* const kernel = std::get_if<wire::KernelNode>(&note)) {
     const auto file = survey_.replay.files.find(kernel->source);
@@ -237,7 +238,7 @@ void Assembler::describe_op(capture::ThreadIndex index, const wire::Note& note) 
 
 void Assembler::on_position(const capture::Position& position) {
   if (!position.is_call) return;
-  Thread& thread = threads_[position.thread];
+  Thread& thread = *threads_[position.thread];
   thread.latest_call = std::max(thread.latest_call, survey_.clock.time(position.ticks));
   if (trace::depth_of(position.stack) == 1 && position.stack->kind == trace::FrameKind::cut)
     return thread.calls.close(0, thread.latest_call, true);
@@ -245,7 +246,7 @@ void Assembler::on_position(const capture::Position& position) {
 }
 
 void Assembler::on_allocation(const capture::Allocation& allocation) {
-  Thread& thread = threads_[allocation.thread];
+  Thread& thread = *threads_[allocation.thread];
   const Around outer = around(thread);
   const trace::Cause cause = cause_inside(outer.cause, allocation.stack);
   const auto pass_on = [&](const trace::Stack& owner, const wire::MemoryChange& change) {
@@ -277,9 +278,9 @@ void Assembler::finish() {
 }
 
 void Assembler::close_spans() {
-  for (Thread& thread : threads_) {
-    thread.inferred_spans.close(0, thread.latest);
-    thread.calls.close(0, std::max(thread.latest, thread.latest_call), true);
+  for (const auto& thread : threads_) {
+    thread->inferred_spans.close(0, thread->latest);
+    thread->calls.close(0, std::max(thread->latest, thread->latest_call), true);
   }
 }
 

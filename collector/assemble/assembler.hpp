@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -146,7 +146,7 @@ class Assembler final : public capture::RecordSink {
   Collectives collectives_;
   std::vector<trace::Ancestor> ancestors_;
   std::optional<GpuAssembler> gpu_;
-  std::deque<Thread> threads_;
+  std::vector<std::unique_ptr<Thread>> threads_;
   std::map<std::uint64_t, Thread*> by_torch_number_;
   std::span<const Step> steps_to_come_;
 };

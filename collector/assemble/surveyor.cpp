@@ -24,6 +24,7 @@ void Surveyor::on_thread(const capture::ThreadInfo& thread) {
 void Surveyor::on_begin(const capture::Begin& begin) {
   ++totals_.ops;
   ++totals_.unfinished_ops;
+  totals_.has_async_ops |= begin.call->async;
   if (begin.call->inputs.is_partial()) ++totals_.partial_arguments;
   totals_.latest = std::max(totals_.latest, begin.ticks);
   totals_.threads[begin.thread].active = true;

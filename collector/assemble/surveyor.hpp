@@ -35,6 +35,7 @@ struct ProcessSurvey {
   std::uint64_t active_threads = 0;
   std::uint64_t ops = 0;
   std::uint64_t unfinished_ops = 0;
+  bool has_async_ops = false;
   std::vector<capture::Edge> edges;
   std::uint64_t partial_arguments = 0;
   std::uint64_t dropped_ops = 0;

@@ -1,5 +1,6 @@
 #include "formats/capture/addresses.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "formats/trace/memo.hpp"
@@ -65,25 +66,45 @@ void AddressWriter::write(const TensorAddress& address, Columns<ByteWriter>& out
   if (stored == 2) write_from<2>(address, out);
 }
 
-TensorAddress AddressReader::read(Columns<ByteReader>& in) {
-  TensorAddress address;
-  for (std::size_t field = 0; field < kFields.size();) {
-    const std::uint64_t code = in.reuses.varint();
-    if (code == 0) {
-      address.*kFields[field] = in.addresses.delta(last_in_full_[field]);
-      ++field;
-      continue;
-    }
-    const std::uint64_t distance = code / 4;
-    const std::size_t end = field + 1 + (code % 4);
-    if (distance == 0 || distance > history_.size() || end > kFields.size()) {
-      throw Damage("a tensor refers to one that is not there");
-    }
-    const TensorAddress& earlier = history_[(position_ - distance) % kAddressReach];
-    for (; field < end; ++field) address.*kFields[field] = earlier.*kFields[field];
+// Field by field and in place: a tensor that is copied whole just after that stalls the processor.
+std::span<const TensorAddress> AddressReader::read(std::size_t count, Columns<ByteReader>& in) {
+  if (history_.size() - size_ < count) [[unlikely]] {
+    make_room(count);
   }
-  if (history_.size() < kAddressReach) history_.emplace_back();
-  return history_[position_++ % kAddressReach] = address;
+  const std::span<TensorAddress> tensors(history_.data() + size_, count);
+  ByteReader codes = in.reuses;
+  for (TensorAddress& address : tensors) {
+    const TensorAddress* earlier = nullptr;
+    std::uint64_t more = 0;
+    const auto next = [&](auto field) {
+      if (more > 0) {
+        --more;
+      } else if (const std::uint64_t code = codes.varint(); code == 0) {
+        return in.addresses.delta(last_in_full_[field]);
+      } else {
+        more = code % 4;
+        if ((code / 4) - 1 >= std::min<std::uint64_t>(size_, kAddressReach) ||
+            field + more >= kFields.size()) [[unlikely]] {
+          throw Damage("a tensor refers to one that is not there");
+        }
+        earlier = &address - (code / 4);
+      }
+      return earlier->*kFields[field];
+    };
+    address.impl = next(std::integral_constant<std::size_t, 0>());
+    address.storage = next(std::integral_constant<std::size_t, 1>());
+    address.data = next(std::integral_constant<std::size_t, 2>());
+    ++size_;
+  }
+  in.reuses = codes;
+  return tensors;
+}
+
+void AddressReader::make_room(std::size_t count) {
+  const std::size_t kept = std::min<std::size_t>(size_, kAddressReach);
+  if (kept < size_) std::copy_n(history_.data() + (size_ - kept), kept, history_.data());
+  size_ = kept;
+  history_.resize(std::max(history_.size(), (3 * kept) + count));
 }
 
 }  // namespace optap::capture

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "formats/capture/columns.hpp"
@@ -47,12 +48,16 @@ class AddressWriter {
 
 class AddressReader {
  public:
-  TensorAddress read(Columns<ByteReader>& in);
+  /// The next `count` tensors. They last until the next call.
+  std::span<const TensorAddress> read(std::size_t count, Columns<ByteReader>& in);
 
  private:
-  std::vector<TensorAddress> history_;
+  /// Keeps what is still in reach, and leaves room for `count` more behind it.
+  void make_room(std::size_t count);
+
+  std::vector<TensorAddress> history_;  ///< Oldest first, up to `size_`.
+  std::size_t size_ = 0;
   std::array<std::uint64_t, 3> last_in_full_{};
-  std::uint64_t position_ = 0;
 };
 
 }  // namespace optap::capture

@@ -96,14 +96,17 @@ class ByteReader {
     return value;
   }
 
-  std::uint64_t varint() {
-    std::uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64; shift += 7) {
-      const std::uint64_t part = byte();
-      value |= (part & 0x7f) << shift;
-      if (part < 0x80) return value;
+  [[gnu::always_inline]] std::uint64_t varint() {
+    if (rest_.size() >= 2) [[likely]] {
+      const std::uint64_t first = static_cast<std::uint8_t>(rest_[0]);
+      const std::uint64_t more = first >> 7;
+      const std::uint64_t second = static_cast<std::uint8_t>(rest_[1]) & (0 - more);
+      if (second < 0x80) [[likely]] {
+        rest_.remove_prefix(1 + more);
+        return (first & 0x7f) | second << 7;
+      }
     }
-    throw Damage("a number is too long");
+    return long_varint();
   }
 
   /// A varint that must be less than `bound`.
@@ -142,6 +145,16 @@ class ByteReader {
   [[nodiscard]] bool empty() const { return rest_.empty(); }
 
  private:
+  std::uint64_t long_varint() {
+    std::uint64_t value = 0;
+    for (unsigned shift = 0; shift < 64; shift += 7) {
+      const std::uint64_t part = byte();
+      value |= (part & 0x7f) << shift;
+      if (part < 0x80) return value;
+    }
+    throw Damage("a number is too long");
+  }
+
   std::string_view rest_;
 };
 

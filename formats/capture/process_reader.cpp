@@ -10,7 +10,7 @@
 namespace optap::capture {
 
 ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
-                            const ReadProgress& progress) {
+                            const ReadProgress& progress, bool with_addresses) {
   ProcessReading reading;
   Stitcher stitcher(sink);
   std::uint32_t next_number = 0;
@@ -44,7 +44,7 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
       reading.process = header.process;
       sink.on_clock(header.origin);
       if (opens) stitcher.open_window(header.since);
-      decoder.emplace(stitcher);
+      decoder.emplace(stitcher, with_addresses);
     });
     if (damage) reading.damage.push_back(*damage);
     seemed_whole = damage ? nullptr : &file;

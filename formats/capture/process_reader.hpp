@@ -24,8 +24,9 @@ struct ProcessReading {
 /// Called with the number of bytes read since the last call.
 using ReadProgress = std::function<void(std::uint64_t)>;
 
-/// Gives `sink` all that is intact. Every op that it begins, it also ends.
+/// Gives `sink` all that is intact. Every op that it begins, it also ends. Tensors' addresses are
+/// the slowest part to read; left out, they are zeros.
 ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
-                            const ReadProgress& progress = {});
+                            const ReadProgress& progress = {}, bool with_addresses = true);
 
 }  // namespace optap::capture

@@ -6,7 +6,8 @@
 
 namespace optap::capture {
 
-SegmentDecoder::SegmentDecoder(Stitcher& out) : out_(out) {
+SegmentDecoder::SegmentDecoder(Stitcher& out, bool with_addresses)
+    : out_(out), with_addresses_(with_addresses) {
   out_.start_segment();
 }
 
@@ -119,13 +120,14 @@ trace::CallPtr SegmentDecoder::read_call() {
 
 RawOperands SegmentDecoder::read_operands(std::uint64_t code, const trace::Signature& signature,
                                           std::vector<std::uint64_t>& numbers) {
-  numbers.resize(signature.number_count());
+  if (numbers.empty()) numbers.resize(signature.number_count());
   if ((code & kNewNumbers) != 0) {
     for (std::uint64_t& number : numbers) in_.numbers.delta(number);
   }
-  tensors_.resize(signature.tensors().size());
-  for (TensorAddress& tensor : tensors_) tensor = addresses_.read(in_);
-  return {numbers, tensors_};
+  const std::size_t count = signature.tensors().size();
+  if (with_addresses_) return {numbers, addresses_.read(count, in_)};
+  if (no_addresses_.size() < count) no_addresses_.resize(count);
+  return {numbers, {no_addresses_.data(), count}};
 }
 
 Ticks SegmentDecoder::read_ticks() {

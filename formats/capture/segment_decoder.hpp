@@ -17,7 +17,8 @@ namespace optap::capture {
 /// Turns the chunks of one segment back into records. `SegmentEncoder` is its mirror.
 class SegmentDecoder {
  public:
-  explicit SegmentDecoder(Stitcher& out);
+  /// Without `with_addresses`, those of all tensors are zeros.
+  SegmentDecoder(Stitcher& out, bool with_addresses);
 
   /// Throws `Damage`, after which the rest of the segment cannot be read.
   void decode(std::string_view chunk);
@@ -51,6 +52,7 @@ class SegmentDecoder {
   ThreadState& current();
 
   Stitcher& out_;
+  bool with_addresses_;
   Columns<ByteReader> in_;
   ChunkDecompressor decompressor_;
   AddressReader addresses_;
@@ -62,7 +64,7 @@ class SegmentDecoder {
   std::vector<trace::OperatorPtr> operators_;
   std::vector<Definition<trace::Call>> calls_;
   std::vector<Definition<trace::Signature>> results_;
-  std::vector<TensorAddress> tensors_;
+  std::vector<TensorAddress> no_addresses_;
 };
 
 }  // namespace optap::capture

@@ -17,7 +17,7 @@ from support import PATIENCE, ROOT
 
 CHECK = ROOT / "tests/gpu_check"
 PLAIN_STEPS = (
-    *("injection", "launches", "resources", "ranges", "graph", "graph-paused"),
+    *("injection", "launches", "resources", "ranges", "graph", "graph-paused", "trigger"),
     *("normal-exit", "sudden-exit", "kill", "fork", "attach", "doctor", "plain-cost"),
 )
 TORCH_STEPS = (

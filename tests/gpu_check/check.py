@@ -16,6 +16,7 @@ from pathlib import Path
 import cost_steps
 import plain_steps
 import torch_steps
+import window_steps
 from step import Failure, Step, job
 
 # With the time to pack the logs, the whole stays under ten minutes.
@@ -50,6 +51,7 @@ CHECKLIST = (
     Item(torch_steps.autotune, 60, TRITON),
     Item(plain_steps.graph, 20),
     Item(plain_steps.graph_paused, 20),
+    Item(window_steps.trigger, 30),
     Item(torch_steps.torch_graph, 45, TORCH),
     Item(plain_steps.normal_exit, 20),
     Item(plain_steps.sudden_exit, 20),

@@ -271,7 +271,7 @@ TEST_CASE("addresses come back from the edge of the writer's reach and from beyo
         .addresses = capture::ByteReader(out.addresses.view())};
     capture::AddressReader reader;
     std::uint64_t same = 0;
-    while (same <= 2 * period && reader.read(in) == address(same)) ++same;
+    while (same <= 2 * period && reader.read(1, in)[0] == address(same)) ++same;
     CHECK(same == (2 * period) + 1);
   }
 }
