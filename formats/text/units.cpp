@@ -33,6 +33,11 @@ std::string duration(std::chrono::nanoseconds time) {
   return scaled(static_cast<double>(time.count()), 1000, {"ns", "us", "ms", "s"});
 }
 
+std::string flop_rate(double flops_per_second) {
+  return scaled(flops_per_second, 1000,
+                {"FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s", "PFLOP/s"});
+}
+
 std::string byte_size(std::uint64_t bytes) {
   return scaled(static_cast<double>(bytes), 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
 }

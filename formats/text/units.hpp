@@ -17,6 +17,9 @@ std::string counted(std::uint64_t number, std::string_view noun);
 /// "61.3 ms"
 std::string duration(std::chrono::nanoseconds time);
 
+/// "1.25 TFLOP/s"
+std::string flop_rate(double flops_per_second);
+
 /// "4.00 GiB"
 std::string byte_size(std::uint64_t bytes);
 

@@ -1,7 +1,11 @@
 #include "tools/analysis/gpu_totals.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "tools/analysis/page.hpp"
 #include "tools/analysis/ranking.hpp"
 
 namespace optap::tools {
@@ -9,67 +13,106 @@ namespace {
 
 using trace::Time;
 
-/// A span counts in full unless this many separate ones have begun after it.
-constexpr std::size_t kKeptSpans = 1 << 18;
+constexpr std::size_t kKeptGpuSpans = 1 << 18;
+
+/// Tuned matrix products run at 12.5% by design.
+constexpr double kLowOccupancy = 0.1;
+/// A shorter kernel is bound by latency, however it is launched.
+constexpr std::chrono::microseconds kShortestJudgedKernel{20};
+
+bool mentions(std::string_view name, std::string_view part) {
+  return name.find(part) != std::string_view::npos;
+}
+
+std::string low_occupancy_text(const trace::KernelFacts& kernel) {
+  const auto& occupancy = kernel.occupancy;
+  if (!occupancy || occupancy->expected <= 0 || occupancy->expected >= kLowOccupancy) return {};
+  const std::string cause =
+      occupancy->expected < occupancy->theoretical
+          ? fmt::format("its grid has {:.2g} blocks for each multiprocessor",
+                        occupancy->blocks_per_multiprocessor)
+          : fmt::format("it is limited by {}", fmt::join(occupancy->limited_by, " and "));
+  return fmt::format("{} fills {:.2g}% of the GPU: {}", shortened(kernel.name, 60),
+                     100 * occupancy->expected, cause);
+}
 
 }  // namespace
 
-void Cover::add(Time begin, Time end) {
-  first_ = std::min(first_, begin);
-  last_ = std::max(last_, end);
-  if (end > settled_until_) spans_.emplace_back(std::max(begin, settled_until_), end);
-  if (spans_.size() < 2 * kKeptSpans) return;
-  merge();
-  const auto kept = spans_.end() - static_cast<std::ptrdiff_t>(std::min(kKeptSpans, spans_.size()));
-  for (auto span = spans_.begin(); span != kept; ++span) {
-    settled_ += span->second - span->first;
-    settled_until_ = span->second;
-  }
-  spans_.erase(spans_.begin(), kept);
+GpuTotals::Device::Device(const StepIndex& steps, const trace::Process& owner, std::uint32_t id)
+    : process(owner), use{.pid = owner.pid, .id = id}, timeline(*this, kKeptGpuSpans) {
+  const auto known = std::ranges::find(owner.devices, id, &trace::GpuDevice::id);
+  if (known != owner.devices.end()) use.name = known->name;
+  if (owner.is_main)
+    evidence.emplace(id, GpuSteps(steps, owner.sources), Charges(steps, owner.sources));
 }
 
-void Cover::add_within_extent(Time begin, Time end) {
-  if (begin < last_ && end > first_) add(std::max(begin, first_), std::min(end, last_));
+void GpuTotals::Device::on_busy(Time begin, Time end, const Timeline::Span& work,
+                                bool communicates) {
+  use.busy += end - begin;
+  use.parts.of(work.part) += end - begin;
+  if (communicates && work.part == GpuPart::compute) use.hidden_communication += end - begin;
+  if (evidence) evidence->steps.on_busy(begin, end, work);
 }
 
-Time Cover::covered() {
-  merge();
-  Time sum = settled_;
-  for (const auto& [begin, end] : spans_) sum += end - begin;
-  return sum;
+// Between windows nothing is known of a device.
+void GpuTotals::Device::on_lull(const Timeline::Lull& lull) {
+  const Time paused = paused_during(process, lull.before.end, lull.after.begin);
+  use.parts.of(GpuPart::idle) = use.idle += lull.after.begin - lull.before.end - paused;
+  if (evidence && paused == Time{}) evidence->steps.on_lull(lull);
 }
 
-void Cover::merge() {
-  std::ranges::sort(spans_);
-  std::size_t size = 0;
-  for (const auto& span : spans_) {
-    if (size > 0 && span.first <= spans_[size - 1].second) {
-      spans_[size - 1].second = std::max(spans_[size - 1].second, span.second);
-    } else {
-      spans_[size++] = span;
-    }
-  }
-  spans_.resize(size);
+GpuRole GpuTotals::note_for(const trace::GpuActivity& activity) {
+  const trace::GpuShape& shape = *activity.shape;
+  const std::string& name = shape.name;
+  if (shape.is_call())
+    return {.blocks_host = mentions(name, "Synchronize") || name == "hipMemcpyWithStream"};
+  // Even an asynchronous copy to pageable memory returns only when it is done.
+  if (shape.kind != trace::GpuKind::kernel)
+    return {GpuPart::memory, mentions(name, "DtoH") && mentions(name, "Pageable")};
+  if (mentions(name, "nccl") && mentions(name, "Kernel")) return {GpuPart::communication};
+  return {.low_occupancy = activity.kernel != nullptr ? low_occupancy_text(*activity.kernel) : ""};
 }
 
 void GpuTotals::on_gpu_activity(const trace::GpuActivity& activity) {
   kernels_.on_gpu_activity(activity);
-  if (activity.shape->is_work()) busy_[activity.device].add(activity.begin, activity.end);
   if (activity.shape->is_call()) ++report_.calls;
   if (activity.times_agree.has_value()) ++report_.launches_checked;
   if (!activity.times_agree.value_or(true)) ++report_.launches_misplaced;
+
+  const GpuRole& note = notes_.get(activity.shape, [&] { return note_for(activity); });
+  const trace::Stack& stack =
+      activity.cause != nullptr ? activity.cause->blamed() : trace::kNoStack;
+  if (activity.shape->is_work()) {
+    Device& device =
+        devices_.try_emplace(activity.device, steps_, process_, activity.device).first->second;
+    for (Timeline::Span& wait : early_waits_) device.timeline.add(std::move(wait));
+    early_waits_.clear();
+    device.timeline.add({activity.begin, activity.end, note.part,
+                         activity.launch ? activity.launch->begin : Time::min(), stack});
+    const Time time = activity.end - activity.begin;
+    if (device.evidence && !note.low_occupancy.empty() && time >= kShortestJudgedKernel)
+      device.evidence->low_occupancy.add(activity.called(), time, stack, note.low_occupancy);
+  }
+  if (!note.blocks_host) return;
+  // A call does not say which device it waits for, and may come before any work does.
+  const Timeline::Span wait{activity.called(), activity.end, GpuPart::idle, {}, stack};
+  for (auto& [id, device] : devices_) device.timeline.add(wait);
+  if (devices_.empty() && early_waits_.size() < kKeptGpuSpans) early_waits_.push_back(wait);
 }
 
-void GpuTotals::on_process_end() {
-  for (auto& [id, cover] : busy_) {
-    const auto known = std::ranges::find(process_.devices, id, &trace::GpuDevice::id);
-    const Time busy = cover.covered();
-    // Between windows nothing is known of it.
-    for (const auto& [begin, end] : process_.pauses) cover.add_within_extent(begin, end);
-    report_.devices.push_back({process_.pid, id, known != process_.devices.end() ? known->name : "",
-                               busy, cover.extent() - cover.covered()});
+std::optional<GpuTotals::Evidence> GpuTotals::end_process() {
+  Device* busiest = nullptr;
+  for (auto& [id, device] : devices_) {
+    device.timeline.finish();
+    report_.devices.push_back(device.use);
+    if (busiest == nullptr || device.use.busy > busiest->use.busy) busiest = &device;
   }
-  busy_.clear();
+  std::optional<Evidence> evidence =
+      busiest != nullptr ? std::move(busiest->evidence) : std::nullopt;
+  if (evidence) evidence->steps.end_stretch();
+  devices_.clear();
+  early_waits_.clear();
+  return evidence;
 }
 
 GpuReport GpuTotals::report(std::size_t top) const {

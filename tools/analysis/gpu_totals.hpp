@@ -2,41 +2,24 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "formats/trace/kernel_table.hpp"
+#include "tools/analysis/gpu_steps.hpp"
 
 namespace optap::tools {
 
-/// How much of a stretch of time some spans cover. They may come in any order, within reason.
-class Cover {
- public:
-  void add(trace::Time begin, trace::Time end);
-  void add_within_extent(trace::Time begin, trace::Time end);
-
-  [[nodiscard]] trace::Time covered();
-  /// From the first begin to the last end.
-  [[nodiscard]] trace::Time extent() const { return last_ - first_; }
-
- private:
-  void merge();
-
-  std::vector<std::pair<trace::Time, trace::Time>> spans_;
-  trace::Time settled_{};  ///< Covered before `settled_until_`, by spans that are forgotten.
-  trace::Time settled_until_ = trace::Time::min();
-  trace::Time first_ = trace::Time::max();
-  trace::Time last_ = trace::Time::min();
-};
-
-/// What one process did on one device.
+/// What one process did on one device, from its first work there to its last.
 struct DeviceUse {
   std::int32_t pid = 0;
   std::uint32_t id = 0;
   std::string name;
   trace::Time busy{};
   trace::Time idle{};
+  GpuParts parts{};
+  trace::Time hidden_communication{};  ///< That which ran beside compute.
 };
 
 struct GpuReport {
@@ -49,17 +32,51 @@ struct GpuReport {
   std::uint64_t launches_misplaced = 0;
 };
 
-class GpuTotals final : public trace::EventSink {
+struct GpuRole {
+  GpuPart part = GpuPart::compute;
+  bool blocks_host = false;
+  std::string low_occupancy;  ///< The kernel and its occupancy in words, if that is low.
+};
+
+class GpuTotals {
  public:
-  void on_process(const trace::Process& process) override { process_ = process; }
-  void on_gpu_activity(const trace::GpuActivity& activity) override;
-  void on_process_end() override;
+  /// What findings can be drawn from, for one device of the main process.
+  struct Evidence {
+    std::uint32_t device = 0;
+    GpuSteps steps;
+    Charges low_occupancy;
+  };
+
+  explicit GpuTotals(const StepIndex& steps) : steps_(steps) {}
+
+  void on_process(const trace::Process& process) { process_ = process; }
+  void on_gpu_activity(const trace::GpuActivity& activity);
+  /// Returns that of the busiest device, if the process is the main one and has any.
+  std::optional<Evidence> end_process();
 
   [[nodiscard]] GpuReport report(std::size_t top) const;
 
  private:
+  struct Device final : Timeline::Reader {
+    Device(const StepIndex& steps, const trace::Process& owner, std::uint32_t id);
+
+    void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+                 bool communicates) override;
+    void on_lull(const Timeline::Lull& lull) override;
+
+    const trace::Process& process;
+    DeviceUse use;
+    Timeline timeline;
+    std::optional<Evidence> evidence;
+  };
+
+  static GpuRole note_for(const trace::GpuActivity& activity);
+
+  const StepIndex& steps_;
   trace::Process process_;
-  std::map<std::uint32_t, Cover> busy_;
+  std::map<std::uint32_t, Device> devices_;
+  std::vector<Timeline::Span> early_waits_;
+  trace::Memo<trace::GpuShape, GpuRole> notes_;
   trace::KernelTable kernels_;
   GpuReport report_;
 };

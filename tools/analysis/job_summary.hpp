@@ -28,7 +28,7 @@ struct RankRow {
 RankRow row_of(const collector::JobRank& rank, const collector::RunSurvey& survey);
 
 struct JobSummary {
-  const collector::Job& job;
+  collector::Job job;
   std::vector<RankRow> rows;
   std::vector<collector::Problem> problems;  ///< Of the job and of all its ranks.
   std::size_t top = 0;                       ///< How many rows the text may show.

@@ -25,6 +25,12 @@ SourceLine SourceLine::of(const trace::Frame* frame) {
   return {frame->file.empty() ? frame->object : frame->file, frame->line, frame->name()};
 }
 
+std::optional<SourceLine> SourceLine::own(const trace::SourceMap* sources,
+                                          const trace::Stack& stack) {
+  const trace::Frame* const frame = sources != nullptr ? sources->own_line(stack) : nullptr;
+  return frame != nullptr ? std::optional(of(frame)) : std::nullopt;
+}
+
 std::string SourceLine::text() const {
   if (file.empty()) return function.empty() ? "(no stack)" : function;
   return line != 0 ? fmt::format("{}:{} ({})", file, line, function)

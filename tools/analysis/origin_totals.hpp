@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <tuple>
-#include <unordered_map>
 #include <vector>
 
 #include "formats/trace/events.hpp"
+#include "formats/trace/memo.hpp"
 
 namespace optap::tools {
 
@@ -28,6 +29,8 @@ struct SourceLine {
   std::string function;
 
   static SourceLine of(const trace::Frame* frame);
+  /// The user's own line in `stack`. Absent if either is null.
+  static std::optional<SourceLine> own(const trace::SourceMap* sources, const trace::Stack& stack);
   /// "train.py:12 (main)"
   [[nodiscard]] std::string text() const;
   auto operator<=>(const SourceLine&) const = default;
@@ -82,7 +85,7 @@ class OriginTotals final : public trace::EventSink {
   void charge_modules(const Tally& tally);
 
   const trace::SourceMap* sources_ = nullptr;
-  std::unordered_map<const trace::Frame*, Tally> tallies_;
+  tsl::robin_map<const trace::Frame*, Tally, trace::AddressHash> tallies_;
   std::map<std::tuple<std::string, std::string, std::string>, ModuleCost> modules_;
   std::map<SourceLine, Cost> lines_;
   std::map<SourceLine, FunctionTime> functions_;

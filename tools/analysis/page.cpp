@@ -14,6 +14,16 @@ void Page::line(std::string_view content) {
   text_ += text::terminal_safe(content) + '\n';
 }
 
+void Page::paragraph(std::string_view indent, std::string_view content) {
+  const std::size_t width = 100 - indent.size();
+  while (!content.empty()) {
+    std::size_t end = content.size() <= width ? content.size() : content.rfind(' ', width);
+    if (end == std::string_view::npos) end = std::min(content.find(' '), content.size());
+    line(fmt::format("{}{}", indent, content.substr(0, end)));
+    content.remove_prefix(std::min(end + 1, content.size()));
+  }
+}
+
 void Page::field(std::string_view name, std::string_view value) {
   line(fmt::format("{:<9}{}", name, value));
 }

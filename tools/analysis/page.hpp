@@ -11,6 +11,8 @@ namespace optap::tools {
 class Page {
  public:
   void line(std::string_view content = {});
+  /// Broken at spaces into lines of about 100 characters.
+  void paragraph(std::string_view indent, std::string_view content);
   void field(std::string_view name, std::string_view value);
 
   [[nodiscard]] const std::string& text() const { return text_; }

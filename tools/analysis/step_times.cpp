@@ -12,7 +12,7 @@ StepTimes step_times(const collector::RunSurvey& run) {
   for (const collector::Step& step : main->steps.list) {
     const trace::Time begin = main->clock.time(step.begin);
     lengths.push_back(main->clock.time(step.end) - begin);
-    times.steps.push_back({step.number, lengths.back()});
+    times.steps.push_back({step.number, lengths.back(), begin});
   }
   const auto [fastest, slowest] = std::ranges::minmax(times.steps, {}, &StepTime::length);
   times.fastest = fastest;

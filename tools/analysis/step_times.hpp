@@ -11,6 +11,9 @@ namespace optap::tools {
 struct StepTime {
   std::uint64_t number = 0;
   trace::Time length{};
+  trace::Time begin{};
+
+  [[nodiscard]] trace::Time end() const { return begin + length; }
 };
 
 /// The finished steps of the main process.

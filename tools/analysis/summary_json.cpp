@@ -4,7 +4,6 @@
 
 #include "collector/assemble/problems.hpp"
 #include "formats/text/json.hpp"
-#include "tools/analysis/step_times.hpp"
 
 namespace optap::tools {
 namespace {
@@ -45,15 +44,20 @@ JsonObject gpu_json(const RunSurvey& run, const GpuReport& gpu) {
       .add("unreadable_buffers", run.gpu_total(&wire::GpuLoss::unreadable))
       .add("launches_checked", gpu.launches_checked)
       .add("launches_misplaced", gpu.launches_misplaced)
-      .add("devices", json_rows(gpu.devices,
-                                [](const DeviceUse& use) {
-                                  return JsonObject()
-                                      .add("pid", use.pid)
-                                      .add("id", use.id)
-                                      .add("name", use.name)
-                                      .add("busy_ns", use.busy.count())
-                                      .add("idle_ns", use.idle.count());
-                                }))
+      .add("devices",
+           json_rows(gpu.devices,
+                     [](const DeviceUse& use) {
+                       return JsonObject()
+                           .add("pid", use.pid)
+                           .add("id", use.id)
+                           .add("name", use.name)
+                           .add("busy_ns", use.busy.count())
+                           .add("idle_ns", use.idle.count())
+                           .add("compute_ns", use.parts.of(GpuPart::compute).count())
+                           .add("communication_ns", use.parts.of(GpuPart::communication).count())
+                           .add("memory_ns", use.parts.of(GpuPart::memory).count())
+                           .add("hidden_communication_ns", use.hidden_communication.count());
+                     }))
       .add("top_kernels", json_rows(gpu.top_kernels, trace::kernel_json));
 }
 
@@ -95,6 +99,77 @@ JsonObject module_json(const ModuleCost& row) {
                    row.own, "self_");
 }
 
+JsonObject finding_json(const Finding& finding) {
+  return JsonObject()
+      .add("kind", name_of(finding.kind))
+      .add("title", finding.title)
+      .add("message", finding.message)
+      .add("advice", finding.advice)
+      .add("total_ns", finding.total.count())
+      .add("per_step_ns",
+           only_if(finding.per_step.has_value(), finding.per_step.value_or(trace::Time{}).count()))
+      .add("share", finding.share)
+      .add("source",
+           only_if(finding.line.has_value(), line_json(finding.line.value_or(SourceLine{})).line()))
+      .add("steps", finding.steps);
+}
+
+text::Json parts_json(std::span<const std::string_view> names, std::span<const trace::Time> times) {
+  JsonObject object;
+  for (std::size_t part = 0; part < names.size(); ++part)
+    object.add(std::string(names[part]) + "_ns", times[part].count());
+  return object.line();
+}
+
+JsonObject with_parts(JsonObject object, const StepParts& parts, bool has_gpu) {
+  return object.add("host", parts_json(kHostParts, parts.host))
+      .add("gpu", only_if(has_gpu, parts_json(kGpuParts, parts.gpu)));
+}
+
+void add_steps(JsonObject& all, const Analysis& analysis) {
+  constexpr std::string_view kSources[] = {"none", "job", "optimizer", "marker"};
+  const StepTimes& times = analysis.steps;
+  const Breakdown& breakdown = analysis.breakdown;
+  const bool has_gpu = breakdown.device.has_value();
+  all.add("step_source", kSources[static_cast<int>(times.source)]);
+  all.add("median_step_ns", only_if(!times.steps.empty(), times.median.count()));
+  all.add("breakdown",
+          only_if(!times.steps.empty(),
+                  with_parts(JsonObject().add("device", breakdown.device), breakdown.mean, has_gpu)
+                      .line()));
+  std::size_t index = 0;
+  all.add("steps", json_rows(times.steps, [&](const StepTime& step) {
+            return with_parts(
+                JsonObject().add("number", step.number).add("duration_ns", step.length.count()),
+                breakdown.steps.at(index++), has_gpu);
+          }));
+}
+
+JsonObject with_flops(JsonObject object, const Arithmetic& work) {
+  return object.add("flops", only_if(work.flops > 0, work.flops))
+      .add("flops_per_second", work.rate());
+}
+
+void add_ops(JsonObject& all, const Analysis& analysis) {
+  all.add("top_ops", json_rows(analysis.ops.top, [](const OpTotal& op) {
+            return with_flops(JsonObject()
+                                  .add("name", op.name)
+                                  .add("calls", op.calls)
+                                  .add("self_ns", op.self.count())
+                                  .add("gpu_ns", op.gpu.count()),
+                              op);
+          }));
+  all.add("top_shapes", json_rows(analysis.shapes, [](const ShapeTotal& row) {
+            return with_flops(JsonObject()
+                                  .add("name", row.name)
+                                  .add("inputs", row.inputs)
+                                  .add("calls", row.calls)
+                                  .add("host_ns", row.host.count())
+                                  .add("gpu_ns", row.gpu.count()),
+                              row);
+          }));
+}
+
 void add_origins(JsonObject& all, const Analysis& analysis) {
   all.add("top_modules", json_rows(analysis.origins.modules, module_json));
   all.add("top_lines", json_rows(analysis.origins.lines, [](const LineCost& row) {
@@ -116,15 +191,17 @@ void add_origins(JsonObject& all, const Analysis& analysis) {
 
 }  // namespace
 
-std::string summary_json(const RunSurvey& run, const Analysis& analysis, const JobSummary& job) {
-  constexpr std::string_view kSources[] = {"none", "job", "optimizer", "marker"};
+std::string summary_json(const Summary& summary) {
+  const RunSurvey& run = summary.survey;
+  const Analysis& analysis = summary.analysis;
+  const JobSummary& job = summary.job;
   const capture::Journal& journal = run.journal;
   const capture::RunStarted started = journal.started.value_or(capture::RunStarted{});
   const capture::RunEnded ended = journal.ended.value_or(capture::RunEnded{});
   const int status = ended.wait_status.value_or(0);
-  const StepTimes times = step_times(run);
 
   JsonObject all;
+  all.add("findings", json_rows(analysis.findings, finding_json));
   all.add("run", run.id);
   all.add("host", started.host);
   all.add("command", started.command);
@@ -141,17 +218,8 @@ std::string summary_json(const RunSurvey& run, const Analysis& analysis, const J
           }));
   all.add("processes", json_rows(run.processes,
                                  [&](const ProcessSurvey& one) { return process_json(run, one); }));
-  all.add("step_source", kSources[static_cast<int>(times.source)]);
-  all.add("median_step_ns", only_if(!times.steps.empty(), times.median.count()));
-  all.add("steps", json_rows(times.steps, [](const StepTime& step) {
-            return JsonObject().add("number", step.number).add("duration_ns", step.length.count());
-          }));
-  all.add("top_ops", json_rows(analysis.ops.top, [](const OpTotal& op) {
-            return JsonObject()
-                .add("name", op.name)
-                .add("calls", op.calls)
-                .add("self_ns", op.self.count());
-          }));
+  add_steps(all, analysis);
+  add_ops(all, analysis);
   add_origins(all, analysis);
   all.add("replay", replay_json(run).line());
   all.add("gpu", gpu_json(run, analysis.gpu).block());

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "formats/text/units.hpp"
 
@@ -25,15 +26,76 @@ std::string line_text(SourceLine line) {
   return shortened(line.text(), 120);
 }
 
+std::string cell(trace::Time time) {
+  return time > trace::Time{} ? duration(time) : "-";
+}
+
+std::string rate_cell(const Arithmetic& work) {
+  const std::optional<double> rate = work.rate();
+  return rate ? text::flop_rate(*rate) : "-";
+}
+
+/// The columns for GPU time and FLOP/s, each of which a table has only if some row fills it.
+class SpeedColumns {
+ public:
+  template <class Row>
+  explicit SpeedColumns(const std::vector<Row>& rows)
+      : has_gpu_(std::ranges::any_of(rows, [](const Row& row) { return row.gpu > trace::Time{}; })),
+        has_rate_(
+            std::ranges::any_of(rows, [](const Row& row) { return row.rate().has_value(); })) {}
+
+  [[nodiscard]] std::string heading() const { return cells("GPU", "Rate"); }
+  [[nodiscard]] std::string of(const auto& row) const {
+    return cells(cell(row.gpu), rate_cell(row));
+  }
+
+ private:
+  [[nodiscard]] std::string cells(std::string_view gpu, std::string_view rate) const {
+    return (has_gpu_ ? fmt::format(" {:>9}", gpu) : "") +
+           (has_rate_ ? fmt::format(" {:>13}", rate) : "");
+  }
+
+  bool has_gpu_;
+  bool has_rate_;
+};
+
+void add_parts(Page& page, std::string_view where, std::span<const std::string_view> names,
+               std::span<const trace::Time> times) {
+  const auto row = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>6}  {}", cells...));
+  };
+  const trace::Time whole = std::accumulate(times.begin(), times.end(), trace::Time{});
+  page.line();
+  row("Mean step", "Share", where);
+  for (std::size_t part = 0; part < names.size(); ++part) {
+    if (times[part] > trace::Time{})
+      row(duration(times[part]), share(times[part], whole), names[part]);
+  }
+}
+
 void add_ops(Page& page, const OpRanking& ops) {
   const auto row = [&](const auto&... cells) {
-    page.line(fmt::format("{:>10} {:>6} {:>12} {:>9}  {}", cells...));
+    page.line(fmt::format("{:>10} {:>6} {:>12} {:>9}{}  {}", cells...));
   };
+  const SpeedColumns speed(ops.top);
   page.line();
-  row("Self time", "Share", "Calls", "Per call", "Op");
+  row("Self time", "Share", "Calls", "Per call", speed.heading(), "Op");
   for (const OpTotal& op : ops.top) {
     row(duration(op.self), share(op.self, ops.all_self), text::grouped(op.calls),
-        duration(op.self / op.calls), shortened(op.name));
+        duration(op.self / op.calls), speed.of(op), shortened(op.name));
+  }
+}
+
+void add_shapes(Page& page, const std::vector<ShapeTotal>& shapes) {
+  const auto row = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>10}{}  {}", cells...));
+  };
+  const SpeedColumns speed(shapes);
+  page.line();
+  row("Host time", "Calls", speed.heading(), "Op and shapes");
+  for (const ShapeTotal& shape : shapes) {
+    row(duration(shape.host), text::grouped(shape.calls), speed.of(shape),
+        shortened(shape.name + ' ' + shape.inputs, 120));
   }
 }
 
@@ -68,7 +130,6 @@ void add_costs(Page& page, std::string_view title, const Rows& rows,
     page.line(fmt::format("{:>10} {:>10}{}  {}", forward, backward,
                           has_gpu ? fmt::format(" {:>10}", gpu) : "", what));
   };
-  const auto cell = [](trace::Time time) { return time > trace::Time{} ? duration(time) : "-"; };
   page.line();
   line("Forward", "Backward", "GPU", title);
   for (const auto& row : rows)
@@ -115,9 +176,28 @@ void add_peak(Page& page, const MemoryPeak& peak, bool with_pid) {
 
 }  // namespace
 
+void add_findings(Page& page, std::span<const Finding> findings, std::string_view heading) {
+  constexpr std::string_view kIndent = "   ";
+  page.line(fmt::format("{}{}", heading, findings.empty() ? ": none" : ""));
+  std::size_t number = 0;
+  for (const Finding& finding : findings) {
+    page.line(fmt::format("{}. {}: {} {} ({:.1f}%)", ++number, finding.title,
+                          duration(finding.per_step.value_or(finding.total)),
+                          finding.per_step ? "a step" : "in all", 100 * finding.share));
+    if (finding.line) page.line(fmt::format("{}at {}", kIndent, line_text(*finding.line)));
+    page.paragraph(kIndent, finding.message + ' ' + finding.advice);
+  }
+  page.line();
+}
+
 void add_tables(Page& page, const Analysis& analysis) {
   const OriginReport& origins = analysis.origins;
+  const Breakdown& breakdown = analysis.breakdown;
+  if (!breakdown.steps.empty()) add_parts(page, "On the host", kHostParts, breakdown.mean.host);
+  if (breakdown.device)
+    add_parts(page, fmt::format("On GPU {}", *breakdown.device), kGpuParts, breakdown.mean.gpu);
   if (!analysis.ops.top.empty()) add_ops(page, analysis.ops);
+  if (!analysis.shapes.empty()) add_shapes(page, analysis.shapes);
   if (!analysis.gpu.top_kernels.empty()) add_kernels(page, analysis.gpu);
   if (!origins.modules.empty()) add_modules(page, origins.modules);
   if (!origins.lines.empty())

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <span>
+#include <string_view>
+
 #include "tools/analysis/analysis.hpp"
 #include "tools/analysis/page.hpp"
 
 namespace optap::tools {
+
+void add_findings(Page& page, std::span<const Finding> findings, std::string_view heading);
 
 /// Each table that has a row.
 void add_tables(Page& page, const Analysis& analysis);

@@ -89,8 +89,7 @@ void add_heading(Page& page, const RunSurvey& run) {
   page.field("Traced", extent_of(run) + (bare ? "; no inputs or outputs (--no-args)" : ""));
 }
 
-void add_steps(Page& page, const RunSurvey& run) {
-  const StepTimes times = step_times(run);
+void add_steps(Page& page, const RunSurvey& run, const StepTimes& times) {
   if (times.steps.empty()) {
     page.field("Steps", fmt::format("{}; name the op or range that ends a step with --step-marker",
                                     run.has_windows() ? "no whole one found" : "none found"));
@@ -123,15 +122,21 @@ void add_devices(Page& page, const RunSurvey& run, const GpuReport& gpu) {
 
 }  // namespace
 
-std::string summary_text(const RunSurvey& run, const Analysis& analysis, const JobSummary& job) {
+std::string summary_text(const Summary& summary) {
+  const RunSurvey& run = summary.survey;
+  const Analysis& analysis = summary.analysis;
+  const JobSummary& job = summary.job;
   Page page;
+  if (run.total(&ProcessSurvey::ops) > 0 || !analysis.gpu.devices.empty())
+    add_findings(page, analysis.findings,
+                 run.rank ? fmt::format("Findings on rank {}", run.rank->rank) : "Findings");
   if (run.rank) {
     add_job(page, job);
     page.line();
     page.field("Rank", fmt::format("{}; --rank N shows another", run.rank->rank));
   }
   add_heading(page, run);
-  if (run.total(&ProcessSurvey::ops) > 0) add_steps(page, run);
+  if (run.total(&ProcessSurvey::ops) > 0) add_steps(page, run, analysis.steps);
   add_devices(page, run, analysis.gpu);
   if (!run.rank) add_warnings(page, job);
   add_tables(page, analysis);

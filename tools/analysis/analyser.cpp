@@ -1,0 +1,105 @@
+#include "tools/analysis/analyser.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace optap::tools {
+
+Analyser::Analyser(Outline outline)
+    : outline_(std::move(outline)),
+      steps_(outline_.steps),
+      ops_(outline_.has_gpu_work),
+      gpu_(steps_) {}
+
+void Analyser::on_process(const trace::Process& process) {
+  process_ = process;
+  gpu_.on_process(process);
+  origins_.on_process(process);
+  memory_.on_process(process);
+  if (!process.is_main) return;
+  evidence_.emplace(outline_.steps, steps_, process.sources);
+  evidence_->lacks_gpu_work = outline_.lacks_gpu_work;
+}
+
+void Analyser::on_op(const trace::Op& op) {
+  if (op.call->op->role == trace::Role::step) [[unlikely]] {
+    if (evidence_) evidence_->host.on_step(op);
+    return;
+  }
+  const OpPlace place = places_.of(op);
+  const OpTotal& total = ops_.add(op, place);
+  origins_.on_op(op);
+  if (evidence_) gather(op, place, total);
+}
+
+void Analyser::gather(const trace::Op& op, const OpPlace& place, const OpTotal& total) {
+  Evidence& evidence = *evidence_;
+  reach(op.begin, op.end);
+  switch (place.kind) {
+    case OpKind::compiled_region:
+    case OpKind::guard_check:
+    case OpKind::compilation:
+      evidence.compilations.add(op, place);
+      break;
+    case OpKind::collective_call:
+    case OpKind::host_transfer:
+      evidence.host.add_collective(op, place);
+      break;
+    default:
+      break;
+  }
+  // The self time of a range around several steps belongs to none of them.
+  const std::optional<std::size_t> step = steps_.at(op.begin);
+  if (!step || (op.end > steps_.end_of(*step) && place.is_range)) return;
+  evidence.outliers.add(op, total, *step, evidence.host.add(op, place, *step));
+  if (place.copies) evidence.host_copies.add(op.begin, op.self, op.cause.blamed());
+}
+
+void Analyser::reach(trace::Time begin, trace::Time end) {
+  first_ = std::min(first_, begin);
+  last_ = std::max(last_, end);
+}
+
+void Analyser::on_gap(const trace::Gap& gap) {
+  if (evidence_ && gap.dropped[wire::Dropped::op] > 0) evidence_->lacks_ops = true;
+}
+
+void Analyser::on_gpu_activity(const trace::GpuActivity& activity) {
+  gpu_.on_gpu_activity(activity);
+  if (!activity.shape->is_work()) return;
+  origins_.on_gpu_activity(activity);
+  const std::optional<OpPlace> place = ops_.add(activity);
+  if (!evidence_) return;
+  reach(activity.begin, activity.end);
+  if (place && place->copies) {
+    evidence_->gpu_copies.add(
+        activity.called(), activity.end - activity.begin,
+        activity.cause != nullptr ? activity.cause->blamed() : trace::kNoStack);
+  }
+}
+
+void Analyser::on_process_end() {
+  origins_.on_process_end();
+  memory_.on_process_end();
+  std::optional<GpuTotals::Evidence> gpu = gpu_.end_process();
+  if (!evidence_) return;
+  if (gpu) evidence_->gpu.emplace(std::move(*gpu));
+  if (first_ < last_) evidence_->extent = last_ - first_ - paused_during(process_, first_, last_);
+  evidence_->host.finish();
+  breakdown_ = breakdown_of(*evidence_);
+  findings_ = findings_of(*evidence_);
+  evidence_.reset();
+}
+
+Analysis Analyser::report(std::size_t top) const {
+  return {.steps = outline_.steps,
+          .findings = findings_,
+          .breakdown = breakdown_,
+          .ops = ops_.ranking(top),
+          .shapes = ops_.shapes(top),
+          .gpu = gpu_.report(top),
+          .origins = origins_.report(top),
+          .memory = memory_.report(top)};
+}
+
+}  // namespace optap::tools

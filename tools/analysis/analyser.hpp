@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "tools/analysis/analysis.hpp"
+#include "tools/analysis/findings.hpp"
+
+namespace optap::tools {
+
+/// Makes an `Analysis` of the events of one rank.
+class Analyser final : public trace::EventSink {
+ public:
+  /// What must be known before the events come.
+  struct Outline {
+    StepTimes steps;
+    bool has_gpu_work = false;
+    bool lacks_gpu_work = false;  ///< Some was not recorded.
+  };
+
+  explicit Analyser(Outline outline);
+  Analyser(const Analyser&) = delete;
+  Analyser& operator=(const Analyser&) = delete;
+
+  void on_process(const trace::Process& process) override;
+  void on_op(const trace::Op& op) override;
+  void on_gap(const trace::Gap& gap) override;
+  void on_frame_span(const trace::FrameSpan& span) override { origins_.on_frame_span(span); }
+  void on_allocation(const trace::Allocation& change) override { memory_.on_allocation(change); }
+  void on_gpu_activity(const trace::GpuActivity& activity) override;
+  void on_process_end() override;
+
+  [[nodiscard]] const StepTimes& steps() const { return outline_.steps; }
+  /// With `top` rows in each table.
+  [[nodiscard]] Analysis report(std::size_t top) const;
+
+ private:
+  void gather(const trace::Op& op, const OpPlace& place, const OpTotal& total);
+  void reach(trace::Time begin, trace::Time end);
+
+  Outline outline_;
+  StepIndex steps_;
+  trace::Process process_;
+  OpPlaces places_;
+  OpTotals ops_;
+  GpuTotals gpu_;
+  OriginTotals origins_;
+  MemoryPeaks memory_;
+
+  std::optional<Evidence> evidence_;  ///< During the main process.
+  // From its first op or GPU work to its last.
+  trace::Time first_ = trace::Time::max();
+  trace::Time last_ = trace::Time::min();
+  std::vector<Finding> findings_;
+  Breakdown breakdown_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,45 @@
+/// Where the time of the main process's steps went.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "formats/trace/ids.hpp"
+
+namespace optap::tools {
+
+enum class HostPart : std::uint8_t { data, forward, backward, optimizer, communication, other };
+inline constexpr std::array<std::string_view, 6> kHostParts{
+    "data", "forward", "backward", "optimizer", "communication", "other"};
+
+/// A moment goes to the first of these that holds.
+enum class GpuPart : std::uint8_t { compute, communication, memory, idle };
+inline constexpr std::array<std::string_view, 4> kGpuParts{"compute", "communication", "memory",
+                                                           "idle"};
+
+/// A time for each part, in the order of their names.
+template <class Part, std::size_t Count>
+struct Parts : std::array<trace::Time, Count> {
+  trace::Time& of(Part part) { return (*this)[static_cast<std::size_t>(part)]; }
+  [[nodiscard]] trace::Time of(Part part) const { return (*this)[static_cast<std::size_t>(part)]; }
+};
+using HostParts = Parts<HostPart, kHostParts.size()>;
+using GpuParts = Parts<GpuPart, kGpuParts.size()>;
+
+/// Each of the two adds up to the step's length.
+struct StepParts {
+  HostParts host{};
+  GpuParts gpu{};
+};
+
+struct Breakdown {
+  std::vector<StepParts> steps;         ///< One for each of `StepTimes::steps`.
+  StepParts mean;                       ///< Without the warm-up step.
+  std::optional<std::uint32_t> device;  ///< The busiest. If there is none, all `gpu` are zero.
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,316 @@
+#include "tools/analysis/findings.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "formats/text/units.hpp"
+#include "tools/analysis/page.hpp"
+#include "tools/analysis/ranking.hpp"
+
+namespace optap::tools {
+namespace {
+
+constexpr double kLeastShare = 0.1;
+/// For what strikes now and then, and is spread over all steps.
+constexpr double kLeastRareShare = 0.05;
+constexpr std::chrono::microseconds kLeastCost{100};
+constexpr std::size_t kMostNamedSteps = 5;
+
+double ratio(trace::Time part, trace::Time whole) {
+  if (whole <= trace::Time{}) return 0;
+  return std::min(1.0, static_cast<double>(part.count()) / static_cast<double>(whole.count()));
+}
+
+/// "3", "0.25"
+std::string amount(double number) {
+  return number >= 100 ? text::grouped(static_cast<std::uint64_t>(std::llround(number)))
+                       : fmt::format("{:.3g}", number);
+}
+
+/// Turns evidence into findings. docs/summary.md states the rules.
+class Judge {
+ public:
+  explicit Judge(Evidence& evidence) : evidence_(evidence), steps_(evidence.steps) {
+    for (std::size_t step = 0; step < steps_.size(); ++step) {
+      if (!steps_.is_warm_up(step)) length_ += evidence.length_of(step);
+    }
+  }
+
+  std::vector<Finding> findings() {
+    judge_loader();
+    judge_idleness();
+    judge_communication();
+    judge_compiler();
+    judge_outliers();
+    judge_copies();
+    judge_occupancy();
+    keep_top(findings_, findings_.size(), &Finding::total);
+    return std::move(findings_);
+  }
+
+ private:
+  enum class Cap : std::uint8_t { none, gpu_idle };
+
+  struct Verdict {
+    trace::Time total{};
+    bool stands = false;
+  };
+
+  [[nodiscard]] bool knows_gpu() const { return evidence_.gpu && !evidence_.lacks_gpu_work; }
+
+  /// A fault must stand without its worst step, which may be bad luck.
+  [[nodiscard]] Verdict weigh(const Charges& charges, Cap cap = Cap::none) const {
+    Verdict verdict;
+    trace::Time worst{};
+    trace::Time worst_length{};
+    for (const auto& [step, charged] : charges.by_step()) {
+      trace::Time cost = std::min(charged, evidence_.length_of(step));
+      // While the GPU has work, the host's wait costs nothing.
+      if (cap == Cap::gpu_idle && knows_gpu())
+        cost = std::min(cost, evidence_.gpu_parts_of(step).of(GpuPart::idle));
+      verdict.total += cost;
+      if (cost > worst && steps_.judged() > 2) {
+        worst = cost;
+        worst_length = evidence_.length_of(step);
+      }
+    }
+    verdict.stands = ratio(verdict.total - worst, length_ - worst_length) >= kLeastShare &&
+                     verdict.total / judged() >= kLeastCost;
+    return verdict;
+  }
+
+  static trace::Time sum_of(const Charges& charges) {
+    trace::Time sum{};
+    for (const auto& [step, cost] : charges.by_step()) sum += cost;
+    return sum;
+  }
+
+  [[nodiscard]] std::int64_t judged() const { return static_cast<std::int64_t>(steps_.judged()); }
+
+  /// "once a step", "12 times"
+  [[nodiscard]] std::string how_often(const Charges& charges) const {
+    const std::string times =
+        amount(static_cast<double>(charges.count()) / static_cast<double>(judged()));
+    return (times == "1" ? "once" : times + " times") + (steps_.has_steps() ? " a step" : "");
+  }
+
+  void add(Finding finding, trace::Time total, std::optional<SourceLine> line) {
+    finding.total = total;
+    if (steps_.has_steps()) finding.per_step = total / judged();
+    finding.share = ratio(total, length_);
+    finding.line = std::move(line);
+    findings_.push_back(std::move(finding));
+  }
+
+  void judge_loader() {
+    Charges& charges = evidence_.host.data_loader();
+    const Verdict verdict = weigh(charges, Cap::gpu_idle);
+    if (!verdict.stands) return;
+    const Culprit culprit = charges.culprit();
+    const bool has_workers = culprit.label.find("MultiProcessing") != std::string::npos;
+    add({FindingKind::data_loader, "Waiting for the DataLoader",
+         fmt::format("The job asks for a batch {}, and {}. The longest took {}.",
+                     how_often(charges),
+                     has_workers ? "its workers do not have it ready" : "loads it itself",
+                     text::duration(culprit.heaviest)),
+         has_workers ? "Raise num_workers, or do less for each sample."
+                     : "Set num_workers, so that batches load while the job computes."},
+        verdict.total, culprit.line);
+  }
+
+  void judge_idleness() {
+    if (!knows_gpu()) return;
+    GpuSteps& gpu = evidence_.gpu->steps;
+    if (const Verdict verdict = weigh(gpu.after_waits); verdict.stands) {
+      const Culprit culprit = gpu.after_waits.culprit();
+      add({FindingKind::synchronization, "Host-device synchronisation",
+           fmt::format("The host waits for the GPU {}, which then has nothing queued.{}",
+                       how_often(gpu.after_waits),
+                       culprit.line && culprit.label == GpuSteps::kOutsideOps
+                           ? " The wait is in no op; the line is that of the work before it."
+                           : ""),
+           "Keep values on the GPU, and call item(), cpu() or synchronize() less often."},
+          verdict.total, culprit.line);
+    }
+    if (const Verdict verdict = weigh(gpu.launch_bound); verdict.stands) {
+      add({FindingKind::launch_bound, "Launch-bound stretches",
+           fmt::format("Kernels end sooner than the host can launch the next, {}.",
+                       how_often(gpu.launch_bound)),
+           "Launch fewer and larger kernels: torch.compile, CUDA graphs, a fused optimizer or a "
+           "larger batch."},
+          verdict.total, gpu.launch_bound.culprit().line);
+    }
+    if (const Verdict verdict = weigh(gpu.other_idle); verdict.stands) {
+      const Culprit culprit = gpu.other_idle.culprit();
+      add({FindingKind::gpu_idle, "GPU idle",
+           fmt::format("GPU {} has nothing to run, for up to {} at a time{}.",
+                       evidence_.gpu->device, text::duration(culprit.heaviest),
+                       culprit.line ? ", until this line launches work" : ""),
+           "Shorten what the host does before that launch, or queue GPU work ahead of it."},
+          verdict.total, culprit.line);
+    }
+  }
+
+  void judge_communication() {
+    Charges* charges = &evidence_.host.communication();
+    Verdict verdict = evidence_.lacks_ops ? Verdict{} : weigh(*charges, Cap::gpu_idle);
+    bool on_gpu = false;
+    if (knows_gpu()) {
+      const Verdict of_gpu = weigh(evidence_.gpu->steps.communication);
+      on_gpu = of_gpu.stands && (!verdict.stands || of_gpu.total > verdict.total);
+      if (on_gpu) {
+        charges = &evidence_.gpu->steps.communication;
+        verdict = of_gpu;
+      }
+    }
+    if (!verdict.stands) return;
+    add({FindingKind::communication, "Communication not hidden by compute",
+         fmt::format("Collectives run while {}. That includes waiting for other ranks.",
+                     on_gpu ? "the GPU computes nothing" : "no op does"),
+         "Start them earlier with async_op=True and wait later, send less, or speed up the "
+         "slowest rank."},
+        verdict.total, charges->culprit().line);
+  }
+
+  void judge_compiler() {
+    Charges& recompiles = evidence_.compilations.recompiles;
+    if (const trace::Time total = sum_of(recompiles); ratio(total, length_) >= kLeastRareShare) {
+      add({FindingKind::recompile, "Recompiles",
+           fmt::format("torch.compile compiled {}{}, for {} in all.",
+                       text::counted(recompiles.count(), "more time"),
+                       steps_.has_steps() ? " in " + text::counted(steps_.judged(), "step") : "",
+                       text::duration(total)),
+           "TORCH_LOGS=recompiles names the guard that failed. Mark sizes that vary as dynamic."},
+          total, recompiles.culprit().line);
+    }
+    Charges& breaks = evidence_.compilations.breaks;
+    if (breaks.count() == 0) return;
+    add({FindingKind::graph_break, "Graph breaks",
+         fmt::format(
+             "Compiled code leaves its graph for another {}. The cost is that of the further "
+             "guards only, and not of the fusion that is lost.",
+             how_often(breaks)),
+         "TORCH_LOGS=graph_breaks gives the reason for each."},
+        sum_of(breaks), breaks.culprit().line);
+  }
+
+  static std::string in_words(const Outliers::Difference& difference) {
+    const std::string extra = text::duration(difference.extra);
+    if (difference.op.empty()) return extra + " more outside ops";
+    const std::string calls = amount(difference.calls);
+    const std::string usual = amount(difference.usual_calls);
+    return fmt::format("{} more in {}{}", extra, shortened(difference.op, 60),
+                       calls == usual ? "" : fmt::format(" (calls: {}, usually {})", calls, usual));
+  }
+
+  void judge_outliers() {
+    const Outliers& outliers = evidence_.outliers;
+    if (ratio(outliers.excess(), length_) < kLeastRareShare) return;
+    Finding finding{FindingKind::outlier_steps, "Outlier steps"};
+    std::vector<std::string> names;
+    for (const std::size_t index : outliers.slow()) {
+      const StepTime& step = evidence_.times.steps[index];
+      finding.steps.push_back(step.number);
+      if (names.size() < kMostNamedSteps)
+        names.push_back(fmt::format("#{} took {}", step.number, text::duration(step.length)));
+    }
+    if (finding.steps.size() > names.size())
+      names.push_back(fmt::format("and {} more are slow", finding.steps.size() - names.size()));
+    finding.message = fmt::format("The median step takes {}, but {}.",
+                                  text::duration(outliers.median()), fmt::join(names, ", "));
+
+    const std::vector<Outliers::Difference> differences = outliers.differences(evidence_.host);
+    std::vector<std::string> parts;
+    std::ranges::transform(differences, std::back_inserter(parts), in_words);
+    const auto line = differences.empty() ? std::nullopt : differences[0].line;
+    if (!parts.empty())
+      finding.message += fmt::format(" Such a step spends {}.", fmt::join(parts, "; "));
+    if (line && differences[0].op.empty())
+      finding.message += " The line is that of the op after the longest pause.";
+    finding.advice = fmt::format("See the slowest in a timeline: optap convert --steps {}.",
+                                 finding.steps.front());
+    add(std::move(finding), outliers.excess(), line);
+  }
+
+  void judge_copies() {
+    const bool on_gpu = evidence_.gpu_copies.count() > 0 &&
+                        sum_of(evidence_.gpu_copies) >= sum_of(evidence_.host_copies);
+    Charges& charges = on_gpu ? evidence_.gpu_copies : evidence_.host_copies;
+    const Verdict verdict = weigh(charges, on_gpu ? Cap::none : Cap::gpu_idle);
+    if (!verdict.stands) return;
+    add({FindingKind::strided_copies, "Copies caused by non-contiguous strides",
+         fmt::format("contiguous(), reshape() or a matrix product copies its input{}, because "
+                     "the strides do not suit.",
+                     on_gpu ? " on the GPU" : ""),
+         "Keep the tensor in the layout that it is used in, or make it contiguous once."},
+        verdict.total, charges.culprit().line);
+  }
+
+  void judge_occupancy() {
+    if (!evidence_.gpu) return;
+    Charges& charges = evidence_.gpu->low_occupancy;
+    const Verdict verdict = weigh(charges);
+    if (!verdict.stands) return;
+    const Culprit culprit = charges.culprit();
+    add({FindingKind::low_occupancy, "Low-occupancy kernels",
+         culprit.label + ". The cost is all the time that such kernels run.",
+         "Give the kernel more blocks, or let a block use fewer registers or less shared memory."},
+        verdict.total, culprit.line);
+  }
+
+  Evidence& evidence_;
+  const StepIndex& steps_;
+  trace::Time length_{};  ///< Of the steps that are judged.
+  std::vector<Finding> findings_;
+};
+
+template <class Times>
+void add_each(Times& sum, const Times& more) {
+  std::ranges::transform(sum, more, sum.begin(), std::plus());
+}
+
+}  // namespace
+
+Evidence::Evidence(const StepTimes& step_times, const StepIndex& step_index,
+                   const trace::SourceMap* sources)
+    : times(step_times),
+      steps(step_index),
+      host(steps, sources),
+      compilations(steps, sources),
+      outliers(times, steps, sources),
+      host_copies(steps, sources),
+      gpu_copies(steps, sources) {}
+
+GpuParts Evidence::gpu_parts_of(std::size_t step) const {
+  if (!gpu) return {};
+  GpuParts parts = gpu->steps.parts[step];
+  const trace::Time busy = std::accumulate(parts.begin(), parts.end(), trace::Time{});
+  parts.of(GpuPart::idle) = std::max(trace::Time{}, length_of(step) - busy);
+  return parts;
+}
+
+Breakdown breakdown_of(const Evidence& evidence) {
+  Breakdown breakdown;
+  if (!evidence.steps.has_steps()) return breakdown;
+  if (evidence.gpu) breakdown.device = evidence.gpu->device;
+  for (std::size_t step = 0; step < evidence.steps.size(); ++step) {
+    const StepParts& parts = breakdown.steps.emplace_back(
+        evidence.host.parts_of(step, evidence.length_of(step)), evidence.gpu_parts_of(step));
+    if (evidence.steps.is_warm_up(step)) continue;
+    add_each(breakdown.mean.host, parts.host);
+    add_each(breakdown.mean.gpu, parts.gpu);
+  }
+  const auto count = static_cast<std::int64_t>(evidence.steps.judged());
+  for (trace::Time& time : breakdown.mean.host) time /= count;
+  for (trace::Time& time : breakdown.mean.gpu) time /= count;
+  return breakdown;
+}
+
+std::vector<Finding> findings_of(Evidence& evidence) {
+  return Judge(evidence).findings();
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tools/analysis/compilations.hpp"
+#include "tools/analysis/finding.hpp"
+#include "tools/analysis/gpu_totals.hpp"
+#include "tools/analysis/host_steps.hpp"
+#include "tools/analysis/outliers.hpp"
+
+namespace optap::tools {
+
+/// What the events of the main process have shown.
+struct Evidence {
+  Evidence(const StepTimes& step_times, const StepIndex& step_index,
+           const trace::SourceMap* sources);
+
+  const StepTimes& times;
+  const StepIndex& steps;
+  HostSteps host;
+  Compilations compilations;
+  Outliers outliers;
+  Charges host_copies;
+  Charges gpu_copies;
+  std::optional<GpuTotals::Evidence> gpu;
+  trace::Time extent{};  ///< Stands for the length of the step in a run that has none.
+  // What is missing from a record looks like idleness.
+  bool lacks_ops = false;
+  bool lacks_gpu_work = false;
+
+  [[nodiscard]] trace::Time length_of(std::size_t step) const {
+    return steps.has_steps() ? times.steps[step].length : extent;
+  }
+  [[nodiscard]] GpuParts gpu_parts_of(std::size_t step) const;
+};
+
+Breakdown breakdown_of(const Evidence& evidence);
+
+/// The costliest first.
+std::vector<Finding> findings_of(Evidence& evidence);
+
+}  // namespace optap::tools

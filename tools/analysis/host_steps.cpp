@@ -1,0 +1,122 @@
+#include "tools/analysis/host_steps.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace optap::tools {
+namespace {
+
+constexpr std::size_t kKeptHostSpans = 1 << 14;
+constexpr std::size_t kKeptCollectives = 1 << 10;
+/// A shorter pause between two operators is Python's, and no wait.
+constexpr std::chrono::microseconds kShortestPause{200};
+/// The timeline cannot wait for ever for a run to end.
+constexpr std::chrono::milliseconds kLongestRun{10};
+
+}  // namespace
+
+trace::Time HostSteps::Account::in_ops() const {
+  return std::accumulate(parts.begin(), parts.end(), trace::Time{});
+}
+
+HostSteps::HostSteps(const StepIndex& steps, const trace::SourceMap* sources)
+    : steps_(steps),
+      sources_(sources),
+      backward_(steps.size()),
+      exposed_(steps.size()),
+      timeline_(*this, kKeptHostSpans),
+      communication_(steps, sources) {}
+
+HostSteps::Thread& HostSteps::switch_to(std::int32_t tid) {
+  tid_ = tid;
+  auto found = threads_.find(tid);
+  if (found == threads_.end()) found = threads_.emplace(tid, Thread{{steps_, sources_}}).first;
+  return *(thread_ = &found->second);
+}
+
+trace::Time HostSteps::add(const trace::Op& op, const OpPlace& place, std::size_t step) {
+  Thread& thread = thread_of(op);
+  if (place.part == HostPart::backward) {
+    backward_[step] += op.self;
+  } else {
+    if (thread.step != step) [[unlikely]] {
+      thread.step = step;
+      thread.account = &thread.accounts[step];
+    }
+    thread.account->parts.of(place.part) += op.self;
+    thread.in_ops += op.self;
+  }
+  if (place.in_operator) return {};
+  if (place.kind == OpKind::data_loader && !place.in_loader)
+    thread.data_loader.add(op.begin, op.end - op.begin, op.cause.stack, op.call->op->name);
+  const bool computes = !place.is_range && place.kind != OpKind::collective_call && !op.call->async;
+  return computes ? extend_run(thread, op) : trace::Time{};
+}
+
+trace::Time HostSteps::extend_run(Thread& thread, const trace::Op& op) {
+  const trace::Time pause = thread.run ? op.begin - thread.run->end : trace::Time{};
+  const bool goes_on = thread.run && pause < kShortestPause;
+  if (goes_on && op.begin - thread.run->begin < kLongestRun) {
+    thread.run->end = std::max(thread.run->end, op.end);
+    return pause;
+  }
+  if (thread.run) timeline_.add(*thread.run);
+  thread.run = {goes_on ? thread.run->end : op.begin, op.end};
+  return pause;
+}
+
+// The work may begin on a thread of the backend's, so only the call has the user's line.
+void HostSteps::add_collective(const trace::Op& op, const OpPlace& place) {
+  const trace::OpId call = op.collective != nullptr ? op.collective->call : trace::OpId::none;
+  if (place.kind == OpKind::host_transfer) {
+    const auto found = calls_.find(call);
+    timeline_.add({op.begin,
+                   op.end,
+                   GpuPart::communication,
+                   {},
+                   found != calls_.end() ? found->second : op.cause.stack});
+  } else if (call == op.id) {
+    calls_[call] = op.cause.stack;
+    if (calls_.size() > kKeptCollectives) calls_.erase(calls_.begin());
+  }
+}
+
+void HostSteps::on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+                        bool /*communicates*/) {
+  if (work.part != GpuPart::communication) return;
+  communication_.add_stretch(begin, end, work.stack);
+  steps_.spread(begin, end, [&](std::size_t step, trace::Time time) { exposed_[step] += time; });
+}
+
+void HostSteps::finish() {
+  if (threads_.empty()) switch_to(0);
+  for (auto& [tid, thread] : threads_) {
+    if (thread.run) timeline_.add(*thread.run);
+  }
+  timeline_.finish();
+  stepping_tid_ = std::ranges::max_element(threads_, {}, [](const auto& entry) {
+                    return std::pair(entry.second.steps, entry.second.in_ops);
+                  })->first;
+}
+
+HostSteps::Account HostSteps::account_of(std::size_t step) const {
+  const auto& accounts = threads_.at(stepping_tid_).accounts;
+  const auto found = accounts.find(step);
+  Account account = found != accounts.end() ? found->second : Account{};
+  account.parts.of(HostPart::backward) = backward_[step];
+  return account;
+}
+
+// Several threads may run backward passes at once, so each part gets no more than is left.
+HostParts HostSteps::parts_of(std::size_t step, trace::Time length) const {
+  HostParts parts = account_of(step).parts;
+  parts.of(HostPart::communication) = exposed_[step];
+  parts.of(HostPart::other) = length;
+  trace::Time left = length;
+  for (const HostPart part : {HostPart::data, HostPart::forward, HostPart::optimizer,
+                              HostPart::backward, HostPart::communication, HostPart::other})
+    left -= parts.of(part) = std::min(parts.of(part), left);
+  return parts;
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "tools/analysis/charges.hpp"
+#include "tools/analysis/op_places.hpp"
+#include "tools/analysis/timeline.hpp"
+
+namespace optap::tools {
+
+/// What the host did in each step of one process. Which thread takes the steps shows only at their
+/// ends, so it keeps account of each.
+class HostSteps final : Timeline::Reader {
+ public:
+  struct Account {
+    HostParts parts{};  ///< Here `other` is only the self time of ranges.
+
+    [[nodiscard]] trace::Time in_ops() const;
+  };
+
+  HostSteps(const StepIndex& steps, const trace::SourceMap* sources);
+
+  void on_step(const trace::Op& step) { ++thread_of(step).steps; }
+  /// Takes an op that lies within `step`. Returns for how long before it its thread had been in no
+  /// operator.
+  trace::Time add(const trace::Op& op, const OpPlace& place, std::size_t step);
+  void add_collective(const trace::Op& op, const OpPlace& place);
+  void finish();
+
+  // These are for the thread that takes the steps, with the backward passes of any.
+  [[nodiscard]] Account account_of(std::size_t step) const;
+  [[nodiscard]] HostParts parts_of(std::size_t step, trace::Time length) const;
+  [[nodiscard]] std::int32_t stepping_tid() const { return stepping_tid_; }
+  Charges& data_loader() { return threads_.at(stepping_tid_).data_loader; }
+  /// While a collective was under way and no thread ran an op.
+  Charges& communication() { return communication_; }
+
+ private:
+  struct Thread {
+    Charges data_loader;
+    std::map<std::size_t, Account> accounts;
+    std::size_t step = SIZE_MAX;
+    Account* account = nullptr;  ///< That of `step`.
+    std::uint64_t steps = 0;
+    trace::Time in_ops{};
+    /// The latest run of operators with hardly a pause between them.
+    std::optional<Timeline::Span> run;
+  };
+
+  Thread& thread_of(const trace::Op& op) {
+    return thread_ != nullptr && tid_ == op.thread.tid ? *thread_ : switch_to(op.thread.tid);
+  }
+  Thread& switch_to(std::int32_t tid);
+  trace::Time extend_run(Thread& thread, const trace::Op& op);
+  void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+               bool communicates) override;
+
+  const StepIndex& steps_;
+  const trace::SourceMap* sources_;
+  std::map<std::int32_t, Thread> threads_;
+  std::int32_t tid_ = 0;
+  Thread* thread_ = nullptr;  ///< That of `tid_`.
+  std::int32_t stepping_tid_ = 0;
+  std::vector<trace::Time> backward_;
+  std::vector<trace::Time> exposed_;
+  Timeline timeline_;
+  Charges communication_;
+  std::map<trace::OpId, trace::Stack> calls_;  ///< Of the latest collectives.
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,32 @@
+/// Reads a job, and keeps all that a summary of it shows.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "collector/assemble/assemble.hpp"
+#include "tools/analysis/analysis.hpp"
+#include "tools/analysis/job_summary.hpp"
+#include "tools/commands.hpp"
+
+namespace optap::tools {
+
+/// One rank is shown in full. Of the others only a row, their problems and their collectives are
+/// kept.
+struct Summary {
+  JobSummary job;
+  collector::RunSurvey survey;
+  trace::Run run;
+  Analysis analysis;
+};
+
+/// Gives further sinks for the events of the shown rank, and may ask for more detail in those. It
+/// is called once, on any thread, and its arguments last until those events have come.
+using ExtraSinks = std::function<std::vector<trace::EventSink*>(const trace::Run&, const StepTimes&,
+                                                                collector::Detail&)>;
+
+/// Each table keeps its `top` rows.
+Summary read_summary(const InputOptions& input, std::size_t top, const ExtraSinks& more = {});
+
+}  // namespace optap::tools
