@@ -69,6 +69,7 @@ class Writer final : public trace::EventSink {
         pulse_(std::move(pulse)),
         out_(path_of(folder, run_.rank)),
         tasks_(folder),
+        on_gpu_(folder),
         transfers_(folder, run_.rank) {}
 
   void on_process(const trace::Process& process) override {
@@ -135,13 +136,15 @@ class Writer final : public trace::EventSink {
         return;
       task_.kind = on_host ? Task::Kind::host_wait : Task::Kind::stream_wait;
     }
-    keep(task_);
+    task_.store(bytes_);
+    on_gpu_.add({-static_cast<std::int64_t>(task_.correlation), -task_.begin.count(), 0}, bytes_);
   }
 
   void on_run_end() override {
     write_metadata();
     if (!run_.groups.empty()) write_groups();
     transfers_.drain([this](const Task& transfer) { keep(transfer); });
+    keep_gpu_tasks();
     Graph graph(last_id_ + 1);
     std::uint64_t done = 0;
     tasks_.drain([&](const io::SortedSpool::Key& /*key*/, std::string_view bytes) {
@@ -167,6 +170,18 @@ class Writer final : public trace::EventSink {
     attributes.add_int64("device", activity.device);
     attributes.add_int64("stream", shape.stream);
     attributes.add_uint64("correlation", activity.correlation);
+  }
+
+  // What was queued before a window opened has no call in the capture, and may run long after later
+  // calls. Correlation ids still tell which of those it came before.
+  void keep_gpu_tasks() {
+    trace::Time next_call = trace::Time::max();
+    on_gpu_.drain([&](const io::SortedSpool::Key& /*key*/, std::string_view bytes) {
+      task_.load(bytes);
+      if (task_.tid == 0) task_.called = std::min(task_.called, next_call);
+      next_call = task_.called;
+      keep(task_);
+    });
   }
 
   // Ops that begin at once go by id, outermost first, and ahead of the GPU's share.
@@ -232,6 +247,7 @@ class Writer final : public trace::EventSink {
   bool in_main_ = false;
   io::TextOutput out_;
   io::SortedSpool tasks_;
+  io::SortedSpool on_gpu_;  ///< The last to be called first.
   Transfers transfers_;
   std::uint64_t last_id_ = static_cast<std::uint64_t>(trace::kGroupsId);
   trace::Memo<trace::Call, CallFields> calls_;

@@ -220,8 +220,8 @@ def test_no_edge_contradicts_what_a_real_gpu_did(any_optap, name):
     path = Path(os.environ["OPTAP_TEST_DATA"]) / f"{name}.json.gz"
     use_standin(any_optap, shuffle=1, buffer_records=1000)
     any_optap.run([any_optap.python, HERE / "gpu_replay_job.py", path])
-    graph = graph_of(any_optap)
-    assert len(graph.nodes) == len(Timeline(path).of(*WORK))
+    graph, original = graph_of(any_optap), Timeline(path)
+    assert len(graph.nodes) == len(original.of(*WORK))
 
     streams, crossings = defaultdict(list), 0
     for node in graph.nodes.values():
@@ -230,7 +230,7 @@ def test_no_edge_contradicts_what_a_real_gpu_did(any_optap, name):
             # In one of these traces, a copy starts 2 µs before its stream's last kernel has ended.
             assert earlier.end <= node.begin + 3
             crossings += earlier.attrs["stream"] != node.attrs["stream"]
-    assert crossings > 0
+    assert bool(crossings) == bool(original.of("cuda_sync"))
     for nodes in streams.values():
         for earlier, later in pairwise(sorted(nodes, key=lambda node: node.begin)):
             assert earlier.id in later.needs
