@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+from chakra_support import graph_of
 from distributed_support import forked_ranks
 from gpu_support import Timeline, use_standin
 from support import Optap, nanoseconds
@@ -134,3 +135,19 @@ def test_waits_are_those_of_the_kernels_and_a_rank_that_never_calls_is_found(job
     assert summary["matched_collectives"] == count + 5
     (hang,) = summary["hangs"]
     assert (hang["sequence"], hang["entered"], hang["absent"]) == (count, [0], [1])
+
+
+def test_in_the_chakra_export_the_kernel_is_the_communication_node(job):
+    for rank, export in job.by_rank.items():
+        graph = graph_of(job, "--rank", str(rank), rank=rank)
+        nodes = graph.where(lambda node: node.type.startswith("COMM_") and "stream" in node.attrs)
+        assert [(node.attrs["correlation"], node.attrs["comm_size"]) for node in nodes] == sorted(
+            (span["args"]["correlation"], span["args"]["Collective bytes"])
+            for span in transfers(export)
+        )
+        assert [node.attrs.get("comm_type") for node in nodes[:6]] == [0, 5, 2, 7, None, 9]
+        assert (nodes[4].attrs["comm_src"], nodes[4].attrs["comm_dst"]) == (0, 1)
+        for node in nodes:
+            assert set(node.needs.values()) >= {"pack", "record_param_comms"}
+        # Only the last call of rank 0 launched nothing.
+        assert len(graph.where(lambda node: "untimed" in node.attrs)) == 1 - rank
