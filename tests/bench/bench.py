@@ -179,7 +179,7 @@ def long_run(report, _args):
         ops = figures["ops"]
         report.row("ops", [ops], "{:,}")
         report.row("capture bytes an op", [figures["capture_bytes"] / ops], "{:.2f}", at_most=8)
-        report.row("summary", [timed_summary(traced.capture)], "{:.1f} s")
+        report.row("summary", [timed([OPTAP, "summary", traced.capture])[0]], "{:.1f} s")
         if shutil.disk_usage(scratch).free < 1500 * ops:
             report.missed.append("export of the long run, which needs 30 GB of disk")
             return
@@ -189,10 +189,15 @@ def long_run(report, _args):
             report.row(f"{name}: peak memory", [peak / 1e6], "{:.0f} MB", at_most=512)
 
 
-def timed_summary(capture):
-    begin = time.monotonic()
-    summary(capture)
-    return time.monotonic() - begin
+def reading(report, args):
+    print("Summary of 2,500 steps of the small transformer")
+    with scratch_folder() as scratch:
+        worker = Worker(scratch, [])
+        worker("steps", "small", 2500)
+        worker.leave()
+        ops = summary(worker.capture)["ops"]
+        seconds = [timed([OPTAP, "summary", worker.capture])[0] for _ in range(args.runs)]
+    report.row("million ops a second", [ops / one / 1e6 for one in seconds], "{:.1f}", at_least=5)
 
 
 def size(report, _args):
@@ -219,6 +224,7 @@ PARTS = (
     flight_recorder,
     start_up,
     export,
+    reading,
     ranks,
     long_run,
 )
