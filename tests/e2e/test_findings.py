@@ -1,0 +1,248 @@
+"""Each finding on the host is made of a job with that fault, and not of one without."""
+
+import re
+
+import pytest
+from distributed_support import forked_ranks
+from findings_support import Scenario, check_findings, start
+from support import EXAMPLE, Optap
+
+MS = 1e6
+
+LOADING = """
+    class Data(torch.utils.data.Dataset):
+        def __len__(self):
+            return 6
+        def __getitem__(self, index):
+            time.sleep({load})
+            return torch.ones(2)
+    batches = iter(torch.utils.data.DataLoader(Data(), num_workers={workers}))
+    for step in steps(5):
+        batch = next(batches)  # here
+        time.sleep({work})
+    del batches
+"""
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory, python):
+    optap = Optap(tmp_path_factory.mktemp("findings"), python)
+    puppet = start(optap)
+    yield puppet
+    puppet.end()
+    optap.end_started()
+
+
+@pytest.mark.parametrize(("workers", "advice"), [(0, "Set num_workers"), (1, "Raise num_workers")])
+def test_a_slow_loader_is_found(job, workers, advice):
+    slow = Scenario(job, LOADING.format(load=0.15, work=0, workers=workers))
+    assert slow.faults == {"data_loader"}
+    finding = slow.blamed("data_loader")
+    waits = [span["dur"] * 1000 for span in slow.window.export().spans if "#_" in span["name"]]
+    assert finding["per_step_ns"] == pytest.approx(sum(waits[1:]) / 4, abs=10)
+    assert finding["share"] == pytest.approx(finding["per_step_ns"] / slow.mean_step())
+    assert slow.summary["breakdown"]["host"]["data_ns"] == finding["per_step_ns"]
+    assert advice in finding["advice"]
+    assert re.match(
+        r"Findings\n1\. Waiting for the DataLoader: \d+ ms a step \([\d.]+%\)\n   at orders.py:10 ",
+        slow.text(),
+    )
+
+
+def test_a_loader_that_keeps_up_is_no_fault(job):
+    healthy = Scenario(job, LOADING.format(load=0.05, work=0.3, workers=1))
+    assert not healthy.findings
+    assert healthy.text().startswith("Findings: none\n")
+
+
+def test_a_loader_on_another_thread_holds_up_no_step(job):
+    source = """
+        import threading
+        batches = torch.utils.data.DataLoader(range(8), collate_fn=lambda _: time.sleep(0.05))
+        thread = threading.Thread(target=list, args=(batches,))
+        thread.start()
+        for step in steps(4):
+            time.sleep(0.1)
+        thread.join()
+    """
+    assert not Scenario(job, source).findings
+
+
+def test_a_run_without_steps_has_costs_in_all(job):
+    source = """
+        slow = torch.utils.data.DataLoader(range(3), collate_fn=lambda _: time.sleep(0.1))
+        for batch in slow:  # here
+            pass
+    """
+    run = Scenario(job, source)
+    finding = run.blamed("data_loader")
+    assert finding["per_step_ns"] is run.summary["breakdown"] is None
+    assert finding["total_ns"] >= 300 * MS
+    assert " in all (" in run.text()
+
+
+@pytest.mark.parametrize("use", ["contiguous()", "reshape(-1)"])
+def test_copies_that_strides_cause_are_found(job, use):
+    source = f"""
+        x = torch.ones(2048, 2048)LAYOUT
+        for step in steps(4):
+            y = x.{use}  # here
+            x.clone()
+    """
+    strided = Scenario(job, source.replace("LAYOUT", ".t()"))
+    assert strided.faults == {"strided_copies"}
+    # The second clone of each step was asked for.
+    clones = [span["dur"] * 1000 for span in strided.window.export().spans_named("aten::clone")]
+    assert strided.blamed("strided_copies")["total_ns"] == pytest.approx(sum(clones[2::2]), abs=20)
+    assert not Scenario(job, source.replace("LAYOUT", "")).findings
+
+
+OUTLIER = """
+    x = torch.ones(2)
+    for step in steps(8):
+        x.sin()
+        time.sleep(0.03)
+        if step in (0, {slow}):
+            {extra}
+        x.cos(){mark}
+"""
+
+
+def test_an_outlier_is_told_by_what_it_alone_did(job):
+    extra = 'with record_function("save"): time.sleep(1.5)  # here'
+    finding = Scenario(job, OUTLIER.format(slow=5, extra=extra, mark="")).blamed("outlier_steps")
+    assert finding["steps"][0] == 5
+    assert finding["per_step_ns"] > 1300 * MS / 7
+    assert re.search(r"#5 took .* spends [\d.]+ m?s more in save \(calls: ", finding["message"])
+
+
+def test_an_outlier_that_ran_no_op_is_placed_by_the_next(job):
+    source = OUTLIER.format(slow=3, extra="time.sleep(1.5)", mark="  # here")
+    finding = Scenario(job, source).blamed("outlier_steps")
+    assert finding["steps"][0] == 3
+    assert re.search(r"spends [\d.]+ m?s more outside ops", finding["message"])
+
+
+def test_a_slow_first_step_is_no_outlier(job):
+    run = Scenario(job, OUTLIER.format(slow=0, extra="time.sleep(0.5)", mark=""))
+    assert 0 not in run.findings.get("outlier_steps", {"steps": []})["steps"]
+    assert not run.faults
+
+
+COMPILED = """
+    torch._dynamo.reset()
+    @torch.compile(backend="eager", dynamic=False)
+    def model(x):
+        x = x.sin()
+        {middle}
+        return x.cos()
+    for step in steps(4):
+        model(torch.ones({size})){mark}
+"""
+
+
+def test_recompiles_are_found(job):
+    job("import torch._dynamo")
+    run = Scenario(job, COMPILED.format(middle="", size="2 + step", mark="  # here"))
+    assert run.faults == {"recompile"}
+    finding = run.blamed("recompile")
+    assert "compiled 3 more times in 3 steps" in finding["message"]
+    assert finding["share"] > 0.5
+
+
+def test_graph_breaks_are_found(job):
+    job("import torch._dynamo")
+    middle = "torch._dynamo.graph_break()  # here"
+    run = Scenario(job, COMPILED.format(middle=middle, size=2, mark=""))
+    assert run.faults == {"graph_break"}
+    finding = run.findings["graph_break"]
+    assert "once a step" in finding["message"]
+    assert finding["per_step_ns"] > 0
+    # Torch 2.5 gives all of a compiled function's code the line of its decorator.
+    if job("answer = torch.__version__ >= '2.6'"):
+        run.blamed("graph_break")
+    assert finding["source"]["function"] == "model"
+
+
+def test_compiling_once_is_no_fault(job):
+    job("import torch._dynamo")
+    assert not Scenario(job, COMPILED.format(middle="", size=2, mark="")).findings
+
+
+def test_the_training_example_is_healthy(job):
+    source = f"""
+        import contextlib, runpy, sys
+        sys.path.insert(0, {str(EXAMPLE.parent)!r})
+        sys.argv = ["train.py", "--steps", "20", "--width", "256"]
+        with contextlib.redirect_stdout(None):
+            runpy.run_path({str(EXAMPLE)!r}, run_name="__main__")
+    """
+    run = Scenario(job, source)
+    assert len(run.summary["steps"]) >= 19
+    assert not run.faults
+
+
+def test_a_step_is_broken_down_as_its_timeline_shows(job):
+    source = """
+        model = torch.nn.Linear(8, 8)
+        optimizer = torch.optim.Adam(model.parameters())
+        batches = iter(torch.utils.data.DataLoader(torch.ones(3, 8)))
+        for step in steps(3):
+            with record_function("a range is no part"):
+                model(next(batches)).sum().backward()
+            optimizer.step()
+            time.sleep(0.02)
+    """
+    run = Scenario(job, source)
+    export = run.window.export()
+    (step,) = export.spans_named("ProfilerStep#2")
+    outermost = {
+        node["rf_id"]
+        for node in export.nodes.values()
+        if node["rf_id"] and set(export.ancestors(node)) <= {"a range is no part", step["name"]}
+    }
+
+    def total(prefix):
+        return 1000 * sum(
+            span["dur"]
+            for span in export.spans
+            if span["name"].startswith(prefix)
+            and span["args"]["External id"] in outermost
+            and step["ts"] <= span["ts"] < step["ts"] + step["dur"]
+        )
+
+    parts = run.summary["steps"][2]["host"]
+    prefixes = {"data": "enum", "forward": "aten", "backward": "autograd", "optimizer": "Optim"}
+    for part, prefix in prefixes.items():
+        assert parts[f"{part}_ns"] == pytest.approx(total(prefix), abs=10)
+        assert parts[f"{part}_ns"] > 0
+    assert parts["other_ns"] >= 20 * MS
+    assert run.summary["breakdown"]["gpu"] is None
+
+
+# Rank 0 waits for rank 1, which is late. Rank 2 computes meanwhile.
+LATE_RANK = """
+    def main(rank):
+        x, big = torch.ones(4), torch.ones(384, 384)
+        for step in range(4):
+            with record_function(f"ProfilerStep#{step}"):
+                if rank == 1:
+                    time.sleep(0.5)
+                work = dist.all_reduce(x, async_op=True)  # here
+                while rank == 2 and not work.is_completed():
+                    big @ big
+                work.wait()
+"""
+
+
+def test_communication_is_found_only_where_nothing_hides_it(any_optap):
+    any_optap.run(forked_ranks(LATE_RANK, 3))
+    waiting, late, computing = (any_optap.summary("--rank", str(rank)) for rank in range(3))
+    (finding,) = check_findings(waiting).values()
+    assert finding["kind"] == "communication"
+    assert finding["share"] > 0.5
+    assert finding["per_step_ns"] == waiting["breakdown"]["host"]["communication_ns"]
+    lines = (any_optap.folder / "job.py").read_text().split("\n")
+    assert lines[finding["source"]["line"] - 1].endswith("# here")
+    assert late["breakdown"]["host"]["communication_ns"] < finding["per_step_ns"] / 2
+    assert not check_findings(computing)
