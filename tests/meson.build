@@ -6,6 +6,7 @@ executable(
   'unit/capture_test.cpp',
   'unit/config_test.cpp',
   'unit/identity_test.cpp',
+  'unit/meetings_test.cpp',
   'unit/ranks_test.cpp',
   'unit/ring_test.cpp',
   'unit/spool_test.cpp',

@@ -22,7 +22,7 @@ PLAIN_STEPS = (
 )
 TORCH_STEPS = (
     *("eager", "fixtures", "torch-cost", "autotune", "torch-graph"),
-    *("loader", "profiler", "nvtx", "compiled", "replay"),
+    *("loader", "profiler", "nvtx", "nccl", "compiled", "replay"),
 )
 
 

@@ -61,6 +61,7 @@ CHECKLIST = (
     Item(torch_steps.loader, 45, TORCH),
     Item(torch_steps.profiler, 45, TORCH),
     Item(torch_steps.nvtx, 45, TORCH),
+    Item(torch_steps.nccl, 45, TORCH),
     Item(plain_steps.doctor, 30),
     Item(torch_steps.compiled, 120, TRITON),
     Item(torch_steps.replay, 90, TRITON),

@@ -156,6 +156,18 @@ def nvtx(step: Step) -> None:
     step.expect_equal("NVTX ranges", len(ranges), traced.answer["negations"])
 
 
+def nccl(step: Step) -> None:
+    """NCCL's collectives have their kind, sequence number, bytes, dtype and group"""
+    traced = trace(step, job("nccl"))
+    calls = [span for span in traced.timeline.of(OPS) if "Collective kind" in span["args"]]
+    calls.sort(key=lambda span: span["ts"])
+    keys = ("Collective kind", "Seq", "Collective bytes", "dtype")
+    found = [[span["args"].get(key) for key in keys] for span in calls]
+    step.expect_equal("collectives", found, traced.answer["collectives"])
+    places = {(span["name"], span["args"].get("Process Group Ranks")) for span in calls}
+    step.expect_equal("their ops and groups", places, {("record_param_comms", "[0]")})
+
+
 def fixtures(step: Step) -> None:
     """raw buffers, names and cubins of a torch and Triton job are saved"""
     probed = start_probe(step, "record", "", job("autotune"), step.fixtures / "torch")
