@@ -1,10 +1,13 @@
 """Calls NCCL in a world of one GPU, where it copies and needs no kernel of its own."""
 
+import tempfile
+
 import torch
 import torch.distributed as dist
 from job import answer
 
-dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+folder = tempfile.TemporaryDirectory()
+dist.init_process_group("nccl", f"file://{folder.name}/store", rank=0, world_size=1)
 values = torch.ones(6, device="cuda")
 dist.all_reduce(values)
 dist.broadcast(values.long(), 0)
