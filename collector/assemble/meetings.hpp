@@ -59,7 +59,7 @@ class Meetings {
     void on_gpu_activity(const trace::GpuActivity& activity) override;
 
    private:
-    void add(const trace::Collective& collective, Attendance piece);
+    void add(const trace::Collective& collective, Attendance share);
 
     Meetings& meetings_;
     std::uint32_t rank_;
