@@ -1,5 +1,5 @@
 collector = declare_dependency(
-  dependencies: [formats, threads],
+  dependencies: [formats, imports, threads],
   link_with: static_library(
     'collector',
     'assemble/assemble.cpp',
@@ -19,6 +19,7 @@ collector = declare_dependency(
     'assemble/gpu_survey.cpp',
     'assemble/heap.cpp',
     'assemble/host_clocks.cpp',
+    'assemble/imported_job.cpp',
     'assemble/job.cpp',
     'assemble/kernel_catalog.cpp',
     'assemble/meetings.cpp',

@@ -196,8 +196,10 @@ void add_capture(CLI::App& app, const std::function<void(const std::string&)>& t
 }
 
 void add_input(CLI::App& app, InputOptions& input) {
+  input.show = show_status;
   app.add_option("capture", input.capture,
-                 "The folder that `optap run` wrote, or one of its windows")
+                 "The folder that `optap run` wrote, or one of its windows; or traces of "
+                 "torch.profiler and execution traces, as a file, a folder or A,B")
       ->required()
       ->type_name("");
   app.add_option("--run", input.run,

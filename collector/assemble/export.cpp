@@ -126,6 +126,14 @@ void export_run(const capture::RunFiles& files, const RunSurvey& survey,
 
 std::vector<Problem> export_job(const Job& job, const std::vector<ExportTarget>& targets,
                                 const JobExport& options) {
+  const auto is_graph = [](const ExportTarget& one) {
+    return one.format == "et" || one.format == "chakra";
+  };
+  if (!job.has_times && (options.assemble.steps || !std::ranges::all_of(targets, is_graph))) {
+    throw std::runtime_error(
+        "an execution trace has no times, so it converts only whole, to et or chakra; give its "
+        "torch.profiler trace too, after a comma");
+  }
   std::vector<std::vector<Problem>> problems(job.ranks.size());
   for_each_rank(job, [&](std::size_t index) {
     const JobRank& rank = job.ranks[index];

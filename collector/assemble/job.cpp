@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "collector/assemble/attempts.hpp"
+#include "collector/assemble/imported_job.hpp"
 #include "formats/text/units.hpp"
 #include "formats/wire/rank_list.hpp"
 
@@ -153,6 +154,7 @@ std::size_t Job::index_of(std::uint32_t rank) const {
 }
 
 Job open_job(const JobChoice& choice) {
+  if (std::optional<Job> imported = import_job(choice)) return std::move(*imported);
   const capture::RunChoice found = capture::find_run(choice.capture, choice.run, choice.window);
   std::vector<RunOutline> runs;
   runs.reserve(found.folders.size());
@@ -221,7 +223,11 @@ void for_each_rank(const Job& job, const std::function<void(std::size_t)>& work,
 
 std::vector<Problem> merge_problems(const Job& job,
                                     std::span<const std::vector<Problem>> of_ranks) {
-  if (!job.is_distributed()) return of_ranks[0];
+  std::vector<Problem> all = job.problems;
+  if (!job.is_distributed()) {
+    all.insert(all.end(), of_ranks[0].begin(), of_ranks[0].end());
+    return all;
+  }
   std::vector<Problem> distinct;
   std::map<std::string, std::vector<std::uint32_t>> holders;
   for (std::size_t index = 0; index < of_ranks.size(); ++index) {
@@ -231,7 +237,6 @@ std::vector<Problem> merge_problems(const Job& job,
       ranks.push_back(job.ranks[index].rank);
     }
   }
-  std::vector<Problem> all = job.problems;
   for (const Problem& problem : distinct) {
     all.push_back({problem.kind, fmt::format("{}: {}", ranks_in_words(holders[problem.message]),
                                              problem.message)});

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,7 @@
 
 #include "collector/assemble/problems.hpp"
 #include "formats/capture/folder.hpp"
+#include "formats/io/file.hpp"
 #include "formats/trace/ranks.hpp"
 
 namespace optap::collector {
@@ -33,6 +35,9 @@ struct Job {
   std::vector<std::uint32_t> missing;
   std::vector<Problem> problems;  ///< Of the job as a whole, such as missing ranks.
   std::uint64_t bytes = 0;
+  /// Holds the ranks' files, if they were made from another tool's traces.
+  std::shared_ptr<io::TemporaryFolder> imported;
+  bool has_times = true;  ///< An execution trace alone has none, and they all read as equal.
 
   [[nodiscard]] bool is_distributed() const { return world_size > 0; }
   /// In `ranks`. Throws if it is not there.
@@ -40,13 +45,16 @@ struct Job {
 };
 
 struct JobChoice {
-  std::filesystem::path capture;
-  std::string run;  ///< Any run of the job. Empty for the newest.
+  using Show = std::function<void(std::string_view)>;
+
+  std::filesystem::path capture;  ///< Or else the traces of another tool.
+  std::string run;                ///< Any run of the job. Empty for the newest.
   std::optional<std::uint32_t> window;
   std::optional<std::uint32_t> attempt;  ///< By default the last.
+  Show show;                             ///< Told how far an import has come.
 };
 
-/// Reads only journals and folders.
+/// Of a capture it reads only journals and folders. Other traces it imports whole.
 Job open_job(const JobChoice& choice);
 
 /// Each thread holds a rank's survey and decoders, so this bounds the memory on any machine.

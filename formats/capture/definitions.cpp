@@ -160,13 +160,14 @@ ClockSample read_clock(ByteReader& in) {
 }
 
 void write_thread(const ThreadInfo& thread, ByteWriter& out) {
-  out.varint(static_cast<std::uint64_t>(thread.tid));
+  out.varint(static_cast<std::uint32_t>(thread.tid));
   out.varint(thread.torch_thread);
   out.string(thread.name);
 }
 
 ThreadInfo read_thread(ByteReader& in) {
-  return {in.narrow<std::int32_t>(), in.varint(), in.string()};
+  // Kineto gives some threads negative ids.
+  return {static_cast<std::int32_t>(in.narrow<std::uint32_t>()), in.varint(), in.string()};
 }
 
 void write_gap(const Gap& gap, ByteWriter& out) {
