@@ -60,6 +60,12 @@ struct SummaryOptions {
   bool json = false;
 };
 
+struct ReportOptions {
+  InputOptions input;
+  std::filesystem::path output;
+  bool force = false;
+};
+
 inline constexpr const char* kDefaultCapture = "optap-capture";
 
 int run(const RunOptions& options);
@@ -70,6 +76,7 @@ int attach(AttachOptions options);
 int ps(const PsOptions& options);
 int convert(const ConvertOptions& options);
 int summary(const SummaryOptions& options);
+int write_report(const ReportOptions& options);
 /// With no `command`, tries the Python on the path.
 int doctor(std::vector<std::string> command);
 

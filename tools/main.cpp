@@ -124,6 +124,18 @@ CLI::App* add_summary(CLI::App& app, SummaryOptions& options) {
   return summary;
 }
 
+CLI::App* add_report(CLI::App& app, ReportOptions& options) {
+  CLI::App* const report =
+      app.add_subcommand("report", "Write findings, charts and tables as one HTML file");
+  report->add_option("-o,--output", options.output, "The file to write")
+      ->required()
+      ->check(not_empty())
+      ->type_name("FILE.html");
+  report->add_flag("--force", options.force, "Replace the file if it exists");
+  add_input(*report, options.input);
+  return report;
+}
+
 /// How many of the words of `optap run ...` come before "--" or the job's first.
 std::size_t count_own_words(const CLI::App& run, std::span<char*> words) {
   std::size_t count = 2;
@@ -165,12 +177,14 @@ int dispatch(std::span<char*> words) {
   PsOptions ps_options;
   ConvertOptions convert_options;
   SummaryOptions summary_options;
+  ReportOptions report_options;
   const CLI::App* const run_command = add_run(app, run_options);
   const CLI::App* const trigger_command = add_trigger(app, trigger_options);
   const CLI::App* const attach_command = add_attach(app, attach_options);
   const CLI::App* const ps_command = add_ps(app, ps_options);
   const CLI::App* const convert_command = add_convert(app, convert_options);
   const CLI::App* const summary_command = add_summary(app, summary_options);
+  const CLI::App* const report_command = add_report(app, report_options);
   const CLI::App* const doctor_command =
       app.add_subcommand("doctor", "Show what would be traced here, and why not the rest")
           ->footer("To try a short job of your own: optap doctor -- python train.py");
@@ -200,6 +214,7 @@ int dispatch(std::span<char*> words) {
   if (*ps_command) return ps(ps_options);
   if (*convert_command) return convert(convert_options);
   if (*summary_command) return summary(summary_options);
+  if (*report_command) return write_report(report_options);
   if (*doctor_command) return doctor(run_options.collector.command);
   fmt::print(stderr, "{}", app.help());
   return 2;

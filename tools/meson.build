@@ -15,6 +15,8 @@ else
   injector += files('attach/inject_elsewhere.cpp')
 endif
 
+subdir('report')
+
 optap = executable(
   'optap',
   'analysis/analyser.cpp',
@@ -59,6 +61,7 @@ optap = executable(
   'convert.cpp',
   'doctor.cpp',
   'ps.cpp',
+  'report.cpp',
   'run.cpp',
   'summary.cpp',
   'torch_switches.cpp',
@@ -66,5 +69,5 @@ optap = executable(
   'flags.cpp',
   'main.cpp',
   injector,
-  dependencies: collector,
+  dependencies: [collector, report],
 )

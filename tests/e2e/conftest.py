@@ -3,6 +3,7 @@ import os
 import sys
 
 import pytest
+from browser import CHROMIUM, Browser
 from support import Optap
 
 PYTHONS = os.environ.get("OPTAP_TEST_PYTHONS", sys.executable).split(":")
@@ -28,3 +29,12 @@ def any_optap(tmp_path):
     tool = Optap(tmp_path, PYTHONS[0])
     yield tool
     tool.end_started()
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    if CHROMIUM is None:
+        pytest.skip("takes chromium")
+    chromium = Browser(tmp_path_factory.mktemp("browser"))
+    yield chromium
+    chromium.close()

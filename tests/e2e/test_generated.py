@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from gpu_support import GpuRun, compile_cubin, use_standin
+from report_support import Report
 from support import HERE, read_nodes, wait_until
 from test_index_data import ranges_of, values_of
 
@@ -65,7 +66,7 @@ def launch(optap, cubin, commands, *options):
     return GpuRun(optap, result), map(json.loads, result.stdout.splitlines())
 
 
-def test_gpu_kernels_are_joined_to_their_sources_by_name(any_optap, cubin):
+def test_gpu_kernels_are_joined_to_their_sources_by_name(any_optap, cubin, request):
     run, (job, state) = launch(any_optap, cubin, ["launch_all"])
     first, second, third = (source["file"] for source in job["sources"].values())
     assert state == {"as_torch_left_it": True, "gate": False}
@@ -79,6 +80,19 @@ def test_gpu_kernels_are_joined_to_their_sources_by_name(any_optap, cubin):
         "triton_red_1": (third, [third]),
     }
     assert [kernel.get("kernel_file") for kernel in run.of("kernel")] == [None] * 4 + [third] * 2
+
+    browser = request.getfixturevalue("browser")
+    browser.open(Report(any_optap).path)
+    browser.click("#kernels tr", "triton_red_1")
+    assert browser.texts("#kernels pre") == [job["sources"]["3"]["text"]]
+    (kernel,) = [row for row in run.kernel_table() if row["name"] == "triton_red_1"]
+    assert kernel["cubin"] in browser.text("#kernels dl")
+    assert str(kernel["registers"]) in next(
+        row for row in browser.rows("#kernels") if row[0] == "triton_red_1"
+    )
+    browser.click("#flame button", "GPU time")
+    assert {"triton_poi_0", "triton_red_1"} <= set(browser.each(".box", "it.node.name"))
+    browser.check_quiet()
 
 
 def test_each_triton_launch_is_a_node_tied_to_its_kernel_and_cubin(optap, cubin):

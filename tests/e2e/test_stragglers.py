@@ -8,6 +8,7 @@ from collections import defaultdict
 import pytest
 from distributed_support import forked_ranks
 from gpu_support import build_library
+from report_support import Report
 from support import nanoseconds, state_of, wait_until
 
 MS = 1_000_000
@@ -165,7 +166,7 @@ def check_hang(optap):
     assert frame("next_batch", "load(torch.ones(1))") in text
 
 
-def test_a_hang_is_explained_while_it_lasts_and_after_a_kill(any_optap):
+def test_a_hang_is_explained_while_it_lasts_and_after_a_kill(any_optap, request):
     launcher = any_optap.start(forked_ranks(HUNG, 5), start_new_session=True)
 
     def has_settled():
@@ -188,6 +189,16 @@ def test_a_hang_is_explained_while_it_lasts_and_after_a_kill(any_optap):
         os.killpg(launcher.pid, signal.SIGKILL)
     wait_until(lambda: "incomplete" not in any_optap.summary()["kinds"])
     check_hang(any_optap)
+
+    browser = request.getfixturevalue("browser")
+    browser.open(Report(any_optap).path)
+    assert ["all_reduce #4 of group 0", "0, 2", "1, 3-4"] in [
+        row[:3] for row in browser.rows("#ranks")
+    ]
+    assert "Hang" in browser.texts("header .warning b")
+    browser.click("#ranks tr.opens", "1in job::load")
+    assert "next_batch (" in browser.text("#ranks pre")
+    browser.check_quiet()
 
 
 def test_a_wait_that_timed_out_and_calls_that_differ_are_reported(any_optap):

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tools/analysis/step_times.hpp"
+#include "tools/report/flame_tree.hpp"
+#include "tools/report/memory_curves.hpp"
+#include "tools/report/sources.hpp"
+#include "tools/report/timeline.hpp"
+
+namespace optap::report {
+
+/// How many rows the summary's tables should have.
+inline constexpr std::size_t kTopRows = 200;
+/// More would not have a pixel each, and are shown in groups.
+inline constexpr std::size_t kMostSingleSteps = 1000;
+
+/// Gathers what a report shows beyond the summary, and makes the page of both.
+class Document {
+ public:
+  /// Call it once. They must be given the events of the run that has these steps.
+  std::vector<trace::EventSink*> sinks(const tools::StepTimes& times);
+
+  /// Under 5 MB, whatever it was given.
+  [[nodiscard]] std::string html(std::string_view summary_json,
+                                 const tools::StepTimes& times) const;
+
+ private:
+  FlameGraphs flames_;
+  std::deque<Timeline> timelines_;
+  MemoryCurves memory_;
+  Sources sources_;
+};
+
+}  // namespace optap::report

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "formats/folded/folding.hpp"
+#include "formats/text/json.hpp"
+
+namespace optap::report {
+
+/// Folded lines as a tree. A box that is left out stays in its parent's time.
+class FlameTree {
+ public:
+  void add(std::string_view line, trace::Time time);
+
+  /// The widest boxes that fit in `bytes`. Each is [parent, name, total_ns, self_ns] and comes
+  /// after its parent; the first is the root.
+  [[nodiscard]] text::Json json(std::size_t bytes) const;
+
+ private:
+  struct Box {
+    std::size_t parent = 0;
+    std::string name;
+    std::uint64_t name_hash = 0;  ///< Of the whole name, so that two which are cut stay apart.
+    trace::Time total{};
+    trace::Time self{};
+  };
+
+  /// With each parent ahead of its children.
+  [[nodiscard]] std::vector<Box> widest(std::size_t count) const;
+  void prune();
+
+  std::vector<Box> boxes_{Box{}};
+  std::map<std::pair<std::size_t, std::uint64_t>, std::size_t> children_;
+};
+
+class FlameGraphs final : public trace::EventSink {
+ public:
+  FlameGraphs() = default;
+  FlameGraphs(const FlameGraphs&) = delete;
+  FlameGraphs& operator=(const FlameGraphs&) = delete;
+  ~FlameGraphs() override = default;
+
+  void on_op(const trace::Op& op) override { ops_.add(op); }
+  void on_gpu_activity(const trace::GpuActivity& activity) override { work_.add(activity); }
+  void on_run_end() override {
+    ops_.flush();
+    work_.flush();
+  }
+
+  [[nodiscard]] const FlameTree& host() const { return host_; }
+  [[nodiscard]] const FlameTree& gpu() const { return gpu_; }
+
+ private:
+  FlameTree host_;
+  FlameTree gpu_;
+  folded::Folding ops_{std::bind_front(&FlameTree::add, &host_)};
+  folded::Folding work_{std::bind_front(&FlameTree::add, &gpu_)};
+};
+
+}  // namespace optap::report

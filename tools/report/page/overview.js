@@ -1,0 +1,122 @@
+// The top of the page, the findings, and the facts of the run at its foot.
+
+const commandOf = (words) =>
+  words.map((word) => (/^[\w+=/.,:@%-]+$/.test(word) ? word : JSON.stringify(word))).join(" ");
+const commandLine = commandOf(summary.command);
+
+function ending() {
+  if (summary.exit_signal !== null) return `killed by signal ${summary.exit_signal}`;
+  return summary.exit_status !== null && `exit status ${summary.exit_status}`;
+}
+
+function tiles() {
+  const tile = (name, value) => el("div.tile", el("span", name), el("b", value));
+  const slowest = data.timelines.find(({ role }) => role === "slowest") ?? data.timelines[0];
+  const busy = sum(summary.gpu.devices.map((device) => device.busy_ns));
+  const idle = sum(summary.gpu.devices.map((device) => device.idle_ns));
+  const [memory] = summary.memory;
+  return el(
+    "div.tiles",
+    stepCount > 0 && [
+      tile("Median step", duration(summary.median_step_ns)),
+      tile(`Slowest step, #${slowest.step}`, duration(slowest.duration_ns)),
+      tile("Steps", grouped(stepCount)),
+    ],
+    tile("Ops", grouped(summary.ops)),
+    summary.gpu.kernels > 0 && tile("Kernels", grouped(summary.gpu.kernels)),
+    busy > 0 && tile("GPU busy", percent(busy / (busy + idle))),
+    memory && tile(`Peak memory, ${memory.device}`, byteSize(memory.peak_bytes)),
+  );
+}
+
+function header() {
+  const words = summary.command.map((word) => (word.startsWith("/") && fileName(word)) || word);
+  const title = commandOf(words) || summary.run;
+  const shown = title.length > 200 ? `${title.slice(0, 200)}...` : title;
+  document.title = `optap: ${shown}`;
+  const { job } = summary;
+  const [first, further] = [summary.problems.slice(0, 5), summary.problems.slice(5)];
+  const warnings = (problems) => problems.map((problem) => warning("Warning", problem.message));
+  const context = present([
+    job &&
+      `rank ${summary.rank} of ${counted(job.world_size, "rank")}; --rank N reports on another`,
+    ending(),
+    summary.problems.length === 0 && "nothing was lost",
+  ]);
+  return el(
+    "header",
+    el("h1", shown),
+    el("div.faint", context.join(" · ")),
+    tiles(),
+    job && hangWarnings(job),
+    warnings(first),
+    further.length > 0 &&
+      el("details", el("summary", counted(further.length, "more warning")), warnings(further)),
+  );
+}
+
+function findingOf(finding) {
+  const isPerStep = finding.per_step_ns !== null;
+  const { source: line } = finding;
+  return el(
+    "article.finding",
+    el(
+      "div.cost",
+      el("b", duration(isPerStep ? finding.per_step_ns : finding.total_ns)),
+      el("span.note", `${isPerStep ? "a step" : "in all"}, ${percent(finding.share)}`),
+      el("div.meter", el("i", { style: { width: percent(finding.share) } })),
+    ),
+    el(
+      "div",
+      el(
+        "h3",
+        finding.title,
+        line && el("code.place", { title: fullLineText(line) }, lineText(line)),
+      ),
+      el("p", finding.message),
+      el("p.faint", finding.advice),
+    ),
+  );
+}
+
+function findingsSection() {
+  if (summary.findings.length > 0) return summary.findings.map(findingOf);
+  return el("p.faint", "None of the faults that optap looks for stands out in this run.");
+}
+
+function runSection() {
+  const { cut_lists: lists, cut_strings: strings } = data.summary;
+  const cuts = Object.entries(lists)
+    .filter(([path]) => path !== "steps")
+    .map(([path, count]) => `${counted(count, "item")} of ${path}`);
+  if (strings > 0) cuts.push(`the ends of ${counted(strings, "long text")}`);
+  const windows = summary.windows.map((number) => number || "the flight recorder");
+  return [
+    facts([
+      ["Run", summary.run],
+      ["Host", summary.host],
+      ["Command", commandLine && el("code", commandLine)],
+      ["Ended", ending()],
+      ["Windows", windows.join(", ")],
+      ["Capture", byteSize(summary.capture_bytes)],
+      ["GPU", summary.gpu.traced ? "traced" : `not traced: ${summary.gpu.reason}`],
+    ]),
+    summary.processes.length > 0 &&
+      table(
+        [
+          nameColumn("Process", (one) => one.program + (one.main ? " (main)" : "")),
+          numberColumn("Pid", "pid", String),
+          numberColumn("Parent", "parent_pid", String),
+          numberColumn("Threads", "threads"),
+          leading(numberColumn("Ops", "ops")),
+          optional(timeColumn("Stalled", "stalled_ns")),
+        ],
+        summary.processes,
+      ),
+    cuts.length > 0 &&
+      note(
+        `To stay small, this file leaves out ${cuts.join(", ")}.`,
+        "optap summary --json has them.",
+      ),
+  ];
+}

@@ -1,0 +1,144 @@
+// The time of each step, and where it went.
+
+const PART_HUES = {
+  data: "amber",
+  forward: "blue",
+  backward: "violet",
+  optimizer: "teal",
+  communication: "rose",
+  other: "grey",
+  compute: "green",
+  memory: "amber",
+  idle: "silver",
+};
+
+const partName = (field) => field.replace(/_ns$/, "");
+
+/** [name, time] for each part that has any, from fields such as "forward_ns". */
+const partsOf = (fields) =>
+  Object.entries(fields)
+    .map(([name, time]) => [partName(name), time])
+    .filter(([, time]) => time > 0);
+
+const hueOf = (part) => PART_HUES[part] ?? "grey";
+
+/** One slow step would flatten all others, so the axis stops at a few times the median. */
+function stepChart(columns, heightOf, layers, describe) {
+  const highest = most(columns.map(heightOf));
+  const top = Math.min(highest * 1.05, summary.median_step_ns * 4 || Infinity);
+  const distance = tickDistance(columns.length, 20);
+  const across = columns
+    .map(({ number }, index) => [index, `#${number}`])
+    .filter(([index]) => index % distance === 0);
+  const chart = columnChart({
+    label: "Time of each step",
+    count: columns.length,
+    hasGaps: true,
+    top,
+    layers,
+    across,
+    guide: summary.median_step_ns,
+    format: duration,
+    isOver: (index) => heightOf(columns[index]) > top,
+    describe: (index) => describe(columns[index]),
+  });
+  return [
+    chart,
+    [
+      "The dashed line is the median.",
+      highest > top && "A triangle marks a step that is off the scale.",
+    ],
+  ];
+}
+
+function singleSteps(side) {
+  const { steps } = summary;
+  const names = Object.keys(summary.breakdown[side]).map(partName);
+  const timeOf = (step, name) => step[side][`${name}_ns`];
+  const layers = names.map((name, position) => ({
+    style: `mark ${hueOf(name)}`,
+    span: (index) => {
+      const below = sum(names.slice(0, position).map((lower) => timeOf(steps[index], lower)));
+      return [below, below + timeOf(steps[index], name)];
+    },
+  }));
+  const [chart, remarks] = stepChart(
+    steps,
+    (step) => step.duration_ns,
+    layers,
+    (step) => [
+      `Step #${step.number}: ${duration(step.duration_ns)}`,
+      partsOf(step[side]).map(([name, time]) => partEntry(name, duration(time))),
+    ],
+  );
+  return [chart, note(remarks)];
+}
+
+function groupedSteps(groups) {
+  const layer = (style, field) => ({ style, span: (index) => [0, groups[index][field]] });
+  const layers = [layer("pale blue", "most_ns"), layer("mark blue", "median_ns")];
+  const [chart, remarks] = stepChart(
+    groups,
+    (group) => group.most_ns,
+    layers,
+    (group) => [
+      `Steps #${group.number} to #${group.last}`,
+      `Median ${duration(group.median_ns)}, fastest ${duration(group.least_ns)}`,
+      `Slowest ${duration(group.most_ns)} (#${group.slowest})`,
+    ],
+  );
+  const meaning = `Each column stands for ${counted(groups[0].count, "step")}: their median (dark) and the slowest (pale).`;
+  return [chart, note(meaning, remarks)];
+}
+
+const partEntry = (name, amount) => el("span", el(`i.swatch.${hueOf(name)}`), `${name} ${amount}`);
+
+function meanBar(title, fields) {
+  const parts = partsOf(fields);
+  const total = sum(parts.map(([, time]) => time));
+  return el(
+    "div.split",
+    el("b", title),
+    el(
+      "div.parts",
+      parts.map(([name, time]) =>
+        el(`i.${hueOf(name)}`, { style: { flex: (time / total) * 100 } }),
+      ),
+    ),
+    el(
+      "div.legend",
+      parts.map(([name, time]) => partEntry(name, `${duration(time)} (${percent(time / total)})`)),
+    ),
+  );
+}
+
+function stepsSection() {
+  if (stepCount === 0) {
+    return el(
+      "p.faint",
+      "No whole step was found. Name the op or range that ends one with --step-marker.",
+    );
+  }
+  const { breakdown } = summary;
+  const sides = [
+    ["Host", "host"],
+    ["GPU", "gpu"],
+  ].filter(([, side]) => breakdown[side]);
+  const panel = el("div");
+  const origins = { optimizer: "optimizer steps", marker: "the step marker" };
+  return [
+    data.step_groups
+      ? groupedSteps(data.step_groups)
+      : [
+          el(
+            "div.tools",
+            choice(sides, (side) => fill(panel, singleSteps(side))),
+          ),
+          panel,
+        ],
+    el("h3", "The mean step, without warm-up"),
+    sides.map(([title, side]) => meanBar(title, breakdown[side])),
+    origins[summary.step_source] &&
+      note(`Steps are inferred from ${origins[summary.step_source]}.`),
+  ];
+}

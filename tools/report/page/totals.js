@@ -1,0 +1,69 @@
+// The summary's tables by op, shape, module, line and function.
+
+function totalsSection() {
+  const gpuTime = optional(timeColumn("GPU", "gpu_ns"));
+  const rate = optional(numberColumn("Rate", "flops_per_second", flopRate));
+  const hostTime = (row) => row.forward_ns + row.backward_ns;
+  const costs = [
+    leading(timeColumn("Host", hostTime)),
+    timeColumn("Forward", "forward_ns"),
+    timeColumn("Backward", "backward_ns"),
+    gpuTime,
+  ];
+  const calls = numberColumn("Calls", "calls");
+  const selfTime = [
+    leading(timeColumn("Self time", "self_ns")),
+    calls,
+    timeColumn("Each", (row) => row.self_ns / row.calls),
+  ];
+  const kinds = [
+    ["Ops", "top_ops", [nameColumn("Op", "name"), ...selfTime, gpuTime, rate]],
+    [
+      "Shapes",
+      "top_shapes",
+      [
+        nameColumn("Op", "name"),
+        nameColumn("Inputs", "inputs"),
+        leading(timeColumn("Host", "host_ns")),
+        calls,
+        gpuTime,
+        rate,
+      ],
+    ],
+    [
+      "Modules",
+      "top_modules",
+      [
+        nameColumn("Module", "name"),
+        nameColumn("Class", "class"),
+        ...costs,
+        timeColumn("Host, itself", (row) => row.self_forward_ns + row.self_backward_ns),
+      ],
+    ],
+    ["Lines", "top_lines", [nameColumn("Line", lineText, fullLineText), ...costs]],
+    [
+      "Python functions",
+      "top_functions",
+      [nameColumn("Function", lineText, fullLineText), ...selfTime],
+    ],
+  ].filter(([, path]) => summary[path].length > 0);
+  if (kinds.length === 0) return null;
+
+  const panel = el("div");
+  let [shown, wanted] = [null, ""];
+  const tabs = choice(
+    kinds.map(([title, ...rest]) => [title, rest]),
+    ([path, columns]) => {
+      shown = table(columns, summary[path]);
+      shown.filter(wanted);
+      fill(
+        panel,
+        shown,
+        note("Times are totals over the whole run."),
+        topNote(summary[path], path),
+      );
+    },
+  );
+  const search = searchBox("Filter", (text) => shown.filter((wanted = text)));
+  return [el("div.tools", tabs, search), panel];
+}

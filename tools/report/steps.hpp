@@ -1,0 +1,18 @@
+/// What the report shows of a run's steps.
+#pragma once
+
+#include <vector>
+
+#include "formats/text/json.hpp"
+#include "tools/analysis/step_times.hpp"
+#include "tools/report/timeline.hpp"
+
+namespace optap::report {
+
+/// The steps that get a timeline, or else the whole run.
+std::vector<Timeline::Stretch> stretches_of(const tools::StepTimes& times);
+
+/// All steps, in a few hundred groups of neighbours, with the extremes and the median of each.
+text::Json step_groups(const tools::StepTimes& times);
+
+}  // namespace optap::report

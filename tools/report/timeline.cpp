@@ -1,0 +1,208 @@
+#include "tools/report/timeline.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "formats/text/units.hpp"
+#include "tools/analysis/origin_totals.hpp"
+#include "tools/report/embedding.hpp"
+
+namespace optap::report {
+namespace {
+
+using trace::Time;
+
+constexpr std::size_t kMostSpans = 20'000;
+constexpr std::size_t kMostHostTracks = 48;
+/// Further ones are for streams, so that many threads cannot crowd the GPU out.
+constexpr std::size_t kMostTracks = 80;
+
+std::string_view kind_of(const trace::Op& op) {
+  if (op.call->op->role == trace::Role::step) return "step";
+  if (op.collective != nullptr) return "communication";
+  if (op.call->scope == trace::Scope::user) return "range";
+  return op.cause.backward ? "backward" : "op";
+}
+
+std::string_view kind_of(const trace::GpuActivity& activity) {
+  if (activity.shape->is_call()) return "CUDA call";
+  if (!activity.shape->is_work()) return "wait";
+  if (activity.collective != nullptr) return "communication";
+  return activity.shape->kind == trace::GpuKind::kernel ? "kernel" : "copy";
+}
+
+std::string detail_of(const trace::Op& op) {
+  std::vector<std::string> parts;
+  if (op.unfinished) parts.emplace_back("unfinished");
+  if (op.inferred) parts.emplace_back("inferred");
+  if (op.straddles != trace::Straddles::none) parts.emplace_back("cut by the window's edge");
+  for (const trace::Value& value : op.call->inputs.values()) {
+    const auto* const tensor = std::get_if<trace::Tensor>(&value.is);
+    if (tensor != nullptr && tensor->sizes)
+      parts.push_back(fmt::format("{}[{}]", tensor->dtype, fmt::join(*tensor->sizes, ", ")));
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+std::string detail_of(const trace::GpuActivity& activity) {
+  const trace::GpuShape& shape = *activity.shape;
+  if (shape.kind == trace::GpuKind::kernel)
+    return fmt::format("grid {}; block {}", fmt::join(shape.grid, "×"),
+                       fmt::join(shape.block, "×"));
+  return shape.is_work() ? text::byte_size(activity.amount) : "";
+}
+
+}  // namespace
+
+void Timeline::on_process(const trace::Process& process) {
+  process_ = process;
+  ++process_number_;
+  thread_names_.clear();
+}
+
+void Timeline::on_thread(const trace::Thread& thread) {
+  thread_names_[thread.tid] = thread.name;
+}
+
+std::string Timeline::name_of(const TrackKey& track) const {
+  constexpr std::string_view kLanes[] = {"", ", overlapping", ", Python calls", "", ", waits"};
+  const auto& [process, is_device, id, lane, stream] = track;
+  const std::string whose = process_.is_main ? "" : fmt::format("Process {}: ", process_.pid);
+  if (is_device) {
+    return fmt::format("{}GPU{}{}{}", whose, id != trace::kNoId ? fmt::format(" {}", id) : "",
+                       stream != trace::kNoId ? fmt::format(", stream {}", stream) : "",
+                       kLanes[static_cast<std::size_t>(lane)]);
+  }
+  const auto named = thread_names_.find(static_cast<std::int32_t>(id));
+  const bool has_name = named != thread_names_.end() && !named->second.empty();
+  return fmt::format("{}{} {}{}", whose, has_name ? short_name(named->second) : "thread", id,
+                     kLanes[static_cast<std::size_t>(lane)]);
+}
+
+std::string Timeline::source_of(const trace::Cause* cause) const {
+  if (cause == nullptr || !cause->blamed()) return {};
+  const trace::Frame* const own = process_.sources->own_line(cause->blamed());
+  return own != nullptr ? short_name(tools::SourceLine::of(own).text()) : "";
+}
+
+template <class Describe>
+void Timeline::add(const TrackKey& key, Time begin, Time end, const Describe& describe) {
+  auto track = tracks_.find(key);
+  if (track == tracks_.end()) {
+    if (tracks_.size() >= (std::get<bool>(key) ? kMostTracks : kMostHostTracks)) {
+      ++on_further_tracks_;
+      return;
+    }
+    track = tracks_.emplace(key, Track{name_of(key)}).first;
+  }
+  ++seen_;
+  if (!stretch_.step) {
+    first_ = std::min(first_, begin);
+    last_ = std::max(last_, end);
+  }
+  if (spans_.size() == kMostSpans) {
+    if (end - begin <= spans_.front().length) return track->second.left_out.add(begin, end, {});
+    std::ranges::pop_heap(spans_, std::greater(), &Span::length);
+    const Span& shortest = spans_.back();
+    tracks_[shortest.track].left_out.add(shortest.begin, shortest.begin + shortest.length, {});
+    spans_.pop_back();
+  }
+  spans_.push_back({key, begin, end - begin, describe()});
+  std::ranges::push_heap(spans_, std::greater(), &Span::length);
+}
+
+void Timeline::on_op(const trace::Op& op) {
+  if (!touches(op.begin, op.end)) return;
+  add(thread_track(op.thread.tid, op.overlaps ? Lane::overlapping : Lane::ops), op.begin, op.end,
+      [&] {
+        return Words{kind_of(op), short_name(op.call->op->name), short_name(detail_of(op)),
+                     source_of(&op.cause)};
+      });
+}
+
+void Timeline::on_gap(const trace::Gap& gap) {
+  if (!touches(gap.begin, gap.end)) return;
+  add(thread_track(gap.thread.tid, Lane::overlapping), gap.begin, gap.end, [&] {
+    return Words{"gap", "optap's ring was full",
+                 fmt::format("{}; the job waited {} for the collector",
+                             text::counted(gap.dropped[wire::Dropped::op], "dropped op"),
+                             text::duration(gap.stalled))};
+  });
+}
+
+void Timeline::on_frame_span(const trace::FrameSpan& span) {
+  if (span.inferred || !touches(span.begin, span.end)) return;
+  add(thread_track(span.thread.tid, Lane::calls), span.begin, span.end, [&] {
+    return Words{"function", short_name(span.frame->name()), span.unfinished ? "unfinished" : "",
+                 short_name(span.frame->place())};
+  });
+}
+
+void Timeline::on_gpu_activity(const trace::GpuActivity& activity) {
+  const trace::GpuShape& shape = *activity.shape;
+  if (shape.kind == trace::GpuKind::event_record) return;
+  if (shape.is_work() && activity.called() >= stretch_.begin && activity.called() < stretch_.end) {
+    last_ = std::max(last_, activity.end);
+  } else if (!touches(activity.begin, activity.end)) {
+    return;
+  }
+  const TrackKey track = shape.is_call()
+                             ? thread_track(static_cast<std::int32_t>(shape.thread), Lane::ops)
+                             : TrackKey{process_number_, true, activity.device,
+                                        shape.is_work() ? Lane::work : Lane::waits, shape.stream};
+  add(track, activity.begin, activity.end, [&] {
+    return Words{kind_of(activity),
+                 short_name(activity.kernel != nullptr ? activity.kernel->name : shape.name),
+                 detail_of(activity), source_of(activity.cause)};
+  });
+}
+
+text::Json Timeline::render(std::span<const Span> longest_first, std::size_t count) const {
+  Time origin = stretch_.step ? stretch_.begin : first_;
+  Time end = stretch_.step ? stretch_.end : last_;
+  if (origin > end) origin = end = {};
+  std::map<TrackKey, Track> tracks = tracks_;
+  for (const Span& span : longest_first.subspan(count))
+    tracks[span.track].left_out.add(span.begin, span.begin + span.length, {});
+
+  Names names;
+  std::vector<std::vector<std::int64_t>> spans;
+  for (const auto& [track, begin, length, words] : longest_first.first(count)) {
+    spans.push_back({std::distance(tracks.begin(), tracks.find(track)), (begin - origin).count(),
+                     length.count()});
+    for (const std::string& word :
+         {std::string(words.kind), words.name, words.detail, words.source})
+      spans.back().push_back(static_cast<std::int64_t>(names.number_of(word)));
+  }
+  const auto track_json = [origin](const auto& entry) {
+    const auto& bins = entry.second.left_out;
+    std::string marks;
+    bins.for_each([&](Time /*begin*/, const Mark* mark) { marks += mark != nullptr ? '1' : '0'; });
+    return text::JsonObject()
+        .add("name", entry.second.name)
+        .add("left_out", marks)
+        .add("left_out_from_ns", bins.empty() ? 0 : (bins.begin() - origin).count())
+        .add("left_out_each_ns", bins.width().count());
+  };
+  return text::JsonObject()
+      .add("role", stretch_.role)
+      .add("step", stretch_.step)
+      .add("duration_ns", (end - origin).count())
+      .add("end_ns", (std::max(end, last_) - origin).count())
+      .add("left_out", seen_ - count)
+      .add("on_further_tracks", on_further_tracks_)
+      .add("tracks", text::json_rows(tracks, track_json))
+      .add("spans", spans)
+      .add("names", names.list())
+      .line();
+}
+
+text::Json Timeline::json(std::size_t bytes) const {
+  std::vector<Span> spans = spans_;
+  std::ranges::sort_heap(spans, std::greater(), &Span::length);
+  return fitted(bytes, spans.size(), [&](std::size_t count) { return render(spans, count); });
+}
+
+}  // namespace optap::report

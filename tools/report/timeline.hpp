@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "formats/text/json.hpp"
+#include "formats/trace/events.hpp"
+#include "tools/report/bins.hpp"
+
+namespace optap::report {
+
+/// What ran during one stretch of time. It keeps the longest spans, and where the others were.
+class Timeline final : public trace::EventSink {
+ public:
+  struct Stretch {
+    std::string_view role;
+    trace::Time begin = trace::Time::min();
+    trace::Time end = trace::Time::max();
+    std::optional<std::uint64_t> step;  ///< Absent for the whole run.
+  };
+
+  explicit Timeline(const Stretch& stretch) : stretch_(stretch) {}
+
+  void on_process(const trace::Process& process) override;
+  void on_thread(const trace::Thread& thread) override;
+  void on_op(const trace::Op& op) override;
+  void on_gap(const trace::Gap& gap) override;
+  void on_frame_span(const trace::FrameSpan& span) override;
+  void on_gpu_activity(const trace::GpuActivity& activity) override;
+
+  /// A span is [track, begin_ns, duration_ns, kind, name, detail, source]; the last four are
+  /// numbers of names. Times count from the start of the stretch.
+  [[nodiscard]] text::Json json(std::size_t bytes) const;
+
+ private:
+  enum class Lane : std::uint8_t { ops, overlapping, calls, work, waits };
+  /// The process's number, whether on a device, the tid or device, the lane, and the stream.
+  using TrackKey = std::tuple<std::size_t, bool, std::int64_t, Lane, std::uint32_t>;
+
+  struct Mark {
+    void merge(Mark /*other*/) {}
+  };
+
+  struct Track {
+    std::string name;
+    Bins<Mark, 1024> left_out;
+  };
+
+  struct Words {
+    std::string_view kind;
+    std::string name;
+    std::string detail;
+    std::string source;
+  };
+
+  struct Span {
+    TrackKey track;
+    trace::Time begin{};
+    trace::Time length{};
+    Words words;
+  };
+
+  [[nodiscard]] bool touches(trace::Time begin, trace::Time end) const {
+    return begin < stretch_.end && end > stretch_.begin;
+  }
+  [[nodiscard]] TrackKey thread_track(std::int32_t tid, Lane lane) const {
+    return {process_number_, false, tid, lane, 0};
+  }
+  [[nodiscard]] std::string name_of(const TrackKey& track) const;
+  [[nodiscard]] std::string source_of(const trace::Cause* cause) const;
+  /// `describe` makes its `Words`, and is called only if the span is kept.
+  template <class Describe>
+  void add(const TrackKey& key, trace::Time begin, trace::Time end, const Describe& describe);
+  [[nodiscard]] text::Json render(std::span<const Span> longest_first, std::size_t count) const;
+
+  Stretch stretch_;
+  trace::Process process_;
+  std::size_t process_number_ = 0;
+  std::map<std::int32_t, std::string> thread_names_;
+  std::map<TrackKey, Track> tracks_;
+  std::vector<Span> spans_;  ///< A heap with the shortest on top.
+  std::uint64_t seen_ = 0;   ///< On `tracks_`.
+  std::uint64_t on_further_tracks_ = 0;
+  trace::Time first_ = trace::Time::max();
+  /// Of what is shown: with the GPU work that a step asked for, however late it ran.
+  trace::Time last_ = trace::Time::min();
+};
+
+}  // namespace optap::report
