@@ -35,7 +35,8 @@ inline std::vector<std::uint32_t> parse_ranks(std::string_view text) {
     if (next != end && *next == '-') next = std::from_chars(next + 1, end, last).ptr;
     if (last < first || last >= kMostRanks || ranks.size() + (last - first) >= kMostRanks)
       return {};
-    if (next != end && *next++ != ',') return {};
+    if (next != end && *next != ',') return {};
+    if (next != end) ++next;
     while (first <= last) ranks.push_back(first++);
   }
   return ranks;

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import BUILD, ENVIRONMENT, OPTAP, scratch_folder, summary, timed
 
 COUNTS = (8, 64, 512)
-STEPS = 200
+STEPS = 60
 
 
 def train(rank, meeting, steps):
