@@ -57,7 +57,10 @@ void ProcessStore::on_end(const capture::End& end) {
 }
 
 void ProcessStore::on_gap(const capture::Gap& gap) {
-  if (is_in_window_) surveyor_.on_gap(gap);
+  if (is_in_window_) {
+    surveyor_.on_gap(gap);
+    unstored_drops_ += gap.dropped[wire::Dropped::op];
+  }
   writer_.on_gap(gap);
 }
 
@@ -137,6 +140,7 @@ void ProcessStore::store_piece(bool ends_segment, bool ends_process) {
       piece.is_last ? std::nullopt : std::optional(segment_begun_.value_or(wire::monotonic_now()));
   if (run_.append(segment_, piece)) {
     stored_ops_ += piece.ops;
+    unstored_drops_ = 0;
   } else {
     writer_.pause();
   }

@@ -49,7 +49,9 @@ class ProcessStore final : public capture::RecordSink {
 
   /// Its op count is of those on disk. The rest covers all that the job ran.
   [[nodiscard]] ProcessSurvey survey() const;
-  [[nodiscard]] std::uint64_t unstored_ops() const { return seen_ops_ - stored_ops_; }
+  [[nodiscard]] std::uint64_t unstored_ops() const {
+    return seen_ops_ - stored_ops_ + unstored_drops_;
+  }
 
  private:
   /// Calls `tell` with the writer, and flushes if that is due.
@@ -66,6 +68,7 @@ class ProcessStore final : public capture::RecordSink {
   capture::ProcessWriter writer_;
   Surveyor surveyor_;
   std::uint64_t seen_ops_ = 0;
+  std::uint64_t unstored_drops_ = 0;  ///< Dropped ops whose gaps are not on disk.
   std::uint32_t records_ = 0;
   std::uint64_t stored_ops_ = 0;
   bool has_windows_;

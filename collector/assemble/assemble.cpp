@@ -172,8 +172,10 @@ void assemble_run(const capture::RunFiles& files, const RunSurvey& survey,
                     .pauses = pauses_of(process)});
     Assembler assembler(survey, process, ids, options.detail, out);
     // The work of a collective is tied to its call by a tensor.
+    const bool with_addresses =
+        options.detail.tensor_ids || process.has_async_ops || process.allocations > 0;
     capture::read_process(files.processes.at(process.number), assembler, options.progress,
-                          options.detail.tensor_ids || process.has_async_ops);
+                          with_addresses);
     assembler.finish();
     out.on_process_end();
   };

@@ -177,7 +177,9 @@ Job open_job(const JobChoice& choice) {
     capture::RunFiles files = capture::list_run(runs[found.chosen].folder, found.window);
     if (!attempts.empty() && !files.processes.empty()) {
       throw std::runtime_error(fmt::format(
-          "nothing of attempt {} was recorded there; --attempt picks another", job.attempt));
+          "no rank of attempt {} has stored anything there; if the job has just started, try "
+          "again, and else --attempt picks another",
+          job.attempt));
     }
     job = {.id = files.id, .start = runs[found.chosen].start, .bytes = files.bytes};
     job.ranks.push_back({0, runs[found.chosen].host, std::move(files)});

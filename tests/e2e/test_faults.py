@@ -107,6 +107,15 @@ def assert_storing_stopped(optap, result, reason):
     return summary
 
 
+def test_ops_dropped_after_storing_has_stopped_are_counted(any_optap):
+    launcher = any_optap.start(ON_DEMAND, "--min-free", "100000T")
+    os.kill(collector_of(launcher), signal.SIGSTOP)
+    ask(launcher, 60_000)
+    assert "because the collector fell behind" in finish(launcher)
+    summary = any_optap.summary()
+    assert (summary["ops"], summary["unstored_ops"]) == (0, ops_in_whole_run(1, 60_000))
+
+
 def test_the_size_cap_holds(any_optap):
     result = any_optap.run(ON_DEMAND, "--max-size", "100k", input=f"{MANY}\n")
     summary = assert_storing_stopped(any_optap, result, "size cap of 100 KiB")
