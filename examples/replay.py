@@ -7,6 +7,7 @@ so replay only a trace that you would trust as a program.
 
 import argparse
 import functools
+import gzip
 import json
 import re
 import sys
@@ -127,7 +128,8 @@ def hides_kernels(nodes: list[Node], resources: Path) -> bool:
 
 def read_step(path: Path, number: int | None) -> tuple[str, list[list[Node]]]:
     """A step's name, and each of its outermost ops and kernels followed by the nodes inside it."""
-    nodes = sorted(json.loads(path.read_bytes())["nodes"], key=lambda node: node["id"])
+    text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    nodes = sorted(json.loads(text)["nodes"], key=lambda node: node["id"])
     steps = [node for node in nodes if node["name"].startswith("ProfilerStep#")]
     steps = [step for step in steps if number is None or step["name"].endswith(f"#{number}")]
     if not steps:

@@ -18,6 +18,7 @@ struct RunOptions {
   /// The window to open without being asked, in a job with windows.
   std::optional<control::When> when;
   std::vector<std::string> formats;
+  bool gzip = false;
   bool force = false;
   bool quiet = false;  ///< Passes on none of the collector's lines.
 };
@@ -49,6 +50,7 @@ struct InputOptions : collector::JobChoice {
 struct ConvertOptions {
   InputOptions input;
   std::vector<std::string> formats;
+  bool gzip = false;
   std::filesystem::path output;
   std::optional<collector::StepRange> steps;
   bool force = false;
@@ -66,6 +68,17 @@ struct ReportOptions {
   bool force = false;
 };
 
+struct DiffOptions {
+  std::filesystem::path before;
+  std::filesystem::path after;
+  std::optional<std::uint32_t> rank;
+  std::optional<std::string> step_marker;
+  std::optional<collector::StepRange> steps;
+  std::optional<double> fail_above;  ///< Percent.
+  std::size_t top = 15;
+  bool json = false;
+};
+
 inline constexpr const char* kDefaultCapture = "optap-capture";
 
 int run(const RunOptions& options);
@@ -77,6 +90,7 @@ int ps(const PsOptions& options);
 int convert(const ConvertOptions& options);
 int summary(const SummaryOptions& options);
 int write_report(const ReportOptions& options);
+int diff(const DiffOptions& options);
 /// With no `command`, tries the Python on the path.
 int doctor(std::vector<std::string> command);
 

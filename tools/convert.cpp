@@ -18,8 +18,9 @@ int convert(const ConvertOptions& options) {
   std::vector<collector::ExportTarget> targets;
   targets.reserve(options.formats.size());
   for (const std::string& format : options.formats) {
-    targets.push_back(
-        {format, options.formats.size() > 1 ? options.output / format : options.output});
+    targets.push_back({format,
+                       options.formats.size() > 1 ? options.output / format : options.output,
+                       options.gzip});
   }
   if (!options.force) collector::refuse_to_overwrite(targets, rank);
 

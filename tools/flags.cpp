@@ -108,6 +108,16 @@ void add_count(CLI::App& app, const std::string& name, std::uint64_t& count, std
   });
 }
 
+void add_index(CLI::App& app, const char* flag, const char* help,
+               std::optional<std::uint32_t>& index) {
+  add_text(app, flag, "N", help, [flag, &index](const std::string& text) {
+    const auto number = count_in(text);
+    if (!number || *number > UINT32_MAX)
+      throw CLI::ValidationError(flag, "give a whole number, from 0");
+    index = *number;
+  });
+}
+
 void add_step_marker(CLI::App& app, const std::function<void(const std::string&)>& take) {
   add_text(app, "--step-marker", "NAME",
            "The op or range whose end ends a step (default: optimizer steps)", take)
@@ -190,6 +200,15 @@ CLI::Option* add_formats(CLI::App& app, std::vector<std::string>& formats,
       ->type_name("FORMAT,...");
 }
 
+void add_gzip(CLI::App& app, bool& gzip) {
+  app.add_flag("--gzip", gzip, "Write the JSON of et and kineto as .json.gz");
+}
+
+void check_gzip(bool gzip, const std::vector<std::string>& formats) {
+  if (gzip && std::ranges::none_of(formats, collector::can_be_gzipped))
+    throw CLI::ValidationError("--gzip", "it is for --to et and --to kineto");
+}
+
 void add_capture(CLI::App& app, const std::function<void(const std::string&)>& take) {
   add_text(app, "-o,--output", "DIR", "The capture folder (default: optap-capture)", take)
       ->check(not_empty());
@@ -212,19 +231,24 @@ void add_input(CLI::App& app, InputOptions& input) {
                throw CLI::ValidationError("--window", "windows are counted from 1");
              input.window = *number;
            });
-  const auto add_index = [&app](const char* flag, const char* help,
-                                std::optional<std::uint32_t>& index) {
-    add_text(app, flag, "N", help, [flag, &index](const std::string& text) {
-      const auto number = count_in(text);
-      if (!number || *number > UINT32_MAX)
-        throw CLI::ValidationError(flag, "give a whole number, from 0");
-      index = *number;
-    });
-  };
-  add_index("--rank", "Which rank of a distributed job", input.rank);
-  add_index("--attempt", "Which start of a job that was restarted, from 0 (default: the last)",
+  add_index(app, "--rank", "Which rank of a distributed job", input.rank);
+  add_index(app, "--attempt", "Which start of a job that was restarted, from 0 (default: the last)",
             input.attempt);
   add_step_marker(app, [&input](const std::string& name) { input.step_marker = name; });
+}
+
+void add_diff_flags(CLI::App& app, DiffOptions& options) {
+  add_text(app, "--fail-above", "PERCENT",
+           "Exit 3 if a step got slower by more than this, and by more than the noise",
+           [&options](const std::string& text) {
+             const Quantity limit = parse_quantity(text);
+             if (!scaled(limit.amount, 1) || (!limit.unit.empty() && limit.unit != "%"))
+               throw CLI::ValidationError("--fail-above", "give a percentage, such as 5 or 2.5%");
+             options.fail_above = limit.amount;
+           });
+  add_steps_to_read(app, options.steps);
+  add_index(app, "--rank", "Which rank (default: the first that both have)", options.rank);
+  add_step_marker(app, [&options](const std::string& name) { options.step_marker = name; });
 }
 
 void add_steps_to_read(CLI::App& app, std::optional<collector::StepRange>& steps) {

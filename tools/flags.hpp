@@ -13,8 +13,12 @@ namespace optap::tools {
 CLI::Validator not_empty();
 
 CLI::Option* add_formats(CLI::App& app, std::vector<std::string>& formats, const std::string& help);
+void add_gzip(CLI::App& app, bool& gzip);
+/// Throws if no format is one that --gzip applies to.
+void check_gzip(bool gzip, const std::vector<std::string>& formats);
 void add_capture(CLI::App& app, const std::function<void(const std::string&)>& take);
 void add_input(CLI::App& app, InputOptions& input);
+void add_diff_flags(CLI::App& app, DiffOptions& options);
 void add_steps_to_read(CLI::App& app, std::optional<collector::StepRange>& steps);
 
 /// What to record, and when.

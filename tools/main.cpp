@@ -26,11 +26,13 @@ void add_run_flags(CLI::App& app, RunOptions& options) {
     paused->excludes(name);
   app.get_option("--keep-last")->excludes("--duration")->excludes("--steps");
   add_formats(app, options.formats, "Also export to DIR/FORMAT when the job or a window ends");
+  add_gzip(app, options.gzip);
   app.add_flag("--force", options.force, "Let --to replace an earlier export");
   add_limits(app, capture.limits);
   app.callback([&options, &capture, window, paused] {
     capture.sources = window->sources_from({});
     apply_torch_switches(options);
+    check_gzip(options.gzip, options.formats);
     capture.step_marker = window->step_marker;
     if (window->when != control::When{} || capture.limits.keep_last) options.when = window->when;
     capture.has_windows = options.when || *paused;
@@ -102,7 +104,7 @@ CLI::App* add_convert(CLI::App& app, ConvertOptions& options) {
   CLI::App* const convert = app.add_subcommand("convert", "Export a capture for other tools");
   add_formats(*convert, options.formats,
               "et: execution trace; kineto: Chrome trace; chakra: MLCommons graph; "
-              "folded: flame graph")
+              "perfetto: compact timeline; folded: flame graph")
       ->required();
   convert->add_option("-o,--output", options.output, "The folder to write in")
       ->required()
@@ -110,16 +112,22 @@ CLI::App* add_convert(CLI::App& app, ConvertOptions& options) {
       ->type_name("DIR");
   add_steps_to_read(*convert, options.steps);
   convert->add_flag("--force", options.force, "Replace an earlier export");
+  add_gzip(*convert, options.gzip);
   add_input(*convert, options.input);
+  convert->callback([&options] { check_gzip(options.gzip, options.formats); });
   return convert;
+}
+
+void add_table_flags(CLI::App& app, std::size_t& top, bool& json) {
+  app.add_option("--top", top, "How many rows each table has (default: 15)")
+      ->check(CLI::Range(0, 1'000'000).description(""))
+      ->type_name("N");
+  app.add_flag("--json", json, "For scripts");
 }
 
 CLI::App* add_summary(CLI::App& app, SummaryOptions& options) {
   CLI::App* const summary = app.add_subcommand("summary", "Show step times, top ops and any loss");
-  summary->add_option("--top", options.top, "How many rows each table has (default: 15)")
-      ->check(CLI::Range(0, 1'000'000).description(""))
-      ->type_name("N");
-  summary->add_flag("--json", options.json, "For scripts");
+  add_table_flags(*summary, options.top, options.json);
   add_input(*summary, options.input);
   return summary;
 }
@@ -134,6 +142,19 @@ CLI::App* add_report(CLI::App& app, ReportOptions& options) {
   report->add_flag("--force", options.force, "Replace the file if it exists");
   add_input(*report, options.input);
   return report;
+}
+
+CLI::App* add_diff(CLI::App& app, DiffOptions& options) {
+  CLI::App* const diff =
+      app.add_subcommand("diff", "Show what got slower or faster between two runs");
+  diff->add_option("before", options.before,
+                   "A capture, one of its runs or windows, or a torch.profiler trace")
+      ->required()
+      ->type_name("");
+  diff->add_option("after", options.after, "Likewise")->required()->type_name("");
+  add_diff_flags(*diff, options);
+  add_table_flags(*diff, options.top, options.json);
+  return diff;
 }
 
 /// How many of the words of `optap run ...` come before "--" or the job's first.
@@ -177,6 +198,7 @@ int dispatch(std::span<char*> words) {
   PsOptions ps_options;
   ConvertOptions convert_options;
   SummaryOptions summary_options;
+  DiffOptions diff_options;
   ReportOptions report_options;
   const CLI::App* const run_command = add_run(app, run_options);
   const CLI::App* const trigger_command = add_trigger(app, trigger_options);
@@ -185,6 +207,7 @@ int dispatch(std::span<char*> words) {
   const CLI::App* const convert_command = add_convert(app, convert_options);
   const CLI::App* const summary_command = add_summary(app, summary_options);
   const CLI::App* const report_command = add_report(app, report_options);
+  const CLI::App* const diff_command = add_diff(app, diff_options);
   const CLI::App* const doctor_command =
       app.add_subcommand("doctor", "Show what would be traced here, and why not the rest")
           ->footer("To try a short job of your own: optap doctor -- python train.py");
@@ -215,6 +238,7 @@ int dispatch(std::span<char*> words) {
   if (*convert_command) return convert(convert_options);
   if (*summary_command) return summary(summary_options);
   if (*report_command) return write_report(report_options);
+  if (*diff_command) return diff(diff_options);
   if (*doctor_command) return doctor(run_options.collector.command);
   fmt::print(stderr, "{}", app.help());
   return 2;

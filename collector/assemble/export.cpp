@@ -11,7 +11,10 @@
 #include "formats/chakra/writer.hpp"
 #include "formats/et/writer.hpp"
 #include "formats/folded/writer.hpp"
+#include "formats/io/file.hpp"
 #include "formats/kineto/writer.hpp"
+#include "formats/perfetto/parts.hpp"
+#include "formats/perfetto/writer.hpp"
 
 namespace optap::collector {
 namespace {
@@ -20,23 +23,48 @@ namespace fs = std::filesystem;
 
 using WriterPtr = std::unique_ptr<trace::EventSink>;
 
-/// For a format that is written as the capture is read, and so has no progress of its own.
+/// These are written as the capture is read, and so have no progress of their own.
 template <auto Make>
-WriterPtr streamed(const trace::Run& run, const fs::path& folder, const chakra::Pulse& /*pulse*/) {
-  return Make(run, folder);
+WriterPtr as_json(const trace::Run& run, const ExportTarget& target,
+                  const chakra::Pulse& /*pulse*/) {
+  return Make(run, target.folder, target.gzip);
+}
+
+template <auto Make>
+WriterPtr streamed(const trace::Run& run, const ExportTarget& target,
+                   const chakra::Pulse& /*pulse*/) {
+  return Make(run, target.folder);
+}
+
+template <auto Make>
+WriterPtr sorted(const trace::Run& run, const ExportTarget& target, const chakra::Pulse& pulse) {
+  return Make(run, target.folder, pulse);
 }
 
 struct Format {
   std::string_view name;
-  WriterPtr (*make_writer)(const trace::Run&, const fs::path&, const chakra::Pulse&);
+  WriterPtr (*make_writer)(const trace::Run&, const ExportTarget&, const chakra::Pulse&);
   std::vector<fs::path> (*existing_files)(const fs::path&, std::uint32_t rank);
   Detail detail;
+  bool is_json = false;
 };
 
+/// The one format that has a file for all ranks.
+constexpr std::string_view kPerfetto = "perfetto";
+
 constexpr Format kFormats[] = {
-    {"et", streamed<et::make_writer>, et::existing_files, {.tensor_ids = true, .resources = true}},
-    {"kineto", streamed<kineto::make_writer>, kineto::existing_files, {.inferred_spans = true}},
-    {"chakra", chakra::make_writer, chakra::existing_files, {.tensor_ids = true}},
+    {"et",
+     as_json<et::make_writer>,
+     et::existing_files,
+     {.tensor_ids = true, .resources = true},
+     true},
+    {"kineto",
+     as_json<kineto::make_writer>,
+     kineto::existing_files,
+     {.inferred_spans = true},
+     true},
+    {"chakra", sorted<chakra::make_writer>, chakra::existing_files, {.tensor_ids = true}},
+    {kPerfetto, sorted<perfetto::make_writer>, perfetto::existing_files, {.inferred_spans = true}},
     {"folded", streamed<folded::make_writer>, folded::existing_files, {}},
 };
 
@@ -73,7 +101,7 @@ void write_targets(const capture::RunFiles& files, const RunSurvey& survey, cons
   std::vector<trace::EventSink*> sinks;
   for (const ExportTarget& target : targets) {
     const Format& format = format_of(target);
-    sinks.push_back(writers.emplace_back(format.make_writer(run, target.folder, pulse)).get());
+    sinks.push_back(writers.emplace_back(format.make_writer(run, target, pulse)).get());
     options.detail |= format.detail;
   }
   assemble_run(files, survey, options, sinks);
@@ -88,7 +116,25 @@ trace::Run describe_rank(const Job& job, const JobRank& rank, const RunSurvey& s
   return run;
 }
 
+void join_ranks(const Job& job, const ExportTarget& target) {
+  if (target.is_shared && job.ranks.size() < job.world_size)
+    return perfetto::join_if_complete(target.folder, job.world_size, job.start);
+  std::vector<std::uint32_t> ranks(job.ranks.size());
+  std::ranges::transform(job.ranks, ranks.begin(), &JobRank::rank);
+  perfetto::join(target.folder, ranks);
+}
+
+void refuse_to_replace(const std::vector<fs::path>& files) {
+  if (files.empty()) return;
+  throw std::runtime_error(fmt::format(
+      "{} exists; give another folder with -o, or --force to replace it", files[0].string()));
+}
+
 }  // namespace
+
+bool can_be_gzipped(const std::string& format) {
+  return format_of({format}).is_json;
+}
 
 std::vector<std::string> export_formats() {
   std::vector<std::string> names;
@@ -99,12 +145,10 @@ std::vector<std::string> export_formats() {
 void refuse_to_overwrite(const std::vector<ExportTarget>& targets,
                          std::optional<std::uint32_t> rank) {
   for (const ExportTarget& target : targets) {
-    for (const std::uint32_t one : rank ? std::set{*rank} : ranks_named_in(target.folder)) {
-      for (const fs::path& file : format_of(target).existing_files(target.folder, one)) {
-        throw std::runtime_error(fmt::format(
-            "{} exists; give another folder with -o, or --force to replace it", file.string()));
-      }
-    }
+    if (target.format == kPerfetto)
+      refuse_to_replace(io::if_present(perfetto::whole_in(target.folder)));
+    for (const std::uint32_t one : rank ? std::set{*rank} : ranks_named_in(target.folder))
+      refuse_to_replace(format_of(target).existing_files(target.folder, one));
   }
 }
 
@@ -117,11 +161,6 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
         fs::remove(file);
     }
   }
-}
-
-void export_run(const capture::RunFiles& files, const RunSurvey& survey,
-                const std::vector<ExportTarget>& targets, AssembleOptions options) {
-  write_targets(files, survey, describe_run(survey), targets, std::move(options));
 }
 
 std::vector<Problem> export_job(const Job& job, const std::vector<ExportTarget>& targets,
@@ -146,6 +185,9 @@ std::vector<Problem> export_job(const Job& job, const std::vector<ExportTarget>&
     }
     write_targets(rank.files, survey, describe_rank(job, rank, survey), targets, options.assemble);
   });
+  for (const ExportTarget& target : targets) {
+    if (target.format == kPerfetto) join_ranks(job, target);
+  }
   return merge_problems(job, problems);
 }
 

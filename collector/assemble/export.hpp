@@ -12,9 +12,13 @@ namespace optap::collector {
 /// The names that `--to` takes.
 std::vector<std::string> export_formats();
 
+bool can_be_gzipped(const std::string& format);
+
 struct ExportTarget {
   std::string format;
   std::filesystem::path folder;
+  bool gzip = false;       ///< If the format is JSON.
+  bool is_shared = false;  ///< Other collectors write the ranks there that this one lacks.
 };
 
 /// Throws if writing would replace an earlier export, of that rank or of any.
@@ -25,10 +29,6 @@ void refuse_to_overwrite(const std::vector<ExportTarget>& targets,
 void remove_other_ranks(const std::vector<ExportTarget>& targets,
                         const std::function<bool(std::uint32_t)>& keeps);
 
-/// Writes every target in one pass, replacing any earlier export there.
-void export_run(const capture::RunFiles& files, const RunSurvey& survey,
-                const std::vector<ExportTarget>& targets, AssembleOptions options);
-
 struct JobExport {
   std::optional<std::string> step_marker;
   capture::ReadProgress
@@ -36,8 +36,8 @@ struct JobExport {
   AssembleOptions assemble;
 };
 
-/// Likewise for every rank of `job`, side by side. Returns their problems. A rank that cannot be
-/// written stops no other.
+/// Writes every target in one pass over each rank, side by side, replacing any earlier export
+/// there. Returns their problems. A rank that cannot be written stops no other.
 std::vector<Problem> export_job(const Job& job, const std::vector<ExportTarget>& targets,
                                 const JobExport& options);
 

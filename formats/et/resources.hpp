@@ -11,8 +11,12 @@
 namespace optap::et {
 
 inline constexpr std::string_view kKernelTable = "kernels.json";
-/// What takes the place of a trace's ".json".
 inline constexpr std::string_view kResourcesSuffix = "_resources";
+
+/// Replay tools cut off only the last extension, so "X.json.gz" has "X.json_resources".
+inline std::filesystem::path resources_of(std::filesystem::path trace) {
+  return trace.replace_extension().concat(kResourcesSuffix);
+}
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 

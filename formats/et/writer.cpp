@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "formats/et/collectives.hpp"
@@ -22,9 +23,9 @@ using trace::OpId;
 constexpr std::string_view kWorkers = "workers";
 
 struct RankNames {
-  explicit RankNames(std::uint32_t rank)
-      : main_file(trace::rank_stem(rank) + ".json"),
-        resources(trace::rank_stem(rank).append(kResourcesSuffix)),
+  RankNames(std::uint32_t rank, bool gzip)
+      : main_file(io::json_name(trace::rank_stem(rank), gzip)),
+        resources(resources_of(main_file)),
         worker_prefix(trace::rank_stem(rank) + "-pid-") {}
 
   std::string main_file;
@@ -56,7 +57,8 @@ struct CallText {
 
 class Writer final : public trace::EventSink {
  public:
-  Writer(trace::Run run, fs::path folder) : run_(std::move(run)), folder_(std::move(folder)) {
+  Writer(trace::Run run, fs::path folder, bool gzip)
+      : run_(std::move(run)), gzip_(gzip), folder_(std::move(folder)) {
     // There are too many of these to remember which are new.
     for (const fs::path& file : existing_files(folder_, run_.rank)) {
       if (file.extension() == ".dat") fs::remove(file);
@@ -66,7 +68,7 @@ class Writer final : public trace::EventSink {
   void on_process(const trace::Process& process) override {
     process_ = process;
     const fs::path& path = *written_.insert(path_for(process)).first;
-    resources_ = fs::path(path).replace_extension().concat(kResourcesSuffix);
+    resources_ = resources_of(path);
     has_resources_ = false;
     owes_groups_ = process.is_main && !run_.groups.empty();
     for (const trace::GeneratedFile* file : process.generated) {
@@ -115,6 +117,8 @@ class Writer final : public trace::EventSink {
     for (const fs::path& file : existing_files(folder_, run_.rank)) {
       if (!written_.contains(file) && file.extension() != ".dat") fs::remove(file);
     }
+    std::error_code not_empty;
+    fs::remove(folder_ / RankNames(run_.rank, !gzip_).resources, not_empty);
   }
 
  private:
@@ -128,10 +132,10 @@ class Writer final : public trace::EventSink {
     io::make_folders(folder_ / (process.is_main ? std::string_view(names_.resources) : kWorkers));
     if (process.is_main) return folder_ / names_.main_file;
     const std::string stem = fmt::format("{}{}", names_.worker_prefix, process.pid);
-    fs::path path = folder_ / kWorkers / (stem + ".json");
+    fs::path path = folder_ / kWorkers / io::json_name(stem, gzip_);
     // A pid comes again after an exec, and in a long job.
     for (int use = 2; written_.contains(path); ++use) {
-      path.replace_filename(fmt::format("{}-{}.json", stem, use));
+      path.replace_filename(io::json_name(fmt::format("{}-{}", stem, use), gzip_));
     }
     return path;
   }
@@ -209,7 +213,8 @@ class Writer final : public trace::EventSink {
   }
 
   trace::Run run_;
-  RankNames names_{run_.rank};
+  bool gzip_;
+  RankNames names_{run_.rank, gzip_};
   fs::path folder_;
   trace::Process process_;
   std::unique_ptr<io::TextOutput> out_;
@@ -225,13 +230,16 @@ class Writer final : public trace::EventSink {
 
 }  // namespace
 
-std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder) {
-  return std::make_unique<Writer>(run, folder);
+std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder,
+                                              bool gzip) {
+  return std::make_unique<Writer>(run, folder, gzip);
 }
 
 std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {
-  const RankNames names(rank);
+  const RankNames names(rank, false);
+  const RankNames gzipped(rank, true);
   std::vector<fs::path> files = io::if_present(folder / names.main_file);
+  std::ranges::move(io::if_present(folder / gzipped.main_file), std::back_inserter(files));
   std::error_code absent;
   const auto add_resources = [&](const fs::path& resources) {
     for (const fs::path& file : fs::directory_iterator(resources, absent)) {
@@ -241,10 +249,11 @@ std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank)
   for (const fs::path& file : fs::directory_iterator(folder / kWorkers, absent)) {
     const std::string name = file.filename().string();
     if (!name.starts_with(names.worker_prefix)) continue;
-    if (name.ends_with(".json")) files.push_back(file);
+    if (name.ends_with(".json") || name.ends_with(".json.gz")) files.push_back(file);
     if (name.ends_with(kResourcesSuffix)) add_resources(file);
   }
   add_resources(folder / names.resources);
+  add_resources(folder / gzipped.resources);
   return files;
 }
 

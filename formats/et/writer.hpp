@@ -10,9 +10,9 @@ namespace optap::et {
 
 /// Writes PyTorch execution trace JSON into `folder`, a file for each process.
 std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run,
-                                              const std::filesystem::path& folder);
+                                              const std::filesystem::path& folder, bool gzip);
 
-/// The files that an earlier export has left in `folder`.
+/// The files that an earlier export has left in `folder`, gzipped or not.
 std::vector<std::filesystem::path> existing_files(const std::filesystem::path& folder,
                                                   std::uint32_t rank);
 

@@ -5,13 +5,23 @@
 
 #include <utility>
 
+#include "formats/io/deflater.hpp"
+
 namespace optap::io {
 
+void TextBuffer::spill(std::string_view text) {
+  buffer_.resize((buffer_.size() + text.size()) * 2);
+  *this << text;
+}
+
 TextOutput::TextOutput(std::filesystem::path path)
-    : path_(std::move(path)),
+    : TextBuffer(std::size_t{1} << 18),
+      path_(std::move(path)),
       partial_path_(fmt::format("{}.{}.partial", path_.string(), getpid())),
-      file_(File::create(partial_path_)),
-      buffer_(std::size_t{1} << 18) {}
+      deflater_(path_.extension() == kGzipSuffix
+                    ? std::make_unique<Deflater>(Deflater::Wrapper::gzip)
+                    : nullptr),
+      file_(File::create(partial_path_)) {}
 
 TextOutput::~TextOutput() {
   std::error_code ignored;
@@ -19,17 +29,21 @@ TextOutput::~TextOutput() {
 }
 
 void TextOutput::commit() {
-  spill({});
+  file_.write(deflater_ ? deflater_->finish(take()) : take());
   std::filesystem::rename(partial_path_, path_);
 }
 
 void TextOutput::spill(std::string_view text) {
-  file_.write({buffer_.data(), std::exchange(used_, 0)});
-  if (text.size() > buffer_.size()) {
-    file_.write(text);
+  write(take());
+  if (text.size() > capacity()) {
+    write(text);
   } else {
     *this << text;
   }
+}
+
+void TextOutput::write(std::string_view text) {
+  file_.write(deflater_ ? deflater_->add(text) : text);
 }
 
 }  // namespace optap::io

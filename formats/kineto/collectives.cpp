@@ -16,7 +16,7 @@ std::string shortened_list(const std::vector<Item>& items) {
 
 }  // namespace
 
-void write_collective_args(io::TextOutput& out, const trace::Collective& collective) {
+void write_collective_args(io::TextBuffer& out, const trace::Collective& collective) {
   text::JsonObject args;
   args.add("Collective name", collective.name)
       .add("dtype", collective.scalar_type())

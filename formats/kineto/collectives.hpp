@@ -8,7 +8,7 @@
 namespace optap::kineto {
 
 /// Adds to a span's args, which must have one already.
-void write_collective_args(io::TextOutput& out, const trace::Collective& collective);
+void write_collective_args(io::TextBuffer& out, const trace::Collective& collective);
 
 text::JsonObject clock_json(const trace::ClockCorrection& clock);
 

@@ -58,17 +58,13 @@ text::Json distributed_json(const trace::Run& run) {
 
 }  // namespace
 
-io::TextOutput& operator<<(io::TextOutput& out, Microseconds value) {
+io::TextBuffer& operator<<(io::TextBuffer& out, Microseconds value) {
   const auto count = static_cast<std::uint64_t>(std::max(value.time, Time{}).count());
   const auto digit = [count](unsigned unit) {
     return static_cast<char>('0' + (count / unit % 10));
   };
   const char fraction[] = {'.', digit(100), digit(10), digit(1)};
   return out << count / 1000 << std::string_view(fraction, sizeof fraction);
-}
-
-std::string span_opening(std::string_view category, std::string_view name) {
-  return fmt::format(R"({{"ph":"X","cat":"{}","name":{})", category, text::json_string(name));
 }
 
 EventFile::EventFile(const trace::Run& run, const std::filesystem::path& path)
@@ -87,14 +83,22 @@ EventFile::EventFile(const trace::Run& run, const std::filesystem::path& path)
   out_ << ",\n\"optap_problems\": " << text::json_of(run.problems) << ",\n\"traceEvents\": [";
 }
 
-void EventFile::flow_start(std::string_view name, std::uint64_t id, Track track, Time time) {
-  event(R"({"ph":"s")", track, time)
-      << R"(,"cat":")" << name << R"(","name":")" << name << R"(","id":)" << id << "}";
+void EventFile::add(const Span& span) {
+  event(R"({"ph":"X",)", span.label.json, span.track, span.begin)
+      << R"(,"dur":)" << Microseconds{span.end - span.begin} << R"(,"args":{)" << span.args << "}}";
+  if (const std::optional<Flow>& flow = span.flow) {
+    if (flow->first) write_flow(R"({"ph":"s")", *flow, flow->track, flow->time);
+    write_flow(R"({"ph":"f","bp":"e")", *flow, span.track, span.begin);
+  }
 }
 
-void EventFile::flow_end(std::string_view name, std::uint64_t id, Track track, Time time) {
-  event(R"({"ph":"f","bp":"e")", track, time)
-      << R"(,"cat":")" << name << R"(","name":")" << name << R"(","id":)" << id << "}";
+void EventFile::add_instant(const Label& label, Track track, Time time, std::string_view args) {
+  event(R"({"ph":"i","s":"t",)", label.json, track, time) << R"(,"args":{)" << args << "}}";
+}
+
+void EventFile::write_flow(std::string_view opening, const Flow& flow, Track track, Time time) {
+  event(opening, {}, track, time) << R"(,"cat":")" << flow.name << R"(","name":")" << flow.name
+                                  << R"(","id":)" << flow.id << "}";
 }
 
 void EventFile::name_process(std::int64_t pid, std::string_view name, std::string_view label,
@@ -109,10 +113,6 @@ void EventFile::name_track(Track track, std::string_view name, std::int64_t orde
   write_metadata("thread_sort_index", track, "sort_index", std::to_string(order));
 }
 
-void EventFile::name_thread(Track track, const trace::Thread& thread, std::string_view suffix) {
-  name_track(track, fmt::format("thread {} ({}){}", thread.tid, thread.name, suffix), thread.tid);
-}
-
 void EventFile::commit() {
   out_ << "\n]}\n";
   out_.commit();
@@ -120,7 +120,7 @@ void EventFile::commit() {
 
 void EventFile::write_metadata(std::string_view name, Track track, std::string_view key,
                                std::string_view value) {
-  event(fmt::format(R"({{"ph":"M","name":"{}")", name), track, start_)
+  event(fmt::format(R"({{"ph":"M","name":"{}")", name), {}, track, start_)
       << R"(,"args":{")" << key << "\":" << value << "}}";
 }
 

@@ -55,7 +55,7 @@ void add_kernel(text::JsonObject& args, const trace::GpuShape& shape,
   if (facts.sources.size() > 1) args.add("candidate kernel files", facts.sources);
 }
 
-void write_own_args(io::TextOutput& out, const trace::GpuActivity& activity) {
+void write_own_args(io::TextBuffer& out, const trace::GpuActivity& activity) {
   const GpuKind kind = activity.shape->kind;
   if (kind == GpuKind::copy || kind == GpuKind::memset) {
     if (activity.shape->imported && activity.amount == 0) return;
@@ -93,8 +93,8 @@ GpuWriter::ShapeText GpuWriter::text_of(const trace::GpuActivity& activity) {
   if (shape.from_device != trace::kNoId)
     args.add("fromDevice", shape.from_device).add("toDevice", shape.to_device);
   if (shape.graph != 0) args.add("graph id", shape.graph);
-  return {span_opening(kCategories[static_cast<std::size_t>(shape.kind)],
-                       activity.kernel != nullptr ? activity.kernel->name : shape.name),
+  return {Label(kCategories[static_cast<std::size_t>(shape.kind)],
+                activity.kernel != nullptr ? activity.kernel->name : shape.name),
           args.members()};
 }
 
@@ -108,24 +108,28 @@ void GpuWriter::write(const trace::GpuActivity& activity) {
   const Track track = shape.is_call() ? Track{process_.pid, static_cast<std::int32_t>(shape.thread)}
                                       : stream_track(activity.device, shape.stream);
   const ShapeText& text = texts_.get(activity.shape, [&] { return text_of(activity); });
-  io::TextOutput& out = file_.span(text.opening, track, activity.begin, activity.end);
+  io::TextBuffer& out = own_args_;
   if (activity.op != trace::OpId::none) out << R"("External id":)" << activity.op << ",";
   out << R"("correlation":)" << activity.correlation << (text.args.empty() ? "" : ",") << text.args;
   write_own_args(out, activity);
   if (activity.collective != nullptr) write_collective_args(out, *activity.collective);
-  out << "}}";
 
+  Span span{text.label, track, activity.begin, activity.end, out.take()};
+  span.activity = &activity;
+  const Anchor call = anchor_of_call(activity.correlation);
+  if (shape.is_call()) span.anchor = call;
   if (const auto& launch = activity.launch) {
-    if (launch->first)
-      file_.flow_start("ac2g", activity.correlation, {process_.pid, launch->tid}, launch->begin);
-    file_.flow_end("ac2g", activity.correlation, track, activity.begin);
+    span.flow = {"ac2g",        activity.correlation, call, {process_.pid, launch->tid},
+                 launch->begin, launch->first};
   }
+  timeline_.add(span);
 }
 
 void GpuWriter::write(const trace::GpuRange& range) {
   const Track track = stream_track(range.device, range.stream);
-  file_.span(span_opening("gpu_user_annotation", range.what->name), track, range.begin, range.end)
-      << R"("External id":)" << range.op << (range.inferred ? R"(,"inferred":true}})" : "}}");
+  own_args_ << R"("External id":)" << range.op << (range.inferred ? R"(,"inferred":true)" : "");
+  timeline_.add(
+      {{"gpu_user_annotation", range.what->name}, track, range.begin, range.end, own_args_.take()});
 }
 
 // Device 0 of two processes need not be one GPU, so only the main process's has the pid 0.
@@ -135,7 +139,7 @@ Track GpuWriter::stream_track(std::uint32_t device, std::uint32_t stream) {
     if (!process_.is_main || place->second == process_.pid || device == trace::kNoId)
       place->second = kFirstSparePid + spare_pids_++;
     const auto known = std::ranges::find(process_.devices, device, &trace::GpuDevice::id);
-    file_.name_process(
+    timeline_.name_process(
         place->second, known != process_.devices.end() ? known->name : process_.program,
         fmt::format("GPU {}{}", signed_id(device),
                     process_.is_main ? "" : fmt::format(" of process {}", process_.pid)),
@@ -143,7 +147,7 @@ Track GpuWriter::stream_track(std::uint32_t device, std::uint32_t stream) {
   }
   const Track track{place->second, signed_id(stream)};
   if (named_.insert(track).second)
-    file_.name_track(
+    timeline_.name_track(
         track, stream != trace::kNoId ? fmt::format("stream {}", stream) : "host waits", track.tid);
   return track;
 }

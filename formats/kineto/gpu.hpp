@@ -5,7 +5,8 @@
 #include <set>
 #include <string>
 
-#include "formats/kineto/event_file.hpp"
+#include "formats/io/text_output.hpp"
+#include "formats/kineto/timeline.hpp"
 #include "formats/trace/memo.hpp"
 
 namespace optap::kineto {
@@ -13,7 +14,7 @@ namespace optap::kineto {
 /// Writes the GPU events of one process after another.
 class GpuWriter {
  public:
-  explicit GpuWriter(EventFile& file) : file_(file) {}
+  explicit GpuWriter(Timeline& timeline) : timeline_(timeline) {}
 
   void start_process(const trace::Process& process);
   void write(const trace::GpuActivity& activity);
@@ -22,14 +23,15 @@ class GpuWriter {
  private:
   /// The text of an event that depends only on its shape.
   struct ShapeText {
-    std::string opening;
+    Label label;
     std::string args;
   };
 
   static ShapeText text_of(const trace::GpuActivity& activity);
   Track stream_track(std::uint32_t device, std::uint32_t stream);
 
-  EventFile& file_;
+  Timeline& timeline_;
+  io::TextBuffer own_args_;
   trace::Process process_;
   std::map<std::uint32_t, std::int64_t> device_pids_;
   std::int64_t spare_pids_ = 0;

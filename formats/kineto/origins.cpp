@@ -51,9 +51,8 @@ OriginWriter::SpanText OriginWriter::text_of(const trace::Frame& frame) const {
                        frame.first_line != 0 ? frame.first_line : frame.line, name);
   }
   if (frame.kind == FrameKind::script) args.add("TorchScript", true);
-  return {
-      span_opening(frame.kind == FrameKind::native ? "native_function" : "python_function", name),
-      after_comma(args)};
+  return {Label(frame.kind == FrameKind::native ? "native_function" : "python_function", name),
+          after_comma(args)};
 }
 
 // Timed calls do not nest with user ranges, which begin in one call and end in another.
@@ -61,10 +60,10 @@ void OriginWriter::write(const trace::FrameSpan& span) {
   const trace::Thread& thread = span.thread;
   const Track track{process_.pid, span.inferred ? thread.tid : lane_tid(thread.tid, kCallsLane)};
   if (!span.inferred && threads_with_calls_.insert(thread.tid).second)
-    file_.name_thread(track, thread, " Python calls");
+    timeline_.name_thread(track, thread, " Python calls");
 
   const SpanText& text = spans_.get(span.frame, [&] { return text_of(*span.frame); });
-  io::TextOutput& out = file_.span(text.opening, track, span.begin, span.end);
+  io::TextBuffer& out = own_args_;
   out << R"("Python id":)" << span.id << R"(,"Python parent id":)";
   if (span.parent != 0) {
     out << span.parent;
@@ -72,20 +71,21 @@ void OriginWriter::write(const trace::FrameSpan& span) {
     out << "null";
   }
   out << text.args << (span.inferred ? R"(,"inferred":true)" : "")
-      << (span.unfinished ? R"(,"unfinished":true}})" : "}}");
+      << (span.unfinished ? R"(,"unfinished":true)" : "");
+  timeline_.add({text.label, track, span.begin, span.end, out.take()});
 }
 
 void OriginWriter::write(const trace::Allocation& allocation) {
   const wire::MemoryChange& change = allocation.change;
-  io::TextOutput& out =
-      file_.event(R"({"ph":"i","s":"t","cat":"cpu_instant_event","name":"[memory]")",
-                  {process_.pid, allocation.thread.tid}, allocation.time);
-  out << R"(,"args":{"Total Reserved":)" << change.reserved << R"(,"Total Allocated":)"
-      << change.allocated << R"(,"Bytes":)" << change.bytes << R"(,"Addr":)" << change.address
-      << R"(,"Device Id":)" << int{change.device_index} << R"(,"Device Type":)"
-      << int{change.device_type};
+  io::TextBuffer& out = own_args_;
+  out << R"("Total Reserved":)" << change.reserved << R"(,"Total Allocated":)" << change.allocated
+      << R"(,"Bytes":)" << change.bytes << R"(,"Addr":)" << change.address << R"(,"Device Id":)"
+      << int{change.device_index} << R"(,"Device Type":)" << int{change.device_type};
   if (allocation.op != trace::OpId::none) out << R"(,"External id":)" << allocation.op;
-  out << args_of(allocation.cause) << "}}";
+  out << args_of(allocation.cause);
+  timeline_.add_instant(memory_, {process_.pid, allocation.thread.tid}, allocation.time,
+                        out.take());
+  timeline_.note_memory(process_.pid, allocation);
 }
 
 }  // namespace optap::kineto

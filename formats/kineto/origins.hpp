@@ -4,7 +4,8 @@
 #include <set>
 #include <string>
 
-#include "formats/kineto/event_file.hpp"
+#include "formats/io/text_output.hpp"
+#include "formats/kineto/timeline.hpp"
 #include "formats/trace/memo.hpp"
 
 namespace optap::kineto {
@@ -12,7 +13,7 @@ namespace optap::kineto {
 /// Writes what says where events came from, and allocations, of one process after another.
 class OriginWriter {
  public:
-  explicit OriginWriter(EventFile& file) : file_(file) {}
+  explicit OriginWriter(Timeline& timeline) : timeline_(timeline) {}
 
   void start_process(const trace::Process& process);
 
@@ -24,18 +25,20 @@ class OriginWriter {
 
  private:
   struct SpanText {
-    std::string opening;
+    Label label;
     std::string args;
   };
 
   [[nodiscard]] SpanText text_of(const trace::Frame& frame) const;
 
-  EventFile& file_;
+  Timeline& timeline_;
+  io::TextBuffer own_args_;
   trace::Process process_;
   std::set<std::int32_t> threads_with_calls_;
   trace::Memo<trace::Frame, std::string> args_;
   trace::Memo<trace::Frame, SpanText> spans_;
   std::string none_;
+  Label memory_{"cpu_instant_event", "[memory]"};
 };
 
 }  // namespace optap::kineto

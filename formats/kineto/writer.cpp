@@ -16,41 +16,42 @@ namespace {
 namespace fs = std::filesystem;
 using trace::Time;
 
-fs::path trace_in(const fs::path& folder, std::uint32_t rank) {
-  return folder / (trace::rank_stem(rank) + ".pt.trace.json");
+fs::path trace_in(const fs::path& folder, std::uint32_t rank, bool gzip) {
+  return folder / io::json_name(trace::rank_stem(rank) + ".pt.trace", gzip);
 }
 
 struct CallText {
   explicit CallText(const trace::Call& call)
-      : opening(span_opening(call.scope == trace::Scope::user ? "user_annotation" : "cpu_op",
-                             call.op->name)) {
+      : label(call.scope == trace::Scope::user ? "user_annotation" : "cpu_op", call.op->name) {
     add_inputs(inputs, call.inputs);
   }
 
-  std::string opening;
+  Label label;
   text::Pattern inputs;
 };
 
 class Writer final : public trace::EventSink {
  public:
-  Writer(const trace::Run& run, const fs::path& folder) : file_(run, trace_in(folder, run.rank)) {}
+  /// `replaced` is a file to remove once the timeline is whole.
+  explicit Writer(std::unique_ptr<Timeline> timeline, fs::path replaced = {})
+      : timeline_(std::move(timeline)), replaced_(std::move(replaced)) {}
 
   void on_process(const trace::Process& process) override {
     pid_ = process.pid;
     lanes_.clear();
-    file_.name_process(pid_, process.program, "CPU", processes_++);
+    timeline_->name_process(pid_, process.program, "CPU", processes_++);
     gpu_.start_process(process);
     origins_.start_process(process);
   }
 
   void on_thread(const trace::Thread& thread) override {
-    file_.name_thread({pid_, thread.tid}, thread);
+    timeline_->name_thread({pid_, thread.tid}, thread);
   }
 
   void on_op(const trace::Op& op) override {
     const Track track{pid_, op.overlaps ? lane_for(op) : op.thread.tid};
     const CallText& call = calls_.get(op.call, [&] { return CallText(*op.call); });
-    io::TextOutput& out = file_.span(call.opening, track, op.begin, op.end);
+    io::TextBuffer& out = args_;
     out << R"("External id":)" << op.id << R"(,"Record function id":)" << op.id << R"(,"Ev Idx":)"
         << spans_++;
     if (op.node_sequence >= 0) {
@@ -69,31 +70,37 @@ class Writer final : public trace::EventSink {
     if (op.straddles != trace::Straddles::none)
       out << R"(,"straddles":")" << trace::name_of(op.straddles) << "\"";
     if (&op.end_thread != &op.thread) out << R"(,"End thread id":)" << op.end_thread.tid;
-    out << "}}";
 
-    if (op.forward) {
-      const auto id = static_cast<std::uint64_t>(op.id);
-      file_.flow_start("fwdbwd", id, {pid_, op.forward->thread->tid}, op.forward->begin);
-      file_.flow_end("fwdbwd", id, track, op.begin);
+    Span span{call.label, track, op.begin, op.end, out.take(), anchor_of(op.id)};
+    if (const auto& forward = op.forward) {
+      span.flow = {"fwdbwd",
+                   static_cast<std::uint64_t>(op.id),
+                   anchor_of(forward->id),
+                   {pid_, forward->thread->tid},
+                   forward->begin};
     }
+    timeline_->add(span);
   }
 
   void on_gap(const trace::Gap& gap) override {
     const std::uint64_t ops = gap.dropped[wire::Dropped::op];
-    file_.event(ops > 0 ? R"({"ph":"i","s":"t","cat":"optap","name":"ops dropped")"
-                        : R"({"ph":"i","s":"t","cat":"optap","name":"ring full")",
-                {pid_, gap.thread.tid}, gap.begin)
-        << R"(,"args":{"dropped ops":)" << ops << R"(,"dropped GPU records":)"
-        << gap.dropped[wire::Dropped::gpu_record] << R"(,"depth":)" << gap.depth
-        << R"(,"length us":)" << Microseconds{gap.end - gap.begin} << R"(,"stalled us":)"
-        << Microseconds{gap.stalled} << "}}";
+    args_ << R"("dropped ops":)" << ops << R"(,"dropped GPU records":)"
+          << gap.dropped[wire::Dropped::gpu_record] << R"(,"depth":)" << gap.depth
+          << R"(,"length us":)" << Microseconds{gap.end - gap.begin} << R"(,"stalled us":)"
+          << Microseconds{gap.stalled};
+    timeline_->add_instant({"optap", ops > 0 ? "ops dropped" : "ring full"}, {pid_, gap.thread.tid},
+                           gap.begin, args_.take());
   }
 
   void on_frame_span(const trace::FrameSpan& span) override { origins_.write(span); }
   void on_allocation(const trace::Allocation& allocation) override { origins_.write(allocation); }
   void on_gpu_activity(const trace::GpuActivity& activity) override { gpu_.write(activity); }
   void on_gpu_range(const trace::GpuRange& range) override { gpu_.write(range); }
-  void on_run_end() override { file_.commit(); }
+
+  void on_run_end() override {
+    timeline_->commit();
+    if (!replaced_.empty()) fs::remove(replaced_);
+  }
 
  private:
   std::int64_t lane_for(const trace::Op& op) {
@@ -103,15 +110,17 @@ class Writer final : public trace::EventSink {
     const std::int64_t tid = lane_tid(op.thread.tid, lane + 1);
     if (lane == free_from.size()) {
       free_from.emplace_back();
-      file_.name_thread({pid_, tid}, op.thread, " overlapping");
+      timeline_->name_thread({pid_, tid}, op.thread, " overlapping");
     }
     free_from[lane] = op.end;
     return tid;
   }
 
-  EventFile file_;
-  GpuWriter gpu_{file_};
-  OriginWriter origins_{file_};
+  std::unique_ptr<Timeline> timeline_;
+  fs::path replaced_;
+  io::TextBuffer args_;
+  GpuWriter gpu_{*timeline_};
+  OriginWriter origins_{*timeline_};
   std::int32_t pid_ = 0;
   std::int64_t processes_ = 0;
   std::uint64_t spans_ = 0;
@@ -121,13 +130,23 @@ class Writer final : public trace::EventSink {
 
 }  // namespace
 
-std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder) {
+std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder,
+                                              bool gzip) {
   io::make_folders(folder);
-  return std::make_unique<Writer>(run, folder);
+  return std::make_unique<Writer>(
+      std::make_unique<EventFile>(run, trace_in(folder, run.rank, gzip)),
+      trace_in(folder, run.rank, !gzip));
+}
+
+std::unique_ptr<trace::EventSink> draw_on(std::unique_ptr<Timeline> timeline) {
+  return std::make_unique<Writer>(std::move(timeline));
 }
 
 std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {
-  return io::if_present(trace_in(folder, rank));
+  std::vector<fs::path> files;
+  for (const bool gzip : {false, true})
+    std::ranges::move(io::if_present(trace_in(folder, rank, gzip)), std::back_inserter(files));
+  return files;
 }
 
 }  // namespace optap::kineto

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <optional>
 
 namespace optap::text {
@@ -63,6 +64,22 @@ std::string json_escaped(std::string_view bytes) {
       out += character.bytes;
     }
   });
+}
+
+std::string json_unescaped(std::string_view escaped) {
+  std::string bytes;
+  for (std::size_t at = 0; at < escaped.size(); ++at) {
+    if (escaped[at] == '\\' && at + 1 < escaped.size() && escaped[++at] == 'u') {
+      const std::string_view digits = escaped.substr(at + 1, 4);
+      unsigned code = 0;
+      std::from_chars(digits.begin(), digits.end(), code, 16);
+      bytes += code < 0x80 ? std::string(1, static_cast<char>(code)) : "\xef\xbf\xbd";
+      at += digits.size();
+    } else {
+      bytes += escaped[at];
+    }
+  }
+  return bytes;
 }
 
 std::string json_string(std::string_view bytes) {

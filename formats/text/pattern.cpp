@@ -61,7 +61,7 @@ void Pattern::fill(Out& out, const trace::Operands& operands) const {
   out << text.substr(done);
 }
 
-void Pattern::write(io::TextOutput& out, const trace::Operands& operands) const {
+void Pattern::write(io::TextBuffer& out, const trace::Operands& operands) const {
   fill(out, operands);
 }
 

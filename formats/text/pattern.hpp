@@ -38,7 +38,7 @@ class Pattern {
     add_hole(kind == trace::Number::Kind::integer ? Hole::integer : Hole::unsigned_integer, index);
   }
 
-  void write(io::TextOutput& out, const trace::Operands& operands) const;
+  void write(io::TextBuffer& out, const trace::Operands& operands) const;
   [[nodiscard]] std::string filled(const trace::Operands& operands) const;
 
  private:

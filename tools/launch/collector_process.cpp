@@ -187,7 +187,7 @@ std::vector<collector::ExportTarget> export_targets(const RunOptions& options) {
   std::vector<collector::ExportTarget> targets;
   targets.reserve(options.formats.size());
   for (const std::string& format : options.formats)
-    targets.push_back({format, options.collector.capture / format});
+    targets.push_back({format, options.collector.capture / format, options.gzip, true});
   return targets;
 }
 

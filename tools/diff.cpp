@@ -1,0 +1,53 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "tools/commands.hpp"
+#include "tools/console.hpp"
+#include "tools/diff/render.hpp"
+
+namespace optap::tools {
+namespace {
+
+/// 1 is a failure of optap's own, and 2 a wrong call.
+constexpr int kTooSlow = 3;
+
+std::uint32_t first_shared_rank(const collector::Job& one, const collector::Job& other) {
+  const auto shared = std::ranges::find_first_of(
+      one.ranks, other.ranks, {}, &collector::JobRank::rank, &collector::JobRank::rank);
+  if (shared == one.ranks.end()) throw std::runtime_error("the two inputs have no rank in common");
+  return shared->rank;
+}
+
+}  // namespace
+
+int diff(const DiffOptions& options) {
+  const collector::Job before = collector::open_job({options.before});
+  const collector::Job after = collector::open_job({options.after});
+  Comparison comparison{options, options.rank ? *options.rank : first_shared_rank(before, after),
+                        before.is_distributed() || after.is_distributed()};
+
+  const auto read = [&](const collector::Job& job, const std::filesystem::path& input) {
+    try {
+      return read_profile(job, comparison.rank, options.step_marker, options.steps);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(fmt::format("{}: {}", input.string(), error.what()));
+    }
+  };
+  comparison.before = read(before, options.before);
+  comparison.after = read(after, options.after);
+  if ((comparison.before.steps == 0) != (comparison.after.steps == 0)) {
+    throw std::runtime_error(
+        fmt::format("{} has no steps, and the other input has; see --step-marker",
+                    (comparison.before.steps == 0 ? options.before : options.after).string()));
+  }
+
+  comparison.changes = find_changes(comparison.before, comparison.after);
+  print((options.json ? diff_json : diff_text)(comparison));
+  if (!comparison.fails()) return 0;
+  say(fmt::format("slower by more than the {}% of --fail-above", options.fail_above.value_or(0)));
+  return kTooSlow;
+}
+
+}  // namespace optap::tools
