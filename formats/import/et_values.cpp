@@ -111,7 +111,7 @@ Values values_of(const NodeLists& lists) {
   while (const Field value = values.next()) {
     if (out.values.size() == kLongestList) return {.coverage = trace::Coverage::lost};
     const Field type = types.next();
-    if (!type) type.refuse("as long as the list of values");
+    if (!type) throw BadValue("a value has no type");
     out.values.push_back(reader.read(type.text(), value, shapes.next(), strides.next()));
   }
   return out;

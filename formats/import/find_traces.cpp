@@ -46,8 +46,11 @@ std::optional<Outline> outline_of(const fs::path& path, bool must_be) {
   }
   Header header;
   JsonStream stream(path);
-  const std::optional<TraceKind> kind =
-      stream.open_list([&](const Field& one) { header.add(one); });
+  const std::optional<TraceKind> kind = stream.open_list([&](const Field& one) {
+    // Any other JSON may have members of the other names.
+    if (one.name == "distributedInfo") header.add(one);
+    if (one.name == "pid" && one.value->is_number()) header.add_of_execution(one);
+  });
   if (!kind && !must_be) return std::nullopt;
   if (!kind) {
     throw std::runtime_error(fmt::format(

@@ -45,9 +45,10 @@ wire::GpuDevice device_of(const Field& object) {
 }
 
 /// An execution trace has its start in local time, with no zone. It is taken to be this machine's.
-std::int64_t nanoseconds_of(const std::string& local_time) {
+std::int64_t nanoseconds_of(const Field& local_time) {
   std::tm parts{.tm_isdst = -1};
-  if (strptime(local_time.c_str(), "%Y-%m-%d %H:%M:%S", &parts) == nullptr) return 0;
+  if (strptime(std::string(local_time.text()).c_str(), "%Y-%m-%d %H:%M:%S", &parts) == nullptr)
+    local_time.refuse("a time like 2024-08-07 23:45:10");
   constexpr std::int64_t kSecond = 1'000'000'000;
   return std::clamp<std::int64_t>(std::mktime(&parts), 0, kLatestBase / kSecond) * kSecond;
 }
@@ -62,10 +63,6 @@ void Header::add(const Field& member) {
     base = member.value->is_int64() ? member.integer() : static_cast<std::int64_t>(rough);
   } else if (member.name == "host_name") {
     host = member.text();
-  } else if (member.name == "pid" && member.value->is_number()) {
-    pid = static_cast<std::int32_t>(member.id());
-  } else if (member.name == "time" && member.value->is_string() && pid) {
-    base = nanoseconds_of(std::string(member.text()));
   } else if (member.name == "deviceProperties") {
     for (const dom::element one : member.list()) devices.push_back(device_of({member.name, one}));
   } else if (member.name == "distributedInfo") {
@@ -76,6 +73,11 @@ void Header::add(const Field& member) {
     backend = name.text();
     if (config && config.value->is_array()) add_groups(config);
   }
+}
+
+void Header::add_of_execution(const Field& member) {
+  if (member.name == "pid") pid = static_cast<std::int32_t>(member.id());
+  if (member.name == "time") base = nanoseconds_of(member);
 }
 
 void Header::add_groups(const Field& list) {

@@ -25,8 +25,10 @@ struct Header {
   std::map<std::int32_t, std::string> programs;                               ///< By pid.
   std::map<std::pair<std::int32_t, std::int32_t>, std::string> thread_names;  ///< By pid and tid.
 
-  /// Takes a member of the file's outermost object.
+  /// Takes a member of the outermost object of a Kineto trace.
   void add(const Field& member);
+  /// Likewise, for an execution trace.
+  void add_of_execution(const Field& member);
   /// Takes a list of process groups, unless some are known.
   void add_groups(const Field& list);
 };

@@ -55,9 +55,8 @@ class RankImport {
  private:
   [[nodiscard]] std::uint32_t rank() const { return header_.rank.value_or(traces_.rank); }
 
-  void read(const fs::path& path, Header& header, std::string_view noun,
+  void read(const fs::path& path, const JsonStream::Take& member, std::string_view noun,
             const JsonStream::Take& item) {
-    const auto member = [&](const Field& field) { header.add(field); };
     files_.push_back(path.string());
     JsonStream stream(path, progress_);
     stream.open_list(member);
@@ -72,7 +71,8 @@ class RankImport {
 
   void read_kineto(const fs::path& path, Pairing* pairing) {
     KinetoReader reader(header_, timeline_, pairing);
-    read(path, header_, "event", [&](const Field& event) { reader.add(event); });
+    const auto member = [&](const Field& field) { header_.add(field); };
+    read(path, member, "event", [&](const Field& event) { reader.add(event); });
     pids_ = reader.pids();
     has_gpu_ = reader.has_gpu();
     for (const auto& [words, count] : reader.left_out()) {
@@ -89,9 +89,10 @@ class RankImport {
 
   void read_execution(const fs::path& path, Pairing* pairing) {
     EtReader reader(header_, timeline_, pairing, folder_);
-    Header unused;
-    read(path, pairing != nullptr ? unused : header_, "node",
-         [&](const Field& node) { reader.add(node); });
+    const auto member = [&](const Field& field) {
+      if (pairing == nullptr) header_.add_of_execution(field);
+    };
+    read(path, member, "node", [&](const Field& node) { reader.add(node); });
     reader.finish();
     if (pairing != nullptr) return;
     pids_ = {header_.pid.value_or(0)};

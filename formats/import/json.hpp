@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <stdexcept>
 #include <string_view>
@@ -21,7 +22,8 @@ class BadValue : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A value that may be absent, with the name to blame it by.
+/// A value that may be absent, with the name to blame it by. Left alone, GCC calls simdjson's
+/// smallest functions instead of inlining them, which is why some of these are flattened.
 struct Field {
   std::string_view name;
   std::optional<dom::element> value;
@@ -31,11 +33,12 @@ struct Field {
   [[nodiscard]] const Field& or_else(const Field& other) const { return value ? *this : other; }
 
   [[nodiscard]] const Field& required() const {
-    if (!value) throw BadValue(fmt::format("\"{}\" is missing", name));
+    if (!value) refuse("there");
     return *this;
   }
 
-  [[noreturn]] void refuse(std::string_view wanted) const {
+  [[noreturn, gnu::noinline]] void refuse(std::string_view wanted) const {
+    if (!value) throw BadValue(fmt::format("\"{}\" is missing", name));
     throw BadValue(fmt::format("\"{}\" is not {}", name, wanted));
   }
 
@@ -46,14 +49,14 @@ struct Field {
     return result;
   }
 
-  [[nodiscard]] std::string_view text() const {
+  [[nodiscard, gnu::flatten]] std::string_view text() const {
     return value ? as<std::string_view>("a string") : std::string_view();
   }
   [[nodiscard]] dom::array list() const { return as<dom::array>("a list"); }
-  [[nodiscard]] double real() const { return as<double>("a number"); }
+  [[nodiscard, gnu::flatten]] double real() const { return as<double>("a number"); }
 
   /// One that needs all 64 bits wraps around.
-  [[nodiscard]] std::int64_t integer(std::int64_t fallback = 0) const {
+  [[nodiscard, gnu::flatten]] std::int64_t integer(std::int64_t fallback = 0) const {
     if (!value) return fallback;
     if (value->is_int64()) return value->get_int64().value_unsafe();
     if (value->is_uint64()) return static_cast<std::int64_t>(value->get_uint64().value_unsafe());
@@ -69,13 +72,16 @@ struct Field {
 
   /// The named members of an object, in one pass. All are absent if the object is.
   template <std::size_t... Sizes>
-  [[nodiscard]] std::array<Field, sizeof...(Sizes)> pick(const char (&... names)[Sizes]) const {
+  [[nodiscard, gnu::flatten]] std::array<Field, sizeof...(Sizes)> pick(
+      const char (&... names)[Sizes]) const {
     std::array<Field, sizeof...(Sizes)> fields{Field{{names, Sizes - 1}, std::nullopt}...};
     if (!value) return fields;
     for (const dom::key_value_pair member : as<dom::object>("an object")) {
       std::size_t index = 0;
-      const bool is_wanted =
-          ((member.key == std::string_view(names, Sizes - 1) || (++index, false)) || ...);
+      const bool is_wanted = (((member.key.size() == Sizes - 1 &&
+                                std::memcmp(member.key.data(), names, Sizes - 1) == 0) ||
+                               (++index, false)) ||
+                              ...);
       if (is_wanted && !member.value.is_null()) fields[index].value = member.value;
     }
     return fields;

@@ -141,7 +141,7 @@ std::optional<TraceKind> JsonStream::read_members(const Take& member, bool wants
     if (!skip(':') && !is_cut_) fail(offset(), "a ':' should come here");
     if (!peek()) break;
     const std::uint64_t start = offset();
-    if (name == "traceEvents" || name == "nodes") {
+    if (name == "traceEvents" || (name == "nodes" && peek() == '[')) {
       if (!wants_list) fail(start, "a second list of events begins here");
       if (!skip('[')) fail(start, fmt::format("\"{}\" is not a list", name));
       return name == "nodes" ? TraceKind::execution : TraceKind::kineto;

@@ -1,6 +1,7 @@
 #include "formats/import/kineto_reader.hpp"
 
 #include <charconv>
+#include <utility>
 
 #include "formats/import/kineto_gpu.hpp"
 #include "formats/import/kineto_values.hpp"
@@ -109,7 +110,9 @@ void KinetoReader::add_span(std::string_view category, std::string_view name, co
     event.process = process_of(pid);
     add_python_call(name, args, event);
   } else if (const std::optional<wire::GpuKind> kind = gpu_kind_of(category)) {
-    if (wire::GpuShape{*kind}.is_call()) calling_process_ = process_of(pid);
+    if (wire::GpuShape{*kind}.is_call() &&
+        std::exchange(calling_process_, process_of(pid)) == Event::kUndecided)
+      timeline_.decide(calling_process_);
     event.kind = EventKind::gpu;
     event.process = calling_process_;
     has_gpu_ = true;

@@ -44,7 +44,8 @@ class KinetoReader {
   std::vector<std::int32_t> pids_;
   std::map<std::int32_t, std::uint32_t> processes_;
   std::map<std::string, std::int32_t, std::less<>> named_ids_;
-  std::uint32_t calling_process_ = 0;  ///< Work on a device goes with the call before it.
+  /// Work on a device goes with the call before it, or else with the first.
+  std::uint32_t calling_process_ = Event::kUndecided;
   std::int64_t allocations_ = 0;
   ByteWriter key_;
   Cache<std::string> ops_;

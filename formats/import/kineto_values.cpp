@@ -10,20 +10,28 @@ namespace {
 
 using trace::Value;
 
-void flatten(dom::element value, ByteWriter& out) {
-  const dom::element_type type = value.type();
-  out.byte(static_cast<std::uint8_t>(type));
-  if (type == dom::element_type::INT64) {
-    out.signed_varint(value.get_int64().value_unsafe());
-  } else if (type == dom::element_type::STRING) {
-    out.string(value.get_string().value_unsafe());
-  } else if (type == dom::element_type::ARRAY) {
-    const dom::array items = value.get_array().value_unsafe();
-    for (const dom::element item : items) flatten(item, out);
-    out.byte(0);
-  } else {
-    out.string(simdjson::minify(value));
+[[gnu::noinline]] void write_rare(dom::element value, ByteWriter& out) {
+  out.byte('?');
+  out.string(simdjson::minify(value));
+}
+
+[[gnu::flatten, gnu::noinline]] void flatten(dom::array list, ByteWriter& out) {
+  out.byte('[');
+  for (const dom::element item : list) {
+    const dom::element_type type = item.type();
+    if (type == dom::element_type::INT64) {
+      out.byte('0');
+      out.signed_varint(item.get_int64().value_unsafe());
+    } else if (type == dom::element_type::STRING) {
+      out.byte('"');
+      out.string(item.get_string().value_unsafe());
+    } else if (type == dom::element_type::ARRAY) {
+      flatten(item.get_array().value_unsafe(), out);
+    } else {
+      write_rare(item, out);
+    }
   }
+  out.byte(']');
 }
 
 Value unknown() {
@@ -104,15 +112,15 @@ std::optional<trace::Extents> extents_of(const Field& list) {
   if (!list || !list.value->is_array()) return std::nullopt;
   trace::Extents extents;
   for (const dom::element extent : list.list()) {
-    if (!extent.is_int64()) return std::nullopt;
-    extents.push_back(extent.get_int64().value_unsafe());
+    if (!extent.is_number()) return std::nullopt;
+    extents.push_back(Field{list.name, extent}.integer());
   }
   return extents;
 }
 
 void write_key(const KinetoInputs& inputs, ByteWriter& out) {
   for (const Field* field : {&inputs.types, &inputs.sizes, &inputs.strides, &inputs.concrete}) {
-    if (field->value) flatten(*field->value, out);
+    if (*field) flatten(field->list(), out);
     out.byte(0);
   }
 }

@@ -41,7 +41,8 @@ Timeline::Timeline(const std::filesystem::path& scratch)
       results(capture::read_signature),
       shapes(capture::read_gpu_shape),
       frames(decode_frame),
-      spool_(scratch) {}
+      spool_(scratch),
+      undecided_(scratch) {}
 
 std::string_view Timeline::write_op(const OpFacts& op) {
   body_.clear();
@@ -114,10 +115,18 @@ void Timeline::add(const Event& event, std::string_view body, std::string_view m
   const auto kind = static_cast<std::uint32_t>(event.kind);
   record_.assign(bytes_of(StoredEvent{event.end, event.tid, kind})).append(body).append(more);
   const std::int64_t order = std::clamp(event.order, -kFarthestOrder, kFarthestOrder);
-  spool_.add({event.process, event.begin, (std::int64_t{kind} << kOrderBits) + order}, record_);
+  (event.process == Event::kUndecided ? undecided_ : spool_)
+      .add({event.process, event.begin, (std::int64_t{kind} << kOrderBits) + order}, record_);
+}
+
+void Timeline::decide(std::uint32_t process) {
+  undecided_.drain([&](const io::SortedSpool::Key& key, std::string_view record) {
+    spool_.add({process, key[1], key[2]}, record);
+  });
 }
 
 void Timeline::drain(const Take& take_event) {
+  decide(0);
   spool_.drain([&](const io::SortedSpool::Key& key, std::string_view record) {
     const auto stored = take<StoredEvent>(record);
     take_event({static_cast<EventKind>(stored.kind), static_cast<std::uint32_t>(key[0]), stored.tid,

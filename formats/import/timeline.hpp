@@ -24,6 +24,9 @@ enum class EventKind : std::uint8_t {
 };
 
 struct Event {
+  /// For work on a device, before any call has shown whose it is.
+  static constexpr std::uint32_t kUndecided = UINT32_MAX;
+
   EventKind kind{};
   std::uint32_t process = 0;  ///< Counted from 0.
   std::int32_t tid = 0;
@@ -93,6 +96,8 @@ class Timeline {
 
   /// The body is the two parts together.
   void add(const Event& event, std::string_view body, std::string_view more = {});
+  /// Gives the events so far that are `kUndecided` to a process.
+  void decide(std::uint32_t process);
   /// Process by process, each in the order of time.
   void drain(const Take& take_event);
 
@@ -109,6 +114,7 @@ class Timeline {
   void write_operands(const Values& values);
 
   io::SortedSpool spool_;
+  io::SortedSpool undecided_;
   ByteWriter definition_;
   ByteWriter body_;
   std::string record_;
