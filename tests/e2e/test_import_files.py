@@ -1,0 +1,226 @@
+"""The forms that a trace comes in, and what is wrong with some."""
+
+import gzip
+import json
+import re
+import subprocess
+
+import pytest
+from import_support import exported, give, kineto, launch, launches, refusal, span, warnings
+
+# Several of the batches that the reader takes.
+STEPS = 600
+EVENTS = launches(STEPS)
+PLAIN = kineto(EVENTS)
+OLD_NAMES = {"cpu_op": "Operator", "user_annotation": "Operator"} | {
+    "cuda_runtime": "Runtime",
+    "kernel": "Kernel",
+}
+
+
+def zstd(content):
+    return subprocess.run(["zstd"], input=content, capture_output=True, check=True).stdout
+
+
+def of_old(event):
+    tid = f"stream {event['tid']}" if event["cat"] == "kernel" else str(event["tid"])
+    args = {key.replace("Dims", "dims"): value for key, value in event["args"].items()}
+    return event | {"cat": OLD_NAMES[event["cat"]], "tid": tid, "args": args}
+
+
+def with_args(**more):
+    return kineto([event | {"args": event["args"] | more} for event in EVENTS])
+
+
+FORMS = {
+    "plain": PLAIN,
+    "one line": kineto(EVENTS, None),
+    "reversed": kineto(EVENTS[::-1]),
+    "gzip": gzip.compress(PLAIN),
+    "gzip in members": gzip.compress(PLAIN[:999]) + gzip.compress(PLAIN[999:]) + bytes(9),
+    "zstd in frames": zstd(PLAIN[:999]) + zstd(PLAIN[999:]),
+    "BOM and CRLF": b"\xef\xbb\xbf" + PLAIN.replace(b"\n", b"\r\n"),
+    "numbers with points": json.dumps(json.loads(PLAIN, parse_int=float)).encode(),
+    "a user's metadata": kineto(EVENTS, time="5 s", pid="x", nodes=4),
+    "bare list": json.dumps(EVENTS).encode(),
+    "last comma": json.dumps(EVENTS).encode()[:-1] + b",]",
+    "old names": kineto([of_old(event) for event in EVENTS]),
+    "false boundaries": with_args(text='}, {"ph": "X"},{', inner=[{}, {}] * 9),
+    "inf": with_args(speed="@").replace(b'"@"', b"-inf"),
+    "broken strings": with_args(path="@").replace(b"@", b"C:\\Users\\u\t\xff"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_the_same(any_optap, form):
+    trace = exported(give(any_optap, FORMS[form]))
+    ops = {op["External id"]: op for op in trace.of("cpu_op")}
+    kernels = sorted(trace.of("kernel"), key=lambda kernel: kernel["begin"])
+    assert len(kernels) == len(ops) == len(trace.of("user_annotation")) == STEPS
+    for step, kernel in enumerate(kernels):
+        begin = (step + 1) * 1_000_000
+        assert (kernel["begin"], kernel["end"]) == (begin + 50_250, begin + 150_375)
+        assert (kernel["name"], kernel["stream"], kernel["grid"]) == ("gemm<é>", 7, [2, 1, 1])
+        op = ops[kernel["External id"]]
+        assert (op["begin"], op["tid"], op["Input Dims"]) == (begin + 10_000, 10, [[2, 3], [3, 4]])
+
+
+def test_the_profiler_before_kineto_is_read(any_optap):
+    events = [
+        {"name": name, "ph": "X", "ts": 5, "dur": dur, "tid": 1, "pid": pid, "args": {}}
+        for name, dur, pid in [
+            ("aten::empty", 1.5, "CPU functions"),
+            ("aten::add", 4, "CPU functions"),
+            ("aten::add", 9, "CUDA functions"),
+        ]
+    ]
+    give(any_optap, json.dumps(events).encode())
+    assert any_optap.folded() == [(["aten::add"], 2500), (["aten::add", "aten::empty"], 1500)]
+    assert 'left out 1 event of "CUDA functions"' in warnings(any_optap.summary())
+
+
+def test_ops_in_one_microsecond_nest_as_their_ids_say(any_optap):
+    times = [("before", 0), ("outer", 5), ("inner", 5), ("innermost", 0)]
+    events = [span(name, 7, dur, External_id=1 + at) for at, (name, dur) in enumerate(times)]
+    export = give(any_optap, kineto(events[::-1])).export()
+    assert export.ancestors(export.nodes_named("innermost")[0]) == ["inner", "outer"]
+    assert export.ancestors(export.nodes_named("before")[0]) == []
+
+
+def test_ops_that_overlap_keep_their_times(any_optap):
+    events = [span("a", 1, 10), span("b", 5, 10), span("c", 2, 1, tid=-7)]
+    trace = exported(give(any_optap, kineto(events)))
+    times = {op["name"]: (op["begin"], op["end"]) for op in trace.of("cpu_op")}
+    assert times == {"a": (1000, 11000), "b": (5000, 15000), "c": (2000, 3000)}
+
+
+def test_a_kernel_goes_with_the_process_that_launched_it(any_optap):
+    trace = exported(give(any_optap, kineto([span("other", 1, 1, pid=99), *launch(0)])))
+    assert trace.named("gemm<é>")["External id"] == trace.named("aten::mm")["External id"]
+
+
+def test_what_is_left_out_is_counted(any_optap):
+    odd = [span("x", 1, 1, "overhead"), span("y", 1, -5), {"ph": "C", "name": "z", "ts": 1}]
+    summary = give(any_optap, kineto(launch(0) + odd * 2)).summary()
+    assert summary["ops"] == 2
+    for words in ('of category "overhead"', "without usable times", 'of phase "C"'):
+        assert f"left out 2 events {words}" in warnings(summary)
+
+
+def test_more_shapes_than_are_remembered_all_come_through(any_optap):
+    sizes = [[size] * 100 for size in range(12_000)]
+    events = [span("op", size[0], 1, Input_Dims=[size], Input_type=["int"]) for size in sizes]
+    trace = exported(give(any_optap, kineto(events, None)))
+    assert [op["Input Dims"][0] for op in trace.of("cpu_op")] == sizes
+
+
+def test_a_file_cut_anywhere_gives_its_whole_events(any_optap):
+    whole = kineto(launch(0)[::-1], None)
+    ends = [match.end() for match in re.finditer(rb"}}", whole)]
+    for size in [*range(ends[0], ends[1] + 3, 3), *range(ends[-1], len(whole))]:
+        summary = give(any_optap, whole[:size]).summary()
+        count = sum(end <= size for end in ends)
+        assert f"cut off after {count} event" in warnings(summary)
+        assert summary["ops"] == min(count, 2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gzip.compress(PLAIN)[:-2000],
+        zstd(PLAIN)[:-20],
+        PLAIN[:200_001] + bytes(300_000),
+        PLAIN[: PLAIN.index(b"},\n  {", 200_000) + 2] + bytes(300_000),
+    ],
+    ids=["gzip", "zstd", "zeros", "zeros after an event"],
+)
+def test_a_file_left_by_a_crash_gives_what_it_holds(any_optap, content):
+    summary = give(any_optap, content).summary()
+    count = int(re.search(r"cut off after ([\d,]+)", warnings(summary))[1].replace(",", ""))
+    assert 500 < count < len(EVENTS)
+    assert summary["calls"]["aten::mm"] == (count + 1) // 4
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words", "is_exact"),
+    [
+        (b'"ts": 301010', b'"ts": oops', "'oops' is not JSON", True),
+        (b'"ts": 301010', b'"ts": "3', "string runs past the end of its line", True),
+        (b'"ts": 301010', b'"ts": ]', "']' is not JSON", True),
+        (b'"ts": 301010', b'"ts": ' + b"[" * 64, "nest more than 64 deep", True),
+        (b'"ts": 301010', b'"ts" 301010', "is not JSON", False),
+        (b'"ts": 301010', b'"ts": "soon"', '"ts" is not a number', False),
+        (b'"ts": 301010', b'"ts": 1e300', "too large", False),
+        (b'"ts": 301010', b'"st": 301010', '"ts" is missing', False),
+        (b'"ts": 301010', b'"ts": "' + b"x" * (16 << 20) + b'"', "longer than 16", False),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_error_names_its_line(any_optap, old, new, words, is_exact):
+    """Or else the line on which its event begins."""
+    place = PLAIN.index(old)
+    line = 1 + PLAIN.count(b"\n", 0, place if is_exact else PLAIN.rindex(b"{", 0, place))
+    error = refusal(give(any_optap, PLAIN.replace(old, new)))
+    assert f"trace.json, line {line}, byte " in error
+    assert words in error
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "it is empty"),
+        (b"hello", "not a capture or a trace"),
+        (b'{"a": [1]}', "not a capture or a trace"),
+        (b"[1, 2]", "not a capture or a trace"),
+        (b'{"traceEvents": 3}', '"traceEvents" is not a list'),
+        (kineto([]), "holds no op"),
+        (PLAIN.decode().encode("utf-16"), "UTF-16"),
+        (PLAIN + PLAIN, "more text follows"),
+        (gzip.compress(PLAIN)[:-8] + bytes(8), "compressed data is damaged near byte"),
+        (kineto([span("a", 1, 1), span("b", 1e15, 1)]), "the limit is 100 days"),
+        (kineto([span("a", at, 9999) for at in range(4097)]), "more than 4096 ops"),
+        (kineto(launch(0), distributedInfo={"rank": 1 << 40}), '"rank" is not from 0'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_anything_else_is_refused(any_optap, content, words):
+    error = refusal(give(any_optap, content))
+    assert "trace.json" in error
+    assert words in error
+
+
+def test_an_import_leaves_no_file_behind(any_optap):
+    scratch = any_optap.folder / "scratch"
+    scratch.mkdir()
+    any_optap.environment["TMPDIR"] = str(scratch)
+    give(any_optap, PLAIN).summary()
+    refusal(give(any_optap, PLAIN + b"x"))
+    assert not list(scratch.iterdir())
+
+
+def test_a_folder_is_a_job(any_optap):
+    def rank(number, steps):
+        return kineto(launches(steps), distributedInfo={"rank": number, "world_size": 4})
+
+    give(any_optap, gzip.compress(rank(2, 5)), "job/a.json.gz")
+    give(any_optap, rank(0, 1), "job/b.1.json")
+    give(any_optap, rank(0, 3), "job/b.2.json")
+    give(any_optap, b'{"nodes": 2, "time": 1}', "job/config.json")
+    any_optap.capture = any_optap.folder / "job"
+    exports = any_optap.exports()
+    assert {rank: len(one.of_category("kernel")) for rank, one in exports.items()} == {0: 3, 2: 5}
+    said = warnings(any_optap.summary())
+    assert "no trace of ranks 1,3 of 4" in said
+    assert "read b.2.json, and passed over 1 other trace" in said
+    assert "passed over config.json" in said
+    assert "no runs, windows or attempts" in refusal(any_optap, "--window", "1")
+
+
+def test_ranks_that_no_file_tells_come_from_names(any_optap):
+    for pid, name in enumerate("ab"):
+        give(any_optap, kineto([span(name, 1, 1, pid=pid)]), f"job/{name}.json")
+    any_optap.capture = folder = any_optap.folder / "job"
+    assert "do not tell their ranks" in refusal(any_optap)
+    (folder / "a.json").rename(folder / "rank_1.json")
+    names = {rank: one.spans[0]["name"] for rank, one in any_optap.exports().items()}
+    assert names == {0: "b", 1: "a"}
