@@ -39,6 +39,11 @@ int write_report(const ReportOptions& options) {
       read_summary(options.input, report::kTopRows,
                    [&](const trace::Run& /*run*/, const StepTimes& times,
                        collector::Detail& /*detail*/) { return document.sinks(times); });
+  if (!summary.job.job.has_times) {
+    throw std::runtime_error(
+        "an execution trace has no times to report on; give its torch.profiler trace too, after "
+        "a comma");
+  }
   // The JSON of a million steps would take a gigabyte to make, only to be left out.
   const StepTimes times = summary.analysis.steps;
   summary.analysis.steps.steps.resize(std::min(times.steps.size(), report::kMostSingleSteps));

@@ -224,6 +224,23 @@ def test_nothing_is_replaced_without_force(trained):
     assert (optap.folder / "new/folder/report.html").read_bytes() == trained.path.read_bytes()
 
 
+def test_an_execution_trace_alone_is_refused(any_optap, trained):
+    trained.optap("convert", trained.optap.capture, "--to", "et", "-o", any_optap.folder)
+    assert "no times" in any_optap("report", "rank-0.json", "-o", "out.html", status=1).stderr
+    assert not (any_optap.folder / "out.html").exists()
+
+
+def test_a_kineto_file_gets_a_report_too(any_optap, browser, trained):
+    trained.optap("convert", trained.optap.capture, "--to", "kineto", "-o", any_optap.folder)
+    any_optap.capture = any_optap.folder / "rank-0.pt.trace.json"
+    report = Report(any_optap)
+    assert len(report.timelines["slowest"]["spans"]) >= len(trained.timelines["slowest"]["spans"])
+    browser.open(report.path)
+    assert "checkpoint" in browser.texts(".box")
+    assert not {"null", "undefined", "NaN"} & set(re.findall(r"\w+", browser.text("main")))
+    browser.check_quiet()
+
+
 RANGES = """
     #include <nvtx3/nvToolsExt.h>
     extern "C" void push(const char* name) { nvtxRangePushA(name); }

@@ -29,7 +29,8 @@ std::string_view kind_of(const trace::Op& op) {
 std::string_view kind_of(const trace::GpuActivity& activity) {
   if (activity.shape->is_call()) return "CUDA call";
   if (!activity.shape->is_work()) return "wait";
-  if (activity.collective != nullptr) return "communication";
+  if (activity.collective != nullptr || activity.shape->name.starts_with("nccl"))
+    return "communication";
   return activity.shape->kind == trace::GpuKind::kernel ? "kernel" : "copy";
 }
 
@@ -48,6 +49,7 @@ std::string detail_of(const trace::Op& op) {
 
 std::string detail_of(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
+  if (shape.kind == trace::GpuKind::kernel && trace::volume(shape.grid) == 0) return {};
   if (shape.kind == trace::GpuKind::kernel)
     return fmt::format("grid {}; block {}", fmt::join(shape.grid, "×"),
                        fmt::join(shape.block, "×"));

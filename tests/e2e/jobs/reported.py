@@ -15,7 +15,7 @@ class Slow(Dataset):
         return STEPS
 
     def __getitem__(self, index):
-        time.sleep(0.05)
+        time.sleep(0.15)
         return torch.ones(16)
 
 

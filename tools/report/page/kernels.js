@@ -24,9 +24,10 @@ function kernelDetails(kernel) {
       ["Cluster", kernel.cluster.some(Boolean) && kernel.cluster.join("×")],
       [
         "Shared memory",
-        `${byteSize(kernel.static_shared_bytes)} static, ${byteSize(kernel.dynamic_shared_bytes)} dynamic`,
+        kernel.dynamic_shared_bytes > 0 &&
+          `${byteSize(kernel.static_shared_bytes)} static, ${byteSize(kernel.dynamic_shared_bytes)} dynamic`,
       ],
-      ["Local memory", `${byteSize(kernel.local_bytes)} a thread`],
+      ["Local memory", kernel.local_bytes > 0 && `${byteSize(kernel.local_bytes)} a thread`],
       ["Stack", kernel.stack_bytes !== null && `${byteSize(kernel.stack_bytes)} a thread`],
       [
         "Occupancy",
@@ -44,12 +45,17 @@ function kernelDetails(kernel) {
 function kernelsSection() {
   const { devices, top_kernels: kernels } = summary.gpu;
   if (devices.length === 0) return null;
+  // Another tool's trace has zeros for what it does not know.
   const sizeColumn = (title, field) =>
-    numberColumn(
-      title,
-      (row) => row[field]?.reduce((a, b) => a * b),
-      (_, row) => row[field].join("×"),
+    optional(
+      numberColumn(
+        title,
+        (row) => row[field]?.reduce((a, b) => a * b) || null,
+        (_, row) => row[field].join("×"),
+      ),
     );
+  const sharedOf = (row) =>
+    row.registers ? row.static_shared_bytes + row.dynamic_shared_bytes : null;
   const rows = table(
     [
       nameColumn("Kernel", (row) => shortLabel(row.name), "name"),
@@ -58,8 +64,8 @@ function kernelsSection() {
       timeColumn("Mean", (row) => row.total_ns / row.launches),
       sizeColumn("Grid", "grid"),
       sizeColumn("Block", "block"),
-      numberColumn("Registers", "registers"),
-      numberColumn("Shared", (row) => row.static_shared_bytes + row.dynamic_shared_bytes, byteSize),
+      optional(numberColumn("Registers", (row) => row.registers || null)),
+      optional(numberColumn("Shared", sharedOf, byteSize)),
       optional(numberColumn("Occupancy", "occupancy", percent)),
     ],
     kernels,

@@ -125,6 +125,7 @@ function stepsSection() {
     ["GPU", "gpu"],
   ].filter(([, side]) => breakdown[side]);
   const panel = el("div");
+  const hasWarmUp = stepCount > 1 && summary.steps[0]?.number === 0;
   const origins = { optimizer: "optimizer steps", marker: "the step marker" };
   return [
     data.step_groups
@@ -136,7 +137,7 @@ function stepsSection() {
           ),
           panel,
         ],
-    el("h3", "The mean step, without warm-up"),
+    el("h3", hasWarmUp ? "The mean step, without warm-up" : "The mean step"),
     sides.map(([title, side]) => meanBar(title, breakdown[side])),
     origins[summary.step_source] &&
       note(`Steps are inferred from ${origins[summary.step_source]}.`),

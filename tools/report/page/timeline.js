@@ -263,6 +263,10 @@ function timelineSection() {
     view.wanted = text;
     paint();
   });
-  const zooms = [button("Zoom in", keys["+"]), button("Zoom out", keys["-"]), reset];
+  const zooms = [
+    el("button", { type: "button", ariaLabel: "Zoom in", onclick: keys["+"] }, "+"),
+    el("button", { type: "button", ariaLabel: "Zoom out", onclick: keys["-"] }, "−"),
+    reset,
+  ];
   return [el("div.tools", steps, zooms, extent, search), frame, caption];
 }

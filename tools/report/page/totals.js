@@ -1,7 +1,7 @@
 // The summary's tables by op, shape, module, line and function.
 
 function totalsSection() {
-  const gpuTime = optional(timeColumn("GPU", "gpu_ns"));
+  const gpuTime = optional(timeColumn("GPU", (row) => row.gpu_ns || null));
   const rate = optional(numberColumn("Rate", "flops_per_second", flopRate));
   const hostTime = (row) => row.forward_ns + row.backward_ns;
   const costs = [
