@@ -156,10 +156,11 @@ def test_graph_breaks_are_found(job):
     run = Scenario(job, COMPILED.format(middle=middle, size=2, mark=""))
     assert run.faults == {"graph_break"}
     finding = run.findings["graph_break"]
-    assert "once a step" in finding["message"]
     assert finding["per_step_ns"] > 0
-    # Torch 2.5 gives all of a compiled function's code the line of its decorator.
+    # Torch 2.5 gives all of a compiled function's code the line of its decorator. It also wraps a
+    # function that has no source file, and the break then splits the wrapper too.
     if job("answer = torch.__version__ >= '2.6'"):
+        assert "once a step" in finding["message"]
         run.blamed("graph_break")
     assert finding["source"]["function"] == "model"
 

@@ -65,13 +65,14 @@ void Analyser::on_gap(const trace::Gap& gap) {
 }
 
 void Analyser::on_gpu_activity(const trace::GpuActivity& activity) {
-  gpu_.on_gpu_activity(activity);
+  const OpPlace* const place = ops_.place_of(activity.op);
+  gpu_.add(activity, place != nullptr && !place->is_range);
   if (!activity.shape->is_work()) return;
   origins_.on_gpu_activity(activity);
-  const std::optional<OpPlace> place = ops_.add(activity);
+  ops_.add(activity);
   if (!evidence_) return;
   reach(activity.begin, activity.end);
-  if (place && place->copies) {
+  if (place != nullptr && place->copies) {
     evidence_->gpu_copies.add(
         activity.called(), activity.end - activity.begin,
         activity.cause != nullptr ? activity.cause->blamed() : trace::kNoStack);

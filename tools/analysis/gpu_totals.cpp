@@ -73,7 +73,7 @@ GpuRole GpuTotals::note_for(const trace::GpuActivity& activity) {
   return {.low_occupancy = activity.kernel != nullptr ? low_occupancy_text(*activity.kernel) : ""};
 }
 
-void GpuTotals::on_gpu_activity(const trace::GpuActivity& activity) {
+void GpuTotals::add(const trace::GpuActivity& activity, bool in_operator) {
   kernels_.on_gpu_activity(activity);
   if (activity.shape->is_call()) ++report_.calls;
   if (activity.times_agree.has_value()) ++report_.launches_checked;
@@ -94,8 +94,10 @@ void GpuTotals::on_gpu_activity(const trace::GpuActivity& activity) {
       device.evidence->low_occupancy.add(activity.called(), time, stack, note.low_occupancy);
   }
   if (!note.blocks_host) return;
+  // The stack of a range says little of where in it a wait was.
+  const Timeline::Span wait{
+      activity.called(), activity.end, GpuPart::idle, {}, in_operator ? stack : trace::kNoStack};
   // A call does not say which device it waits for, and may come before any work does.
-  const Timeline::Span wait{activity.called(), activity.end, GpuPart::idle, {}, stack};
   for (auto& [id, device] : devices_) device.timeline.add(wait);
   if (devices_.empty() && early_waits_.size() < kKeptGpuSpans) early_waits_.push_back(wait);
 }

@@ -50,7 +50,7 @@ class GpuTotals {
   explicit GpuTotals(const StepIndex& steps) : steps_(steps) {}
 
   void on_process(const trace::Process& process) { process_ = process; }
-  void on_gpu_activity(const trace::GpuActivity& activity);
+  void add(const trace::GpuActivity& activity, bool in_operator);
   /// Returns that of the busiest device, if the process is the main one and has any.
   std::optional<Evidence> end_process();
 

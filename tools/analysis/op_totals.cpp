@@ -90,22 +90,25 @@ const OpTotal& OpTotals::add(const trace::Op& op, const OpPlace& place) {
   return *total;
 }
 
-std::optional<OpPlace> OpTotals::add(const trace::GpuActivity& work) {
+void OpTotals::add(const trace::GpuActivity& work) {
   Launcher* owner = launcher(work.op);
-  if (owner == nullptr) return std::nullopt;
-  const OpPlace place = owner->place;
+  if (owner == nullptr) return;
   const trace::Time time = work.end - work.begin;
   owner->rows.op->gpu += time;
   for (unsigned climbed = 0; owner != nullptr && owner->place.in_formula; ++climbed)
     owner = climbed < trace::kMaxNesting ? launcher(owner->parent) : nullptr;
-  if (owner == nullptr || owner->rows.shape == nullptr) return place;
+  if (owner == nullptr || owner->rows.shape == nullptr) return;
   owner->rows.shape->gpu += time;
   if (owner->flops > 0) {
     const double flops = std::exchange(owner->is_timed, true) ? 0 : owner->flops;
     count_timed(owner->rows.op->on_gpu, flops, time);
     count_timed(owner->rows.shape->on_gpu, flops, time);
   }
-  return place;
+}
+
+const OpPlace* OpTotals::place_of(trace::OpId op) {
+  const Launcher* const known = launcher(op);
+  return known != nullptr ? &known->place : nullptr;
 }
 
 OpRows OpTotals::rows_for(const trace::Call& call) {

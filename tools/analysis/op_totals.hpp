@@ -64,8 +64,9 @@ class OpTotals {
   explicit OpTotals(bool has_gpu) : has_gpu_(has_gpu) {}
 
   const OpTotal& add(const trace::Op& op, const OpPlace& place);
-  /// Returns the place of the op that launched it, if that is remembered.
-  std::optional<OpPlace> add(const trace::GpuActivity& work);
+  void add(const trace::GpuActivity& work);
+  /// Of a recent op, in a run with GPU work. Null if it is not known.
+  const OpPlace* place_of(trace::OpId op);
 
   [[nodiscard]] OpRanking ranking(std::size_t count) const;
   [[nodiscard]] std::vector<ShapeTotal> shapes(std::size_t count) const;

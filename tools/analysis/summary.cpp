@@ -58,6 +58,7 @@ Summary read_summary(const InputOptions& input, std::size_t top, const ExtraSink
     collectives.endings.at(rank.rank) = ending.report();
     if (!analyser) return;
     summary.analysis = analyser->report(top);
+    if (!job.has_times) summary.analysis.findings.clear();
     summary.survey = std::move(survey);
     summary.run = std::move(run);
   };

@@ -65,6 +65,7 @@ void add_parts(Page& page, std::string_view where, std::span<const std::string_v
     page.line(fmt::format("{:>10} {:>6}  {}", cells...));
   };
   const trace::Time whole = std::accumulate(times.begin(), times.end(), trace::Time{});
+  if (whole == trace::Time{}) return;
   page.line();
   row("Mean step", "Share", where);
   for (std::size_t part = 0; part < names.size(); ++part) {

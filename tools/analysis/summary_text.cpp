@@ -127,7 +127,7 @@ std::string summary_text(const Summary& summary) {
   const Analysis& analysis = summary.analysis;
   const JobSummary& job = summary.job;
   Page page;
-  if (run.total(&ProcessSurvey::ops) > 0 || !analysis.gpu.devices.empty())
+  if (job.job.has_times && (run.total(&ProcessSurvey::ops) > 0 || !analysis.gpu.devices.empty()))
     add_findings(page, analysis.findings,
                  run.rank ? fmt::format("Findings on rank {}", run.rank->rank) : "Findings");
   if (run.rank) {
