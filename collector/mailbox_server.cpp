@@ -61,7 +61,9 @@ std::vector<ControlServer::Call> MailboxServer::serve() {
   }
   if (error) return {};
   std::erase_if(senders_, [&](const auto& sender) {
-    return !present.contains(sender.first) && (sender.second->is_withdrawn = true);
+    if (present.contains(sender.first)) return false;
+    sender.second->is_withdrawn = true;
+    return true;
   });
 
   std::vector<ControlServer::Call> calls;

@@ -101,7 +101,7 @@ std::optional<std::string> RunStore::save_recent(const capture::WindowOpened& wi
     if (!error) fs::create_hard_link(segment.path, copy, error);
     if (error) fs::copy_file(segment.path, copy, error);
     if (!error) continue;
-    const std::string trouble = error.message();
+    std::string trouble = error.message();
     fs::remove_all(folder, error);
     return trouble;
   }

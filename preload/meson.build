@@ -24,6 +24,7 @@ preload_parts = static_library(
   'cuda/devices.cpp',
   'cuda/find_cupti.cpp',
   'cuda/flusher.cpp',
+  'cuda/subscription.cpp',
   'cuda/tracer.cpp',
   'generated/kernels.cpp',
   'generated/node.cpp',

@@ -58,7 +58,7 @@ class ProcessWriter final : public RecordSink {
   void on_allocation(const Allocation& allocation) override;
   void on_launch(const Launch& launch) override;
   void on_gpu_activity(const GpuActivity& activity) override;
-  void on_thread_exit(ThreadIndex thread) override;
+  void on_thread_exit(ThreadIndex index) override;
 
   /// The last record. `last_seen` is when the process was last known to be alive.
   void process_exit(Ticks last_seen);

@@ -10,6 +10,7 @@
 
 #include "formats/text/json.hpp"
 #include "formats/trace/events.hpp"
+#include "formats/trace/group_json.hpp"
 
 namespace optap::et {
 
@@ -33,10 +34,7 @@ inline std::string groups_text(const trace::Run& run) {
   std::vector<text::Json> groups;
   groups.reserve(run.groups.size());
   for (const trace::ProcessGroup& group : run.groups) {
-    groups.push_back(text::JsonObject()
-                         .add("pg_name", group.name)
-                         .add("pg_desc", group.description)
-                         .add("backend_config", group.backend_config)
+    groups.push_back(trace::group_json(group)
                          .add("ranks", group.ranks)
                          .add("group_size", group.ranks.size())
                          .add("group_count", run.groups.size())

@@ -4,6 +4,7 @@
 
 #include "formats/kineto/collectives.hpp"
 #include "formats/text/json.hpp"
+#include "formats/trace/group_json.hpp"
 
 namespace optap::kineto {
 namespace {
@@ -42,10 +43,7 @@ text::Json distributed_json(const trace::Run& run) {
   std::vector<text::Json> groups;
   groups.reserve(run.groups.size());
   for (const trace::ProcessGroup& group : run.groups) {
-    groups.push_back(text::JsonObject()
-                         .add("pg_name", group.name)
-                         .add("pg_desc", group.description)
-                         .add("backend_config", group.backend_config)
+    groups.push_back(trace::group_json(group)
                          .add("pg_size", group.ranks.size())
                          .add("ranks", group.ranks)
                          .line());

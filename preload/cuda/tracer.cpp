@@ -16,6 +16,7 @@
 #include "preload/cuda/decoder.hpp"
 #include "preload/cuda/devices.hpp"
 #include "preload/cuda/flusher.hpp"
+#include "preload/cuda/subscription.hpp"
 
 namespace optap::preload {
 namespace {
@@ -33,18 +34,6 @@ enum class Phase : std::uint8_t {
   over,
 };
 
-constexpr std::pair<CUpti_ActivityKind, const char*> kKinds[] = {
-    {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, "kernels"},
-    {CUPTI_ACTIVITY_KIND_MEMCPY, "copies"},
-    {CUPTI_ACTIVITY_KIND_MEMCPY2, "copies between devices"},
-    {CUPTI_ACTIVITY_KIND_MEMSET, "memsets"},
-    {CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls"},
-    {CUPTI_ACTIVITY_KIND_DRIVER, "driver calls"},
-    {CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, "waits"},
-    {CUPTI_ACTIVITY_KIND_CUDA_EVENT, "event records"},
-    {CUPTI_ACTIVITY_KIND_CONTEXT, "contexts"},
-};
-
 /// A change between CUPTI's clock and the monotonic one that no drift explains.
 constexpr std::int64_t kClockStepNanoseconds = 1'000'000;
 
@@ -54,12 +43,14 @@ constexpr int kMostFlushesToSettle = 15;
 /// Never destroyed: CUPTI may call back while the process exits.
 class Tracer {
  public:
-  explicit Tracer(CuptiApi found) : api(std::move(found)), calls(api) {}
+  Tracer(CuptiApi found, const Subscription::Client& client)
+      : api(std::move(found)), calls(api), subscription_(api, calls, client) {}
 
   /// Returns why it could not, or "".
   std::string start();
   void note_clock();
   void turn(bool on);
+  void lacks(const char* what, const std::string& failure);
 
   const CuptiApi api;
   const CudaCalls calls;
@@ -70,24 +61,16 @@ class Tracer {
   std::atomic<CUptiResult> fatal_error{CUPTI_SUCCESS};
 
  private:
-  std::string subscribe();
-  std::string enable_records();
-  void filter_noise();
-  void enable_callbacks();
-  void watch_launches(bool on);
   void settle();
   void greet_collector();
   void add_trouble(const std::string& trouble);
-  void lacks(const char* what, const std::string& failure);
   void report();
   void work(bool last);
   bool stop_records();
   bool flush(std::uint32_t flags);
-  void release();
   void send_news();
 
-  CUpti_SubscriberHandle subscriber_ = nullptr;
-  std::vector<CUpti_ActivityKind> enabled_;
+  Subscription subscription_;
   /// All so far, since each status replaces the one before it.
   std::string troubles_;
   bool status_is_told_ = false;
@@ -185,6 +168,10 @@ void on_buffer_filled(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint
   tracer->buffers.take_back(buffer);
 }
 
+void on_lack(const char* what, const std::string& failure) {
+  tracer->lacks(what, failure);
+}
+
 void on_exit() {
   const KeepErrno keep_errno;
   advance(Phase::tracing, Phase::exiting);
@@ -193,10 +180,10 @@ void on_exit() {
 
 std::string Tracer::start() {
   if (!buffers.is_ready()) return "there is no memory for CUPTI's buffers";
-  if (std::string failure = subscribe(); !failure.empty()) return failure;
-  std::string failure = enable_records();
+  if (std::string failure = subscription_.subscribe(); !failure.empty()) return failure;
+  std::string failure = subscription_.enable_records();
   if (failure.empty()) {
-    enable_callbacks();
+    subscription_.enable_callbacks();
     // After CUPTI's own, so that it runs before them.
     if (std::atexit(on_exit) != 0) lacks("the last records before exit", "atexit failed");
     report();
@@ -204,91 +191,20 @@ std::string Tracer::start() {
     if (!flusher.start([this](bool last) { work(last); })) failure = "no thread could be started";
   }
   if (!failure.empty()) {
-    for (const CUpti_ActivityKind kind : enabled_) api.disable(kind);
-    release();
+    subscription_.disable_records();
+    subscription_.release();
     return failure;
   }
   holds_cupti = phase != Phase::broken;
   return "";
 }
 
-std::string Tracer::subscribe() {
-  const CUptiResult result = api.subscribe(&subscriber_, on_callback, nullptr);
-  if (result == CUPTI_SUCCESS) return "";
-  std::string failure = api.failure("cuptiSubscribe", result);
-  if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
-    return "another tool is using CUPTI: " + failure;
-  if (result == CUPTI_ERROR_NOT_INITIALIZED)
-    return failure + "; the driver may be too old for this CUPTI";
-  return failure;
-}
-
-std::string Tracer::enable_records() {
-  CUptiResult result = api.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
-  if (result != CUPTI_SUCCESS) return api.failure("cuptiSetThreadIdType", result);
-  const bool event_records_are_cheap =
-      api.version < kCuptiTimesEvents ||
-      (api.enable_event_times != nullptr && api.enable_event_times(0) == CUPTI_SUCCESS);
-  result = api.register_buffers(on_buffer_wanted, on_buffer_filled);
-  if (result != CUPTI_SUCCESS) return api.failure("cuptiActivityRegisterCallbacks", result);
-
-  for (const auto& [kind, what] : kKinds) {
-    // Before 12.9, enabling waits enables event records too.
-    const bool is_event = kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT;
-    const bool comes_with_waits = api.version < kCuptiSeparatesEvents;
-    if (!event_records_are_cheap &&
-        (is_event || (kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION && comes_with_waits)))
-      continue;
-    result = api.enable(kind);
-    if (result == CUPTI_SUCCESS) {
-      enabled_.push_back(kind);
-    } else if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
-      return api.failure("cuptiActivityEnable", result);
-    } else if (!is_event || !comes_with_waits) {
-      lacks(what, api.failure("cuptiActivityEnable", result));
-    }
-  }
-  // A poll of an event that is not ready waits for nothing, and a watchdog makes thousands.
-  if (api.enable_all_waits != nullptr) api.enable_all_waits(0);
-  filter_noise();
-  return "";
-}
-
-// Enabling a kind resets its filter, so this comes after.
-void Tracer::filter_noise() {
-  for (const CudaCall& call : calls.all()) {
-    const auto filter = call.domain == CUPTI_CB_DOMAIN_RUNTIME_API ? api.enable_runtime_call
-                                                                   : api.enable_driver_call;
-    if (call.is_noise && filter != nullptr) filter(call.id, 0);
-  }
-}
-
-// Without the callback of a launch, its times still tie it to its op.
-void Tracer::enable_callbacks() {
-  api.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
-  const CUptiResult result = api.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE,
-                                                 CUPTI_CBID_RESOURCE_MODULE_LOADED);
-  if (result != CUPTI_SUCCESS) lacks("cubins", api.failure("cuptiEnableCallback", result));
-  watch_launches(true);
-}
-
-void Tracer::watch_launches(bool on) {
-  for (const CudaCall& call : calls.all()) {
-    if (call.launches) api.enable_callback(on ? 1 : 0, subscriber_, call.domain, call.id);
-  }
-}
-
-// Contexts are few, and every later window needs to know of them.
 void Tracer::turn(bool on) {
   // A forked child may come here before it has learnt that CUPTI is not its own.
   if (getpid() != pid_) return;
   const Gate::Pass pass(turning_);
   if (!pass || phase != Phase::tracing || is_on_ == on) return;
-  for (const CUpti_ActivityKind kind : enabled_) {
-    if (kind != CUPTI_ACTIVITY_KIND_CONTEXT && is_live()) (on ? api.enable : api.disable)(kind);
-  }
-  if (on && is_live()) filter_noise();
-  if (is_live()) watch_launches(on);
+  subscription_.turn(on);
   is_on_ = on;
   if (!on && flushes_to_settle_.exchange(kMostFlushesToSettle) == 0) ++unsettled_sources;
 }
@@ -349,7 +265,7 @@ void Tracer::work(bool last) {
   turning_.close();
   const bool stopped = stop_records();
   const Phase ending = phase.exchange(Phase::over);
-  if (ending == Phase::yielding && stopped) release();
+  if (ending == Phase::yielding && stopped) subscription_.release();
   if (stopped) holds_cupti = false;
   if (ending == Phase::yielding) {
     add_trouble("GPU tracing stopped, because the job started a profiler of its own");
@@ -365,10 +281,7 @@ void Tracer::work(bool last) {
 
 /// False if CUPTI may still have a buffer of ours, or ask for one.
 bool Tracer::stop_records() {
-  bool stopped = true;
-  for (const CUpti_ActivityKind kind : enabled_) {
-    stopped &= is_live() && api.disable(kind) == CUPTI_SUCCESS;
-  }
+  const bool stopped = subscription_.disable_records();
   // Only a forced flush brings every buffer back. It does not wait for the GPU.
   return is_live() && flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) && stopped;
 }
@@ -383,13 +296,6 @@ bool Tracer::flush(std::uint32_t flags) {
   if (is_live() && api.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS)
     tally.dropped += dropped;
   return result == CUPTI_SUCCESS;
-}
-
-// The next client expects CUPTI's defaults.
-void Tracer::release() {
-  if (api.enable_all_waits != nullptr) api.enable_all_waits(1);
-  api.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);
-  api.unsubscribe(subscriber_);
 }
 
 // What finds no room in the ring waits for the next turn.
@@ -440,7 +346,8 @@ void start_gpu_tracing() {
   } else if (!SourceThreads<GpuThread>::start()) {
     refuse(api, "no thread key is left");
   } else {
-    tracer = new Tracer(std::move(api));
+    tracer = new Tracer(std::move(api),
+                        {on_callback, on_buffer_wanted, on_buffer_filled, is_live, on_lack});
     if (const std::string failure = tracer->start(); !failure.empty()) refuse(tracer->api, failure);
     if (advance(Phase::starting, Phase::tracing)) {
       follow_windows(

@@ -99,7 +99,8 @@ bool nodes_are_asked_for() {
 
 Node::Node(std::string_view name, std::vector<Object*> inputs)
     : name_(name), inputs_(std::move(inputs)) {
-  if (!nodes_are_asked_for() || (layout_ = ready_for_ops()) == nullptr) return;
+  if (nodes_are_asked_for()) layout_ = ready_for_ops();
+  if (layout_ == nullptr) return;
   std::shared_ptr<ThreadRing> ring = this_threads_ring();
   if (!ring) return;
   const wire::BeginRecord begin{.header = {.kind = wire::RecordKind::begin},

@@ -20,7 +20,7 @@ inline bool is_on() {
 }
 
 /// `layout` stays as it is from now on.
-void start(const Layout& layout);
+void start(const Layout& known);
 
 // These come straight after the begin of their op.
 

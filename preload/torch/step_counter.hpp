@@ -41,7 +41,8 @@ class StepCounter {
   }
 
   bool leave_marker() {
-    if (open_markers_ == 0 || --open_markers_ > 0) return false;
+    if (open_markers_ == 0) return false;
+    if (--open_markers_ > 0) return false;
     lowest_ = depth_;
     is_due_ |= !has_ended_ && (loop_depth_ == kUnknown || turn_[turn_size_ - 1] == closer_);
     return end_if_due();
