@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
@@ -13,11 +14,15 @@ namespace {
 /// 1 is a failure of optap's own, and 2 a wrong call.
 constexpr int kTooSlow = 3;
 
-std::uint32_t first_shared_rank(const collector::Job& one, const collector::Job& other) {
+using RankPair = std::pair<std::uint32_t, std::uint32_t>;
+
+RankPair ranks_to_compare(const collector::Job& one, const collector::Job& other) {
+  if (one.ranks.size() == 1 && other.ranks.size() == 1)
+    return {one.ranks[0].rank, other.ranks[0].rank};
   const auto shared = std::ranges::find_first_of(
       one.ranks, other.ranks, {}, &collector::JobRank::rank, &collector::JobRank::rank);
   if (shared == one.ranks.end()) throw std::runtime_error("the two inputs have no rank in common");
-  return shared->rank;
+  return {shared->rank, shared->rank};
 }
 
 }  // namespace
@@ -25,18 +30,19 @@ std::uint32_t first_shared_rank(const collector::Job& one, const collector::Job&
 int diff(const DiffOptions& options) {
   const collector::Job before = collector::open_job({options.before});
   const collector::Job after = collector::open_job({options.after});
-  Comparison comparison{options, options.rank ? *options.rank : first_shared_rank(before, after),
-                        before.is_distributed() || after.is_distributed()};
+  const RankPair ranks =
+      options.rank ? RankPair(*options.rank, *options.rank) : ranks_to_compare(before, after);
 
-  const auto read = [&](const collector::Job& job, const std::filesystem::path& input) {
+  const auto read = [&](const collector::Job& job, std::uint32_t rank,
+                        const std::filesystem::path& input) {
     try {
-      return read_profile(job, comparison.rank, options.step_marker, options.steps);
+      return read_profile(job, rank, options.step_marker, options.steps);
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(fmt::format("{}: {}", input.string(), error.what()));
     }
   };
-  comparison.before = read(before, options.before);
-  comparison.after = read(after, options.after);
+  Comparison comparison{options, read(before, ranks.first, options.before),
+                        read(after, ranks.second, options.after)};
   if ((comparison.before.steps == 0) != (comparison.after.steps == 0)) {
     throw std::runtime_error(
         fmt::format("{} has no steps, and the other input has; see --step-marker",

@@ -143,7 +143,11 @@ StepProfile read_profile(const collector::Job& job, std::uint32_t rank,
   constexpr const char* kEmpty = "it holds no op and no GPU work";
   if (main == nullptr) throw std::runtime_error(kEmpty);
 
-  StepProfile profile{.run = survey.id, .steps = main->steps.list.size(), .problems = job.problems};
+  StepProfile profile{.run = survey.id,
+                      .rank = rank,
+                      .is_distributed = job.is_distributed(),
+                      .steps = main->steps.list.size(),
+                      .problems = job.problems};
   std::ranges::copy(collector::find_problems(survey), std::back_inserter(profile.problems));
   std::vector<ComparedSpan> spans = spans_to_compare(*main, steps);
   StepProfiler profiler(profile, spans);

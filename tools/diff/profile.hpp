@@ -24,6 +24,8 @@ struct StepSeries {
 
 struct StepProfile {
   std::string run;
+  std::uint32_t rank = 0;
+  bool is_distributed = false;
   std::uint64_t steps = 0;      ///< That the input has. With none, the whole run stands for one.
   std::vector<double> lengths;  ///< Of the steps that count.
   std::array<std::map<std::string, StepSeries>, kDiffTables> tables;

@@ -41,7 +41,9 @@ std::string difference_in_words(const TimeChange& change) {
 
 std::string percent_in_words(const TimeChange& change) {
   const std::optional<double> percent = change.percent();
-  return percent ? fmt::format("{:+.1f}%", *percent) : "new";
+  if (!percent) return "new";
+  return *percent < 900 ? fmt::format("{:+.1f}%", *percent)
+                        : fmt::format("{:.0f}x", change.after / change.before);
 }
 
 void add_compared_input(Page& page, std::string_view side, const std::filesystem::path& input,
@@ -49,7 +51,8 @@ void add_compared_input(Page& page, std::string_view side, const std::filesystem
   const std::string steps = profile.steps == 0 ? "no steps"
                                                : fmt::format("{} of {}", profile.lengths.size(),
                                                              text::counted(profile.steps, "step"));
-  page.field(side, fmt::format("{}, {}", input.string(), steps));
+  const std::string rank = profile.is_distributed ? fmt::format(", rank {}", profile.rank) : "";
+  page.field(side, fmt::format("{}{}, {}", input.string(), rank, steps));
   for (const collector::Problem& problem : profile.problems) page.field("warning", problem.message);
 }
 
@@ -92,6 +95,7 @@ text::Json json_of_input(const std::filesystem::path& input, const StepProfile& 
   return text::JsonObject()
       .add("input", input.string())
       .add("run", profile.run)
+      .add("rank", profile.rank)
       .add("steps", profile.steps)
       .add("compared_steps", profile.steps > 0 ? profile.lengths.size() : 0)
       .add("problems", text::json_rows(profile.problems, json_of_problem))
@@ -112,8 +116,6 @@ std::string diff_text(const Comparison& comparison) {
   Page page;
   add_compared_input(page, "before", options.before, comparison.before);
   add_compared_input(page, "after", options.after, comparison.after);
-  if (comparison.is_distributed)
-    page.field("rank", fmt::format("{}; --rank names another", comparison.rank));
 
   const TimeChange& step = comparison.changes.step;
   page.field(
@@ -134,7 +136,6 @@ std::string diff_json(const Comparison& comparison) {
   text::JsonObject all;
   all.add("before", json_of_input(options.before, comparison.before))
       .add("after", json_of_input(options.after, comparison.after))
-      .add("rank", comparison.rank)
       .add("step", add_change(step, comparison.changes.step).line())
       .add("fail_above_percent", options.fail_above)
       .add("failed", comparison.fails());

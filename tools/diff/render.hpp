@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
 
 #include "tools/commands.hpp"
@@ -11,8 +9,6 @@ namespace optap::tools {
 
 struct Comparison {
   const DiffOptions& options;
-  std::uint32_t rank = 0;
-  bool is_distributed = false;
   StepProfile before;
   StepProfile after;
   Changes changes;
