@@ -15,6 +15,7 @@ from attach import attach
 from gpu import gpu
 from harness import BUILD, ENVIRONMENT, OPTAP, Report, Worker, scratch_folder, summary, timed
 from index_data import index_data
+from perfetto_size import perfetto_size
 from ranks import ranks
 from turns import TURNS, ops_per_step, start, take_turns
 from windows import flight_recorder, windows
@@ -183,7 +184,11 @@ def long_run(report, _args):
         if shutil.disk_usage(scratch).free < 1500 * ops:
             report.missed.append("export of the long run, which needs 30 GB of disk")
             return
-        for name, formats in (("both exports", "et,kineto"), ("Chakra export", "chakra")):
+        for name, formats in (
+            ("both exports", "et,kineto"),
+            ("Chakra export", "chakra"),
+            ("Perfetto export", "perfetto"),
+        ):
             seconds, peak = convert(traced.capture, formats)
             report.row(name, [seconds], "{:.0f} s")
             report.row(f"{name}: peak memory", [peak / 1e6], "{:.0f} MB", at_most=512)
@@ -224,6 +229,7 @@ PARTS = (
     flight_recorder,
     start_up,
     export,
+    perfetto_size,
     reading,
     ranks,
     long_run,
