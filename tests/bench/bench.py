@@ -14,6 +14,7 @@ from pathlib import Path
 from attach import attach
 from gpu import gpu
 from harness import BUILD, ENVIRONMENT, OPTAP, Report, Worker, scratch_folder, summary, timed
+from imports import imports
 from index_data import index_data
 from perfetto_size import perfetto_size
 from ranks import ranks
@@ -229,6 +230,7 @@ PARTS = (
     flight_recorder,
     start_up,
     export,
+    imports,
     perfetto_size,
     reading,
     ranks,
