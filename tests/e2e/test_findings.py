@@ -129,7 +129,9 @@ def test_a_slow_first_step_is_no_outlier(job):
     assert not run.faults
 
 
+# Torch 2.5 would wrap a function that has no source file in another, and compile both.
 COMPILED = """
+    open("orders.py", "w").close()
     torch._dynamo.reset()
     @torch.compile(backend="eager", dynamic=False)
     def model(x):
@@ -156,11 +158,10 @@ def test_graph_breaks_are_found(job):
     run = Scenario(job, COMPILED.format(middle=middle, size=2, mark=""))
     assert run.faults == {"graph_break"}
     finding = run.findings["graph_break"]
+    assert "once a step" in finding["message"]
     assert finding["per_step_ns"] > 0
-    # Torch 2.5 gives all of a compiled function's code the line of its decorator. It also wraps a
-    # function that has no source file, and the break then splits the wrapper too.
+    # Torch 2.5 gives all of a compiled function's code the line of its decorator.
     if job("answer = torch.__version__ >= '2.6'"):
-        assert "once a step" in finding["message"]
         run.blamed("graph_break")
     assert finding["source"]["function"] == "model"
 
