@@ -39,7 +39,7 @@ def test_a_wrong_call_exits_2_and_names_the_cause(any_optap, words, cause):
 def test_what_is_not_a_capture_is_refused(any_optap):
     (any_optap.folder / "file").write_text("{}")
     assert "No such file" in any_optap("summary", "absent", status=1).stderr
-    assert "Not a directory" in any_optap("summary", "file", status=1).stderr
+    assert "is not a capture or a trace" in any_optap("summary", "file", status=1).stderr
     assert "is not a capture" in any_optap("summary", ".", status=1).stderr
     refused = any_optap("run", "-o", "file/cap", "--", "touch", "ran", status=1)
     assert "cannot make the folder file/cap" in refused.stderr

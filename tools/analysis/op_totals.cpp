@@ -40,14 +40,6 @@ std::string tensors_text(const trace::Value& value) {
   return parts.empty() ? "" : fmt::format("({})", fmt::join(parts, ", "));
 }
 
-std::string shapes_text(const trace::Signature& inputs) {
-  std::vector<std::string> parts;
-  for (const trace::Value& value : inputs.values()) {
-    if (std::string text = tensors_text(value); !text.empty()) parts.push_back(std::move(text));
-  }
-  return fmt::format("{}", fmt::join(parts, ", "));
-}
-
 std::optional<std::string> first_device(const trace::Signature& inputs) {
   const auto* const tensor =
       inputs.values().empty() ? nullptr : std::get_if<trace::Tensor>(&inputs.values()[0].is);
@@ -60,6 +52,14 @@ void count_timed(Arithmetic::Timed& sum, double flops, trace::Time time) {
 }
 
 }  // namespace
+
+std::string shapes_text(const trace::Signature& inputs) {
+  std::vector<std::string> parts;
+  for (const trace::Value& value : inputs.values()) {
+    if (std::string text = tensors_text(value); !text.empty()) parts.push_back(std::move(text));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
 
 std::optional<double> Arithmetic::rate() const {
   const Timed& timed = on_gpu.time > trace::Time{} ? on_gpu : on_host;

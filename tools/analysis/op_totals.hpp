@@ -14,6 +14,9 @@
 
 namespace optap::tools {
 
+/// The tensors among them, as in "float[2, 3], (long int[4])".
+std::string shapes_text(const trace::Signature& inputs);
+
 /// Floating-point work. Only that whose time is known counts towards the rate.
 struct Arithmetic {
   struct Timed {

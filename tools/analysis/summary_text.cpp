@@ -77,7 +77,9 @@ std::string spread_of(const StepTimes& times) {
 
 void add_heading(Page& page, const RunSurvey& run) {
   const auto& started = run.journal.started;
-  page.field("Run", started ? fmt::format("{} on {}", run.id, started->host) : run.id);
+  page.field("Run", started && !started->host.empty()
+                        ? fmt::format("{} on {}", run.id, started->host)
+                        : run.id);
   if (started)
     page.field("Command", shortened(text::shell_command(started->command), kLongestCommand));
   if (run.journal.ended && run.journal.ended->wait_status) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "formats/text/units.hpp"
+#include "tools/analysis/op_totals.hpp"
 #include "tools/analysis/origin_totals.hpp"
 #include "tools/report/embedding.hpp"
 
@@ -39,11 +40,8 @@ std::string detail_of(const trace::Op& op) {
   if (op.unfinished) parts.emplace_back("unfinished");
   if (op.inferred) parts.emplace_back("inferred");
   if (op.straddles != trace::Straddles::none) parts.emplace_back("cut by the window's edge");
-  for (const trace::Value& value : op.call->inputs.values()) {
-    const auto* const tensor = std::get_if<trace::Tensor>(&value.is);
-    if (tensor != nullptr && tensor->sizes)
-      parts.push_back(fmt::format("{}[{}]", tensor->dtype, fmt::join(*tensor->sizes, ", ")));
-  }
+  if (std::string shapes = tools::shapes_text(op.call->inputs); !shapes.empty())
+    parts.push_back(std::move(shapes));
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 
