@@ -28,12 +28,13 @@ std::string_view Deflater::pack(std::string_view bytes, bool last) {
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): zlib only reads it.
     stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
     stream.avail_in = static_cast<uInt>(taken);
-    packed_.resize(packed_.size() + kPiece);
-    stream.next_out = reinterpret_cast<Bytef*>(&packed_[packed_.size() - kPiece]);
+    const std::size_t used = packed_.size();
+    packed_.resize(used + kPiece);
+    stream.next_out = reinterpret_cast<Bytef*>(&packed_[used]);
     stream.avail_out = kPiece;
     deflate(&stream, last && taken == bytes.size() ? Z_FINISH : Z_NO_FLUSH);
     bytes.remove_prefix(taken - stream.avail_in);
-    packed_.resize(packed_.size() - stream.avail_out);
+    packed_.erase(used + kPiece - stream.avail_out);
   } while (!bytes.empty() || stream.avail_out == 0);
   if (last) deflateReset(&stream);
   return packed_;

@@ -31,7 +31,7 @@ std::string json_of(const Value& value) {
     return value ? json_of(*value) : "null";
   } else if constexpr (std::ranges::range<Value>) {
     std::string items;
-    for (const auto& item : value) items += (items.empty() ? "" : ", ") + json_of(item);
+    for (const auto& item : value) items.append(items.empty() ? "" : ", ").append(json_of(item));
     return '[' + items + ']';
   } else {
     return fmt::format("{}", value);

@@ -1,16 +1,18 @@
 """A capture from any released format version opens whole. Never record one of these again."""
 
+from array import array
+
 import pytest
 from support import HERE
 
 
-@pytest.mark.parametrize("version", [1])
-def test_a_stored_capture_opens_whole(any_optap, version):
+@pytest.mark.parametrize(("version", "steps"), [(1, [9725416, 676869]), (2, [2460848, 375997])])
+def test_a_stored_capture_opens_whole(any_optap, version, steps):
     any_optap.capture = HERE / f"captures/version-{version}"
     summary, export = any_optap.summary(), any_optap.export()
     assert summary["command"] == ["python", "job.py"]
     assert summary["kinds"] == {"unfinished"}
-    assert [step["duration_ns"] for step in summary["steps"]] == [9725416, 676869]
+    assert [step["duration_ns"] for step in summary["steps"]] == steps
     assert summary["ops"] == 202
 
     first, second = export.nodes_named("aten::cat")
@@ -49,3 +51,23 @@ def test_a_stored_capture_of_gpu_work_and_calls_opens_whole(any_optap, version):
     assert cubin.read_bytes() == b"the bytes of a module"
     assert [row["calls"] for row in summary["top_functions"] if row["function"] == "work"] == [2]
     assert any(span["name"] == "Py_BytesMain" for span in export.frames)
+
+
+@pytest.mark.parametrize("version", [2])
+def test_a_stored_window_of_two_ranks_opens_whole(any_optap, version):
+    any_optap.capture = HERE / f"captures/version-{version}"
+    run = ("--run", min(any_optap.capture.iterdir()).name)
+    summary = any_optap.summary(*run)
+    assert (summary["kinds"], summary["windows"], summary["ops"]) == (set(), [1], 90)
+    assert [(step["number"], step["duration_ns"]) for step in summary["steps"]] == [
+        (1, 4646037),
+        (2, 1620832),
+    ]
+    assert (summary["job"]["world_size"], summary["job"]["matched_collectives"]) == (2, 2)
+    for rank, export in any_optap.exports(*run).items():
+        assert export.spans_named("epoch")[0]["args"]["straddles"] == "both"
+        reduced = [span["args"] for span in export.spans_named("gloo:all_reduce")]
+        assert [(args["Seq"], args["Collective bytes"]) for args in reduced] == [(2, 120), (3, 120)]
+        node = export.nodes_named("aten::embedding")[1]["id"]
+        (values,) = any_optap.folder.glob(f"out/et/rank-{rank}_resources/nid_{node}_tid_1.dat")
+        assert array("q", values.read_bytes()).tolist() == [2, 7]

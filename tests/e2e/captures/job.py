@@ -1,4 +1,5 @@
-"""The job behind the newer run in each stored capture: `optap run --memory -- python job.py`."""
+"""The job behind the newer run in each stored capture: `optap run --memory -- python job.py`,
+from version 2 on with `--keep-last 1h`."""
 
 import os
 import threading
