@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "collector/assemble/export.hpp"
+#include "tools/console.hpp"
 
 namespace optap::tools {
 namespace {
@@ -157,7 +158,7 @@ void add_replay_sources(CLI::App& app, WindowOptions& window) {
 
 void add_sources(CLI::App& app, WindowOptions& window) {
   using wire::Sources;
-  const auto change = [&window](auto edit) { window.changes.emplace_back(edit); };
+  const auto change = [&window](const auto& edit) { window.changes.emplace_back(edit); };
   const auto add_switch = [&](const std::string& name, bool Sources::* source, bool on,
                               const std::string& help) {
     app.add_flag_callback(

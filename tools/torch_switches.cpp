@@ -42,7 +42,7 @@ void apply_torch_switches(RunOptions& options) {
   }
 
   if (sources.arguments) {
-    options.collector.sources = sources;
+    options.collector.sources = std::move(sources);
   } else if (sources != options.collector.sources) {
     say(fmt::format("--no-args leaves out the tensor data that {}_* asks for", kTorchSwitch));
   }

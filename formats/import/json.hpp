@@ -30,7 +30,7 @@ struct Field {
 
   explicit operator bool() const { return value.has_value(); }
   /// For a field that has had another name.
-  [[nodiscard]] const Field& or_else(const Field& other) const { return value ? *this : other; }
+  [[nodiscard]] Field or_else(const Field& other) const { return value ? *this : other; }
 
   [[nodiscard]] const Field& required() const {
     if (!value) refuse("there");

@@ -64,7 +64,8 @@ class SortedTimeline final : public kineto::Timeline {
     if (span.flow && span.flow->time <= span.begin) {
       fields.add_fixed64(event::kFlowEnd, ++last_flow_);
       hold({stamp(span.flow->time), INT64_MIN, ++held_},
-           {Entry::Kind::flow_start, {}, static_cast<std::int64_t>(last_flow_), span.flow->anchor});
+           {Entry::Kind::flow_start, RowId::none, static_cast<std::int64_t>(last_flow_),
+            span.flow->anchor});
     }
     // Of two with the same times, the outer ends later, and so comes later. But no activity holds
     // an op or a range, and a call goes before the work that its flow leads to.

@@ -69,7 +69,9 @@ std::string json_escaped(std::string_view bytes) {
 std::string json_unescaped(std::string_view escaped) {
   std::string bytes;
   for (std::size_t at = 0; at < escaped.size(); ++at) {
-    if (escaped[at] == '\\' && at + 1 < escaped.size() && escaped[++at] == 'u') {
+    const bool is_escape = escaped[at] == '\\' && at + 1 < escaped.size();
+    if (is_escape) ++at;
+    if (is_escape && escaped[at] == 'u') {
       const std::string_view digits = escaped.substr(at + 1, 4);
       unsigned code = 0;
       std::from_chars(digits.begin(), digits.end(), code, 16);
