@@ -11,8 +11,8 @@
 namespace optap::imports {
 namespace {
 
-/// With what simdjson makes of it, it stays in the processor's cache.
-constexpr std::size_t kBatchBytes = std::size_t{128} << 10;
+/// Worth a thread's start, and small enough to stay in the processor's cache.
+constexpr std::size_t kBatchBytes = std::size_t{256} << 10;
 
 std::string_view without_last_spaces(std::string_view text) {
   while (!text.empty() && is_json_space(text.back())) text.remove_suffix(1);
@@ -43,19 +43,19 @@ std::size_t guess_boundary(std::string_view text, std::string_view lead) {
 JsonStream::JsonStream(const std::filesystem::path& path, Progress progress)
     : path_(path), input_(path), progress_(std::move(progress)) {
   // One level for a batch's own brackets, and simdjson wants one to spare.
-  if (parser_.allocate(kBatchBytes, kMaxJsonDepth + 2) != simdjson::SUCCESS) throw std::bad_alloc();
+  for (dom::parser* const parser : {&parser_, &batches_[0].parser, &batches_[1].parser}) {
+    if (parser->allocate(kBatchBytes, kMaxJsonDepth + 2) != simdjson::SUCCESS)
+      throw std::bad_alloc();
+  }
 }
 
 std::string_view JsonStream::ahead(std::size_t bytes) {
   if (filled_ - next_ < bytes && !is_drained_) {
-    // The byte before is kept for a batch's bracket.
-    const std::size_t spent = next_ - std::min<std::size_t>(next_, 1);
-    std::memmove(buffer_.data(), buffer_.data() + spent, filled_ - spent);
-    dropped_ += spent;
-    next_ -= spent;
-    filled_ -= spent;
-    const std::size_t size = next_ + std::max(bytes, kBatchBytes);
-    buffer_.resize(std::max(buffer_.size(), size + simdjson::SIMDJSON_PADDING));
+    std::memmove(buffer_.data(), buffer_.data() + next_, filled_ - next_);
+    dropped_ += next_;
+    filled_ -= std::exchange(next_, 0);
+    const std::size_t size = bytes + (2 * kBatchBytes);
+    buffer_.resize(std::max(buffer_.size(), size));
     filled_ += input_.read(std::span(buffer_).subspan(filled_, size - filled_));
     is_drained_ = filled_ < size;
     // After a crash, a file system may show zeros for what was never written.
@@ -158,26 +158,35 @@ std::optional<TraceKind> JsonStream::read_members(const Take& member, bool wants
 
 bool JsonStream::read_items(const Take& item) {
   if (!peek() || skip(']')) return false;
-  bool is_read = false;
-  if (offset() >= slow_until_) {
-    const std::string_view text = ahead(kBatchBytes).substr(0, kBatchBytes);
-    const std::size_t bytes = guess_boundary(text, lead_);
-    is_read = bytes > 0 && read_batch(bytes, item);
-    if (!is_read) slow_until_ = offset() + (bytes > 0 ? bytes : text.size());
-  }
-  if (!is_read) read_one(item);
+  if (offset() < slow_until_ || !read_batch(item)) read_one(item);
   if (!skip(',') && peek().value_or(']') != ']') fail(offset(), "a ',' should come here");
   return true;
 }
 
-bool JsonStream::read_batch(std::size_t bytes, const Take& item) {
-  char* const batch = &buffer_[next_ - 1];
-  batch[0] = '[';
-  const char after = std::exchange(batch[bytes + 1], ']');
+void JsonStream::prepare(Batch& batch, std::size_t distance, std::launch how) {
+  batch.items = {};
+  const std::string_view text = ahead(distance + kBatchBytes).substr(distance, kBatchBytes);
+  batch.offset = offset() + distance;
+  batch.bytes = guess_boundary(text, lead_);
+  if (batch.bytes == 0) return;
+  batch.text.reserve(kBatchBytes + 2 + simdjson::SIMDJSON_PADDING);
+  batch.text.assign(1, '[').append(text.substr(0, batch.bytes)).push_back(']');
+  batch.items = std::async(how, [&batch] { return batch.parser.parse(batch.text).get_array(); });
+}
+
+bool JsonStream::read_batch(const Take& item) {
+  Batch& batch = batches_[turn_];
+  turn_ = 1 - turn_;
+  if (!batch.items.valid() || batch.offset != offset()) prepare(batch, 0, std::launch::deferred);
+  if (batch.bytes > 0) {
+    prepare(batches_[turn_], ahead(kBatchBytes).find('{', batch.bytes),
+            std::launch::async | std::launch::deferred);
+  }
   dom::array items;
-  const simdjson::error_code error = parser_.parse(batch, bytes + 2, false).get(items);
-  batch[bytes + 1] = after;
-  if (error != simdjson::SUCCESS) return false;
+  if (batch.bytes == 0 || batch.items.get().get(items) != simdjson::SUCCESS) {
+    slow_until_ = offset() + (batch.bytes > 0 ? batch.bytes : kBatchBytes);
+    return false;
+  }
 
   const std::uint64_t first = items_;
   try {
@@ -190,7 +199,7 @@ bool JsonStream::read_batch(std::size_t bytes, const Take& item) {
     peek();
     fail(offset(), bad.what());
   }
-  next_ += bytes;
+  next_ += batch.bytes;
   return true;
 }
 

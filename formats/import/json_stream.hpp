@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,6 +36,15 @@ class JsonStream {
   [[nodiscard]] std::uint64_t items() const { return items_; }
 
  private:
+  /// A stretch that seems to be whole items. It is parsed while the one before it is being used.
+  struct Batch {
+    std::uint64_t offset = 0;
+    std::size_t bytes = 0;
+    std::string text;
+    dom::parser parser;
+    std::future<simdjson::simdjson_result<dom::array>> items;  ///< Last, so that it ends first.
+  };
+
   /// At least `bytes` from here on, unless the file ends first.
   std::string_view ahead(std::size_t bytes);
   /// The next byte that is not white space. Absent if the file is cut here.
@@ -44,8 +55,10 @@ class JsonStream {
   std::optional<dom::element> read_value();
   /// Stops inside the long list, if it is wanted and comes.
   std::optional<TraceKind> read_members(const Take& member, bool wants_list);
-  /// Parses the next `bytes` as whole items, in place. False if they are not.
-  bool read_batch(std::size_t bytes, const Take& item);
+  /// Begins the batch that lies `distance` bytes ahead.
+  void prepare(Batch& batch, std::size_t distance, std::launch how);
+  /// False if the next batch is not whole items after all.
+  bool read_batch(const Take& item);
   void read_one(const Take& item);
   [[nodiscard]] std::uint64_t offset() const { return dropped_ + next_; }
   [[noreturn]] void fail(std::uint64_t offset, std::string_view what) const;
@@ -55,6 +68,8 @@ class JsonStream {
   Progress progress_;
   std::uint64_t reported_ = 0;
   dom::parser parser_;
+  std::array<Batch, 2> batches_;
+  std::size_t turn_ = 0;
   std::string buffer_;
   std::size_t next_ = 0;
   std::size_t filled_ = 0;
