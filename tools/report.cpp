@@ -24,6 +24,8 @@ void check_report_path(const ReportOptions& options) {
   // The report takes the place of what was there, and must not take that of /dev/null.
   if (std::filesystem::is_other(path))
     throw std::runtime_error(fmt::format("{} is not a plain file; give another", path.string()));
+  if (std::error_code absent; std::filesystem::equivalent(path, options.input.capture, absent))
+    throw std::runtime_error(fmt::format("{} is the input; give another file", path.string()));
   if (!options.force) {
     throw std::runtime_error(fmt::format(
         "{} exists; give another file with -o, or --force to replace it", path.string()));

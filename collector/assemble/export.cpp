@@ -165,12 +165,11 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
 
 std::vector<Problem> export_job(const Job& job, const std::vector<ExportTarget>& targets,
                                 const JobExport& options) {
-  const auto is_graph = [](const ExportTarget& one) {
-    return one.format == "et" || one.format == "chakra";
-  };
+  // Chakra's edges follow the order of times, too.
+  const auto is_graph = [](const ExportTarget& one) { return one.format == "et"; };
   if (!job.has_times && (options.assemble.steps || !std::ranges::all_of(targets, is_graph))) {
     throw std::runtime_error(
-        "an execution trace has no times, so it converts only whole, to et or chakra; give its "
+        "an execution trace has no times, so it converts only whole, to et; give its "
         "torch.profiler trace too, after a comma");
   }
   std::vector<std::vector<Problem>> problems(job.ranks.size());

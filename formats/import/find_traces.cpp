@@ -39,6 +39,9 @@ std::optional<std::uint32_t> rank_in_name(const std::string& name) {
 
 /// Absent for a file that is no trace, unless it `must_be` one.
 std::optional<Outline> outline_of(const fs::path& path, bool must_be) {
+  if (fs::is_directory(path))
+    throw std::runtime_error(path.string() +
+                             " is a folder; give files, or one folder with them all");
   if (!fs::is_regular_file(path)) {
     throw std::runtime_error(
         fmt::format("{} is {}", path.string(),

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from import_support import exported, give, kineto, launch, launches, refusal, span, warnings
+from support import HERE
 
 # Several of the batches that the reader takes.
 STEPS = 600
@@ -224,3 +225,22 @@ def test_ranks_that_no_file_tells_come_from_names(any_optap):
     (folder / "a.json").rename(folder / "rank_1.json")
     names = {rank: one.spans[0]["name"] for rank, one in any_optap.exports().items()}
     assert names == {0: "b", 1: "a"}
+
+
+def test_an_output_never_replaces_its_input(any_optap):
+    source = HERE / "captures/version-2"
+    any_optap("convert", source, "--to", "et,kineto", "-o", "both")
+    trace = any_optap.folder / "both/kineto/rank-0.pt.trace.json"
+    before = trace.read_bytes()
+    for words in (
+        ("report", trace, "-o", trace),
+        ("convert", trace, "--to", "kineto", "-o", trace.parent),
+        ("convert", trace.parent, "--to", "kineto", "-o", trace.parent),
+        ("convert", "both", "--to", "et,kineto", "-o", "both"),
+    ):
+        assert "the input" in any_optap(*words, "--force", status=1).stderr
+    assert trace.read_bytes() == before
+    assert "is a folder" in any_optap("summary", "both/et,both/kineto", status=1).stderr
+    alone = any_optap("convert", "both/et", "--to", "chakra", "-o", "graph", status=1)
+    assert "has no times" in alone.stderr
+    assert json.loads(any_optap("diff", source, "both", "--json").stdout)["ops"] == []

@@ -1,5 +1,7 @@
 #include "tools/diff/profile.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <iterator>
 #include <random>
@@ -32,7 +34,12 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessSurvey& main,
     if (step.number >= range.first && step.number < range.end)
       spans.push_back({main.clock.time(step.begin), main.clock.time(step.end)});
   }
-  if (spans.empty()) throw std::runtime_error("it has none of those steps");
+  if (spans.empty()) {
+    const std::string present =
+        steps.empty() ? ""
+                      : fmt::format(": it has {} to {}", steps.front().number, steps.back().number);
+    throw std::runtime_error("it has none of those steps" + present);
+  }
 
   // Every Nth step could be just those that log or save. The seed keeps the answer the same.
   std::mt19937 random(spans.size());
@@ -60,10 +67,10 @@ class StepProfiler final : public trace::EventSink {
     const bool is_range = op.call->scope == trace::Scope::user;
     // A range around many steps has its own time between them.
     if (!step || (is_range && op.end > spans_[*step].end)) return;
-    StepSeries* const series = ops_.get(op.call, [&] {
-      const std::string& name = op.call->op->name;
-      return row(DiffTable::ops, name.starts_with("ProfilerStep#") ? "(between ops)" : name);
-    });
+    // Only a step that the job marked has time of its own, and the other input's may be inferred.
+    if (op.call->op->role == trace::Role::step) return;
+    StepSeries* const series =
+        ops_.get(op.call, [&] { return row(DiffTable::ops, op.call->op->name); });
     charge(series, *step, op.self);
     if (!is_range) charge(modules_of(op.cause).host, *step, op.self);
   }
