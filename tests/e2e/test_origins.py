@@ -187,14 +187,18 @@ def test_torchs_own_profiler_with_stacks_works_beside_python_calls(optap):
 def test_every_source_at_once_leaves_threads_forks_and_compiled_code_alone(any_optap):
     job = """
         import os, threading, torch
-        stop = threading.Event()
+        # Even untraced, a child hangs if another thread was in a first call of torch's at the fork.
+        torch.ones(1).abs().neg()
+        running, stop = threading.Event(), threading.Event()
         def spin():
             for turn in range(10**9):
                 exec(compile("torch.ones(1).abs()", f"{turn}.py", "exec"))
+                running.set()
                 if stop.wait(0.001):
                     return
         thread = threading.Thread(target=spin)
         thread.start()
+        running.wait()
         for _ in range(10):
             if (child := os.fork()) == 0:
                 torch.ones(1).neg()

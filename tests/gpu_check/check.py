@@ -155,10 +155,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as work:
         check = Check(options.kit.resolve(), options.output, Path(work), options.seconds)
         try:
-            verdicts = Counter(check.verdict_of(items[name]) for name in options.steps or items)
+            outcome = {name: check.verdict_of(items[name]) for name in options.steps or items}
         finally:
             check.archive("logs", left_out=(".cubin", ".ptx", ".zst"))
             check.archive("fixtures")
+        verdicts = Counter(outcome.values())
+        if failed := [name for name, verdict in outcome.items() if verdict == "FAIL"]:
+            check.say(f"failed: {', '.join(failed)}")
         check.say(
             f"{verdicts['pass']} passed, {verdicts['FAIL']} failed, {verdicts['not run']} not run; "
             f"the report, logs and fixtures are in {options.output}"

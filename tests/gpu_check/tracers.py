@@ -1,6 +1,7 @@
 """Runs a job under optap or under the probe, and checks what must hold for any job."""
 
 import json
+import math
 import os
 from collections import Counter
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ def trace(
     answer = start_optap(step, "run", "-o", capture, *options, command=command).last_answer(status)
     summary = summarise(step, capture, allowed)
     timeline = convert(step, capture, export)
-    check_times(step, timeline)
+    check_times(step, timeline, is_cut="gpu_lost" in allowed)
     gpu = summary["gpu"]
     step.expect(
         gpu["launches_misplaced"] == 0,
@@ -62,9 +63,13 @@ def trace(
     return Traced(answer, summary, timeline, export / "et/rank-0_resources")
 
 
-def check_times(step: Step, timeline: Timeline) -> None:
+def check_times(step: Step, timeline: Timeline, is_cut: bool = False) -> None:
+    """A job that `is_cut` may have ended after handing over work, and before its call."""
     step.expect(bool(timeline.kernels), "the trace has no kernels")
-    step.expect_none("work without its call", (one.name for one in timeline.work if not one.call))
+    called = [one.args["correlation"] for one in timeline.work if one.call]
+    last = max(called, default=math.inf)
+    whole = (one for one in timeline.work if not is_cut or one.args["correlation"] <= last)
+    step.expect_none("work without its call", (one.name for one in whole if not one.call))
     step.expect_none(
         "kernels without a duration",
         (one.name for one in timeline.kernels if one.event["dur"] <= 0),

@@ -1,4 +1,8 @@
-"""What torchrun, mpirun or mp.spawn starts. Each rank marks its own steps with its rank."""
+"""What torchrun, mpirun or mp.spawn starts. Each rank marks its own steps with its rank.
+
+Each destroys its group: with or without optap, a Gloo thread that drops a tensor while Python is
+finalising aborts the process.
+"""
 
 import os
 import sys
@@ -20,6 +24,7 @@ def work(life=0):
 def spawned(rank):
     dist.init_process_group("gloo", f"file://{os.getcwd()}/meeting", rank=rank, world_size=2)
     work()
+    dist.destroy_process_group()
 
 
 def fails_once():
@@ -31,6 +36,7 @@ def fails_once():
     dist.barrier()
     if life == 0 and rank == 1:
         raise RuntimeError("planted")
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

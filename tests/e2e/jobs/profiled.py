@@ -38,3 +38,4 @@ with profile(
         step()
         profiler.step()
 observer.unregister_callback()
+dist.destroy_process_group()
