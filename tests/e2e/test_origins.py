@@ -188,7 +188,7 @@ def test_every_source_at_once_leaves_threads_forks_and_compiled_code_alone(any_o
     job = """
         import os, threading, torch
         # Even untraced, a child hangs if another thread was in a first call of torch's at the fork.
-        torch.ones(1).abs().neg()
+        torch.ones(1).abs()
         running, stop = threading.Event(), threading.Event()
         def spin():
             for turn in range(10**9):

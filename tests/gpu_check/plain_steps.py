@@ -112,9 +112,9 @@ def attach(step: Step) -> None:
         start_optap(step, "attach", str(running.popen.pid), "-o", capture).wait()
         summarise(step, capture)
         timeline = convert(step, capture, step.folder / "export" / name)
-        # At each edge of the window, one round of the job's may lack its calls.
+        # Kinds of record are turned on and off one by one, so work near an edge may lack its call.
         kernels = sorted(timeline.kernels, key=lambda one: one.event["ts"])
-        inner = kernels[len(expected) : -len(expected)]
+        inner = kernels[len(kernels) // 3 : -len(kernels) // 3]
         found = {(one.blocks, one.call and one.call["name"]) for one in inner}
         step.expect_same(f"kinds of launch in the {name} attach", found, expected)
         step.expect(bool(timeline.devices), f"the {name} attach has no deviceProperties")
