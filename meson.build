@@ -1,8 +1,10 @@
 project(
   'optap',
   'cpp',
-  version: '0.1.0',
-  meson_version: '>=1.1',
+  version: '0.2.0',
+  license: 'Apache-2.0',
+  license_files: ['LICENSE'],
+  meson_version: '>=1.3',
   default_options: [
     'cpp_std=c++20',
     'buildtype=release',
@@ -28,18 +30,75 @@ add_project_arguments(
 # Includes are spelt from here, as in "formats/wire/ring.hpp".
 root = include_directories('.')
 
-boost = dependency('boost', include_type: 'system')
-fmt = dependency('fmt')
-zstd = dependency('libzstd')
+python = find_program('python3', 'python', native: true)
 threads = dependency('threads')
-foreach header : ['xxhash.h', 'tsl/robin_map.h', 'CLI/CLI.hpp', 'libunwind.h', 'protozero/varint.hpp']
-  cpp.has_header(header, required: true)
+
+# All are looked for before any is missed, so that one message names all that must be installed.
+missing = {}
+libraries = {}
+foreach name, package : {
+  'fmt': 'libfmt-dev',
+  'libdw': 'libdw-dev',
+  'libelf': 'libelf-dev',
+  'libzstd': 'libzstd-dev',
+  'simdjson': 'libsimdjson-dev',
+  'zlib': 'zlib1g-dev',
+}
+  libraries += {name: dependency(name, include_type: 'system', required: false)}
+  if not libraries[name].found()
+    missing += {name: package}
+  endif
 endforeach
+foreach header, package : {
+  'boost/interprocess/mapped_region.hpp': 'libboost-dev',
+  'CLI/CLI.hpp': 'libcli11-dev',
+  'libunwind.h': 'libunwind-dev',
+  'protozero/varint.hpp': 'libprotozero-dev',
+  'tsl/robin_map.h': 'robin-map-dev',
+  'xxhash.h': 'libxxhash-dev',
+}
+  if not cpp.has_header(header)
+    missing += {header: package}
+  endif
+endforeach
+if missing != {}
+  packages = ['pkg-config']
+  foreach name, package : missing
+    packages += package
+  endforeach
+  error(
+    '\n'.join(
+      'optap cannot be built without: ' + ', '.join(missing.keys()),
+      'On Debian or Ubuntu: sudo apt-get install ' + ' '.join(packages),
+      'Elsewhere, install pkg-config and the development packages of those libraries,',
+      'or use the portable wheel, which needs none. See docs/install.md.',
+    ),
+  )
+endif
+boost = []
+fmt = libraries['fmt']
+zstd = libraries['libzstd']
 
 # Headers only: nothing of NVIDIA's is ever linked.
-cuda_include = meson.project_source_root() / get_option('nvidia_headers')
+nvidia = run_command(
+  python,
+  files('scripts/nvidia_headers.py'),
+  get_option('nvidia_headers'),
+  check: false,
+)
+if nvidia.returncode() != 0
+  error(nvidia.stderr())
+endif
+cuda_include = nvidia.stdout().strip()
 cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
-cpp.has_header('cupti.h', dependencies: cuda_headers, required: true)
+
+# Below `parts_dir`, an installation is laid out as the build is: see formats/wire/installation.hpp.
+if get_option('wheel')
+  parts_dir = get_option('datadir') / 'libexec/optap'
+else
+  parts_dir = get_option('libexecdir') / 'optap'
+  install_data('LICENSE', install_dir: get_option('datadir') / 'licenses/optap')
+endif
 
 subdir('formats')
 subdir('preload')

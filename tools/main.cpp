@@ -192,6 +192,7 @@ int dispatch(std::span<char*> words) {
     return collect_as_environment_says();
   CLI::App app("optap traces unmodified PyTorch and CUDA jobs.", "optap");
   app.require_subcommand(0, 1);
+  app.set_version_flag("--version", "optap " OPTAP_VERSION);
   RunOptions run_options;
   TriggerOptions trigger_options;
   AttachOptions attach_options;

@@ -16,6 +16,7 @@ else
 endif
 
 subdir('report')
+subdir('shim')
 
 optap = executable(
   'optap',
@@ -73,5 +74,8 @@ optap = executable(
   'flags.cpp',
   'main.cpp',
   injector,
+  cpp_args: '-DOPTAP_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [collector, report],
+  install: true,
+  install_dir: parts_dir / 'tools',
 )

@@ -4,6 +4,6 @@ cubin = declare_dependency(
     'cubin',
     'reader.cpp',
     include_directories: root,
-    dependencies: [fmt, dependency('libelf')],
+    dependencies: [fmt, libraries['libelf']],
   ),
 )

@@ -17,7 +17,7 @@ imports = declare_dependency(
     'process_builder.cpp',
     'python_stacks.cpp',
     'timeline.cpp',
-    dependencies: [formats, threads, dependency('simdjson', include_type: 'system')],
+    dependencies: [formats, threads, libraries['simdjson']],
     override_options: ['unity_size=14'],
   ),
 )

@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-#include "preload/core/loaded_objects.hpp"
+#include "preload/core/installation.hpp"
 
 namespace optap::preload {
 namespace {
@@ -74,7 +74,7 @@ std::optional<wire::Session> session_from_environment() {
   const std::string output = variable(wire::kOutputVariable);
   if (output.empty()) return std::nullopt;
 
-  own_path = new std::string(from_root(object_holding(static_cast<const void*>(&own_path))));
+  own_path = new std::string(own_file());
   set_variable(wire::kOutputVariable, from_root(output));
   // The collector reads the options. These two matter before there is one.
   const std::string options = variable(wire::kOptionsVariable);
@@ -101,8 +101,7 @@ std::optional<wire::Session> session_from_environment() {
 int start_own_collector(const wire::Session& session) {
   const wire::Descriptor listener = wire::listen_at(session.socket_name.view());
   if (!listener) return errno == EADDRINUSE ? 0 : errno;
-  const std::string program =
-      std::string(own_path->data(), own_path->rfind('/')) + "/../tools/optap";
+  const std::string program = wire::path_of_part(wire::kCommandPart, *own_path);
   Spawn spawn{.words = {program.c_str(), "collect", nullptr}, .listener = listener.get()};
 
   sigset_t all;

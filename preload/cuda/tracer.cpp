@@ -1,6 +1,7 @@
 #include "preload/cuda/tracer.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -309,7 +310,7 @@ void Tracer::send_news() {
   if (loss.dropped + loss.untimed + loss.unreadable + loss.clock_steps > 0 && tell(loss)) loss = {};
 
   if (tally.driver_is_up && !std::exchange(has_asked_for_devices_, true)) {
-    tally.own_thread = gettid();
+    tally.own_thread = static_cast<pid_t>(syscall(SYS_gettid));
     if (!device_query_.ask(untold_devices_)) {
       lacks("device properties and occupancy", "the driver did not give them");
     }

@@ -13,6 +13,7 @@
 
 #include "preload/core/connection.hpp"
 #include "preload/core/gate.hpp"
+#include "preload/core/installation.hpp"
 #include "preload/core/keep_errno.hpp"
 #include "preload/native/objects.hpp"
 
@@ -59,13 +60,22 @@ std::vector<Step> walk_slowly() {
   return steps;
 }
 
+// In the global scope its _Unwind functions would replace those that the job's exceptions use.
+void* open_libunwind() {
+  constexpr const char* kName = "libunwind.so.8";
+  // One that the job has loaded comes first: a second release would call into it.
+  void* library = dlopen(kName, RTLD_NOLOAD | RTLD_LAZY);
+  if (const std::string ours = own_file(); library == nullptr && !ours.empty())
+    library = dlopen(wire::path_of_part(wire::kUnwinderPart, ours).c_str(), RTLD_NOW | RTLD_LOCAL);
+  return library != nullptr ? library : dlopen(kName, RTLD_LAZY | RTLD_LOCAL);
+}
+
 }  // namespace
 
-// In the global scope its _Unwind functions would replace those that the job's exceptions use.
 void start() {
   static constinit std::uint32_t tried_in = 0;
   if (is_on() || std::exchange(tried_in, session_number()) == session_number()) return;
-  void* const library = dlopen("libunwind.so.8", RTLD_LAZY | RTLD_LOCAL);
+  void* const library = open_libunwind();
   bool whole = library != nullptr;
   const auto find = [&]<class Pointer>(Pointer& slot, const char* symbol) {
     slot = whole ? reinterpret_cast<Pointer>(dlsym(library, symbol)) : nullptr;

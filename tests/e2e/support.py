@@ -13,6 +13,9 @@ import pytest
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 BUILD = ROOT / "build"
+# What is tested: the build, or the libexec/optap of an installation.
+PRODUCT = Path(os.environ.get("OPTAP_TEST_PRODUCT", BUILD)).absolute()
+PRELOAD = PRODUCT / "preload/liboptap_preload.so"
 NVIDIA_HEADERS = ROOT / ".venv/cuda-13/nvidia/cu13/include"
 EXAMPLE = ROOT / "examples/train.py"
 PATIENCE = 300
@@ -66,7 +69,7 @@ class Optap:
         self.folder = folder
         self.python = python
         self.capture = folder / "cap"
-        self.command = BUILD / "tools/optap"
+        self.command = PRODUCT / "tools/optap"
         self.environment = os.environ | {
             "OMP_NUM_THREADS": "1",
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),

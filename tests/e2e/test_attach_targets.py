@@ -21,7 +21,16 @@ from attach_support import (
     start_untraced,
 )
 from gpu_support import build_library, standin
-from support import AS_NOBODY, BUILD, HERE, PATIENCE, ROOT, needs_root, state_of, wait_until
+from support import (
+    AS_NOBODY,
+    HERE,
+    PATIENCE,
+    PRELOAD,
+    ROOT,
+    needs_root,
+    state_of,
+    wait_until,
+)
 
 pytestmark = needs_ptrace
 
@@ -194,10 +203,10 @@ def test_libraries_that_were_replaced_on_disk_do_not_matter(any_optap, target):
 
 @needs_root
 def test_a_mount_namespace_without_the_library_is_refused(target):
-    hide = f'mount -t tmpfs none "{BUILD}/preload" && exec "$@"'
+    hide = f'mount -t tmpfs none "{PRELOAD.parent}" && exec "$@"'
     job = target("nanosleep", "unshare", "--mount", "sh", "-c", hide, "sh")
     assert "mount or copy the file to that path there" in job.refusal()
-    shutil.copy(BUILD / "preload/liboptap_preload.so", f"/proc/{job.pid}/root{BUILD}/preload")
+    shutil.copy(PRELOAD, f"/proc/{job.pid}/root{PRELOAD.parent}")
     job.attach()
     assert job.end() == 0
 

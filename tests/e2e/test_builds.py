@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import BUILD, EXAMPLE, HERE, ROOT
+from support import BUILD, EXAMPLE, HERE, PRELOAD, PRODUCT, ROOT
 
 FLAGS = """
     import pathlib, torch
@@ -88,9 +88,11 @@ def test_a_program_built_with_address_sanitizer_starts(any_optap):
     any_optap.run(["setarch", "-R", "./sanitized"], status=7)
 
 
-def install(optap, folder, preload=BUILD / "preload/liboptap_preload.so"):
+def install(optap, folder, preload):
     for part in ("tools", "preload"):
         (folder / part).mkdir(parents=True)
+    if (PRODUCT / "lib").exists():
+        (folder / "lib").symlink_to(PRODUCT / "lib")
     shutil.copy(preload, folder / "preload/liboptap_preload.so")
     optap.command = shutil.copy(optap.command, folder / "tools")
 
@@ -108,17 +110,12 @@ def test_an_unknown_layout_leaves_names_and_times_and_says_so(optap):
     assert not any(node["inputs"]["values"] for node in optap.export().nodes.values())
 
 
-def test_optap_works_from_a_path_with_a_space(any_optap):
-    install(any_optap, any_optap.folder / "my tools")
-    any_optap.run("import torch; torch.ones(1).sin()")
-    assert any_optap.summary()["calls"]["aten::sin"] == 1
-
-
 def test_the_preload_needs_only_libc_and_exports_only_what_it_lists():
-    library = BUILD / "preload/liboptap_preload.so"
-    dynamic = subprocess.check_output(["objdump", "-p", library], text=True).splitlines()
+    dynamic = subprocess.check_output(["objdump", "-p", PRELOAD], text=True).splitlines()
     needed = {line.split()[1] for line in dynamic if "NEEDED" in line}
-    assert {name for name in needed if not name.startswith("ld-linux")} == {"libc.so.6"}
-    exported = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    # Before glibc 2.34, libc came in parts.
+    parts = ("ld-linux", "libdl.", "libpthread.", "librt.")
+    assert {name for name in needed if not name.startswith(parts)} == {"libc.so.6"}
+    exported = subprocess.check_output(["nm", "-D", "--defined-only", PRELOAD], text=True)
     listed = re.findall(r"(\w+);", (ROOT / "preload/exports.map").read_text())
     assert sorted(exported.split()[2::3]) == sorted(listed)

@@ -21,7 +21,7 @@ page = custom_target(
     'page/main.js',
   ),
   output: 'page.cpp',
-  command: [find_program('python3'), files('../../scripts/embed_page.py'), '@OUTPUT@', '@INPUT@'],
+  command: [python, files('../../scripts/embed_page.py'), '@OUTPUT@', '@INPUT@'],
 )
 
 # By itself, so that a change to the page compiles nothing else.
