@@ -10,6 +10,7 @@
 #include "collector/host.hpp"
 #include "collector/launchers.hpp"
 #include "collector/process_state.hpp"
+#include "collector/strays.hpp"
 #include "formats/capture/folder.hpp"
 #include "formats/capture/resources.hpp"
 #include "formats/text/escape.hpp"
@@ -23,6 +24,9 @@ constexpr std::chrono::nanoseconds kShortestNap = 250us;
 constexpr std::chrono::nanoseconds kLongestNap = 16ms;
 constexpr std::chrono::nanoseconds kCheckPeriod = 250ms;
 constexpr std::chrono::nanoseconds kFlushPeriod = 500ms;
+/// The periods of the search for strays.
+constexpr std::chrono::nanoseconds kShortestSearch = 1s;
+constexpr std::chrono::nanoseconds kLongestSearch = 30s;
 constexpr std::size_t kMaxMishaps = 20;
 /// Of a flight recorder, whose job may start workers for days.
 constexpr std::size_t kMostEndedProcesses = 1000;
@@ -107,6 +111,7 @@ bool Collector::work(int wake) {
   if (now >= next_check_) {
     next_check_ = now + kCheckPeriod;
     check_processes();
+    look_for_strays(now);
   }
   drain();
   if (now >= next_flush_) {
@@ -253,6 +258,23 @@ void Collector::admit(Arrival arrival) {
 void Collector::check_processes() {
   const wire::Ticks before = wire::read_ticks(session_.tick_source);
   for (const auto& process : live_) process->check(before);
+  listener_.check_lifelines();
+}
+
+// Ever more rarely, since a job starts its processes early and pays for the collector's time.
+void Collector::look_for_strays(std::chrono::nanoseconds now) {
+  if (options_.starter != wire::Starter::launcher || now < next_search_) return;
+  next_search_ = now + std::clamp<std::chrono::nanoseconds>((now - start_.origin.monotonic) / 8,
+                                                            kShortestSearch, kLongestSearch);
+  // Otherwise the launcher has gone, and its pid may be another's.
+  if (getppid() != options_.pid) return;
+  const auto is_traced = [this](pid_t pid) {
+    return std::ranges::any_of(live_, [pid](const auto& one) { return one->pid() == pid; });
+  };
+  for (const pid_t pid : strays_under(options_.pid, is_traced)) {
+    note_mishap(fmt::format(
+        "process {} runs PyTorch untraced, since it was started without optap's LD_PRELOAD", pid));
+  }
 }
 
 void Collector::flush() {

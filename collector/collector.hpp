@@ -57,6 +57,8 @@ class Collector {
   void catch_up();
 
   [[nodiscard]] std::size_t live_processes() const { return live_.size(); }
+  /// Also counts forked children that have yet to run an op.
+  [[nodiscard]] bool has_processes() const { return !live_.empty() || listener_.has_lifelines(); }
   /// That have ever handed over a control block.
   [[nodiscard]] std::size_t joined_processes() const { return joined_; }
 
@@ -70,6 +72,7 @@ class Collector {
   void drain();
   void admit(Arrival arrival);
   void check_processes();
+  void look_for_strays(std::chrono::nanoseconds now);
   void flush();
   void answer(ControlServer::Call call);
   void release_exiting();
@@ -97,6 +100,7 @@ class Collector {
   std::chrono::nanoseconds longest_nap_{};
   std::chrono::nanoseconds next_check_{};
   std::chrono::nanoseconds next_flush_{};
+  std::chrono::nanoseconds next_search_{};
 };
 
 }  // namespace optap::collector

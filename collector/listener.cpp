@@ -7,6 +7,7 @@
 #include <cstring>
 #include <system_error>
 
+#include "formats/wire/lifeline.hpp"
 #include "formats/wire/parcel.hpp"
 
 namespace optap::collector {
@@ -36,7 +37,7 @@ bool Listener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
   const ssize_t size = recvmsg(caller.link.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_TRUNC);
   if (size <= 0) return size == 0 || errno != EAGAIN;
 
-  const wire::Descriptor file = enclosed_file(envelope);
+  wire::Descriptor file = enclosed_file(envelope);
   if (size != sizeof(wire::Hello) || hello.version != wire::kProtocolVersion || hello.pid < 0 ||
       hello.parent_pid < 0 || hello.tid < 0) {
     on_mishap_(
@@ -44,13 +45,21 @@ bool Listener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
   } else if (hello.enclosure == wire::Enclosure::control) {
     if (wire::SharedControl control(file); control)
       arrivals.push_back({hello, caller.pid, std::move(control)});
+  } else if (hello.enclosure == wire::Enclosure::lifeline) {
+    if (wire::is_held(file)) lifelines_.push_back(std::move(file));
+  } else if (hello.enclosure == wire::Enclosure::out_of_memory) {
+    on_mishap_(fmt::format("process {} ran out of memory; its later ops are missing", caller.pid));
+  } else if (hello.enclosure == wire::Enclosure::inner_launcher) {
+    on_mishap_("the job started another optap, and what ran under that is in its capture alone");
   } else if (hello.enclosure != wire::Enclosure::ring) {
     // One that is lost here shows as missing when the capture is read.
     if (const auto bytes = wire::unpack(file)) on_parcel_(hello.enclosure, *bytes);
   } else if (wire::SharedRing memory(file); memory) {
     arrivals.push_back({hello, caller.pid, std::move(memory)});
   } else {
-    const int error = hello.ring_error != 0 ? hello.ring_error : errno;
+    // The kernel cuts off a descriptor that this process has no number left for.
+    const int own_error = (envelope.message.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : errno;
+    const int error = hello.ring_error != 0 ? hello.ring_error : own_error;
     on_mishap_(fmt::format("thread {} of process {} is not traced: it has no ring ({})", hello.tid,
                            hello.pid, std::generic_category().message(error)));
   }
@@ -74,6 +83,10 @@ Listener::Listener(wire::Descriptor socket, uid_t owner, MishapHandler on_mishap
   if (!socket_) {
     throw std::system_error(errno, std::generic_category(), "cannot open the collector's socket");
   }
+}
+
+void Listener::check_lifelines() {
+  std::erase_if(lifelines_, std::not_fn(wire::is_held));
 }
 
 std::vector<Arrival> Listener::take_arrivals() {

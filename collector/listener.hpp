@@ -41,6 +41,10 @@ class Listener {
   /// All that have sent their message, in the order in which they called. Never waits.
   std::vector<Arrival> take_arrivals();
 
+  /// Whether, at the last check, a process that has called or any fork of one was still there.
+  [[nodiscard]] bool has_lifelines() const { return !lifelines_.empty(); }
+  void check_lifelines();
+
  private:
   struct Caller {
     wire::Descriptor link;
@@ -55,6 +59,7 @@ class Listener {
   wire::Descriptor socket_;
   uid_t owner_;
   std::vector<Caller> callers_;
+  std::vector<wire::Descriptor> lifelines_;
 };
 
 }  // namespace optap::collector

@@ -49,6 +49,7 @@ collector = declare_dependency(
     'ring_reader.cpp',
     'run_store.cpp',
     'stencil.cpp',
+    'strays.cpp',
     'symbolizer.cpp',
     'windows.cpp',
     'wire_values.cpp',

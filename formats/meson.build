@@ -5,6 +5,7 @@ wire = declare_dependency(
     'wire',
     'wire/control.cpp',
     'wire/handshake.cpp',
+    'wire/lifeline.cpp',
     'wire/parcel.cpp',
     'wire/shared_ring.cpp',
     'wire/sources.cpp',

@@ -9,6 +9,7 @@ preload_parts = static_library(
   'preload_parts',
   'core/connection.cpp',
   'core/content.cpp',
+  'core/last_memory.cpp',
   'core/loaded_objects.cpp',
   'core/orders.cpp',
   'core/own_collector.cpp',

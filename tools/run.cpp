@@ -18,6 +18,8 @@ namespace {
 
 /// How long the launcher waits, once the job has ended, for a collector that says nothing.
 constexpr int kCollectorPatienceMs = 10'000;
+/// What the launcher needs, and then the collector for a job of a few processes.
+constexpr std::size_t kLeastDescriptors = 13;
 
 /// Null if the disk is full, which is no reason to keep a job from running.
 std::unique_ptr<collector::Collector> open_collector(collector::CollectorOptions options) {
@@ -137,10 +139,14 @@ class Supervisor {
 
 }  // namespace
 
-int run(const RunOptions& options) {
+int run(const RunOptions& options) try {
   guard_standard_descriptors();
   const std::filesystem::path preload = find_preload();
   if (!options.force) collector::refuse_to_overwrite(export_targets(options));
+  if (!has_spare_descriptors(kLeastDescriptors)) {
+    say("too few files may be open (ulimit -n); the job runs untraced");
+    become_job(options.collector.command);
+  }
 
   SignalRelay relay;
   std::unique_ptr<collector::Collector> collector = open_collector(options.collector);
@@ -148,10 +154,9 @@ int run(const RunOptions& options) {
   pid_t job = 0;
   try {
     job = start_job(options.collector.command, relay);
-  } catch (const CannotStart& error) {
+  } catch (const CannotStart&) {
     if (collector) collector->store().discard();
-    say(error.what());
-    return error.code().value() == ENOENT ? 127 : 126;  // As a shell would.
+    throw;
   }
 
   Supervisor supervisor(relay, job, options);
@@ -161,6 +166,9 @@ int run(const RunOptions& options) {
   const int status = supervisor.wait_for_job();
   supervisor.wait_for_collector(status);
   relay.end_like(status);
+} catch (const CannotStart& error) {
+  say(error.what());
+  return error.code().value() == ENOENT ? 127 : 126;  // As a shell would.
 }
 
 }  // namespace optap::tools

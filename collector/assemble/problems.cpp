@@ -158,8 +158,9 @@ std::vector<Problem> find_problems(const RunSurvey& run) {
     problems.push_back(
         {"no_torch",
          "no process of the job loaded PyTorch or started CUDA, so there was nothing to trace. If "
-         "one did, it lost LD_PRELOAD on the way (sudo, env -i, a container) or has "
-         "torch linked in statically, or said on standard error what went wrong"});
+         "one did, it lost LD_PRELOAD on the way (sudo, env -i, a container), has torch "
+         "linked in statically, loaded it only after the command had ended, or "
+         "said on standard error what went wrong"});
   }
   std::set<std::string> unknown_parts;
   for (const ProcessSurvey& process : run.processes) {

@@ -4,7 +4,9 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstddef>
+#include <cstring>
 
 #include "formats/wire/parcel.hpp"
 
@@ -106,6 +108,25 @@ HelloEnvelope::HelloEnvelope(Hello& hello) : payload{&hello, sizeof hello} {
   message.msg_iovlen = 1;
   message.msg_control = control.data();
   message.msg_controllen = control.size();
+}
+
+int send_hello(const Session& session, Hello hello, const Descriptor& file) {
+  const Descriptor link = call(session.socket_name.view());
+  if (!link) return errno;
+  if (!trusted_peer(link.get())) return EPERM;
+
+  HelloEnvelope envelope(hello);
+  if (file) {
+    const int number = file.get();
+    cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.message);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof number);
+    std::memcpy(CMSG_DATA(rights), &number, sizeof number);
+  } else {
+    envelope.message.msg_controllen = 0;
+  }
+  return sendmsg(link.get(), &envelope.message, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
 }  // namespace optap::wire

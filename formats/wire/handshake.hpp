@@ -73,10 +73,18 @@ Descriptor call(std::string_view name);
 /// sockets have no permissions, so both sides ask.
 std::optional<ucred> trusted_peer(int socket, uid_t also = 0);
 
-enum class Enclosure : std::uint32_t { ring, control, cubin, content };
+enum class Enclosure : std::uint32_t {
+  ring,
+  control,
+  cubin,
+  content,
+  lifeline,
+  // These come without a descriptor.
+  out_of_memory,   ///< The process records nothing more.
+  inner_launcher,  ///< The process is another `optap run`, which takes its descendants over.
+};
 
-/// Sent with the descriptor of a new ring, of a control block, or of a file for the capture to
-/// keep.
+/// Sent with the descriptor of what it encloses.
 struct Hello {
   std::uint32_t version = kProtocolVersion;
   Enclosure enclosure = Enclosure::ring;
@@ -101,5 +109,8 @@ struct HelloEnvelope {
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr message{};
 };
+
+/// `file` may be empty. Returns 0, or the errno of the step that failed.
+int send_hello(const Session& session, Hello hello, const Descriptor& file);
 
 }  // namespace optap::wire

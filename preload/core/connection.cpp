@@ -12,6 +12,7 @@
 #include <memory>
 #include <utility>
 
+#include "formats/wire/lifeline.hpp"
 #include "formats/wire/parcel.hpp"
 #include "preload/core/own_collector.hpp"
 #include "preload/core/warn.hpp"
@@ -30,24 +31,9 @@ constinit std::atomic<bool> warned{false};
 constinit std::atomic<wire::SharedRing*> first_ring{nullptr};
 
 /// Returns 0, or the errno of the step that failed.
-int send_hello(wire::Hello& hello, const wire::Descriptor& file) {
+int tell_collector(const wire::Hello& hello, const wire::Descriptor& file) {
   if (!has_collector()) return ECONNREFUSED;
-  const wire::Descriptor link = wire::call(find_session()->socket_name.view());
-  if (!link) return errno;
-  if (!wire::trusted_peer(link.get())) return EPERM;
-
-  wire::HelloEnvelope envelope(hello);
-  if (file) {
-    const int number = file.get();
-    cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.message);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(sizeof number);
-    std::memcpy(CMSG_DATA(rights), &number, sizeof number);
-  } else {
-    envelope.message.msg_controllen = 0;
-  }
-  return sendmsg(link.get(), &envelope.message, MSG_NOSIGNAL) < 0 ? errno : 0;
+  return wire::send_hello(*find_session(), hello, file);
 }
 
 wire::Hello introduction(wire::Enclosure enclosure) {
@@ -85,6 +71,7 @@ wire::ControlBlock* in_place_of_the_last(wire::ControlBlock* block) {
 const wire::Session* find_session() {
   if (!has_looked && environ != nullptr) {
     has_looked = true;
+    remember_standard_error();
     if (auto given = session_from_environment()) session = new wire::Session(std::move(*given));
   }
   return session.load(std::memory_order_acquire);
@@ -92,6 +79,7 @@ const wire::Session* find_session() {
 
 void adopt_session(wire::Session next) {
   has_looked = true;
+  remember_standard_error();
   session = new wire::Session(std::move(next));
   begin_process();
   has_ended = false;
@@ -128,7 +116,7 @@ std::optional<HandedRing> hand_over_ring() {
     file = {};
   }
 
-  if (const int error = send_hello(hello, file)) {
+  if (const int error = tell_collector(hello, file)) {
     warn_once("cannot reach the collector", error);
     if (const wire::SharedRing* const first = first_ring) ++first->view().header->unreached_threads;
     return std::nullopt;
@@ -146,10 +134,10 @@ std::optional<HandedRing> hand_over_ring() {
 }
 
 wire::ControlBlock* hand_over_control() {
-  wire::Hello hello = introduction(wire::Enclosure::control);
+  const wire::Hello hello = introduction(wire::Enclosure::control);
   const wire::Descriptor file = wire::create_sealed_file("optap-control", wire::kControlBytes);
   auto memory = file ? std::make_unique<wire::SharedControl>(file) : nullptr;
-  if (const int error = memory && *memory ? send_hello(hello, file) : errno) {
+  if (const int error = memory && *memory ? tell_collector(hello, file) : errno) {
     warn_once("cannot reach the collector", error);
     return nullptr;
   }
@@ -157,9 +145,20 @@ wire::ControlBlock* hand_over_control() {
 }
 
 int hand_over_file(wire::Enclosure enclosure, std::string_view bytes) {
-  wire::Hello hello = introduction(enclosure);
   const wire::Descriptor file = wire::pack(bytes);
-  return file ? send_hello(hello, file) : errno;
+  return file ? tell_collector(introduction(enclosure), file) : errno;
+}
+
+void hand_over_lifeline() {
+  if (const wire::Descriptor file = wire::hold_lifeline())
+    tell_collector(introduction(wire::Enclosure::lifeline), file);
+}
+
+void give_up_for_want_of_memory() {
+  tell_collector(introduction(wire::Enclosure::out_of_memory), {});
+  warn_once("cannot go on recording", ENOMEM);
+  end_session();
+  ++sessions_begun;  // Each thread lets go of what it holds, and gets nothing in its place.
 }
 
 }  // namespace optap::preload

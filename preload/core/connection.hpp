@@ -45,6 +45,12 @@ wire::ControlBlock* hand_over_control();
 /// Gives the capture a file to keep. Returns 0 or an errno: EAGAIN while the collector is busy.
 int hand_over_file(wire::Enclosure enclosure, std::string_view bytes);
 
+/// Has the collector stay for the children that this process forks, though it may end first.
+void hand_over_lifeline();
+
+/// Ends this process's part in the session, and says why.
+void give_up_for_want_of_memory();
+
 /// Whether nothing listens at the session's socket any more.
 bool collector_has_gone();
 

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "preload/core/last_memory.hpp"
 #include "preload/core/orders.hpp"
 
 namespace optap::preload {
@@ -28,9 +29,12 @@ bool start_tracing() {
   static constinit bool started = false;
   if (find_session() == nullptr) return false;
   pthread_once(&once, [] {
+    set_memory_aside();
     started = Rings::start() && watch_forks();
     if (!started || find_session()->starter == wire::Starter::attacher) return;
     begin_process();
+    // A job that has started its own collector waits at its exit for that to end.
+    if (find_session()->starter == wire::Starter::launcher) hand_over_lifeline();
     start_orders();
   });
   return started && has_collector();

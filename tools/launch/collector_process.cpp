@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <csignal>
 #include <stdexcept>
 
@@ -53,12 +54,13 @@ class Service {
     collector_.catch_up();
     if (wants_exports()) work_while_traced(wire::monotonic_now() + kExportGrace);
 
-    const bool stragglers = collector_.live_processes() > 0;
+    const bool stragglers = collector_.has_processes();
     if (stragglers) {
       report();
-      say(fmt::format("{} still running; the collector stays until the last has gone{}",
-                      text::counted(collector_.live_processes(), "traced process"),
-                      wants_exports() ? ", and then writes the exports" : ""));
+      say(fmt::format(
+          "{} still running; the collector stays until the last has gone{}",
+          text::counted(std::max<std::size_t>(collector_.live_processes(), 1), "traced process"),
+          wants_exports() ? ", and then writes the exports" : ""));
       sign_off();
       work_while_traced(std::chrono::nanoseconds::max());
     }
@@ -124,9 +126,9 @@ class Service {
   }
 
   void work_while_traced(std::chrono::nanoseconds deadline) {
-    while (collector_.live_processes() > 0 && wire::monotonic_now() < deadline) {
+    while (collector_.has_processes() && wire::monotonic_now() < deadline) {
       work(-1);
-      if (collector_.live_processes() == 0) collector_.catch_up();
+      if (!collector_.has_processes()) collector_.catch_up();
     }
   }
 

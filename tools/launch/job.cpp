@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <sstream>
 
 #include "tools/launch/process.hpp"
 
@@ -23,6 +25,33 @@ void append_to(const char* variable, const std::string& entry) {
   setenv(variable, value.c_str(), 1);
 }
 
+// Two copies of the library in one process would each record every op.
+void leave_outer_session() {
+  const char* const outer = std::getenv(wire::kSessionVariable);
+  const char* const libraries = std::getenv("LD_PRELOAD");
+  if (outer == nullptr || libraries == nullptr) return;
+  if (const auto session = wire::parse_session(outer))
+    wire::send_hello(*session, {.enclosure = wire::Enclosure::inner_launcher}, {});
+
+  std::string entries = libraries;
+  std::ranges::replace(entries, ':', ' ');
+  std::istringstream list(entries);
+  unsetenv("LD_PRELOAD");
+  for (std::string entry; list >> entry;) {
+    if (fs::path(entry).filename() != kPreloadName) append_to("LD_PRELOAD", entry);
+  }
+}
+
+/// Returns the errno, if it returns.
+int execute(std::vector<std::string>& command) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  execvp(words[0], words.data());
+  return errno;
+}
+
 }  // namespace
 
 fs::path find_preload() {
@@ -39,6 +68,7 @@ fs::path find_preload() {
 }
 
 void export_session(const fs::path& preload, const wire::Session& session) {
+  leave_outer_session();
   // A space divides the entries of LD_PRELOAD, but not those of the search path.
   const bool has_space = preload.string().find(' ') != std::string::npos;
   if (has_space) append_to("LD_LIBRARY_PATH", preload.parent_path().string());
@@ -55,20 +85,19 @@ std::optional<std::string> inject_through(const char* variable, const fs::path& 
   return std::nullopt;
 }
 
-pid_t start_job(std::vector<std::string> command, const SignalRelay& relay) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
+void become_job(std::vector<std::string> command) {
+  const int error = execute(command);
+  throw CannotStart(error, std::generic_category(), "cannot run " + command[0]);
+}
 
+pid_t start_job(std::vector<std::string> command, const SignalRelay& relay) {
   auto [ours, theirs] = make_link();
   const pid_t launcher = getpid();
   const pid_t job = fork_or_throw();
   if (job == 0) {
     die_with(launcher);
     relay.restore();
-    execvp(words[0], words.data());
-    const int error = errno;
+    const int error = execute(command);
     send(theirs.get(), &error, sizeof error, MSG_NOSIGNAL);
     _exit(1);
   }

@@ -16,7 +16,8 @@ namespace optap::tools {
 /// The library that goes into the job, or an error that says where it should be.
 std::filesystem::path find_preload();
 
-/// Sets the variables that have every process started from now on traced.
+/// Sets the variables that have every process started from now on traced. If this
+/// process is itself part of a traced job, it tells that job's collector.
 void export_session(const std::filesystem::path& preload, const wire::Session& session);
 
 /// Names the preload in one of the variables through which NVIDIA's libraries load a tool. If
@@ -29,6 +30,9 @@ class CannotStart : public std::system_error {
  public:
   using std::system_error::system_error;
 };
+
+/// Puts the command in this process's place, or throws `CannotStart`.
+[[noreturn]] void become_job(std::vector<std::string> command);
 
 /// Returns once the child has become the command.
 pid_t start_job(std::vector<std::string> command, const SignalRelay& relay);

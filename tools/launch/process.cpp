@@ -55,6 +55,12 @@ void close_descriptors_but(int kept) {
   }
 }
 
+bool has_spare_descriptors(std::size_t count) {
+  std::vector<wire::Descriptor> tried(count);
+  for (wire::Descriptor& one : tried) one = wire::Descriptor(dup(STDERR_FILENO));
+  return std::ranges::all_of(tried, &wire::Descriptor::operator bool);
+}
+
 void raise_descriptor_limit() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);

@@ -1,6 +1,7 @@
 /// What the launcher and the processes that it forks do to themselves.
 #pragma once
 
+#include <cstddef>
 #include <string_view>
 #include <utility>
 
@@ -17,6 +18,9 @@ void release_inherited_descriptors(bool keep_standard_error);
 
 /// All above standard error.
 void close_descriptors_but(int kept);
+
+/// Whether this process may open so many more.
+bool has_spare_descriptors(std::size_t count);
 
 /// A collector holds one for each live process.
 void raise_descriptor_limit();
