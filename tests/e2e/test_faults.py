@@ -4,10 +4,12 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 
 import pytest
+from fault_support import with_own_mounts
 from support import EXAMPLE, PATIENCE, collector_of, state_of, wait_until
+
+pytestmark = pytest.mark.faults
 
 # Each line of input asks for so many ops.
 ON_DEMAND = """
@@ -152,12 +154,9 @@ def test_a_file_size_limit_stops_only_the_storing(any_optap):
 
 def on_small_disk(optap, script, *options, size="256k", ops=MANY):
     """Runs a shell script with a small file system on cap, and copies that out afterwards."""
-    unshare = ["unshare", "--user", "--map-root-user", "--mount"]
-    if subprocess.run([*unshare, "true"], check=False).returncode:
-        pytest.skip("this machine allows no mount namespace")
     optap.capture.mkdir()
     script = f"mount -t tmpfs -o size={size} none cap && {script} && cp -r cap saved"
-    command = [*unshare, "sh", "-c", script, "sh", *optap.traced(ON_DEMAND, *options)]
+    command = with_own_mounts(script, optap.traced(ON_DEMAND, *options))
     result = optap.execute(command, input=f"{ops}\n")
     optap.capture = optap.folder / "saved"
     return result

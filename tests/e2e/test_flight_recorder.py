@@ -3,8 +3,11 @@
 import os
 import signal
 
+import pytest
 from support import collector_of, state_of, wait_until
 from window_support import Puppet, bodies
+
+pytestmark = pytest.mark.faults
 
 EPOCH = """
     def fill(steps):
