@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import textwrap
 import time
@@ -156,6 +157,16 @@ class Optap:
         for parts, _ in self.folded():
             stacks[parts[-1]].append(parts[:-1])
         return stacks
+
+
+def install(optap, folder, preload):
+    """Has `optap` run a copy of the product in `folder`, with this library."""
+    for part in ("tools", "preload"):
+        (folder / part).mkdir(parents=True)
+    if (PRODUCT / "lib").exists():
+        (folder / "lib").symlink_to(PRODUCT / "lib")
+    shutil.copy(preload, folder / "preload/liboptap_preload.so")
+    optap.command = shutil.copy(optap.command, folder / "tools")
 
 
 def read_nodes(path):

@@ -1,11 +1,10 @@
 """One binary for every torch: the layout table, its check, and programs without Python."""
 
 import re
-import shutil
 import subprocess
 
 import pytest
-from support import BUILD, EXAMPLE, HERE, PRELOAD, PRODUCT, ROOT
+from support import BUILD, EXAMPLE, HERE, PRELOAD, ROOT, install
 
 FLAGS = """
     import pathlib, torch
@@ -86,15 +85,6 @@ def test_a_program_built_with_address_sanitizer_starts(any_optap):
     compiler = ["g++", "-fsanitize=address", "-xc++", "-", "-o", "sanitized"]
     any_optap.execute(compiler, input="int main() { return 7; }")
     any_optap.run(["setarch", "-R", "./sanitized"], status=7)
-
-
-def install(optap, folder, preload):
-    for part in ("tools", "preload"):
-        (folder / part).mkdir(parents=True)
-    if (PRODUCT / "lib").exists():
-        (folder / "lib").symlink_to(PRODUCT / "lib")
-    shutil.copy(preload, folder / "preload/liboptap_preload.so")
-    optap.command = shutil.copy(optap.command, folder / "tools")
 
 
 def test_an_unknown_layout_leaves_names_and_times_and_says_so(optap):

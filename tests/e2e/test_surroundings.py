@@ -3,12 +3,21 @@
 import ctypes.util
 import os
 import resource
-import shutil
 import signal
 
 import pytest
 from fault_support import bare, counted, losses, messages, power, with_own_mounts
-from support import AS_NOBODY, BUILD, NOBODY, PATIENCE, ROOT, nanoseconds, needs_root, wait_until
+from support import (
+    AS_NOBODY,
+    NOBODY,
+    PATIENCE,
+    PRELOAD,
+    ROOT,
+    install,
+    nanoseconds,
+    needs_root,
+    wait_until,
+)
 
 pytestmark = pytest.mark.faults
 
@@ -275,10 +284,7 @@ def test_steps_of_the_wall_clock_move_no_op(any_optap, options):
 def test_optap_inside_optap(any_optap, inner):
     outer = any_optap.command
     if inner == "copy":
-        for part in ("tools/optap", "preload/liboptap_preload.so"):
-            (any_optap.folder / part).parent.mkdir()
-            shutil.copy(BUILD / part, any_optap.folder / part)
-        any_optap.command = any_optap.folder / "tools/optap"
+        install(any_optap, any_optap.folder / "copy", PRELOAD)
     count = 'assert os.environ["LD_PRELOAD"].count("liboptap") == 1'
     result = any_optap.execute(
         [outer, "run", "-o", "outer", *any_optap.traced(THREE_PARTS + count)]
