@@ -14,22 +14,19 @@ void ClockMap::add(const capture::ClockSample& sample) {
     samples_.pop_back();
   }
   samples_.push_back(sample);
+  line_ = {};
 }
 
-trace::Time ClockMap::time(capture::Ticks ticks) const {
-  if (samples_.size() < 2) return samples_.empty() ? trace::Time{} : samples_.front().monotonic;
-  std::size_t& index = last_used_;
-  while (index > 0 && ticks < samples_[index].ticks) --index;
-  while (index + 2 < samples_.size() && ticks >= samples_[index + 1].ticks) ++index;
-
+trace::Time ClockMap::find_time(capture::Ticks ticks) const {
+  const auto to = std::ranges::upper_bound(samples_, ticks, {}, &capture::ClockSample::ticks);
   // The samples bracket every record, so nothing true lies outside them.
-  const capture::ClockSample& from = samples_[index];
-  const capture::ClockSample& to = samples_[index + 1];
-  const double share =
-      static_cast<double>(std::clamp(ticks, from.ticks, to.ticks).count - from.ticks.count) /
-      static_cast<double>(to.ticks.count - from.ticks.count);
-  const auto length = static_cast<double>((to.monotonic - from.monotonic).count());
-  return from.monotonic + trace::Time(static_cast<std::int64_t>(share * length));
+  if (to == samples_.end()) return end();
+  if (to == samples_.begin()) return to->monotonic;
+  const capture::ClockSample& from = to[-1];
+  const std::uint64_t count = to->ticks.count - from.ticks.count;
+  const auto length = static_cast<double>((to->monotonic - from.monotonic).count());
+  line_ = {from, count, length / static_cast<double>(count)};
+  return line_.after(ticks.count - from.ticks.count);
 }
 
 }  // namespace optap::collector

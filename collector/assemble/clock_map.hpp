@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "formats/capture/records.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/ids.hpp"
 
 namespace optap::collector {
 
@@ -15,7 +15,10 @@ class ClockMap {
   void add(const capture::ClockSample& sample);
 
   /// Quickest when each call is near the last.
-  [[nodiscard]] trace::Time time(capture::Ticks ticks) const;
+  [[nodiscard]] trace::Time time(capture::Ticks ticks) const {
+    const std::uint64_t since = ticks.count - line_.from.ticks.count;
+    return since < line_.ticks ? line_.after(since) : find_time(ticks);
+  }
 
   /// That of the last sample.
   [[nodiscard]] trace::Time end() const {
@@ -23,8 +26,22 @@ class ClockMap {
   }
 
  private:
+  /// From one sample to the next.
+  struct Line {
+    capture::ClockSample from;
+    std::uint64_t ticks = 0;
+    double tick_length = 0;  ///< In nanoseconds.
+
+    [[nodiscard]] trace::Time after(std::uint64_t since) const {
+      return from.monotonic +
+             trace::Time(static_cast<std::int64_t>(static_cast<double>(since) * tick_length));
+    }
+  };
+
+  [[nodiscard]] trace::Time find_time(capture::Ticks ticks) const;
+
   std::vector<capture::ClockSample> samples_;
-  mutable std::size_t last_used_ = 0;
+  mutable Line line_;  ///< The last that was used.
 };
 
 }  // namespace optap::collector

@@ -1,9 +1,6 @@
 /// Keeps what repeats out of the records that wait to be sorted.
 #pragma once
 
-#include <tsl/robin_map.h>
-#include <xxhash.h>
-
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -11,6 +8,7 @@
 #include <vector>
 
 #include "formats/capture/bytes.hpp"
+#include "formats/text/bytes_map.hpp"
 
 namespace optap::imports {
 
@@ -19,37 +17,6 @@ using capture::ByteWriter;
 
 /// The most bytes of keys in one table. What is made of them takes some ten times as much.
 inline constexpr std::size_t kTableBytes = std::size_t{2} << 20;
-
-struct BytesHash {
-  using is_transparent = void;
-  std::size_t operator()(std::string_view bytes) const {
-    return XXH3_64bits(bytes.data(), bytes.size());
-  }
-};
-
-template <class Item>
-using BytesMap = tsl::robin_map<std::string, Item, BytesHash, std::equal_to<>>;
-
-/// Remembers what was made of some bytes, and starts afresh when it is full.
-template <class Item>
-class Cache {
- public:
-  /// The reference lasts until the next call.
-  template <class Make>
-  const Item& get(std::string_view key, const Make& make) {
-    if (const auto found = items_.find(key); found != items_.end()) return found->second;
-    if (bytes_ > kTableBytes) {
-      items_.clear();
-      bytes_ = 0;
-    }
-    bytes_ += key.size() + sizeof(std::string);
-    return items_.emplace(key, make()).first->second;
-  }
-
- private:
-  BytesMap<Item> items_;
-  std::size_t bytes_ = 0;
-};
 
 /// Numbers the first definitions that it meets. Later ones stand in full in each record.
 template <class Item>
@@ -89,10 +56,10 @@ class Definitions {
   }
 
   Item (*decode_)(ByteReader&);
-  BytesMap<std::uint32_t> numbers_;
+  text::BytesMap<std::uint32_t> numbers_;
   std::vector<std::shared_ptr<const Item>> items_;
   std::size_t bytes_ = 0;
-  Cache<std::shared_ptr<const Item>> others_;
+  text::BytesCache<std::shared_ptr<const Item>> others_{kTableBytes};
 };
 
 }  // namespace optap::imports

@@ -48,8 +48,8 @@ class KinetoReader {
   std::uint32_t calling_process_ = Event::kUndecided;
   std::int64_t allocations_ = 0;
   ByteWriter key_;
-  Cache<std::string> ops_;
-  Cache<std::string> functions_;
+  text::BytesCache<std::string> ops_{kTableBytes};
+  text::BytesCache<std::string> functions_{kTableBytes};
   std::map<std::string, std::uint64_t> left_out_;
   bool has_gpu_ = false;
   bool has_python_ = false;

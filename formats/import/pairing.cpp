@@ -9,7 +9,7 @@ enum Side : std::uint8_t { node_side, span_side };
 
 /// The name is part of it, since old releases write ids that only often agree.
 io::SortedSpool::Key key_of(std::int64_t id, std::string_view name, Side side) {
-  return {id, static_cast<std::int64_t>(BytesHash()(name)), side};
+  return {id, static_cast<std::int64_t>(text::BytesHash()(name)), side};
 }
 
 }  // namespace

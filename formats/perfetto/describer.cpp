@@ -54,18 +54,34 @@ std::string Describer::of_json(std::string_view json) {
                                : std::string(json);
 }
 
-void Describer::describe(Message& out, const kineto::Label& label, std::string_view args) {
+void Describer::describe(std::string& fields, const kineto::Label& label, std::string_view args) {
+  Message out(fields);
   add_text(out, categories_, label.category);
   add_text(out, names_, label.name);
   while (!args.empty()) {
-    const std::string_view key = take_json(args);
-    const std::string_view value = take_json(args);
-    // One of these two repeats "External id", and the other only counts the spans of a JSON file.
-    if (value == "null" || key == R"("Record function id")" || key == R"("Ev Idx")") continue;
-    Message member(out, event::kAnnotation);
-    add_text(member, keys_, key);
-    add_value(member, value);
+    std::string_view rest = args;
+    const std::string_view key = take_json(rest);
+    if (rest.size() > 1 && (rest[1] == '"' || rest[1] == '[')) break;
+    add_arg(out, key, take_json(rest));
+    args = rest;
   }
+  fields += tails_.get(args, [&] {
+    std::string tail;
+    Message tail_out(tail);
+    for (std::string_view rest = args; !rest.empty();) {
+      const std::string_view key = take_json(rest);
+      add_arg(tail_out, key, take_json(rest));
+    }
+    return tail;
+  });
+}
+
+void Describer::add_arg(Message& out, std::string_view key, std::string_view value) {
+  // One of these two repeats "External id", and the other only counts the spans of a JSON file.
+  if (value == "null" || key == R"("Record function id")" || key == R"("Ev Idx")") return;
+  Message member(out, event::kAnnotation);
+  add_text(member, keys_, key);
+  add_value(member, value);
 }
 
 void Describer::add_value(Message& out, std::string_view json) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <tsl/robin_map.h>
-
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -9,6 +7,7 @@
 
 #include "formats/kineto/timeline.hpp"
 #include "formats/perfetto/packets.hpp"
+#include "formats/text/bytes_map.hpp"
 
 namespace optap::perfetto {
 
@@ -18,20 +17,17 @@ class Describer {
  public:
   explicit Describer(PacketFile& file) : file_(file) {}
 
-  /// Adds to a TrackEvent. `args` are the members of a JSON object that optap wrote.
-  void describe(Message& out, const kineto::Label& label, std::string_view args);
+  /// Adds to the `fields` of a TrackEvent. `args` are the members of a JSON object that optap
+  /// wrote.
+  void describe(std::string& fields, const kineto::Label& label, std::string_view args);
 
  private:
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
-
   struct Table {
     Tag list;   ///< In InternedData.
     Tag by_id;  ///< This and the next are in the message that has the text.
     Tag in_full;
     std::string (*decode)(std::string_view);
-    tsl::robin_map<std::string, std::uint64_t, Hash, std::equal_to<>> ids;
+    text::BytesMap<std::uint64_t> ids;
     std::size_t bytes = 0;
   };
 
@@ -39,10 +35,13 @@ class Describer {
   /// A string loses its quotes and escapes. A list stays as it is written.
   static std::string of_json(std::string_view json);
 
+  void add_arg(Message& out, std::string_view key, std::string_view value);
   void add_text(Message& out, Table& table, std::string_view text);
   void add_value(Message& out, std::string_view json);
 
   PacketFile& file_;
+  /// An event's args begin with its own numbers. The rest, here with its fields, mostly repeats.
+  text::BytesCache<std::string> tails_{std::size_t{4} << 20};
   Table categories_{interned::kCategories, event::kCategoryId, event::kCategory, of_name};
   Table names_{interned::kNames, event::kNameId, event::kName, of_name};
   Table keys_{interned::kAnnotationNames, annotation::kNameId, annotation::kName, of_json};

@@ -59,10 +59,9 @@ class SortedTimeline final : public kineto::Timeline {
     const std::int64_t begin = stamp(span.begin);
     const std::int64_t end = std::max(begin, stamp(span.end));
     fields_.clear();
-    Message fields(fields_);
-    describer_.describe(fields, span.label, span.args);
+    describer_.describe(fields_, span.label, span.args);
     if (span.flow && span.flow->time <= span.begin) {
-      fields.add_fixed64(event::kFlowEnd, ++last_flow_);
+      Message(fields_).add_fixed64(event::kFlowEnd, ++last_flow_);
       hold({stamp(span.flow->time), INT64_MIN, ++held_},
            {Entry::Kind::flow_start, RowId::none, static_cast<std::int64_t>(last_flow_),
             span.flow->anchor});
@@ -170,8 +169,7 @@ class SortedTimeline final : public kineto::Timeline {
   void hold_instant(const kineto::Label& label, RowId row, std::int64_t time,
                     std::string_view args) {
     fields_.clear();
-    Message fields(fields_);
-    describer_.describe(fields, label, args);
+    describer_.describe(fields_, label, args);
     hold({time, 0, ++held_}, {Entry::Kind::instant, row}, fields_);
   }
 
