@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "collector/assemble/export.hpp"
 #include "formats/text/units.hpp"
@@ -10,25 +9,6 @@
 #include "tools/console.hpp"
 
 namespace optap::tools {
-namespace {
-
-namespace fs = std::filesystem;
-
-/// An import leaves things out, so not even --force puts its export in the place of its source.
-void refuse_to_replace_source(const fs::path& input, const collector::ExportTarget& target) {
-  std::error_code absent;
-  const bool is_folder = fs::is_directory(input, absent);
-  if (!is_folder && !input.filename().string().starts_with("rank-")) return;
-  const fs::path folder = is_folder ? input : fs::absolute(input).parent_path();
-  if ((target.format == "et" || target.format == "kineto") &&
-      (fs::equivalent(folder, target.folder, absent) ||
-       (is_folder && fs::equivalent(folder / target.format, target.folder, absent)))) {
-    throw std::runtime_error(
-        fmt::format("{} holds the input; give another folder with -o", target.folder.string()));
-  }
-}
-
-}  // namespace
 
 int convert(const ConvertOptions& options) {
   const std::optional<std::uint32_t> rank = options.input.rank;
@@ -41,9 +21,8 @@ int convert(const ConvertOptions& options) {
     targets.push_back({format,
                        options.formats.size() > 1 ? options.output / format : options.output,
                        options.gzip});
-    if (job.imported && options.force)
-      refuse_to_replace_source(options.input.capture, targets.back());
   }
+  collector::refuse_to_replace_traces(job, targets);
   if (!options.force) collector::refuse_to_overwrite(targets, rank);
 
   const std::vector<collector::HostClock> clocks =

@@ -28,8 +28,9 @@ RankPair ranks_to_compare(const collector::Job& one, const collector::Job& other
 }  // namespace
 
 int diff(const DiffOptions& options) {
-  const collector::Job before = collector::open_job({options.before});
-  const collector::Job after = collector::open_job({options.after});
+  const collector::Job before =
+      collector::open_job({.capture = options.before, .show = show_status});
+  const collector::Job after = collector::open_job({.capture = options.after, .show = show_status});
   const RankPair ranks =
       options.rank ? RankPair(*options.rank, *options.rank) : ranks_to_compare(before, after);
 

@@ -9,6 +9,7 @@
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
 #include "tools/flags.hpp"
+#include "tools/interruption.hpp"
 #include "tools/torch_switches.hpp"
 
 namespace optap::tools {
@@ -126,7 +127,8 @@ void add_table_flags(CLI::App& app, std::size_t& top, bool& json) {
 }
 
 CLI::App* add_summary(CLI::App& app, SummaryOptions& options) {
-  CLI::App* const summary = app.add_subcommand("summary", "Show step times, top ops and any loss");
+  CLI::App* const summary =
+      app.add_subcommand("summary", "Show what makes the steps slow, and any loss");
   add_table_flags(*summary, options.top, options.json);
   add_input(*summary, options.input);
   return summary;
@@ -236,10 +238,10 @@ int dispatch(std::span<char*> words) {
   if (*trigger_command) return trigger(trigger_options);
   if (*attach_command) return attach(attach_options);
   if (*ps_command) return ps(ps_options);
-  if (*convert_command) return convert(convert_options);
-  if (*summary_command) return summary(summary_options);
-  if (*report_command) return write_report(report_options);
-  if (*diff_command) return diff(diff_options);
+  if (*convert_command) return run_interruptibly([&] { return convert(convert_options); });
+  if (*summary_command) return run_interruptibly([&] { return summary(summary_options); });
+  if (*report_command) return run_interruptibly([&] { return write_report(report_options); });
+  if (*diff_command) return run_interruptibly([&] { return diff(diff_options); });
   if (*doctor_command) return doctor(run_options.collector.command);
   fmt::print(stderr, "{}", app.help());
   return 2;

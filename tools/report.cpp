@@ -24,8 +24,6 @@ void check_report_path(const ReportOptions& options) {
   // The report takes the place of what was there, and must not take that of /dev/null.
   if (std::filesystem::is_other(path))
     throw std::runtime_error(fmt::format("{} is not a plain file; give another", path.string()));
-  if (std::error_code absent; std::filesystem::equivalent(path, options.input.capture, absent))
-    throw std::runtime_error(fmt::format("{} is the input; give another file", path.string()));
   if (!options.force) {
     throw std::runtime_error(fmt::format(
         "{} exists; give another file with -o, or --force to replace it", path.string()));
@@ -37,10 +35,9 @@ void check_report_path(const ReportOptions& options) {
 int write_report(const ReportOptions& options) {
   check_report_path(options);
   report::Document document;
-  Summary summary =
-      read_summary(options.input, report::kTopRows,
-                   [&](const trace::Run& /*run*/, const StepTimes& times,
-                       collector::Detail& /*detail*/) { return document.sinks(times); });
+  Summary summary = read_summary(options.input, report::kTopRows,
+                                 [&](const StepTimes& times) { return document.sinks(times); });
+  summary.job.job.refuse_to_replace_trace(options.output);
   if (!summary.job.job.has_times) {
     throw std::runtime_error(
         "an execution trace has no times to report on; give its torch.profiler trace too, after "

@@ -19,17 +19,10 @@ struct Span {
 };
 
 Span span_of(const ProcessSurvey* main, StepRange range) {
-  const std::span<const Step> steps = main != nullptr ? main->steps.list : std::span<const Step>();
-  if (steps.empty()) throw std::runtime_error("this run has no steps; see --step-marker");
   Span span{Time::max(), Time::min()};
-  for (const Step& step : steps) {
-    if (step.number < range.first || step.number >= range.end) continue;
+  for (const Step& step : steps_in(main, range)) {
     span.begin = std::min(span.begin, main->clock.time(step.begin));
     span.end = std::max(span.end, main->clock.time(step.end));
-  }
-  if (span.begin > span.end) {
-    throw std::runtime_error(fmt::format("this run has none of those steps: it has {} to {}",
-                                         steps.front().number, steps.back().number));
   }
   return span;
 }
@@ -124,6 +117,20 @@ NextIds first_ids(const RunSurvey& survey) {
 }
 
 }  // namespace
+
+std::vector<Step> steps_in(const ProcessSurvey* main, StepRange range) {
+  const std::span<const Step> all = main != nullptr ? main->steps.list : std::span<const Step>();
+  if (all.empty()) throw std::runtime_error("this run has no steps; see --step-marker");
+  std::vector<Step> chosen;
+  for (const Step& step : all) {
+    if (step.number >= range.first && step.number < range.end) chosen.push_back(step);
+  }
+  if (chosen.empty()) {
+    throw std::runtime_error(fmt::format("this run has none of those steps: it has {} to {}",
+                                         all.front().number, all.back().number));
+  }
+  return chosen;
+}
 
 trace::Run describe_run(const RunSurvey& survey) {
   trace::Run run{.id = survey.id};

@@ -17,6 +17,9 @@ struct StepRange {
   std::uint64_t end = UINT64_MAX;
 };
 
+/// Throws if there is none.
+std::vector<Step> steps_in(const ProcessSurvey* main, StepRange range);
+
 struct AssembleOptions {
   Detail detail;
   /// Keeps only the ops that run during these steps of the main process. Ids do not change.

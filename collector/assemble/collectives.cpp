@@ -11,7 +11,7 @@ using trace::CollectiveKind;
 
 constexpr std::string_view kOperatorPrefix = "c10d::";
 constexpr std::string_view kWorkPrefix = "gloo:";
-constexpr std::string_view kRecordName = "record_param_comms";
+constexpr std::string_view kNcclPrefix = "nccl:";
 constexpr std::size_t kMostQueued = 4096;
 
 /// Operators, Gloo's work and NCCL's records all spell these differently.
@@ -54,6 +54,7 @@ struct FlatValue {
   std::vector<std::int64_t> integers;
   std::vector<std::string> texts;
   bool is_opaque = false;
+  bool hides_tensors = false;
 
   /// Takes what the value uses off the front of `rest`.
   void add(const trace::Value& value, capture::RawOperands& rest) {
@@ -75,10 +76,19 @@ struct FlatValue {
     } else if (const auto* const list = std::get_if<trace::Sequence>(&value.is)) {
       for (const trace::Value& element : list->elements) add(element, rest);
     } else {
-      is_opaque = std::holds_alternative<trace::Opaque>(value.is);
+      const auto* const opaque = std::get_if<trace::Opaque>(&value.is);
+      hides_tensors = opaque != nullptr && opaque->kind == trace::Opaque::kTensorList;
+      is_opaque = opaque != nullptr && !hides_tensors;
     }
   }
 };
+
+FlatValue all_inputs(const capture::Begin& begin) {
+  FlatValue all;
+  capture::RawOperands rest = begin.inputs;
+  for (const trace::Value& value : begin.call->inputs.values()) all.add(value, rest);
+  return all;
+}
 
 std::vector<FlatValue> flat_values(const trace::Signature& signature, capture::RawOperands rest) {
   std::vector<FlatValue> flat(signature.values().size());
@@ -102,7 +112,8 @@ CollectivePtr Collectives::begin(trace::OpId id, const capture::Begin& begin,
     return nullptr;
   const std::string_view name = call.op->name;
   if (name.starts_with(kOperatorPrefix)) return from_operator(id, begin);
-  if (name == kRecordName) return from_record(id, begin, outer);
+  if (name == trace::kCollectiveRecord) return from_record(id, begin, outer);
+  if (name.starts_with(kNcclPrefix)) take_sizes(begin);
   if (!call.async || !name.starts_with(kWorkPrefix)) return nullptr;
   // A send or a receive starts inside its call. The rest go through a queue to Gloo's threads.
   if (outer != nullptr && *outer && (*outer)->is_point_to_point()) return *outer;
@@ -127,6 +138,7 @@ CollectivePtr Collectives::from_operator(trace::OpId id, const capture::Begin& b
     take_dtype(*collective, input);
     take_dtype(*collective, inputs.front());
   }
+  if (input.hides_tensors && &input == &inputs.front()) unsized_[begin.thread] = collective;
   if (name == "alltoall_base" && inputs.end() - group > 2) {
     collective->out_splits = group[1].integers;
     collective->in_splits = group[2].integers;
@@ -146,6 +158,15 @@ CollectivePtr Collectives::from_operator(trace::OpId id, const capture::Begin& b
          kind == CollectiveKind::reduce_scatter ? std::max<std::size_t>(input.tensors, 1) : 1});
   }
   return collective;
+}
+
+// An old torch.profiler shows a list's tensors only in the range around NCCL's launch.
+void Collectives::take_sizes(const capture::Begin& range) {
+  const auto call = unsized_.extract(range.thread);
+  if (!call) return;
+  const FlatValue input = all_inputs(range);
+  call.mapped()->in_elements = call.mapped()->out_elements = input.elements;
+  take_dtype(*call.mapped(), input);
 }
 
 void Collectives::describe(const CollectivePtr& collective, const wire::GroupCall& note) {
@@ -228,9 +249,7 @@ CollectivePtr Collectives::from_record(trace::OpId id, const capture::Begin& beg
 // reduce-scatter.
 CollectivePtr Collectives::claim_work(const capture::Begin& begin, std::string_view name) {
   const std::optional<CollectiveKind> kind = collective_kind(name);
-  FlatValue input;
-  capture::RawOperands rest = begin.inputs;
-  for (const trace::Value& value : begin.call->inputs.values()) input.add(value, rest);
+  const FlatValue input = all_inputs(begin);
   auto found = std::ranges::find_if(queued_, [&](const Queued& queued) {
     return queued.collective->kind == kind && input.tensors > 0 &&
            queued.first_input == input.first_address;
@@ -252,7 +271,8 @@ CollectivePtr Collectives::claim_work(const capture::Begin& begin, std::string_v
 }
 
 void Collectives::end(CollectivePtr& collective, const trace::Call& call, const capture::End& end) {
-  if (call.op->name == kRecordName) {
+  unsized_.erase(end.thread);
+  if (call.op->name == trace::kCollectiveRecord) {
     for (const FlatValue& output : flat_values(*end.result, end.outputs)) {
       collective->out_elements += output.elements;
       take_dtype(*collective, output);

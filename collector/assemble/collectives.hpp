@@ -53,6 +53,7 @@ class Collectives {
   CollectivePtr from_operator(trace::OpId id, const capture::Begin& begin);
   CollectivePtr from_record(trace::OpId id, const capture::Begin& begin, CollectivePtr* outer);
   CollectivePtr claim_work(const capture::Begin& begin, std::string_view name);
+  void take_sizes(const capture::Begin& range);
   void name_group(trace::Collective& collective, const std::string& name) const;
   Backend& backend_of(const trace::Collective& collective);
   /// Gives it its group's life, and a message its number.
@@ -60,6 +61,8 @@ class Collectives {
 
   std::span<const trace::ProcessGroup> known_;
   std::deque<Queued> queued_;
+  /// The open calls that work in place on tensors of unknown sizes.
+  std::map<capture::ThreadIndex, CollectivePtr> unsized_;
   std::map<std::pair<std::string, bool>, Backend> backends_;
   bool has_breaks_ = false;
 };

@@ -152,6 +152,16 @@ void refuse_to_overwrite(const std::vector<ExportTarget>& targets,
   }
 }
 
+void refuse_to_replace_traces(const Job& job, const std::vector<ExportTarget>& targets) {
+  for (const ExportTarget& target : targets) {
+    if (job.traces.empty() || !format_of(target).is_json) continue;
+    for (const std::uint32_t rank : ranks_named_in(target.folder)) {
+      for (const fs::path& file : format_of(target).existing_files(target.folder, rank))
+        job.refuse_to_replace_trace(file);
+    }
+  }
+}
+
 void remove_other_ranks(const std::vector<ExportTarget>& targets,
                         const std::function<bool(std::uint32_t)>& keeps) {
   for (const ExportTarget& target : targets) {

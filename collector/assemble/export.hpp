@@ -25,6 +25,9 @@ struct ExportTarget {
 void refuse_to_overwrite(const std::vector<ExportTarget>& targets,
                          std::optional<std::uint32_t> rank = {});
 
+/// Throws if writing would replace or remove a trace that the job was imported from.
+void refuse_to_replace_traces(const Job& job, const std::vector<ExportTarget>& targets);
+
 /// Removes the files of ranks that are not to be kept, which would pass for part of this job.
 void remove_other_ranks(const std::vector<ExportTarget>& targets,
                         const std::function<bool(std::uint32_t)>& keeps);

@@ -151,8 +151,7 @@ void GpuAssembler::pass_on_oldest() {
   if (shape.kind == GpuKind::kernel)
     activity.kernel = &kernels_.facts(record.shape, origin.place.source);
   // A call also launches the kernels that pack and unpack its tensors.
-  if (shape.kind == GpuKind::kernel && origin.place.collective &&
-      shape.name.find("nccl") != std::string::npos)
+  if (origin.place.collective && shape.communicates())
     activity.collective = origin.place.collective.get();
   if (shape.kind == GpuKind::event_wait) activity.awaited = awaited_by(record);
   if (shape.is_work()) {

@@ -80,6 +80,7 @@ std::optional<Job> import_job(const JobChoice& choice) {
 
   Job job{.ranks = std::vector<JobRank>(found.ranks.size())};
   job.imported = std::make_shared<io::TemporaryFolder>();
+  job.traces = found.files;
   std::vector<imports::ImportedRank> ranks(found.ranks.size());
   ImportProgress progress(found.bytes, choice.show);
   const auto import_one = [&](std::size_t index) {

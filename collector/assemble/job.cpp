@@ -153,6 +153,15 @@ std::size_t Job::index_of(std::uint32_t rank) const {
       fmt::format("the capture has no rank {}; it has {}", rank, ranks_in_words(present)));
 }
 
+void Job::refuse_to_replace_trace(const std::filesystem::path& output) const {
+  for (const std::filesystem::path& trace : traces) {
+    if (std::error_code absent; std::filesystem::equivalent(trace, output, absent)) {
+      throw std::runtime_error(
+          fmt::format("{} is the input; give another place with -o", output.string()));
+    }
+  }
+}
+
 Job open_job(const JobChoice& choice) {
   if (std::optional<Job> imported = import_job(choice)) return std::move(*imported);
   const capture::RunChoice found = capture::find_run(choice.capture, choice.run, choice.window);

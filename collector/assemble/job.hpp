@@ -37,11 +37,14 @@ struct Job {
   std::uint64_t bytes = 0;
   /// Holds the ranks' files, if they were made from another tool's traces.
   std::shared_ptr<io::TemporaryFolder> imported;
+  std::vector<std::filesystem::path> traces;  ///< The files of that tool.
   bool has_times = true;  ///< An execution trace alone has none, and they all read as equal.
 
   [[nodiscard]] bool is_distributed() const { return world_size > 0; }
   /// In `ranks`. Throws if it is not there.
   [[nodiscard]] std::size_t index_of(std::uint32_t rank) const;
+  /// Throws if `output` is one of `traces`. An import leaves things out, so it is no copy of them.
+  void refuse_to_replace_trace(const std::filesystem::path& output) const;
 };
 
 struct JobChoice {

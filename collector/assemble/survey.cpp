@@ -43,8 +43,12 @@ bool RunSurvey::is_closed() const {
 
 const ProcessSurvey* RunSurvey::main_process() const {
   const auto best = std::ranges::max_element(processes, {}, [&](const ProcessSurvey& process) {
+    const bool has_only_steps = process.steps.source == StepSource::job &&
+                                process.ops == process.steps.list.size() &&
+                                !process.gpu.has_activity();
     return std::tuple(!process.is_outsider, rank && process.rank,
-                      process.steps.source != StepSource::none, process.has_events());
+                      process.has_events() && !has_only_steps,
+                      process.steps.source != StepSource::none);
   });
   return best != processes.end() ? &*best : nullptr;
 }

@@ -34,8 +34,8 @@ struct RunSurvey {
   /// Whether the collector has written all that it ever will to what was read.
   [[nodiscard]] bool is_closed() const;
 
-  /// The first with steps, else the first with events, else the first. Null if there is none.
-  /// Of a rank, it is one that torch gave the rank, and never the launcher.
+  /// The first with steps and work in them, else the first with any work, else the first. Null if
+  /// there is none. Of a rank, it is one that torch gave the rank, and never the launcher.
   [[nodiscard]] const ProcessSurvey* main_process() const;
 
   /// Adds up `count(process)`.

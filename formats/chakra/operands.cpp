@@ -39,14 +39,6 @@ std::string fixed_list(const trace::Signature& signature, et::List which) {
 
 }  // namespace
 
-std::size_t tensors_in(const trace::Value& value) {
-  std::size_t count = std::holds_alternative<trace::Tensor>(value.is) ? 1 : 0;
-  if (const auto* const sequence = std::get_if<trace::Sequence>(&value.is)) {
-    for (const trace::Value& element : sequence->elements) count += tensors_in(element);
-  }
-  return count;
-}
-
 std::string python_literal(std::string_view json) {
   std::string text;
   text.reserve(2 * json.size());
@@ -94,7 +86,7 @@ Effects::Effects(const trace::Call& call) {
     const std::string_view type = index < types.size() ? types[index] : "";
     Use use = type.find("Tensor(") != std::string_view::npos ? Use::view : Use::read;
     if (type.find('!') != std::string_view::npos) use = Use::write;
-    inputs_.insert(inputs_.end(), tensors_in(values[index]), use);
+    inputs_.insert(inputs_.end(), trace::tensors_in(values[index]), use);
   }
 }
 

@@ -12,8 +12,6 @@
 
 namespace optap::chakra {
 
-std::size_t tensors_in(const trace::Value& value);
-
 /// The same value as Python writes it, for JSON that holds no object and no null.
 std::string python_literal(std::string_view json);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "formats/chakra/operands.hpp"
 #include "formats/chakra/schema.hpp"
 #include "formats/text/escape.hpp"
 
@@ -28,7 +27,7 @@ std::span<const trace::TensorIdentity> filled_by(const trace::Op& call) {
   const std::vector<trace::Value>& inputs = call.call->inputs.values();
   if (call.collective->kind == CollectiveKind::send || inputs.empty()) return {};
   if (call.collective->is_from_record) return call.outputs.tensors;
-  return call.inputs.tensors.first(tensors_in(inputs.front()));
+  return call.inputs.tensors.first(trace::tensors_in(inputs.front()));
 }
 
 /// Newer releases tell a `c10d::` op whether its caller will wait, in its only flag.

@@ -162,8 +162,7 @@ class Writer final : public trace::EventSink {
     if (activity.collective != nullptr) {
       transfers_.add_kernel(activity, task_.fields);
     } else {
-      const std::string& name = activity.kernel != nullptr ? activity.kernel->name : shape.name;
-      add_name_and_type(task_.fields, text::valid_utf8(name), NodeType::compute);
+      add_name_and_type(task_.fields, text::valid_utf8(activity.name()), NodeType::compute);
       attributes.add_bool("is_cpu_op", false);
     }
     if (shape.kind != trace::GpuKind::kernel) attributes.add_uint64("tensor_size", activity.amount);

@@ -85,11 +85,11 @@ void Folding::add(const trace::Op& op) {
 
 void Folding::add(const trace::GpuActivity& activity) {
   if (!activity.shape->is_work()) return;
-  const Stack& stack = activity.cause != nullptr ? activity.cause->blamed() : trace::kNoStack;
+  const Stack& stack = activity.blamed();
   charge(trace::mix(hash_of(stack), activity.shape->name), activity.end - activity.begin, [&] {
     std::string line;
     add_frames(line, stack, 0);
-    add_part(line, activity.kernel != nullptr ? activity.kernel->name : activity.shape->name);
+    add_part(line, activity.name());
     return line;
   });
 }

@@ -159,7 +159,10 @@ FoundTraces find_traces(const fs::path& input) {
   std::vector<Outline> outlines = outlines_of(input, found.warnings);
   lend_ranks(outlines);
   std::map<std::pair<std::uint32_t, TraceKind>, std::vector<const Outline*>> rivals;
-  for (const Outline& one : outlines) rivals[{one.rank.value_or(0), one.kind}].push_back(&one);
+  for (const Outline& one : outlines) {
+    rivals[{one.rank.value_or(0), one.kind}].push_back(&one);
+    found.files.push_back(one.path);
+  }
   for (const auto& [place, files] : rivals) {
     const auto [rank, kind] = place;
     if (found.ranks.empty() || found.ranks.back().rank != rank) found.ranks.push_back({rank});

@@ -9,7 +9,6 @@
 namespace optap::imports {
 namespace {
 
-constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_function";
 constexpr std::string_view kModulePrefix = "nn.Module: ";
 /// For a process or thread that has only a name. Above any that Linux gives out.
 constexpr std::int32_t kFirstNamedId = 1 << 30;
@@ -129,7 +128,7 @@ void KinetoReader::add_op(std::string_view name, bool is_range, const Field& arg
                 "Input type", "Input Dims", "Input Strides", "Concrete Inputs", "kernel_backend",
                 "Input dims");
   // The engine's range around a backward node only repeats that node's numbers.
-  const bool is_engine = name.starts_with(kEnginePrefix);
+  const bool is_engine = name.starts_with(trace::kEnginePrefix);
   const OpHead head{.sequence = is_engine ? -1 : std::max<std::int64_t>(sequence.integer(-1), -1),
                     .backend = backend_number(backend.text())};
   const std::uint32_t forward_thread = is_engine ? 0 : forward.id();
@@ -141,14 +140,14 @@ void KinetoReader::add_op(std::string_view name, bool is_range, const Field& arg
     } else if (forward_thread != 0 || name == "torch::autograd::AccumulateGrad") {
       op.scope = trace::Scope::backward;
     }
-    if (name == "record_param_comms") restore_collective(args, op);
+    if (name == trace::kCollectiveRecord) restore_collective(args, op);
     return std::string(timeline_.write_op(op));
   };
   key_.clear();
   key_.string(name);
   key_.varint((std::uint64_t{forward_thread} * 2) + (is_range ? 1 : 0));
   write_key(inputs, key_);
-  const std::string own = name == "record_param_comms" ? write() : "";
+  const std::string own = name == trace::kCollectiveRecord ? write() : "";
   const std::string& body = own.empty() ? ops_.get(key_.view(), write) : own;
 
   event.kind = EventKind::op;

@@ -98,7 +98,7 @@ class ValueMaker {
       if (has_room(list))
         list.elements.push_back(tensor("", extents_of(size), extents_of(each_stride.next())));
     }
-    if (list.elements.empty()) return {trace::Opaque{"TensorList"}};
+    if (list.elements.empty()) return {trace::Opaque{std::string(trace::Opaque::kTensorList)}};
     return {std::move(list)};
   }
 

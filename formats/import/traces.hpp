@@ -24,7 +24,8 @@ struct RankTraces {
 };
 
 struct FoundTraces {
-  std::vector<RankTraces> ranks;  ///< In order.
+  std::vector<RankTraces> ranks;             ///< In order.
+  std::vector<std::filesystem::path> files;  ///< With those that are passed over for a later one.
   std::uint64_t bytes = 0;
   std::vector<std::string> warnings;
 };

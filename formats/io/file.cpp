@@ -3,11 +3,25 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
 
 namespace optap::io {
+namespace {
+
+std::atomic<bool> is_interrupted = false;
+
+void stop_if_interrupted() {
+  if (is_interrupted) throw std::system_error(std::make_error_code(std::errc::interrupted));
+}
+
+}  // namespace
+
+void interrupt_files() {
+  is_interrupted = true;
+}
 
 File::File(const std::filesystem::path& path, int flags, std::string_view verb)
     : path_(path), descriptor_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
@@ -25,6 +39,7 @@ File File::create(const std::filesystem::path& path) {
 
 void File::write(std::string_view bytes) {
   while (!bytes.empty()) {
+    stop_if_interrupted();
     const ssize_t written = ::write(descriptor_.get(), bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR) fail("write");
     if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
@@ -40,6 +55,7 @@ std::string File::read(std::size_t size) {
 std::size_t File::read_into(std::span<char> bytes) {
   std::size_t filled = 0;
   while (filled < bytes.size()) {
+    stop_if_interrupted();
     const ssize_t got = ::read(descriptor_.get(), &bytes[filled], bytes.size() - filled);
     if (got == 0) break;
     if (got < 0 && errno != EINTR) fail("read");

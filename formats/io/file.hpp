@@ -38,6 +38,10 @@ class File {
   wire::Descriptor descriptor_;
 };
 
+/// Makes every later read and write of a `File` throw, on any thread, so that long work unwinds and
+/// removes what it has left half done. A signal handler may call it.
+void interrupt_files();
+
 /// A new folder that only its owner can enter, removed with all that it holds.
 class TemporaryFolder {
  public:

@@ -8,6 +8,16 @@
 #include "formats/io/deflater.hpp"
 
 namespace optap::io {
+namespace {
+
+/// A killed export leaves its file, and in a container the next one has the same pid.
+File create_afresh(const std::filesystem::path& path) {
+  std::error_code absent;
+  std::filesystem::remove(path, absent);
+  return File::create(path);
+}
+
+}  // namespace
 
 void TextBuffer::spill(std::string_view text) {
   buffer_.resize((buffer_.size() + text.size()) * 2);
@@ -21,7 +31,7 @@ TextOutput::TextOutput(std::filesystem::path path)
       deflater_(path_.extension() == kGzipSuffix
                     ? std::make_unique<Deflater>(Deflater::Wrapper::gzip)
                     : nullptr),
-      file_(File::create(partial_path_)) {}
+      file_(create_afresh(partial_path_)) {}
 
 TextOutput::~TextOutput() {
   std::error_code ignored;

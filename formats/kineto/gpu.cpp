@@ -93,8 +93,7 @@ GpuWriter::ShapeText GpuWriter::text_of(const trace::GpuActivity& activity) {
   if (shape.from_device != trace::kNoId)
     args.add("fromDevice", shape.from_device).add("toDevice", shape.to_device);
   if (shape.graph != 0) args.add("graph id", shape.graph);
-  return {Label(kCategories[static_cast<std::size_t>(shape.kind)],
-                activity.kernel != nullptr ? activity.kernel->name : shape.name),
+  return {Label(kCategories[static_cast<std::size_t>(shape.kind)], activity.name()),
           args.members()};
 }
 

@@ -58,7 +58,7 @@ class ConcreteWriter {
           out_, std::get<trace::Sequence>(value.is).elements,
           [this](const Value& element) { write(element); }, ", ");
     } else {
-      numbers_ += trace::Signature({value}, trace::Coverage::complete).number_count();
+      numbers_ += trace::numbers_in(value);
     }
   }
 

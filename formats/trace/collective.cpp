@@ -28,7 +28,12 @@ constexpr Dtype kDtypes[] = {{"unsigned char", "Byte", 1},
                              {"c10::qint32", "QInt32", 4},
                              {"c10::complex<c10::Half>", "ComplexHalf", 4},
                              {"c10::complex<float>", "ComplexFloat", 8},
-                             {"c10::complex<double>", "ComplexDouble", 16}};
+                             {"c10::complex<double>", "ComplexDouble", 16},
+                             // As a torch that Clang has built spells them.
+                             {"short", "Short", 2},
+                             {"long", "Long", 8},
+                             {"unsigned short", "UInt16", 2},
+                             {"unsigned long", "UInt64", 8}};
 
 }  // namespace
 

@@ -36,6 +36,9 @@ inline bool is_message(CollectiveKind kind) {
   return kind == CollectiveKind::send || kind == CollectiveKind::recv;
 }
 
+/// The op in which a backend such as NCCL's describes a call.
+inline constexpr std::string_view kCollectiveRecord = "record_param_comms";
+
 /// From "Float" to "float", as in `Tensor::dtype`.
 std::string dtype_of_scalar_type(std::string_view scalar_type);
 /// 0 if it is not known.

@@ -36,6 +36,11 @@ struct GpuShape : wire::GpuShape {
   /// the static. So may be unknown: a context (`kNoId`); a variant, bytes, or a grid with its
   /// block, registers and shared memory (0).
   std::optional<ImportedFigures> imported;
+  /// Whether it is one of NCCL's kernels, which move data between ranks.
+  [[nodiscard]] bool communicates() const {
+    return kind == GpuKind::kernel && name.find("Kernel", name.find("nccl")) != std::string::npos;
+  }
+
   bool operator==(const GpuShape&) const = default;
 };
 using GpuShapePtr = std::shared_ptr<const GpuShape>;
@@ -98,6 +103,14 @@ struct GpuActivity {
 
   /// When the host asked for it, as far as is known.
   [[nodiscard]] Time called() const { return launch ? launch->begin : begin; }
+  /// A kernel's is demangled.
+  [[nodiscard]] const std::string& name() const {
+    return kernel != nullptr ? kernel->name : shape->name;
+  }
+  /// The stack to charge it to.
+  [[nodiscard]] const Stack& blamed() const {
+    return cause != nullptr ? cause->blamed() : kNoStack;
+  }
 };
 
 /// From the first to the last of the work that a user range or a step put on one stream.

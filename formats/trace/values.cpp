@@ -23,9 +23,15 @@ std::uint64_t form_of(const Tensor& tensor) {
   return hash;
 }
 
+std::size_t sum(const Sequence& list, std::size_t (*count)(const Value&)) {
+  std::size_t total = 0;
+  for (const Value& element : list.elements) total += count(element);
+  return total;
+}
+
 Role role_of(std::string_view name) {
   if (name.starts_with("aten::")) return Role::aten;
-  if (name.starts_with("autograd::engine::evaluate_function")) return Role::backward_node;
+  if (name.starts_with(kEnginePrefix)) return Role::backward_node;
   if (name.starts_with("Optimizer.step#")) return Role::optimizer_step;
   return name.starts_with(kStepPrefix) ? Role::step : Role::other;
 }
@@ -40,6 +46,18 @@ std::string device_name(std::int8_t type, std::int8_t index) {
 }
 
 bool Sequence::operator==(const Sequence& other) const = default;
+
+std::size_t numbers_in(const Value& value) {
+  if (const auto* const list = std::get_if<Sequence>(&value.is)) return sum(*list, numbers_in);
+  if (const auto* const number = std::get_if<Number>(&value.is))
+    return number->kind == Number::Kind::complex ? 2 : 1;
+  return tensors_in(value);
+}
+
+std::size_t tensors_in(const Value& value) {
+  if (const auto* const list = std::get_if<Sequence>(&value.is)) return sum(*list, tensors_in);
+  return std::holds_alternative<Tensor>(value.is) ? 1 : 0;
+}
 
 Signature::Signature(std::vector<Value> values, Coverage coverage)
     : coverage_(coverage), partial_(coverage == Coverage::lost), values_(std::move(values)) {

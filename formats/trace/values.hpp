@@ -50,6 +50,9 @@ std::string device_name(std::int8_t type, std::int8_t index);
 
 /// A value whose content is not recorded, under torch's name for its kind.
 struct Opaque {
+  /// A list of tensors of which torch.profiler tells nothing.
+  static constexpr std::string_view kTensorList = "TensorList";
+
   std::string kind;
   bool operator==(const Opaque&) const = default;
 };
@@ -60,7 +63,7 @@ struct UndefinedTensor {
 
 using Extents = std::vector<std::int64_t>;
 
-/// Takes the next number as its storage offset, which means something only if it `is_located`.
+/// Takes the next number as its storage offset, which means something only with storage and sizes.
 struct Tensor {
   std::string dtype;
   std::uint8_t item_size = 0;
@@ -69,7 +72,6 @@ struct Tensor {
   std::optional<Extents> sizes;
   std::optional<Extents> strides;
 
-  [[nodiscard]] bool is_located() const { return has_storage && sizes; }
   bool operator==(const Tensor&) const = default;
 };
 
@@ -84,6 +86,10 @@ struct Value {
   std::variant<None, Boolean, Number, Text, Device, Opaque, UndefinedTensor, Tensor, Sequence> is;
   bool operator==(const Value&) const = default;
 };
+
+/// How many of an op's numbers, and of its tensors, belong to a value.
+std::size_t numbers_in(const Value& value);
+std::size_t tensors_in(const Value& value);
 
 /// No reader follows values deeper than this.
 inline constexpr unsigned kMaxNesting = 64;
@@ -130,6 +136,8 @@ class Signature {
 enum class Scope : std::uint8_t { function = 0, backward = 1, user = 7, unknown = 255 };
 
 inline constexpr std::string_view kStepPrefix = "ProfilerStep#";
+/// Of the autograd engine's range around a backward node.
+inline constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_function";
 
 /// What torch's naming conventions say of an op.
 enum class Role : std::uint8_t { other, aten, backward_node, optimizer_step, step };

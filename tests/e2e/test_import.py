@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from chakra_support import Graph
 from gpu_support import CALLS, WORK, Timeline
 from import_support import exported, give, kineto, launch, refusal, span, warnings
 from support import HERE, Optap, read_nodes
@@ -188,6 +189,29 @@ def test_a_kernel_gets_the_collective_that_launched_it(any_optap):
     assert not {"grid", "context", "registers per thread", "Seq"} & kernel.keys()
 
 
+def test_a_collective_of_an_old_trace_has_the_size_of_its_range(any_optap):
+    def call(at, name, types, sizes, dtype):
+        return [
+            span(f"c10d::{name}", at, 9, Input_type=types, Input_Dims=sizes),
+            span("record_param_comms", at + 1, 7, Input_type=["TensorList"], Input_Dims=[[]]),
+            span("nccl:x", at + 2, 5, "user_annotation", Input_type=[dtype], Input_Dims=[[6]]),
+            span("cudaLaunchKernel", at + 3, 1, "cuda_runtime", correlation=at),
+            span("ncclKernel", at + 50, 4, "kernel", 0, 7, correlation=at),
+        ]
+
+    events = call(10, "allreduce_", ["TensorList", "", "", "Scalar"], [[]] * 4, "float")
+    events += call(20, "_allgather_base_", ["long", "long", ""], [[12], [6], []], "long")
+    kernels = exported(give(any_optap, kineto(events))).of("kernel")
+    facts = [(one["Collective kind"], one["dtype"], one["Collective bytes"]) for one in kernels]
+    assert facts == [("all_reduce", "Float", 24), ("all_gather", "Long", 48)]
+
+
+def test_a_process_with_nothing_but_steps_is_not_the_main_one(any_optap):
+    events = [span("ProfilerStep#1", 1, 5000, "user_annotation", pid=99), *launch(0)[:3]]
+    processes = give(any_optap, kineto(events)).summary()["processes"]
+    assert {one["pid"]: one["main"] for one in processes} == {99: False, 10: True}
+
+
 def real(name):
     if "OPTAP_TEST_DATA" not in os.environ:
         pytest.skip("OPTAP_TEST_DATA does not name the folder of real GPU traces")
@@ -228,6 +252,16 @@ def test_a_real_gpu_trace_comes_through(any_optap, name, rank):
             del other["op"]
         kept = other.keys() - renewed
         assert {key: mine.get(key) for key in kept} == {key: other[key] for key in kept}
+
+
+@pytest.mark.parametrize("name", ["triton.json.gz", "two-ranks/rank-0.json.gz"])
+def test_a_real_trace_has_every_kernel_in_its_graph(any_optap, name):
+    any_optap("convert", real(name), "--to", "chakra", "-o", "graph")
+    nodes = Graph(any_optap.folder / "graph/trace.0.et").nodes.values()
+    work = [node for node in nodes if "stream" in node.attrs]
+    assert len(work) == len(Timeline(real(name)).of(*WORK))
+    for node in work:
+        assert (node.attrs.get("comm_size", 0) > 0) == node.name.startswith("nccl")
 
 
 def test_a_real_execution_trace_comes_through(any_optap):

@@ -2,15 +2,19 @@
 
 import gzip
 import json
+import os
 import re
+import resource
+import signal
 import subprocess
 
 import pytest
 from import_support import exported, give, kineto, launch, launches, refusal, span, warnings
-from support import HERE
+from support import HERE, wait_until
 
 # Several of the batches that the reader takes.
-STEPS = 600
+STEPS = 800
+BATCH_BYTES = 256 << 10
 EVENTS = launches(STEPS)
 PLAIN = kineto(EVENTS)
 OLD_NAMES = {"cpu_op": "Operator", "user_annotation": "Operator"} | {
@@ -43,6 +47,7 @@ FORMS = {
     "BOM and CRLF": b"\xef\xbb\xbf" + PLAIN.replace(b"\n", b"\r\n"),
     "numbers with points": json.dumps(json.loads(PLAIN, parse_int=float)).encode(),
     "a user's metadata": kineto(EVENTS, time="5 s", pid="x", nodes=4),
+    "a list of objects after the events": PLAIN[:-2] + b', "more": [{}, {}, {}]}',
     "bare list": json.dumps(EVENTS).encode(),
     "last comma": json.dumps(EVENTS).encode()[:-1] + b",]",
     "old names": kineto([of_old(event) for event in EVENTS]),
@@ -166,6 +171,42 @@ def test_an_error_names_its_line(any_optap, old, new, words, is_exact):
     assert words in error
 
 
+def around_batch_edges():
+    """Where the events begin that are near the ends of the stretches which are parsed ahead."""
+    starts = [match.start() for match in re.finditer(rb'{\s*"ph"', PLAIN)]
+    edges = range(starts[0] + BATCH_BYTES, len(PLAIN), BATCH_BYTES)
+    assert len(edges) >= 2
+    return [at for edge in edges for at in starts if -700 < at - edge < 300]
+
+
+@pytest.mark.parametrize("fault", [b'"ph": 7', b'"ph": X'], ids=["bad value", "bad JSON"])
+def test_the_first_fault_is_named_whatever_is_parsed_ahead(any_optap, fault):
+    for at in around_batch_edges():
+        faulty = PLAIN[at:].replace(b'"ph": "X"', fault, 1).replace(b'"ts"', b"ts")
+        if b"X" not in fault:
+            faulty = faulty.replace(b"ts", b'"ts"', 1)
+        error = refusal(give(any_optap, PLAIN[:at] + faulty))
+        assert 0 <= int(re.search(r"byte (\d+)", error)[1]) - at < 20, error
+
+
+def test_a_file_cut_in_what_is_parsed_ahead_gives_its_whole_events(any_optap):
+    for at in around_batch_edges():
+        summary = give(any_optap, PLAIN[: at + 9]).summary()
+        count = PLAIN.count(b'"ph"', 0, at)
+        assert f"cut off after {count:,} events" in warnings(summary)
+        assert summary["calls"]["aten::mm"] == (count + 1) // 4
+
+
+def test_an_import_needs_no_second_thread(any_optap):
+    def leave_no_room_for_a_stack():
+        resource.setrlimit(resource.RLIMIT_STACK, (1 << 32, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 31, 1 << 31))
+
+    command = [give(any_optap, PLAIN).command, "summary", "trace.json", "--json"]
+    output = any_optap.execute(command, preexec_fn=leave_no_room_for_a_stack).stdout
+    assert json.loads(output)["ops"] == 2 * STEPS
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -190,13 +231,51 @@ def test_anything_else_is_refused(any_optap, content, words):
     assert words in error
 
 
-def test_an_import_leaves_no_file_behind(any_optap):
-    scratch = any_optap.folder / "scratch"
-    scratch.mkdir()
-    any_optap.environment["TMPDIR"] = str(scratch)
+@pytest.fixture
+def scratch(any_optap):
+    folder = any_optap.folder / "scratch"
+    folder.mkdir()
+    any_optap.environment["TMPDIR"] = str(folder)
+    return folder
+
+
+def test_an_import_leaves_no_file_behind(any_optap, scratch):
     give(any_optap, PLAIN).summary()
     refusal(give(any_optap, PLAIN + b"x"))
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_nor_does_one_that_a_signal_ends(any_optap, scratch, ending):
+    # Far more events than it can read before the signal comes, in frames of a small file.
+    events = zstd((json.dumps(span("op", 1, 0)) + ",").encode() * 100_000)
+    give(any_optap, zstd(b"[") + events * 10_000)
+    reader = any_optap.spawn(
+        [any_optap.command, "summary", "trace.json"],
+        preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),
+    )
+    wait_until(lambda: list(scratch.glob("*/*")))
+    reader.send_signal(ending)
+    assert reader.communicate() == ("", "")
+    assert reader.returncode == -ending
+    assert not list(scratch.iterdir())
+
+
+def test_nor_one_whose_output_nobody_reads(any_optap, scratch):
+    closed, output = os.pipe()
+    os.close(closed)
+    command = [give(any_optap, PLAIN).command, "summary", any_optap.capture]
+    ended = subprocess.run(command, stdout=output, env=any_optap.environment, check=False)
+    os.close(output)
+    assert ended.returncode == -signal.SIGPIPE
+    assert not list(scratch.iterdir())
+
+
+def test_the_file_that_a_killed_export_left_is_not_in_the_way(any_optap):
+    script = 'mkdir out; touch out/rank-0.folded.$$.partial; exec "$0" convert "$@"'
+    words = [give(any_optap, PLAIN).command, "trace.json", "--to", "folded", "-o", "out"]
+    any_optap.execute(["sh", "-c", script, *words])
+    assert os.listdir(any_optap.folder / "out") == ["rank-0.folded"]
 
 
 def test_a_folder_is_a_job(any_optap):
@@ -232,7 +311,12 @@ def test_an_output_never_replaces_its_input(any_optap):
     any_optap("convert", source, "--to", "et,kineto", "-o", "both")
     trace = any_optap.folder / "both/kineto/rank-0.pt.trace.json"
     before = trace.read_bytes()
+    pair = f"both/et/rank-0.json,{trace}"
     for words in (
+        ("report", pair, "-o", trace),
+        ("report", trace.parent, "-o", trace),
+        ("convert", pair, "--to", "kineto", "--gzip", "-o", trace.parent),
+        ("convert", pair, "--to", "et", "-o", "both/et"),
         ("report", trace, "-o", trace),
         ("convert", trace, "--to", "kineto", "-o", trace.parent),
         ("convert", trace.parent, "--to", "kineto", "-o", trace.parent),

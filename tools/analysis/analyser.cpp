@@ -73,9 +73,7 @@ void Analyser::on_gpu_activity(const trace::GpuActivity& activity) {
   if (!evidence_) return;
   reach(activity.begin, activity.end);
   if (place != nullptr && place->copies) {
-    evidence_->gpu_copies.add(
-        activity.called(), activity.end - activity.begin,
-        activity.cause != nullptr ? activity.cause->blamed() : trace::kNoStack);
+    evidence_->gpu_copies.add(activity.called(), activity.end - activity.begin, activity.blamed());
   }
 }
 

@@ -39,17 +39,6 @@ double elements(Sizes sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<double>());
 }
 
-std::size_t numbers_in(const trace::Value& value) {
-  if (const auto* const list = std::get_if<trace::Sequence>(&value.is)) {
-    std::size_t count = 0;
-    for (const trace::Value& element : list->elements) count += numbers_in(element);
-    return count;
-  }
-  if (const auto* const number = std::get_if<trace::Number>(&value.is))
-    return number->kind == trace::Number::Kind::complex ? 2 : 1;
-  return std::holds_alternative<trace::Tensor>(value.is) ? 1 : 0;
-}
-
 /// An op's inputs by position. What is absent or of another kind reads as empty.
 class Arguments {
  public:
@@ -79,10 +68,10 @@ class Arguments {
   /// From a list of integers, of which a single one stands for every dimension.
   [[nodiscard]] std::optional<double> along(std::size_t index, std::size_t dimension) const {
     if (get<trace::Sequence>(index) == nullptr) return std::nullopt;
-    const std::size_t count = numbers_in(values_[index]);
+    const std::size_t count = trace::numbers_in(values_[index]);
     std::size_t place = count == 1 ? 0 : dimension;
     if (place >= count) return std::nullopt;
-    for (const trace::Value& earlier : values_.first(index)) place += numbers_in(earlier);
+    for (const trace::Value& earlier : values_.first(index)) place += trace::numbers_in(earlier);
     if (place >= numbers_.size()) return std::nullopt;
     return static_cast<double>(static_cast<std::int64_t>(numbers_[place]));
   }

@@ -61,7 +61,7 @@ void GpuTotals::Device::on_lull(const Timeline::Lull& lull) {
   if (evidence && paused == Time{}) evidence->steps.on_lull(lull);
 }
 
-GpuRole GpuTotals::note_for(const trace::GpuActivity& activity) {
+GpuRole GpuTotals::role_of(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
   const std::string& name = shape.name;
   if (shape.is_call())
@@ -69,7 +69,7 @@ GpuRole GpuTotals::note_for(const trace::GpuActivity& activity) {
   // Even an asynchronous copy to pageable memory returns only when it is done.
   if (shape.kind != trace::GpuKind::kernel)
     return {GpuPart::memory, mentions(name, "DtoH") && mentions(name, "Pageable")};
-  if (mentions(name, "nccl") && mentions(name, "Kernel")) return {GpuPart::communication};
+  if (shape.communicates()) return {GpuPart::communication};
   return {.low_occupancy = activity.kernel != nullptr ? low_occupancy_text(*activity.kernel) : ""};
 }
 
@@ -79,21 +79,20 @@ void GpuTotals::add(const trace::GpuActivity& activity, bool in_operator) {
   if (activity.times_agree.has_value()) ++report_.launches_checked;
   if (!activity.times_agree.value_or(true)) ++report_.launches_misplaced;
 
-  const GpuRole& note = notes_.get(activity.shape, [&] { return note_for(activity); });
-  const trace::Stack& stack =
-      activity.cause != nullptr ? activity.cause->blamed() : trace::kNoStack;
+  const GpuRole& role = roles_.get(activity.shape, [&] { return role_of(activity); });
+  const trace::Stack& stack = activity.blamed();
   if (activity.shape->is_work()) {
     Device& device =
         devices_.try_emplace(activity.device, steps_, process_, activity.device).first->second;
     for (Timeline::Span& wait : early_waits_) device.timeline.add(std::move(wait));
     early_waits_.clear();
-    device.timeline.add({activity.begin, activity.end, note.part,
+    device.timeline.add({activity.begin, activity.end, role.part,
                          activity.launch ? activity.launch->begin : Time::min(), stack});
     const Time time = activity.end - activity.begin;
-    if (device.evidence && !note.low_occupancy.empty() && time >= kShortestJudgedKernel)
-      device.evidence->low_occupancy.add(activity.called(), time, stack, note.low_occupancy);
+    if (device.evidence && !role.low_occupancy.empty() && time >= kShortestJudgedKernel)
+      device.evidence->low_occupancy.add(activity.called(), time, stack, role.low_occupancy);
   }
-  if (!note.blocks_host) return;
+  if (!role.blocks_host) return;
   // The stack of a range says little of where in it a wait was.
   const Timeline::Span wait{
       activity.called(), activity.end, GpuPart::idle, {}, in_operator ? stack : trace::kNoStack};

@@ -70,13 +70,13 @@ class GpuTotals {
     std::optional<Evidence> evidence;
   };
 
-  static GpuRole note_for(const trace::GpuActivity& activity);
+  static GpuRole role_of(const trace::GpuActivity& activity);
 
   const StepIndex& steps_;
   trace::Process process_;
   std::map<std::uint32_t, Device> devices_;
   std::vector<Timeline::Span> early_waits_;
-  trace::Memo<trace::GpuShape, GpuRole> notes_;
+  trace::Memo<trace::GpuShape, GpuRole> roles_;
   trace::KernelTable kernels_;
   GpuReport report_;
 };

@@ -64,6 +64,12 @@ std::string attempt_in_words(const collector::Job& job) {
                      job.attempts - 1);
 }
 
+text::Json problems_json(std::span<const collector::Problem> problems) {
+  return text::json_rows(problems, [](const collector::Problem& problem) {
+    return text::JsonObject().add("kind", problem.kind).add("message", problem.message);
+  });
+}
+
 void add_warnings(Page& page, const JobSummary& summary) {
   if (summary.problems.empty()) page.field("Lost", "nothing");
   for (const collector::Problem& problem : summary.problems) page.field("Warning", problem.message);

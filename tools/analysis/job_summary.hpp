@@ -38,6 +38,7 @@ struct JobSummary {
 /// For a job with more than one.
 std::string attempt_in_words(const collector::Job& job);
 
+text::Json problems_json(std::span<const collector::Problem> problems);
 void add_warnings(Page& page, const JobSummary& summary);
 
 /// These two are for a distributed job.

@@ -10,10 +10,10 @@ constexpr std::pair<std::string_view, OpKind> kKindsByPrefix[] = {
     {"enumerate(DataLoader)#", OpKind::data_loader},
     {"Optimizer.step#", OpKind::optimizer},
     {"Optimizer.zero_grad#", OpKind::optimizer},
-    {"autograd::engine::evaluate_function", OpKind::backward_node},
+    {trace::kEnginePrefix, OpKind::backward_node},
     {"c10d::", OpKind::collective_call},
     {"_c10d_functional::", OpKind::collective_call},
-    {"record_param_comms", OpKind::collective_call},
+    {trace::kCollectiveRecord, OpKind::collective_call},
     {"nccl:", OpKind::collective_call},
     {"gloo:", OpKind::host_transfer},
     {"mpi:", OpKind::host_transfer},
@@ -55,17 +55,9 @@ HostPart part_of(const OpPlace& own, HostPart outer) {
 
 }  // namespace
 
-OpPlace OpPlaces::around(const trace::Op& op) {
-  OpPlace place;
-  const trace::Call* parent = nullptr;
-  for (const trace::Ancestor& ancestor : op.ancestors) {
-    place = inside(place, parent, *ancestor.call);
-    parent = ancestor.call;
-  }
-  return place;
-}
-
-OpPlace OpPlaces::inside(const OpPlace& outer, const trace::Call* parent, const trace::Call& call) {
+void OpPlaces::branch(std::size_t depth, const trace::Call& call) {
+  path_.resize(depth);
+  const OpPlace outer = depth > 0 ? path_.back().place : OpPlace{};
   const OpMeaning meaning = meanings_.get(
       call.op, [&] { return OpMeaning{kind_named(call.op->name), formula_of(call.op->name)}; });
   const trace::Role role = call.op->role;
@@ -73,14 +65,14 @@ OpPlace OpPlaces::inside(const OpPlace& outer, const trace::Call* parent, const 
       .kind = meaning.kind,
       .is_range =
           call.may_be_range() && role != trace::Role::aten && role != trace::Role::backward_node,
-      .in_operator = outer.in_operator || (parent != nullptr && !outer.is_range),
+      .in_operator = outer.in_operator || (depth > 0 && !outer.is_range),
       .in_loader = outer.in_loader || outer.kind == OpKind::data_loader,
       .in_formula = outer.in_formula || outer.formula != Formula::none,
       .in_region = outer.in_region || outer.kind == OpKind::compiled_region,
       .copies = outer.copies || (meaning.kind == OpKind::clone && clones_for_strides(outer))};
   if (!place.in_formula) place.formula = meaning.formula;
   place.part = part_of(place, outer.part);
-  return place;
+  path_.push_back({call.op, call.scope, place});
 }
 
 }  // namespace optap::tools

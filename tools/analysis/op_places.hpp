@@ -45,27 +45,28 @@ struct OpMeaning {
 class OpPlaces {
  public:
   OpPlace of(const trace::Op& op) {
-    const std::size_t depth = op.ancestors.size();
-    if (depth == 0) return inside({}, nullptr, *op.call);
-    if (depth > parents_.size()) parents_.resize(depth);
-    Parent& parent = parents_[depth - 1];
-    if (parent.id != op.parent || op.parent == trace::OpId::none) parent = {op.parent, around(op)};
-    return inside(parent.place, op.ancestors.back().call, *op.call);
+    std::size_t depth = 0;
+    for (const trace::Ancestor& ancestor : op.ancestors) follow(depth++, *ancestor.call);
+    follow(depth, *op.call);
+    return path_[depth].place;
   }
 
  private:
-  struct Parent {
-    trace::OpId id = trace::OpId::none;
+  struct Link {
+    trace::OperatorPtr op;
+    trace::Scope scope{};
     OpPlace place;
   };
 
-  /// That of its innermost ancestor.
-  OpPlace around(const trace::Op& op);
-  /// `parent` is null for an outermost op.
-  OpPlace inside(const OpPlace& outer, const trace::Call* parent, const trace::Call& call);
+  /// Makes `call` the link at `depth`. Mostly it is that already.
+  void follow(std::size_t depth, const trace::Call& call) {
+    if (depth >= path_.size() || path_[depth].op != call.op || path_[depth].scope != call.scope)
+      branch(depth, call);
+  }
+  void branch(std::size_t depth, const trace::Call& call);
 
   trace::Memo<trace::Operator, OpMeaning> meanings_;
-  std::vector<Parent> parents_;  ///< The latest at each depth.
+  std::vector<Link> path_;  ///< From an outermost op inwards, as last seen.
 };
 
 }  // namespace optap::tools

@@ -45,8 +45,8 @@ void OriginTotals::on_op(const trace::Op& op) {
 }
 
 void OriginTotals::on_gpu_activity(const trace::GpuActivity& activity) {
-  if (!activity.shape->is_work() || activity.cause == nullptr || !activity.cause->blamed()) return;
-  tally_of(activity.cause->blamed()).cost.gpu += activity.end - activity.begin;
+  if (!activity.shape->is_work() || !activity.blamed()) return;
+  tally_of(activity.blamed()).cost.gpu += activity.end - activity.begin;
 }
 
 void OriginTotals::on_frame_span(const trace::FrameSpan& span) {

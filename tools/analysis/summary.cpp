@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "collector/assemble/assemble.hpp"
 #include "tools/analysis/analyser.hpp"
 #include "tools/console.hpp"
 
@@ -45,22 +46,19 @@ Summary read_summary(const InputOptions& input, std::size_t top, const ExtraSink
     collector::Meetings::Reader reader(meetings, run);
     RankEndingFinder ending(survey, run);
 
-    collector::AssembleOptions options{.progress = progress.second_pass()};
     std::vector<trace::EventSink*> sinks;
     if (job.ranks.size() > 1) sinks = {&reader, &ending};
     std::optional<Analyser> analyser;
     if (index == shown) {
       sinks.push_back(&analyser.emplace(outline_of(survey)));
-      if (more)
-        std::ranges::copy(more(run, analyser->steps(), options.detail), std::back_inserter(sinks));
+      if (more) std::ranges::copy(more(analyser->steps()), std::back_inserter(sinks));
     }
-    collector::assemble_run(rank.files, survey, options, sinks);
+    collector::assemble_run(rank.files, survey, {.progress = progress.second_pass()}, sinks);
     collectives.endings.at(rank.rank) = ending.report();
     if (!analyser) return;
     summary.analysis = analyser->report(top);
     if (!job.has_times) summary.analysis.findings.clear();
     summary.survey = std::move(survey);
-    summary.run = std::move(run);
   };
   collector::for_each_rank(job, read_rank, collector::kMostReaders);
   collectives.match(meetings);

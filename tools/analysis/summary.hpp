@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "collector/assemble/assemble.hpp"
+#include "collector/assemble/survey.hpp"
 #include "tools/analysis/analysis.hpp"
 #include "tools/analysis/job_summary.hpp"
 #include "tools/commands.hpp"
@@ -17,14 +17,11 @@ namespace optap::tools {
 struct Summary {
   JobSummary job;
   collector::RunSurvey survey;
-  trace::Run run;
   Analysis analysis;
 };
 
-/// Gives further sinks for the events of the shown rank, and may ask for more detail in those. It
-/// is called once, on any thread, and its arguments last until those events have come.
-using ExtraSinks = std::function<std::vector<trace::EventSink*>(const trace::Run&, const StepTimes&,
-                                                                collector::Detail&)>;
+/// Gives further sinks for the events of the shown rank. It is called once, on any thread.
+using ExtraSinks = std::function<std::vector<trace::EventSink*>(const StepTimes&)>;
 
 /// Each table keeps its `top` rows.
 Summary read_summary(const InputOptions& input, std::size_t top, const ExtraSinks& more = {});

@@ -2,7 +2,6 @@
 
 #include <sys/wait.h>
 
-#include "collector/assemble/problems.hpp"
 #include "formats/text/json.hpp"
 
 namespace optap::tools {
@@ -213,9 +212,7 @@ std::string summary_json(const Summary& summary) {
   all.add("unfinished_ops", run.total(&ProcessSurvey::unfinished_ops));
   all.add("dropped_ops", run.total(&ProcessSurvey::dropped_ops));
   all.add("unstored_ops", only_if(journal.ended.has_value(), ended.unstored_ops));
-  all.add("problems", json_rows(job.problems, [](const collector::Problem& problem) {
-            return JsonObject().add("kind", problem.kind).add("message", problem.message);
-          }));
+  all.add("problems", problems_json(job.problems));
   all.add("processes", json_rows(run.processes,
                                  [&](const ProcessSurvey& one) { return process_json(run, one); }));
   add_steps(all, analysis);

@@ -30,17 +30,8 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessSurvey& main,
   const collector::StepRange range =
       chosen.value_or(collector::StepRange{.first = steps.size() > 1 ? 1U : 0U});
   std::vector<ComparedSpan> spans;
-  for (const collector::Step& step : steps) {
-    if (step.number >= range.first && step.number < range.end)
-      spans.push_back({main.clock.time(step.begin), main.clock.time(step.end)});
-  }
-  if (spans.empty()) {
-    const std::string present =
-        steps.empty() ? ""
-                      : fmt::format(": it has {} to {}", steps.front().number, steps.back().number);
-    throw std::runtime_error("it has none of those steps" + present);
-  }
-
+  for (const collector::Step& step : collector::steps_in(&main, range))
+    spans.push_back({main.clock.time(step.begin), main.clock.time(step.end)});
   // Every Nth step could be just those that log or save. The seed keeps the answer the same.
   std::mt19937 random(spans.size());
   std::vector<ComparedSpan> sample;
@@ -81,10 +72,8 @@ class StepProfiler final : public trace::EventSink {
     widen(activity.called(), activity.end);
     const std::optional<std::size_t> step = step_at(activity.called());
     if (!step) return;
-    StepSeries* const series = kernels_.get(activity.shape, [&] {
-      return row(DiffTable::kernels,
-                 activity.kernel != nullptr ? activity.kernel->name : activity.shape->name);
-    });
+    StepSeries* const series =
+        kernels_.get(activity.shape, [&] { return row(DiffTable::kernels, activity.name()); });
     const trace::Time time = activity.end - activity.begin;
     charge(series, *step, time);
     if (activity.cause != nullptr) charge(modules_of(*activity.cause).gpu, *step, time);

@@ -6,6 +6,7 @@
 
 #include "formats/text/json.hpp"
 #include "formats/text/units.hpp"
+#include "tools/analysis/job_summary.hpp"
 #include "tools/analysis/page.hpp"
 
 namespace optap::tools {
@@ -89,16 +90,13 @@ text::JsonObject& add_change(text::JsonObject& object, const TimeChange& change)
 }
 
 text::Json json_of_input(const std::filesystem::path& input, const StepProfile& profile) {
-  const auto json_of_problem = [](const collector::Problem& problem) {
-    return text::JsonObject().add("kind", problem.kind).add("message", problem.message);
-  };
   return text::JsonObject()
       .add("input", input.string())
       .add("run", profile.run)
       .add("rank", profile.rank)
       .add("steps", profile.steps)
       .add("compared_steps", profile.steps > 0 ? profile.lengths.size() : 0)
-      .add("problems", text::json_rows(profile.problems, json_of_problem))
+      .add("problems", problems_json(profile.problems))
       .block();
 }
 

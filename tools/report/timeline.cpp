@@ -30,8 +30,7 @@ std::string_view kind_of(const trace::Op& op) {
 std::string_view kind_of(const trace::GpuActivity& activity) {
   if (activity.shape->is_call()) return "CUDA call";
   if (!activity.shape->is_work()) return "wait";
-  if (activity.collective != nullptr || activity.shape->name.starts_with("nccl"))
-    return "communication";
+  if (activity.shape->communicates()) return "communication";
   return activity.shape->kind == trace::GpuKind::kernel ? "kernel" : "copy";
 }
 
@@ -81,10 +80,9 @@ std::string Timeline::name_of(const TrackKey& track) const {
                      kLanes[static_cast<std::size_t>(lane)]);
 }
 
-std::string Timeline::source_of(const trace::Cause* cause) const {
-  if (cause == nullptr || !cause->blamed()) return {};
-  const trace::Frame* const own = process_.sources->own_line(cause->blamed());
-  return own != nullptr ? short_name(tools::SourceLine::of(own).text()) : "";
+std::string Timeline::source_of(const trace::Stack& stack) const {
+  const auto own = tools::SourceLine::own(process_.sources, stack);
+  return own ? short_name(own->text()) : "";
 }
 
 template <class Describe>
@@ -118,7 +116,7 @@ void Timeline::on_op(const trace::Op& op) {
   add(thread_track(op.thread.tid, op.overlaps ? Lane::overlapping : Lane::ops), op.begin, op.end,
       [&] {
         return Words{kind_of(op), short_name(op.call->op->name), short_name(detail_of(op)),
-                     source_of(&op.cause)};
+                     source_of(op.cause.blamed())};
       });
 }
 
@@ -142,7 +140,6 @@ void Timeline::on_frame_span(const trace::FrameSpan& span) {
 
 void Timeline::on_gpu_activity(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
-  if (shape.kind == trace::GpuKind::event_record) return;
   if (shape.is_work() && activity.called() >= stretch_.begin && activity.called() < stretch_.end) {
     last_ = std::max(last_, activity.end);
   } else if (!touches(activity.begin, activity.end)) {
@@ -153,9 +150,8 @@ void Timeline::on_gpu_activity(const trace::GpuActivity& activity) {
                              : TrackKey{process_number_, true, activity.device,
                                         shape.is_work() ? Lane::work : Lane::waits, shape.stream};
   add(track, activity.begin, activity.end, [&] {
-    return Words{kind_of(activity),
-                 short_name(activity.kernel != nullptr ? activity.kernel->name : shape.name),
-                 detail_of(activity), source_of(activity.cause)};
+    return Words{kind_of(activity), short_name(activity.name()), detail_of(activity),
+                 source_of(activity.blamed())};
   });
 }
 

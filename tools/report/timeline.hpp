@@ -72,7 +72,7 @@ class Timeline final : public trace::EventSink {
     return {process_number_, false, tid, lane, 0};
   }
   [[nodiscard]] std::string name_of(const TrackKey& track) const;
-  [[nodiscard]] std::string source_of(const trace::Cause* cause) const;
+  [[nodiscard]] std::string source_of(const trace::Stack& stack) const;
   /// `describe` makes its `Words`, and is called only if the span is kept.
   template <class Describe>
   void add(const TrackKey& key, trace::Time begin, trace::Time end, const Describe& describe);
