@@ -75,9 +75,7 @@ if missing != {}
     ),
   )
 endif
-boost = []
 fmt = libraries['fmt']
-zstd = libraries['libzstd']
 
 # Headers only: nothing of NVIDIA's is ever linked.
 nvidia = run_command(

@@ -53,6 +53,6 @@ collector = declare_dependency(
     'symbolizer.cpp',
     'windows.cpp',
     'wire_values.cpp',
-    dependencies: [formats, threads, cuda_headers, dependency('libdw')],
+    dependencies: [formats, threads, cuda_headers, libraries['libdw']],
   ),
 )

@@ -10,7 +10,6 @@ wire = declare_dependency(
     'wire/shared_ring.cpp',
     'wire/sources.cpp',
     include_directories: root,
-    dependencies: boost,
     gnu_symbol_visibility: 'inlineshidden',
     cpp_args: ['-ffunction-sections', '-fdata-sections'],
   ),
@@ -77,7 +76,7 @@ formats = declare_dependency(
     'trace/kernel_table.cpp',
     'trace/stacks.cpp',
     'trace/values.cpp',
-    dependencies: [wire, fmt, zstd, dependency('zlib')],
+    dependencies: [wire, fmt, libraries['libzstd'], libraries['zlib']],
   ),
 )
 

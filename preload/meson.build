@@ -90,4 +90,11 @@ preload_settings = {
   ],
 }
 layout_rows = files('torch/layout_rows.cpp')
-preload = shared_library('optap_preload', preload_entry, layout_rows, kwargs: preload_settings)
+preload = shared_library(
+  'optap_preload',
+  preload_entry,
+  layout_rows,
+  kwargs: preload_settings,
+  install: true,
+  install_dir: parts_dir / 'preload',
+)

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "formats/wire/installation.hpp"
 #include "tools/launch/process.hpp"
 
 namespace optap::tools {
@@ -15,14 +16,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kPreloadName = "liboptap_preload.so";
-
 // Ours goes last: a sanitizer's runtime insists on being first.
-void append_to(const char* variable, const std::string& entry) {
-  const char* const old = std::getenv(variable);
-  const std::string value =
-      old == nullptr || *old == '\0' ? entry : fmt::format("{}:{}", old, entry);
-  setenv(variable, value.c_str(), 1);
+Variable with_entry(const char* name, const std::string& entry) {
+  const char* const old = std::getenv(name);
+  return {name, old == nullptr || *old == '\0' ? entry : fmt::format("{}:{}", old, entry)};
+}
+
+void export_variable(const Variable& variable) {
+  setenv(variable.name, variable.value.c_str(), 1);
+}
+
+/// Of this or any other installation.
+bool is_preload(const fs::path& library) {
+  return library.filename() == fs::path(wire::kPreloadPart).filename();
 }
 
 // Two copies of the library in one process would each record every op.
@@ -38,7 +44,7 @@ void leave_outer_session() {
   std::istringstream list(entries);
   unsetenv("LD_PRELOAD");
   for (std::string entry; list >> entry;) {
-    if (fs::path(entry).filename() != kPreloadName) append_to("LD_PRELOAD", entry);
+    if (!is_preload(entry)) export_variable(with_entry("LD_PRELOAD", entry));
   }
 }
 
@@ -56,9 +62,10 @@ int execute(std::vector<std::string>& command) {
 
 fs::path find_preload() {
   const fs::path library =
-      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "preload" / kPreloadName;
+      wire::path_of_part(wire::kPreloadPart, fs::read_symlink("/proc/self/exe").native());
   if (!fs::exists(library)) {
-    throw std::runtime_error(fmt::format("{} is missing; run ./dev build", library.string()));
+    throw std::runtime_error(
+        fmt::format("{} is missing; build or install optap again", library.string()));
   }
   if (library.string().find_first_of(":;$") != std::string::npos) {
     throw std::runtime_error(fmt::format(
@@ -67,18 +74,22 @@ fs::path find_preload() {
   return library;
 }
 
+std::vector<Variable> preload_variables(const fs::path& preload) {
+  if (preload.native().find(' ') == std::string::npos) return {with_entry("LD_PRELOAD", preload)};
+  // A space divides the entries of LD_PRELOAD, but not those of the search path.
+  return {with_entry("LD_LIBRARY_PATH", preload.parent_path()),
+          with_entry("LD_PRELOAD", preload.filename())};
+}
+
 void export_session(const fs::path& preload, const wire::Session& session) {
   leave_outer_session();
-  // A space divides the entries of LD_PRELOAD, but not those of the search path.
-  const bool has_space = preload.string().find(' ') != std::string::npos;
-  if (has_space) append_to("LD_LIBRARY_PATH", preload.parent_path().string());
-  append_to("LD_PRELOAD", has_space ? preload.filename().string() : preload.string());
+  for (const Variable& variable : preload_variables(preload)) export_variable(variable);
   setenv(wire::kSessionVariable, wire::format_session(session).c_str(), 1);
 }
 
 std::optional<std::string> inject_through(const char* variable, const fs::path& preload) {
   const char* const other = std::getenv(variable);
-  if (other != nullptr && *other != '\0' && fs::path(other).filename() != kPreloadName) {
+  if (other != nullptr && *other != '\0' && !is_preload(other)) {
     return fmt::format("{} names another tool, {}", variable, other);
   }
   setenv(variable, preload.c_str(), 1);

@@ -16,6 +16,14 @@ namespace optap::tools {
 /// The library that goes into the job, or an error that says where it should be.
 std::filesystem::path find_preload();
 
+struct Variable {
+  const char* name = nullptr;
+  std::string value;
+};
+
+/// What the loader must be told to load `preload`, added to what our own environment tells it.
+std::vector<Variable> preload_variables(const std::filesystem::path& preload);
+
 /// Sets the variables that have every process started from now on traced. If this
 /// process is itself part of a traced job, it tells that job's collector.
 void export_session(const std::filesystem::path& preload, const wire::Session& session);
