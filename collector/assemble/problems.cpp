@@ -153,7 +153,10 @@ std::vector<Problem> find_problems(const RunSurvey& run) {
   std::vector<Problem> problems;
   add_storage_problems(run, problems);
   if (run.has_windows() && run.journal.windows.empty() && !(run.live && run.processes.empty())) {
-    problems.push_back({"no_window", "no window was opened, so nothing was recorded"});
+    std::string message = "no window was opened, so nothing was recorded";
+    if (!run.journal.ended && !run.live)
+      message += "; the collector was killed, or is still running";
+    problems.push_back({"no_window", message});
   } else if (run.processes.empty() && problems.empty()) {
     problems.push_back(
         {"no_torch",

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from support import collector_of, state_of, wait_until
+from support import PATIENCE, collector_of, state_of, wait_until
 from window_support import Puppet, bodies
 
 pytestmark = pytest.mark.faults
@@ -84,6 +84,13 @@ def test_a_time_bounds_the_age_and_the_tail_survives_the_collector_too(any_optap
     wait_until(lambda: state_of(collector) is None)
     check_tail(any_optap, last)
     assert "damaged" not in any_optap.summary()["kinds"]
+
+
+def test_a_collector_killed_before_the_first_op_leaves_a_capture_that_says_so(any_optap):
+    launcher = any_optap.start(["cat"], "--keep-last", "1h")
+    os.kill(collector_of(launcher), signal.SIGKILL)
+    assert "the collector has died" in launcher.communicate(timeout=PATIENCE)[1]
+    assert "the collector was killed" in any_optap("summary", "cap").stdout
 
 
 def test_the_size_cap_makes_room_and_never_stops_a_flight_recorder(any_optap):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from plan import make_plan
 from trial import HERE, Trial, what_is_lacking
-from verdict import counted, judge, kinds_of
+from verdict import counted, is_incomplete, judge, kinds_of
 
 CANNOT_RUN = 3
 PHASES = ("start-up", "ops", "exit")
@@ -37,7 +37,7 @@ def run_trials(optap, plans, at_once):
 def fate_of(outcome):
     if not outcome.summary:
         return "no capture: killed before the run's folder was made"
-    if "incomplete" in kinds_of(outcome.summary):
+    if is_incomplete(outcome.summary):
         return "the capture says that it is incomplete"
     if outcome.begun == 0:
         return "killed before the first op"

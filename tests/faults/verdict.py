@@ -22,6 +22,11 @@ def kinds_of(summary):
     return {problem["kind"] for problem in summary["problems"]}
 
 
+def is_incomplete(summary):
+    """Before any window, that is part of the warning that there is none."""
+    return any("killed, or is still running" in one["message"] for one in summary["problems"])
+
+
 def counted(summary):
     return summary["ops"] + summary["dropped_ops"] + (summary["unstored_ops"] or 0)
 
@@ -56,10 +61,12 @@ def judge_warnings(plan, outcome, kinds):
         allowed |= {"no_window"}
     if kinds - allowed:
         yield f"nothing explains the warnings {sorted(kinds - allowed)}"
+    if is_incomplete(outcome.summary) and "incomplete" not in allowed:
+        yield "the capture is incomplete, though its collector was not killed"
     if bool(outcome.summary["dropped_ops"]) > ("dropped" in kinds):
         yield "no warning tells of the dropped ops"
     is_told = "the collector has died" in outcome.errors or outcome.status != ledger.EXIT_STATUS
-    if "incomplete" in kinds and not is_told:
+    if is_incomplete(outcome.summary) and not is_told:
         yield "`optap run` did not say that the collector had died"
 
 
@@ -81,7 +88,9 @@ def judge_capture(plan, outcome):
         yield f"the capture counts {counted(summary)} ops, and the job began {outcome.begun}"
     if summary["ops"] < outcome.flushed:
         yield f"the capture held {outcome.flushed} ops, and now holds {summary['ops']}"
-    if counted(summary) < outcome.done and not ("incomplete" in kinds or began_late(plan, outcome)):
+    if counted(summary) < outcome.done and not (
+        is_incomplete(summary) or began_late(plan, outcome)
+    ):
         yield f"the capture counts {counted(summary)} ops, and the job ran {outcome.done}"
 
 
