@@ -17,6 +17,17 @@ std::optional<wire::Ticks> LiveProcess::reach(const wire::ControlBlock::Edge& ed
   return ticks;
 }
 
+void LiveProcess::close_window(wire::Ticks ticks) {
+  drain_.take_open_gaps(ticks);
+  store_.close_window(ticks);
+}
+
+// The window's last GPU records may have been dropped since it closed.
+void LiveProcess::pause(wire::Ticks now) {
+  drain_.take_open_gaps(now);
+  store_.pause();
+}
+
 double LiveProcess::follow_edges(wire::Ticks horizon, OrderedWindow* window) {
   double fullest = 0;
   if (!control_ || window == nullptr) return fullest;
@@ -30,7 +41,7 @@ double LiveProcess::follow_edges(wire::Ticks horizon, OrderedWindow* window) {
   }
   if (phase_ == Phase::recording) {
     if (const auto closed = reach(block.closed, window->id(), horizon, fullest)) {
-      store_.close_window(*closed);
+      close_window(*closed);
       phase_ = Phase::settling;
     }
   }
@@ -43,7 +54,7 @@ double LiveProcess::drain(wire::Ticks horizon, OrderedWindow* window) {
   // Its last records are older than the horizon of the round after the one that heard of them.
   if (phase_ == Phase::settling &&
       std::exchange(has_settled_, control_->block().settled == window->id())) {
-    store_.pause();
+    pause(horizon);
     has_settled_ = false;
     phase_ = Phase::done;
   }
@@ -59,8 +70,8 @@ std::optional<wire::SharedControl> LiveProcess::finish(wire::Ticks now, OrderedW
 
 bool LiveProcess::leave_window(wire::Ticks now) {
   const Phase phase = std::exchange(phase_, Phase::outside);
-  if (phase == Phase::recording) store_.close_window(now);
-  if (phase == Phase::recording || phase == Phase::settling) store_.pause();
+  if (phase == Phase::recording) close_window(now);
+  if (phase == Phase::recording || phase == Phase::settling) pause(now);
   has_settled_ = is_from_start_ = false;
   return phase != Phase::recording;
 }

@@ -79,6 +79,8 @@ class LiveProcess {
   std::optional<wire::Ticks> reach(const wire::ControlBlock::Edge& edge, std::uint32_t window,
                                    wire::Ticks horizon, double& fullest);
   double follow_edges(wire::Ticks horizon, OrderedWindow* window);
+  void close_window(wire::Ticks ticks);
+  void pause(wire::Ticks now);
 
   ProcessWatch watch_;
   ProcessStore store_;

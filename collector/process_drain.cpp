@@ -97,6 +97,10 @@ double ProcessDrain::drain(Ticks horizon) {
   return fullest;
 }
 
+void ProcessDrain::take_open_gaps(Ticks until) {
+  for (const auto& ring : rings_) take_open_gap(*ring, until);
+}
+
 void ProcessDrain::finish(Ticks last_seen) {
   drain({wire::read_ticks(tick_source_).count + kClockSlack});
   for (const auto& ring : rings_) retire(*ring, last_seen);
@@ -268,29 +272,38 @@ void ProcessDrain::take_torch(const Ring& ring, const wire::TorchRecord& record)
 }
 
 void ProcessDrain::take_gap(Ring& ring, const wire::GapRecord& record) {
-  const wire::Drops before = std::exchange(ring.dropped, record.dropped);
+  const wire::Drops before = std::exchange(ring.recorded, record.dropped);
   if (!std::ranges::equal(before.counts, record.dropped.counts, std::less_equal()) ||
       record.since > record.ticks || record.stalled_ns > UINT64_MAX / 16) {
     throw CorruptRing("a gap is impossible");
   }
+  pass_on_gap(ring, record);
+}
+
+void ProcessDrain::take_open_gap(Ring& ring, Ticks until) {
+  const wire::Drops dropped = ring.reader.header().drops();
+  if (ring.corrupt || dropped == ring.passed_on) return;
+  const Ticks latest = threads_[ring.thread].latest;
+  ring.passed_on_at = wire::read_ticks(tick_source_);
+  pass_on_gap(ring, {.ticks = std::max(until, latest), .since = latest, .dropped = dropped});
+}
+
+void ProcessDrain::pass_on_gap(Ring& ring, const wire::GapRecord& record) {
   capture::Gap gap{.thread = ring.thread,
                    .begin = record.since,
                    .end = record.ticks,
                    .stalled = std::chrono::nanoseconds(record.stalled_ns),
                    .depth = record.depth};
-  std::ranges::transform(record.dropped.counts, before.counts, gap.dropped.counts.begin(),
-                         std::minus());
-  sink_.on_gap(gap);
+  for (std::size_t kind = 0; kind < gap.dropped.counts.size(); ++kind) {
+    std::uint64_t& total = ring.passed_on.counts[kind];
+    gap.dropped.counts[kind] = std::max(record.dropped.counts[kind], total) - total;
+    total += gap.dropped.counts[kind];
+  }
+  if (gap.dropped != wire::Drops{} || record.since > ring.passed_on_at) sink_.on_gap(gap);
 }
 
-// A thread that went during a gap could not write its record.
 void ProcessDrain::retire(Ring& ring, Ticks now) {
-  const Ticks latest = threads_[ring.thread].latest;
-  const wire::GapRecord last{
-      .ticks = std::max(now, latest), .since = latest, .dropped = ring.reader.header().drops()};
-  if (!ring.corrupt && last.dropped != ring.dropped) {
-    guarded(ring, [&] { take_gap(ring, last); });
-  }
+  take_open_gap(ring, now);
   if (const std::uint64_t unreached = ring.reader.header().unreached_threads) {
     on_mishap_(fmt::format("{} beside thread {} could not reach the collector, and went untraced",
                            text::counted(unreached, "thread"), threads_[ring.thread].tid));

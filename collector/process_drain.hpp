@@ -35,6 +35,10 @@ class ProcessDrain {
   /// record older than the horizon was then in its ring already, so an end never passes its begin.
   double drain(wire::Ticks horizon);
 
+  /// Passes on the drops that no record has told of yet, in gaps that reach to `until`. A thread
+  /// writes that record at its next op, which may come after the window or never.
+  void take_open_gaps(wire::Ticks until);
+
   /// Takes all that is left in the rings of a process that was last seen alive at `last_seen`.
   void finish(wire::Ticks last_seen);
 
@@ -55,7 +59,9 @@ class ProcessDrain {
     std::uint32_t begun = 0;
     std::vector<trace::Stack> frames{nullptr};
     std::vector<trace::GpuShapePtr> gpu_shapes;
-    wire::Drops dropped;
+    wire::Drops recorded;  ///< As of the last gap record.
+    wire::Drops passed_on;
+    wire::Ticks passed_on_at;  ///< When drops were last passed on ahead of their record.
     bool corrupt = false;
   };
 
@@ -76,6 +82,8 @@ class ProcessDrain {
   void take_frame(Ring& ring, std::span<const Word> words);
   void take_torch(const Ring& ring, const wire::TorchRecord& record);
   void take_gap(Ring& ring, const wire::GapRecord& record);
+  void take_open_gap(Ring& ring, wire::Ticks until);
+  void pass_on_gap(Ring& ring, const wire::GapRecord& record);
   void retire(Ring& ring, wire::Ticks now);
 
   Interner interner_;

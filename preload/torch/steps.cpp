@@ -9,6 +9,14 @@ namespace {
 constexpr std::array kTallies{&job_steps, &window_steps};
 constexpr std::string_view kOptimizerStep = "Optimizer.step#";
 
+/// As "aten::mm" does, or a node of autograd's such as "SumBackward1".
+bool names_op(std::string_view marker) {
+  const std::size_t digits = marker.size() - (marker.find_last_not_of("0123456789") + 1);
+  marker.remove_suffix(digits);
+  return marker.find("::") != std::string_view::npos ||
+         (digits > 0 && marker.ends_with("Backward"));
+}
+
 /// For "Optimizer.step#CLASS.step".
 std::uint64_t optimizer_of(std::string_view name) {
   std::string_view its_class = name;
@@ -24,8 +32,7 @@ Counting counting_needed() {
   for (const StepTally* const tally : kTallies) {
     const std::string* const marker = tally->marker;
     if (marker == nullptr) continue;
-    const bool names_op = marker->find("::") != std::string::npos || marker->ends_with("Backward0");
-    needed = std::max(needed, names_op ? Counting::ops : Counting::ranges);
+    needed = std::max(needed, names_op(*marker) ? Counting::ops : Counting::ranges);
   }
   return needed;
 }

@@ -57,6 +57,29 @@ def test_each_window_holds_what_ran_in_it_with_its_own_options(paused):
     assert (calls["aten::cos"], calls["aten::sin"], calls["aten::tan"]) == (2, 0, 0)
 
 
+def test_a_window_that_closes_on_a_full_ring_counts_what_was_dropped(paused):
+    calls = 40_000
+    trigger = paused.trigger("--step-marker", "tick", "--start-step", "0", "--steps", "1")
+    paused.wait_for("window")
+    collector = collector_of(paused.process)
+    os.kill(collector, signal.SIGSTOP)
+    try:
+        paused(f"for _ in range({calls}): x.cos()\nmark('tick')")
+    finally:
+        os.kill(collector, signal.SIGCONT)
+    summary = trigger.saved().summary()
+    assert summary["calls"]["aten::cos"] < calls
+    of_the_mark = summary["calls"]["aten::cos"] + summary["dropped_ops"] - calls
+    assert 0 < of_the_mark < 10
+    assert paused.record("x.cos()").summary()["kinds"] == set()
+
+
+def test_a_node_of_autograds_can_end_steps(paused):
+    with paused.busy("model(x).sum(0).sum().backward()"):
+        window = paused.trigger("--steps", "2", "--step-marker", "SumBackward1").saved()
+    assert window.summary()["calls"]["SumBackward1"] == 2
+
+
 def test_a_window_of_steps_holds_whole_steps_under_the_jobs_numbers(paused):
     with paused.busy():
         window = paused.trigger("--steps", "3").saved()
