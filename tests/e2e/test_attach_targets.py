@@ -149,6 +149,7 @@ def test_a_process_that_might_be_hurt_is_refused(any_optap, target):
         "starting": "it is still starting",
         "exiting": "it is exiting",
         "seccomp_kills": "seccomp filter might end it",
+        "seccomp_kills_limits": "seccomp filter might end it",
         "nanosleep": "traces it already",
     }
     jobs = {mode: target(mode) for mode in causes}

@@ -21,7 +21,7 @@
 namespace optap::tools {
 namespace {
 
-/// What the stub, the loader and the preload ask of the kernel.
+/// What the stub, the loader, the preload and libunwind ask of the kernel.
 std::vector<seccomp_data> calls_of_ours() {
   constexpr int kRseq = 334;
   constexpr int kClone3 = 435;
@@ -32,10 +32,12 @@ std::vector<seccomp_data> calls_of_ours() {
       {SYS_clone, AUDIT_ARCH_X86_64, 0, {kThread}},
       {SYS_mmap, AUDIT_ARCH_X86_64, 0, {0, 0, PROT_READ | PROT_EXEC, MAP_PRIVATE}},
       {SYS_mmap, AUDIT_ARCH_X86_64, 0, {0, 0, PROT_READ | PROT_WRITE, MAP_SHARED}},
-      {SYS_socket, AUDIT_ARCH_X86_64, 0, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}},
+      {SYS_socket, AUDIT_ARCH_X86_64, 0, {AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK}},
   };
   for (const int number : {kClone3,
                            kRseq,
+                           SYS_brk,
+                           SYS_clock_gettime,
                            SYS_clock_nanosleep,
                            SYS_close,
                            SYS_connect,
@@ -44,12 +46,15 @@ std::vector<seccomp_data> calls_of_ours() {
                            SYS_fstat,
                            SYS_ftruncate,
                            SYS_futex,
+                           SYS_getcwd,
                            SYS_geteuid,
                            SYS_getpid,
+                           SYS_getppid,
+                           SYS_getrandom,
                            SYS_getsockopt,
                            SYS_gettid,
+                           SYS_lstat,
                            SYS_madvise,
-                           SYS_membarrier,
                            SYS_memfd_create,
                            SYS_mincore,
                            SYS_mprotect,
@@ -58,20 +63,21 @@ std::vector<seccomp_data> calls_of_ours() {
                            SYS_nanosleep,
                            SYS_newfstatat,
                            SYS_openat,
+                           SYS_pipe2,
                            SYS_poll,
                            SYS_prctl,
                            SYS_pread64,
+                           SYS_prlimit64,
                            SYS_read,
                            SYS_readlink,
-                           SYS_recvfrom,
-                           SYS_recvmsg,
                            SYS_restart_syscall,
                            SYS_rt_sigaction,
                            SYS_rt_sigprocmask,
+                           SYS_sched_getaffinity,
                            SYS_sched_yield,
                            SYS_sendmsg,
                            SYS_set_robust_list,
-                           SYS_setsockopt,
+                           SYS_stat,
                            SYS_time,
                            SYS_write}) {
     calls.push_back({number, AUDIT_ARCH_X86_64});

@@ -289,6 +289,7 @@ int main(int, char** words) {
       {"small_stack", small_stack},
       {"seccomp_spares", under_seccomp<SYS_reboot>},
       {"seccomp_kills", under_seccomp<SYS_memfd_create>},
+      {"seccomp_kills_limits", under_seccomp<SYS_prlimit64>},
   };
   modes.at(words[1])();
   return finish();
