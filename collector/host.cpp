@@ -21,8 +21,7 @@ struct ProcessStatus {
 };
 
 std::optional<ProcessStatus> read_status(pid_t pid) {
-  std::string line;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), line, '\0');
+  const std::string line = proc_file(pid, "stat");
   // The name, in brackets, may hold anything. The fields after it are the third onwards.
   std::istringstream rest(line.substr(line.rfind(')') + 1));
   const std::vector<std::string> fields{std::istream_iterator<std::string>(rest), {}};
@@ -66,8 +65,14 @@ std::optional<std::string> why_no_nvidia_driver() {
   return std::nullopt;
 }
 
+std::string proc_file(pid_t pid, std::string_view name) {
+  std::ostringstream text;
+  text << std::ifstream(fmt::format("/proc/{}/{}", pid, name)).rdbuf();
+  return std::move(text).str();
+}
+
 std::vector<std::string> command_of(pid_t pid) {
-  std::ifstream file(fmt::format("/proc/{}/cmdline", pid));
+  std::istringstream file(proc_file(pid, "cmdline"));
   std::vector<std::string> words;
   for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
   return words;

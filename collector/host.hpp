@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/capture/records.hpp"
@@ -23,6 +24,9 @@ std::chrono::nanoseconds unix_offset();
 
 /// Absent if the driver's library loads. It does not start the driver.
 std::optional<std::string> why_no_nvidia_driver();
+
+/// A file of /proc/PID. Empty if it cannot be read. A thread's id serves too.
+std::string proc_file(pid_t pid, std::string_view name);
 
 /// Its words, or none if they cannot be read.
 std::vector<std::string> command_of(pid_t pid);

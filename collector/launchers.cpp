@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <charconv>
-#include <fstream>
 #include <initializer_list>
 #include <map>
 #include <string>
 
+#include "collector/host.hpp"
 #include "formats/wire/rank_list.hpp"
 
 namespace optap::collector {
@@ -116,10 +116,7 @@ std::optional<RankPlace> place_in(std::string_view environment) {
 }
 
 std::optional<RankPlace> place_of(pid_t pid) {
-  std::ifstream file(fmt::format("/proc/{}/environ", pid));
-  std::string bytes;
-  for (std::string entry; std::getline(file, entry, '\0');) bytes += entry + '\0';
-  return place_in(bytes);
+  return place_in(proc_file(pid, "environ"));
 }
 
 }  // namespace optap::collector

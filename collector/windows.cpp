@@ -118,9 +118,8 @@ void Windows::start_next(Time now) {
   auto next = queue_.end();
   for (auto request = queue_.begin(); request != queue_.end(); ++request) {
     if (request->due > now) continue;
-    const auto turn = [](const Request& one) {
-      return one.ask.when.start_step + 1;
-    };  // kNone first.
+    // kNone wraps round, and so comes first.
+    const auto turn = [](const Request& one) { return one.ask.when.start_step + 1; };
     if (active_ && (!may_give_way || turn(*request) >= turn(active_->request))) {
       tell(*request, "waiting for another window of this job to close");
     } else if (next == queue_.end() || turn(*request) < turn(*next)) {
@@ -146,7 +145,7 @@ void Windows::start_next(Time now) {
   request.is_early = processes_.empty() && *first == 0;
   order_.longest =
       ask.when.duration != kNone && !request.is_early ? as_time(ask.when.duration) : Time::max();
-  request.has_waited_for_step = true;
+  request.has_been_ordered = true;
   active_ = {.request = std::move(request), .since = now};
 }
 
@@ -159,7 +158,7 @@ std::optional<std::uint64_t> Windows::first_step(const Request& request) const {
   if (when.start_step == kNone) {
     if (when.steps == kNone && when.warm_up_steps == 0 && when.round_up == 1) return 0;
   } else if (when.may_be_late == 0) {
-    const bool has_passed = ended > 0 && when.start_step <= ended && !request.has_waited_for_step;
+    const bool has_passed = ended > 0 && when.start_step <= ended && !request.has_been_ordered;
     return has_passed ? std::nullopt : std::optional(when.start_step);
   } else if (when.start_step >= next) {
     return when.start_step;

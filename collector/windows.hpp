@@ -60,8 +60,8 @@ class Windows final : public OrderedWindow {
     Time due{};
     /// No process was there when it was due, so its time runs from the first op.
     bool is_early = false;
-    bool has_waited_for_step = false;
-    std::string news;  ///< The last that the asker was told.
+    bool has_been_ordered = false;  ///< So a step that has passed since is no error.
+    std::string news;               ///< The last that the asker was told.
   };
 
   struct Active {

@@ -9,13 +9,13 @@
 #include <cerrno>
 #include <cstdlib>
 #include <memory>
-#include <thread>
 
 #include "preload/core/keep_errno.hpp"
 #include "preload/core/loaded_objects.hpp"
 #include "preload/core/orders.hpp"
 #include "preload/core/own_thread.hpp"
 #include "preload/core/thread_ring.hpp"
+#include "preload/core/wait_until.hpp"
 #include "preload/cuda/devices.hpp"
 #include "preload/cuda/tracer.hpp"
 #include "preload/torch/hook.hpp"
@@ -34,15 +34,6 @@ constexpr auto kForkPatience = 500ms;
 /// The process in which a thread is setting the sources up, which a forked child is not.
 constinit std::atomic<pid_t> joining_process{0};
 constinit std::atomic<bool> has_begun_exit{false};
-
-template <class Condition>
-bool wait_until(const Condition& holds, std::chrono::milliseconds patience) {
-  for (auto waited = 0ms; waited < patience; ++waited) {
-    if (holds()) return true;
-    std::this_thread::sleep_for(1ms);
-  }
-  return false;
-}
 
 void wait_until_joined(std::chrono::milliseconds patience) {
   const KeepErrno keep_errno;

@@ -31,14 +31,14 @@ void on_object_starting(const void* caller, std::uintptr_t frame) {
   if (hooked) return;
   const KeepErrno keep_errno;
   const char* const path = object_holding(caller);
-  if (file_name_starts_with(path, kTorchLibrary)) {
+  if (file_name(path).starts_with(kTorchLibrary)) {
     torch_path = path;
     torch_init_frame = frame;
   } else if (torch_path != nullptr) {
     // A call from deeper in the stack may be for a library that torch's constructors opened,
     // with torch half built. Libraries that depend on it always start after it.
     const bool torch_is_ready =
-        frame >= torch_init_frame || file_name_starts_with(path, "libtorch");
+        frame >= torch_init_frame || file_name(path).starts_with("libtorch");
     if (torch_is_ready) hook_once(torch_path);
   }
 }

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <thread>
+
+#include "preload/core/address_hash.hpp"
+#include "preload/core/wait_until.hpp"
 
 namespace optap::preload {
 
@@ -18,7 +20,7 @@ class Gate {
    public:
     explicit Pass(Gate& gate) : count_(gate.lane()) {
       ++count_;
-      admitted_ = !gate.closed_;
+      admitted_ = gate.closers_ == 0;
     }
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
@@ -31,21 +33,21 @@ class Gate {
     bool admitted_;
   };
 
-  /// It gives up on a thread that stays for seconds, such as one that a debugger has stopped.
-  void close() {
-    closed_ = true;
+  /// False if it gave up on a thread that stayed inside, such as one that a debugger has stopped.
+  bool close(std::chrono::milliseconds patience = std::chrono::seconds(2)) {
+    ++closers_;
     const auto is_empty = [](const Lane& lane) { return lane.count == 0; };
-    for (int naps = 0; naps < 20'000 && !std::ranges::all_of(lanes_, is_empty); ++naps) {
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
-    }
+    return wait_until([&] { return std::ranges::all_of(lanes_, is_empty); }, patience,
+                      std::chrono::microseconds(100));
   }
 
-  void open() { closed_ = false; }
+  /// It stays closed until all that have closed it have called this.
+  void open() { --closers_; }
 
   /// In a forked child, where the other threads are gone.
   void reset() {
     for (Lane& lane : lanes_) lane.count = 0;
-    open();
+    closers_ = 0;
   }
 
  private:
@@ -55,14 +57,11 @@ class Gate {
 
   /// Threads spread over the lanes, so that they seldom share a cache line.
   std::atomic<std::uint32_t>& lane() {
-    return lanes_[reinterpret_cast<std::uintptr_t>(__builtin_thread_pointer()) *
-                      0x9e3779b97f4a7c15U >>
-                  60]
-        .count;
+    return lanes_[address_hash<4>(__builtin_thread_pointer())].count;
   }
 
   std::array<Lane, 16> lanes_{};
-  std::atomic<bool> closed_{false};
+  std::atomic<std::uint32_t> closers_{0};
 };
 
 }  // namespace optap::preload

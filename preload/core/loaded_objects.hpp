@@ -11,9 +11,10 @@
 
 namespace optap::preload {
 
-inline bool file_name_starts_with(std::string_view path, std::string_view prefix) {
+/// What follows the last slash.
+inline std::string_view file_name(std::string_view path) {
   path.remove_prefix(path.rfind('/') + 1);
-  return path.starts_with(prefix);
+  return path;
 }
 
 /// The path of the first loaded object that `matches`, or "".
@@ -37,7 +38,7 @@ const char* find_object(const Predicate& matches) {
 /// The path of the first loaded library whose file name starts with `prefix`, or "".
 inline const char* find_library(std::string_view prefix) {
   return find_object([prefix](const dl_phdr_info& object) {
-    return file_name_starts_with(object.dlpi_name, prefix);
+    return file_name(object.dlpi_name).starts_with(prefix);
   });
 }
 

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "preload/core/installation.hpp"
+#include "preload/core/own_thread.hpp"
 
 namespace optap::preload {
 namespace {
@@ -104,10 +105,7 @@ int start_own_collector(const wire::Session& session) {
   const std::string program = wire::path_of_part(wire::kCommandPart, *own_path);
   Spawn spawn{.words = {program.c_str(), "collect", nullptr}, .listener = listener.get()};
 
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const SignalsBlocked blocked;
   const pid_t child = spawn.in_child(
       [](void* shared) {
         static_cast<Spawn*>(shared)->in_child(become_collector, 1, SIGCHLD);
@@ -115,7 +113,6 @@ int start_own_collector(const wire::Session& session) {
       },
       2, 0);
   if (child > 0) waitpid(child, nullptr, __WCLONE);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return spawn.error;
 }
 

@@ -1,7 +1,5 @@
 #include "preload/core/window.hpp"
 
-#include <pthread.h>
-
 #include <array>
 #include <cstdlib>
 #include <mutex>
@@ -154,6 +152,7 @@ void take_orders_from(wire::ControlBlock* control) {
 
 void obey(const wire::Order& next) {
   const std::scoped_lock lock(edges);
+  if (block == nullptr) return;  // An exiting thread has left the session since this was read.
   if (next.wish != Wish::record || next.window != open_window) close_window();
   if (next.window != order.window) restart(window_steps);
   order = next;

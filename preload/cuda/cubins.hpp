@@ -15,8 +15,7 @@ class CubinQueue {
   /// Copies it, unless it has come before. Any thread may call this.
   void add(std::string_view bytes);
 
-  /// Hands over some, and says whether that was all. One thread calls
-  /// this.
+  /// Hands over some, and says whether that was all. One thread calls this.
   bool send();
 
  private:

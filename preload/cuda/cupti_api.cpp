@@ -1,8 +1,7 @@
 #include "preload/cuda/cupti_api.hpp"
 
-#include <dlfcn.h>
-
 #include "preload/core/loaded_objects.hpp"
+#include "preload/core/symbols.hpp"
 #include "preload/cuda/find_cupti.hpp"
 
 namespace optap::preload {
@@ -24,34 +23,29 @@ CuptiApi find_cupti_api() {
   void* const handle = open_cupti(api.trouble);
   if (handle == nullptr) return api;
 
-  const auto find = [&]<class Pointer>(Pointer& slot, const char* symbol) {
-    slot = reinterpret_cast<Pointer>(dlsym(handle, symbol));
-    return slot != nullptr;
-  };
-  const auto require = [&](auto& slot, const char* symbol) {
-    if (!find(slot, symbol)) api.trouble = std::string("the CUPTI that was found lacks ") + symbol;
-  };
-  require(api.get_version, "cuptiGetVersion");
-  require(api.result_string, "cuptiGetResultString");
-  require(api.callback_name, "cuptiGetCallbackName");
-  require(api.timestamp, "cuptiGetTimestamp");
-  require(api.subscribe, "cuptiSubscribe");
-  require(api.unsubscribe, "cuptiUnsubscribe");
-  require(api.enable_callback, "cuptiEnableCallback");
-  require(api.set_thread_id_type, "cuptiSetThreadIdType");
-  require(api.register_buffers, "cuptiActivityRegisterCallbacks");
-  require(api.enable, "cuptiActivityEnable");
-  require(api.disable, "cuptiActivityDisable");
-  require(api.flush, "cuptiActivityFlushAll");
-  require(api.next_record, "cuptiActivityGetNextRecord");
-  require(api.dropped_records, "cuptiActivityGetNumDroppedRecords");
-  find(api.enable_runtime_call, "cuptiActivityEnableRuntimeApi");
-  find(api.enable_driver_call, "cuptiActivityEnableDriverApi");
-  find(api.enable_all_waits, "cuptiActivityEnableAllSyncRecords");
-  find(api.enable_event_times, "cuptiActivityEnableCudaEventDeviceTimestamps");
-  dlerror();  // A failed look-up is not the job's to find.
-  if (!api.trouble.empty()) return api;
-
+  Symbols cupti(handle);
+  cupti.require(api.get_version, "cuptiGetVersion");
+  cupti.require(api.result_string, "cuptiGetResultString");
+  cupti.require(api.callback_name, "cuptiGetCallbackName");
+  cupti.require(api.timestamp, "cuptiGetTimestamp");
+  cupti.require(api.subscribe, "cuptiSubscribe");
+  cupti.require(api.unsubscribe, "cuptiUnsubscribe");
+  cupti.require(api.enable_callback, "cuptiEnableCallback");
+  cupti.require(api.set_thread_id_type, "cuptiSetThreadIdType");
+  cupti.require(api.register_buffers, "cuptiActivityRegisterCallbacks");
+  cupti.require(api.enable, "cuptiActivityEnable");
+  cupti.require(api.disable, "cuptiActivityDisable");
+  cupti.require(api.flush, "cuptiActivityFlushAll");
+  cupti.require(api.next_record, "cuptiActivityGetNextRecord");
+  cupti.require(api.dropped_records, "cuptiActivityGetNumDroppedRecords");
+  cupti.find(api.enable_runtime_call, "cuptiActivityEnableRuntimeApi");
+  cupti.find(api.enable_driver_call, "cuptiActivityEnableDriverApi");
+  cupti.find(api.enable_all_waits, "cuptiActivityEnableAllSyncRecords");
+  cupti.find(api.enable_event_times, "cuptiActivityEnableCudaEventDeviceTimestamps");
+  if (cupti.missing() != nullptr) {
+    api.trouble = std::string("the CUPTI that was found lacks ") + cupti.missing();
+    return api;
+  }
   api.path = object_holding(reinterpret_cast<const void*>(api.get_version));
   if (is_newer_than_driver(handle)) {
     api.trouble = "this CUPTI is CUDA 13's, and the driver is older than that";

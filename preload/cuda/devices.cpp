@@ -1,9 +1,9 @@
 #include "preload/cuda/devices.hpp"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <utility>
+
+#include "preload/core/symbols.hpp"
 
 namespace optap::preload {
 namespace {
@@ -33,17 +33,12 @@ bool succeeds(Function* function, Arguments... arguments) {
 }  // namespace
 
 DeviceQuery::DeviceQuery() {
-  if (void* const driver = dlopen("libcuda.so.1", RTLD_NOLOAD | RTLD_LAZY)) {
-    const auto find = [driver]<class Pointer>(Pointer& slot, const char* symbol) {
-      slot = reinterpret_cast<Pointer>(dlsym(driver, symbol));
-    };
-    find(count_, "cuDeviceGetCount");
-    find(handle_, "cuDeviceGet");
-    find(name_, "cuDeviceGetName");
-    find(memory_, "cuDeviceTotalMem_v2");
-    find(attribute_, "cuDeviceGetAttribute");
-  }
-  dlerror();
+  const Symbols driver = Symbols::of_loaded("libcuda.so.1");
+  driver.find(count_, "cuDeviceGetCount");
+  driver.find(handle_, "cuDeviceGet");
+  driver.find(name_, "cuDeviceGetName");
+  driver.find(memory_, "cuDeviceTotalMem_v2");
+  driver.find(attribute_, "cuDeviceGetAttribute");
 }
 
 bool DeviceQuery::driver_is_running() const {

@@ -5,7 +5,6 @@
 #include <sys/auxv.h>
 
 #include <cstdlib>
-#include <span>
 #include <string_view>
 #include <vector>
 

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <thread>
 #include <utility>
 
 #include "preload/core/gate.hpp"
 #include "preload/core/thread_ring.hpp"
+#include "preload/core/wait_until.hpp"
 #include "preload/core/warn.hpp"
 #include "preload/core/window.hpp"
 #include "preload/cuda/buffers.hpp"
@@ -277,7 +277,7 @@ void Tracer::work(bool last) {
   }
   send_news();
   settle();
-  for (int tries = 0; !cubins.send() && tries < 100; ++tries) std::this_thread::sleep_for(10ms);
+  wait_until([this] { return cubins.send(); }, 1s, 10ms);
 }
 
 /// False if CUPTI may still have a buffer of ours, or ask for one.
@@ -361,8 +361,7 @@ void start_gpu_tracing() {
 bool yield_cupti() {
   if (is_ours || advance(Phase::idle, Phase::claimed)) return true;
   const KeepErrno keep_errno;
-  for (int tries = 0; phase == Phase::starting && tries < 5000; ++tries)
-    std::this_thread::sleep_for(1ms);
+  wait_until([] { return phase != Phase::starting; }, 5s);
   if (advance(Phase::tracing, Phase::yielding) || holds_cupti) tracer->flusher.finish();
   return !holds_cupti;
 }

@@ -1,5 +1,6 @@
 #include "preload/generated/kernels.hpp"
 
+#include "preload/core/loaded_objects.hpp"
 #include "preload/python/objects.hpp"
 
 namespace optap::preload::generated {

@@ -18,9 +18,6 @@ using python::Object;
 using wire::value_head;
 using wire::ValueKind;
 
-constexpr auto kPythonObject = static_cast<std::uint64_t>(
-    std::ranges::find(wire::kOpaqueNames, "PyObject") - std::begin(wire::kOpaqueNames));
-
 // Asking a tensor for anything would run the job's __torch_function__.
 std::optional<TensorView> tensor_in(const Object* object, const Layout& layout) {
   static constinit Object* tensor_type = nullptr;
@@ -61,8 +58,7 @@ class ObjectEncoder {
     const auto integer = static_cast<Word>(
         is_instance(object, api.integer_type) ? api.integer_value(object, &is_no_int64) : 0);
     if (is_no_int64 != 0) {
-      *out++ = object == api.none ? value_head(ValueKind::none)
-                                  : value_head(ValueKind::opaque, kPythonObject);
+      *out++ = object == api.none ? value_head(ValueKind::none) : opaque("PyObject");
     } else if (is_instance(object, api.boolean_type)) {
       *out++ = value_head(ValueKind::boolean, integer);
     } else {

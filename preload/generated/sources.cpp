@@ -9,6 +9,7 @@
 
 #include "formats/wire/parcel.hpp"
 #include "preload/core/content.hpp"
+#include "preload/core/loaded_objects.hpp"
 #include "preload/core/thread_ring.hpp"
 
 namespace optap::preload::generated {
@@ -116,11 +117,6 @@ const Source& keep_source(const std::string& path, const std::function<std::stri
 void keep_source_again(const std::string& path) {
   const KeepErrno keep_errno;
   send((*by_path)[path], path, read_file(path));
-}
-
-std::string_view file_name(std::string_view path) {
-  path.remove_prefix(path.rfind('/') + 1);
-  return path;
 }
 
 }  // namespace optap::preload::generated

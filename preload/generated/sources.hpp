@@ -21,7 +21,7 @@ struct Source {
   std::chrono::nanoseconds next_try{};
 };
 
-/// Before any other use.
+/// Before any other use. It needs no GIL.
 void start_sources();
 
 /// Gives the file to the capture, unless it has it. If the file is not there, `recall` may still
@@ -30,8 +30,5 @@ const Source& keep_source(const std::string& path, const std::function<std::stri
 
 /// For a file that is being loaded. It may have been edited since it last was.
 void keep_source_again(const std::string& path);
-
-/// What follows the last slash.
-std::string_view file_name(std::string_view path);
 
 }  // namespace optap::preload::generated

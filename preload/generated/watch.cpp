@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "preload/core/keep_errno.hpp"
+#include "preload/core/loaded_objects.hpp"
 #include "preload/generated/kernels.hpp"
 #include "preload/generated/node.hpp"
 #include "preload/generated/proxies.hpp"

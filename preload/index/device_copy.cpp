@@ -1,12 +1,12 @@
 #include "preload/index/device_copy.hpp"
 
 #include <cuda.h>
-#include <dlfcn.h>
 
 #include <array>
 #include <atomic>
 
 #include "preload/core/keep_errno.hpp"
+#include "preload/core/symbols.hpp"
 
 namespace optap::preload::index {
 namespace {
@@ -14,29 +14,21 @@ namespace {
 /// Found at the first tensor on a GPU, by when the job has loaded both libraries.
 struct Functions {
   Functions() {
-    void* library = dlopen("libcuda.so.1", RTLD_NOLOAD | RTLD_LAZY);
-    bool found_all = library != nullptr;
-    const auto find = [&]<class Pointer>(Pointer& slot, const char* symbol) {
-      slot = reinterpret_cast<Pointer>(dlsym(library, symbol));
-      found_all = found_all && slot != nullptr;
-    };
-    find(device, "cuDeviceGet");
-    find(retain_context, "cuDevicePrimaryCtxRetain");
-    find(get_context, "cuCtxGetCurrent");
-    find(set_context, "cuCtxSetCurrent");
-    find(is_capturing, "cuStreamIsCapturing");
-    find(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
-    find(copy, "cuMemcpyDtoHAsync_v2");
-    find(synchronize, "cuStreamSynchronize");
+    Symbols driver = Symbols::of_loaded("libcuda.so.1");
+    driver.require(device, "cuDeviceGet");
+    driver.require(retain_context, "cuDevicePrimaryCtxRetain");
+    driver.require(get_context, "cuCtxGetCurrent");
+    driver.require(set_context, "cuCtxSetCurrent");
+    driver.require(is_capturing, "cuStreamIsCapturing");
+    driver.require(exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
+    driver.require(copy, "cuMemcpyDtoHAsync_v2");
+    driver.require(synchronize, "cuStreamSynchronize");
 
     // Torch's own calls would go to one in the global scope, where a C++ program has it.
     constexpr const char* kCurrentStream = "aoti_torch_get_current_cuda_stream";
-    library = dlsym(RTLD_DEFAULT, kCurrentStream) != nullptr
-                  ? RTLD_DEFAULT
-                  : dlopen("libtorch_cuda.so", RTLD_NOLOAD | RTLD_LAZY);
-    find(current_stream, kCurrentStream);
-    are_there = found_all;
-    dlerror();  // A failed look-up is not the job's to find.
+    are_there = driver.missing() == nullptr &&
+                (Symbols::global().find(current_stream, kCurrentStream) ||
+                 Symbols::of_loaded("libtorch_cuda.so").find(current_stream, kCurrentStream));
   }
 
   bool are_there = false;

@@ -63,7 +63,7 @@ class Recorder {
  public:
   explicit Recorder(std::shared_ptr<ThreadRing> ring) : ring_(std::move(ring)) {}
 
-  /// Before anything else, at each op.
+  /// Forgets what was for an earlier window.
   void follow_window() {
     if (const std::uint32_t window = windows_opened; window != window_) {
       window_ = window;
@@ -174,6 +174,13 @@ class Recorder {
 };
 using Recorders = SourceThreads<Recorder>;
 
+/// The calling thread's. Null outside a window, or if it can have none.
+Recorder* recorder_for(const wire::Sources* sources) {
+  Recorder* const recorder = sources != nullptr ? Recorders::get() : nullptr;
+  if (recorder != nullptr) recorder->follow_window();
+  return recorder;
+}
+
 void turn(const wire::Sources* sources) {
   if (sources != nullptr &&
       (!sources->arguments || !(sources->index_data || sources->index_ranges)))
@@ -194,9 +201,8 @@ void start(const Layout& known) {
 
 void read_op(std::string_view name, std::uint32_t schema, ValuesView inputs) {
   const wire::Sources* const sources = asked;
-  Recorder* const recorder = sources != nullptr ? Recorders::get() : nullptr;
+  Recorder* const recorder = recorder_for(sources);
   if (recorder == nullptr) return;
-  recorder->follow_window();
   const bool with_values = recorder->is_listed(*sources, name, schema);
   std::uint64_t input = 0;
   if (with_values || sources->index_ranges) recorder->read_all(inputs, with_values, input);
@@ -204,9 +210,8 @@ void read_op(std::string_view name, std::uint32_t schema, ValuesView inputs) {
 
 void read_kernel_input(std::string_view name, std::uint64_t input, const TensorView& tensor) {
   const wire::Sources* const sources = asked;
-  Recorder* const recorder = sources != nullptr ? Recorders::get() : nullptr;
+  Recorder* const recorder = recorder_for(sources);
   if (recorder == nullptr) return;
-  recorder->follow_window();
   // Any kernel may be a fused lookup.
   const bool with_values = (sources->index_data && has_defaults(sources->index_ops)) ||
                            recorder->is_listed(*sources, name, 0);

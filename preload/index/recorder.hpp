@@ -19,7 +19,7 @@ inline bool is_on() {
   return asked.load(std::memory_order_relaxed) != nullptr;
 }
 
-/// `layout` stays as it is from now on.
+/// `known` stays as it is from now on.
 void start(const Layout& known);
 
 // These come straight after the begin of their op.

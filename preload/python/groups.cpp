@@ -1,6 +1,5 @@
 #include "preload/python/groups.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 #include <set>
 #include <string>

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "preload/core/thread_ring.hpp"
 #include "preload/python/bridge.hpp"

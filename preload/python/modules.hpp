@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <string>
 
+#include "preload/core/address_hash.hpp"
 #include "preload/python/api.hpp"
 
 namespace optap::preload::python {
@@ -17,7 +18,7 @@ namespace optap::preload::python {
 /// Jobs that make a module for one call thus keep all their other stacks.
 inline std::atomic<std::uint16_t>& tenancy_of(const Object* module) {
   static constinit std::array<std::atomic<std::uint16_t>, 1 << 12> counts{};
-  return counts[reinterpret_cast<std::uintptr_t>(module) * 0x9e3779b97f4a7c15U >> 52];
+  return counts[address_hash<12>(module)];
 }
 
 /// Also in a process without Python.

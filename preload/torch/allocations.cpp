@@ -4,11 +4,10 @@
 /// all, but has the CPU's allocator take a lock that a forked child may find held.
 #include "preload/torch/allocations.hpp"
 
-#include <dlfcn.h>
-
 #include <atomic>
 
 #include "preload/core/loaded_objects.hpp"
+#include "preload/core/symbols.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/window.hpp"
 #include "preload/torch/views.hpp"
@@ -27,7 +26,9 @@ class Original {
  public:
   explicit constexpr Original(const char* symbol) : symbol_(symbol) {}
 
-  void find_in(void* library) { function_ = dlsym(library, symbol_); }
+  void find_in(const Symbols& torch) {
+    if (void* function = nullptr; torch.find(function, symbol_)) function_ = function;
+  }
 
   void call(const void* caller, Arguments... arguments) {
     if (function_.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
@@ -72,12 +73,10 @@ using Threads = SourceThreads<AllocatingThread>;
 
 void start_allocations(const char* library) {
   // Looking them up inside an allocator would take the loader's lock under the allocator's.
-  if (void* const handle = dlopen(library, RTLD_NOLOAD | RTLD_LAZY)) {
-    cpu_new.find_in(handle);
-    cpu_delete.find_in(handle);
-    report.find_in(handle);
-  }
-  dlerror();
+  const Symbols torch = Symbols::of_loaded(library);
+  cpu_new.find_in(torch);
+  cpu_delete.find_in(torch);
+  report.find_in(torch);
   if (!Threads::start()) return;
   follow_windows(
       [](const wire::Sources* sources) { is_on = sources != nullptr && sources->memory; });

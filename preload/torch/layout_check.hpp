@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/wire/handshake.hpp"
+#include "formats/wire/records.hpp"
 #include "preload/torch/api.hpp"
 #include "preload/torch/layout.hpp"
 

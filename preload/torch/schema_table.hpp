@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "preload/core/address_hash.hpp"
 #include "preload/core/ring_writer.hpp"
 #include "preload/torch/api.hpp"
 
@@ -38,9 +39,7 @@ class SchemaTable {
 
  private:
   struct AddressHash {
-    std::size_t operator()(const std::byte* address) const {
-      return reinterpret_cast<std::uintptr_t>(address) * 0x9e3779b97f4a7c15U >> 32;
-    }
+    std::size_t operator()(const std::byte* address) const { return address_hash<32>(address); }
   };
 
   static std::uint64_t fingerprint(SchemaView schema);

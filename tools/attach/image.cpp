@@ -168,8 +168,7 @@ bool Image::is_loader(const RemoteObject& object) const {
 }
 
 bool Image::is_glibc(const RemoteObject& object) {
-  const std::string_view path = object.path();
-  const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::string_view name = object.file_name();
   return name == "libc.so.6" || name == "libpthread.so.0" || name == "libdl.so.2";
 }
 

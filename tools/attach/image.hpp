@@ -55,6 +55,9 @@ class RemoteObject {
 
   /// Empty for the program.
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string_view file_name() const {
+    return std::string_view(path_).substr(path_.rfind('/') + 1);
+  }
   [[nodiscard]] std::uint64_t bias() const { return bias_; }
   [[nodiscard]] AddressRange extent() const { return extent_; }
   [[nodiscard]] const std::vector<Elf64_Phdr>& segments() const { return segments_; }

@@ -11,7 +11,6 @@
 #include <fstream>
 #include <future>
 #include <iterator>
-#include <memory>
 #include <thread>
 #include <tuple>
 

@@ -29,15 +29,14 @@ bool may_wait_for_lock(const user_regs_struct& registers) {
 SafePoints::SafePoints(const Image& image, pid_t thread, AddressRange stub)
     : unwinder_(image, thread), regions_{{stub, Code::loader}} {
   for (const RemoteObject& object : image.objects()) {
-    const std::string_view path = object.path();
-    const std::string_view name = path.substr(path.rfind('/') + 1);
+    const std::string_view name = object.file_name();
     if (image.is_loader(object)) {
       regions_.push_back({object.extent(), Code::loader});
     } else if (Image::is_glibc(object) || name.starts_with("linux-vdso")) {
       regions_.push_back({object.extent(), Code::glibc});
     } else if (object.symbol("malloc") || name.find("malloc") != std::string_view::npos) {
       regions_.push_back(
-          {object.extent(), path.empty() ? Code::program_with_malloc : Code::allocator});
+          {object.extent(), object.path().empty() ? Code::program_with_malloc : Code::allocator});
     }
     if (name != "libc.so.6") continue;
     // Their sizes are not kept in memory, but they lie among others of their kind.

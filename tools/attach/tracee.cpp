@@ -4,8 +4,6 @@
 #include <sys/uio.h>
 #include <sys/wait.h>
 
-#include <algorithm>
-#include <cerrno>
 #include <csignal>
 #include <thread>
 #include <utility>

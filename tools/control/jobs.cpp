@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <fstream>
 #include <functional>
@@ -92,10 +91,7 @@ std::vector<Job> jobs_of_capture(const fs::path& capture, bool with_threads) {
   std::vector<Address> addresses;
   for (const auto& [id, folder] : capture::list_runs(capture)) {
     capture::Journal journal;
-    std::error_code absent;
-    const fs::path path = folder / capture::kJournalName;
-    const std::uint64_t bytes = fs::file_size(path, absent);
-    if (!absent) capture::read_journal({path, bytes}, journal);
+    if (const auto file = capture::journal_of(folder)) capture::read_journal(*file, journal);
     if (journal.ended || !journal.started || journal.listening.socket.empty()) continue;
     addresses.push_back({journal.listening.socket, fs::absolute(folder)});
   }

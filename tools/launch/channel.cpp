@@ -1,6 +1,5 @@
 #include "tools/launch/channel.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -10,11 +9,6 @@ namespace optap::tools {
 void Channel::send(Kind kind, std::string_view text) const {
   const std::string message = static_cast<char>(kind) + std::string(text);
   ::send(link_.get(), message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
-bool Channel::is_readable() const {
-  pollfd state{link_.get(), POLLIN, 0};
-  return poll(&state, 1, 0) > 0;
 }
 
 std::optional<Channel::Message> Channel::receive() {

@@ -32,8 +32,6 @@ class Channel {
   /// Never waits: neither side may be held up by the other.
   void send(Kind kind, std::string_view text = {}) const;
 
-  [[nodiscard]] bool is_readable() const;
-
   /// Call when the descriptor is readable. Absent if the other side has gone.
   std::optional<Message> receive();
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <stdexcept>
 
 #include "collector/host.hpp"
 #include "formats/text/escape.hpp"
