@@ -3,6 +3,7 @@
 #include <chrono>
 #include <compare>
 #include <cstdint>
+#include <string_view>
 
 namespace optap::wire {
 
@@ -15,19 +16,54 @@ struct Ticks {
 
 enum class TickSource : std::uint8_t {
   monotonic,  ///< CLOCK_MONOTONIC, in nanoseconds.
-  cycles,     ///< The time-stamp counter. Only where the kernel itself keeps time by it.
+  cycles,     ///< The processor's counter. Only where the kernel itself keeps time by it.
 };
 
 inline std::chrono::nanoseconds monotonic_now() {
   return std::chrono::steady_clock::now().time_since_epoch();
 }
 
-inline Ticks read_ticks([[maybe_unused]] TickSource source) {
-#ifdef __x86_64__
-  if (source == TickSource::cycles) [[likely]] {
-    return {__builtin_ia32_rdtsc()};
-  }
+inline constexpr const char* kClockSourceFile =
+    "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
+#ifdef __aarch64__
+
+/// The kernel's name for the counter, as a source of its own time.
+inline constexpr std::string_view kCounterName = "arch_sys_counter";
+
+inline Ticks read_counter() {
+  Ticks ticks;
+  // Without the barrier the read may be made early, and an effect be stamped before its cause.
+  asm volatile("isb\n\tmrs %0, cntvct_el0" : "=r"(ticks.count) : : "memory");
+  return ticks;
+}
+
+/// The collector gives each record of a thread a tick of its own. Ticks that are longer than a
+/// record takes to write would therefore move its time, and some machines count at 25 MHz.
+inline bool counter_is_fast() {
+  std::uint64_t hertz = 0;
+  asm("mrs %0, cntfrq_el0" : "=r"(hertz));
+  return hertz >= 50'000'000;
+}
+
+#else
+
+inline constexpr std::string_view kCounterName = "tsc";
+
+inline Ticks read_counter() {
+  return {__builtin_ia32_rdtsc()};
+}
+
+inline bool counter_is_fast() {
+  return true;
+}
+
 #endif
+
+inline Ticks read_ticks(TickSource source) {
+  if (source == TickSource::cycles) [[likely]] {
+    return read_counter();
+  }
   return {static_cast<std::uint64_t>(monotonic_now().count())};
 }
 

@@ -26,11 +26,11 @@ Descriptor new_socket(std::string_view name, const Use& use) {
 }  // namespace
 
 TickSource best_tick_source() {
-  const Descriptor file(open("/sys/devices/system/clocksource/clocksource0/current_clocksource",
-                             O_RDONLY | O_CLOEXEC));
-  FixedText<8> name;
+  const Descriptor file(open(kClockSourceFile, O_RDONLY | O_CLOEXEC));
+  FixedText<32> name;
   const bool is_known = file && read(file.get(), name.bytes.data(), name.bytes.size()) > 0;
-  return is_known && name.view() == "tsc\n" ? TickSource::cycles : TickSource::monotonic;
+  const bool is_in_use = is_known && name.view() == std::string(kCounterName) + '\n';
+  return is_in_use && counter_is_fast() ? TickSource::cycles : TickSource::monotonic;
 }
 
 Session::Name socket_name_from(std::string_view seed) {

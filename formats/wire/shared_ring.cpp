@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 #include <boost/interprocess/mapped_region.hpp>
 #include <cerrno>
@@ -70,7 +71,9 @@ RingView SharedRing::view() const {
 }
 
 void SharedRing::discard() const {
-  const std::span<Word> records = view().words;
+  // The call takes whole pages only, and on aarch64 the header's may be of 64 KiB.
+  const std::size_t kept = std::max(kRingHeaderBytes, ipc::mapped_region::get_page_size());
+  const std::span<Word> records = words().subspan(kept / sizeof(Word));
   madvise(records.data(), records.size_bytes(), MADV_REMOVE);
 }
 

@@ -29,6 +29,8 @@ std::atomic<bool>& watch_flag(const void* code) {
 
 // The flag goes first: whoever then sets it again has either seen the new epoch or soon will.
 void on_code_freed(Object* code) {
+  // Python read our address with a plain load, which on aarch64 does not bring `free_code` with it.
+  std::atomic_thread_fence(std::memory_order_acquire);
   if (watch_flag(code).load(std::memory_order_relaxed)) {
     watch_flag(code) = false;
     const std::byte* expected = code;

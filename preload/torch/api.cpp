@@ -43,7 +43,12 @@ TorchApi find_torch_api(const char* library) {
 
   const char* const missing = api.missing;
   find(api.script_stack, "_ZN5torch3jit16currentCallstackEv");
-  find(api.script_modules, "_ZN5torch3jit22currentModuleHierarchyB5cxx11Ev");
+  constexpr const char* kOldModules = "_ZN5torch3jit22currentModuleHierarchyEv";
+  api.has_old_strings = handle != nullptr && dlsym(handle, kOldModules) != nullptr;
+  find(api.script_modules,
+       api.has_old_strings ? kOldModules : "_ZN5torch3jit22currentModuleHierarchyB5cxx11Ev");
+  api.destroy_script_string = api.destroy_string;
+  if (api.has_old_strings) find(api.destroy_script_string, "_ZNSsD1Ev");
   find(api.print_source, "_ZNK5torch3jit11SourceRange9highlightERSo");
   // The job may have replaced operator delete.
   api.free_memory = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "_ZdlPv"));
@@ -67,15 +72,9 @@ template <class Print>
 static std::string printed_by(const TorchApi& api, const Print& print) {
   constexpr int kOutputMode = 16;
   alignas(16) std::array<std::byte, 1024> stream{};
-  struct {
-    const char* data;
-    std::size_t size;
-    std::array<char, 16> local;
-  } printed{};
-
   api.construct_stream(stream.data(), kOutputMode);
   print(stream.data());
-  api.stream_text(&printed, stream.data());
+  Returned<RawString> printed = api.stream_text(stream.data());
   std::string text(printed.data, printed.size);
   api.destroy_string(&printed);
   api.destroy_stream(stream.data());

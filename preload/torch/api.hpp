@@ -35,7 +35,15 @@ struct Callback {
   std::array<std::byte, 91> spare{};
 };
 
-/// A c10::intrusive_ptr or an at::Tensor. Functions return one through a first argument.
+/// For a result whose real type has a destructor, and which is therefore built in the caller's
+/// memory. It cannot be declared as a first argument: aarch64 passes its address in a register
+/// apart.
+template <class Value>
+struct Returned : Value {
+  ~Returned() {}  // NOLINT(*-use-equals-default): that would be trivial.
+};
+
+/// A c10::intrusive_ptr or an at::Tensor.
 struct Handle {
   const void* target = nullptr;
 };
@@ -53,6 +61,13 @@ struct RawVector {
   std::byte* capacity = nullptr;
 };
 
+/// A std::string of the new ABI. It may point into itself, so it stays where it was built.
+struct RawString {
+  const char* data;
+  std::size_t size;
+  std::array<char, 16> local;
+};
+
 struct TorchApi {
   // Enough for names and times.
   std::uint64_t (*add_global_callback)(Callback) = nullptr;
@@ -65,7 +80,7 @@ struct TorchApi {
   void* (*print_schema)(void* stream, const void* schema) = nullptr;
   void (*construct_stream)(void* stream, int mode) = nullptr;
   void (*destroy_stream)(void* stream) = nullptr;
-  void (*stream_text)(void* result, const void* stream) = nullptr;
+  Returned<RawString> (*stream_text)(const void* stream) = nullptr;
   void (*destroy_string)(void* string) = nullptr;
 
   // For the start-up check.
@@ -77,10 +92,12 @@ struct TorchApi {
   void (*destroy_record)(void* record) = nullptr;
   void (*start_record)(void* record) = nullptr;
   void (*set_async)(void* record) = nullptr;
-  void (*make_string)(Handle* result, const char* text) = nullptr;
-  void (*empty_strided)(Handle* result, IntArray sizes, IntArray strides,
-                        std::optional<std::int8_t> dtype, std::optional<std::int8_t> layout,
-                        std::optional<RawDevice> device, std::optional<bool> pinned) = nullptr;
+  Returned<Handle> (*make_string)(const char* text) = nullptr;
+  Returned<Handle> (*empty_strided)(IntArray sizes, IntArray strides,
+                                    std::optional<std::int8_t> dtype,
+                                    std::optional<std::int8_t> layout,
+                                    std::optional<RawDevice> device,
+                                    std::optional<bool> pinned) = nullptr;
   int (*tensor_from_blob)(void* data, std::int64_t rank, const std::int64_t* sizes,
                           const std::int64_t* strides, std::int64_t offset, std::int32_t dtype,
                           std::int32_t device_type, std::int32_t device_index,
@@ -88,9 +105,11 @@ struct TorchApi {
   int (*delete_tensor)(Handle* tensor) = nullptr;
 
   // For TorchScript's stacks. A torch without them is still traced.
-  void (*script_stack)(RawVector* result) = nullptr;
-  void (*script_modules)(RawVector* result) = nullptr;
+  Returned<RawVector> (*script_stack)() = nullptr;
+  Returned<RawVector> (*script_modules)() = nullptr;
   void (*print_source)(const void* range, void* stream) = nullptr;
+  bool has_old_strings = false;
+  void (*destroy_script_string)(void* string) = nullptr;
   void (*free_memory)(void* memory) = nullptr;
 
   // For process groups. A torch may be built without them.

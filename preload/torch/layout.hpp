@@ -108,9 +108,8 @@ inline constexpr std::size_t kBackendName = 32;
 
 inline constexpr std::size_t kScopeCount = 10;
 
-/// torch::jit::StackEntry, which has had these sizes.
-inline constexpr std::size_t kScriptRange = 32;
-inline constexpr std::size_t kScriptEntryBytes[] = {96, 104};
+/// A torch::jit::StackEntry is a string and then a SourceRange, which has had these sizes.
+inline constexpr std::size_t kScriptRangeBytes[] = {64, 72};
 
 }  // namespace fixed
 

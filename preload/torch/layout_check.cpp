@@ -127,8 +127,8 @@ std::unique_ptr<ObserverContext> on_probe_start(const void* record) {
   const RecordView op(record, probe.layout->record);
   if (!probe.inside) {
     probe.inside = true;
-    probe.api->empty_strided(&probe.tensor, {kSizes, 2}, {kStrides, 2}, kDouble, std::nullopt,
-                             kMeta, false);
+    probe.tensor =
+        probe.api->empty_strided({kSizes, 2}, {kStrides, 2}, kDouble, std::nullopt, kMeta, false);
   } else if (probe.api->name(record) == kProbeOp && schema_fits(op)) {
     TagLayout tags{};
     probe.inputs_fit =
@@ -162,7 +162,7 @@ bool records_fit(const TorchApi& api, Layout& layout) {
 }
 
 bool strings_fit(const TorchApi& api, const Layout& layout) {
-  api.make_string(&probe.string, kProbeOp.data());  // A literal, so it is terminated.
+  probe.string = api.make_string(kProbeOp.data());  // A literal, so it is terminated.
   return reads_as(BoxView(probe.string.target).text(layout.record), kProbeOp);
 }
 

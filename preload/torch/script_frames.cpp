@@ -10,15 +10,15 @@
 namespace optap::preload {
 namespace {
 
-constexpr std::size_t kStringBytes = 32;
-
 constinit std::atomic<bool> layout_is_unknown{false};
 
 template <class View>
-std::vector<View> elements(const RawVector& raw, std::size_t stride) {
+std::vector<View> elements(const RawVector& raw, bool has_old_strings, std::size_t after_string) {
+  const std::size_t stride = StringView::bytes(has_old_strings) + after_string;
   std::vector<View> views;
   if (static_cast<std::size_t>(raw.end - raw.begin) % stride != 0) return views;
-  for (const std::byte* at = raw.begin; at != raw.end; at += stride) views.emplace_back(at);
+  for (const std::byte* at = raw.begin; at != raw.end; at += stride)
+    views.emplace_back(at, has_old_strings);
   if (!std::ranges::all_of(views, &View::is_plausible)) views.clear();
   return views;
 }
@@ -26,18 +26,21 @@ std::vector<View> elements(const RawVector& raw, std::size_t stride) {
 /// What torch says of the running script, outermost first.
 class Snapshot {
  public:
-  explicit Snapshot(const TorchApi& api) : api_(api) {
-    api.script_stack(&raw_entries_);
+  explicit Snapshot(const TorchApi& api) : api_(api), raw_entries_(api.script_stack()) {
     if (raw_entries_.begin == raw_entries_.end) return;
-    for (const std::size_t stride : fixed::kScriptEntryBytes) {
-      if (entries.empty()) entries = elements<ScriptEntryView>(raw_entries_, stride);
+    for (const std::size_t range : fixed::kScriptRangeBytes) {
+      if (entries.empty())
+        entries = elements<ScriptEntryView>(raw_entries_, api.has_old_strings, range);
+      if (api.has_old_strings &&
+          !std::ranges::all_of(entries, &ScriptEntryView::has_plausible_range))
+        entries.clear();
     }
     if (entries.empty() && !layout_is_unknown.exchange(true))
       report_stack_trouble(
           "TorchScript's frames are off: this torch has an unknown layout for them");
     std::ranges::reverse(entries);
-    api.script_modules(&raw_modules_);
-    modules = elements<StringView>(raw_modules_, kStringBytes);
+    raw_modules_ = api.script_modules();
+    modules = elements<StringView>(raw_modules_, api.has_old_strings, 0);
   }
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
@@ -45,10 +48,10 @@ class Snapshot {
   ~Snapshot() {
     for (const ScriptEntryView& entry : entries) {
       entry.release_source();
-      api_.destroy_string(const_cast<std::byte*>(entry.address()));
+      api_.destroy_script_string(const_cast<std::byte*>(entry.address()));
     }
     for (const StringView& module : modules)
-      api_.destroy_string(const_cast<std::byte*>(module.address()));
+      api_.destroy_script_string(const_cast<std::byte*>(module.address()));
     api_.free_memory(raw_entries_.begin);
     api_.free_memory(raw_modules_.begin);
   }

@@ -323,19 +323,26 @@ class GroupView : public CppObject {
   }
 };
 
-/// A std::string of the new ABI.
+/// A std::string.
 class StringView : public CppObject {
  public:
-  using CppObject::CppObject;
+  StringView(const void* address, bool is_old) : CppObject(address), is_old_(is_old) {}
 
-  [[nodiscard]] std::string_view text() const { return string(0, RecordLayout{}); }
+  static constexpr std::size_t bytes(bool is_old) { return is_old ? 8 : 32; }
+
+  [[nodiscard]] std::size_t bytes() const { return bytes(is_old_); }
+  [[nodiscard]] std::string_view text() const { return string(0, {.old_string_abi = is_old_}); }
   /// Whether these bytes can be one, told without following its pointer.
   [[nodiscard]] bool is_plausible() const {
+    if (is_old_) return pointer(0) != nullptr;
     const auto size = read<std::size_t>(8);
     return pointer(0) == address() + 16
                ? size < 16
                : size <= read<std::size_t>(16) && read<std::size_t>(16) - 16 < (1 << 16);
   }
+
+ private:
+  bool is_old_;
 };
 
 /// A torch::jit::StackEntry: a function's name, and a range in its source.
@@ -343,13 +350,19 @@ class ScriptEntryView : public StringView {
  public:
   using StringView::StringView;
 
-  [[nodiscard]] const std::byte* range() const { return address() + fixed::kScriptRange; }
+  [[nodiscard]] const std::byte* range() const { return address() + bytes(); }
   /// The range's shared pointer to its source, its start and its end.
   [[nodiscard]] std::span<const std::byte> range_identity() const { return {range(), 32}; }
 
+  /// A string of the old ABI shows too little of itself, so the range must make sense too.
+  [[nodiscard]] bool has_plausible_range() const {
+    const auto end = read<std::size_t>(bytes() + 24);
+    return read<std::size_t>(bytes() + 16) <= end && end <= UINT32_MAX;
+  }
+
   /// Lets go of the source. The running graph holds it too, so this is never the last to.
   void release_source() const {
-    auto* const counts = read<std::byte*>(fixed::kScriptRange + 8);
+    auto* const counts = read<std::byte*>(bytes() + 8);
     if (counts != nullptr)
       __atomic_fetch_sub(reinterpret_cast<int*>(counts + 8), 1, __ATOMIC_ACQ_REL);
   }
