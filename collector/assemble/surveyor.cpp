@@ -54,6 +54,8 @@ void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
   if (const auto* const torch = std::get_if<wire::TorchLoaded>(&note)) totals_.torch = *torch;
   if (const auto* const torch = std::get_if<wire::TorchThread>(&note))
     totals_.threads[thread].torch_thread = torch->number;
+  if (const auto* const python = std::get_if<wire::PythonLoaded>(&note))
+    totals_.python = python->release;
   if (const auto* const trouble = std::get_if<wire::StackTrouble>(&note))
     totals_.stack_troubles.insert(trouble->text);
   if (const auto* const step = std::get_if<wire::StepEnded>(&note))

@@ -28,6 +28,7 @@ struct ProcessSurvey {
   capture::ProcessInfo process;
   std::uint32_t number = 0;  ///< In the names of its files.
   std::optional<wire::TorchLoaded> torch;
+  std::string python;  ///< Its release, or empty.
   std::optional<wire::RankJoined> rank;
   std::vector<trace::ProcessGroup> groups;
   bool is_outsider = false;  ///< Of no rank, in a distributed job.

@@ -126,6 +126,10 @@ struct StackTrouble {
   static auto members(auto& note) { return std::tie(note.text); }
 };
 
+/// What goes before the reason why a kind of stack is off.
+inline constexpr std::string_view kNoPythonStacks = "Python stacks and calls are off: ";
+inline constexpr std::string_view kNoNativeStacks = "native stacks are off: ";
+
 /// Where an nn.Module stands in its model. A later note for the same module corrects it.
 struct ModuleName {
   static constexpr bool kLasting = false;
@@ -148,9 +152,17 @@ struct StepEnded {
   static auto members(auto& note) { return std::tie(note.steps, note.ticks); }
 };
 
-using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
-                          GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource,
-                          KernelNode, IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall>;
+struct PythonLoaded {
+  static constexpr bool kLasting = true;
+  std::string release;
+
+  static auto members(auto& note) { return std::tie(note.release); }
+};
+
+using Note =
+    std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule, GpuClock,
+                 GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource, KernelNode,
+                 IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall, PythonLoaded>;
 
 /// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>

@@ -87,7 +87,7 @@ void start() {
   find(unwinder.read_register, OPTAP_SYMBOL(unw_get_reg));
   find(quick, "unw_backtrace");
   if (!whole)
-    return report_stack_trouble(std::string("native stacks are off: install libunwind8 (") +
+    return report_stack_trouble(std::string(wire::kNoNativeStacks) + "install libunwind8 (" +
                                 dlerror() + ")");
   start_objects();
   pthread_atfork([] { forking.close(); }, [] { forking.open(); }, [] { forking.reset(); });

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <string_view>
+#include <cstring>
 
 #include "preload/python/views.hpp"
 
@@ -92,9 +92,8 @@ bool layout_fits() {
          code.member_offset("co_linetable") == layout.code_lines;
 }
 
-std::string check_interpreter(std::string_view version) {
-  const std::string name =
-      "Python " + std::string(version.data(), std::min(version.find(' '), version.size()));
+std::string check_interpreter(const std::string& version) {
+  const std::string name = "Python " + version;
   const long minor = version.starts_with("3.") ? std::strtol(&version[2], nullptr, 10) : 0;
   const Layout* const row = std::ranges::find(kLayouts, minor, &Layout::minor);
   if (row == std::end(kLayouts)) return name + " is not a release that optap knows";
@@ -107,9 +106,13 @@ std::string check_interpreter(std::string_view version) {
 
 }  // namespace
 
-bool find_interpreter(std::string& trouble) {
+bool find_interpreter(std::string& release, std::string& trouble) {
   const auto version = reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "Py_GetVersion"));
-  if (version != nullptr) trouble = check_interpreter(version());
+  if (version != nullptr) {
+    const char* const whole = version();
+    release.assign(whole, std::strcspn(whole, " "));
+    trouble = check_interpreter(release);
+  }
   dlerror();  // A failed look-up is not the job's to find.
   return version != nullptr && trouble.empty();
 }

@@ -134,7 +134,7 @@ class Reference {
 };
 
 /// Fills `api` and `layout`. False if the process has no Python, or one that we cannot read:
-/// then `trouble` says why.
-bool find_interpreter(std::string& trouble);
+/// then `trouble` says why. `release` becomes that of any Python, as in "3.12.4".
+bool find_interpreter(std::string& release, std::string& trouble);
 
 }  // namespace optap::preload::python

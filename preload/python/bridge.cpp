@@ -8,6 +8,7 @@
 
 #include "preload/core/connection.hpp"
 #include "preload/core/keep_errno.hpp"
+#include "preload/core/thread_ring.hpp"
 #include "preload/generated/watch.hpp"
 #include "preload/python/calls.hpp"
 #include "preload/python/frames.hpp"
@@ -80,8 +81,11 @@ void on_forked_child() {
 
 void start() {
   start_modules();
+  wire::PythonLoaded python;
   std::string found_trouble;
-  if (!find_interpreter(found_trouble)) {
+  const bool can_read = find_interpreter(python.release, found_trouble);
+  if (!python.release.empty()) tell(python);
+  if (!can_read) {
     if (!found_trouble.empty()) trouble = new std::string(std::move(found_trouble));
     return;
   }
@@ -97,7 +101,7 @@ void turn(const wire::Sources* sources) {
   static constinit std::uint32_t told_in = 0;
   if ((stacks || calls) && trouble != nullptr &&
       std::exchange(told_in, session_number()) != session_number()) {
-    report_stack_trouble("Python stacks and calls are off: " + *trouble);
+    report_stack_trouble(std::string(wire::kNoPythonStacks) + *trouble);
   }
   if (!is_readable) return;
   if (stacks || calls) start_watching_code();
