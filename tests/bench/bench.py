@@ -16,6 +16,7 @@ from gpu import gpu
 from harness import BUILD, ENVIRONMENT, OPTAP, Report, Worker, scratch_folder, summary, timed
 from imports import imports
 from index_data import index_data
+from models import models
 from perfetto_size import perfetto_size
 from ranks import ranks
 from turns import TURNS, ops_per_step, start, take_turns
@@ -221,6 +222,7 @@ def size(report, _args):
 
 PARTS = (
     overhead,
+    models,
     size,
     collector,
     gpu,

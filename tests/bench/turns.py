@@ -20,18 +20,24 @@ def start(scratch, optap, orders):
     return worker
 
 
-def take_turns(workers, workload, peers=()):
-    """For each tool, the median ratio of its step to the untraced one of the same round."""
-    steps, turns = TURNS[workload]
+def compare_in_turns(workers, turns, seconds_of, peers=()):
+    """The untraced step, and each tool's median ratio to the untraced step of the same round."""
     ratios, untraced = defaultdict(list), []
     for turn in range(turns):
         names = [name for name in workers if name not in peers or turn % (turns // PEER_TURNS) == 0]
         random.shuffle(names)
-        times = {name: statistics.median(workers[name]("steps", workload, steps)) for name in names}
+        times = {name: seconds_of(workers[name]) for name in names}
         untraced.append(times.pop("untraced"))
         for name, seconds in times.items():
             ratios[name].append(seconds / untraced[-1])
     return statistics.median(untraced), {name: statistics.median(ratios[name]) for name in ratios}
+
+
+def take_turns(workers, workload, peers=()):
+    steps, turns = TURNS[workload]
+    return compare_in_turns(
+        workers, turns, lambda worker: statistics.median(worker("steps", workload, steps)), peers
+    )
 
 
 def ops_per_step(scratch):

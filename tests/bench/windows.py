@@ -12,6 +12,7 @@ from harness import COLLECTOR_CORE, OPTAP, Worker, scratch_folder, summary
 from turns import TURNS, ops_per_step, start, take_turns
 
 TRIGGERS = 8
+THREADED = "untraced, having had a second thread"
 
 
 def trigger_while_busy(worker, workload, *options):
@@ -41,6 +42,7 @@ def windows(report, args):
     for _ in range(args.runs):
         with scratch_folder() as scratch:
             workers = {name: start(scratch, None, []) for name in ("untraced", "untraced again")}
+            workers[THREADED] = start(scratch, None, [("run_a_thread",)])
             for name in ("paused", "after its windows"):
                 workers[name] = start(scratch, ["--paused"], [])
             traced = workers["after its windows"]
@@ -54,6 +56,7 @@ def windows(report, args):
                 worker.leave()
     for workload, by_name in ratios.items():
         print(f"Step time over untraced, outside a window: {workload}")
+        report.row(THREADED, by_name[THREADED], "{:.3f}")
         for name in ("untraced again", "paused", "after its windows"):
             # Two untraced processes differ by up to this.
             report.row(name, by_name[name], "{:.3f}", at_most=1.03)

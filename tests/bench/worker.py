@@ -107,6 +107,12 @@ class Worker:
         for pool in self.pools:
             pool.submit(self.steps, "small", count).result()
 
+    def run_a_thread(self):
+        """From its first other thread on, glibc and libstdc++ use atomic instructions."""
+        thread = threading.Thread()
+        thread.start()
+        thread.join()
+
     def start_threads(self, count):
         """Leaves threads alive that have each been round their ring several times."""
         warm = threading.Barrier(count + 1)
