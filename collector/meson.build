@@ -22,6 +22,7 @@ collector = declare_dependency(
     'assemble/imported_job.cpp',
     'assemble/job.cpp',
     'assemble/kernel_catalog.cpp',
+    'assemble/loop_finder.cpp',
     'assemble/meetings.cpp',
     'assemble/occupancy.cpp',
     'assemble/optimizers.cpp',

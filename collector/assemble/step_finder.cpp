@@ -123,13 +123,20 @@ Steps StepFinder::steps() const {
   std::vector<Step> list = (*busiest)->earlier;
   if (!is_in_partial_step_)
     std::ranges::copy(plan_steps((*busiest)->evidence), std::back_inserter(list));
-  if (list.empty()) return {};
+  if (list.empty()) return {.suggestion = suggestion()};
   return {.source = marker_.empty() ? StepSource::optimizer : StepSource::marker,
           .thread = static_cast<capture::ThreadIndex>(busiest - threads_.begin()),
           .list = std::move(list)};
 }
 
+std::optional<LoopMarker> StepFinder::suggestion() const {
+  const auto busiest = std::ranges::max_element(
+      threads_, {}, [](const auto& thread) { return thread->loops.ops(); });
+  return (*busiest)->loops.marker();
+}
+
 void StepFinder::note_surface(Thread& thread, const capture::Begin& begin, Ticks parent_begin) {
+  if (thread.evidence.markers.empty()) thread.loops.add(*begin.call->op);
   auto& surface = thread.evidence.surface;
   if (thread.evidence.markers.empty() && surface.size() == kSurfaceOps) surface.pop_front();
   if (surface.size() < 2 * kSurfaceOps) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "collector/assemble/loop_finder.hpp"
 #include "collector/assemble/optimizers.hpp"
 #include "collector/assemble/step_plan.hpp"
 #include "formats/capture/records.hpp"
@@ -19,6 +20,7 @@ struct Steps {
   StepSource source = StepSource::none;
   capture::ThreadIndex thread = 0;  ///< That inferred steps belong to.
   std::vector<Step> list;
+  std::optional<LoopMarker> suggestion;  ///< Where there are none.
 
   [[nodiscard]] bool inferred() const { return source != StepSource::job; }
 };
@@ -54,6 +56,7 @@ class StepFinder {
   struct Thread {
     trace::OpenStack<Frame> open;
     StepEvidence evidence;
+    LoopFinder loops;
     std::vector<Step> earlier;  ///< In the windows before this one.
     std::uint64_t marker_name = 0;
     std::vector<std::uint64_t> written;  ///< Storages, in the open marker.
@@ -65,6 +68,8 @@ class StepFinder {
   void note_write(Thread& thread, const capture::Begin& begin) const;
   static void open_marker(Thread& thread, const trace::Operator& op);
   void close_marker(Thread& thread, std::uint32_t range);
+
+  [[nodiscard]] std::optional<LoopMarker> suggestion() const;
 
   /// Forgets the evidence so far.
   void start_afresh(Ticks start, std::uint64_t first_number);

@@ -12,6 +12,7 @@
 namespace optap::trace {
 namespace {
 
+constexpr int kInstalled = 3;
 constexpr int kOwn = 4;
 
 std::string file_name(const std::string& path) {
@@ -116,7 +117,7 @@ int SourceMap::ownership(const Frame& frame) const {
   if (is_torch || is_generated ||
       (!is_installed && holds_any(frame.file, {"/lib/python3", "/lib64/python3"})))
     return 2;
-  return is_installed ? 3 : kOwn;
+  return is_installed ? kInstalled : kOwn;
 }
 
 const Frame* SourceMap::own_line(const Stack& stack) const {
@@ -129,6 +130,14 @@ const Frame* SourceMap::own_line(const Stack& stack) const {
     highest = std::max(highest, rank);
   }
   return best;
+}
+
+const Frame* SourceMap::library_line(const Stack& stack) const {
+  const Frame* const own = own_line(stack);
+  for (const Frame* frame = stack.get(); frame != own; frame = frame->outer.get()) {
+    if (ownership(*frame) == kInstalled) return frame;
+  }
+  return nullptr;
 }
 
 }  // namespace optap::trace

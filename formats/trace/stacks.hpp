@@ -88,6 +88,8 @@ class SourceMap {
   /// The innermost frame of the user's own code, or else the nearest thing to one. Null only for a
   /// stack with no frame that has a place.
   [[nodiscard]] const Frame* own_line(const Stack& stack) const;
+  /// The innermost frame in an installed package other than torch that the user's own line called.
+  [[nodiscard]] const Frame* library_line(const Stack& stack) const;
 
  private:
   [[nodiscard]] int ownership(const Frame& frame) const;

@@ -1,5 +1,8 @@
 """Steps inferred from real training loops."""
 
+import re
+import shlex
+
 import pytest
 from support import EXAMPLE, Export
 
@@ -51,6 +54,25 @@ def test_a_step_marker_can_be_given_when_recording_or_reading(any_optap):
     assert len(any_optap.summary()["steps"]) == 4
     assert any_optap.summary("--step-marker", "aten::linear")["step_source"] == "marker"
     assert any_optap.summary("--step-marker", "typo")["kinds"] == {"no_marker"}
+
+
+def test_the_loop_of_a_job_without_an_optimizer_is_suggested(any_optap):
+    any_optap.run("""
+        import torch
+        x = torch.ones(2)
+        for prompt in range(2):
+            x.zero_()
+            for token in range(5):
+                for layer in range(6):
+                    x.mul_(2).relu_()
+                x.argmax()
+                with torch.profiler.record_function("a token's end"):
+                    pass
+    """)
+    text = any_optap("summary", any_optap.capture).stdout
+    (options,) = re.findall(r"a loop of 10 turns shows with: (.*)", text)
+    assert shlex.split(options) == ["--step-marker", "a token's end"]
+    assert len(any_optap.summary(*shlex.split(options))["steps"]) == 10
 
 
 def test_the_example_converts_as_it_ends_and_loads_in_holistic_trace_analysis(optap):

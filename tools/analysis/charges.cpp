@@ -43,7 +43,7 @@ bool Charges::charge(std::size_t step, trace::Time cost, const trace::Stack& sta
 
 void Charges::settle() {
   for (const auto& [key, tally] : by_stack_) {
-    const std::optional<SourceLine> line = SourceLine::own(sources_, tally.stack);
+    const std::optional<Blame> line = Blame::of(sources_, tally.stack);
     add_to(by_line_.try_emplace(line, Culprit{line}).first->second, tally.sum.time,
            tally.sum.heaviest, tally.sum.label);
   }

@@ -16,7 +16,7 @@
 namespace optap::tools {
 
 struct Culprit {
-  std::optional<SourceLine> line;
+  std::optional<Blame> line;
   trace::Time time{};
   trace::Time heaviest{};
   std::string label;  ///< That of the heaviest charge.
@@ -56,7 +56,7 @@ class Charges {
   std::uint64_t count_ = 0;
   tsl::robin_map<std::size_t, trace::Time> by_step_;
   tsl::robin_map<const trace::Frame*, Tally, trace::AddressHash> by_stack_;
-  std::map<std::optional<SourceLine>, Culprit> by_line_;
+  std::map<std::optional<Blame>, Culprit> by_line_;
 };
 
 }  // namespace optap::tools

@@ -97,7 +97,7 @@ class Judge {
     return (times == "1" ? "once" : times + " times") + (steps_.has_steps() ? " a step" : "");
   }
 
-  void add(Finding finding, trace::Time total, std::optional<SourceLine> line) {
+  void add(Finding finding, trace::Time total, std::optional<Blame> line) {
     finding.total = total;
     if (steps_.has_steps()) finding.per_step = total / judged();
     finding.share = ratio(total, length_);
@@ -230,8 +230,9 @@ class Judge {
       finding.message += fmt::format(" Such a step spends {}.", fmt::join(parts, "; "));
     if (line && differences[0].op.empty())
       finding.message += " The line is that of the op after the longest pause.";
-    finding.advice = fmt::format("See the slowest in a timeline: optap convert --steps {}.",
-                                 finding.steps.front());
+    finding.advice =
+        fmt::format("See the slowest in optap report, or convert it with --to perfetto --steps {}.",
+                    finding.steps.front());
     add(std::move(finding), outliers.excess(), line);
   }
 

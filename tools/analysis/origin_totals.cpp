@@ -11,6 +11,14 @@ namespace {
 
 constexpr std::size_t kMostTallies = 1 << 16;
 
+std::vector<LineCost> top_lines(const std::map<SourceLine, Cost>& costs, std::size_t top) {
+  std::vector<LineCost> rows;
+  rows.reserve(costs.size());
+  for (const auto& [line, cost] : costs) rows.push_back({line, cost});
+  keep_top(rows, top, [](const LineCost& row) { return row.cost.weight(); });
+  return rows;
+}
+
 }  // namespace
 
 Cost& Cost::operator+=(const Cost& other) {
@@ -25,10 +33,13 @@ SourceLine SourceLine::of(const trace::Frame* frame) {
   return {frame->file.empty() ? frame->object : frame->file, frame->line, frame->name()};
 }
 
-std::optional<SourceLine> SourceLine::own(const trace::SourceMap* sources,
-                                          const trace::Stack& stack) {
-  const trace::Frame* const frame = sources != nullptr ? sources->own_line(stack) : nullptr;
-  return frame != nullptr ? std::optional(of(frame)) : std::nullopt;
+std::optional<Blame> Blame::of(const trace::SourceMap* sources, const trace::Stack& stack) {
+  const trace::Frame* const own = sources != nullptr ? sources->own_line(stack) : nullptr;
+  if (own == nullptr) return std::nullopt;
+  Blame blame{SourceLine::of(own)};
+  if (const trace::Frame* const library = sources->library_line(stack))
+    blame.library = SourceLine::of(library);
+  return blame;
 }
 
 std::string SourceLine::text() const {
@@ -72,7 +83,9 @@ void OriginTotals::settle() {
       total.self += tally.in_calls;
     }
     if (tally.cost.weight() == trace::Time{}) continue;
-    lines_[SourceLine::of(sources_->own_line(tally.stack))] += tally.cost;
+    const Blame blame = Blame::of(sources_, tally.stack).value_or(Blame{});
+    lines_[blame.own] += tally.cost;
+    if (blame.library) library_lines_[*blame.library] += tally.cost;
     charge_modules(tally);
   }
   tallies_.clear();
@@ -95,10 +108,10 @@ void OriginTotals::charge_modules(const Tally& tally) {
 OriginReport OriginTotals::report(std::size_t top) const {
   OriginReport report;
   for (const auto& [key, module] : modules_) report.modules.push_back(module);
-  for (const auto& [line, cost] : lines_) report.lines.push_back({line, cost});
+  report.lines = top_lines(lines_, top);
+  report.library_lines = top_lines(library_lines_, top);
   for (const auto& [key, function] : functions_) report.functions.push_back(function);
   keep_top(report.modules, top, [](const ModuleCost& row) { return row.total.weight(); });
-  keep_top(report.lines, top, [](const LineCost& row) { return row.cost.weight(); });
   keep_top(report.functions, top, &FunctionTime::self);
   return report;
 }

@@ -29,11 +29,19 @@ struct SourceLine {
   std::string function;
 
   static SourceLine of(const trace::Frame* frame);
-  /// The user's own line in `stack`. Absent if either is null.
-  static std::optional<SourceLine> own(const trace::SourceMap* sources, const trace::Stack& stack);
   /// "train.py:12 (main)"
   [[nodiscard]] std::string text() const;
   auto operator<=>(const SourceLine&) const = default;
+};
+
+/// Where a cost arose. Under a framework's training loop, the user's own line is always the same.
+struct Blame {
+  SourceLine own;
+  std::optional<SourceLine> library;
+
+  /// Absent if either is null.
+  static std::optional<Blame> of(const trace::SourceMap* sources, const trace::Stack& stack);
+  auto operator<=>(const Blame&) const = default;
 };
 
 struct ModuleCost {
@@ -56,6 +64,7 @@ struct FunctionTime {
 struct OriginReport {
   std::vector<ModuleCost> modules;
   std::vector<LineCost> lines;
+  std::vector<LineCost> library_lines;
   std::vector<FunctionTime> functions;
 };
 
@@ -88,6 +97,7 @@ class OriginTotals final : public trace::EventSink {
   tsl::robin_map<const trace::Frame*, Tally, trace::AddressHash> tallies_;
   std::map<std::tuple<std::string, std::string, std::string>, ModuleCost> modules_;
   std::map<SourceLine, Cost> lines_;
+  std::map<SourceLine, Cost> library_lines_;
   std::map<SourceLine, FunctionTime> functions_;
 };
 

@@ -53,7 +53,7 @@ Outliers::Difference Outliers::difference_of(const Tally& tally) const {
           .extra = (tally.time[1] / slow) - (tally.time[0] / usual),
           .calls = static_cast<double>(tally.calls[1]) / static_cast<double>(slow),
           .usual_calls = static_cast<double>(tally.calls[0]) / static_cast<double>(usual),
-          .line = SourceLine::own(sources_, tally.longest.stack)};
+          .line = Blame::of(sources_, tally.longest.stack)};
 }
 
 std::vector<Outliers::Difference> Outliers::differences(const HostSteps& host) const {

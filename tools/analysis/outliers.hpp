@@ -21,7 +21,7 @@ class Outliers {
     trace::Time extra{};
     double calls = 0;
     double usual_calls = 0;
-    std::optional<SourceLine> line;  ///< Outside ops, that of the op after the longest pause.
+    std::optional<Blame> line;  ///< Outside ops, that of the op after the longest pause.
   };
 
   Outliers(const StepTimes& times, const StepIndex& steps, const trace::SourceMap* sources);

@@ -99,6 +99,7 @@ JsonObject module_json(const ModuleCost& row) {
 }
 
 JsonObject finding_json(const Finding& finding) {
+  const Blame blame = finding.line.value_or(Blame{});
   return JsonObject()
       .add("kind", name_of(finding.kind))
       .add("title", finding.title)
@@ -108,8 +109,9 @@ JsonObject finding_json(const Finding& finding) {
       .add("per_step_ns",
            only_if(finding.per_step.has_value(), finding.per_step.value_or(trace::Time{}).count()))
       .add("share", finding.share)
-      .add("source",
-           only_if(finding.line.has_value(), line_json(finding.line.value_or(SourceLine{})).line()))
+      .add("source", only_if(finding.line.has_value(), line_json(blame.own).line()))
+      .add("library_source", only_if(blame.library.has_value(),
+                                     line_json(blame.library.value_or(SourceLine{})).line()))
       .add("steps", finding.steps);
 }
 
@@ -171,9 +173,11 @@ void add_ops(JsonObject& all, const Analysis& analysis) {
 
 void add_origins(JsonObject& all, const Analysis& analysis) {
   all.add("top_modules", json_rows(analysis.origins.modules, module_json));
-  all.add("top_lines", json_rows(analysis.origins.lines, [](const LineCost& row) {
-            return with_cost(line_json(row.line), row.cost);
-          }));
+  const auto cost_json = [](const LineCost& row) {
+    return with_cost(line_json(row.line), row.cost);
+  };
+  all.add("top_lines", json_rows(analysis.origins.lines, cost_json));
+  all.add("top_library_lines", json_rows(analysis.origins.library_lines, cost_json));
   all.add("top_functions", json_rows(analysis.origins.functions, [](const FunctionTime& row) {
             return line_json(row.function).add("calls", row.calls).add("self_ns", row.self.count());
           }));

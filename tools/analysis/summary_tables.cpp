@@ -19,6 +19,9 @@ constexpr std::size_t kMostPeaks = 4;
 /// The end of a path says the most.
 std::string line_text(SourceLine line) {
   constexpr std::size_t kLongestPath = 60;
+  constexpr std::string_view kPackages = "-packages/";
+  if (const std::size_t at = line.file.rfind(kPackages); at != std::string::npos)
+    line.file.erase(0, at + kPackages.size());
   const std::size_t slash = line.file.size() > kLongestPath
                                 ? line.file.find('/', line.file.size() - kLongestPath)
                                 : std::string::npos;
@@ -185,7 +188,10 @@ void add_findings(Page& page, std::span<const Finding> findings, std::string_vie
     page.line(fmt::format("{}. {}: {} {} ({:.1f}%)", ++number, finding.title,
                           duration(finding.per_step.value_or(finding.total)),
                           finding.per_step ? "a step" : "in all", 100 * finding.share));
-    if (finding.line) page.line(fmt::format("{}at {}", kIndent, line_text(*finding.line)));
+    if (const std::optional<Blame>& blame = finding.line) {
+      page.line(fmt::format("{}at {}", kIndent, line_text(blame->own)));
+      if (blame->library) page.line(fmt::format("{}in {}", kIndent, line_text(*blame->library)));
+    }
     page.paragraph(kIndent, finding.message + ' ' + finding.advice);
   }
   page.line();
@@ -201,9 +207,10 @@ void add_tables(Page& page, const Analysis& analysis) {
   if (!analysis.shapes.empty()) add_shapes(page, analysis.shapes);
   if (!analysis.gpu.top_kernels.empty()) add_kernels(page, analysis.gpu);
   if (!origins.modules.empty()) add_modules(page, origins.modules);
-  if (!origins.lines.empty())
-    add_costs(page, "Line", origins.lines, &LineCost::cost,
-              [](const LineCost& row) { return line_text(row.line); });
+  const auto place = [](const LineCost& row) { return line_text(row.line); };
+  if (!origins.lines.empty()) add_costs(page, "Line", origins.lines, &LineCost::cost, place);
+  if (!origins.library_lines.empty())
+    add_costs(page, "Line in a library", origins.library_lines, &LineCost::cost, place);
   if (!origins.functions.empty()) add_functions(page, origins.functions);
   const std::vector<MemoryPeak>& peaks = analysis.memory;
   const bool several =

@@ -95,6 +95,13 @@ void add_steps(Page& page, const RunSurvey& run, const StepTimes& times) {
   if (times.steps.empty()) {
     page.field("Steps", fmt::format("{}; name the op or range that ends a step with --step-marker",
                                     run.has_windows() ? "no whole one found" : "none found"));
+    const ProcessSurvey* const main = run.main_process();
+    if (main == nullptr) return;
+    if (const auto& marker = main->steps.suggestion) {
+      page.field("", fmt::format("a loop of {} shows with: --step-marker {}",
+                                 counted(marker->calls, "turn"),
+                                 text::shell_command(std::vector{marker->name})));
+    }
     return;
   }
   page.field("Steps",

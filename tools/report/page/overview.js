@@ -57,7 +57,7 @@ function header() {
 
 function findingOf(finding) {
   const isPerStep = finding.per_step_ns !== null;
-  const { source: line } = finding;
+  const place = (line) => line && el("code.place", { title: fullLineText(line) }, lineText(line));
   return el(
     "article.finding",
     el(
@@ -68,11 +68,7 @@ function findingOf(finding) {
     ),
     el(
       "div",
-      el(
-        "h3",
-        finding.title,
-        line && el("code.place", { title: fullLineText(line) }, lineText(line)),
-      ),
+      el("h3", finding.title, place(finding.source), place(finding.library_source)),
       el("p", finding.message),
       el("p.faint", finding.advice),
     ),

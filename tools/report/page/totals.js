@@ -41,6 +41,7 @@ function totalsSection() {
       ],
     ],
     ["Lines", "top_lines", [nameColumn("Line", lineText, fullLineText), ...costs]],
+    ["Library lines", "top_library_lines", [nameColumn("Line", lineText, fullLineText), ...costs]],
     [
       "Python functions",
       "top_functions",
