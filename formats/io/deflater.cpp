@@ -8,10 +8,11 @@
 namespace optap::io {
 
 Deflater::Deflater(Wrapper wrapper) : stream_(std::make_unique<z_stream>()) {
-  // Traces repeat themselves so much that higher levels gain little for their time.
-  constexpr int kLevel = 4;
+  // Traces repeat themselves so much that higher levels gain little for their time. That holds even
+  // more for the binary packets that get zlib's wrapper.
+  const int level = wrapper == Wrapper::gzip ? 4 : 2;
   const int window_bits = MAX_WBITS + (wrapper == Wrapper::gzip ? 16 : 0);
-  if (deflateInit2(stream_.get(), kLevel, Z_DEFLATED, window_bits, 8, Z_DEFAULT_STRATEGY) != Z_OK)
+  if (deflateInit2(stream_.get(), level, Z_DEFLATED, window_bits, 8, Z_DEFAULT_STRATEGY) != Z_OK)
     throw std::bad_alloc();
 }
 

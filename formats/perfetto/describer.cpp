@@ -11,10 +11,17 @@ namespace {
 constexpr std::size_t kMaxTableBytes = 8 << 20;
 constexpr std::size_t kEntryBytes = 128;
 
-/// Removes the first key or value of `rest`, with the separators before it, and returns it.
-std::string_view take_json(std::string_view& rest) {
-  while (!rest.empty() && (rest[0] == ',' || rest[0] == ':' || rest[0] == ' '))
-    rest.remove_prefix(1);
+/// Removes the first key of `rest`, with the separators around it. Keys are ours, without escapes.
+std::string_view take_key(std::string_view& rest) {
+  const std::size_t first = rest.find('"');
+  const std::size_t colon = rest.find('"', first + 1) + 1;
+  const std::string_view key = rest.substr(first, colon - first);
+  rest = rest.substr(rest.find_first_not_of(' ', colon + 1));
+  return key;
+}
+
+/// Removes the first value of `rest`, and returns it.
+std::string_view take_value(std::string_view& rest) {
   std::size_t length = 0;
   bool in_string = false;
   for (int depth = 0; length < rest.size(); ++length) {
@@ -27,7 +34,7 @@ std::string_view take_json(std::string_view& rest) {
       ++depth;
     } else if (byte == ']' || byte == '}') {
       --depth;
-    } else if (depth == 0 && (byte == ',' || byte == ':')) {
+    } else if (depth == 0 && byte == ',') {
       break;
     }
   }
@@ -60,17 +67,17 @@ void Describer::describe(std::string& fields, const kineto::Label& label, std::s
   add_text(out, names_, label.name);
   while (!args.empty()) {
     std::string_view rest = args;
-    const std::string_view key = take_json(rest);
-    if (rest.size() > 1 && (rest[1] == '"' || rest[1] == '[')) break;
-    add_arg(out, key, take_json(rest));
+    const std::string_view key = take_key(rest);
+    if (rest[0] == '"' || rest[0] == '[') break;
+    add_arg(out, key, take_value(rest));
     args = rest;
   }
   fields += tails_.get(args, [&] {
     std::string tail;
     Message tail_out(tail);
     for (std::string_view rest = args; !rest.empty();) {
-      const std::string_view key = take_json(rest);
-      add_arg(tail_out, key, take_json(rest));
+      const std::string_view key = take_key(rest);
+      add_arg(tail_out, key, take_value(rest));
     }
     return tail;
   });

@@ -1,6 +1,7 @@
 """What torch's own profiler and observer write comes through an import and an export."""
 
 import gzip
+import json
 import os
 from collections import Counter
 from pathlib import Path
@@ -204,6 +205,21 @@ def test_a_collective_of_an_old_trace_has_the_size_of_its_range(any_optap):
     kernels = exported(give(any_optap, kineto(events))).of("kernel")
     facts = [(one["Collective kind"], one["dtype"], one["Collective bytes"]) for one in kernels]
     assert facts == [("all_reduce", "Float", 24), ("all_gather", "Long", 48)]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_nccl"), [("void ncclKernel_Sum<float>", True), ("Kernel_to_pack_for_nccl", False)]
+)
+def test_every_view_agrees_on_which_kernels_are_nccl(any_optap, name, is_nccl):
+    record = span("record_param_comms", 1, 9, Collective_name="allreduce")
+    call = span("cudaLaunchKernel", 2, 1, "cuda_runtime", correlation=5)
+    give(any_optap, kineto([record, call, span(name, 20, 4, "kernel", 0, 7, correlation=5)]))
+    assert ("Collective name" in exported(any_optap).named(name)) == is_nccl
+    assert (any_optap.summary()["gpu"]["devices"][0]["communication_ns"] > 0) == is_nccl
+    any_optap("report", any_optap.capture, "-o", "report.html")
+    page = (any_optap.folder / "report.html").read_text().partition('"timelines"')[2]
+    names = json.JSONDecoder().raw_decode(page.partition('"names":')[2])[0]
+    assert ("kernel" not in names) == is_nccl
 
 
 def test_a_process_with_nothing_but_steps_is_not_the_main_one(any_optap):
