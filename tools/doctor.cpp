@@ -5,14 +5,13 @@
 
 #include <csignal>
 
-#include "collector/assemble/problems.hpp"
-#include "collector/host.hpp"
 #include "formats/io/file.hpp"
 #include "formats/text/escape.hpp"
-#include "formats/text/units.hpp"
 #include "tools/analysis/page.hpp"
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
+#include "tools/doctor/machine.hpp"
+#include "tools/doctor/trial.hpp"
 #include "tools/launch/job.hpp"
 #include "tools/launch/process.hpp"
 
@@ -20,7 +19,6 @@ namespace optap::tools {
 namespace {
 
 namespace fs = std::filesystem;
-using collector::ProcessSurvey;
 
 constexpr const char* kTrialJob = R"(
 import ctypes, importlib.util, warnings
@@ -44,7 +42,10 @@ int trace_quietly(const std::vector<std::string>& command, const fs::path& captu
     die_with(parent);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     try {
-      _exit(run({.collector = {.capture = capture, .command = command}, .quiet = true}));
+      _exit(run({.collector = {.capture = capture,
+                               .command = command,
+                               .sources = {.native_stacks = true}},
+                 .quiet = true}));
     } catch (const std::exception& error) {
       say(error.what());
       _exit(1);
@@ -55,31 +56,6 @@ int trace_quietly(const std::vector<std::string>& command, const fs::path& captu
   int status = 0;
   waitpid(launcher, &status, 0);
   return status;
-}
-
-std::string host_side(const collector::RunSurvey& run) {
-  for (const ProcessSurvey& process : run.processes) {
-    if (!process.torch) continue;
-    return fmt::format(
-        "traced, with {}: {}",
-        process.torch->degraded.empty() ? "inputs and outputs" : "names and times only",
-        text::counted(run.total(&ProcessSurvey::ops), "op"));
-  }
-  return "not traced: no process loaded PyTorch";
-}
-
-class StackCount final : public trace::EventSink {
- public:
-  void on_op(const trace::Op& op) override { ops += op.cause.stack ? 1 : 0; }
-
-  std::uint64_t ops = 0;
-};
-
-std::string stacks_side(const capture::RunFiles& files, const collector::RunSurvey& run) {
-  StackCount count;
-  trace::EventSink* const sinks[] = {&count};
-  collector::assemble_run(files, run, {}, sinks);
-  return count.ops > 0 ? "traced, for " + text::counted(count.ops, "op") : "none seen";
 }
 
 void add_lines_without_launcher(Page& page) {
@@ -97,32 +73,11 @@ void add_lines_without_launcher(Page& page) {
                         wire::kOptionsVariable));
 }
 
-void add_gpu_side(Page& page, const collector::RunSurvey& run) {
-  const std::optional<std::string> reason = run.why_no_gpu();
-  page.field("GPU",
-             reason ? "not traced: " + *reason
-                    : "traced: " + text::counted(run.gpu_total(trace::GpuKind::kernel), "kernel"));
-  for (const ProcessSurvey& process : run.processes) {
-    const auto& status = process.gpu.status;
-    if (!status || status->library.empty()) continue;
-    page.field("CUPTI", fmt::format("{}, API version {}", status->library, status->version));
-    for (const auto& [id, device] : process.gpu.devices) {
-      page.field(fmt::format("GPU {}", id),
-                 fmt::format("{}, sm_{}{}, {}", device.name, device.major, device.minor,
-                             text::byte_size(device.memory)));
-    }
-    return;
-  }
-}
-
 }  // namespace
 
 int doctor(std::vector<std::string> command) {
   Page page;
-  page.field("Preload", find_preload().string());
-  page.field("Clock", wire::best_tick_source() == wire::TickSource::cycles
-                          ? "the processor's cycle counter"
-                          : "CLOCK_MONOTONIC, which is slower to read than a cycle counter");
+  describe_machine(page, find_preload());
   page.field("Tried", command.empty()
                           ? "a few ops in python3; for a job of your own: optap doctor -- COMMAND"
                           : shortened(text::shell_command(command), 300));
@@ -134,15 +89,8 @@ int doctor(std::vector<std::string> command) {
     print(page.text());
     return 1;  // `run` has said why.
   }
-  const capture::RunFiles files = capture::open_run(capture.path());
-  const collector::RunSurvey run = collector::survey_run(files, {});
   if (status != 0) page.field("Ended", ending_of(status));
-  page.field("PyTorch", host_side(run));
-  if (run.total(&ProcessSurvey::ops) > 0) page.field("Stacks", stacks_side(files, run));
-  add_gpu_side(page, run);
-  for (const collector::Problem& problem : collector::find_problems(run)) {
-    if (problem.kind != "no_gpu" || !run.why_no_gpu()) page.field("Warning", problem.message);
-  }
+  describe_trial(page, capture.path(), command.front());
   add_lines_without_launcher(page);
   print(page.text());
   return 0;

@@ -4,7 +4,7 @@
 namespace optap::tools {
 
 Injection inject(pid_t pid, const std::filesystem::path&, const std::string&) {
-  refuse_attach(pid, "attaching works on x86-64 only", kStartItPaused);
+  refuse_attach(pid, kNoInjector, kStartItPaused);
 }
 
 }  // namespace optap::tools

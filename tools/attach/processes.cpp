@@ -32,6 +32,8 @@ std::vector<pid_t> ids_in(const std::filesystem::path& folder) {
   return ids;
 }
 
+}  // namespace
+
 bool may_trace_anything() {
   const ProcStatus own(getpid());
   const std::string_view digits = own.field("CapEff");
@@ -40,37 +42,41 @@ bool may_trace_anything() {
   return (capabilities >> CAP_SYS_PTRACE & 1) != 0;
 }
 
-}  // namespace
-
 void refuse_attach(pid_t pid, std::string_view cause, std::string_view remedy) {
   throw std::runtime_error(fmt::format("cannot attach to process {}: {}{}{}", pid, cause,
                                        remedy.empty() ? "" : "; ", remedy));
 }
 
-void refuse_for_permission(pid_t pid) {
+Denial why_denied(pid_t pid) {
   const std::string_view privileged =
       geteuid() == 0 ? "give optap CAP_SYS_PTRACE (for Docker: --cap-add SYS_PTRACE)"
                      : "run optap as root or with CAP_SYS_PTRACE";
   int yama = 0;
   std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> yama;
   if (yama >= 3) {
-    refuse_attach(pid, "kernel.yama.ptrace_scope is 3, which forbids it until a reboot",
-                  kStartItPaused);
+    return {"kernel.yama.ptrace_scope is 3, which forbids it until a reboot",
+            std::string(kStartItPaused)};
   }
   if (may_trace_anything()) {
-    refuse_attach(pid, "permission denied, by SELinux, AppArmor, seccomp or a user namespace",
-                  "allow ptrace there, or " + std::string(kStartItPaused));
+    return {"permission denied, by SELinux, AppArmor, seccomp or a user namespace",
+            "allow ptrace there, or " + std::string(kStartItPaused)};
   }
   if (const uid_t owner = owner_of(pid); owner != geteuid()) {
-    refuse_attach(pid, fmt::format("permission denied, since it belongs to user {}", owner),
-                  fmt::format("be that user, or {}", privileged));
+    return {fmt::format("permission denied, since it belongs to user {}", owner),
+            fmt::format("be that user, or {}", privileged)};
   }
   if (yama > 0) {
-    refuse_attach(pid, fmt::format("permission denied, since kernel.yama.ptrace_scope is {}", yama),
-                  fmt::format("{}, or `sudo sysctl kernel.yama.ptrace_scope=0`", privileged));
+    return {fmt::format("permission denied, since kernel.yama.ptrace_scope is {}", yama),
+            fmt::format("{}, or `sudo sysctl kernel.yama.ptrace_scope=0`", privileged)};
   }
-  refuse_attach(pid, "permission denied, since it is not dumpable or has rights that optap lacks",
-                privileged);
+  return {
+      "permission denied, by seccomp, or since it is not dumpable or has rights that optap lacks",
+      std::string(privileged)};
+}
+
+void refuse_for_permission(pid_t pid) {
+  const Denial denial = why_denied(pid);
+  refuse_attach(pid, denial.cause, denial.remedy);
 }
 
 std::string proc_file(pid_t pid, std::string_view name) {

@@ -13,10 +13,29 @@ namespace optap::tools {
 inline constexpr std::string_view kStartItPaused =
     "start it with `optap run --paused` and use `optap trigger`";
 
+/// Whether this build has an injector. The rest refuse with `kNoInjector`.
+#ifdef __x86_64__
+inline constexpr bool kHasInjector = true;
+#else
+inline constexpr bool kHasInjector = false;
+#endif
+inline constexpr std::string_view kNoInjector = "attaching works on x86-64 only";
+
+struct Denial {
+  std::string cause;
+  std::string remedy;
+};
+
+/// Whether this process has CAP_SYS_PTRACE.
+bool may_trace_anything();
+
+/// Works out why the kernel has denied access to the process.
+Denial why_denied(pid_t pid);
+
 /// Throws std::runtime_error.
 [[noreturn]] void refuse_attach(pid_t pid, std::string_view cause, std::string_view remedy = {});
 
-/// Works out why the kernel has denied access to the process.
+/// With what `why_denied` finds.
 [[noreturn]] void refuse_for_permission(pid_t pid);
 
 /// Empty if it cannot be read. Here and below, a thread's id serves as well as a process's.

@@ -1,0 +1,26 @@
+/// What the files of a job say about how they were built.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace optap::tools {
+
+struct TorchBuild {
+  std::string release;  ///< From its headers. Empty if they were not installed.
+  std::optional<bool> has_old_strings;
+  bool has_cuda = false;
+};
+
+/// `library` is its libtorch_cpu.so.
+TorchBuild read_torch_build(const std::filesystem::path& library);
+
+/// What keeps a preloaded library from a program's torch.
+enum class Obstacle : std::uint8_t { none, static_program, static_torch, changes_user };
+
+/// `program` is looked for on the path, as the first word of a command is.
+Obstacle find_obstacle(const std::string& program);
+
+}  // namespace optap::tools

@@ -1,0 +1,88 @@
+#include "tools/doctor/machine.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <gnu/libc-version.h>
+#include <sys/ptrace.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "formats/text/units.hpp"
+#include "formats/wire/handshake.hpp"
+#include "tools/attach/processes.hpp"
+#include "tools/launch/process.hpp"
+
+namespace optap::tools {
+namespace {
+
+void describe_system(Page& page) {
+  utsname names{};
+  uname(&names);
+  page.field("System", fmt::format("{}, Linux {}, glibc {}, pages of {}", +names.machine,
+                                   +names.release, gnu_get_libc_version(),
+                                   text::byte_size(static_cast<std::uint64_t>(getpagesize()))));
+}
+
+void describe_preload(Page& page, const std::filesystem::path& preload) {
+  // Outside a traced job, loading it starts nothing.
+  if (dlopen(preload.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr)
+    return page.field("Preload", preload.string());
+  page.field("Preload", fmt::format("does not load: {}", dlerror()));
+  page.field("Remedy", "install optap's wheel, which needs only glibc 2.28, or build it here");
+}
+
+void describe_clock(Page& page) {
+  if (wire::best_tick_source() == wire::TickSource::cycles)
+    return page.field("Clock", fmt::format("the processor's counter ({})", wire::kCounterName));
+  constexpr std::string_view kFallback = "CLOCK_MONOTONIC, which is as true but slower to read";
+  if (!wire::counter_is_fast())
+    return page.field("Clock", fmt::format("{}: the processor's counter is too coarse", kFallback));
+  page.field("Clock",
+             fmt::format("{}: the kernel does not keep time by {}", kFallback, wire::kCounterName));
+  page.field("Remedy", fmt::format("if the machine has a steady one, write {} to {}",
+                                   wire::kCounterName, wire::kClockSourceFile));
+}
+
+/// One child tries it on another, since Yama lets a process trace its own descendants.
+std::optional<Denial> try_ptrace() {
+  const pid_t parent = getpid();
+  const pid_t target = fork_or_throw();
+  if (target == 0) {
+    die_with(parent);
+    for (;;) pause();
+  }
+  const pid_t tracer = fork_or_throw();
+  if (tracer == 0) _exit(ptrace(PTRACE_SEIZE, target, nullptr, nullptr) == 0 ? 0 : 1);
+  int status = 0;
+  waitpid(tracer, &status, 0);
+  std::optional<Denial> denial;
+  if (status != 0) denial = why_denied(target);
+  kill(target, SIGKILL);
+  waitpid(target, nullptr, 0);
+  return denial;
+}
+
+void describe_attach(Page& page) {
+  const std::optional<Denial> denial =
+      kHasInjector ? try_ptrace() : Denial{std::string(kNoInjector), std::string(kStartItPaused)};
+  if (!denial) {
+    return page.field("Attach", may_trace_anything() ? "allowed, for any process"
+                                                     : "allowed, for this user's processes");
+  }
+  page.field("Attach", "refused for a running job: " + denial->cause);
+  page.field("Remedy", denial->remedy);
+}
+
+}  // namespace
+
+void describe_machine(Page& page, const std::filesystem::path& preload) {
+  describe_system(page);
+  describe_preload(page, preload);
+  describe_clock(page);
+  describe_attach(page);
+}
+
+}  // namespace optap::tools

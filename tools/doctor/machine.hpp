@@ -1,0 +1,12 @@
+/// What `doctor` can tell before it has tried a job.
+#pragma once
+
+#include <filesystem>
+
+#include "tools/analysis/page.hpp"
+
+namespace optap::tools {
+
+void describe_machine(Page& page, const std::filesystem::path& preload);
+
+}  // namespace optap::tools
