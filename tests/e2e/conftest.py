@@ -8,8 +8,24 @@ from support import Optap
 
 PYTHONS = os.environ.get("OPTAP_TEST_PYTHONS", sys.executable).split(":")
 
+# What depends most on torch's layout. CI runs only these on its old torch, and `./dev matrix` on
+# the releases between its oldest and newest.
+CORE_SET = {"test_against_torch.py", "test_builds.py", "test_collectives.py"}
+
 # Looking for cycles among the parts of a large export takes nearly as long as parsing it.
 gc.set_threshold(1_000_000)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "per_build: runs once for each torch")
+    config.addinivalue_line("markers", "core_set: of those, what depends most on its layout")
+
+
+def pytest_itemcollected(item):
+    if "python" in item.fixturenames:
+        item.add_marker("per_build")
+        if item.path.name in CORE_SET:
+            item.add_marker("core_set")
 
 
 @pytest.fixture(scope="session", params=PYTHONS, ids=lambda path: path.split("/")[-3])

@@ -24,7 +24,7 @@ def test_children_that_die_mid_op_leave_every_op(optap):
 def test_many_ops_leave_the_memory_of_the_job_flat(optap):
     run(optap, "flat_memory")
     summary = optap.summary()
-    assert summary["calls"]["aten::add_"] == 300_000
+    assert summary["calls"]["aten::addcmul_"] == 300_000
     assert not summary["kinds"]
 
 

@@ -10,7 +10,9 @@ FLAGS = """
     import pathlib, torch
     root = pathlib.Path(torch.__file__).parent
     lib = (root / "lib/libtorch_cpu.so").resolve().parent
-    print(f"-isystem{root}/include", f"-L{lib}", f"-Wl,-rpath,{lib}", sep="\\n")
+    # conda-forge keeps some headers with the libraries, and some with the Python package.
+    print(f"-isystem{root}/include", f"-isystem{lib.parent}/include", sep="\\n")
+    print(f"-L{lib}", f"-Wl,-rpath,{lib}", sep="\\n")
     print(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}")
 """
 

@@ -154,7 +154,9 @@ def test_ddp_reduces_between_the_backward_pass_and_the_optimizer(job):
         nodes = [node for node in transfers(graph, "training") if kind_of(node) == "ALL_REDUCE"]
         assert [node.attrs["comm_size"] for node in nodes] == [120] * 3
         gradients = graph.all_named("torch::autograd::AccumulateGrad")
-        updates = graph.where(lambda n: n.name == "aten::add_" and "SGD" in n.parent.name)
+        updates = graph.where(
+            lambda n: n.name == "aten::add_" and n.parent and "SGD" in n.parent.name
+        )
         for gradient, node, update in zip(gradients, nodes, updates, strict=True):
             assert graph.follows(node, gradient)
             assert graph.follows(update, node)

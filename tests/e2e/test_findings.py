@@ -160,8 +160,8 @@ def test_graph_breaks_are_found(job):
     finding = run.findings["graph_break"]
     assert "once a step" in finding["message"]
     assert finding["per_step_ns"] > 0
-    # Torch 2.5 gives all of a compiled function's code the line of its decorator.
-    if job("answer = torch.__version__ >= '2.6'"):
+    # Before 2.7, torch gives all of a compiled function's code the line of its decorator.
+    if job("answer = torch.__version__ >= '2.7'"):
         run.blamed("graph_break")
     assert finding["source"]["function"] == "model"
 

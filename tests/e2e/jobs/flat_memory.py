@@ -1,6 +1,6 @@
 """Many small ops, then large temporaries under vmap.
 
-Right result: both lines say True; all 300000 aten::add_ are in the trace;
+Right result: both lines say True; all 300000 aten::addcmul_ are in the trace;
 exit takes no longer than untraced.
 """
 
@@ -23,7 +23,7 @@ def transforms(big):
 x, one = torch.zeros(1), torch.ones(1)
 before = resident_mib()
 for _ in range(300_000):
-    x.add_(one)
+    x.addcmul_(one, one)  # Not add_, which torch 2.6 also runs as vmap imports its compiler.
 print("count", x.item(), "events stay out of the job", resident_mib() - before < 64)
 
 big = torch.ones(9, 1 << 20)  # 36 MiB: malloc hands blocks this large straight back.

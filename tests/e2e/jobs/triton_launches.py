@@ -32,6 +32,7 @@ kernel = async_compile.triton({name!r}, {source!r})
 async_compile.wait(globals())
 """
 HAS_BUNDLES = hasattr(codecache, "StaticAutotunerFuture")
+PARAMETERS = inspect.signature(CachingAutotuner.__init__).parameters
 GRID = {} if HAS_BUNDLES else {"grid": (4, 1, 1)}
 
 cuda = standin.Cuda()
@@ -57,7 +58,7 @@ def autotuner(name, filename):
         heuristic_type=HeuristicType.POINTWISE,
         inductor_meta={"kernel_name": name},
         filename=filename,
-        **({"optimize_mem": False} if HAS_BUNDLES else {}),
+        **({"optimize_mem": False} if "optimize_mem" in PARAMETERS else {}),
     )
     tuner.launchers = [launch]
     # These would compile it and load it onto the GPU.
