@@ -87,10 +87,6 @@ int on_audit(const char* event, Object* arguments, void* /*user*/) {
 
 }  // namespace
 
-void start() {
-  start_sources();
-}
-
 bool falls_behind(const wire::Sources* sources) {
   static constinit std::pair<std::uint32_t, bool> last{};
   const std::pair now(session_number(), sources != nullptr && sources->kernel_nodes);

@@ -5,9 +5,6 @@
 
 namespace optap::preload::generated {
 
-/// Once the interpreter has been found. It needs no GIL.
-void start();
-
 /// At the edge of a window: whether it must `catch_up`. That is so for each new collector, and
 /// whenever nodes are turned on or off.
 bool falls_behind(const wire::Sources* sources);

@@ -88,8 +88,11 @@ FrameText frame_in(const Mapping& mapping, std::uintptr_t address) {
 
 void start_objects() {
   has_threads = Threads::start();
+}
+
+void find_our_object() {
   const Mapping ours =
-      find_mapping(reinterpret_cast<std::uintptr_t>(&start_objects)).value_or(Mapping{});
+      find_mapping(reinterpret_cast<std::uintptr_t>(&find_our_object)).value_or(Mapping{});
   our_begin = ours.begin;
   our_end = ours.end;
 }

@@ -7,7 +7,11 @@
 
 namespace optap::preload::native {
 
+/// It adds a fork handler, so not while a fork is waiting for the caller.
 void start_objects();
+
+/// Before `is_ours`.
+void find_our_object();
 
 bool is_ours(std::uintptr_t address);
 

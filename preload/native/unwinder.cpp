@@ -15,6 +15,9 @@
 #include "preload/core/gate.hpp"
 #include "preload/core/installation.hpp"
 #include "preload/core/keep_errno.hpp"
+#include "preload/core/symbols.hpp"
+#include "preload/core/wait_until.hpp"
+#include "preload/core/warn.hpp"
 #include "preload/native/objects.hpp"
 
 // The header renames its functions by macros.
@@ -37,6 +40,9 @@ constinit std::atomic<decltype(&unw_backtrace)> backtrace{nullptr};
 
 /// libunwind and the loader have locks that a forked child must not find taken.
 constinit Gate forking;
+/// Whether the gate was empty when this thread last closed it.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool forked_cleanly = false;
+constinit bool may_be_locked = false;
 
 struct Step {
   std::uintptr_t address = 0;
@@ -70,28 +76,55 @@ void* open_libunwind() {
   return library != nullptr ? library : dlopen(kName, RTLD_LAZY | RTLD_LOCAL);
 }
 
+// libunwind blocks all signals around its locks, so nothing but SIGKILL would end a wait for one.
+void on_forked_child() {
+  forking.reset();
+  if (forked_cleanly) return;
+  may_be_locked = true;
+  if (backtrace.exchange(nullptr) == nullptr) return;
+  const KeepErrno keep_errno;
+  warn({"a thread was stuck in libunwind as the job forked, so the child has no native stacks"});
+}
+
+/// Returns why it could not, or "".
+std::string load() {
+  void* const library = open_libunwind();
+  if (library == nullptr) return std::string("install libunwind8 (") + dlerror() + ")";
+  Symbols symbols(library);
+  decltype(&unw_backtrace) quick = nullptr;
+  symbols.require(unwinder.init, OPTAP_SYMBOL(unw_init_local));
+  symbols.require(unwinder.step, OPTAP_SYMBOL(unw_step));
+  symbols.require(unwinder.read_register, OPTAP_SYMBOL(unw_get_reg));
+  symbols.require(quick, "unw_backtrace");
+  if (symbols.missing() != nullptr) return std::string("this libunwind lacks ") + symbols.missing();
+  find_our_object();
+  backtrace = quick;
+  return "";
+}
+
 }  // namespace
 
 void start() {
   static constinit std::uint32_t tried_in = 0;
-  if (is_on() || std::exchange(tried_in, session_number()) == session_number()) return;
-  void* const library = open_libunwind();
-  bool whole = library != nullptr;
-  const auto find = [&]<class Pointer>(Pointer& slot, const char* symbol) {
-    slot = whole ? reinterpret_cast<Pointer>(dlsym(library, symbol)) : nullptr;
-    whole = slot != nullptr;
+  if (is_on() || may_be_locked || tried_in == session_number()) return;
+  static constinit bool watches_forks = false;
+  if (!std::exchange(watches_forks, true)) {
+    start_objects();
+    pthread_atfork([] { forked_cleanly = forking.close(); }, [] { forking.open(); },
+                   on_forked_child);
+  }
+  // A trigger brings optap's own thread here, while the job's may fork.
+  std::string trouble;
+  const auto load_between_forks = [&] {
+    const Gate::Pass pass(forking);
+    if (!pass) return false;
+    tried_in = session_number();
+    trouble = load();
+    return true;
   };
-  decltype(&unw_backtrace) quick = nullptr;
-  find(unwinder.init, OPTAP_SYMBOL(unw_init_local));
-  find(unwinder.step, OPTAP_SYMBOL(unw_step));
-  find(unwinder.read_register, OPTAP_SYMBOL(unw_get_reg));
-  find(quick, "unw_backtrace");
-  if (!whole)
-    return report_stack_trouble(std::string(wire::kNoNativeStacks) + "install libunwind8 (" +
-                                dlerror() + ")");
-  start_objects();
-  pthread_atfork([] { forking.close(); }, [] { forking.open(); }, [] { forking.reset(); });
-  backtrace = quick;
+  if (!wait_until(load_between_forks, std::chrono::seconds(10)))
+    trouble = "the job never paused from forking";
+  if (!trouble.empty()) report_stack_trouble(std::string(wire::kNoNativeStacks) + trouble);
 }
 
 bool is_on() {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "preload/core/symbols.hpp"
 #include "preload/python/views.hpp"
 
 namespace optap::preload::python {
@@ -13,71 +14,67 @@ namespace {
 
 /// The first symbol that this Python lacks, or null.
 const char* find_functions() {
-  const char* missing = nullptr;
-  const auto find = [&]<class Pointer>(Pointer& slot, const char* symbol) {
-    slot = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, symbol));
-    if (slot == nullptr && missing == nullptr) missing = symbol;
-  };
-  find(api.this_thread, "PyGILState_GetThisThreadState");
-  find(api.is_initialized, "Py_IsInitialized");
-  find(api.is_finalizing, layout.minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing");
-  find(api.add_pending_call, "Py_AddPendingCall");
-  find(api.keep, "Py_IncRef");
-  find(api.release, "Py_DecRef");
-  find(api.clear_error, "PyErr_Clear");
-  find(api.error_is, "PyErr_ExceptionMatches");
-  find(api.import, "PyImport_ImportModule");
-  find(api.modules, "PyImport_GetModuleDict");
-  find(api.from_sys, "PySys_GetObject");
-  find(api.attribute, "PyObject_GetAttrString");
-  find(api.own_dict, "PyObject_GenericGetDict");
-  find(api.dict_item, "PyDict_GetItemString");
-  find(api.dict_next, "PyDict_Next");
-  find(api.is_subtype, "PyType_IsSubtype");
-  find(api.call_method, "PyObject_CallMethod");
-  find(api.call, "PyObject_Call");
-  find(api.set_attribute, "PyObject_SetAttrString");
-  find(api.set_dict_item, "PyDict_SetItem");
-  find(api.tuple_size, "PyTuple_Size");
-  find(api.tuple_item, "PyTuple_GetItem");
-  find(api.list_size, "PyList_Size");
-  find(api.list_item, "PyList_GetItem");
-  find(api.integer_value, "PyLong_AsLongLongAndOverflow");
-  find(api.real_value, "PyFloat_AsDouble");
-  find(api.closure_of, "PyFunction_GetClosure");
-  find(api.cell_value, "PyCell_Get");
-  find(api.to_text, "PyObject_Str");
-  find(api.make_text, "PyUnicode_FromString");
-  find(api.make_method, "PyDescr_NewMethod");
-  find(api.bind, "PyMethod_New");
-  find(api.give_up_gil, "PyEval_SaveThread");
-  find(api.take_gil, "PyEval_RestoreThread");
-  find(api.make_function, "PyCFunction_NewEx");
-  find(api.make_weak_reference, "PyWeakref_NewRef");
-  find(api.wrap_address, "PyLong_FromVoidPtr");
-  find(api.unwrap_address, "PyLong_AsVoidPtr");
-  find(api.interpreter, "PyInterpreterState_Get");
-  find(api.first_thread, "PyInterpreterState_ThreadHead");
-  find(api.next_thread, "PyThreadState_Next");
-  find(api.frame_of, "PyThreadState_GetFrame");
-  find(api.thread_number, "PyThreadState_GetID");
-  find(api.add_audit_hook, "PySys_AddAuditHook");
-  if (layout.minor < 12) find(api.set_profiler, "_PyEval_SetProfile");
-  find(api.none, "_Py_NoneStruct");
-  find(api.import_error, "PyExc_ImportError");
-  find(api.code_type, "PyCode_Type");
-  find(api.text_type, "PyUnicode_Type");
-  find(api.integer_type, "PyLong_Type");
-  find(api.boolean_type, "PyBool_Type");
-  find(api.real_type, "PyFloat_Type");
-  find(api.tuple_type, "PyTuple_Type");
-  find(api.list_type, "PyList_Type");
-  find(api.function_type, "PyFunction_Type");
-  find(api.module_type, "PyModule_Type");
-  find(api.method_type, "PyMethod_Type");
-  find(api.builtin_type, "PyCFunction_Type");
-  find(api.descriptor_type, "PyMethodDescr_Type");
-  return missing;
+  Symbols symbols = Symbols::global();
+  symbols.require(api.this_thread, "PyGILState_GetThisThreadState");
+  symbols.require(api.is_initialized, "Py_IsInitialized");
+  symbols.require(api.is_finalizing, layout.minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing");
+  symbols.require(api.add_pending_call, "Py_AddPendingCall");
+  symbols.require(api.keep, "Py_IncRef");
+  symbols.require(api.release, "Py_DecRef");
+  symbols.require(api.clear_error, "PyErr_Clear");
+  symbols.require(api.error_is, "PyErr_ExceptionMatches");
+  symbols.require(api.import, "PyImport_ImportModule");
+  symbols.require(api.modules, "PyImport_GetModuleDict");
+  symbols.require(api.from_sys, "PySys_GetObject");
+  symbols.require(api.attribute, "PyObject_GetAttrString");
+  symbols.require(api.own_dict, "PyObject_GenericGetDict");
+  symbols.require(api.dict_item, "PyDict_GetItemString");
+  symbols.require(api.dict_next, "PyDict_Next");
+  symbols.require(api.is_subtype, "PyType_IsSubtype");
+  symbols.require(api.call_method, "PyObject_CallMethod");
+  symbols.require(api.call, "PyObject_Call");
+  symbols.require(api.set_attribute, "PyObject_SetAttrString");
+  symbols.require(api.set_dict_item, "PyDict_SetItem");
+  symbols.require(api.tuple_size, "PyTuple_Size");
+  symbols.require(api.tuple_item, "PyTuple_GetItem");
+  symbols.require(api.list_size, "PyList_Size");
+  symbols.require(api.list_item, "PyList_GetItem");
+  symbols.require(api.integer_value, "PyLong_AsLongLongAndOverflow");
+  symbols.require(api.real_value, "PyFloat_AsDouble");
+  symbols.require(api.closure_of, "PyFunction_GetClosure");
+  symbols.require(api.cell_value, "PyCell_Get");
+  symbols.require(api.to_text, "PyObject_Str");
+  symbols.require(api.make_text, "PyUnicode_FromString");
+  symbols.require(api.make_method, "PyDescr_NewMethod");
+  symbols.require(api.bind, "PyMethod_New");
+  symbols.require(api.give_up_gil, "PyEval_SaveThread");
+  symbols.require(api.take_gil, "PyEval_RestoreThread");
+  symbols.require(api.make_function, "PyCFunction_NewEx");
+  symbols.require(api.make_weak_reference, "PyWeakref_NewRef");
+  symbols.require(api.wrap_address, "PyLong_FromVoidPtr");
+  symbols.require(api.unwrap_address, "PyLong_AsVoidPtr");
+  symbols.require(api.interpreter, "PyInterpreterState_Get");
+  symbols.require(api.first_thread, "PyInterpreterState_ThreadHead");
+  symbols.require(api.next_thread, "PyThreadState_Next");
+  symbols.require(api.frame_of, "PyThreadState_GetFrame");
+  symbols.require(api.thread_number, "PyThreadState_GetID");
+  symbols.require(api.add_audit_hook, "PySys_AddAuditHook");
+  if (layout.minor < 12) symbols.require(api.set_profiler, "_PyEval_SetProfile");
+  symbols.require(api.none, "_Py_NoneStruct");
+  symbols.require(api.import_error, "PyExc_ImportError");
+  symbols.require(api.code_type, "PyCode_Type");
+  symbols.require(api.text_type, "PyUnicode_Type");
+  symbols.require(api.integer_type, "PyLong_Type");
+  symbols.require(api.boolean_type, "PyBool_Type");
+  symbols.require(api.real_type, "PyFloat_Type");
+  symbols.require(api.tuple_type, "PyTuple_Type");
+  symbols.require(api.list_type, "PyList_Type");
+  symbols.require(api.function_type, "PyFunction_Type");
+  symbols.require(api.module_type, "PyModule_Type");
+  symbols.require(api.method_type, "PyMethod_Type");
+  symbols.require(api.builtin_type, "PyCFunction_Type");
+  symbols.require(api.descriptor_type, "PyMethodDescr_Type");
+  return symbols.missing();
 }
 
 /// Python describes some fields of its code objects itself.

@@ -9,6 +9,7 @@
 #include "preload/core/connection.hpp"
 #include "preload/core/keep_errno.hpp"
 #include "preload/core/thread_ring.hpp"
+#include "preload/generated/sources.hpp"
 #include "preload/generated/watch.hpp"
 #include "preload/python/calls.hpp"
 #include "preload/python/frames.hpp"
@@ -57,11 +58,9 @@ int run_errands(void* /*user*/) {
   };
   if (exiting || api.is_finalizing() != 0) return 0;
   is_main_thread = true;
-  if (has(Errand::greet)) {
-    if (!watch_for_exit()) {
-      request(static_cast<Errand>(errands));
-      return -1;
-    }
+  if (has(Errand::greet) && !watch_for_exit()) {
+    request(static_cast<Errand>(errands));
+    return -1;
   }
   if (has(Errand::turn_calls)) turn_calls(wants_calls);
   if (has(Errand::follow_inductor)) generated::catch_up();
@@ -70,6 +69,15 @@ int run_errands(void* /*user*/) {
   if (has(Errand::follow_threads)) follow_threads();
   api.clear_error();
   return 0;
+}
+
+void add_errand(Errand errand) {
+  requested |= static_cast<std::uint8_t>(errand);
+}
+
+void queue_errands() {
+  if (exiting || queued.exchange(true)) return;
+  if (api.add_pending_call(run_errands, nullptr) != 0) queued = false;
 }
 
 void on_forked_child() {
@@ -90,7 +98,7 @@ void start() {
     return;
   }
   pthread_atfork(nullptr, nullptr, on_forked_child);
-  generated::start();
+  generated::start_sources();
   is_readable = true;
   if (find_session()->has_windows && api.is_initialized() != 0) greet();
 }
@@ -106,22 +114,20 @@ void turn(const wire::Sources* sources) {
   if (!is_readable) return;
   if (stacks || calls) start_watching_code();
   reads_stacks = stacks;
-  // Before Python has started, the greeting takes this along.
-  const bool changes = wants_calls.exchange(calls) != calls;
-  if (changes) requested |= static_cast<std::uint8_t>(Errand::turn_calls);
-  const bool is_behind = generated::falls_behind(sources);
-  if (is_behind) requested |= static_cast<std::uint8_t>(Errand::follow_inductor);
-  if (is_behind) requested |= static_cast<std::uint8_t>(Errand::read_groups);
+  if (wants_calls.exchange(calls) != calls) add_errand(Errand::turn_calls);
+  if (generated::falls_behind(sources)) {
+    add_errand(Errand::follow_inductor);
+    add_errand(Errand::read_groups);
+  }
+  // Before Python has started, the greeting takes those along.
   if (api.is_initialized() == 0) return;
   if (stacks || calls) greet();
-  if (changes) request(Errand::turn_calls);
-  if (is_behind) request(Errand::follow_inductor);
+  if (requested != 0) queue_errands();
 }
 
 void request(Errand errand) {
-  requested |= static_cast<std::uint8_t>(errand);
-  if (exiting || queued.exchange(true)) return;
-  if (api.add_pending_call(run_errands, nullptr) != 0) queued = false;
+  add_errand(errand);
+  queue_errands();
 }
 
 void greet() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "preload/core/address_hash.hpp"
 #include "preload/python/bridge.hpp"
 #include "preload/python/modules.hpp"
 
@@ -24,7 +25,7 @@ std::uint64_t word(const void* address) {
 }
 
 std::atomic<bool>& watch_flag(const void* code) {
-  return watched[word(code) * 0x9e3779b97f4a7c15U >> 48];
+  return watched[address_hash<16>(code)];
 }
 
 // The flag goes first: whoever then sets it again has either seen the new epoch or soon will.

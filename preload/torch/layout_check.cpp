@@ -15,7 +15,7 @@ using wire::ValueKind;
 
 constexpr std::int8_t kFloat = 6;
 constexpr std::int8_t kDouble = 7;
-constexpr RawDevice kMeta{14, -1};
+constexpr RawDevice kMeta{fixed::kMetaDevice, -1};
 constexpr std::int64_t kOffset = 37;
 constexpr std::int64_t kSizes[] = {2, 3, 5, 7, 11, 13};
 constexpr std::int64_t kStrides[] = {17, 19, 23, 29, 31, 41};
@@ -45,13 +45,13 @@ bool tensor_fits(const TorchApi& api, const TensorLayout& row, std::size_t rank)
   double never_read = 0;
   Handle* handle = nullptr;
   if (api.tensor_from_blob(&never_read, static_cast<std::int64_t>(rank), kSizes, kStrides, kOffset,
-                           kDouble, 0, -1, &handle) != 0) {
+                           kDouble, fixed::kCpuDevice, -1, &handle) != 0) {
     return false;
   }
   const TensorView tensor(handle->target, row);
   const std::size_t bytes = rank * sizeof(std::int64_t);
   const bool fits = tensor.rank() == rank && tensor.offset() == kOffset &&
-                    tensor.dtype() == kDouble && tensor.device().type == 0 &&
+                    tensor.dtype() == kDouble && tensor.device().type == fixed::kCpuDevice &&
                     tensor.device().index == -1 && tensor.is_plain() && tensor.absent() == 0 &&
                     (tensor.flags() & fixed::kContiguous) == 0 && is_mapped(tensor.sizes()) &&
                     std::memcmp(tensor.sizes(), kSizes, bytes) == 0 &&

@@ -6,7 +6,6 @@
 #include <sched.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <fstream>
@@ -77,12 +76,6 @@ Denial why_denied(pid_t pid) {
 void refuse_for_permission(pid_t pid) {
   const Denial denial = why_denied(pid);
   refuse_attach(pid, denial.cause, denial.remedy);
-}
-
-std::string proc_file(pid_t pid, std::string_view name) {
-  std::ostringstream text;
-  text << std::ifstream(fmt::format("/proc/{}/{}", pid, name)).rdbuf();
-  return std::move(text).str();
 }
 
 // The first line holds the process's name, with any newline in it escaped.

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "collector/host.hpp"
+
 namespace optap::tools {
 
 inline constexpr std::string_view kStartItPaused =
@@ -38,10 +40,9 @@ Denial why_denied(pid_t pid);
 /// With what `why_denied` finds.
 [[noreturn]] void refuse_for_permission(pid_t pid);
 
-/// Empty if it cannot be read. Here and below, a thread's id serves as well as a process's.
-std::string proc_file(pid_t pid, std::string_view name);
+using collector::proc_file;
 
-/// One reading of /proc/PID/status.
+/// One reading of /proc/PID/status. Here and below, a thread's id serves as well as a process's.
 class ProcStatus {
  public:
   explicit ProcStatus(pid_t pid) : text_(proc_file(pid, "status")) {}
