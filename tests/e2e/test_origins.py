@@ -214,5 +214,5 @@ def test_every_source_at_once_leaves_threads_forks_and_compiled_code_alone(any_o
     result = any_optap.run(job, "--stacks", "all", "--memory", "--python-calls")
     assert result.stdout == "0\n" * 10 + "[0.0, 0.0, 0.0] 1\n"
     (frames,) = any_optap.stacks()["aten::neg"]
-    assert f"<module> ({any_optap.folder}/job.py:13)" in frames
+    assert f"<module> ({any_optap.folder}/job.py:17)" in frames
     assert any(frame.startswith("at::_ops::neg::call(") for frame in frames)
