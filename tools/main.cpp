@@ -247,10 +247,18 @@ int dispatch(std::span<char*> words) {
   return 2;
 }
 
+/// Its words reach the user through whatever passes a failure on.
+struct OutOfMemory : std::bad_alloc {
+  [[nodiscard]] const char* what() const noexcept override {
+    return "out of memory; raise the limit (ulimit -v), or use a larger machine";
+  }
+};
+
 }  // namespace
 }  // namespace optap::tools
 
 int main(int argc, char** argv) {
+  std::set_new_handler([] { throw optap::tools::OutOfMemory(); });
   try {
     return optap::tools::dispatch({argv, static_cast<std::size_t>(argc)});
   } catch (const std::exception& error) {

@@ -51,7 +51,8 @@ Columns<ByteReader> ChunkDecompressor::decompress(std::string_view chunk) {
   std::vector<std::size_t> sizes(columns.all().size());
   std::size_t total = 0;
   for (std::size_t& size : sizes) {
-    size = header.below(kMaxChunkBytes - total + 1);
+    size = header.varint();
+    if (size > kMaxChunkBytes - total) throw Damage("a chunk claims more bytes than any may hold");
     total += size;
   }
 

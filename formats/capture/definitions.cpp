@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "formats/capture/limits.hpp"
 #include "formats/capture/members.hpp"
 
 namespace optap::capture {
@@ -37,8 +38,17 @@ void write_extents(const trace::Extents& extents, ByteWriter& out) {
   for (const std::int64_t extent : extents) out.signed_varint(extent);
 }
 
-trace::Extents read_extents(ByteReader& in) {
-  trace::Extents extents(in.count());
+/// The length of a list, which it takes off what is `left` of `kMostValues`.
+std::size_t read_length(ByteReader& in, std::size_t& left) {
+  const std::size_t length = in.count();
+  if (length > left)
+    throw PastLimit("an op has more than " + std::to_string(kMostValues) + " values");
+  left -= length;
+  return length;
+}
+
+trace::Extents read_extents(ByteReader& in, std::size_t& left) {
+  trace::Extents extents(read_length(in, left));
   for (std::int64_t& extent : extents) extent = in.signed_varint();
   return extents;
 }
@@ -53,13 +63,13 @@ void write_tensor(const trace::Tensor& tensor, ByteWriter& out) {
   if (tensor.strides) write_extents(*tensor.strides, out);
 }
 
-trace::Tensor read_tensor(ByteReader& in) {
+trace::Tensor read_tensor(ByteReader& in, std::size_t& left) {
   trace::Tensor tensor{.dtype = in.string(), .item_size = in.byte()};
   const std::uint8_t has = in.byte();
   tensor.has_storage = (has & kHasStorage) != 0;
   if ((has & kHasDevice) != 0) tensor.device = in.string();
-  if ((has & kHasSizes) != 0) tensor.sizes = read_extents(in);
-  if ((has & kHasStrides) != 0) tensor.strides = read_extents(in);
+  if ((has & kHasSizes) != 0) tensor.sizes = read_extents(in, left);
+  if ((has & kHasStrides) != 0) tensor.strides = read_extents(in, left);
   return tensor;
 }
 
@@ -94,9 +104,9 @@ void write_values(const std::vector<Value>& values, ByteWriter& out) {
   }
 }
 
-std::vector<Value> read_values(ByteReader& in, unsigned depth);
+std::vector<Value> read_values(ByteReader& in, unsigned depth, std::size_t& left);
 
-Value read_value(ByteReader& in, unsigned depth) {
+Value read_value(ByteReader& in, unsigned depth, std::size_t& left) {
   switch (const auto tag = static_cast<Tag>(in.byte())) {
     case Tag::none:
       return {};
@@ -113,18 +123,18 @@ Value read_value(ByteReader& in, unsigned depth) {
     case Tag::undefined_tensor:
       return {trace::UndefinedTensor{}};
     case Tag::tensor:
-      return {read_tensor(in)};
+      return {read_tensor(in, left)};
     case Tag::list:
     case Tag::tuple:
-      return {trace::Sequence{tag == Tag::tuple, read_values(in, depth + 1), in.varint()}};
+      return {trace::Sequence{tag == Tag::tuple, read_values(in, depth + 1, left), in.varint()}};
   }
   throw Damage("a value is of no known kind");
 }
 
-std::vector<Value> read_values(ByteReader& in, unsigned depth) {
+std::vector<Value> read_values(ByteReader& in, unsigned depth, std::size_t& left) {
   if (depth > trace::kMaxNesting) throw Damage("values are nested too deeply");
-  std::vector<Value> values;
-  for (std::size_t left = in.count(); left > 0; --left) values.push_back(read_value(in, depth));
+  std::vector<Value> values(read_length(in, left));
+  for (Value& value : values) value = read_value(in, depth, left);
   return values;
 }
 
@@ -147,7 +157,8 @@ void write_signature(const trace::Signature& signature, ByteWriter& out) {
 
 trace::Signature read_signature(ByteReader& in) {
   const auto coverage = static_cast<trace::Coverage>(in.below(4));
-  return {read_values(in, 0), coverage};
+  std::size_t left = kMostValues;
+  return {read_values(in, 0, left), coverage};
 }
 
 void write_clock(const ClockSample& sample, ByteWriter& out) {

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "formats/capture/bytes.hpp"
+#include "formats/capture/limits.hpp"
 #include "formats/io/file.hpp"
 
 namespace optap::capture {
@@ -94,6 +95,8 @@ std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
       if (checksum(payload) != read_u32(header, 4)) throw Damage("a checksum does not match");
       take(payload);
     }
+  } catch (const PastLimit& excess) {
+    throw std::runtime_error(fmt::format("{}: {}", file.path.string(), excess.what()));
   } catch (const Damage& damage) {
     return fmt::format("{} is damaged from byte {} of {} on: {}", file.path.filename().string(),
                        intact, file.bytes, damage.what());

@@ -28,7 +28,9 @@ std::size_t GpuWriter::activity(const GpuActivity& activity, Columns<ByteWriter>
 
 GpuActivity GpuReader::activity(Columns<ByteReader>& in) {
   const trace::GpuShapePtr& shape = find_or_define(shapes_, in.gpu_codes.varint(), [&] {
-    return std::make_shared<const trace::GpuShape>(read_gpu_shape(in.details));
+    auto defined = std::make_shared<const trace::GpuShape>(read_gpu_shape(in.details));
+    memory_.spend(defined->name.size());
+    return defined;
   });
   GpuHistory::Run& last = last_.of(*shape);
   wire::GpuInstance instance;

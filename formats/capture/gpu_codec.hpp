@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/capture/columns.hpp"
+#include "formats/capture/limits.hpp"
 #include "formats/capture/records.hpp"
 #include "formats/trace/memo.hpp"
 
@@ -41,11 +42,14 @@ class GpuWriter {
 
 class GpuReader {
  public:
+  explicit GpuReader(DefinedMemory& memory) : memory_(memory) {}
+
   std::uint32_t launch(Columns<ByteReader>& in);
   /// Valid until the next call.
   GpuActivity activity(Columns<ByteReader>& in);
 
  private:
+  DefinedMemory& memory_;
   GpuHistory last_;
   std::vector<trace::GpuShapePtr> shapes_;
 };

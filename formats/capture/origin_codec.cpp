@@ -63,11 +63,17 @@ void OriginReader::read_frame(ByteReader& in) {
       read_text(in),
       read_text(in),
       read_text(in)};
+  memory_.spend(content.function.size() + content.file.size() + content.object.size() +
+                content.detail.size());
   frames_.push_back(std::make_shared<trace::Frame>(std::move(outer), std::move(content)));
 }
 
 std::string OriginReader::read_text(ByteReader& in) {
-  return find_or_define(texts_, in.varint(), [&] { return in.string().substr(0, kLongestText); });
+  return find_or_define(texts_, in.varint(), [&] {
+    std::string text = in.string().substr(0, kLongestText);
+    memory_.spend(text.size());
+    return text;
+  });
 }
 
 void OriginWriter::change(const wire::MemoryChange& change, Columns<ByteWriter>& out) {

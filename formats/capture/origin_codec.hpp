@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/capture/columns.hpp"
+#include "formats/capture/limits.hpp"
 #include "formats/trace/memo.hpp"
 #include "formats/trace/stacks.hpp"
 
@@ -39,6 +40,8 @@ class OriginWriter {
 
 class OriginReader {
  public:
+  explicit OriginReader(DefinedMemory& memory) : memory_(memory) {}
+
   /// Valid until the next call.
   const trace::Stack& stack(Columns<ByteReader>& in);
   wire::MemoryChange change(Columns<ByteReader>& in);
@@ -47,6 +50,7 @@ class OriginReader {
   void read_frame(ByteReader& in);
   std::string read_text(ByteReader& in);
 
+  DefinedMemory& memory_;
   std::uint64_t last_number_ = 0;
   std::vector<trace::Stack> frames_{nullptr};
   std::vector<std::string> texts_;

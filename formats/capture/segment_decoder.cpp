@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "formats/capture/definitions.hpp"
+#include "formats/wire/rank_list.hpp"
 
 namespace optap::capture {
 
@@ -46,8 +47,7 @@ void SegmentDecoder::read_begin(std::uint64_t code, bool has_sequence) {
 
 void SegmentDecoder::read_end(std::uint64_t code) {
   auto& result = find_or_define(results_, code >> kCodeShift, [&] {
-    return Definition<trace::Signature>{
-        std::make_shared<trace::Signature>(read_signature(in_.details))};
+    return Definition<trace::Signature>{std::make_shared<trace::Signature>(define_signature())};
   });
   const ThreadIndex ended_by = current().index;
   const Place place = std::exchange(next_end_, std::nullopt).value_or(Place{ended_by, 0});
@@ -89,7 +89,7 @@ void SegmentDecoder::read_rare(std::uint64_t kind) {
     case Rare::window_end:
       return out_.window_end({in_.details.varint()});
     case Rare::note:
-      return out_.sink().on_note(current().index, read_note(in_.details));
+      return out_.sink().on_note(current().index, define_note());
     case Rare::sighting:
     case Rare::python_call:
       return out_.sink().on_position(
@@ -109,13 +109,33 @@ trace::CallPtr SegmentDecoder::read_call() {
   ByteReader& in = in_.details;
   const trace::OperatorPtr& op = find_or_define(operators_, in.varint(), [&] {
     std::string name = in.string();
-    return std::make_shared<const trace::Operator>(std::move(name), in.string());
+    std::string schema = in.string();
+    memory_.spend(name.size() + schema.size());
+    return std::make_shared<const trace::Operator>(std::move(name), std::move(schema));
   });
   return std::make_shared<trace::Call>(trace::Call{.op = op,
                                                    .scope = static_cast<trace::Scope>(in.byte()),
                                                    .async = in.byte() != 0,
                                                    .forward_thread = in.narrow<std::uint32_t>(),
-                                                   .inputs = read_signature(in)});
+                                                   .inputs = define_signature()});
+}
+
+trace::Signature SegmentDecoder::define_signature() {
+  const std::size_t before = in_.details.rest().size();
+  trace::Signature signature = read_signature(in_.details);
+  // A size or a stride may be stored in one byte.
+  memory_.spend((signature.weight() * sizeof(trace::Value)) +
+                ((before - in_.details.rest().size()) * sizeof(std::int64_t)));
+  return signature;
+}
+
+wire::Note SegmentDecoder::define_note() {
+  const std::size_t before = in_.details.rest().size();
+  wire::Note note = read_note(in_.details);
+  if (wire::is_lasting(note)) memory_.spend(before - in_.details.rest().size());
+  if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
+    memory_.spend(wire::parse_ranks(group->ranks).size() * sizeof(std::uint32_t));
+  return note;
 }
 
 RawOperands SegmentDecoder::read_operands(std::uint64_t code, const trace::Signature& signature,

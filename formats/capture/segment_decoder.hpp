@@ -9,6 +9,7 @@
 #include "formats/capture/addresses.hpp"
 #include "formats/capture/columns.hpp"
 #include "formats/capture/gpu_codec.hpp"
+#include "formats/capture/limits.hpp"
 #include "formats/capture/origin_codec.hpp"
 #include "formats/capture/stitcher.hpp"
 
@@ -20,7 +21,7 @@ class SegmentDecoder {
   /// Without `with_addresses`, those of all tensors are zeros.
   SegmentDecoder(Stitcher& out, bool with_addresses);
 
-  /// Throws `Damage`, after which the rest of the segment cannot be read.
+  /// Throws `Damage` or `PastLimit`, after which the rest of the segment cannot be read.
   void decode(std::string_view chunk);
 
  private:
@@ -45,6 +46,8 @@ class SegmentDecoder {
   void read_end(std::uint64_t code);
   void read_rare(std::uint64_t kind);
   trace::CallPtr read_call();
+  trace::Signature define_signature();
+  wire::Note define_note();
   RawOperands read_operands(std::uint64_t code, const trace::Signature& signature,
                             std::vector<std::uint64_t>& numbers);
   Ticks read_ticks();
@@ -56,8 +59,9 @@ class SegmentDecoder {
   Columns<ByteReader> in_;
   ChunkDecompressor decompressor_;
   AddressReader addresses_;
-  GpuReader gpu_;
-  OriginReader origins_;
+  DefinedMemory memory_;
+  GpuReader gpu_{memory_};
+  OriginReader origins_{memory_};
   std::map<std::uint64_t, ThreadState> threads_;
   ThreadState* current_ = nullptr;
   std::optional<Place> next_end_;

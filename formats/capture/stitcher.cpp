@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/capture/bytes.hpp"
+#include "formats/capture/limits.hpp"
 
 namespace optap::capture {
 namespace {
@@ -14,6 +15,8 @@ constexpr std::uint64_t kMostStraddling = 256;
 ThreadIndex Stitcher::thread(std::uint64_t stored, const ThreadInfo& info) {
   const auto [place, is_new] = indices_.try_emplace(stored, threads_.size());
   if (is_new) {
+    if (threads_.size() == kMostThreads)
+      throw PastLimit("a process has more than " + std::to_string(kMostThreads) + " threads");
     threads_.emplace_back();
     sink_.on_thread(info);
   }
@@ -50,6 +53,9 @@ void Stitcher::resumed() {
 void Stitcher::begin(const Begin& begin) {
   if (resuming_ && confirm(begin)) return;
   std::vector<Ticks>& open = threads_[begin.thread].open;
+  if (++open_ops_ > kMostOpenOps) [[unlikely]] {
+    throw PastLimit("more than " + std::to_string(kMostOpenOps) + " ops are open at once");
+  }
   open.push_back(begin.ticks);
   latest_ = std::max(latest_, begin.ticks);
   if (!window_start_) [[likely]] {
@@ -69,6 +75,7 @@ void Stitcher::end(const End& end) {
   std::vector<Ticks>& open = threads_[end.thread].open;
   if (resuming_ || end.above >= open.size()) throw Damage("an op ends that has not begun");
   open.erase(open.end() - 1 - end.above);
+  --open_ops_;
   latest_ = std::max(latest_, end.ticks);
   sink_.on_end(end);
 }
@@ -84,6 +91,7 @@ void Stitcher::finish() {
     for (ThreadIndex index = 0; index < threads_.size(); ++index) {
       for (std::vector<Ticks>& open = threads_[index].open; !open.empty(); open.pop_back()) {
         ++ticks.count;
+        --open_ops_;
         sink_.on_end({index, 0, index, ticks, no_result_, kNoOperands, 0, false, true});
       }
     }
@@ -111,6 +119,7 @@ void Stitcher::abandon(ThreadIndex thread, std::size_t position) {
   std::vector<Ticks>& open = threads_[thread].open;
   const auto above = static_cast<std::uint32_t>(open.size() - 1 - position);
   open.erase(open.begin() + static_cast<std::ptrdiff_t>(position));
+  --open_ops_;
   sink_.on_end({.thread = thread,
                 .above = above,
                 .ended_by = thread,

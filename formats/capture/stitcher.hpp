@@ -51,6 +51,7 @@ class Stitcher {
   RecordSink& sink_;
   std::map<std::uint64_t, ThreadIndex> indices_;
   std::vector<Thread> threads_;
+  std::size_t open_ops_ = 0;
   trace::SignaturePtr no_result_ = trace::no_values(trace::Coverage::missing);
   Ticks latest_;
   Ticks latest_before_segment_;

@@ -56,7 +56,7 @@ class NodeValueReader {
     Items each_shape(if_list(shape));
     Items each_stride(if_list(strides));
     while (const Field item = items.next()) {
-      if (has_room(list))
+      if (out_.has_room(list))
         list.elements.push_back(
             read(take_type(types), item, each_shape.next(), each_stride.next()));
     }

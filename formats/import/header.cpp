@@ -10,6 +10,14 @@ namespace optap::imports {
 namespace {
 
 constexpr std::int64_t kLatestBase = std::int64_t{1} << 61;
+constexpr std::size_t kMostDevices = 1024;
+constexpr std::size_t kMostGroups = 1 << 16;
+/// Of all groups together. A group of any size can be given in a few bytes.
+constexpr std::size_t kMostMembers = 1 << 24;
+
+void check_count(std::size_t count, std::size_t most, std::string_view what) {
+  if (count > most) throw BadValue(fmt::format("more than {} {}, which is the limit", most, what));
+}
 
 std::uint32_t count_of_ranks(const Field& field) {
   const std::int64_t count = field.integer();
@@ -64,7 +72,10 @@ void Header::add(const Field& member) {
   } else if (member.name == "host_name") {
     host = member.text();
   } else if (member.name == "deviceProperties") {
-    for (const dom::element one : member.list()) devices.push_back(device_of({member.name, one}));
+    for (const dom::element one : member.list()) {
+      devices.push_back(device_of({member.name, one}));
+      check_count(devices.size(), kMostDevices, "devices");
+    }
   } else if (member.name == "distributedInfo") {
     const auto [own, size, name, config] =
         member.pick("rank", "world_size", "backend", "pg_config");
@@ -82,6 +93,7 @@ void Header::add_of_execution(const Field& member) {
 
 void Header::add_groups(const Field& list) {
   if (!groups.empty()) return;
+  std::size_t members = 0;
   for (const dom::element one : list.list()) {
     const auto [name, description, config, listed, size, other_size] = Field{list.name, one}.pick(
         "pg_name", "pg_desc", "backend_config", "ranks", "pg_size", "group_size");
@@ -95,6 +107,8 @@ void Header::add_groups(const Field& list) {
       std::iota(ranks.begin(), ranks.end(), 0);
       if (world_size == 0) world_size = static_cast<std::uint32_t>(ranks.size());
     }
+    check_count(groups.size() + 1, kMostGroups, "process groups");
+    check_count(members += ranks.size(), kMostMembers, "members of process groups");
     groups.push_back({std::string(name.text()), std::string(description.text()),
                       std::string(config.text()), wire::format_ranks(ranks)});
   }

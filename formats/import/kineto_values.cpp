@@ -71,7 +71,7 @@ class ValueMaker {
     trace::Sequence list;
     for (text = text.substr(1, text.size() - 2); !text.empty();) {
       const std::string_view item = text.substr(0, text.find(','));
-      if (has_room(list))
+      if (out_.has_room(list))
         list.elements.push_back(scalar(item.substr(item.starts_with(' ') ? 1 : 0)));
       text.remove_prefix(std::min(item.size() + 1, text.size()));
     }
@@ -95,7 +95,7 @@ class ValueMaker {
     Items each_size(sizes);
     Items each_stride(strides);
     while (const Field size = each_size.next()) {
-      if (has_room(list))
+      if (out_.has_room(list))
         list.elements.push_back(tensor("", extents_of(size), extents_of(each_stride.next())));
     }
     if (list.elements.empty()) return {trace::Opaque{std::string(trace::Opaque::kTensorList)}};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/capture/definitions.hpp"
+#include "formats/capture/limits.hpp"
 
 namespace optap::imports {
 namespace {
@@ -34,7 +35,27 @@ trace::FrameContent decode_frame(ByteReader& in) {
           in.string()};
 }
 
+/// As `capture::kMostValues` counts them.
+std::size_t count_of(const std::vector<trace::Value>& values) {
+  std::size_t count = values.size();
+  for (const trace::Value& value : values) {
+    if (const auto* const list = std::get_if<trace::Sequence>(&value.is))
+      count += count_of(list->elements);
+    if (const auto* const tensor = std::get_if<trace::Tensor>(&value.is)) {
+      count += (tensor->sizes ? tensor->sizes->size() : 0) +
+               (tensor->strides ? tensor->strides->size() : 0);
+    }
+  }
+  return count;
+}
+
 }  // namespace
+
+bool Values::has_room(trace::Sequence& list) {
+  if (list.elements.size() < kLongestList && ++elements <= capture::kMostValues) return true;
+  ++list.cut;
+  return false;
+}
 
 Timeline::Timeline(const std::filesystem::path& scratch)
     : calls(decode_call),
@@ -51,18 +72,19 @@ std::string_view Timeline::write_op(const OpFacts& op) {
   definition_.string(op.schema);
   definition_.byte(static_cast<std::uint8_t>(op.scope));
   definition_.varint(op.forward_thread);
-  capture::write_signature({op.inputs.values, op.inputs.coverage}, definition_);
-  calls.write(definition_.view(), body_);
-  write_operands(op.inputs);
+  write_values(op.inputs, calls);
 
   definition_.clear();
-  capture::write_signature({op.outputs.values, op.outputs.coverage}, definition_);
-  results.write(definition_.view(), body_);
-  write_operands(op.outputs);
+  write_values(op.outputs, results);
   return body_.view();
 }
 
-void Timeline::write_operands(const Values& values) {
+template <class Item>
+void Timeline::write_values(const Values& values, Definitions<Item>& definitions) {
+  if (count_of(values.values) > capture::kMostValues)
+    return write_values({.coverage = trace::Coverage::lost}, definitions);
+  capture::write_signature({values.values, values.coverage}, definition_);
+  definitions.write(definition_.view(), body_);
   for (const std::uint64_t number : values.numbers) body_.varint(number);
   for (const capture::TensorAddress& tensor : values.tensors) {
     body_.varint(tensor.impl);

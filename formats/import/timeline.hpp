@@ -42,23 +42,20 @@ struct OpHead {
   std::uint32_t backend = 0;       ///< That of its `wire::KernelNode`, or 0.
 };
 
+/// Torch keeps no more of a list either.
+inline constexpr std::size_t kLongestList = 4097;
+
 /// The inputs or the outputs of an op.
 struct Values {
   trace::Coverage coverage = trace::Coverage::off;
   std::vector<trace::Value> values;
   std::vector<std::uint64_t> numbers;
   std::vector<capture::TensorAddress> tensors;
+  std::size_t elements = 0;  ///< Of all its lists.
+
+  /// Whether one of its lists takes one more element. If not, that counts it as cut.
+  bool has_room(trace::Sequence& list);
 };
-
-/// Torch keeps no more of a list either.
-inline constexpr std::size_t kLongestList = 4097;
-
-/// Whether the list takes one more element. If not, it counts that as cut.
-inline bool has_room(trace::Sequence& list) {
-  if (list.elements.size() < kLongestList) return true;
-  ++list.cut;
-  return false;
-}
 
 struct OpFacts {
   std::string_view name;
@@ -111,7 +108,9 @@ class Timeline {
   Definitions<trace::FrameContent> frames;
 
  private:
-  void write_operands(const Values& values);
+  /// Ends the definition so far with their signature, and adds it and their operands to the body.
+  template <class Item>
+  void write_values(const Values& values, Definitions<Item>& definitions);
 
   io::SortedSpool spool_;
   io::SortedSpool undecided_;

@@ -24,6 +24,10 @@ class PackedInput::Codec {
 namespace {
 
 constexpr std::size_t kPackedBlock = std::size_t{1} << 16;
+/// Past its first `kFreeBytes`, a file may unpack to this many times its size. More would only
+/// take hours, or fill the disk with what waits to be sorted.
+constexpr std::uint64_t kMostExpansion = 500;
+constexpr std::uint64_t kFreeBytes = std::uint64_t{64} << 20;
 
 class GzipCodec final : public PackedInput::Codec {
  public:
@@ -112,6 +116,13 @@ std::size_t PackedInput::read(std::span<char> out) {
     if (const char* const fault = codec_->unpack(rest_, room)) {
       throw std::runtime_error(fmt::format("{}: the compressed data is damaged near byte {} ({})",
                                            path_.string(), bytes_read_ - rest_.size(), fault));
+    }
+    bytes_unpacked_ += before - room.size();
+    if (bytes_unpacked_ > kFreeBytes + (kMostExpansion * (bytes_read_ - rest_.size()))) {
+      throw std::runtime_error(
+          fmt::format("{} unpacks to more than {} times its size, which is the limit; if it is a "
+                      "trace, unpack it first",
+                      path_.string(), kMostExpansion));
     }
     if (is_drained && room.size() == before) break;
   }

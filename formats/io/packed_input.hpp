@@ -21,7 +21,8 @@ class PackedInput {
   PackedInput& operator=(const PackedInput&) = delete;
   ~PackedInput();
 
-  /// Fills less than `out` only at the end. A file that was cut short just ends early.
+  /// Fills less than `out` only at the end. A file that was cut short just ends early. It throws
+  /// for one that is damaged, or that unpacks to far more than any trace would.
   std::size_t read(std::span<char> out);
 
   /// Of the file itself.
@@ -33,6 +34,7 @@ class PackedInput {
   std::string held_;
   std::span<char> rest_;
   std::uint64_t bytes_read_;
+  std::uint64_t bytes_unpacked_ = 0;
   std::unique_ptr<Codec> codec_;  ///< Null for a plain file.
 };
 

@@ -1,0 +1,41 @@
+/// A few compressed bytes can stand for more than any machine holds. These limits are far above
+/// what a job comes to. A capture that passes one is refused, where a damaged one is read in part.
+#pragma once
+
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+
+namespace optap::capture {
+
+/// In one op's inputs or outputs, with each size and stride. Twice what a ring's record can hold.
+inline constexpr std::size_t kMostValues = 1 << 18;
+/// Of one process.
+inline constexpr std::size_t kMostThreads = 1 << 20;
+inline constexpr std::size_t kMostOpenOps = 1 << 20;
+/// The memory that the definitions and lasting notes of one segment take.
+inline constexpr std::size_t kMostDefinedMemory = std::size_t{512} << 20;
+
+class PastLimit : public std::runtime_error {
+ public:
+  explicit PastLimit(const std::string& what) : std::runtime_error(what + ", which is the limit") {}
+};
+
+/// What is left of `kMostDefinedMemory`.
+class DefinedMemory {
+ public:
+  /// For one definition, beside what any takes.
+  void spend(std::size_t bytes) {
+    constexpr std::size_t kLeast = 256;
+    if (bytes + kLeast > left_) {
+      throw PastLimit("its definitions take more than " + std::to_string(kMostDefinedMemory >> 20) +
+                      " MiB of memory");
+    }
+    left_ -= bytes + kLeast;
+  }
+
+ private:
+  std::size_t left_ = kMostDefinedMemory;
+};
+
+}  // namespace optap::capture
