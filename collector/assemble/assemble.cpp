@@ -178,9 +178,10 @@ void assemble_run(const capture::RunFiles& files, const RunSurvey& survey,
                     .end = process.clock.time(std::max(process.latest, process.process.start)),
                     .pauses = pauses_of(process)});
     Assembler assembler(survey, process, ids, options.detail, out);
-    // The work of a collective is tied to its call by a tensor.
-    const bool with_addresses =
-        options.detail.tensor_ids || process.has_async_ops || process.allocations > 0;
+    // The work of a collective is tied to its call by a tensor. And where the survey stopped at a
+    // damaged address, this pass must stop too.
+    const bool with_addresses = options.detail.tensor_ids || process.has_async_ops ||
+                                process.allocations > 0 || !survey.damage.empty();
     capture::read_process(files.processes.at(process.number), assembler, options.progress,
                           with_addresses);
     assembler.finish();
