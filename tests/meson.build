@@ -13,11 +13,26 @@ executable(
   'unit/steps_test.cpp',
   'unit/support.cpp',
   'unit/text_test.cpp',
+  'unit/threads_test.cpp',
   dependencies: [collector, threads],
   # Named one by one, so that the sanitizer builds compile no more of the preload than this.
   objects: preload_parts.extract_objects('core/ring_writer.cpp'),
   # Under a sanitizer, optimising the tests takes far longer than it saves.
-  override_options: [get_option('optimization') == '0' ? 'optimization=0' : 'optimization=1'],
+  override_options: [
+    get_option('b_sanitize') == 'none' ? 'optimization=1' : 'optimization=0',
+    'unity_size=16',
+  ],
+  build_by_default: false,
+)
+
+# For TSan, which then needs no other part compiled.
+executable(
+  'thread_tests',
+  'unit/main.cpp',
+  'unit/threads_test.cpp',
+  '../collector/ring_reader.cpp',
+  dependencies: [wire, threads],
+  objects: preload_parts.extract_objects('core/ring_writer.cpp'),
   build_by_default: false,
 )
 
@@ -39,6 +54,7 @@ floor = shared_library(
 
 subdir('cubin')
 subdir('doubles/cuda')
+subdir('fuzz')
 subdir('gpu_check')
 
 launches = executable(

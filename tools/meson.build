@@ -15,36 +15,12 @@ else
   injector += files('attach/inject_elsewhere.cpp')
 endif
 
+subdir('analysis')
 subdir('report')
 subdir('shim')
 
 optap = executable(
   'optap',
-  'analysis/analyser.cpp',
-  'analysis/charges.cpp',
-  'analysis/collective_summary.cpp',
-  'analysis/compilations.cpp',
-  'analysis/findings.cpp',
-  'analysis/flops.cpp',
-  'analysis/gpu_steps.cpp',
-  'analysis/gpu_totals.cpp',
-  'analysis/hangs.cpp',
-  'analysis/host_steps.cpp',
-  'analysis/job_summary.cpp',
-  'analysis/memory_peaks.cpp',
-  'analysis/op_places.cpp',
-  'analysis/op_totals.cpp',
-  'analysis/origin_totals.cpp',
-  'analysis/outliers.cpp',
-  'analysis/page.cpp',
-  'analysis/rank_ending.cpp',
-  'analysis/step_times.cpp',
-  'analysis/summary.cpp',
-  'analysis/summary_json.cpp',
-  'analysis/summary_tables.cpp',
-  'analysis/summary_text.cpp',
-  'analysis/timeline.cpp',
-  'analysis/waits.cpp',
   'control/conversation.cpp',
   'control/jobs.cpp',
   'control/same_steps.cpp',
@@ -64,7 +40,6 @@ optap = executable(
   'launch/signal_relay.cpp',
   'attach.cpp',
   'collect.cpp',
-  'console.cpp',
   'convert.cpp',
   'diff.cpp',
   'doctor.cpp',
@@ -78,7 +53,7 @@ optap = executable(
   'main.cpp',
   injector,
   cpp_args: '-DOPTAP_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [collector, report],
+  dependencies: [analysis, report],
   install: true,
   install_dir: parts_dir / 'tools',
 )

@@ -2,12 +2,11 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
-#include <thread>
 
 #include "collector/process_drain.hpp"
 #include "preload/core/ring_writer.hpp"
+#include "tests/unit/ring_support.hpp"
 #include "tests/unit/support.hpp"
 
 namespace optap::test {
@@ -16,34 +15,9 @@ namespace {
 using namespace std::chrono_literals;
 using preload::RingWriter;
 using wire::ValueKind;
-using wire::Word;
 using Outcome = RingWriter::Outcome;
 
-constexpr auto kClock = wire::TickSource::monotonic;
 constexpr preload::StallBudget kNoWaiting{.burst = 0ns};
-constexpr preload::StallBudget kEndless{.burst = 1h};
-
-auto copy_of(const std::vector<Word>& record) {
-  return [&record](Word* first, const Word* limit) -> Word* {
-    if (limit - first < std::ssize(record)) return nullptr;
-    return std::ranges::copy(record, first).out;
-  };
-}
-
-template <class Record>
-std::vector<Word> with_values(Record record, const std::vector<Word>& values) {
-  std::vector<Word> words(wire::kWordsOf<Record>);
-  words.insert(words.end(), values.begin(), values.end());
-  record.header.words = static_cast<std::uint32_t>(words.size());
-  wire::store_record(words.data(), record);
-  return words;
-}
-
-std::vector<Word> random_record(Random& random) {
-  std::vector<Word> values(random.below(random.one_in(50) ? wire::kMinRingWords / 4 : 40));
-  for (Word& word : values) word = random.bits();
-  return with_values(wire::SchemaRecord{{.kind = wire::RecordKind::schema}}, values);
-}
 
 /// The job's side of one thread, writing ops by hand.
 class Writer {
@@ -113,41 +87,6 @@ std::vector<Word> tensor_and_int(Word address, Word size, std::int64_t number) {
 }
 
 }  // namespace
-
-TEST_CASE("records of any size cross a ring whole and in order, between two threads") {
-  constexpr int kRecords = 20'000;
-  for (const std::uint64_t seed : {1, 2, 3}) {
-    CAPTURE(seed);
-    // One mapping for both sides, so that TSan sees them touch the same memory.
-    const wire::SharedRing memory(wire::create_ring_file(wire::kMinRingWords));
-    std::atomic<int> refused = 0;
-    const std::jthread job([&] {
-      RingWriter writer(memory.view(), kClock, kEndless);
-      Random random(seed);
-      for (int count = 0; count < kRecords; ++count) {
-        const std::vector<Word> record = random_record(random);
-        if (!writer.try_write(copy_of(record)) && writer.write(copy_of(record)) != Outcome::written)
-          ++refused;
-      }
-      writer.close();
-    });
-
-    collector::RingReader reader(memory.view());
-    Random random(seed);
-    int same = 0;
-    while (!reader.is_spent()) {
-      reader.look();
-      for (auto words = reader.peek(); !words.empty(); words = reader.peek()) {
-        const bool is_gap =
-            wire::load_record<wire::RecordHeader>(words.data()).kind == wire::RecordKind::gap;
-        if (!is_gap && std::ranges::equal(words, random_record(random))) ++same;
-        reader.pop(words);
-      }
-    }
-    CHECK(refused == 0);
-    CHECK(same == kRecords);
-  }
-}
 
 TEST_CASE("a record above a quarter of the ring is refused as too large") {
   const wire::SharedRing memory(wire::create_ring_file(wire::kMinRingWords));

@@ -1,0 +1,174 @@
+// A capture, with its frames and columns laid open. The target compresses them and adds the
+// checksums. The kinds of part:
+//
+//   R  starts the next run                  J  an entry of its journal
+//   S  starts a segment: a byte each for its window, process and number, and then its first frame
+//   C  a column; twelve make a chunk        F  a chunk as it is stored
+//   X  bytes for the last file, as they are
+//   P  a pack                               U  a cubin                   Z  a pack as it is stored
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "formats/capture/columns.hpp"
+#include "formats/capture/folder.hpp"
+#include "formats/capture/journal.hpp"
+#include "formats/capture/resources.hpp"
+#include "formats/io/file.hpp"
+#include "formats/wire/parcel.hpp"
+#include "tests/fuzz/target.hpp"
+#include "tests/fuzz/views.hpp"
+
+namespace optap::fuzz {
+namespace {
+
+using capture::FileKind;
+
+class CaptureBuilder {
+ public:
+  explicit CaptureBuilder(fs::path folder) : folder_(std::move(folder)) { start_run(); }
+
+  void add(char kind, std::string_view bytes) {
+    switch (kind) {
+      case 'R':
+        return start_run();
+      case 'J':
+        return append_file(run_ / capture::kJournalName, capture::framed(bytes));
+      case 'S':
+        return start_segment(bytes);
+      case 'C':
+        return add_column(bytes);
+      case 'F':
+        return append_file(last_, capture::framed(bytes));
+      case 'P':
+        return add_resource(bytes, capture::kPackSuffix, capture::pack_resource(bytes));
+      case 'U':
+        return add_resource(bytes, capture::kCubinSuffix, capture::pack_resource(bytes));
+      case 'Z':
+        return add_resource(bytes, capture::kPackSuffix, bytes);
+      default:
+        return append_file(last_, bytes);
+    }
+  }
+
+ private:
+  void start_run() {
+    run_ = folder_ / fmt::format("20260101-000000-{:06}.host", runs_++);
+    last_ = run_ / capture::kJournalName;
+    append_file(last_, capture::file_header(FileKind::journal));
+  }
+
+  void start_segment(std::string_view bytes) {
+    if (bytes.size() < 3) return;
+    const auto byte = [&](std::size_t at) { return static_cast<std::uint8_t>(bytes[at]); };
+    last_ = (byte(0) == 0 ? run_ : run_ / capture::window_folder_name(byte(0) - 1)) /
+            capture::segment_name(byte(1), byte(2));
+    append_file(last_, capture::file_header(FileKind::segment) + capture::framed(bytes.substr(3)));
+    compressor_.emplace();
+    for (capture::ByteWriter* const column : columns_.all()) column->clear();
+    next_column_ = 0;
+  }
+
+  void add_column(std::string_view bytes) {
+    if (!compressor_) return;
+    const auto columns = columns_.all();
+    for (const char byte : bytes) columns[next_column_]->byte(static_cast<std::uint8_t>(byte));
+    next_column_ = (next_column_ + 1) % columns.size();
+    if (next_column_ == 0) append_file(last_, capture::framed(compressor_->compress(columns_)));
+  }
+
+  void add_resource(std::string_view content, std::string_view suffix, std::string_view stored) {
+    append_file(
+        run_ / capture::kResourceFolder /
+            fmt::format("{}{}{}", wire::content_name(content), suffix, capture::kPackedSuffix),
+        stored);
+  }
+
+  fs::path folder_;
+  fs::path run_;
+  fs::path last_;
+  unsigned runs_ = 0;
+  std::optional<capture::ChunkCompressor> compressor_;
+  capture::Columns<capture::ByteWriter> columns_;
+  std::size_t next_column_ = 0;
+};
+
+void run_capture(std::string_view input) {
+  const io::TemporaryFolder scratch;
+  CaptureBuilder builder(scratch.path() / "capture");
+  for (const Part& part : split(input)) builder.add(part.kind, part.bytes);
+  view_in_every_way(scratch.path() / "capture", scratch.path(), Author::anyone);
+}
+
+void add_segment(const capture::StoredFile& file, std::string name, bool as_stored, Parts& parts) {
+  capture::ChunkDecompressor decompressor;
+  capture::read_frames(file, FileKind::segment, [&](std::string_view frame) {
+    if (!name.empty()) return parts.push_back({'S', std::exchange(name, {}).append(frame)});
+    if (as_stored) return parts.push_back({'F', std::string(frame)});
+    capture::Columns<capture::ByteReader> columns = decompressor.decompress(frame);
+    for (const capture::ByteReader* const column : columns.all())
+      parts.push_back({'C', std::string(column->rest())});
+  });
+}
+
+Parts parts_of_run(const fs::path& folder, bool as_stored) {
+  const capture::RunFiles run = capture::list_run(folder, {});
+  Parts parts;
+  capture::read_frames(*run.journal, FileKind::journal,
+                       [&](std::string_view entry) { parts.push_back({'J', std::string(entry)}); });
+  const auto window = static_cast<char>(run.windows.empty() ? 0 : *run.windows.begin() + 1);
+  for (const auto& [process, segments] : run.processes) {
+    for (const auto& [number, file] : segments) {
+      add_segment(file, {window, static_cast<char>(process), static_cast<char>(number)}, as_stored,
+                  parts);
+    }
+  }
+  for (const auto& [name, file] : run.resources) {
+    const char kind = name.ends_with(capture::kPackSuffix) ? 'P' : 'U';
+    parts.push_back(as_stored ? Part{'Z', read_file(file.path)}
+                              : Part{kind, capture::read_resource(file)});
+  }
+  return parts;
+}
+
+/// Each stored process has one segment, and each job one host.
+std::vector<Parts> variants_of(const Parts& run) {
+  Parts longer = run;
+  Parts spread;
+  std::size_t segments = 0;
+  for (Part part : run) {
+    if (part.kind == 'S' && ++segments == 2) {
+      spread.push_back({'R'});
+      for (const Part& entry : run) {
+        if (entry.kind == 'J') spread.push_back(entry);
+      }
+      // The first entry ends with the host's clock.
+      std::ranges::find(spread, 'R', &Part::kind)[1].bytes.back() ^= 1;
+    }
+    spread.push_back(part);
+    if (part.kind == 'S') ++part.bytes[2];
+    if (part.kind == 'S' || part.kind == 'C') longer.push_back(std::move(part));
+  }
+  if (segments == 1) return {run, longer};
+  // Of two processes, only ranks can be on two hosts.
+  const bool has_ranks = std::ranges::any_of(run, [](const Part& part) {
+    return part.kind == 'J' &&
+           part.bytes[0] ==
+               static_cast<char>(capture::JournalEntry(capture::ProcessRanked()).index());
+  });
+  return has_ranks ? std::vector{run, spread} : std::vector<Parts>{run};
+}
+
+std::vector<std::string> capture_seeds(const fs::path& tests) {
+  std::vector<std::string> seeds{joined(parts_of_run(stored_runs(tests)[0], true))};
+  for_each_seed_run(tests, [&](const fs::path& run) {
+    for (const Parts& parts : variants_of(parts_of_run(run, false))) seeds.push_back(joined(parts));
+  });
+  return seeds;
+}
+
+}  // namespace
+
+const Target kCapture{"capture", run_capture, capture_seeds, Numbers::varints};
+
+}  // namespace optap::fuzz

@@ -1,0 +1,78 @@
+#include "tests/fuzz/views.hpp"
+
+#include <simdjson.h>
+
+#include <algorithm>
+
+#include "collector/assemble/export.hpp"
+#include "collector/assemble/host_clocks.hpp"
+#include "tests/fuzz/target.hpp"
+#include "tools/analysis/summary_json.hpp"
+#include "tools/analysis/summary_text.hpp"
+#include "tools/report/document.hpp"
+
+namespace optap::fuzz {
+namespace {
+
+void require_json(const std::string& text, const std::string& name) {
+  simdjson::dom::parser parser;
+  require(parser.parse(text).error() == simdjson::SUCCESS, name + " is not JSON");
+}
+
+void export_all(collector::Job& job, const fs::path& folder) {
+  std::vector<collector::ExportTarget> targets;
+  for (const std::string& format : collector::export_formats()) {
+    if (job.has_times || format == "et") targets.push_back({format, folder / format});
+  }
+  collector::align_clocks(job);
+  collector::export_job(job, targets, {});
+  std::error_code absent;
+  for (const fs::path& file : fs::recursive_directory_iterator(folder, absent)) {
+    if (file.extension() == ".json" && !file.parent_path().string().ends_with("_resources"))
+      require_json(read_file(file), file.string());
+  }
+}
+
+void summarise(const tools::InputOptions& input, Author author) {
+  report::Document document;
+  const tools::Summary summary = tools::read_summary(
+      input, 10, [&](const tools::StepTimes& times) { return document.sinks(times); });
+  const std::string json = tools::summary_json(summary);
+  require_json(json, "the summary");
+  require(std::ranges::none_of(tools::summary_text(summary),
+                               [](unsigned char byte) { return byte < ' ' && byte != '\n'; }),
+          "the summary holds a control character");
+  if (summary.job.job.has_times)
+    require(!document.html(json, summary.analysis.steps).empty(), "the report is empty");
+  for (const std::string& damage : summary.survey.damage) require(author != Author::optap, damage);
+}
+
+/// An input that opens can be refused only for being empty or too large.
+template <class Work>
+void allow_late_refusal(const Work& work) {
+  try {
+    work();
+  } catch (const std::runtime_error& error) {
+    const std::string_view cause = error.what();
+    require(cause.find("nothing to export") != std::string_view::npos ||
+                cause.find("which is the limit") != std::string_view::npos,
+            cause);
+  }
+}
+
+}  // namespace
+
+void view_in_every_way(const fs::path& input, const fs::path& scratch, Author author) {
+  tools::InputOptions options;
+  options.capture = input;
+  collector::Job job;
+  try {
+    job = collector::open_job(options);
+  } catch (const std::runtime_error&) {
+    return;
+  }
+  allow_late_refusal([&] { export_all(job, scratch / "exports"); });
+  allow_late_refusal([&] { summarise(options, author); });
+}
+
+}  // namespace optap::fuzz
