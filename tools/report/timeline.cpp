@@ -81,8 +81,8 @@ std::string Timeline::name_of(const TrackKey& track) const {
 }
 
 std::string Timeline::source_of(const trace::Stack& stack) const {
-  const auto own = tools::SourceLine::own(process_.sources, stack);
-  return own ? short_name(own->text()) : "";
+  const auto blame = tools::Blame::of(process_.sources, stack);
+  return blame ? short_name(blame->own.text()) : "";
 }
 
 template <class Describe>
