@@ -5,6 +5,7 @@ executable(
   'unit/assemble_test.cpp',
   'unit/capture_test.cpp',
   'unit/config_test.cpp',
+  'unit/gate_test.cpp',
   'unit/identity_test.cpp',
   'unit/meetings_test.cpp',
   'unit/ranks_test.cpp',

@@ -49,6 +49,23 @@ def test_a_slow_loader_is_found(job, workers, advice):
     )
 
 
+def test_a_fault_in_a_frameworks_loop_has_that_line_too(job):
+    source = """
+        library = "def fetch(batches):\\n    return next(batches)"
+        exec(compile(library, "/env/site-packages/framework/loop.py", "exec"), globals())
+        slowly = lambda _: time.sleep(0.1)
+        batches = iter(torch.utils.data.DataLoader(range(4), collate_fn=slowly))
+        for step in steps(4):
+            fetch(batches)  # here
+    """
+    slow = Scenario(job, source)
+    line = {"file": "/env/site-packages/framework/loop.py", "line": 2, "function": "fetch"}
+    assert slow.blamed("data_loader")["library_source"] == line
+    (row,) = slow.summary["top_library_lines"]
+    assert row.items() > line.items()
+    assert "\n   in framework/loop.py:2 (fetch)\n" in slow.text()
+
+
 def test_a_loader_that_keeps_up_is_no_fault(job):
     healthy = Scenario(job, LOADING.format(load=0.05, work=0.3, workers=1))
     assert not healthy.findings
