@@ -61,12 +61,8 @@ int trace_quietly(const std::vector<std::string>& command, const fs::path& captu
 void add_lines_without_launcher(Page& page) {
   page.line();
   page.line("To trace a job without `optap run`, give it this environment:");
-  const fs::path preload = find_preload();
-  const bool has_space = preload.string().find(' ') != std::string::npos;
-  if (has_space)
-    page.line("  LD_LIBRARY_PATH=" + text::shell_quoted(preload.parent_path().string()));
-  page.line("  LD_PRELOAD=" +
-            text::shell_quoted((has_space ? preload.filename() : preload).string()));
+  for (const auto& [name, value] : preload_variables(find_preload()))
+    page.line(fmt::format("  {}={}", name, text::shell_quoted(value)));
   page.line(fmt::format("  {}={}", wire::kOutputVariable,
                         text::shell_quoted(fs::absolute(kDefaultCapture).string())));
   page.line(fmt::format("and any options of `optap run` as {}='--keep-last 30s'.",
