@@ -1,5 +1,5 @@
 collector = declare_dependency(
-  dependencies: [formats, imports, threads],
+  dependencies: [formats, imports, threads, dependency('dl')],
   link_with: static_library(
     'collector',
     'assemble/assemble.cpp',
