@@ -93,12 +93,17 @@ def bundle(toolchain: Toolchain, tree: Path) -> list[str]:
         source = toolchain.prefix / "lib" / name
         output_of(toolchain.tool("strip"), "--strip-unneeded", source, "-o", lib / name)
 
+    preload = parts / "preload/liboptap_preload.so"
+    shim = data / "scripts/optap"
+    # GCC's static runtime brings megabytes of it.
+    output_of(toolchain.tool("strip"), "--strip-debug", command, preload, shim)
+
     # It goes into the job, where it must not stand in for a libunwind that the job loads later.
     private = (lib / unwinder).rename(lib / "liboptap_unwind.so")
     toolchain.patchelf("--set-soname", private.name, private)
     # Not a RUNPATH: a job's LD_LIBRARY_PATH, with other releases of these, would come before that.
     toolchain.patchelf("--force-rpath", "--set-rpath", "$ORIGIN/../lib", command)
-    for program in (private, parts / "preload/liboptap_preload.so", data / "scripts/optap"):
+    for program in (private, preload, shim):
         toolchain.patchelf("--remove-rpath", program)
         if needs := toolchain.needs_of(program):
             sys.exit(f"{program.name} must need only glibc, but needs {', '.join(needs)}")
