@@ -6,7 +6,7 @@ SINE = "import torch; torch.ones(1).sin()"
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("", "Usage"),
+        ("", "optap [OPTIONS]"),
         ("trace", "trace"),
         ("run", "name the job"),
         ("run -o", "--output"),
