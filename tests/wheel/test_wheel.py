@@ -51,7 +51,8 @@ class Route(Checks):
 
 class TestFolder(Route):
     @pytest.fixture(scope="class")
-    def prefix(self, tmp_path_factory):
+    @classmethod
+    def prefix(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("folder")
         source = clone_into(folder)
         prefix = pip_install(folder, ".", *QUICKLY, cwd=source)
@@ -61,7 +62,8 @@ class TestFolder(Route):
 
 class TestGit(Route):
     @pytest.fixture(scope="class")
-    def prefix(self, tmp_path_factory):
+    @classmethod
+    def prefix(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("git")
         return pip_install(folder, f"git+{clone_into(folder).as_uri()}", *QUICKLY)
 
