@@ -96,7 +96,8 @@ std::string load() {
   symbols.require(unwinder.step, OPTAP_SYMBOL(unw_step));
   symbols.require(unwinder.read_register, OPTAP_SYMBOL(unw_get_reg));
   symbols.require(quick, "unw_backtrace");
-  if (symbols.missing() != nullptr) return std::string("this libunwind lacks ") + symbols.missing();
+  if (symbols.missing() != nullptr)
+    return std::string("install libunwind8 (the libunwind found lacks ") + symbols.missing() + ")";
   find_our_object();
   backtrace = quick;
   return "";
