@@ -53,8 +53,11 @@ def test_a_fault_in_a_frameworks_loop_has_that_line_too(job):
     source = """
         library = "def fetch(batches):\\n    return next(batches)"
         exec(compile(library, "/env/site-packages/framework/loop.py", "exec"), globals())
-        slowly = lambda _: time.sleep(0.1)
-        batches = iter(torch.utils.data.DataLoader(range(4), collate_fn=slowly))
+        class Slow(list):
+            def __getitem__(self, index):
+                time.sleep(0.1)
+                return index
+        batches = iter(torch.utils.data.DataLoader(Slow(range(4))))
         for step in steps(4):
             fetch(batches)  # here
     """
