@@ -28,6 +28,9 @@ def be_rank(rank):
     dist.init_process_group(
         "gloo", init_method=f"file://{meeting}", rank=rank, world_size=WORLD_SIZE)
     main(rank)
+    # Torch 2.5, traced or not, can hang in freeing a group whose thread is about to drop a tensor.
+    global spared
+    spared = list(dist.distributed_c10d._world.pg_map)
     dist.destroy_process_group()
 fork = multiprocessing.get_context("fork")
 ranks = [fork.Process(target=be_rank, args=(rank,)) for rank in RANKS]

@@ -80,7 +80,8 @@ def test_a_gloo_collective_is_paired_with_its_end_and_adopts_no_op(optap):
         import os, torch, torch.distributed as dist
         dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=0, world_size=1)
         x = torch.ones(1 << 16)
-        for work in [(dist.all_reduce(x.clone(), async_op=True), x.sin())[0] for _ in range(20)]:
+        copies = [x.clone() for _ in range(20)]
+        for work in [(dist.all_reduce(copy, async_op=True), x.sin())[0] for copy in copies]:
             work.wait()
         dist.destroy_process_group()
     """)

@@ -1,7 +1,7 @@
 """What torchrun, mpirun or mp.spawn starts. Each rank marks its own steps with its rank.
 
-Each destroys its group: with or without optap, a Gloo thread that drops a tensor while Python is
-finalising aborts the process.
+Each destroys its group before it drops its tensor. With or without optap, a Gloo thread that is the
+last to drop one aborts a Python that is finalising, and hangs torch 2.5 as it frees the group.
 """
 
 import os
@@ -11,9 +11,12 @@ import torch
 import torch.distributed as dist
 from torch.profiler import record_function
 
+KEPT = []
+
 
 def work(life=0):
     values = torch.ones(4)
+    KEPT.append(values)
     for step in range(3):
         with record_function(f"rank {dist.get_rank()}, life {life}"):
             dist.all_reduce(values)
