@@ -91,7 +91,7 @@ def storages(node):
 
 
 def check_defaults(export, kept, cached, calls):
-    """Every source and no kernel node. A buffer is a new one, though it lies where the last lay."""
+    """Every source and no kernel node. A buffer is a new one, though it lies where another lay."""
     kernels = {name for name, text in cached.items() if name.endswith(".cpp") and "_ptr0" in text}
     assert kept.items() <= cached.items()
     assert len(kernels) == 2

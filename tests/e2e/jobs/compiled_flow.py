@@ -1,4 +1,4 @@
-"""Calls compiled code whose buffer lands where the last one lay, and then takes training steps.
+"""Calls compiled code whose buffer lands where an earlier one lay, and then takes training steps.
 
 Each step makes all its own reals and prints a digest of its work. So a replay comes to the same
 number only if every tensor reaches the ops that it reached here. There is no `x * 2`, because
@@ -34,11 +34,14 @@ def wave(rate):
 
 x = wave(1)
 places = []
-while len(places) < 5 or places[-1] != places[-2]:
+while len(places) < 5 or places[-1] not in places[:-1]:
     assert len(places) < 5000, "no address came again"
     storage = product(x).untyped_storage()
     places.append((storage._cdata, storage.data_ptr()))
     del storage
+    if len(places) == 1:
+        # Before it maps anything, malloc uses the holes that compiling has left in the heap.
+        plugs = [torch.empty(256, 256) for _ in range(500)]
 print(len(places))
 
 rows = torch.arange(256) * 7 % 256
