@@ -175,7 +175,7 @@ void Assembler::on_end(const capture::End& end) {
       .sequence = frame.sequence,
       .node_sequence = frame.node_sequence,
       .node_thread = frame.node_thread,
-      .forward = frame.forward,
+      .forward = frame.forward ? &*frame.forward : nullptr,
       .unfinished = end.unfinished,
       .straddles =
           static_cast<trace::Straddles>((frame.straddles ? 1 : 0) + (end.straddles ? 2 : 0)),

@@ -72,7 +72,7 @@ class Writer final : public trace::EventSink {
     if (&op.end_thread != &op.thread) out << R"(,"End thread id":)" << op.end_thread.tid;
 
     Span span{call.label, track, op.begin, op.end, out.take(), anchor_of(op.id)};
-    if (const auto& forward = op.forward) {
+    if (const auto* const forward = op.forward) {
       span.flow = {"fwdbwd",
                    static_cast<std::uint64_t>(op.id),
                    anchor_of(forward->id),

@@ -112,7 +112,7 @@ struct Op {
   /// The op's own, except that the engine's range around a backward node has those of the node.
   std::int64_t node_sequence = -1;
   std::uint32_t node_thread = 0;
-  std::optional<ForwardOp> forward;
+  const ForwardOp* forward = nullptr;
   bool unfinished = false;  ///< Its end is not in the capture; `end` is the last known moment.
   Straddles straddles = Straddles::none;
   const ReplayFacts* replay = nullptr;
