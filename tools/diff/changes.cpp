@@ -98,10 +98,17 @@ bool TimeChange::stands_out() const {
   return std::abs(difference()) > std::max(noise.value_or(0), before * kTrifleOfItself);
 }
 
+bool Changes::compares(std::size_t table) const {
+  const auto which = static_cast<DiffTable>(table);
+  return compares_modules || (which != DiffTable::modules && which != DiffTable::gpu_modules);
+}
+
 Changes find_changes(const StepProfile& before, const StepProfile& after) {
-  Changes changes{compare_steps(before.lengths, after.lengths, kFalseAlarms)};
-  for (std::size_t table = 0; table < kDiffTables; ++table)
-    changes.tables[table] = changed_rows(before, after, table);
+  Changes changes{compare_steps(before.lengths, after.lengths, kFalseAlarms),
+                  before.module_names == after.module_names};
+  for (std::size_t table = 0; table < kDiffTables; ++table) {
+    if (changes.compares(table)) changes.tables[table] = changed_rows(before, after, table);
+  }
   return changes;
 }
 

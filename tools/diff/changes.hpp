@@ -34,8 +34,12 @@ struct RowChange {
 
 struct Changes {
   TimeChange step;
+  /// False if only one input has modules, or if they name them differently.
+  bool compares_modules = true;
   /// Only the rows that stand out, the largest difference first.
   std::array<std::vector<RowChange>, kDiffTables> tables;
+
+  [[nodiscard]] bool compares(std::size_t table) const;
 };
 
 Changes find_changes(const StepProfile& before, const StepProfile& after);

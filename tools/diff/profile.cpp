@@ -40,6 +40,11 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessSurvey& main,
   return sample;
 }
 
+ModuleNames naming_of(const trace::Module& module) {
+  const bool is_numbered = module.path.empty() || module.path.starts_with(module.class_name + '_');
+  return is_numbered ? ModuleNames::numbers : ModuleNames::paths;
+}
+
 struct ModuleRows {
   StepSeries* host = nullptr;
   StepSeries* gpu = nullptr;
@@ -104,6 +109,7 @@ class StepProfiler final : public trace::EventSink {
     if (!stack || stack->module_frame == nullptr) return {};
     return modules_.get(stack, [&] {
       const trace::Module module = sources_->module_of(*stack->module_frame);
+      profile_.module_names = std::max(profile_.module_names, naming_of(module));
       const bool has_path = !module.model.empty() && !module.path.empty();
       const std::string name = has_path ? module.model + '.' + module.path : module.label();
       return ModuleRows{row(DiffTable::modules, name), row(DiffTable::gpu_modules, name)};

@@ -17,6 +17,9 @@ namespace optap::tools {
 enum class DiffTable : std::uint8_t { ops, modules, kernels, gpu_modules };
 inline constexpr std::size_t kDiffTables = 4;
 
+/// optap names a submodule by its path, and torch.profiler as "Class_N".
+enum class ModuleNames : std::uint8_t { none, numbers, paths };
+
 struct StepSeries {
   std::vector<double> times;  ///< Nanoseconds in each step.
   std::uint64_t calls = 0;    ///< In all of them.
@@ -29,6 +32,7 @@ struct StepProfile {
   std::uint64_t steps = 0;      ///< That the input has. With none, the whole run stands for one.
   std::vector<double> lengths;  ///< Of the steps that count.
   std::array<std::map<std::string, StepSeries>, kDiffTables> tables;
+  ModuleNames module_names = ModuleNames::none;
   std::vector<collector::Problem> problems;
 };
 

@@ -58,6 +58,7 @@ void add_compared_input(Page& page, std::string_view side, const std::filesystem
 }
 
 void add_changed_rows(Page& page, const Comparison& comparison, std::size_t table) {
+  if (!comparison.changes.compares(table)) return;
   if (comparison.before.tables[table].empty() && comparison.after.tables[table].empty()) return;
   const std::string_view title = kDiffHeadings[table].title;
   const std::size_t changed = comparison.changes.tables[table].size();
@@ -123,6 +124,11 @@ std::string diff_text(const Comparison& comparison) {
                   step.noise ? size_in_words(*step.noise) : "unknown"));
   if (!step.noise)
     page.field("note", "noise shows only with two steps or more, so any change may be chance");
+  if (!comparison.changes.compares_modules) {
+    page.field("note",
+               "modules are not compared: one input has none, or numbers them as torch.profiler "
+               "does");
+  }
   for (std::size_t table = 0; table < kDiffTables; ++table)
     add_changed_rows(page, comparison, table);
   return page.text();
@@ -136,7 +142,8 @@ std::string diff_json(const Comparison& comparison) {
       .add("after", json_of_input(options.after, comparison.after))
       .add("step", add_change(step, comparison.changes.step).line())
       .add("fail_above_percent", options.fail_above)
-      .add("failed", comparison.fails());
+      .add("failed", comparison.fails())
+      .add("modules_compared", comparison.changes.compares_modules);
   const auto json_of_row = [](const RowChange& row) {
     text::JsonObject object;
     add_change(object.add("name", row.name), row.time)
