@@ -41,10 +41,13 @@ bool is_known_range(std::string_view name) {
 }
 
 /// From "file(line): function", "nn.Module: Class_N" or "<built-in ...>".
-trace::FrameContent function_of(std::string_view name) {
+/// Only optap's own export has a `module_class`, and there the name is a path.
+trace::FrameContent function_of(std::string_view name, std::string_view module_class) {
   if (name.starts_with(kModulePrefix)) {
-    return {{.kind = trace::FrameKind::builtin, .module = 1},
-            std::string(name.substr(kModulePrefix.size()))};
+    name.remove_prefix(kModulePrefix.size());
+    trace::FrameContent module{{.kind = trace::FrameKind::builtin, .module = 1}, std::string(name)};
+    module.detail = module_class.empty() ? name.substr(0, name.rfind('_')) : module_class;
+    return module;
   }
   const std::size_t close = name.rfind("): ");
   const std::size_t open = name.rfind('(', close);
@@ -160,13 +163,19 @@ void KinetoReader::add_op(std::string_view name, bool is_range, const Field& arg
 }
 
 void KinetoReader::add_python_call(std::string_view name, const Field& args, Event event) {
-  const auto [id, caller] = args.pick("Python id", "CallFrom");
+  const auto [id, caller, given_class] = args.pick("Python id", "CallFrom", "Module class");
   has_python_ = true;
   event.kind = EventKind::python_call;
   event.order = id.integer(event.order);
-  timeline_.add(event, bytes_of(last_number(caller.text())), functions_.get(name, [&] {
-    return std::string(timeline_.write_frame(function_of(name)));
-  }));
+  const std::string_view module_class = given_class.text();
+  const auto write = [&] {
+    return std::string(timeline_.write_frame(function_of(name, module_class)));
+  };
+  // Two models may have modules of different classes at one path.
+  timeline_.add(event, bytes_of(last_number(caller.text())),
+                module_class.empty()
+                    ? functions_.get(name, write)
+                    : functions_.get(std::string(name) + '\0' + std::string(module_class), write));
 }
 
 void KinetoReader::add_allocation(const Field& args, Event event) {

@@ -21,7 +21,6 @@ trace::Stack PythonStacks::enter(const trace::Stack& outer, const Function& func
     content = {{.kind = trace::FrameKind::cut}};
   } else if (content.module != 0) {
     content.module = number_of_module(outer, content.function);
-    content.detail = content.function.substr(0, content.function.rfind('_'));
   }
   known = {function, std::make_shared<trace::Frame>(outer, std::move(content))};
   return known.stack;

@@ -28,11 +28,13 @@ trace::Call decode_call(ByteReader& in) {
 }
 
 trace::FrameContent decode_frame(ByteReader& in) {
-  return {{.kind = static_cast<trace::FrameKind>(in.byte()),
-           .first_line = in.narrow<std::uint32_t>(),
-           .module = in.narrow<std::uint32_t>()},
-          in.string(),
-          in.string()};
+  trace::FrameContent frame{{.kind = static_cast<trace::FrameKind>(in.byte()),
+                             .first_line = in.narrow<std::uint32_t>(),
+                             .module = in.narrow<std::uint32_t>()},
+                            in.string(),
+                            in.string()};
+  frame.detail = in.string();
+  return frame;
 }
 
 /// As `capture::kMostValues` counts them.
@@ -127,6 +129,7 @@ std::string_view Timeline::write_frame(const trace::FrameContent& frame) {
   definition_.varint(frame.module);
   definition_.string(frame.function);
   definition_.string(frame.file);
+  definition_.string(frame.detail);
   frames.write(definition_.view(), body_);
   return body_.view();
 }

@@ -143,6 +143,31 @@ def test_the_first_rank_of_both_is_compared_unless_one_is_named(any_optap):
     assert "no rank in common" in any_optap("diff", "b", "c", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "rows"),
+    [
+        ("Linear_0", "Linear_1", {"Net_0.Linear_0", "Net_0.Linear_1"}),
+        ("head", "tail", {"Net_0.head", "Net_0.tail"}),
+        ("Linear_0", "head", set()),
+        (None, "head", set()),
+    ],
+)
+def test_modules_are_compared_only_if_they_are_named_alike(any_optap, before, after, rows):
+    for file, name in (("a.json", before), ("b.json", after)):
+        events = [span("aten::mm", 30, 10)]
+        if name:
+            inner = span(f"nn.Module: {name}", 20, 30, "python_function")
+            # optap's own export has paths, and gives the class beside them.
+            inner["args"] = {} if "_" in name else {"Module class": "Linear"}
+            events += [span("nn.Module: Net_0", 10, 50, "python_function"), inner]
+        (any_optap.folder / file).write_bytes(kineto(events))
+    result = diff_of(any_optap, "a.json", "b.json")
+    assert (result["modules"].keys(), result["modules_compared"]) == (rows, bool(rows))
+    assert ("not compared" in any_optap("diff", "a.json", "b.json").stdout) == (not rows)
+    modules = strict_json(any_optap("summary", "b.json", "--json").stdout.encode())["top_modules"]
+    assert {module["class"] for module in modules} == {"Net", "Linear"}
+
+
 def test_what_cannot_be_compared_is_a_failure_or_a_wrong_call(any_optap):
     for name, marked in (("steps.json", True), ("none.json", False)):
         (any_optap.folder / name).write_bytes(kineto(events_of([{"mm": 5}] * 3, marked)))
