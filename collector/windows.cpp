@@ -175,10 +175,15 @@ void Windows::wait_for_start(Time now) {
   } else if (order_.start_step == 0) {
     if (waited > kOpenPatience) refuse("no process of the job answers; is it stopped?");
   } else if (waited > kNewsAfter) {
-    const bool has_none = most_steps() == 0 && order_.window_marker.view().empty();
-    tell(request,
-         fmt::format("waiting for step {}{}", order_.start_step,
-                     has_none ? "; the job has ended none so far (see --step-marker)" : ""));
+    std::string news = fmt::format("waiting for step {}", order_.start_step);
+    if (const std::string_view marker = order_.window_marker.view(); !marker.empty()) {
+      news += fmt::format(", counted by the ends of an op or range named '{}'", marker);
+    } else if (most_steps() == 0) {
+      news +=
+          "; the job has ended none so far. If it has no optimizer, take a window of --duration, "
+          "whose summary suggests a --step-marker";
+    }
+    tell(request, std::move(news));
   }
 }
 

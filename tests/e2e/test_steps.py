@@ -73,6 +73,7 @@ def test_the_loop_of_a_job_without_an_optimizer_is_suggested(any_optap):
     (options,) = re.findall(r"a loop of 10 turns shows with: (.*)", text)
     assert shlex.split(options) == ["--step-marker", "a token's end"]
     assert len(any_optap.summary(*shlex.split(options))["steps"]) == 10
+    assert any_optap.summary()["step_advice"][-1].endswith(options)
 
 
 def test_the_example_converts_as_it_ends_and_loads_in_holistic_trace_analysis(optap):

@@ -110,6 +110,19 @@ def test_a_window_can_have_a_marker_of_its_own(paused):
     assert (calls["tick"], calls["aten::neg"], len(steps_of(window))) == (4, 4, 4)
 
 
+def test_a_job_without_steps_is_told_how_to_get_some(any_optap):
+    job = Puppet.start(any_optap, "--paused")
+    for options, news in (([], "--duration"), (["--step-marker", "typo"], "named 'typo'")):
+        waiting = job.trigger("--steps", "1", *options)
+        waiting.wait_for_news(news)
+        waiting.process.terminate()
+        waiting.process.wait()
+    assert "--steps N" in job.record("x.neg()").summary()["step_advice"][-1]
+    job.record("x.neg()", "--step-marker", "tick")
+    job.end()
+    assert "read one --window" in any_optap.summary()["step_advice"][1]
+
+
 def test_a_window_of_time_is_no_shorter_than_asked(paused):
     begin = time.monotonic()
     with paused.busy():

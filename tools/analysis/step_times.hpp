@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "collector/assemble/survey.hpp"
@@ -23,6 +24,7 @@ struct StepTimes {
   trace::Time median{};
   StepTime fastest;
   StepTime slowest;
+  std::vector<std::string> advice;  ///< Where there are none, how to get some.
 };
 
 StepTimes step_times(const collector::RunSurvey& run);

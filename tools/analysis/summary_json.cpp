@@ -133,6 +133,7 @@ void add_steps(JsonObject& all, const Analysis& analysis) {
   const Breakdown& breakdown = analysis.breakdown;
   const bool has_gpu = breakdown.device.has_value();
   all.add("step_source", kSources[static_cast<int>(times.source)]);
+  all.add("step_advice", times.advice);
   all.add("median_step_ns", only_if(!times.steps.empty(), times.median.count()));
   all.add("breakdown",
           only_if(!times.steps.empty(),

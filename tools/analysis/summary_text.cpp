@@ -93,15 +93,8 @@ void add_heading(Page& page, const RunSurvey& run) {
 
 void add_steps(Page& page, const RunSurvey& run, const StepTimes& times) {
   if (times.steps.empty()) {
-    page.field("Steps", fmt::format("{}; name the op or range that ends a step with --step-marker",
-                                    run.has_windows() ? "no whole one found" : "none found"));
-    const ProcessSurvey* const main = run.main_process();
-    if (main == nullptr) return;
-    if (const auto& marker = main->steps.suggestion) {
-      page.field("", fmt::format("a loop of {} shows with: --step-marker {}",
-                                 counted(marker->calls, "turn"),
-                                 text::shell_command(std::vector{marker->name})));
-    }
+    page.field("Steps", run.has_windows() ? "no whole one found" : "none found");
+    for (const std::string& advice : times.advice) page.field("", advice);
     return;
   }
   page.field("Steps",

@@ -139,8 +139,8 @@ std::vector<Job> jobs_of_pid(pid_t pid, bool with_threads) {
   if (geteuid() != 0 && process.st_uid != geteuid())
     throw Refused(
         fmt::format("process {} belongs to another user; only its owner or root may do that", pid));
-  throw std::runtime_error(
-      fmt::format("process {0} is not under optap; try: optap attach {0}", pid));
+  throw std::runtime_error(fmt::format(
+      "process {0} is not under optap; `optap attach {0}` records a window of it", pid));
 }
 
 }  // namespace

@@ -114,10 +114,7 @@ function meanBar(title, fields) {
 
 function stepsSection() {
   if (stepCount === 0) {
-    return el(
-      "p.faint",
-      "No whole step was found. Name the op or range that ends one with --step-marker.",
-    );
+    return el("p.faint", `No whole step was found: ${summary.step_advice.join("; ")}`);
   }
   const { breakdown } = summary;
   const sides = [
