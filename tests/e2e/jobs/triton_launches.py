@@ -62,7 +62,9 @@ def autotuner(name, filename):
     )
     tuner.launchers = [launch]
     # These would compile it and load it onto the GPU.
-    tuner._precompile_locked = tuner.recheck_autotune_cache = lambda *_, **__: None
+    steps = "recheck_autotune_cache _precompile_worker _make_launchers _dynamic_scale_rblock"
+    for step in steps.split():
+        setattr(tuner, step, lambda *_, **__: None)
     return tuner
 
 
