@@ -125,11 +125,12 @@ trace::Cause Assembler::cause_of(Thread& thread, const capture::Begin& begin,
   trace::Cause cause =
       cause_inside(around(thread).cause,
                    call.may_be_range() ? survey_.ranges.lasting_part(begin.stack) : begin.stack);
-  if (call.op->role == trace::Role::backward_node) return {std::move(cause.stack), nullptr, true};
-  if (call.scope != trace::Scope::backward) return cause;
+  const bool is_engines = call.op->role == trace::Role::backward_node;
+  if (!is_engines && call.scope != trace::Scope::backward) return cause;
 
   cause.backward = true;
-  cause.forward = forward ? forward->stack : nullptr;
+  cause.forward = forward && !is_engines ? forward->stack : nullptr;
+  if (is_engines) return cause;
   if (Frame* const engine = innermost(thread);
       engine != nullptr && engine->call->op->role == trace::Role::backward_node) {
     engine->node_sequence = begin.sequence;

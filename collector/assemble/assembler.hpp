@@ -121,8 +121,8 @@ class Assembler final : public capture::RecordSink {
     bool has_just_begun = false;
   };
 
-  static Frame* innermost(Thread& thread);
-  static Around around(Thread& thread);
+  [[gnu::always_inline]] static inline Frame* innermost(Thread& thread);
+  [[gnu::always_inline]] static inline Around around(Thread& thread);
   /// The thread that made the autograd node of a backward op, or null.
   Thread* forward_thread_of(const trace::Call& call);
   /// Also tells the engine's range around a backward node of that node.
@@ -130,7 +130,7 @@ class Assembler final : public capture::RecordSink {
                         const std::optional<trace::ForwardOp>& forward);
   void describe_op(capture::ThreadIndex index, const wire::Note& note);
   static Place place_of(Thread& thread);
-  trace::Time advance(Thread& thread, capture::Ticks ticks) const;
+  [[gnu::always_inline]] inline trace::Time advance(Thread& thread, capture::Ticks ticks) const;
   /// Each does nothing unless a step is due to open or close at `ticks`.
   void open_step(Thread& thread, capture::Ticks ticks);
   void close_step(Thread& thread, capture::Ticks ticks);

@@ -15,7 +15,7 @@ class ClockMap {
   void add(const capture::ClockSample& sample);
 
   /// Quickest when each call is near the last.
-  [[nodiscard]] trace::Time time(capture::Ticks ticks) const {
+  [[nodiscard, gnu::always_inline]] trace::Time time(capture::Ticks ticks) const {
     const std::uint64_t since = ticks.count - line_.from.ticks.count;
     return since < line_.ticks ? line_.after(since) : find_time(ticks);
   }

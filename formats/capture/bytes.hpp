@@ -87,7 +87,7 @@ class ByteReader {
   ByteReader() = default;
   explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
 
-  std::uint8_t byte() {
+  [[gnu::always_inline]] std::uint8_t byte() {
     if (rest_.empty()) [[unlikely]] {
       throw Damage("a record is cut short");
     }
@@ -124,12 +124,12 @@ class ByteReader {
   /// The length of a list, each of whose items takes at least a byte.
   std::size_t count() { return below(rest_.size()); }
 
-  std::int64_t signed_varint() {
+  [[gnu::always_inline]] std::int64_t signed_varint() {
     const std::uint64_t value = varint();
     return static_cast<std::int64_t>(value >> 1 ^ (0 - (value & 1)));
   }
 
-  std::uint64_t delta(std::uint64_t& last) {
+  [[gnu::always_inline]] std::uint64_t delta(std::uint64_t& last) {
     return last += static_cast<std::uint64_t>(signed_varint());
   }
 

@@ -31,8 +31,10 @@ void SegmentDecoder::decode(std::string_view chunk) {
 }
 
 void SegmentDecoder::read_begin(std::uint64_t code, bool has_sequence) {
-  auto& call = find_or_define(calls_, code >> kCodeShift,
-                              [&] { return Definition<trace::Call>{read_call()}; });
+  auto& call = find_or_define(calls_, code >> kCodeShift, [&] {
+    const trace::CallPtr key = read_call();
+    return Definition<trace::Call>{key, Layout(key->inputs)};
+  });
   ThreadState& thread = current();
   out_.begin({
       .thread = thread.index,
@@ -40,14 +42,15 @@ void SegmentDecoder::read_begin(std::uint64_t code, bool has_sequence) {
       .sequence =
           has_sequence ? static_cast<std::int64_t>(in_.sequences.delta(thread.sequence)) : -1,
       .call = call.key,
-      .inputs = read_operands(code, call.key->inputs, call.last_numbers),
+      .inputs = read_operands(code, call.layout),
       .stack = origins_.stack(in_),
   });
 }
 
 void SegmentDecoder::read_end(std::uint64_t code) {
   auto& result = find_or_define(results_, code >> kCodeShift, [&] {
-    return Definition<trace::Signature>{std::make_shared<trace::Signature>(define_signature())};
+    const auto key = std::make_shared<trace::Signature>(define_signature());
+    return Definition<trace::Signature>{key, Layout(*key)};
   });
   const ThreadIndex ended_by = current().index;
   const Place place = std::exchange(next_end_, std::nullopt).value_or(Place{ended_by, 0});
@@ -56,7 +59,7 @@ void SegmentDecoder::read_end(std::uint64_t code) {
             .ended_by = ended_by,
             .ticks = read_ticks(),
             .result = result.key,
-            .outputs = read_operands(code, *result.key, result.last_numbers)});
+            .outputs = read_operands(code, result.layout)});
 }
 
 void SegmentDecoder::read_rare(std::uint64_t kind) {
@@ -138,13 +141,12 @@ wire::Note SegmentDecoder::define_note() {
   return note;
 }
 
-RawOperands SegmentDecoder::read_operands(std::uint64_t code, const trace::Signature& signature,
-                                          std::vector<std::uint64_t>& numbers) {
-  if (numbers.empty()) numbers.resize(signature.number_count());
+RawOperands SegmentDecoder::read_operands(std::uint64_t code, Layout& layout) {
+  std::vector<std::uint64_t>& numbers = layout.last_numbers;
   if ((code & kNewNumbers) != 0) {
     for (std::uint64_t& number : numbers) in_.numbers.delta(number);
   }
-  const std::size_t count = signature.tensors().size();
+  const std::size_t count = layout.tensor_count;
   if (with_addresses_) return {numbers, addresses_.read(count, in_)};
   if (no_addresses_.size() < count) no_addresses_.resize(count);
   return {numbers, {no_addresses_.data(), count}};

@@ -31,10 +31,19 @@ class SegmentDecoder {
     std::uint64_t sequence = 0;
   };
 
+  /// What reading operands needs of their signature, which lies elsewhere in memory.
+  struct Layout {
+    explicit Layout(const trace::Signature& signature)
+        : last_numbers(signature.number_count()), tensor_count(signature.tensors().size()) {}
+
+    std::vector<std::uint64_t> last_numbers;
+    std::size_t tensor_count;
+  };
+
   template <class Key>
   struct Definition {
     std::shared_ptr<const Key> key;
-    std::vector<std::uint64_t> last_numbers;
+    Layout layout;
   };
 
   struct Place {
@@ -48,11 +57,10 @@ class SegmentDecoder {
   trace::CallPtr read_call();
   trace::Signature define_signature();
   wire::Note define_note();
-  RawOperands read_operands(std::uint64_t code, const trace::Signature& signature,
-                            std::vector<std::uint64_t>& numbers);
-  Ticks read_ticks();
+  [[gnu::always_inline]] inline RawOperands read_operands(std::uint64_t code, Layout& layout);
+  [[gnu::always_inline]] inline Ticks read_ticks();
   ThreadState& read_known_thread();
-  ThreadState& current();
+  [[gnu::always_inline]] inline ThreadState& current();
 
   Stitcher& out_;
   bool with_addresses_;

@@ -26,7 +26,7 @@ void Analyser::on_op(const trace::Op& op) {
     if (evidence_) evidence_->host.on_step(op);
     return;
   }
-  const OpPlace place = places_.of(op);
+  const OpPlace& place = places_.of(op);
   const OpTotal& total = ops_.add(op, place);
   origins_.on_op(op);
   if (evidence_) gather(op, place, total);

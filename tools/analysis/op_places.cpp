@@ -56,12 +56,16 @@ HostPart part_of(const OpPlace& own, HostPart outer) {
 }  // namespace
 
 void OpPlaces::branch(std::size_t depth, const trace::Call& call) {
-  path_.resize(depth);
-  const OpPlace outer = depth > 0 ? path_.back().place : OpPlace{};
+  static constexpr OpPlace kOutside;
+  path_.resize(depth + 1);
+  const OpPlace& outer = depth > 0 ? path_[depth - 1].place : kOutside;
   const OpMeaning meaning = meanings_.get(
       call.op, [&] { return OpMeaning{kind_named(call.op->name), formula_of(call.op->name)}; });
   const trace::Role role = call.op->role;
-  OpPlace place{
+  Link& link = path_.back();
+  link.op = call.op;
+  link.scope = call.scope;
+  OpPlace& place = link.place = {
       .kind = meaning.kind,
       .is_range =
           call.may_be_range() && role != trace::Role::aten && role != trace::Role::backward_node,
@@ -72,7 +76,6 @@ void OpPlaces::branch(std::size_t depth, const trace::Call& call) {
       .copies = outer.copies || (meaning.kind == OpKind::clone && clones_for_strides(outer))};
   if (!place.in_formula) place.formula = meaning.formula;
   place.part = part_of(place, outer.part);
-  path_.push_back({call.op, call.scope, place});
 }
 
 }  // namespace optap::tools

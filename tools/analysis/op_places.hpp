@@ -44,7 +44,8 @@ struct OpMeaning {
 
 class OpPlaces {
  public:
-  OpPlace of(const trace::Op& op) {
+  /// It lasts until the next call.
+  const OpPlace& of(const trace::Op& op) {
     std::size_t depth = 0;
     for (const trace::Ancestor& ancestor : op.ancestors) follow(depth++, *ancestor.call);
     follow(depth, *op.call);
