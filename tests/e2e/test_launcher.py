@@ -170,7 +170,8 @@ def test_the_terminal_with_ctrl_z_and_ctrl_c(any_optap, leads_group):
         print("got", input())
         try:
             print("napping")
-            time.sleep(999)
+            while True:  # Python sleeps through a signal that comes just before the system call.
+                time.sleep(0.05)
         except KeyboardInterrupt:
             time.sleep(0.5)  # A second delivery would cut this short.
             print("cleaned", "up")
