@@ -50,6 +50,12 @@ void GpuSurvey::add_launch(std::int32_t tid, std::uint32_t correlation) {
   launches.push_back(correlation);
 }
 
+void GpuSurvey::close_window() {
+  for (auto& [tid, launches] : unanswered) {
+    if (!launches.empty()) launches.pop_back();
+  }
+}
+
 std::uint64_t GpuSurvey::unanswered_launches() const {
   std::uint64_t count = 0;
   for (const auto& [tid, launches] : unanswered) count += launches.size();

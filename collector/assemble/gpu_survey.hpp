@@ -18,6 +18,8 @@ struct GpuSurvey {
   void add(const wire::Note& note);
   void add(const capture::GpuActivity& activity);
   void add_launch(std::int32_t tid, std::uint32_t correlation);
+  /// Each thread may have been inside its last launch, of which CUPTI then gives no record.
+  void close_window();
 
   [[nodiscard]] std::uint64_t count(wire::GpuKind kind) const {
     return counts[static_cast<std::size_t>(kind)];

@@ -91,6 +91,7 @@ void Surveyor::on_thread_exit(capture::ThreadIndex thread) {
 
 void Surveyor::on_edge(const capture::Edge& edge) {
   totals_.edges.push_back(edge);
+  if (!edge.opens) totals_.gpu.close_window();
   step_finder_.on_edge(edge);
 }
 

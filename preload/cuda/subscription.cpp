@@ -87,12 +87,14 @@ void Subscription::watch_launches(bool on) {
 
 // Contexts are few, and every later window needs to know of them.
 void Subscription::turn(bool on) {
+  // A launch that is marked and has no record counts as lost.
+  if (!on && client_.is_live()) watch_launches(false);
   for (const CUpti_ActivityKind kind : enabled_) {
     if (kind != CUPTI_ACTIVITY_KIND_CONTEXT && client_.is_live())
       (on ? api_.enable : api_.disable)(kind);
   }
   if (on && client_.is_live()) filter_noise();
-  if (client_.is_live()) watch_launches(on);
+  if (on && client_.is_live()) watch_launches(true);
 }
 
 bool Subscription::disable_records() {

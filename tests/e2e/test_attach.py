@@ -221,6 +221,14 @@ def test_cuda_that_is_already_running_is_picked_up(any_optap, version):
     assert (job.communicate(), job.returncode) == (("", ""), 0)
 
 
+def test_launches_made_while_a_window_closes_are_not_reported_lost(any_optap):
+    use_standin(any_optap, disable_ms=20)
+    job = start_untraced(any_optap, cuda_job("launch_until_told()", before=LAUNCHING))
+    assert gpu_timeline(any_optap, job.pid).of("kernel")
+    assert "gpu_lost" not in any_optap.summary()["kinds"]
+    assert (job.communicate(), job.returncode) == (("", ""), 0)
+
+
 def test_cupti_is_kept_out_until_cuda_has_started_and_out_of_a_forked_worker(any_optap):
     use_standin(any_optap)
     not_yet = LAUNCHING + "    until_told(int); input()"

@@ -159,6 +159,18 @@ TEST_CASE("whatever the ranges, steps only group ops and never move one") {
   }
 }
 
+TEST_CASE("only the launch that a thread was making as its window closed may lack records") {
+  collector::Surveyor surveyor("");
+  surveyor.on_thread({.tid = 1});
+  surveyor.on_thread({.tid = 2});
+  surveyor.on_edge({{10}, true});
+  for (const std::uint32_t correlation : {1, 2, 3}) surveyor.on_launch({0, correlation});
+  surveyor.on_launch({1, 4});
+  CHECK(surveyor.survey().gpu.unanswered_launches() == 4);
+  surveyor.on_edge({{20}, false});
+  CHECK(surveyor.survey().gpu.unanswered_launches() == 2);
+}
+
 TEST_CASE("ticks follow the clock where its rate changes") {
   collector::ClockMap clock;
   clock.add({{1000}, 10s});

@@ -64,7 +64,7 @@ enum class Place { kOutside, kInjection, kApi, kResource, kState, kRequest, kCom
 /// Settings and counts. standin.py lists what each means.
 struct Values {
   using Value = std::atomic<std::int64_t>;
-  Value devices{1}, init_ms, kernel_ns{2000}, lazy, clock_step;
+  Value devices{1}, init_ms, disable_ms, kernel_ns{2000}, lazy, clock_step;
   Value cupti_version, subscribed, shuffle, buffer_records, worker_only;
   Value drop, untimed, backwards, nameless, unknown, incomplete;
   Value injections, delivered, flushes, completion_ns;

@@ -24,6 +24,7 @@ Settings go to `environment()`, which puts them in CUDA_STANDIN, or to `set()` i
     devices=N           how many H100s there are; `describe()` makes one something else
     kernel_ns=N         how long the kernels launched from now on take (2000)
     init_ms=N           how long cuInit goes on after InitializeInjection
+    disable_ms=N        how long cuptiActivityDisable takes
     lazy=1              a module is announced inside its first launch
     correlation=N       the next correlation id; ids wrap at 32 bits
     clock_step=N        nanoseconds added to CUPTI's clock

@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "tests/doubles/cuda/cupti/callers.hpp"
 #include "tests/doubles/cuda/cupti/names.hpp"
@@ -241,6 +243,8 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   const bool by_profiler = BY_PROFILER;
+  if (driver() != nullptr)
+    std::this_thread::sleep_for(std::chrono::milliseconds(tracer().link.disable_ms));
   return stateful(__func__, Step::kOther, by_profiler,
                   [&] { return enable_kind(kind, false, by_profiler); });
 }

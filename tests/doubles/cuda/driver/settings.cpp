@@ -9,6 +9,7 @@ namespace {
 constexpr auto kValues = std::to_array<std::pair<std::string_view, Values::Value Values::*>>({
     {"devices", &Values::devices},
     {"init_ms", &Values::init_ms},
+    {"disable_ms", &Values::disable_ms},
     {"kernel_ns", &Values::kernel_ns},
     {"lazy", &Values::lazy},
     {"correlation", &Values::correlation},
