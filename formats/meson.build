@@ -73,6 +73,8 @@ formats = declare_dependency(
     'text/units.cpp',
     'trace/caveats.cpp',
     'trace/collective.cpp',
+    'trace/comm_kernels.cpp',
+    'trace/comm_record.cpp',
     'trace/kernel_table.cpp',
     'trace/stacks.cpp',
     'trace/values.cpp',

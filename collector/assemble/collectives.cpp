@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
-#include "formats/wire/rank_list.hpp"
+#include "formats/trace/comm_record.hpp"
 
 namespace optap::collector {
 namespace {
 
 using trace::CollectiveKind;
+using trace::FlatValue;
 
 constexpr std::string_view kOperatorPrefix = "c10d::";
 constexpr std::string_view kWorkPrefix = "gloo:";
@@ -45,62 +46,13 @@ bool names_a_peer(CollectiveKind kind) {
          kind == recv;
 }
 
-/// All that one input or output holds, however it is nested.
-struct FlatValue {
-  const trace::Tensor* first_tensor = nullptr;
-  std::uint64_t first_address = 0;
-  std::size_t tensors = 0;
-  std::uint64_t elements = 0;
-  std::vector<std::int64_t> integers;
-  std::vector<std::string> texts;
-  bool is_opaque = false;
-  bool hides_tensors = false;
-
-  /// Takes what the value uses off the front of `rest`.
-  void add(const trace::Value& value, capture::RawOperands& rest) {
-    if (const auto* const tensor = std::get_if<trace::Tensor>(&value.is)) {
-      if (tensors++ == 0)
-        std::tie(first_tensor, first_address) = std::pair(tensor, rest.tensors[0].impl);
-      if (const auto& sizes = tensor->sizes) {
-        std::uint64_t product = 1;
-        for (const std::int64_t size : *sizes) product *= static_cast<std::uint64_t>(size);
-        elements += product;
-      }
-      rest = {rest.numbers.subspan(1), rest.tensors.subspan(1)};
-    } else if (const auto* const number = std::get_if<trace::Number>(&value.is)) {
-      if (number->kind <= trace::Number::Kind::unsigned_integer)
-        integers.push_back(static_cast<std::int64_t>(rest.numbers[0]));
-      rest.numbers = rest.numbers.subspan(number->kind == trace::Number::Kind::complex ? 2 : 1);
-    } else if (const auto* const text = std::get_if<trace::Text>(&value.is)) {
-      texts.push_back(text->bytes);
-    } else if (const auto* const list = std::get_if<trace::Sequence>(&value.is)) {
-      for (const trace::Value& element : list->elements) add(element, rest);
-    } else {
-      const auto* const opaque = std::get_if<trace::Opaque>(&value.is);
-      hides_tensors = opaque != nullptr && opaque->kind == trace::Opaque::kTensorList;
-      is_opaque = opaque != nullptr && !hides_tensors;
-    }
-  }
-};
-
 FlatValue all_inputs(const capture::Begin& begin) {
-  FlatValue all;
-  capture::RawOperands rest = begin.inputs;
-  for (const trace::Value& value : begin.call->inputs.values()) all.add(value, rest);
-  return all;
+  return flat_whole(begin.call->inputs, begin.inputs.numbers);
 }
 
-std::vector<FlatValue> flat_values(const trace::Signature& signature, capture::RawOperands rest) {
-  std::vector<FlatValue> flat(signature.values().size());
-  for (std::size_t index = 0; index < flat.size(); ++index)
-    flat[index].add(signature.values()[index], rest);
-  return flat;
-}
-
-void take_dtype(trace::Collective& collective, const FlatValue& value) {
-  if (value.first_tensor == nullptr || !collective.dtype.empty()) return;
-  collective.dtype = value.first_tensor->dtype;
-  collective.item_size = value.first_tensor->item_size;
+/// The address of its first TensorImpl, or 0.
+std::uint64_t first_address(const FlatValue& input, const capture::Begin& begin) {
+  return input.tensors > 0 ? begin.inputs.tensors[input.first_index].impl : 0;
 }
 
 }  // namespace
@@ -125,23 +77,24 @@ CollectivePtr Collectives::from_operator(trace::OpId id, const capture::Begin& b
   std::string_view name = std::string_view(begin.call->op->name).substr(kOperatorPrefix.size());
   if (name.ends_with('_')) name.remove_suffix(1);
   const std::optional<CollectiveKind> kind = collective_kind(name);
-  const std::vector<FlatValue> inputs = flat_values(begin.call->inputs, begin.inputs);
+  const std::vector<FlatValue> inputs = flat_values(begin.call->inputs, begin.inputs.numbers);
   const auto group = std::ranges::find_if(inputs, &FlatValue::is_opaque);
   if (!kind || group == inputs.begin() || group == inputs.end()) return nullptr;
 
   auto collective = std::make_shared<trace::Collective>(
-      trace::Collective{.kind = *kind, .name = std::string(name), .call = id});
+      trace::Collective{{.name = std::string(name)}, *kind, id});
   const FlatValue& input = group[-1];
   if (kind != CollectiveKind::barrier) {  // Its tensor only picks a backend.
     collective->in_elements = input.elements;
     collective->out_elements = inputs.front().elements;
-    take_dtype(*collective, input);
-    take_dtype(*collective, inputs.front());
+    collective->has_elements = !input.hides_tensors;
+    input.lend_dtype(*collective);
+    inputs.front().lend_dtype(*collective);
   }
   if (input.hides_tensors && &input == &inputs.front()) unsized_[begin.thread] = collective;
   if (name == "alltoall_base" && inputs.end() - group > 2) {
-    collective->out_splits = group[1].integers;
-    collective->in_splits = group[2].integers;
+    collective->out_splits = group[1].splits();
+    collective->in_splits = group[2].splits();
   }
   std::vector<std::int64_t> options;
   for (auto value = group; value != inputs.end(); ++value)
@@ -154,7 +107,7 @@ CollectivePtr Collectives::from_operator(trace::OpId id, const capture::Begin& b
   if (!collective->is_point_to_point() && name != "monitored_barrier") {
     if (queued_.size() == kMostQueued) queued_.pop_front();
     queued_.push_back(
-        {collective, input.first_address,
+        {collective, first_address(input, begin),
          kind == CollectiveKind::reduce_scatter ? std::max<std::size_t>(input.tensors, 1) : 1});
   }
   return collective;
@@ -166,11 +119,13 @@ void Collectives::take_sizes(const capture::Begin& range) {
   if (!call) return;
   const FlatValue input = all_inputs(range);
   call.mapped()->in_elements = call.mapped()->out_elements = input.elements;
-  take_dtype(*call.mapped(), input);
+  call.mapped()->has_elements = input.tensors > 0;
+  input.lend_dtype(*call.mapped());
 }
 
 void Collectives::describe(const CollectivePtr& collective, const wire::GroupCall& note) {
-  name_group(*collective, note.group);
+  collective->group = note.group;
+  complete_group(*collective);
   collective->group_size = note.size;
   if (note.is_gloo == 0) return;
   if (!collective->is_point_to_point()) collective->sequence = note.collectives + 1;
@@ -182,38 +137,14 @@ void Collectives::describe(const CollectivePtr& collective, const wire::GroupCal
 
 CollectivePtr Collectives::from_record(trace::OpId id, const capture::Begin& begin,
                                        CollectivePtr* outer) {
-  const std::vector<FlatValue> inputs = flat_values(begin.call->inputs, begin.inputs);
-  // Tensors come first, if there are any. The rest is counted from the group's names.
-  enum Field : std::int8_t {
-    sequence = -1,
-    rank = 1,
-    name,
-    in_splits,
-    out_splits,
-    start,
-    stride,
-    size
-  };
-  const auto group =
-      std::ranges::find_if(inputs, [](const FlatValue& value) { return !value.texts.empty(); });
-  if (group == inputs.begin() || inputs.end() - group <= size || group[name].texts.empty())
-    return nullptr;
-  for (const Field field : {sequence, rank, start, stride, size}) {
-    if (group[field].integers.empty()) return nullptr;
-  }
-  const auto number = [&](Field field) { return group[field].integers.front(); };
-  const std::optional<CollectiveKind> kind = collective_kind(group[name].texts.front());
+  std::optional<trace::CommRecord> record =
+      read_comm_record(begin.call->inputs, begin.inputs.numbers);
+  if (!record) return nullptr;
+  const std::optional<CollectiveKind> kind = collective_kind(record->arguments.name);
   if (!kind) return nullptr;  // Waits and set-up have such records too.
 
   auto collective = std::make_shared<trace::Collective>(
-      trace::Collective{.kind = *kind,
-                        .name = group[name].texts.front(),
-                        .call = id,
-                        .group_description = group->texts.size() > 1 ? group->texts[1] : "",
-                        .group_size = static_cast<std::uint64_t>(number(size)),
-                        .in_elements = inputs.front().elements,
-                        .in_splits = group[in_splits].integers,
-                        .out_splits = group[out_splits].integers});
+      trace::Collective{std::move(record->arguments), *kind, id});
   if (outer != nullptr && *outer) {
     // Some releases make a barrier of an all-reduce, which has a record inside the barrier's.
     if ((*outer)->is_from_record) return nullptr;
@@ -222,23 +153,14 @@ CollectivePtr Collectives::from_record(trace::OpId id, const capture::Begin& beg
     outer->reset();
   }
   collective->is_from_record = true;
-  take_dtype(*collective, inputs.front());
-  name_group(*collective, group->texts.front());
-  const auto is_rank = [](std::int64_t value) { return value >= 0 && value < wire::kMostRanks; };
-  if (collective->group_ranks.empty() && is_rank(number(start)) && is_rank(number(size)) &&
-      is_rank(number(stride)) && number(stride) > 0) {
-    for (std::int64_t index = 0; index < number(size); ++index)
-      collective->group_ranks.push_back(
-          static_cast<std::uint32_t>(number(start) + (index * number(stride))));
-  }
-  if (names_a_peer(*kind) && number(rank) >= 0) collective->peer = number(rank);
-  if (!collective->is_point_to_point() && number(sequence) > 0)
-    collective->sequence = number(sequence);
+  complete_group(*collective);
+  if (names_a_peer(*kind) && record->rank >= 0) collective->peer = record->rank;
+  if (!collective->is_point_to_point() && record->number > 0) collective->sequence = record->number;
   // Messages and collectives are numbered apart, and those that are coalesced share a number.
   Backend& backend = backend_of(*collective);
   const bool is_new = !backend.is_used && !has_breaks_;
   count(*collective,
-        number(sequence) <= 1 && (is_new || (collective->sequence && backend.latest > 1)));
+        record->number <= 1 && (is_new || (collective->sequence && backend.latest > 1)));
   backend.is_used = true;
   backend.latest = collective->sequence.value_or(backend.latest);
   return collective;
@@ -252,7 +174,7 @@ CollectivePtr Collectives::claim_work(const capture::Begin& begin, std::string_v
   const FlatValue input = all_inputs(begin);
   auto found = std::ranges::find_if(queued_, [&](const Queued& queued) {
     return queued.collective->kind == kind && input.tensors > 0 &&
-           queued.first_input == input.first_address;
+           queued.first_input == first_address(input, begin);
   });
   if (found == queued_.end()) {
     found = std::ranges::find_if(queued_, [&](const Queued& queued) {
@@ -265,7 +187,7 @@ CollectivePtr Collectives::claim_work(const capture::Begin& begin, std::string_v
   }
   if (found == queued_.end()) return nullptr;
   CollectivePtr collective = found->collective;
-  take_dtype(*collective, input);  // torch.profiler tells none for a list of tensors.
+  input.lend_dtype(*collective);  // torch.profiler tells none for a list of tensors.
   if (--found->works == 0 || collective->kind == kind) queued_.erase(found);
   return collective;
 }
@@ -273,10 +195,7 @@ CollectivePtr Collectives::claim_work(const capture::Begin& begin, std::string_v
 void Collectives::end(CollectivePtr& collective, const trace::Call& call, const capture::End& end) {
   unsized_.erase(end.thread);
   if (call.op->name == trace::kCollectiveRecord) {
-    for (const FlatValue& output : flat_values(*end.result, end.outputs)) {
-      collective->out_elements += output.elements;
-      take_dtype(*collective, output);
-    }
+    add_outputs(*collective, *end.result, end.outputs.numbers);
   } else if (end.result->coverage() == trace::Coverage::missing && !end.unfinished &&
              !end.straddles) {
     std::erase_if(queued_, [&](const Queued& queued) { return queued.collective == collective; });
@@ -293,12 +212,11 @@ void Collectives::forget() {
   for (auto& [group, backend] : backends_) backend.are_all_seen = false;
 }
 
-void Collectives::name_group(trace::Collective& collective, const std::string& name) const {
-  collective.group = name;
-  const auto known = std::ranges::find(known_, name, &trace::ProcessGroup::name);
+void Collectives::complete_group(trace::Collective& collective) const {
+  const auto known = std::ranges::find(known_, collective.group, &trace::ProcessGroup::name);
   if (known == known_.end()) return;
   collective.group_description = known->description;
-  collective.group_ranks = known->ranks;
+  if (!known->ranks.empty()) collective.group_ranks = known->ranks;
 }
 
 Collectives::Backend& Collectives::backend_of(const trace::Collective& collective) {

@@ -54,7 +54,8 @@ class Collectives {
   CollectivePtr from_record(trace::OpId id, const capture::Begin& begin, CollectivePtr* outer);
   CollectivePtr claim_work(const capture::Begin& begin, std::string_view name);
   void take_sizes(const capture::Begin& range);
-  void name_group(trace::Collective& collective, const std::string& name) const;
+  /// Adds what is known of the group that it names.
+  void complete_group(trace::Collective& collective) const;
   Backend& backend_of(const trace::Collective& collective);
   /// Gives it its group's life, and a message its number.
   void count(trace::Collective& collective, bool is_groups_first);

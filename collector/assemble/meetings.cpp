@@ -22,7 +22,8 @@ struct MeetingPiece {
 bool hears_all(const trace::Collective& collective, std::uint32_t rank) {
   using enum CollectiveKind;
   if (collective.kind == barrier) return true;
-  if (collective.bytes() == 0 || std::ranges::count(collective.out_splits, 0) > 0) return false;
+  const auto& splits = collective.out_splits;
+  if (collective.bytes() == 0 || !splits || std::ranges::count(*splits, 0) > 0) return false;
   if (collective.kind == reduce || collective.kind == gather)
     return collective.global_peer() == rank;
   return collective.kind != send && collective.kind != broadcast && collective.kind != scatter;

@@ -40,9 +40,13 @@ cudaOccDeviceProp properties_of(const trace::GpuDevice& device) {
 
 }  // namespace
 
-std::optional<trace::Occupancy> occupancy_of(const wire::GpuShape& kernel,
+std::optional<trace::Occupancy> occupancy_of(const trace::GpuShape& kernel,
                                              const trace::GpuDevice& device,
                                              std::uint32_t barriers) {
+  // ROCm gives its devices versions that would pass for NVIDIA's.
+  if (device.warp_size != 32 || device.name.starts_with("AMD")) return std::nullopt;
+  if (!kernel.known(kernel.grid) || !kernel.known(kernel.registers) || !kernel.shared_bytes())
+    return std::nullopt;
   const cudaOccDeviceProp properties = properties_of(device);
   const double threads = trace::volume(kernel.block);
   if (threads > properties.maxThreadsPerBlock) return std::nullopt;

@@ -7,8 +7,9 @@
 
 namespace optap::collector {
 
-/// By NVIDIA's own calculator. Absent for a device that it does not know.
-std::optional<trace::Occupancy> occupancy_of(const wire::GpuShape& kernel,
+/// By NVIDIA's own calculator. Absent for a device that it does not know, and for a kernel whose
+/// resources are unknown.
+std::optional<trace::Occupancy> occupancy_of(const trace::GpuShape& kernel,
                                              const trace::GpuDevice& device,
                                              std::uint32_t barriers);
 

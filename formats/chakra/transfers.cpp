@@ -17,6 +17,10 @@ constexpr CommType kCommTypes[] = {
     CommType::gather,     CommType::scatter,        CommType::broadcast,
     CommType::all_to_all, CommType::reduce_scatter, CommType::barrier};
 
+std::int64_t comm_type_of(CollectiveKind kind) {
+  return static_cast<std::int64_t>(kCommTypes[static_cast<std::size_t>(kind)]);
+}
+
 NodeType node_type_of(CollectiveKind kind) {
   if (kind == CollectiveKind::send) return NodeType::send;
   return kind == CollectiveKind::recv ? NodeType::receive : NodeType::collective;
@@ -79,8 +83,16 @@ void Transfers::add_work(const trace::Op& work) {
 }
 
 void Transfers::add_kernel(const trace::GpuActivity& kernel, std::string& node) {
-  describe(*kernel.collective, kernel.kernel->name, node);
-  keep(*kernel.collective, Part::kernel, {});
+  if (kernel.collective != nullptr) {
+    describe(*kernel.collective, kernel.name(), node);
+    return keep(*kernel.collective, Part::kernel, {});
+  }
+  // The kernel of a graph or of a batch has no call, so only its name tells what it does.
+  add_name_and_type(node, text::valid_utf8(kernel.name()), NodeType::collective);
+  Attributes attributes(node);
+  attributes.add_bool("is_cpu_op", false);
+  if (const auto kind = trace::find_comm_kernel(kernel.shape->name)->kind)
+    attributes.add_int64("comm_type", comm_type_of(*kind));
 }
 
 void Transfers::describe(const trace::Collective& collective, const std::string& name,
@@ -89,7 +101,8 @@ void Transfers::describe(const trace::Collective& collective, const std::string&
   Attributes attributes(node);
   // A simulator puts on the network only what is not the CPU's, so Gloo's work is not either.
   attributes.add_bool("is_cpu_op", false);
-  attributes.add_int64("comm_size", static_cast<std::int64_t>(collective.bytes()));
+  if (collective.has_bytes())
+    attributes.add_int64("comm_size", static_cast<std::int64_t>(collective.bytes()));
   if (!collective.group.empty())
     attributes.add_string("pg_name", text::valid_utf8(collective.group));
   if (collective.sequence) attributes.add_uint64("comm_sequence", *collective.sequence);
@@ -101,8 +114,7 @@ void Transfers::describe(const trace::Collective& collective, const std::string&
       attributes.add_int32(sends ? "comm_dst" : "comm_src", static_cast<std::int32_t>(*peer));
     attributes.add_int32("comm_tag", static_cast<std::int32_t>(collective.tag));
   } else {
-    const CommType type = kCommTypes[static_cast<std::size_t>(collective.kind)];
-    attributes.add_int64("comm_type", static_cast<std::int64_t>(type));
+    attributes.add_int64("comm_type", comm_type_of(collective.kind));
     if (peer) attributes.add_int32("comm_root", static_cast<std::int32_t>(*peer));
   }
 }

@@ -18,7 +18,7 @@ class Transfers {
 
   void add_call(const trace::Op& call);
   void add_work(const trace::Op& work);
-  /// The kernel is the node, and `node` gets what says so.
+  /// Takes a kernel that communicates. It is the node, and `node` gets what says so.
   void add_kernel(const trace::GpuActivity& kernel, std::string& node);
 
   /// Hands over the nodes that are no kernels.

@@ -159,13 +159,14 @@ class Writer final : public trace::EventSink {
   void describe_work(const trace::GpuActivity& activity) {
     const trace::GpuShape& shape = *activity.shape;
     Attributes attributes(task_.fields);
-    if (activity.collective != nullptr) {
+    if (shape.communicates()) {
       transfers_.add_kernel(activity, task_.fields);
     } else {
       add_name_and_type(task_.fields, text::valid_utf8(activity.name()), NodeType::compute);
       attributes.add_bool("is_cpu_op", false);
     }
-    if (shape.kind != trace::GpuKind::kernel) attributes.add_uint64("tensor_size", activity.amount);
+    if (shape.kind != trace::GpuKind::kernel && shape.known(activity.amount))
+      attributes.add_uint64("tensor_size", activity.amount);
     attributes.add_int64("device", activity.device);
     attributes.add_int64("stream", shape.stream);
     attributes.add_uint64("correlation", activity.correlation);

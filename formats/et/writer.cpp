@@ -197,7 +197,7 @@ class Writer final : public trace::EventSink {
         << R"(},{"name":"fw_tid","type":"uint64","value":)" << op.call->forward_thread
         << R"(},{"name":"op_schema","type":"string","value":)" << call.schema;
     write_replay_attrs(op.replay);
-    if (op.collective != nullptr) write_collective_attrs(out, *op.collective);
+    write_collective_attrs(out, op);
     if (op.inferred) out << R"(,{"name":"inferred","type":"bool","value":true})";
     if (op.unfinished) out << R"(,{"name":"unfinished","type":"bool","value":true})";
     if (op.straddles != trace::Straddles::none) {

@@ -26,7 +26,7 @@ void read_kernel(const Field& args, trace::GpuShape& shape) {
   shape.block = dimensions_of(block);
   shape.cluster = dimensions_of(cluster);
   shape.registers = registers.id();
-  shape.dynamic_shared = shared.id();  // Kineto tells only the sum.
+  shape.dynamic_shared = shared.id(wire::kNoId);  // Kineto tells only the sum.
   shape.imported = {figure_of(blocks), figure_of(warps), figure_of(occupancy)};
 }
 

@@ -157,10 +157,10 @@ Values values_of(const KinetoInputs& inputs) {
 
 void restore_collective(const Field& args, OpFacts& op) {
   const auto [name, dtype, in, out, in_splits, out_splits, size, group, description, start, stride,
-              sequence, to, from, root] =
+              sequence, rank, to, from, root] =
       args.pick("Collective name", "dtype", "In msg nelems", "Out msg nelems", "In split size",
                 "Out split size", "Group size", "Process Group Name", "Process Group Description",
-                "Global rank start", "Global rank stride", "Seq", "Dst Rank", "Src Rank",
+                "Global rank start", "Global rank stride", "Seq", "Rank", "Dst Rank", "Src Rank",
                 "Root Rank");
   if (!name) return;
   const auto text = [](const Field& field) {
@@ -172,18 +172,23 @@ void restore_collective(const Field& args, OpFacts& op) {
   const auto splits = [&](const Field& list) {
     return make.scalars(list && list.value->is_string() ? list.text() : "");
   };
-  op.inputs.values = {make.tensor(type, trace::Extents{in.integer()}, std::nullopt),
-                      make.integer(sequence.integer(-1)),
-                      {trace::Sequence{true, {text(group), text(description)}}},
-                      make.integer(to.or_else(from).or_else(root).integer(-1)),
-                      text(name),
-                      splits(in_splits),
-                      splits(out_splits),
-                      make.integer(start.integer(-1)),
-                      make.integer(stride.integer(-1)),
-                      make.integer(size.integer())};
-  op.outputs.values = {
-      ValueMaker(op.outputs).tensor(type, trace::Extents{out.integer()}, std::nullopt)};
+  // A wait, a barrier and set-up have no tensors, and torch gives them the dtype Byte.
+  const bool has_tensors = in.integer() != 0 || out.integer() != 0 || dtype.text() != "Byte";
+  if (has_tensors) {
+    op.inputs.values = {make.tensor(type, trace::Extents{in.integer()}, std::nullopt)};
+    op.outputs.values = {
+        ValueMaker(op.outputs).tensor(type, trace::Extents{out.integer()}, std::nullopt)};
+  }
+  op.inputs.values.insert(op.inputs.values.end(),
+                          {make.integer(sequence.integer(-1)),
+                           {trace::Sequence{true, {text(group), text(description)}}},
+                           make.integer(rank.or_else(to).or_else(from).or_else(root).integer(-1)),
+                           text(name),
+                           splits(in_splits),
+                           splits(out_splits),
+                           make.integer(start.integer(-1)),
+                           make.integer(stride.integer(-1)),
+                           make.integer(size.integer())});
 }
 
 }  // namespace optap::imports

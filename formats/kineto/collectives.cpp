@@ -1,6 +1,7 @@
 #include "formats/kineto/collectives.hpp"
 
 #include "formats/text/json.hpp"
+#include "formats/trace/comm_record.hpp"
 
 namespace optap::kineto {
 namespace {
@@ -14,27 +15,33 @@ std::string shortened_list(const std::vector<Item>& items) {
                      items.back());
 }
 
+text::JsonObject comm_args(const trace::CommArguments& call) {
+  text::JsonObject args;
+  args.add("Collective name", call.name);
+  if (call.has_bytes()) args.add("dtype", call.scalar_type());
+  if (call.has_elements)
+    args.add("In msg nelems", call.in_elements).add("Out msg nelems", call.out_elements);
+  if (call.in_splits) args.add("In split size", shortened_list(*call.in_splits));
+  if (call.out_splits) args.add("Out split size", shortened_list(*call.out_splits));
+  if (call.group_size > 0) {
+    args.add("Group size", call.group_size)
+        .add("Process Group Name", call.group)
+        .add("Process Group Description", call.group_description);
+  }
+  if (!call.group_ranks.empty()) args.add("Process Group Ranks", shortened_list(call.group_ranks));
+  if (const auto stride = call.rank_stride(); stride && *stride >= 0)
+    args.add("Global rank start", call.group_ranks.front()).add("Global rank stride", *stride);
+  if (call.sequence) args.add("Seq", *call.sequence);
+  return args;
+}
+
 }  // namespace
 
 void write_collective_args(io::TextBuffer& out, const trace::Collective& collective) {
-  text::JsonObject args;
-  args.add("Collective name", collective.name)
-      .add("dtype", collective.scalar_type())
-      .add("In msg nelems", collective.in_elements)
-      .add("Out msg nelems", collective.out_elements)
-      .add("In split size", shortened_list(collective.in_splits))
-      .add("Out split size", shortened_list(collective.out_splits))
-      .add("Collective kind", name_of(collective.kind))
-      .add("Collective bytes", collective.bytes())
-      .add("Collective call id", static_cast<std::uint64_t>(collective.call));
-  if (collective.group_size > 0) {
-    args.add("Group size", collective.group_size)
-        .add("Process Group Name", collective.group)
-        .add("Process Group Description", collective.group_description);
-  }
-  if (!collective.group_ranks.empty())
-    args.add("Process Group Ranks", shortened_list(collective.group_ranks));
-  if (collective.sequence) args.add("Seq", *collective.sequence);
+  text::JsonObject args = comm_args(collective);
+  args.add("Collective kind", name_of(collective.kind));
+  if (collective.has_bytes()) args.add("Collective bytes", collective.bytes());
+  args.add("Collective call id", static_cast<std::uint64_t>(collective.call));
   if (collective.peer) {
     args.add(collective.kind == trace::CollectiveKind::send   ? "Dst Rank"
              : collective.kind == trace::CollectiveKind::recv ? "Src Rank"
@@ -43,6 +50,11 @@ void write_collective_args(io::TextBuffer& out, const trace::Collective& collect
   }
   if (collective.is_point_to_point()) args.add("Tag", collective.tag);
   out << "," << args.members();
+}
+
+void write_collective_args(io::TextBuffer& out, const trace::Op& op) {
+  if (op.collective != nullptr) return write_collective_args(out, *op.collective);
+  if (const auto arguments = comm_arguments_of(op)) out << "," << comm_args(*arguments).members();
 }
 
 text::JsonObject clock_json(const trace::ClockCorrection& clock) {

@@ -17,20 +17,22 @@ constexpr std::chrono::hours kClockLeeway{48};
 
 text::JsonObject device_json(const trace::GpuDevice& device) {
   text::JsonObject object;
-  object.add("id", device.id)
-      .add("name", device.name)
-      .add("totalGlobalMem", device.memory)
-      .add("computeMajor", device.major)
-      .add("computeMinor", device.minor)
-      .add("maxThreadsPerBlock", device.block_threads)
-      .add("maxThreadsPerMultiprocessor", device.multiprocessor_threads)
-      .add("regsPerBlock", device.block_registers)
-      .add("warpSize", device.warp_size)
-      .add("sharedMemPerBlock", device.block_shared)
-      .add("numSms", device.multiprocessors)
-      .add("regsPerMultiprocessor", device.multiprocessor_registers)
-      .add("sharedMemPerBlockOptin", device.block_shared_opt_in)
-      .add("sharedMemPerMultiprocessor", device.multiprocessor_shared);
+  object.add("id", device.id).add("name", device.name);
+  // An imported trace may not tell all of these, and no device has 0 of any.
+  const auto add = [&](std::string_view name, std::uint64_t figure) {
+    if (figure != 0) object.add(name, figure);
+  };
+  add("totalGlobalMem", device.memory);
+  if (device.major != 0) object.add("computeMajor", device.major).add("computeMinor", device.minor);
+  add("maxThreadsPerBlock", device.block_threads);
+  add("maxThreadsPerMultiprocessor", device.multiprocessor_threads);
+  add("regsPerBlock", device.block_registers);
+  add("warpSize", device.warp_size);
+  add("sharedMemPerBlock", device.block_shared);
+  add("numSms", device.multiprocessors);
+  add("regsPerMultiprocessor", device.multiprocessor_registers);
+  add("sharedMemPerBlockOptin", device.block_shared_opt_in);
+  add("sharedMemPerMultiprocessor", device.multiprocessor_shared);
   return object;
 }
 

@@ -32,12 +32,10 @@ void add_imported(text::JsonObject& args, const trace::ImportedFigures& figures)
 
 void add_kernel(text::JsonObject& args, const trace::GpuShape& shape,
                 const trace::KernelFacts& facts) {
-  if (shape.imported && trace::volume(shape.grid) == 0) return;
-  args.add("queued", 0)
-      .add("grid", shape.grid)
-      .add("block", shape.block)
-      .add("registers per thread", shape.registers)
-      .add("shared memory", std::uint64_t{shape.static_shared} + shape.dynamic_shared);
+  if (shape.known(shape.grid)) args.add("queued", 0).add("grid", shape.grid);
+  if (shape.known(shape.block)) args.add("block", shape.block);
+  if (shape.known(shape.registers)) args.add("registers per thread", shape.registers);
+  if (const auto bytes = shape.shared_bytes()) args.add("shared memory", *bytes);
   if (!shape.imported) args.add("local memory per thread", shape.local);
   if (trace::volume(shape.cluster) > 0) args.add("cluster", shape.cluster);
   if (shape.imported) {
@@ -58,7 +56,7 @@ void add_kernel(text::JsonObject& args, const trace::GpuShape& shape,
 void write_own_args(io::TextBuffer& out, const trace::GpuActivity& activity) {
   const GpuKind kind = activity.shape->kind;
   if (kind == GpuKind::copy || kind == GpuKind::memset) {
-    if (activity.shape->imported && activity.amount == 0) return;
+    if (!activity.shape->known(activity.amount)) return;
     out << R"(,"bytes":)" << activity.amount;
     if (activity.end > activity.begin) {
       out << R"json(,"memory bandwidth (GB/s)":)json"
@@ -81,7 +79,7 @@ GpuWriter::ShapeText GpuWriter::text_of(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
   text::JsonObject args;
   if (shape.is_call()) {
-    if (!shape.imported || shape.variant != 0) args.add("cbid", shape.variant);
+    if (shape.known(shape.variant)) args.add("cbid", shape.variant);
   } else {
     args.add("device", signed_id(activity.device));
     if (shape.context != trace::kNoId) args.add("context", shape.context);

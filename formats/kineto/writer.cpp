@@ -63,7 +63,7 @@ class Writer final : public trace::EventSink {
       out << R"(,"kernel_backend":")" << op.replay->backend << "\"";
       if (op.replay->file != nullptr) out << R"(,"kernel_file":")" << op.replay->file->name << "\"";
     }
-    if (op.collective != nullptr) write_collective_args(out, *op.collective);
+    write_collective_args(out, op);
     out << origins_.args_of(op.cause);
     if (op.inferred) out << R"(,"inferred":true)";
     if (op.unfinished) out << R"(,"unfinished":true)";

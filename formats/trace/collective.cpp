@@ -37,7 +37,7 @@ constexpr Dtype kDtypes[] = {{"unsigned char", "Byte", 1},
 
 }  // namespace
 
-std::string_view Collective::scalar_type() const {
+std::string_view CommArguments::scalar_type() const {
   if (dtype.empty()) return "Byte";
   const auto* const known = std::ranges::find(kDtypes, dtype, &Dtype::name);
   if (known != std::end(kDtypes)) return known->scalar_type;
@@ -56,7 +56,7 @@ std::uint8_t item_size_of(std::string_view dtype) {
   return dtype.starts_with("c10::") ? 1 : 0;
 }
 
-std::optional<std::int64_t> Collective::rank_stride() const {
+std::optional<std::int64_t> CommArguments::rank_stride() const {
   if (group_ranks.empty()) return std::nullopt;
   if (group_ranks.size() == 1) return 0;
   const auto step = [](std::int64_t from, std::int64_t to) { return to - from; };

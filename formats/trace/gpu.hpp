@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "formats/trace/collective.hpp"
+#include "formats/trace/comm_kernels.hpp"
 #include "formats/trace/ids.hpp"
 #include "formats/trace/stacks.hpp"
 #include "formats/trace/values.hpp"
@@ -33,12 +34,23 @@ struct ImportedFigures {
 struct GpuShape : wire::GpuShape {
   std::string name;
   /// Set if it is from another tool's trace. Then `local` is unknown and `dynamic_shared` includes
-  /// the static. So may be unknown: a context (`kNoId`); a variant, bytes, or a grid with its
-  /// block, registers and shared memory (0).
+  /// the static. These may be unknown too: the context and the shared memory (`kNoId`); the
+  /// variant, bytes, grid, block, cluster and registers (0).
   std::optional<ImportedFigures> imported;
-  /// Whether it is one of NCCL's kernels, which move data between ranks.
+
+  /// Whether it is a kernel that moves data between ranks.
   [[nodiscard]] bool communicates() const {
-    return kind == GpuKind::kernel && name.find("Kernel", name.find("nccl")) != std::string::npos;
+    return kind == GpuKind::kernel && find_comm_kernel(name) != nullptr;
+  }
+  /// Returns one of its figures, unless that is the 0 which stands for unknown.
+  template <class Figure>
+  [[nodiscard]] std::optional<Figure> known(const Figure& figure) const {
+    return imported && figure == Figure{} ? std::nullopt : std::optional(figure);
+  }
+  /// Static and dynamic together. Absent if they are unknown.
+  [[nodiscard]] std::optional<std::uint64_t> shared_bytes() const {
+    if (imported && dynamic_shared == kNoId) return std::nullopt;
+    return std::uint64_t{static_shared} + dynamic_shared;
   }
 
   bool operator==(const GpuShape&) const = default;

@@ -48,19 +48,20 @@ text::JsonObject kernel_json(const KernelRow& row) {
   const auto occupancy = [&](auto member) {
     return facts.occupancy ? std::optional(*facts.occupancy.*member) : std::nullopt;
   };
+  const bool has_shared = shape.shared_bytes().has_value();
   text::JsonObject object;
   object.add("name", facts.name)
       .add("mangled_name", shape.name)
       .add("launches", row.launches)
       .add("total_ns", row.time.count())
-      .add("device", shape.device)
-      .add("grid", row.any_grid ? std::nullopt : std::optional(shape.grid))
-      .add("block", shape.block)
-      .add("cluster", shape.cluster)
-      .add("registers", shape.registers)
-      .add("static_shared_bytes", shape.static_shared)
-      .add("dynamic_shared_bytes", shape.dynamic_shared)
-      .add("local_bytes", shape.local)
+      .add("device", text::only_if(shape.device != kNoId, shape.device))
+      .add("grid", row.any_grid ? std::nullopt : shape.known(shape.grid))
+      .add("block", shape.known(shape.block))
+      .add("cluster", shape.known(shape.cluster))
+      .add("registers", shape.known(shape.registers))
+      .add("static_shared_bytes", text::only_if(has_shared, shape.static_shared))
+      .add("dynamic_shared_bytes", text::only_if(has_shared, shape.dynamic_shared))
+      .add("local_bytes", shape.known(shape.local))
       .add("stack_bytes", facts.stack_bytes)
       .add("occupancy", occupancy(&Occupancy::theoretical))
       .add("resident_blocks", occupancy(&Occupancy::resident_blocks))

@@ -117,10 +117,11 @@ void add_kernels(Page& page, const GpuReport& gpu) {
         occupancy += fmt::format(" ({})", fmt::join(known->limited_by, ", "));
     }
     const trace::GpuShape& shape = kernel.shape;
+    const std::optional<std::uint64_t> shared = shape.shared_bytes();
     row(duration(kernel.time), share(kernel.time, gpu.all_kernels), text::grouped(kernel.launches),
-        fmt::format("{:.0f}", trace::volume(shape.block)), shape.registers,
-        text::byte_size(std::uint64_t{shape.static_shared} + shape.dynamic_shared), occupancy,
-        shortened(kernel.facts.name));
+        shape.known(shape.block) ? fmt::format("{:.0f}", trace::volume(shape.block)) : "?",
+        shape.known(shape.registers) ? std::to_string(shape.registers) : "?",
+        shared ? text::byte_size(*shared) : "?", occupancy, shortened(kernel.facts.name));
   }
 }
 

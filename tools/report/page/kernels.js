@@ -21,7 +21,7 @@ function kernelDetails(kernel) {
     facts([
       ["Name", el("code", kernel.name)],
       ["Mangled", kernel.mangled_name !== kernel.name && el("code", kernel.mangled_name)],
-      ["Cluster", kernel.cluster.some(Boolean) && kernel.cluster.join("×")],
+      ["Cluster", kernel.cluster?.some(Boolean) && kernel.cluster.join("×")],
       [
         "Shared memory",
         kernel.dynamic_shared_bytes > 0 &&
@@ -45,17 +45,16 @@ function kernelDetails(kernel) {
 function kernelsSection() {
   const { devices, top_kernels: kernels } = summary.gpu;
   if (devices.length === 0) return null;
-  // Another tool's trace has zeros for what it does not know.
   const sizeColumn = (title, field) =>
     optional(
       numberColumn(
         title,
-        (row) => row[field]?.reduce((a, b) => a * b) || null,
+        (row) => row[field]?.reduce((a, b) => a * b) ?? null,
         (_, row) => row[field].join("×"),
       ),
     );
   const sharedOf = (row) =>
-    row.registers ? row.static_shared_bytes + row.dynamic_shared_bytes : null;
+    row.dynamic_shared_bytes === null ? null : row.static_shared_bytes + row.dynamic_shared_bytes;
   const rows = table(
     [
       nameColumn("Kernel", (row) => shortLabel(row.name), "name"),
@@ -64,7 +63,7 @@ function kernelsSection() {
       timeColumn("Mean", (row) => row.total_ns / row.launches),
       sizeColumn("Grid", "grid"),
       sizeColumn("Block", "block"),
-      optional(numberColumn("Registers", (row) => row.registers || null)),
+      optional(numberColumn("Registers", "registers")),
       optional(numberColumn("Shared", sharedOf, byteSize)),
       optional(numberColumn("Occupancy", "occupancy", percent)),
     ],
