@@ -7,6 +7,7 @@ wire = declare_dependency(
     'wire/handshake.cpp',
     'wire/lifeline.cpp',
     'wire/parcel.cpp',
+    'wire/seccomp.cpp',
     'wire/shared_ring.cpp',
     'wire/sources.cpp',
     include_directories: root,
