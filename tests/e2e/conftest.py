@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from browser import CHROMIUM, Browser
+from skips import refuse_unlisted
 from support import Optap
 
 PYTHONS = os.environ.get("OPTAP_TEST_PYTHONS", sys.executable).split(":")
@@ -26,6 +27,16 @@ def pytest_itemcollected(item):
         item.add_marker("per_build")
         if item.path.name in CORE_SET:
             item.add_marker("core_set")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return refuse_unlisted((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return refuse_unlisted((yield))
 
 
 @pytest.fixture(scope="session", params=PYTHONS, ids=lambda path: path.split("/")[-3])
