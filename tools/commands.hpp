@@ -45,6 +45,7 @@ struct PsOptions {
 struct InputOptions : collector::JobChoice {
   std::optional<std::uint32_t> rank;
   std::optional<std::string> step_marker;
+  std::optional<collector::StepRange> steps;
 };
 
 struct ConvertOptions {
@@ -52,7 +53,6 @@ struct ConvertOptions {
   std::vector<std::string> formats;
   bool gzip = false;
   std::filesystem::path output;
-  std::optional<collector::StepRange> steps;
   bool force = false;
 };
 

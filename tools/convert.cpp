@@ -36,7 +36,7 @@ int convert(const ConvertOptions& options) {
       collector::export_job(job, targets,
                             {options.input.step_marker,
                              progress.first_pass(),
-                             {.steps = options.steps, .progress = progress.second_pass()}});
+                             {.steps = options.input.steps, .progress = progress.second_pass()}});
   if (!rank) {
     collector::remove_other_ranks(targets, [&](std::uint32_t number) {
       return std::ranges::binary_search(job.ranks, number, {}, &collector::JobRank::rank);

@@ -232,6 +232,7 @@ void add_input(CLI::App& app, InputOptions& input) {
                throw CLI::ValidationError("--window", "windows are counted from 1");
              input.window = *number;
            });
+  add_steps_to_read(app, input.steps);
   add_index(app, "--rank", "Which rank of a distributed job", input.rank);
   add_index(app, "--attempt", "Which start of a job that was restarted, from 0 (default: the last)",
             input.attempt);
@@ -240,7 +241,7 @@ void add_input(CLI::App& app, InputOptions& input) {
 
 void add_diff_flags(CLI::App& app, DiffOptions& options) {
   add_text(app, "--fail-above", "PERCENT",
-           "Exit 3 if a step got slower by more than this, and by more than the noise",
+           "Exit 3 if the typical or the mean step got slower by more than this and the noise",
            [&options](const std::string& text) {
              const Quantity limit = parse_quantity(text);
              if (!scaled(limit.amount, 1) || (!limit.unit.empty() && limit.unit != "%"))
@@ -248,7 +249,7 @@ void add_diff_flags(CLI::App& app, DiffOptions& options) {
              options.fail_above = limit.amount;
            });
   add_steps_to_read(app, options.steps);
-  add_index(app, "--rank", "Which rank (default: the first that both have)", options.rank);
+  add_index(app, "--rank", "Which rank (default: all that both have)", options.rank);
   add_step_marker(app, [&options](const std::string& name) { options.step_marker = name; });
 }
 

@@ -111,7 +111,6 @@ CLI::App* add_convert(CLI::App& app, ConvertOptions& options) {
       ->required()
       ->check(not_empty())
       ->type_name("DIR");
-  add_steps_to_read(*convert, options.steps);
   convert->add_flag("--force", options.force, "Replace an earlier export");
   add_gzip(*convert, options.gzip);
   add_input(*convert, options.input);

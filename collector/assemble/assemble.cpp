@@ -13,24 +13,11 @@ namespace {
 
 using trace::Time;
 
-struct Span {
-  Time begin = Time::min();
-  Time end = Time::max();
-};
-
-Span span_of(const ProcessSurvey* main, StepRange range) {
-  Span span{Time::max(), Time::min()};
-  for (const Step& step : steps_in(main, range)) {
-    span.begin = std::min(span.begin, main->clock.time(step.begin));
-    span.end = std::max(span.end, main->clock.time(step.end));
-  }
-  return span;
-}
-
 /// Passes the events that touch a span of time on to several sinks.
 class Distributor final : public trace::EventSink {
  public:
-  Distributor(std::span<trace::EventSink* const> sinks, Span span) : sinks_(sinks), span_(span) {}
+  Distributor(std::span<trace::EventSink* const> sinks, TimeSpan span)
+      : sinks_(sinks), span_(span) {}
 
   void on_process(const trace::Process& process) override { tell(&EventSink::on_process, process); }
   void on_thread(const trace::Thread& thread) override { tell(&EventSink::on_thread, thread); }
@@ -46,18 +33,18 @@ class Distributor final : public trace::EventSink {
   }
 
   void on_frame_span(const trace::FrameSpan& span) override {
+    count(span.end - span.begin);
     if (span.begin < span_.end && span.end > span_.begin) tell(&EventSink::on_frame_span, span);
   }
 
   void on_allocation(const trace::Allocation& allocation) override {
-    if (allocation.time < span_.end && allocation.time >= span_.begin)
-      tell(&EventSink::on_allocation, allocation);
+    if (span_.holds(allocation.time)) tell(&EventSink::on_allocation, allocation);
   }
 
   // GPU work goes with the step that asked for it, however late it ran.
   void on_gpu_activity(const trace::GpuActivity& activity) override {
-    if (activity.called() < span_.end && activity.called() >= span_.begin)
-      tell(&EventSink::on_gpu_activity, activity);
+    count(activity.end - activity.begin);
+    if (span_.holds(activity.called())) tell(&EventSink::on_gpu_activity, activity);
   }
 
   void on_gpu_range(const trace::GpuRange& range) override {
@@ -66,6 +53,7 @@ class Distributor final : public trace::EventSink {
   }
 
   void on_op(const trace::Op& op) override {
+    count(op.end - op.begin);
     if (op.begin >= span_.end) return;
     if (op.end <= span_.begin || (op.call->async && op.begin < span_.begin)) {
       if (op.overlaps && !op.call->async) outlived_[op.id] = op.parent;
@@ -78,13 +66,20 @@ class Distributor final : public trace::EventSink {
   }
 
  private:
+  void count(Time length) {
+    if (__builtin_add_overflow(total_, std::max(length, Time{}).count(), &total_)) [[unlikely]] {
+      throw std::runtime_error("the spans add up to more than 292 years, which is the limit");
+    }
+  }
+
   template <class Method, class... Event>
   void tell(Method method, const Event&... event) {
     for (trace::EventSink* sink : sinks_) (sink->*method)(event...);
   }
 
   std::span<trace::EventSink* const> sinks_;
-  Span span_;
+  TimeSpan span_;
+  Time::rep total_ = 0;
   /// The parents of ranges that were left out while something inside them was still open.
   std::map<trace::OpId, trace::OpId> outlived_;
 };
@@ -118,18 +113,36 @@ NextIds first_ids(const RunSurvey& survey) {
 
 }  // namespace
 
-std::vector<Step> steps_in(const ProcessSurvey* main, StepRange range) {
-  const std::span<const Step> all = main != nullptr ? main->steps.list : std::span<const Step>();
-  if (all.empty()) throw std::runtime_error("this run has no steps; see --step-marker");
-  std::vector<Step> chosen;
-  for (const Step& step : all) {
-    if (step.number >= range.first && step.number < range.end) chosen.push_back(step);
+std::optional<std::uint64_t> unfinished_step(const ProcessSurvey& process) {
+  if (process.steps.list.empty()) return std::nullopt;
+  return std::ranges::max(process.steps.list, {}, &Step::end).number + 1;
+}
+
+std::optional<TimeSpan> find_span(const ProcessSurvey* main, StepRange range) {
+  if (main == nullptr) return std::nullopt;
+  const std::optional<std::uint64_t> unfinished = unfinished_step(*main);
+  // A job that ends in its first step has no whole one.
+  if (!unfinished)
+    return range.first == 0 && range.is_open_ended() ? std::optional(TimeSpan{}) : std::nullopt;
+  TimeSpan span{Time::max(), Time::min()};
+  Time last_end = Time::min();
+  for (const Step& step : main->steps.list) {
+    const Time end = main->clock.time(step.end);
+    last_end = std::max(last_end, end);
+    if (range.holds(step.number))
+      span = {std::min(span.begin, main->clock.time(step.begin)), std::max(span.end, end)};
   }
-  if (chosen.empty()) {
-    throw std::runtime_error(fmt::format("this run has none of those steps: it has {} to {}",
-                                         all.front().number, all.back().number));
-  }
-  return chosen;
+  if (range.holds(*unfinished)) span = {std::min(span.begin, last_end), Time::max()};
+  return span.begin <= span.end ? std::optional(span) : std::nullopt;
+}
+
+TimeSpan span_of(const ProcessSurvey* main, StepRange range) {
+  if (const std::optional<TimeSpan> span = find_span(main, range)) return *span;
+  if (main == nullptr || main->steps.list.empty())
+    throw std::runtime_error("this run has no steps; see --step-marker");
+  const std::vector<Step>& all = main->steps.list;
+  throw std::runtime_error(fmt::format("this run has none of those steps: it has {} to {}",
+                                       all.front().number, all.back().number));
 }
 
 trace::Run describe_run(const RunSurvey& survey) {
@@ -160,7 +173,15 @@ trace::Run describe_run(const RunSurvey& survey) {
 void assemble_run(const capture::RunFiles& files, const RunSurvey& survey,
                   const AssembleOptions& options, std::span<trace::EventSink* const> sinks) {
   const ProcessSurvey* const main = survey.main_process();
-  Distributor out(sinks, options.steps ? span_of(main, *options.steps) : Span{});
+  const TimeSpan span = options.steps ? span_of(main, *options.steps) : TimeSpan{};
+  Distributor filter(sinks, span);
+  std::vector<trace::EventSink*> all(options.unfiltered.begin(), options.unfiltered.end());
+  if (options.steps) {
+    all.push_back(&filter);
+  } else {
+    all.insert(all.end(), sinks.begin(), sinks.end());
+  }
+  Distributor out(all, {});
   NextIds ids = first_ids(survey);
 
   const auto assemble = [&](const ProcessSurvey& process) {
@@ -177,7 +198,7 @@ void assemble_run(const capture::RunFiles& files, const RunSurvey& survey,
                     .begin = process.clock.time(process.process.start),
                     .end = process.clock.time(std::max(process.latest, process.process.start)),
                     .pauses = pauses_of(process)});
-    Assembler assembler(survey, process, ids, options.detail, out);
+    Assembler assembler(survey, process, ids, options.detail, span, out);
     // The work of a collective is tied to its call by a tensor. And where the survey stopped at a
     // damaged address, this pass must stop too.
     const bool with_addresses = options.detail.tensor_ids || process.has_async_ops ||

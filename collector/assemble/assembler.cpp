@@ -24,8 +24,13 @@ trace::Cause cause_inside(const trace::Cause& outer, const trace::Stack& stack) 
 }  // namespace
 
 Assembler::Assembler(const RunSurvey& run, const ProcessSurvey& survey, NextIds& ids, Detail detail,
-                     trace::EventSink& sink)
-    : survey_(survey), ids_(ids), sink_(sink), detail_(detail), collectives_(survey.groups) {
+                     TimeSpan counted, trace::EventSink& sink)
+    : survey_(survey),
+      ids_(ids),
+      sink_(sink),
+      detail_(detail),
+      counted_(counted),
+      collectives_(survey.groups) {
   if (detail.tensor_ids) identities_.emplace(ids.tensor);
   if (survey.gpu.has_activity()) gpu_.emplace(run, survey, ids.last_correlation, sink);
   if (survey.steps.inferred()) steps_to_come_ = survey.steps.list;
@@ -34,7 +39,7 @@ Assembler::Assembler(const RunSurvey& run, const ProcessSurvey& survey, NextIds&
 void Assembler::on_thread(const capture::ThreadInfo& info) {
   const ThreadSurvey& known = survey_.threads.at(threads_.size());
   Thread& thread = *threads_.emplace_back(std::make_unique<Thread>(
-      trace::Thread{new_id(), info.tid, known.torch_thread, info.name}, ids_, sink_));
+      trace::Thread{new_id(), info.tid, known.torch_thread, info.name}, counted_, ids_, sink_));
   by_torch_number_[known.torch_thread] = &thread;
   if (gpu_) gpu_->places().add_thread(info.tid);
   if (known.active) sink_.on_thread(thread.event);
@@ -308,7 +313,7 @@ Place Assembler::place_of(Thread& thread) {
 // The time since the thread's last record is the self time of whichever op was innermost.
 trace::Time Assembler::advance(Thread& thread, capture::Ticks ticks) const {
   const trace::Time now = std::max(survey_.clock.time(ticks), thread.latest);
-  if (Frame* const frame = innermost(thread)) frame->self += now - thread.latest;
+  if (Frame* const frame = innermost(thread)) frame->self += counted_.overlap(thread.latest, now);
   return thread.latest = now;
 }
 

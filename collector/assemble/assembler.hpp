@@ -44,8 +44,9 @@ struct Detail {
 /// Turns the records of one surveyed process into events.
 class Assembler final : public capture::RecordSink {
  public:
+  /// Only the time in `counted` is self time, so that a range around many steps can be cut to some.
   Assembler(const RunSurvey& run, const ProcessSurvey& survey, NextIds& ids, Detail detail,
-            trace::EventSink& sink);
+            TimeSpan counted, trace::EventSink& sink);
 
   void on_thread(const capture::ThreadInfo& info) override;
   void on_begin(const capture::Begin& begin) override;
@@ -104,10 +105,10 @@ class Assembler final : public capture::RecordSink {
   };
 
   struct Thread {
-    Thread(trace::Thread thread, NextIds& ids, trace::EventSink& sink)
+    Thread(trace::Thread thread, TimeSpan counted, NextIds& ids, trace::EventSink& sink)
         : event(std::move(thread)),
-          inferred_spans(event, true, ids.last_span, sink),
-          calls(event, false, ids.last_span, sink) {}
+          inferred_spans(event, true, counted, ids.last_span, sink),
+          calls(event, false, counted, ids.last_span, sink) {}
 
     trace::Thread event;
     FrameSpans inferred_spans;
@@ -142,6 +143,7 @@ class Assembler final : public capture::RecordSink {
   trace::EventSink& sink_;
   std::optional<TensorIdentities> identities_;
   Detail detail_;
+  TimeSpan counted_;
   Heap heap_;
   Collectives collectives_;
   std::vector<trace::Ancestor> ancestors_;

@@ -32,16 +32,16 @@ void FrameSpans::move(std::size_t floor, const trace::Stack& stack, std::uint32_
 
 void FrameSpans::close(std::size_t floor, trace::Time end, bool unfinished) {
   if (floor >= open_.size()) return;
-  const auto length_of = [end](const Open& span) {
-    return std::max(end - span.begin, trace::Time{});
+  const auto counted_of = [&](const Open& span) {
+    return counted_.overlap(span.begin, std::max(end, span.begin));
   };
   for (std::size_t index = std::max<std::size_t>(floor, 1); index < open_.size(); ++index)
-    open_[index - 1].inside += length_of(open_[index]);
+    open_[index - 1].inside += counted_of(open_[index]);
   // Outermost first, which is how viewers order spans that have the same times after all.
   for (const Open& span : std::span(open_).subspan(floor)) {
-    const trace::Time length = length_of(span);
-    sink_.on_frame_span({thread_, span.frame, span.id, span.parent, span.begin, span.begin + length,
-                         length - span.inside, inferred_, unfinished});
+    sink_.on_frame_span({thread_, span.frame, span.id, span.parent, span.begin,
+                         std::max(end, span.begin), counted_of(span) - span.inside, inferred_,
+                         unfinished});
   }
   open_.resize(floor);
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "collector/assemble/time_span.hpp"
 #include "formats/trace/events.hpp"
 
 namespace optap::collector {
@@ -11,10 +12,11 @@ namespace optap::collector {
 /// Turns the stacks that one thread is seen at into spans, a span for each call.
 class FrameSpans {
  public:
-  /// Spans that are `inferred` are those around ops. Ids are drawn from `last_id`.
-  FrameSpans(const trace::Thread& thread, bool inferred, std::uint64_t& last_id,
+  /// Spans that are `inferred` are those around ops. Ids are drawn from `last_id`. Only the time in
+  /// `counted` is self time.
+  FrameSpans(const trace::Thread& thread, bool inferred, TimeSpan counted, std::uint64_t& last_id,
              trace::EventSink& sink)
-      : thread_(thread), inferred_(inferred), last_id_(last_id), sink_(sink) {}
+      : thread_(thread), inferred_(inferred), counted_(counted), last_id_(last_id), sink_(sink) {}
 
   [[nodiscard]] std::size_t size() const { return open_.size(); }
 
@@ -37,6 +39,7 @@ class FrameSpans {
 
   const trace::Thread& thread_;
   bool inferred_;
+  TimeSpan counted_;
   std::uint64_t& last_id_;
   trace::EventSink& sink_;
   std::vector<Open> open_;

@@ -15,6 +15,19 @@ void add_group(const wire::GroupJoined& note, std::vector<trace::ProcessGroup>& 
 
 }  // namespace
 
+void ExitSurvey::add(std::int32_t tid, const wire::Note& note) {
+  if (const auto* const status = std::get_if<wire::ExitStatus>(&note)) {
+    if (!exit || status->has_exited != 0) exit = *status;
+  } else if (const auto* const uncaught = std::get_if<wire::UncaughtException>(&note)) {
+    exception = *uncaught;
+    exception_tid = tid;
+    traceback.clear();
+  } else if (const auto* const frame = std::get_if<wire::TracebackFrame>(&note)) {
+    if (traceback.size() < wire::kMostTracebacks * wire::kMostTracebackFrames)
+      traceback.push_back(*frame);
+  }
+}
+
 void Surveyor::on_thread(const capture::ThreadInfo& thread) {
   totals_.threads.push_back({thread.tid, thread.torch_thread});
   step_finder_.on_thread();
@@ -64,6 +77,7 @@ void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
   if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
     add_group(*group, totals_.groups);
   if (!live_) totals_.sources.add(note);
+  if (!live_) totals_.ending.add(totals_.threads[thread].tid, note);
   totals_.gpu.add(note);
   totals_.replay.add(note, live_);
 }

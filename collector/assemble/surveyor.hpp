@@ -23,6 +23,16 @@ struct ThreadSurvey {
   bool active = false;  ///< It has records of its own, beyond CUPTI's.
 };
 
+/// What a process has said of its own end.
+struct ExitSurvey {
+  std::optional<wire::ExitStatus> exit;
+  std::optional<wire::UncaughtException> exception;
+  std::int32_t exception_tid = 0;
+  std::vector<wire::TracebackFrame> traceback;
+
+  void add(std::int32_t tid, const wire::Note& note);
+};
+
 /// What must be known of a whole process before its events can be made.
 struct ProcessSurvey {
   capture::ProcessInfo process;
@@ -48,6 +58,7 @@ struct ProcessSurvey {
   Steps steps;
   GpuSurvey gpu;
   ReplaySurvey replay;
+  ExitSurvey ending;
   std::set<std::string> stack_troubles;
   std::uint64_t allocations = 0;
   std::uint64_t dropped_allocations = 0;

@@ -13,6 +13,7 @@
 #include <utility>
 #include <variant>
 
+#include "formats/wire/ending.hpp"
 #include "formats/wire/group_call.hpp"
 #include "formats/wire/ranks.hpp"
 #include "formats/wire/replay.hpp"
@@ -159,10 +160,10 @@ struct PythonLoaded {
   static auto members(auto& note) { return std::tie(note.release); }
 };
 
-using Note =
-    std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule, GpuClock,
-                 GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource, KernelNode,
-                 IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall, PythonLoaded>;
+using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
+                          GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource,
+                          KernelNode, IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall,
+                          PythonLoaded, ExitStatus, UncaughtException, TracebackFrame>;
 
 /// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>

@@ -40,6 +40,10 @@ bool start_tracing() {
   return started && has_collector();
 }
 
+bool has_ring() {
+  return Rings::peek() != nullptr;
+}
+
 std::shared_ptr<ThreadRing> this_threads_ring() {
   const SharedThreadRing* const ring = Rings::get();
   return ring != nullptr ? *ring : nullptr;

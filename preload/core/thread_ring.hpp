@@ -29,6 +29,9 @@ struct alignas(64) ThreadRing {
 /// Before any thread asks for a ring. False if this process cannot be traced.
 bool start_tracing();
 
+/// Whether the calling thread has made its ring.
+bool has_ring();
+
 /// Makes the calling thread's ring if it has none. Null if it cannot have one.
 std::shared_ptr<ThreadRing> this_threads_ring();
 

@@ -12,6 +12,7 @@
 #include "preload/generated/proxies.hpp"
 #include "preload/python/groups.hpp"
 #include "preload/python/objects.hpp"
+#include "preload/python/uncaught.hpp"
 
 namespace optap::preload::generated {
 namespace {
@@ -68,7 +69,10 @@ void await_end_of(Object* code, const std::string& module) {
 }
 
 int on_audit(const char* event, Object* arguments, void* /*user*/) {
-  if (event[0] == 's' && std::strcmp(event, "sys.excepthook") == 0) python::note_uncaught_error();
+  if (event[0] == 's' && std::strcmp(event, "sys.excepthook") == 0) {
+    python::note_uncaught_error();
+    python::tell_uncaught_exception(arguments);
+  }
   if (event[0] != 'e' || std::strcmp(event, "exec") != 0 || api.tuple_size(arguments) < 1) return 0;
   Object* const code = api.tuple_item(arguments, 0);
   if (python::ObjectView(code).type() != api.code_type || api.is_finalizing() != 0) return 0;

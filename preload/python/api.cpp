@@ -23,6 +23,8 @@ const char* find_functions() {
   symbols.require(api.release, "Py_DecRef");
   symbols.require(api.clear_error, "PyErr_Clear");
   symbols.require(api.error_is, "PyErr_ExceptionMatches");
+  symbols.require(api.traceback_of, "PyException_GetTraceback");
+  symbols.require(api.context_of, "PyException_GetContext");
   symbols.require(api.import, "PyImport_ImportModule");
   symbols.require(api.modules, "PyImport_GetModuleDict");
   symbols.require(api.from_sys, "PySys_GetObject");
@@ -62,6 +64,7 @@ const char* find_functions() {
   if (layout.minor < 12) symbols.require(api.set_profiler, "_PyEval_SetProfile");
   symbols.require(api.none, "_Py_NoneStruct");
   symbols.require(api.import_error, "PyExc_ImportError");
+  symbols.require(api.base_exception, "PyExc_BaseException");
   symbols.require(api.code_type, "PyCode_Type");
   symbols.require(api.text_type, "PyUnicode_Type");
   symbols.require(api.integer_type, "PyLong_Type");

@@ -43,6 +43,8 @@ struct Api {
   void (*release)(Object*) = nullptr;
   void (*clear_error)() = nullptr;
   int (*error_is)(Object* type) = nullptr;
+  Object* (*traceback_of)(Object* exception) = nullptr;
+  Object* (*context_of)(Object* exception) = nullptr;
   Object* (*import)(const char* name) = nullptr;
   Object* (*modules)() = nullptr;
   Object* (*from_sys)(const char* name) = nullptr;
@@ -84,6 +86,7 @@ struct Api {
 
   Object* none = nullptr;
   Object** import_error = nullptr;
+  Object** base_exception = nullptr;
   Object* code_type = nullptr;
   Object* text_type = nullptr;
   Object* integer_type = nullptr;

@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "preload/core/exit_status.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/warn.hpp"
 #include "preload/core/window.hpp"
@@ -390,7 +391,10 @@ void hook_torch(const char* library) {
   static constinit bool is_hooked = false;
   is_hooked = is_hooked || set_up(library);
   // The collector learns that torch is here, even if no op ever runs.
-  if (TracedThread* const thread = is_hooked ? Threads::get() : nullptr) thread->introduce();
+  if (TracedThread* const thread = is_hooked ? Threads::get() : nullptr) {
+    thread->introduce();
+    watch_exit();
+  }
 }
 
 }  // namespace optap::preload

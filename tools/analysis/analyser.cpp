@@ -5,6 +5,27 @@
 
 namespace optap::tools {
 
+Analyser::Outline Analyser::Outline::of(const collector::RunSurvey& survey,
+                                        const std::optional<collector::StepRange>& range) {
+  const collector::ProcessSurvey* const main = survey.main_process();
+  return {
+      .steps = step_times(survey, range.value_or(collector::StepRange{})),
+      .has_gpu_work = std::ranges::any_of(survey.processes,
+                                          [](const auto& one) { return one.gpu.has_activity(); }),
+      .lacks_gpu_work = main != nullptr && main->gpu.loss.dropped + main->gpu.loss.unreadable > 0,
+      .span = range ? collector::span_of(main, *range) : collector::TimeSpan{}};
+}
+
+void Analyser::EarlierEvents::on_allocation(const trace::Allocation& change) {
+  if (change.time < analyser_.outline_.span.begin) analyser_.memory_.on_earlier_allocation(change);
+}
+
+void Analyser::EarlierEvents::on_gpu_activity(const trace::GpuActivity& activity) {
+  const trace::Time start = analyser_.outline_.span.begin;
+  if (activity.shape->is_work() && activity.called() < start && activity.end > start)
+    analyser_.gpu_.add_earlier(activity, start);
+}
+
 Analyser::Analyser(Outline outline)
     : outline_(std::move(outline)),
       steps_(outline_.steps),
@@ -56,7 +77,7 @@ void Analyser::gather(const trace::Op& op, const OpPlace& place, const OpTotal& 
 }
 
 void Analyser::reach(trace::Time begin, trace::Time end) {
-  first_ = std::min(first_, begin);
+  first_ = std::min(first_, std::max(begin, outline_.span.begin));
   last_ = std::max(last_, end);
 }
 

@@ -16,6 +16,24 @@ class Analyser final : public trace::EventSink {
     StepTimes steps;
     bool has_gpu_work = false;
     bool lacks_gpu_work = false;  ///< Some was not recorded.
+    collector::TimeSpan span;     ///< Of the steps that are read.
+
+    /// Throws if the run has none of those steps.
+    static Outline of(const collector::RunSurvey& survey,
+                      const std::optional<collector::StepRange>& range = {});
+  };
+
+  /// Where only some steps are read, this must get all events. It tells the analyser what the
+  /// earlier steps left behind: memory that is still held, and GPU work that is still to run.
+  class EarlierEvents final : public trace::EventSink {
+   public:
+    explicit EarlierEvents(Analyser& analyser) : analyser_(analyser) {}
+
+    void on_allocation(const trace::Allocation& change) override;
+    void on_gpu_activity(const trace::GpuActivity& activity) override;
+
+   private:
+    Analyser& analyser_;
   };
 
   explicit Analyser(Outline outline);

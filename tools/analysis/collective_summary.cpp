@@ -162,13 +162,28 @@ JsonObject host_json(const HostClock& clock) {
 void CollectiveReport::match(collector::Meetings& meetings) {
   Waits all_waits(clocks);
   Hangs all_hangs(endings);
+  const auto is_read = [&](std::uint32_t rank, std::chrono::nanoseconds time) {
+    const std::optional<collector::TimeSpan>& span = spans.at(rank);
+    return span && span->holds(time);
+  };
+  // Every collective is matched, since a rank that enters one in another step is not absent.
   meetings.drain([&](const collector::Meeting& meeting) {
-    all_waits.add(meeting);
+    if (std::ranges::any_of(meeting.present,
+                            [&](const auto& share) { return is_read(share.rank, share.called); }))
+      all_waits.add(meeting);
     all_hangs.add(meeting);
   });
   waits = all_waits.report(endings.begin()->second.pauses);
   hangs = all_hangs.hangs();
-  mismatch = all_hangs.mismatch();
+  const auto any_reads = [&](std::span<const std::uint32_t> ranks, std::chrono::nanoseconds time) {
+    return std::ranges::any_of(ranks, [&](std::uint32_t rank) { return is_read(rank, time); });
+  };
+  std::erase_if(hangs, [&](const Hang& hang) { return !any_reads(hang.entered, hang.since); });
+  if (const std::optional<Mismatch>& first = all_hangs.mismatch()) {
+    for (const auto& [kind, ranks] : first->ranks) {
+      if (any_reads(ranks, first->since)) mismatch = first;
+    }
+  }
 }
 
 std::vector<std::string> clocks_in_words(const std::vector<HostClock>& clocks) {

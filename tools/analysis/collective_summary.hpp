@@ -5,6 +5,7 @@
 #include <map>
 #include <vector>
 
+#include "collector/assemble/time_span.hpp"
 #include "formats/text/json.hpp"
 #include "tools/analysis/hangs.hpp"
 #include "tools/analysis/page.hpp"
@@ -15,11 +16,13 @@ namespace optap::tools {
 struct CollectiveReport {
   std::vector<collector::HostClock> clocks;
   std::map<std::uint32_t, RankEnding> endings;
+  /// By rank, when it ran the steps that are read, on the job's timeline. Absent if it has none.
+  std::map<std::uint32_t, std::optional<collector::TimeSpan>> spans;
   WaitReport waits;
   std::vector<Hang> hangs;
   std::optional<Mismatch> mismatch;
 
-  /// Fills in the rest, once `clocks` and `endings` are there.
+  /// Fills in the rest, once `clocks`, `endings` and `spans` are there.
   void match(collector::Meetings& meetings);
 };
 

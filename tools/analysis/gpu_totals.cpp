@@ -73,6 +73,20 @@ GpuRole GpuTotals::role_of(const trace::GpuActivity& activity) {
   return {.low_occupancy = activity.kernel != nullptr ? low_occupancy_text(*activity.kernel) : ""};
 }
 
+GpuTotals::Device& GpuTotals::occupy(const trace::GpuActivity& work, Time begin, GpuPart part) {
+  Device& device = devices_.try_emplace(work.device, steps_, process_, work.device).first->second;
+  for (Timeline::Span& wait : early_waits_) device.timeline.add(std::move(wait));
+  early_waits_.clear();
+  device.timeline.add(
+      {begin, work.end, part, work.launch ? work.launch->begin : Time::min(), work.blamed()});
+  return device;
+}
+
+void GpuTotals::add_earlier(const trace::GpuActivity& work, Time start) {
+  occupy(work, std::max(work.begin, start),
+         roles_.get(work.shape, [&] { return role_of(work); }).part);
+}
+
 void GpuTotals::add(const trace::GpuActivity& activity, bool in_operator) {
   kernels_.on_gpu_activity(activity);
   if (activity.shape->is_call()) ++report_.calls;
@@ -82,12 +96,7 @@ void GpuTotals::add(const trace::GpuActivity& activity, bool in_operator) {
   const GpuRole& role = roles_.get(activity.shape, [&] { return role_of(activity); });
   const trace::Stack& stack = activity.blamed();
   if (activity.shape->is_work()) {
-    Device& device =
-        devices_.try_emplace(activity.device, steps_, process_, activity.device).first->second;
-    for (Timeline::Span& wait : early_waits_) device.timeline.add(std::move(wait));
-    early_waits_.clear();
-    device.timeline.add({activity.begin, activity.end, role.part,
-                         activity.launch ? activity.launch->begin : Time::min(), stack});
+    Device& device = occupy(activity, activity.begin, role.part);
     const Time time = activity.end - activity.begin;
     if (device.evidence && !role.low_occupancy.empty() && time >= kShortestJudgedKernel)
       device.evidence->low_occupancy.add(activity.called(), time, stack, role.low_occupancy);

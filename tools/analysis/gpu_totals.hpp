@@ -51,6 +51,9 @@ class GpuTotals {
 
   void on_process(const trace::Process& process) { process_ = process; }
   void add(const trace::GpuActivity& activity, bool in_operator);
+  /// Takes work that was launched before the steps that are read, and runs on after their `start`.
+  /// It keeps its device busy, and is in no table.
+  void add_earlier(const trace::GpuActivity& work, trace::Time start);
   /// Returns that of the busiest device, if the process is the main one and has any.
   std::optional<Evidence> end_process();
 
@@ -71,6 +74,7 @@ class GpuTotals {
   };
 
   static GpuRole role_of(const trace::GpuActivity& activity);
+  Device& occupy(const trace::GpuActivity& work, trace::Time begin, GpuPart part);
 
   const StepIndex& steps_;
   trace::Process process_;

@@ -45,16 +45,17 @@ text::JsonObject rank_json(const RankRow& row) {
 
 }  // namespace
 
-RankRow row_of(const collector::JobRank& rank, const collector::RunSurvey& survey) {
-  const StepTimes times = step_times(survey);
+RankRow row_of(const collector::JobRank& rank, const collector::RunSurvey& survey,
+               collector::StepRange range, const EventCounts& counts) {
+  const StepTimes times = step_times(survey, range);
   const collector::ProcessSurvey* const main = survey.main_process();
   return {.rank = rank.rank,
           .host = rank.host,
           .run = survey.id,
           .pid = main != nullptr ? main->process.pid : 0,
           .processes = survey.total([](const auto& one) { return one.is_outsider ? 0U : 1U; }),
-          .ops = survey.total(&collector::ProcessSurvey::ops),
-          .kernels = survey.gpu_total(trace::GpuKind::kernel),
+          .ops = counts.total().ops,
+          .kernels = counts.total().of(trace::GpuKind::kernel),
           .steps = times.steps.size(),
           .median_step = text::only_if(!times.steps.empty(), times.median)};
 }

@@ -6,9 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "collector/assemble/assemble.hpp"
 #include "collector/assemble/job.hpp"
 #include "formats/text/json.hpp"
 #include "tools/analysis/collective_summary.hpp"
+#include "tools/analysis/event_counts.hpp"
 #include "tools/analysis/page.hpp"
 
 namespace optap::tools {
@@ -25,7 +27,9 @@ struct RankRow {
   std::optional<trace::Time> median_step;
 };
 
-RankRow row_of(const collector::JobRank& rank, const collector::RunSurvey& survey);
+/// `counts` are those of the steps in `range`.
+RankRow row_of(const collector::JobRank& rank, const collector::RunSurvey& survey,
+               collector::StepRange range, const EventCounts& counts);
 
 struct JobSummary {
   collector::Job job;

@@ -20,6 +20,14 @@ void MemoryPeaks::on_allocation(const trace::Allocation& allocation) {
   }
 }
 
+void MemoryPeaks::on_earlier_allocation(const trace::Allocation& allocation) {
+  on_allocation(allocation);
+  const wire::MemoryChange& change = allocation.change;
+  Device& device = devices_[{change.device_type, change.device_index}];
+  device.peak = change.allocated;
+  ++device.peak_number;
+}
+
 void MemoryPeaks::on_process_end() {
   for (const auto& [which, device] : devices_) {
     MemoryPeak& peak = peaks_.emplace_back(

@@ -29,6 +29,9 @@ class MemoryPeaks final : public trace::EventSink {
   void on_process(const trace::Process& process) override { process_ = process; }
   void on_allocation(const trace::Allocation& allocation) override;
   void on_process_end() override;
+  /// Takes a change from before the steps that are read. What it leaves allocated counts, and the
+  /// peaks on the way there do not.
+  void on_earlier_allocation(const trace::Allocation& allocation);
 
   /// The highest first, each with its `top` holders.
   [[nodiscard]] std::vector<MemoryPeak> report(std::size_t top) const;

@@ -7,6 +7,7 @@ analysis = declare_dependency(
     'charges.cpp',
     'collective_summary.cpp',
     'compilations.cpp',
+    'event_counts.cpp',
     'findings.cpp',
     'flops.cpp',
     'gpu_steps.cpp',

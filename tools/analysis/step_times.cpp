@@ -34,15 +34,20 @@ std::vector<std::string> advice_for_steps(const collector::RunSurvey& run) {
 
 }  // namespace
 
-StepTimes step_times(const collector::RunSurvey& run) {
+StepTimes step_times(const collector::RunSurvey& run, collector::StepRange range) {
   const collector::ProcessSurvey* const main = run.main_process();
   if (main == nullptr || main->steps.list.empty()) return {.advice = advice_for_steps(run)};
   StepTimes times{.source = main->steps.source};
   std::vector<trace::Time> lengths;
   for (const collector::Step& step : main->steps.list) {
+    if (!range.holds(step.number)) continue;
     const trace::Time begin = main->clock.time(step.begin);
     lengths.push_back(main->clock.time(step.end) - begin);
     times.steps.push_back({step.number, lengths.back(), begin});
+  }
+  if (lengths.empty()) {
+    times.advice = {"--steps chose only what follows the last whole step"};
+    return times;
   }
   const auto [fastest, slowest] = std::ranges::minmax(times.steps, {}, &StepTime::length);
   times.fastest = fastest;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "collector/assemble/survey.hpp"
+#include "collector/assemble/assemble.hpp"
 
 namespace optap::tools {
 
@@ -27,6 +27,6 @@ struct StepTimes {
   std::vector<std::string> advice;  ///< Where there are none, how to get some.
 };
 
-StepTimes step_times(const collector::RunSurvey& run);
+StepTimes step_times(const collector::RunSurvey& run, collector::StepRange range = {});
 
 }  // namespace optap::tools

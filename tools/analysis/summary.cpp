@@ -1,6 +1,7 @@
 #include "tools/analysis/summary.hpp"
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 #include "collector/assemble/assemble.hpp"
@@ -10,59 +11,102 @@
 namespace optap::tools {
 namespace {
 
-Analyser::Outline outline_of(const collector::RunSurvey& survey) {
-  const collector::ProcessSurvey* const main = survey.main_process();
-  return {
-      .steps = step_times(survey),
-      .has_gpu_work = std::ranges::any_of(survey.processes,
-                                          [](const auto& one) { return one.gpu.has_activity(); }),
-      .lacks_gpu_work = main != nullptr && main->gpu.loss.dropped + main->gpu.loss.unreadable > 0};
-}
+/// Reads the ranks of a job into a summary, several at a time.
+class SummaryReader {
+ public:
+  SummaryReader(const InputOptions& input, Summary& summary, const ExtraSinks& more)
+      : input_(input),
+        summary_(summary),
+        job_(summary.job.job),
+        more_(more),
+        shown_(input.rank ? job_.index_of(*input.rank) : 0),
+        problems_(job_.ranks.size()) {}
+
+  void read() {
+    summary_.job.rows.resize(job_.ranks.size());
+    CollectiveReport& collectives = summary_.job.collectives;
+    collectives.clocks =
+        collector::align_clocks(job_, {}, Progress("aligning clocks", job_.bytes).second_pass());
+    for (const collector::JobRank& rank : job_.ranks) {
+      collectives.endings[rank.rank] = {};
+      collectives.spans[rank.rank] = collector::TimeSpan{};
+    }
+    Progress progress("reading", job_.bytes);
+    collector::for_each_rank(
+        job_, [&](std::size_t index) { read_rank(index, progress); }, collector::kMostReaders);
+    collectives.match(meetings_);
+    summary_.job.problems = collector::merge_problems(job_, problems_);
+  }
+
+ private:
+  /// Notes when a rank ran the chosen steps. False if it has none of them.
+  bool find_steps(std::uint32_t rank, const collector::RunSurvey& survey, const trace::Run& run) {
+    if (!input_.steps) return false;
+    std::optional<collector::TimeSpan>& span = summary_.job.collectives.spans.at(rank);
+    span = collector::find_span(survey.main_process(), *input_.steps);
+    if (!span) return false;
+    if (span->begin != trace::Time::min()) span->begin += run.unix_offset;
+    if (span->end != trace::Time::max()) span->end += run.unix_offset;
+    return true;
+  }
+
+  void read_rank(std::size_t index, Progress& progress) {
+    const collector::JobRank& rank = job_.ranks[index];
+    collector::RunSurvey survey =
+        collector::survey_run(rank.files, input_.step_marker, progress.first_pass());
+    problems_[index] = collector::find_problems(survey);
+    trace::Run run = collector::describe_run(survey);
+    run.unix_offset += rank.clock.shift;
+
+    std::vector<trace::EventSink*> unfiltered;
+    collector::Meetings::Reader reader(meetings_, run);
+    RankEndingFinder ending(survey, run);
+    if (job_.ranks.size() > 1) unfiltered = {&reader, &ending};
+
+    std::vector<trace::EventSink*> sinks;
+    const bool is_filtered = find_steps(rank.rank, survey, run);
+    EventCounter counter(survey);
+    if (is_filtered) sinks.push_back(&counter);
+    std::optional<Analyser> analyser;
+    std::optional<Analyser::EarlierEvents> earlier;
+    if (index == shown_) {
+      sinks.push_back(&analyser.emplace(Analyser::Outline::of(survey, input_.steps)));
+      if (is_filtered) unfiltered.push_back(&earlier.emplace(*analyser));
+      if (more_) std::ranges::copy(more_(analyser->steps()), std::back_inserter(sinks));
+    }
+    collector::assemble_run(rank.files, survey,
+                            {.steps = is_filtered ? input_.steps : std::nullopt,
+                             .progress = progress.second_pass(),
+                             .unfiltered = unfiltered},
+                            sinks);
+
+    EventCounts counts = input_.steps ? counter.counts() : EventCounts::of_whole(survey);
+    summary_.job.rows[index] =
+        row_of(rank, survey, input_.steps.value_or(collector::StepRange{}), counts);
+    summary_.job.collectives.endings.at(rank.rank) = ending.report();
+    if (!analyser) return;
+    summary_.analysis = analyser->report(summary_.job.top);
+    if (!job_.has_times) summary_.analysis.findings.clear();
+    summary_.counts = std::move(counts);
+    summary_.survey = std::move(survey);
+  }
+
+  const InputOptions& input_;
+  Summary& summary_;
+  collector::Job& job_;
+  const ExtraSinks& more_;
+  std::size_t shown_;
+  std::vector<std::vector<collector::Problem>> problems_;
+  collector::Meetings meetings_;
+};
 
 }  // namespace
 
 Summary read_summary(const InputOptions& input, std::size_t top, const ExtraSinks& more) {
-  Summary summary{.job = {.job = collector::open_job(input), .top = top}};
-  collector::Job& job = summary.job.job;
-  const std::size_t shown = input.rank ? job.index_of(*input.rank) : 0;
-  summary.job.rows.resize(job.ranks.size());
-  std::vector<std::vector<collector::Problem>> problems(job.ranks.size());
-
-  CollectiveReport& collectives = summary.job.collectives;
-  collectives.clocks =
-      collector::align_clocks(job, {}, Progress("aligning clocks", job.bytes).second_pass());
-  for (const collector::JobRank& rank : job.ranks) collectives.endings[rank.rank] = {};
-  collector::Meetings meetings;
-
-  Progress progress("reading", job.bytes);
-  const auto read_rank = [&](std::size_t index) {
-    const collector::JobRank& rank = job.ranks[index];
-    collector::RunSurvey survey =
-        collector::survey_run(rank.files, input.step_marker, progress.first_pass());
-    summary.job.rows[index] = row_of(rank, survey);
-    problems[index] = collector::find_problems(survey);
-    trace::Run run = collector::describe_run(survey);
-    run.unix_offset += rank.clock.shift;
-    collector::Meetings::Reader reader(meetings, run);
-    RankEndingFinder ending(survey, run);
-
-    std::vector<trace::EventSink*> sinks;
-    if (job.ranks.size() > 1) sinks = {&reader, &ending};
-    std::optional<Analyser> analyser;
-    if (index == shown) {
-      sinks.push_back(&analyser.emplace(outline_of(survey)));
-      if (more) std::ranges::copy(more(analyser->steps()), std::back_inserter(sinks));
-    }
-    collector::assemble_run(rank.files, survey, {.progress = progress.second_pass()}, sinks);
-    collectives.endings.at(rank.rank) = ending.report();
-    if (!analyser) return;
-    summary.analysis = analyser->report(top);
-    if (!job.has_times) summary.analysis.findings.clear();
-    summary.survey = std::move(survey);
-  };
-  collector::for_each_rank(job, read_rank, collector::kMostReaders);
-  collectives.match(meetings);
-  summary.job.problems = collector::merge_problems(job, problems);
+  Summary summary{.job = {.job = collector::open_job(input), .top = top}, .steps = input.steps};
+  if (input.steps && !summary.job.job.has_times)
+    throw std::runtime_error("an execution trace has no times, so --steps cannot cut it");
+  SummaryReader(input, summary, more).read();
   return summary;
 }
 

@@ -17,6 +17,8 @@ namespace optap::tools {
 struct Summary {
   JobSummary job;
   collector::RunSurvey survey;
+  std::optional<collector::StepRange> steps;  ///< What the counts and the analysis are limited to.
+  EventCounts counts;
   Analysis analysis;
 };
 

@@ -14,28 +14,30 @@ using text::JsonObject;
 using text::only_if;
 using trace::GpuKind;
 
-JsonObject process_json(const RunSurvey& run, const ProcessSurvey& one) {
+JsonObject process_json(const RunSurvey& run, const ProcessSurvey& one, const EventCounts& all) {
+  const ProcessCounts& counts =
+      all.processes[static_cast<std::size_t>(&one - run.processes.data())];
   const wire::GpuStatus gpu = one.gpu.status.value_or(wire::GpuStatus{});
   return JsonObject()
       .add("pid", one.process.pid)
       .add("parent_pid", one.process.parent_pid)
       .add("program", one.process.program)
       .add("main", &one == run.main_process())
-      .add("threads", one.active_threads)
-      .add("ops", one.ops)
+      .add("threads", counts.threads)
+      .add("ops", counts.ops)
       .add("stalled_ns", one.stalled.count())
       .add("cupti", only_if(!gpu.library.empty(), gpu.library))
       .add("cupti_version", only_if(gpu.version != 0, gpu.version));
 }
 
-JsonObject gpu_json(const RunSurvey& run, const GpuReport& gpu) {
+JsonObject gpu_json(const RunSurvey& run, const GpuReport& gpu, const ProcessCounts& counts) {
   return JsonObject()
       .add("traced", !run.why_no_gpu())
       .add("reason", run.why_no_gpu())
-      .add("kernels", run.gpu_total(GpuKind::kernel))
-      .add("copies", run.gpu_total(GpuKind::copy))
-      .add("memsets", run.gpu_total(GpuKind::memset))
-      .add("waits", run.gpu_total(GpuKind::sync) + run.gpu_total(GpuKind::event_wait))
+      .add("kernels", counts.of(GpuKind::kernel))
+      .add("copies", counts.of(GpuKind::copy))
+      .add("memsets", counts.of(GpuKind::memset))
+      .add("waits", counts.of(GpuKind::sync) + counts.of(GpuKind::event_wait))
       .add("calls", gpu.calls)
       .add("cubins", run.cubins.stored())
       .add("dropped_records", run.gpu_total(&wire::GpuLoss::dropped))
@@ -147,6 +149,14 @@ void add_steps(JsonObject& all, const Analysis& analysis) {
           }));
 }
 
+std::optional<text::Json> selection_json(const std::optional<collector::StepRange>& range) {
+  if (!range) return std::nullopt;
+  return JsonObject()
+      .add("first", range->first)
+      .add("last", only_if(!range->is_open_ended(), range->end - 1))
+      .line();
+}
+
 JsonObject with_flops(JsonObject object, const Arithmetic& work) {
   return object.add("flops", only_if(work.flops > 0, work.flops))
       .add("flops_per_second", work.rate());
@@ -202,6 +212,7 @@ std::string summary_json(const Summary& summary) {
   const capture::Journal& journal = run.journal;
   const capture::RunStarted started = journal.started.value_or(capture::RunStarted{});
   const capture::RunEnded ended = journal.ended.value_or(capture::RunEnded{});
+  const ProcessCounts counts = summary.counts.total();
   const int status = ended.wait_status.value_or(0);
 
   JsonObject all;
@@ -213,18 +224,20 @@ std::string summary_json(const Summary& summary) {
   all.add("exit_signal", only_if(ended.wait_status && WIFSIGNALED(status), WTERMSIG(status)));
   all.add("windows", run.windows);
   all.add("capture_bytes", run.bytes);
-  all.add("ops", run.total(&ProcessSurvey::ops));
-  all.add("unfinished_ops", run.total(&ProcessSurvey::unfinished_ops));
+  all.add("selected_steps", selection_json(summary.steps));
+  all.add("ops", counts.ops);
+  all.add("unfinished_ops", counts.unfinished_ops);
   all.add("dropped_ops", run.total(&ProcessSurvey::dropped_ops));
   all.add("unstored_ops", only_if(journal.ended.has_value(), ended.unstored_ops));
   all.add("problems", problems_json(job.problems));
-  all.add("processes", json_rows(run.processes,
-                                 [&](const ProcessSurvey& one) { return process_json(run, one); }));
+  all.add("processes", json_rows(run.processes, [&](const ProcessSurvey& one) {
+            return process_json(run, one, summary.counts);
+          }));
   add_steps(all, analysis);
   add_ops(all, analysis);
   add_origins(all, analysis);
   all.add("replay", replay_json(run).line());
-  all.add("gpu", gpu_json(run, analysis.gpu).block());
+  all.add("gpu", gpu_json(run, analysis.gpu, counts).block());
   if (job.job.is_distributed()) {
     all.add("rank", run.rank->rank);
     all.add("job", json_of_job(job).block());

@@ -21,10 +21,12 @@ using text::duration;
 
 constexpr std::size_t kLongestCommand = 300;
 
-std::string extent_of(const RunSurvey& run) {
-  const std::uint64_t ops = run.total(&ProcessSurvey::ops);
-  const std::uint64_t kernels = run.gpu_total(trace::GpuKind::kernel);
-  const auto active = std::ranges::count_if(run.processes, &ProcessSurvey::has_events);
+std::string extent_of(const RunSurvey& run, const EventCounts& counts) {
+  const ProcessCounts total = counts.total();
+  const std::uint64_t kernels = total.of(trace::GpuKind::kernel);
+  const std::uint64_t active = counts.active_processes();
+  if (active == 0 && std::ranges::any_of(run.processes, &ProcessSurvey::has_events))
+    return "no ops in those steps";
   const bool has_torch =
       std::ranges::any_of(run.processes, [](const auto& one) { return one.torch.has_value(); });
   if (active == 0 && has_torch && collector::find_problems(run).empty()) {
@@ -32,10 +34,9 @@ std::string extent_of(const RunSurvey& run) {
                              : "no ops: the job loaded PyTorch and ran none";
   }
   if (active == 0) return "no ops and no GPU work";
-  return fmt::format("{}{} on {} in {}, {}", counted(ops, "op"),
+  return fmt::format("{}{} on {} in {}, {}", counted(total.ops, "op"),
                      kernels > 0 ? " and " + counted(kernels, "kernel") : "",
-                     counted(run.total(&ProcessSurvey::active_threads), "thread"),
-                     counted(static_cast<std::uint64_t>(active), "process"),
+                     counted(total.threads, "thread"), counted(active, "process"),
                      text::byte_size(run.bytes));
 }
 
@@ -75,7 +76,14 @@ std::string spread_of(const StepTimes& times) {
                      times.slowest.number);
 }
 
-void add_heading(Page& page, const RunSurvey& run) {
+std::string selection_of(collector::StepRange range) {
+  if (range.is_open_ended()) return fmt::format("step {} and all that follows", range.first);
+  return range.end == range.first + 1 ? fmt::format("step {}", range.first)
+                                      : fmt::format("steps {} to {}", range.first, range.end - 1);
+}
+
+void add_heading(Page& page, const Summary& summary) {
+  const RunSurvey& run = summary.survey;
   const auto& started = run.journal.started;
   page.field("Run", started && !started->host.empty()
                         ? fmt::format("{} on {}", run.id, started->host)
@@ -86,14 +94,17 @@ void add_heading(Page& page, const RunSurvey& run) {
     page.field("Ended", ending_of(*run.journal.ended->wait_status));
   }
   if (!run.windows.empty()) page.field("Windows", windows_of(run));
+  if (summary.steps) page.field("Only", selection_of(*summary.steps) + " (--steps)");
   if (run.processes.empty()) return;
   const bool bare = started && !started->sources.arguments;
-  page.field("Traced", extent_of(run) + (bare ? "; no inputs or outputs (--no-args)" : ""));
+  page.field("Traced",
+             extent_of(run, summary.counts) + (bare ? "; no inputs or outputs (--no-args)" : ""));
 }
 
 void add_steps(Page& page, const RunSurvey& run, const StepTimes& times) {
   if (times.steps.empty()) {
-    page.field("Steps", run.has_windows() ? "no whole one found" : "none found");
+    page.field("Steps", run.has_windows() || times.source != StepSource::none ? "no whole one found"
+                                                                              : "none found");
     for (const std::string& advice : times.advice) page.field("", advice);
     return;
   }
@@ -137,7 +148,7 @@ std::string summary_text(const Summary& summary) {
     page.line();
     page.field("Rank", fmt::format("{}; --rank N shows another", run.rank->rank));
   }
-  add_heading(page, run);
+  add_heading(page, summary);
   if (run.total(&ProcessSurvey::ops) > 0) add_steps(page, run, analysis.steps);
   add_devices(page, run, analysis.gpu);
   if (!run.rank) add_warnings(page, job);
@@ -150,7 +161,7 @@ std::vector<std::string> summary_lines(const RunSurvey& run) {
   if (run.live && run.has_windows()) {
     if (!run.journal.windows.empty()) lines.push_back(live_windows_of(run));
   } else if (!run.processes.empty()) {
-    lines.push_back("traced " + extent_of(run));
+    lines.push_back("traced " + extent_of(run, EventCounts::of_whole(run)));
   }
   if (const StepTimes times = step_times(run); !times.steps.empty()) {
     lines.push_back(fmt::format("{}: {}", counted(times.steps.size(), "step"), spread_of(times)));

@@ -30,8 +30,12 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessSurvey& main,
   const collector::StepRange range =
       chosen.value_or(collector::StepRange{.first = steps.size() > 1 ? 1U : 0U});
   std::vector<ComparedSpan> spans;
-  for (const collector::Step& step : collector::steps_in(&main, range))
-    spans.push_back({main.clock.time(step.begin), main.clock.time(step.end)});
+  collector::span_of(&main, range);
+  for (const collector::Step& step : steps) {
+    if (range.holds(step.number))
+      spans.push_back({main.clock.time(step.begin), main.clock.time(step.end)});
+  }
+  if (spans.empty()) throw std::runtime_error("none of those steps is whole");
   // Every Nth step could be just those that log or save. The seed keeps the answer the same.
   std::mt19937 random(spans.size());
   std::vector<ComparedSpan> sample;
