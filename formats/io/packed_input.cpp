@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <algorithm>
+#include <array>
 #include <new>
 #include <stdexcept>
 
@@ -12,17 +14,23 @@ namespace optap::io {
 
 class PackedInput::Codec {
  public:
+  struct Fault {
+    const char* words = nullptr;
+    bool is_damage = true;  ///< Otherwise the data may be sound, and the words are a whole clause.
+  };
+
   Codec() = default;
   Codec(const Codec&) = delete;
   Codec& operator=(const Codec&) = delete;
   virtual ~Codec() = default;
 
-  /// Takes what it uses off the front of both. Returns what is wrong, or null.
-  virtual const char* unpack(std::span<char>& in, std::span<char>& out) = 0;
+  /// Takes what it uses off the front of both. Returns what is wrong, or nothing.
+  virtual Fault unpack(std::span<char>& in, std::span<char>& out) = 0;
 };
 
 namespace {
 
+constexpr std::string_view kZstdMagic = "\x28\xb5\x2f\xfd";
 constexpr std::size_t kPackedBlock = std::size_t{1} << 16;
 /// Past its first `kFreeBytes`, a file may unpack to this many times its size. More would only
 /// take hours, or fill the disk with what waits to be sorted.
@@ -37,7 +45,7 @@ class GzipCodec final : public PackedInput::Codec {
   }
   ~GzipCodec() override { inflateEnd(&stream_); }
 
-  const char* unpack(std::span<char>& in, std::span<char>& out) override {
+  Fault unpack(std::span<char>& in, std::span<char>& out) override {
     // Members may follow one another, and zeros may pad the last.
     while (stream_.total_in == 0 && !in.empty() && in.front() == 0) in = in.subspan(1);
     stream_.next_in = reinterpret_cast<Bytef*>(in.data());
@@ -48,8 +56,8 @@ class GzipCodec final : public PackedInput::Codec {
     in = in.last(stream_.avail_in);
     out = out.last(stream_.avail_out);
     if (status == Z_STREAM_END) inflateReset(&stream_);
-    if (status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR) return nullptr;
-    return stream_.msg != nullptr ? stream_.msg : zError(status);
+    if (status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR) return {};
+    return {stream_.msg != nullptr ? stream_.msg : zError(status)};
   }
 
  private:
@@ -63,23 +71,69 @@ class ZstdCodec final : public PackedInput::Codec {
   }
   ~ZstdCodec() override { ZSTD_freeDCtx(context_); }
 
-  const char* unpack(std::span<char>& in, std::span<char>& out) override {
+  Fault unpack(std::span<char>& in, std::span<char>& out) override {
+    narrow_window(in);
     ZSTD_inBuffer from{in.data(), in.size(), 0};
     ZSTD_outBuffer to{out.data(), out.size(), 0};
     const std::size_t status = ZSTD_decompressStream(context_, &to, &from);
     in = in.subspan(from.pos);
     out = out.subspan(to.pos);
-    return ZSTD_isError(status) != 0 ? ZSTD_getErrorName(status) : nullptr;
+    frame_.read += from.pos;
+    frame_.unpacked += to.pos;
+    const ZSTD_ErrorCode error = ZSTD_getErrorCode(status);
+    // A call that fails does not tell how much it has written.
+    const std::uint64_t reach = frame_.unpacked + (error != ZSTD_error_no_error ? out.size() : 0);
+    if (error == ZSTD_error_frameParameter_windowTooLarge ||
+        (frame_.is_narrowed && reach > std::uint64_t{1} << kWindowBits)) {
+      return {
+          "it needs a zstd window of more than 128 MiB, which is the limit; unpack it first, "
+          "with zstd -d --long=31",
+          false};
+    }
+    if (error == ZSTD_error_dictionary_wrong)
+      return {"it was compressed with a zstd dictionary; unpack it first, with zstd -d -D", false};
+    if (error == ZSTD_error_memory_allocation) throw std::bad_alloc();
+    if (status == 0) frame_ = {};
+    return {error != ZSTD_error_no_error ? ZSTD_getErrorName(status) : nullptr};
   }
 
  private:
+  /// The largest window that zstd accepts by default.
+  static constexpr int kWindowBits = 27;
+
+  struct Frame {
+    std::array<char, 5> start{};  ///< The magic number and the flags. The window comes next.
+    std::uint64_t read = 0;
+    std::uint64_t unpacked = 0;
+    bool is_narrowed = false;
+  };
+
+  /// `zstd --long=31` asks for 2 GiB whenever it reads a pipe. No frame needs a window larger than
+  /// its content, so this lowers the request, and `unpack` stops where the content outgrows it.
+  void narrow_window(std::span<char> in) {
+    constexpr unsigned kSingleSegment = 0x20;
+    constexpr unsigned char kLargest = (kWindowBits - 10) << 3;
+    if (frame_.read > frame_.start.size()) return;
+    const std::size_t before = std::min(frame_.start.size() - frame_.read, in.size());
+    std::ranges::copy(in.first(before), frame_.start.begin() + frame_.read);
+    if (before == in.size() ||
+        std::string_view(frame_.start.data(), kZstdMagic.size()) != kZstdMagic)
+      return;
+    if ((static_cast<unsigned char>(frame_.start.back()) & kSingleSegment) != 0 ||
+        static_cast<unsigned char>(in[before]) <= kLargest)
+      return;
+    in[before] = static_cast<char>(kLargest);
+    frame_.is_narrowed = true;
+  }
+
   ZSTD_DCtx* context_ = ZSTD_createDCtx();
+  Frame frame_;
 };
 
 std::unique_ptr<PackedInput::Codec> codec_for(std::string_view start) {
   if (start.starts_with("\x1f\x8b")) return std::make_unique<GzipCodec>();
   // pzstd begins with a frame that readers skip.
-  if (start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("\x50\x2a\x4d\x18"))
+  if (start.starts_with(kZstdMagic) || start.starts_with("\x50\x2a\x4d\x18"))
     return std::make_unique<ZstdCodec>();
   return nullptr;
 }
@@ -113,7 +167,8 @@ std::size_t PackedInput::read(std::span<char> out) {
     }
     const bool is_drained = rest_.empty();
     const std::size_t before = room.size();
-    if (const char* const fault = codec_->unpack(rest_, room)) {
+    if (const auto [fault, is_damage] = codec_->unpack(rest_, room); fault != nullptr) {
+      if (!is_damage) throw std::runtime_error(fmt::format("{}: {}", path_.string(), fault));
       throw std::runtime_error(fmt::format("{}: the compressed data is damaged near byte {} ({})",
                                            path_.string(), bytes_read_ - rest_.size(), fault));
     }
