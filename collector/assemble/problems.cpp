@@ -46,9 +46,17 @@ void add_ring_problems(const RunSurvey& run, std::vector<Problem>& problems) {
     problems.push_back({"stalled", fmt::format("the job waited {} in all for the collector",
                                                text::duration(stalled))});
   }
-  if (const std::uint64_t partial = run.total(&ProcessSurvey::partial_arguments)) {
-    problems.push_back({"arguments", fmt::format("cut or left out {}, for want of room in a ring",
-                                                 counted(partial, "argument list"))});
+  // Only a process that has loaded torch puts arguments in a ring. Any other's were imported.
+  for (const bool is_live : {true, false}) {
+    const std::uint64_t partial = run.total([&](const ProcessSurvey& process) {
+      return process.torch.has_value() == is_live ? process.partial_arguments : 0;
+    });
+    if (partial == 0) continue;
+    problems.push_back(
+        {"arguments", fmt::format("cut or left out {}, {}", counted(partial, "argument list"),
+                                  is_live ? "for want of room in a ring"
+                                          : "past an import's limits of 4,097 inputs or elements "
+                                            "and 262,144 values")});
   }
 }
 
