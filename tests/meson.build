@@ -4,6 +4,7 @@ executable(
   'unit/main.cpp',
   'unit/assemble_test.cpp',
   'unit/capture_test.cpp',
+  'unit/comm_test.cpp',
   'unit/config_test.cpp',
   'unit/gate_test.cpp',
   'unit/identity_test.cpp',

@@ -58,7 +58,8 @@ void EtReader::add(const Field& node) {
   const OpHead head{std::max<std::int64_t>(sequence.integer(-1), -1), thread.id(),
                     backend_number(backend.text())};
   const std::string_view body = timeline_.write_op(op);
-  if (pairing_ != nullptr) return pairing_->add_node(record.integer(), op.name, head, body);
+  if (pairing_ != nullptr)
+    return pairing_->add_node({record.integer(), {op.name, op.inputs}, head}, body);
   nodes_.add({-own_id, node_id(parent.or_else(old_parent).required()), node_id(forward_parent)},
              record_.assign(bytes_of(head)).append(body));
 }

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 #include <map>
@@ -16,7 +18,9 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Ops come this early, unless the trace has been sorted anew.
-constexpr std::uint64_t kMostEventsPeeked = 1000;
+constexpr std::uint64_t kMostItemsPeeked = 1000;
+/// Of the files in a folder without traces.
+constexpr std::size_t kMostShown = 5;
 
 struct Outline {
   fs::path path;
@@ -37,8 +41,107 @@ std::optional<std::uint32_t> rank_in_name(const std::string& name) {
   return rank < wire::kMostRanks ? std::optional(rank) : std::nullopt;
 }
 
-/// Absent for a file that is no trace, unless it `must_be` one.
-std::optional<Outline> outline_of(const fs::path& path, bool must_be) {
+/// A file that cannot be told to be a trace of torch. In a folder it is passed over.
+class NoTrace : public std::runtime_error {
+ public:
+  NoTrace(const std::string& error, std::string clause)
+      : std::runtime_error(error), clause_(std::make_shared<std::string>(std::move(clause))) {}
+
+  /// What follows "passed over NAME, which".
+  [[nodiscard]] const std::string& clause() const { return *clause_; }
+
+ private:
+  std::shared_ptr<const std::string> clause_;  ///< Copying an exception must not throw.
+};
+
+/// Reads the start of a file. Other tools write lists of "traceEvents" and "nodes" too, so a file
+/// is torch's only once it has shown a member or an item that they do not write.
+class Outliner {
+ public:
+  explicit Outliner(fs::path path) : path_(std::move(path)) {}
+
+  Outline outline() {
+    try {
+      read_start(stream_.emplace(path_));
+    } catch (const std::runtime_error& error) {
+      const bool is_long = stream_ && stream_->met_long_value();
+      if (is_torch_ || (is_long && has_schema_)) throw;
+      if (!is_long) throw NoTrace(error.what(), fmt::format("cannot be read ({})", error.what()));
+    }
+    if (!kind_ || !is_torch_) refuse();
+    return {path_, *kind_, header_.rank ? header_.rank : rank_in_name(path_.filename().string()),
+            kind_ == TraceKind::execution ? header_.pid : pid_};
+  }
+
+ private:
+  void read_start(JsonStream& stream) {
+    kind_ = stream.open_list([&](const Field& member) { add_member(member); });
+    if (!kind_) return;
+    is_torch_ |= has_schema_ && kind_ == TraceKind::kineto;
+    const auto add = [&](const Field& item) {
+      if (!item.value->is_object()) {
+        ++peeked_;
+      } else if (kind_ == TraceKind::kineto) {
+        add_event(item, stream.is_bare());
+      } else {
+        add_node(item);
+      }
+    };
+    const auto knows_enough = [&] { return is_torch_ && (pid_ || kind_ == TraceKind::execution); };
+    while (!knows_enough() && peeked_ < kMostItemsPeeked && stream.read_items(add)) {
+    }
+  }
+
+  void add_member(const Field& member) {
+    const std::string_view name = member.name;
+    has_schema_ |= name == "schemaVersion" || name == "schema" || name == "baseTimeNanoseconds";
+    is_torch_ |= name == "distributedInfo" || name == "deviceProperties" ||
+                 (name == "start_ts" && has_schema_);
+    // Any other JSON may have members of the other names.
+    if (name == "distributedInfo") header_.add(member);
+    if (name == "pid" && member.value->is_number()) header_.add_of_execution(member);
+  }
+
+  void add_event(const Field& event, bool is_in_bare_list) {
+    const auto [phase] = event.pick("ph");
+    const bool has_phase = phase && phase.value->is_string();
+    // Any number of names and flows may come before the first span.
+    if (has_phase && phase.text() != "X" && !is_torch_) return;
+    ++peeked_;
+    is_torch_ = is_torch_ || (has_phase && is_torch_event(event, is_in_bare_list));
+    if (is_torch_ && !pid_) pid_ = host_pid_of(event);
+  }
+
+  void add_node(const Field& node) {
+    const auto [id, inputs, parent, old_parent] = node.pick("id", "inputs", "ctrl_deps", "parent");
+    ++peeked_;
+    is_torch_ |= id && inputs && (parent || old_parent);
+  }
+
+  [[noreturn]] void refuse() const {
+    if (stream_ && stream_->is_cut() && peeked_ == 0) {
+      const std::string clause = "is empty, or cut off before its first event";
+      throw NoTrace(fmt::format("{} is not a capture or a trace: it {}", path_.string(), clause),
+                    clause);
+    }
+    throw NoTrace(path_.string() +
+                      " is not a capture or a trace that optap reads: it is not a torch trace. "
+                      "Give the folder that `optap run -o` wrote, or the JSON of torch.profiler or "
+                      "ExecutionTraceObserver",
+                  "is not a torch trace");
+  }
+
+  fs::path path_;
+  std::optional<JsonStream> stream_;
+  Header header_;
+  std::optional<TraceKind> kind_;
+  std::optional<std::int32_t> pid_;
+  std::uint64_t peeked_ = 0;
+  bool has_schema_ = false;  ///< Torch's traces name one, and so do many other files.
+  bool is_torch_ = false;
+};
+
+Outline outline_of(const fs::path& path) {
   if (fs::is_directory(path))
     throw std::runtime_error(path.string() +
                              " is a folder; give files, or one folder with them all");
@@ -47,30 +150,7 @@ std::optional<Outline> outline_of(const fs::path& path, bool must_be) {
         fmt::format("{} is {}", path.string(),
                     fs::exists(path) ? "not a plain file; save it as one" : "not there"));
   }
-  Header header;
-  JsonStream stream(path);
-  const std::optional<TraceKind> kind = stream.open_list([&](const Field& one) {
-    // Any other JSON may have members of the other names.
-    if (one.name == "distributedInfo") header.add(one);
-    if (one.name == "pid" && one.value->is_number()) header.add_of_execution(one);
-  });
-  if (!kind && !must_be) return std::nullopt;
-  if (!kind) {
-    throw std::runtime_error(fmt::format(
-        "{} is not a capture or a trace: {}", path.string(),
-        stream.is_cut()
-            ? "it is empty, or cut off before its first event"
-            : R"(give the folder that `optap run -o` wrote, or JSON with a list of "traceEvents" or "nodes")"));
-  }
-  Outline outline{path, *kind, header.rank ? header.rank : rank_in_name(path.filename().string())};
-  if (kind == TraceKind::execution) outline.pid = header.pid;
-  const auto peek = [&](const Field& event) {
-    if (!outline.pid && event.value->is_object()) outline.pid = host_pid_of(event);
-  };
-  while (kind == TraceKind::kineto && !outline.pid && stream.items() < kMostEventsPeeked &&
-         stream.read_items(peek)) {
-  }
-  return outline;
+  return Outliner(path).outline();
 }
 
 bool is_named_like_a_trace(const fs::path& path) {
@@ -79,42 +159,45 @@ bool is_named_like_a_trace(const fs::path& path) {
          (ending == ".json" || ending == ".gz" || ending == ".zst" || ending == ".zstd");
 }
 
-/// In the order of their names. With none in the folder itself, it looks `depth` folders down.
-std::vector<fs::path> files_in(const fs::path& folder, int depth) {
-  std::vector<fs::path> files;
-  std::vector<fs::path> folders;
+/// Adds the traces in the order of their names. With none in the folder itself, it looks `depth`
+/// folders down.
+void add_folder(const fs::path& folder, int depth, std::vector<Outline>& outlines,
+                std::vector<std::string>& warnings) {
   std::error_code unreadable;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
-    if (entry.is_directory(unreadable)) folders.push_back(entry);
-    if (entry.is_regular_file(unreadable) && is_named_like_a_trace(entry)) files.push_back(entry);
+  const std::set<fs::path> entries(fs::directory_iterator(folder, unreadable), {});
+  const std::size_t before = outlines.size();
+  for (const fs::path& entry : entries) {
+    if (!fs::is_regular_file(entry, unreadable) || !is_named_like_a_trace(entry)) continue;
+    try {
+      outlines.push_back(outline_of(entry));
+    } catch (const NoTrace& other) {
+      warnings.push_back(
+          fmt::format("passed over {}, which {}", entry.filename().string(), other.clause()));
+    }
   }
-  if (files.empty() && depth > 0) {
-    for (const fs::path& inner : folders)
-      std::ranges::copy(files_in(inner, depth - 1), std::back_inserter(files));
+  if (outlines.size() > before || depth == 0) return;
+  for (const fs::path& entry : entries) {
+    if (fs::is_directory(entry, unreadable)) add_folder(entry, depth - 1, outlines, warnings);
   }
-  std::ranges::sort(files);
-  return files;
 }
 
 std::vector<Outline> outlines_of(const fs::path& input, std::vector<std::string>& warnings) {
   std::vector<Outline> outlines;
-  const auto add = [&](const fs::path& file, bool must_be) {
-    if (auto outline = outline_of(file, must_be)) {
-      outlines.push_back(std::move(*outline));
-    } else {
-      warnings.push_back(
-          fmt::format("passed over {}, which is no trace", file.filename().string()));
-    }
-  };
   std::error_code absent;
   if (fs::is_directory(input, absent)) {
-    for (const fs::path& file : files_in(input, 1)) add(file, false);
+    add_folder(input, 1, outlines, warnings);
+    if (outlines.empty() && !warnings.empty()) {
+      const std::span shown = std::span(warnings).first(std::min(warnings.size(), kMostShown));
+      throw std::runtime_error(fmt::format("{} holds no capture and no trace: {}{}", input.string(),
+                                           fmt::join(shown, "; "),
+                                           shown.size() < warnings.size() ? "; and more" : ""));
+    }
   } else if (fs::exists(input, absent)) {
-    add(input, true);
+    outlines.push_back(outline_of(input));
   } else if (const std::string names = input.string(); names.find(',') != std::string::npos) {
     for (std::size_t from = 0, to = 0; from < names.size(); from = to + 1) {
       to = std::min(names.find(',', from), names.size());
-      add(names.substr(from, to - from), true);
+      outlines.push_back(outline_of(names.substr(from, to - from)));
     }
   }
   return outlines;

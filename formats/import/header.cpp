@@ -88,6 +88,8 @@ void Header::add(const Field& member) {
 
 void Header::add_of_execution(const Field& member) {
   if (member.name == "pid") pid = static_cast<std::int32_t>(member.id());
+  if (member.name == "start_ts" && member.value->is_int64()) start = member.integer();
+  if (member.name == "finish_ts" && member.value->is_int64()) finish = member.integer();
   if (member.name == "time") base = nanoseconds_of(member);
 }
 

@@ -17,6 +17,9 @@ struct Header {
   std::int64_t base = 0;  ///< Nanoseconds since 1970, from which times count.
   std::string host;
   std::optional<std::int32_t> pid;  ///< Of an execution trace.
+  /// When an execution trace began and ended, in milliseconds on a clock of its own.
+  std::optional<std::int64_t> start;
+  std::optional<std::int64_t> finish;
   std::optional<std::uint32_t> rank;
   std::uint32_t world_size = 0;
   std::string backend;

@@ -15,6 +15,27 @@ namespace {
 namespace fs = std::filesystem;
 using text::counted;
 
+/// Whether an execution trace can have been recorded between two times since 1970. It tells its
+/// start in a zone that it does not name, and zones differ by quarters of an hour.
+bool may_coincide(const Header& execution, std::int64_t first, std::int64_t last) {
+  constexpr double kSecond = 1e9;
+  constexpr double kQuarter = 900;
+  constexpr int kFarthestZone = 26 * 4;
+  constexpr double kLeeway = 2;
+  constexpr double kYear2017 = 1.48e9;  // An earlier time counts from something else.
+  const double begin = static_cast<double>(first) / kSecond;
+  const double end = static_cast<double>(last) / kSecond;
+  if (execution.base == 0 || !execution.start || !execution.finish || begin < kYear2017)
+    return true;
+  const double length =
+      (static_cast<double>(*execution.finish) - static_cast<double>(*execution.start)) / 1000;
+  for (int zone = -kFarthestZone; zone <= kFarthestZone; ++zone) {
+    const double start = (static_cast<double>(execution.base) / kSecond) + (zone * kQuarter);
+    if (start - kLeeway <= end && begin <= start + length + kLeeway) return true;
+  }
+  return false;
+}
+
 class RankImport {
  public:
   RankImport(const RankTraces& traces, const fs::path& folder, const Progress& progress)
@@ -55,7 +76,8 @@ class RankImport {
  private:
   [[nodiscard]] std::uint32_t rank() const { return header_.rank.value_or(traces_.rank); }
 
-  void read(const fs::path& path, const JsonStream::Take& member, std::string_view noun,
+  /// Returns whether the file is cut off.
+  bool read(const fs::path& path, const JsonStream::Take& member, std::string_view noun,
             const JsonStream::Take& item) {
     files_.push_back(path.string());
     JsonStream stream(path, progress_);
@@ -67,14 +89,15 @@ class RankImport {
       losses_.push_back(fmt::format("{} is cut off after {}, as by a crash; the rest is missing",
                                     path.filename().string(), counted(stream.items(), noun)));
     }
+    return stream.is_cut();
   }
 
   void read_kineto(const fs::path& path, Pairing* pairing) {
     KinetoReader reader(header_, timeline_, pairing);
     const auto member = [&](const Field& field) { header_.add(field); };
-    read(path, member, "event", [&](const Field& event) { reader.add(event); });
+    is_kineto_cut_ = read(path, member, "event", [&](const Field& event) { reader.add(event); });
     pids_ = reader.pids();
-    has_gpu_ = reader.has_gpu();
+    devices_ = reader.devices();
     for (const auto& [words, count] : reader.left_out()) {
       losses_.push_back(fmt::format("left out {} {} in {}", counted(count, "event"), words,
                                     path.filename().string()));
@@ -90,7 +113,7 @@ class RankImport {
   void read_execution(const fs::path& path, Pairing* pairing) {
     EtReader reader(header_, timeline_, pairing, folder_);
     const auto member = [&](const Field& field) {
-      if (pairing == nullptr) header_.add_of_execution(field);
+      (pairing != nullptr ? observed_ : header_).add_of_execution(field);
     };
     read(path, member, "node", [&](const Field& node) { reader.add(node); });
     reader.finish();
@@ -102,16 +125,49 @@ class RankImport {
   }
 
   void finish_pairing(Pairing& pairing) {
-    const Pairing::Counts counts = pairing.finish(timeline_);
-    if (counts.lone_nodes == 0) return;
-    if (counts.paired == 0) {
+    try {
+      // Ids begin anew in each run, so those of two runs can agree on every op.
+      const auto process = observed_.pid ? std::ranges::find(pids_, *observed_.pid) : pids_.begin();
+      const Pairing::Counts counts =
+          pairing.finish(timeline_, static_cast<std::uint32_t>(process - pids_.begin()));
+      if (counts.paired > 0 && !pairing.has_shapes() &&
+          !may_coincide(observed_, header_.base + timeline_.first(),
+                        header_.base + timeline_.last()))
+        throw BadValue("they were recorded at different times");
+      if (counts.lone_spans > counts.paired) {
+        losses_.push_back(fmt::format(
+            "{} has only {} of the {}; the others have no outputs, schemas or tensor ids",
+            fs::path(files_[1]).filename().string(), text::grouped(counts.paired),
+            counted(counts.paired + counts.lone_spans, "op")));
+      }
+      if (counts.lone_nodes == 0) return;
+      losses_.push_back(fmt::format("left out {} of {} that the torch.profiler trace lacks",
+                                    counted(counts.lone_nodes, "node"),
+                                    fs::path(files_[1]).filename().string()));
+    } catch (const BadValue& reason) {
+      const bool is_stranger = observed_.pid && std::ranges::count(pids_, *observed_.pid) == 0;
       throw std::runtime_error(fmt::format(
-          "{} and {} have no op in common, so they are not of one profile; give only one of them",
-          files_[0], files_[1]));
+          "{} and {} cannot be read as one profile: {}{}; give only one of them", files_[0],
+          files_[1], reason.what(), is_stranger ? ", since they are of different processes" : ""));
     }
-    losses_.push_back(fmt::format("left out {} of {} that the torch.profiler trace lacks",
-                                  counted(counts.lone_nodes, "node"),
-                                  fs::path(files_[1]).filename().string()));
+  }
+
+  /// Why the work on the devices is not all known. Empty if it is, or if there is no sign of any.
+  [[nodiscard]] std::string missing_gpu_work() const {
+    if (!devices_.unread.empty())
+      return fmt::format("optap does not read the trace's {} events",
+                         fmt::join(devices_.unread, " and "));
+    if (!traces_.kineto) return "an execution trace does not record it";
+    if (is_kineto_cut_) return "the trace is cut off, so it may lack GPU work";
+    if (devices_.has_untimed_work) return "the trace has GPU work without usable times";
+    if (devices_.has_launches && !devices_.has_work)
+      return "the trace has launches, but not the work that they started";
+    return {};
+  }
+
+  /// Calls alone show an idle GPU only if nothing suggests work that is missing.
+  [[nodiscard]] bool knows_gpu() const {
+    return devices_.has_work || (devices_.has_events && missing_gpu_work().empty());
   }
 
   ProcessPlan plan_of(std::uint32_t number, capture::Ticks start) {
@@ -120,10 +176,10 @@ class RankImport {
     for (auto name = header_.thread_names.lower_bound({pid, INT32_MIN});
          name != header_.thread_names.end() && name->first.first == pid; ++name)
       plan.thread_names[name->first.second] = name->second;
-    if (has_gpu_) {
-      plan.notes.emplace_back(wire::GpuStatus{.started = 1});
+    if (knows_gpu())
+      plan.notes.emplace_back(wire::GpuStatus{.started = 1, .trouble = missing_gpu_work()});
+    if (devices_.has_events)
       plan.notes.insert(plan.notes.end(), header_.devices.begin(), header_.devices.end());
-    }
     if (number == 0 && header_.world_size > 0) {
       plan.notes.emplace_back(wire::RankJoined{rank(), header_.world_size, header_.backend});
       plan.notes.insert(plan.notes.end(), header_.groups.begin(), header_.groups.end());
@@ -157,8 +213,11 @@ class RankImport {
                             .host = header_.host,
                             .origin = clock.sample(clock.first),
                             .unix_time = std::chrono::nanoseconds(clock.base + clock.first)}));
-    if (!has_gpu_)
-      journal.write(capture::journal_frame(capture::GpuUnavailable{"the trace has none", true}));
+    if (!knows_gpu()) {
+      const std::string reason = missing_gpu_work();
+      journal.write(capture::journal_frame(
+          capture::GpuUnavailable{reason.empty() ? "the trace has none" : reason, true}));
+    }
     journal.write(capture::journal_frame(capture::RunEnded{processes}));
   }
 
@@ -167,9 +226,11 @@ class RankImport {
   const Progress& progress_;
   Timeline timeline_;
   Header header_;
+  Header observed_;  ///< Of the execution trace of a pair.
   std::vector<std::string> files_;
   std::vector<std::int32_t> pids_;
-  bool has_gpu_ = false;
+  DeviceEvents devices_;
+  bool is_kineto_cut_ = false;
   std::vector<std::string> warnings_;  ///< Of what such files never have.
   std::vector<std::string> losses_;
 };

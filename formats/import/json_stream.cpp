@@ -93,6 +93,7 @@ bool JsonStream::scan() {
     if (found.outcome == Scan::Outcome::wrong && !may_be_zeros)
       fail(offset() + found.length, found.fault);
     if (text.size() == kMaxValueBytes) {
+      met_long_value_ = true;
       fail(offset(), fmt::format("this value is longer than {}, which is the limit",
                                  text::byte_size(kMaxValueBytes)));
     }

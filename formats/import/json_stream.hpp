@@ -33,6 +33,10 @@ class JsonStream {
 
   /// Whether the file has ended too early.
   [[nodiscard]] bool is_cut() const { return is_cut_; }
+  /// Whether the file is a list with no object around it.
+  [[nodiscard]] bool is_bare() const { return is_bare_; }
+  /// Whether the error that it threw is about a value that is longer than the limit.
+  [[nodiscard]] bool met_long_value() const { return met_long_value_; }
   [[nodiscard]] std::uint64_t items() const { return items_; }
 
  private:
@@ -82,6 +86,7 @@ class JsonStream {
   bool is_bare_ = false;
   bool is_drained_ = false;
   bool is_cut_ = false;
+  bool met_long_value_ = false;
 };
 
 }  // namespace optap::imports

@@ -10,6 +10,9 @@ namespace optap::imports {
 namespace {
 
 constexpr std::string_view kModulePrefix = "nn.Module: ";
+/// The pids of the profiler before Kineto.
+constexpr std::string_view kOldHostProcess = "CPU functions";
+constexpr std::string_view kOldGpuProcess = "CUDA functions";
 /// For a process or thread that has only a name. Above any that Linux gives out.
 constexpr std::int32_t kFirstNamedId = 1 << 30;
 constexpr std::size_t kMostKindsLeftOut = 16;
@@ -32,6 +35,27 @@ std::uint32_t last_number(std::string_view text) {
 
 bool is_op(std::string_view category) {
   return category == "cpu_op" || category == "user_annotation" || category == "Operator";
+}
+
+bool is_text(const Field& field, std::string_view text) {
+  return field && field.value->is_string() && field.text() == text;
+}
+
+/// The name for the events of a category that are on a device, or are calls to one, and that optap
+/// does not read. Null for any other category.
+const std::string_view* unread_device(std::string_view category) {
+  static constexpr std::pair<std::string_view, std::string_view> kByPrefix[] = {
+      {"mtia_", "MTIA"},
+      {"xpu_", "XPU"},
+      {"hpu_", "HPU"},
+      {"glow_", "Glow"},
+      {"privateuse1_", "PrivateUse1"},
+      {"cuda_profiler_range", "cuda_profiler_range"},
+      {"collective_comm", "collective_comm"}};
+  for (const auto& [prefix, device] : kByPrefix) {
+    if (category.starts_with(prefix)) return &device;
+  }
+  return nullptr;
 }
 
 /// Older releases give ranges no category of their own.
@@ -64,6 +88,18 @@ trace::FrameContent function_of(std::string_view name, std::string_view module_c
 
 }  // namespace
 
+bool is_torch_event(const Field& event, bool is_in_bare_list) {
+  const auto [category, name, pid, time] = event.pick("cat", "name", "pid", "ts");
+  const auto text = [](const Field& field) {
+    return field && field.value->is_string() ? field.text() : std::string_view();
+  };
+  const std::string_view kind = text(category);
+  if (!kind.empty())
+    return is_op(kind) || kind == "python_function" || gpu_kind_of(kind) || unread_device(kind);
+  return is_text(pid, kOldHostProcess) || text(name).starts_with("aten::") ||
+         (is_in_bare_list && time && time.value->is_number());
+}
+
 std::optional<std::int32_t> host_pid_of(const Field& event) {
   const auto [category, pid] = event.pick("cat", "pid");
   if (!is_op(category.text()) && category.text() != "python_function") return std::nullopt;
@@ -94,8 +130,11 @@ void KinetoReader::add(const Field& event) {
   const std::int64_t begin = time_of(time);
   const std::int64_t length = time_of(duration);
   // Kineto gives work that CUPTI never timed the time 0.
-  if (length < 0 || (begin == 0 && length == 0 && gpu_kind_of(category)))
+  if (length < 0 || (begin == 0 && length == 0 && gpu_kind_of(category))) {
+    if (const auto kind = gpu_kind_of(category); kind && wire::GpuShape{*kind}.is_work())
+      devices_.has_untimed_work = true;
     return leave_out("without usable times");
+  }
   add_span(category, name.required().text(), pid, args,
            {.tid = id_of(tid), .begin = begin, .end = begin + length, .order = -length});
 }
@@ -103,8 +142,10 @@ void KinetoReader::add(const Field& event) {
 void KinetoReader::add_span(std::string_view category, std::string_view name, const Field& pid,
                             const Field& args, Event event) {
   // The profiler before Kineto had no categories, and drew each op again for its time on a GPU.
-  if (category.empty() && pid && pid.value->is_string() && pid.text() == "CUDA functions")
-    return leave_out("of \"CUDA functions\"");
+  if (category.empty() && is_text(pid, kOldGpuProcess)) {
+    devices_.unread.insert(kOldGpuProcess);
+    return leave_out(fmt::format("of \"{}\"", kOldGpuProcess));
+  }
   if (is_op(category) || category.empty()) {
     event.process = process_of(pid);
     add_op(name, category == "user_annotation", args, event);
@@ -117,10 +158,14 @@ void KinetoReader::add_span(std::string_view category, std::string_view name, co
       timeline_.decide(calling_process_);
     event.kind = EventKind::gpu;
     event.process = calling_process_;
-    has_gpu_ = true;
+    devices_.has_events = true;
+    devices_.has_work |= wire::GpuShape{*kind}.is_work();
+    devices_.has_launches = devices_.has_launches || name.find("Launch") != std::string_view::npos;
     if (!add_gpu_event(*kind, name, args, event, pid, timeline_))
       leave_out("without a correlation id");
   } else {
+    if (const std::string_view* const device = unread_device(category))
+      devices_.unread.insert(*device);
     leave_out(fmt::format("of category \"{:.60}\"", category));
   }
 }
@@ -144,21 +189,22 @@ void KinetoReader::add_op(std::string_view name, bool is_range, const Field& arg
       op.scope = trace::Scope::backward;
     }
     if (name == trace::kCollectiveRecord) restore_collective(args, op);
-    return std::string(timeline_.write_op(op));
+    return OpBody{std::string(timeline_.write_op(op)), {name, op.inputs}};
   };
   key_.clear();
   key_.string(name);
   key_.varint((std::uint64_t{forward_thread} * 2) + (is_range ? 1 : 0));
   write_key(inputs, key_);
-  const std::string own = name == trace::kCollectiveRecord ? write() : "";
-  const std::string& body = own.empty() ? ops_.get(key_.view(), write) : own;
+  const OpBody own = name == trace::kCollectiveRecord ? write() : OpBody{};
+  const OpBody& body = own.bytes.empty() ? ops_.get(key_.view(), write) : own;
 
   event.kind = EventKind::op;
   event.order = id.integer(event.order);
   if (pairing_ != nullptr) {
-    pairing_->add_span(record.or_else(id).integer(), name, event, head, body);
+    pairing_->add_span({record.or_else(id).integer(), body.fingerprint, head},
+                       static_cast<bool>(record), event, body.bytes);
   } else {
-    timeline_.add(event, bytes_of(head), body);
+    timeline_.add(event, bytes_of(head), body.bytes);
   }
 }
 

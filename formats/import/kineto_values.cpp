@@ -89,6 +89,11 @@ class ValueMaker {
                           .strides = std::move(strides)}};
   }
 
+  /// Makes a list whose one tensor stands for all those of a collective.
+  Value flat_list(std::string_view dtype, std::int64_t elements) {
+    return {trace::Sequence{.elements = {tensor(dtype, trace::Extents{elements}, std::nullopt)}}};
+  }
+
   /// Their dtypes are not told, and their sizes only if they are few.
   Value tensors(const Field& sizes, const Field& strides) {
     trace::Sequence list;
@@ -175,10 +180,10 @@ void restore_collective(const Field& args, OpFacts& op) {
   // A wait, a barrier and set-up have no tensors, and torch gives them the dtype Byte.
   const bool has_tensors = in.integer() != 0 || out.integer() != 0 || dtype.text() != "Byte";
   if (has_tensors) {
-    op.inputs.values = {make.tensor(type, trace::Extents{in.integer()}, std::nullopt)};
-    op.outputs.values = {
-        ValueMaker(op.outputs).tensor(type, trace::Extents{out.integer()}, std::nullopt)};
+    op.inputs.values = {make.flat_list(type, in.integer())};
+    op.outputs.values = {ValueMaker(op.outputs).flat_list(type, out.integer())};
   }
+  // Torch's "Rank" is within the group, where its "Dst Rank" and "Src Rank" are global.
   op.inputs.values.insert(op.inputs.values.end(),
                           {make.integer(sequence.integer(-1)),
                            {trace::Sequence{true, {text(group), text(description)}}},

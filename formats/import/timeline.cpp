@@ -20,8 +20,7 @@ constexpr std::int64_t kFarthestOrder = (std::int64_t{1} << (kOrderBits - 1)) - 
 
 trace::Call decode_call(ByteReader& in) {
   std::string name = in.string();
-  // Neither format marks an op that may end on another thread.
-  const bool async = name.starts_with("gloo:");
+  const bool async = ends_anywhere(name);
   return {std::make_shared<trace::Operator>(std::move(name), in.string()),
           static_cast<trace::Scope>(in.byte()), async, in.narrow<std::uint32_t>(),
           capture::read_signature(in)};

@@ -57,6 +57,11 @@ struct Values {
   bool has_room(trace::Sequence& list);
 };
 
+/// Whether an op may end on another thread, which neither format marks.
+inline bool ends_anywhere(std::string_view name) {
+  return name.starts_with("gloo:");
+}
+
 struct OpFacts {
   std::string_view name;
   std::string_view schema;

@@ -31,7 +31,7 @@ struct FoundTraces {
 };
 
 /// `input` is a file, a folder, or files with commas between them. It reads only the start of each
-/// file. There are no ranks if `input` is absent, or is a folder without traces.
+/// file. There are no ranks if `input` is absent, or is a folder with no file named like a trace.
 FoundTraces find_traces(const std::filesystem::path& input);
 
 struct ImportedRank {

@@ -1,6 +1,10 @@
 """Small traces as other tools write them, and what optap makes of a trace."""
 
+import functools
+import importlib.util
 import json
+import sys
+from pathlib import Path
 
 from gpu_support import Timeline
 
@@ -46,6 +50,21 @@ def give(optap, content, name="trace.json"):
 def exported(optap, rank=0):
     optap("convert", optap.capture, "--to", "kineto", "-o", "again", "--force")
     return Timeline(optap.folder / f"again/rank-{rank}.pt.trace.json")
+
+
+@functools.cache
+def validator():
+    """Torch's own, which needs nothing else of torch."""
+    path = Path(importlib.util.find_spec("torch").origin).parent / "profiler/_trace_validator.py"
+    spec = importlib.util.spec_from_file_location("torch_trace_validator", path)
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def violations(path):
+    """The rules of torch's validator that a trace breaks, each as often as it does."""
+    return sorted(one.rule_name for one in validator().validate_trace(str(path))[1])
 
 
 def refusal(optap, *options):

@@ -7,9 +7,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from chakra_support import Graph
+from chakra_support import Graph, graph_of
 from gpu_support import CALLS, WORK, Timeline
-from import_support import exported, give, kineto, launch, refusal, span, warnings
+from import_support import exported, give, kineto, launch, refusal, span, violations, warnings
 from support import HERE, Optap, read_nodes
 
 LANE = 10_000_000
@@ -81,6 +81,8 @@ def test_ops_keep_their_times_inputs_and_flows(any_optap, theirs):
     keys = ("cat", "pid", "tid", "Sequence number", *INPUTS)
     assert len(original.of(*OPS)) > 300
     assert rows(again.of(*OPS), *keys) == rows(original.of(*OPS), *keys)
+    assert violations(theirs / "events.json") == []
+    assert violations(any_optap.folder / "again/rank-0.pt.trace.json") == []
     assert flows(original)
     assert flows(original).items() <= flows(again).items()
     full = next(op for op in again.of("cpu_op") if op["name"] == "aten::full")
@@ -157,6 +159,17 @@ def test_a_pair_has_the_times_of_one_and_the_values_of_the_other(any_optap, thei
     assert values(export.main) == values(read_nodes(theirs / "nodes.json"))
 
 
+@pytest.mark.parametrize("shift", [1, 600])
+def test_a_pair_without_record_function_ids_is_aligned_by_its_ops(any_optap, theirs, shift):
+    file = json.loads((theirs / "events.json").read_text())
+    for event in file["traceEvents"]:
+        if number := event.get("args", {}).pop("Record function id", None):
+            event["args"]["External id"] = number + shift
+    give(any_optap, json.dumps(file).encode())
+    old = tree(nodes_of(reading(any_optap, f"trace.json,{theirs}/nodes.json")))
+    assert old == tree(nodes_of(reading(any_optap, theirs)))
+
+
 def test_traces_of_two_profiles_are_no_pair(any_optap, theirs):
     give(any_optap, kineto(launch(0)))
     assert "no op in common" in refusal(reading(any_optap, f"trace.json,{theirs}/nodes.json"))
@@ -208,18 +221,55 @@ def test_a_collective_of_an_old_trace_has_the_size_of_its_range(any_optap):
 
 
 @pytest.mark.parametrize(
-    ("name", "is_nccl"), [("void ncclKernel_Sum<float>", True), ("Kernel_to_pack_for_nccl", False)]
+    ("name", "communicates"),
+    [
+        ("void ncclKernel_Sum<float>", True),
+        ("void vllm::cross_device_reduce_1stage<__nv_bfloat16, 2>(vllm::RankData*)", True),
+        ("void pack<ncclFloat, Kernel>", False),
+    ],
 )
-def test_every_view_agrees_on_which_kernels_are_nccl(any_optap, name, is_nccl):
+def test_every_view_agrees_on_which_kernels_communicate(any_optap, name, communicates):
     record = span("record_param_comms", 1, 9, Collective_name="allreduce")
     call = span("cudaLaunchKernel", 2, 1, "cuda_runtime", correlation=5)
     give(any_optap, kineto([record, call, span(name, 20, 4, "kernel", 0, 7, correlation=5)]))
-    assert ("Collective name" in exported(any_optap).named(name)) == is_nccl
-    assert (any_optap.summary()["gpu"]["devices"][0]["communication_ns"] > 0) == is_nccl
+    assert ("Collective name" in exported(any_optap).named(name)) == communicates
+    assert (any_optap.summary()["gpu"]["devices"][0]["communication_ns"] > 0) == communicates
     any_optap("report", any_optap.capture, "-o", "report.html")
     page = (any_optap.folder / "report.html").read_text().partition('"timelines"')[2]
     names = json.JSONDecoder().raw_decode(page.partition('"names":')[2])[0]
-    assert ("kernel" not in names) == is_nccl
+    assert ("kernel" not in names) == communicates
+    assert (graph_of(any_optap).named(name).type == "COMM_COLL_NODE") == communicates
+
+
+def test_a_communication_kernel_without_a_call_is_no_compute_node(any_optap):
+    """As in a CUDA graph, at the end of a batch, and in a trace without args."""
+    names = ("ncclDevKernel_AllGather_RING_LL", "ncclDevKernel_SendRecv", "gemm")
+    events = [span("cudaGraphLaunch", 1, 1, "cuda_runtime", correlation=5)]
+    events += [
+        span(name, 9 + at, 1, "kernel", 0, 7, correlation=5) for at, name in enumerate(names)
+    ]
+    nodes = [*map(graph_of(give(any_optap, kineto(events))).named, names)]
+    assert [(node.type, node.attrs.get("comm_type")) for node in nodes] == [
+        ("COMM_COLL_NODE", 2),
+        ("COMM_COLL_NODE", None),
+        ("COMP_NODE", None),
+    ]
+    assert not any("comm_size" in node.attrs for node in nodes)
+
+
+def test_a_collective_has_no_sizes_that_its_trace_lacks(any_optap):
+    lists = {"Input_type": ["TensorList", "TensorList", ""], "Input_Dims": [[]] * 3}
+    facts = {"Collective_name": "all_to_allv", "dtype": "Float", "In_msg_nelems": 40}
+    events = [
+        span("c10d::alltoall_", 1, 5, **lists),
+        span("record_param_comms", 10, 5, In_split_size="[1, 1, ..., 1]", **facts),
+        span("record_param_comms", 20, 5, Collective_name="send", Rank=1, Dst_Rank=5),
+    ]
+    hidden, shortened, send = exported(give(any_optap, kineto(events))).of("cpu_op")
+    assert hidden["Collective kind"] == "all_to_all"
+    assert not {"Collective bytes", "dtype", "In msg nelems"} & hidden.keys()
+    assert (shortened["Collective bytes"], shortened.get("In split size")) == (160, None)
+    assert send["Dst Rank"] == 1
 
 
 def test_a_process_with_nothing_but_steps_is_not_the_main_one(any_optap):
@@ -242,7 +292,10 @@ def real(name):
 def test_a_real_gpu_trace_comes_through(any_optap, name, rank):
     path = real(name)
     again = exported(reading(any_optap, path), rank)
-    original = Timeline(path / f"rank-{rank}.json.gz" if path.is_dir() else path)
+    source = path / f"rank-{rank}.json.gz" if path.is_dir() else path
+    original = Timeline(source)
+    ours = violations(any_optap.folder / f"again/rank-{rank}.pt.trace.json")
+    assert Counter(ours) <= Counter(violations(source))
     assert rows(again.of(*OPS), "tid") == rows(original.of(*OPS), "tid")
     assert rows(again.of(*CALLS), "tid", "cbid") == rows(original.of(*CALLS), "tid", "cbid")
     waits = ("correlation", "wait_on_stream", "wait_on_cuda_event_record_corr_id")
@@ -278,6 +331,15 @@ def test_a_real_trace_has_every_kernel_in_its_graph(any_optap, name):
     assert len(work) == len(Timeline(real(name)).of(*WORK))
     for node in work:
         assert (node.attrs.get("comm_size", 0) > 0) == node.name.startswith("nccl")
+
+
+def test_the_waits_of_a_real_trace_keep_their_arguments(any_optap):
+    keys = ("collective_name", "dtype", "in_msg_nelems", "out_msg_nelems", "pg_size")
+    nodes = nodes_of(reading(any_optap, real("nccl.json.gz"))).values()
+    ours = [tuple(map(node.get, keys)) for node in nodes if node["name"] == "record_param_comms"]
+    spans = [one for one in Timeline(real("nccl.json.gz")).of("cpu_op") if "Collective name" in one]
+    assert Counter(ours) == Counter(tuple(map(one.get, COLLECTIVE[:5])) for one in spans)
+    assert ("wait", "Byte", 0, 0, 1) in ours
 
 
 def test_a_real_execution_trace_comes_through(any_optap):

@@ -23,8 +23,8 @@ OLD_NAMES = {"cpu_op": "Operator", "user_annotation": "Operator"} | {
 }
 
 
-def zstd(content):
-    return subprocess.run(["zstd"], input=content, capture_output=True, check=True).stdout
+def zstd(content, *options):
+    return subprocess.run(["zstd", *options], input=content, capture_output=True, check=True).stdout
 
 
 def of_old(event):
@@ -44,6 +44,7 @@ FORMS = {
     "gzip": gzip.compress(PLAIN),
     "gzip in members": gzip.compress(PLAIN[:999]) + gzip.compress(PLAIN[999:]) + bytes(9),
     "zstd in frames": zstd(PLAIN[:999]) + zstd(PLAIN[999:]),
+    "zstd with wide windows": zstd(PLAIN[:999], "--long=31") + zstd(PLAIN[999:], "--long=28"),
     "BOM and CRLF": b"\xef\xbb\xbf" + PLAIN.replace(b"\n", b"\r\n"),
     "numbers with points": json.dumps(json.loads(PLAIN, parse_int=float)).encode(),
     "a user's metadata": kineto(EVENTS, time="5 s", pid="x", nodes=4),
@@ -229,6 +230,81 @@ def test_anything_else_is_refused(any_optap, content, words):
     error = refusal(give(any_optap, content))
     assert "trace.json" in error
     assert words in error
+
+
+def test_content_that_outgrows_the_largest_zstd_window_is_not_called_damaged(any_optap):
+    noise = b'{"ph": "s", "id": "%s"},' % os.urandom(300_000).hex().encode()
+    content = PLAIN.replace(
+        b"[", b"[" + noise + b'{"ph": "s", "id": "%s"},' % (b"x" * 9000) * 15_000, 1
+    )
+    error = refusal(give(any_optap, zstd(content, "-1", "--long=28")))
+    assert "needs a zstd window of more than 128 MiB" in error
+
+
+def test_an_op_with_too_many_inputs_is_not_blamed_on_a_ring(any_optap):
+    def said(count):
+        op = span("op", 1, 1, Input_type=["Scalar"] * count, Input_Dims=[[]] * count)
+        return warnings(give(any_optap, kineto([op])).summary())
+
+    assert "argument list" not in said(4097)
+    assert "1 argument list, past an import's limits" in said(4098)
+
+
+def chrome(*events):
+    return json.dumps({"traceEvents": events}).encode()
+
+
+OF_OTHER_TOOLS = {
+    "rocprofv3": lambda: (
+        b'{"rocprofiler-sdk-tool": [' + b'{"kind": 11, "end": 12345},' * 700_000 + b"{}]}"
+    ),
+    "rocprof": lambda: chrome(
+        {}, {"ph": "X", "name": "hipMalloc", "pid": 2, "ts": "5", "dur": "1"}
+    ),
+    "clang": lambda: chrome({"ph": "X", "name": "Frontend", "pid": 2, "ts": 5, "dur": 1}),
+    "viztracer": lambda: chrome(span("main", 1, 1, "fee")),
+    "a graph": lambda: b'{"nodes": [{"id": 1, "name": "relu", "inputs": []}]}',
+    "metrics": lambda: b'[{"loss": 1.5}, {"loss": 0.5}]',
+}
+
+
+@pytest.mark.parametrize("tool", OF_OTHER_TOOLS)
+def test_the_json_of_another_tool_is_refused_as_such(any_optap, tool):
+    assert "not a torch trace" in refusal(give(any_optap, OF_OTHER_TOOLS[tool]()))
+
+
+@pytest.mark.parametrize("place", ["job", "job/traces"])
+def test_side_files_do_not_keep_a_folder_from_opening(any_optap, place):
+    files = {f"{tool}.json": make() for tool, make in OF_OTHER_TOOLS.items()} | {
+        "empty.json": b"",
+        "empty.gz": gzip.compress(b""),
+        "none.json": b"[]",
+        "log.gz": gzip.compress(b"[INFO] started\n"),
+        "lines.json": b'{"step": 1}\n{"step": 2}\n',
+        "repr.json": b"{'lr': 0.1}",
+        "windows.json": '{"lr": 0.1}'.encode("utf-16"),
+        "weights.zst": zstd(bytes(range(256))),
+    }
+    for name, content in files.items():
+        give(any_optap, content, f"job/{name}")
+    any_optap.capture = any_optap.folder / "job"
+    assert "holds no capture and no trace" in refusal(any_optap)
+    give(any_optap, kineto(launches(2)), f"{place}/trace.json").capture = any_optap.folder / "job"
+    summary = any_optap.summary()
+    assert summary["calls"]["aten::mm"] == 2
+    assert all(f"passed over {name}, which" in warnings(summary) for name in files)
+
+
+def test_a_damaged_trace_in_a_folder_is_named(any_optap):
+    def folder_with(content):
+        give(any_optap, content, "job/rank-1.json").capture = any_optap.folder / "job"
+        return any_optap
+
+    give(any_optap, kineto(launch(0)), "job/rank-0.json")
+    assert "rank-1.json, line" in refusal(folder_with(PLAIN.replace(b'"ts": 1050', b"ts")))
+    assert "rank-1.json, which is empty, or cut off" in warnings(folder_with(b"").summary())
+    said = warnings(folder_with(gzip.compress(PLAIN)[:10] + bytes([255]) * 99).summary())
+    assert re.search("rank-1.json, which cannot be read .*damaged", said)
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ import pytest
 from chakra_support import graph_of
 from distributed_support import forked_ranks
 from gpu_support import Timeline, use_standin
-from support import Optap, nanoseconds
+from import_support import violations
+from support import Optap, nanoseconds, read_nodes
 from test_builds import compile_program
 
 KEYS = (
@@ -30,7 +31,8 @@ JOB = """
         def launch(kernel="ncclDevKernel_Generic"):
             return lambda: [cuda.launch(cuda.kernel(name)) for name in ("pack", kernel)]
         def every_kind():
-            record("allreduce", 1, rank, "Float", 6, 6, launch())
+            record("allreduce", 1, rank, "Float", 6, 6,
+                   lambda: (record("init", 0, rank, "", 0, 0), launch()()))
             record("wait", 1, rank, "", 0, 0)
             record("broadcast", 2, 1, "Long", 5, 5, launch())
             record("_allgather_base", 3, rank, "Float", 4, 8, launch())
@@ -38,8 +40,12 @@ JOB = """
             record(["send", "recv"][rank], 1, 1 - rank, "Float", 2, 2, launch())
             record("barrier", 5, rank, "", 0, 0,
                    lambda: record("allreduce", 5, rank, "Float", 1, 1, launch()))
+        observer = torch.profiler.ExecutionTraceObserver().register_callback(f"theirs-{rank}.json")
+        observer.start()
         with record_function("kinds"):
             every_kind()
+        observer.stop()
+        observer.unregister_callback()
         numbers = itertools.count(6)
         with record_function("real"):
             for kernel, *row in json.load(open("real.json")):
@@ -94,7 +100,7 @@ def test_records_and_their_kernels_have_the_collective(job):
     keys = ("Collective kind", "Seq", "Collective bytes", "dtype", "Out msg nelems")
     for rank, export in job.by_rank.items():
         records = inside(export, "kinds", export.spans_named("record_param_comms"))
-        records = [args for args in records if "Collective name" in args]
+        records = [args for args in records if "Collective kind" in args]
         for found in (records, inside(export, "kinds", transfers(export))):
             assert [tuple(args[key] for key in keys) for args in found] == [
                 ("all_reduce", 1, 24, "Float", 6),
@@ -110,6 +116,30 @@ def test_records_and_their_kernels_have_the_collective(job):
         assert (node["collective_name"], node["in_msg_nelems"]) == ("_allgather_base", 4)
         assert (node["pg_name"], node["pg_desc"], node["pg_size"]) == ("0", "default_pg", 2)
         assert not any(span["name"] == "pack" for span in transfers(export))
+
+
+def test_every_record_has_the_attributes_that_torchs_observer_gives_it(job):
+    """param's parser reads these on every record, and finds asynchronous calls by their waits."""
+    keys = {"collective_name", "dtype", "in_msg_nelems", "out_msg_nelems", "in_split_size"}
+    keys |= {"out_split_size", "pg_name", "pg_desc", "pg_size"}
+    keys |= {"global_rank_start", "global_rank_stride"}
+
+    def records(nodes):
+        found = [node for _, node in sorted(nodes.items()) if node["name"] == "record_param_comms"]
+        return [{key: node[key] for key in keys & node.keys()} for node in found]
+
+    for rank, export in job.by_rank.items():
+        theirs = records(read_nodes(job.folder / f"theirs-{rank}.json"))
+        assert [one["collective_name"] for one in theirs[:3]] == ["allreduce", "init", "wait"]
+        assert records(export.nodes)[:9] == theirs
+        spans = inside(export, "kinds", export.spans_named("record_param_comms"))
+        others = [args for args in spans if "Collective kind" not in args]
+        assert [(args["Collective name"], args["In msg nelems"]) for args in others] == [
+            ("init", 0),
+            ("wait", 0),
+            ("allreduce", 1),
+        ]
+        assert violations(job.folder / f"out/kineto/rank-{rank}.pt.trace.json") == []
 
 
 def test_the_kernels_of_a_real_trace_get_the_arguments_that_kineto_gave_them(job):

@@ -22,6 +22,11 @@ extern "C" void record(const char* kind, int number, int rank, const char* dtype
   const auto sequence = sequence_of(number, name == "send" || name == "recv");
   const auto group = std::make_tuple(std::string("0"), std::string("default_pg"));
   const std::vector<std::int64_t> no_splits;
+  if (name == "wait") {
+    RECORD_PARAM_COMMS(sequence, group, rank, kind, 0, 0, at::kByte, no_splits, no_splits, -1, -1,
+                       1);
+    return;
+  }
   if (in_elements == 0) {
     RECORD_PARAM_COMMS(sequence, group, rank, kind, 0, 0, at::kByte, no_splits, no_splits, 0, 1, 2);
     return inside();
