@@ -80,6 +80,14 @@ BROKEN_RULES = [
         "client.listen(2, 211); run()",
     ),
     ("would go to another", "client.start(); run(); standin.JobProfiler(13, False).start()"),
+    (
+        "may deadlock",
+        "cuda.set(cupti_version=130000); client.start(); cupti.cuptiActivityDisable(10)",
+    ),
+    (
+        "under the job's profiler",
+        "client.start(); standin.JobProfiler(13, False).start(); client.enable('sync')",
+    ),
     ("replaces the callbacks", "standin.JobProfiler(13, False).start(); client.start()"),
 ]
 
@@ -241,7 +249,51 @@ SIMULATED = {
         cuda.set(fail="cuptiActivityFlushAll:2")
         assert [flush(0) for _ in range(3)] == [0, 999, 0]
     """,
+    "work that is unfinished at a disable ends at the next enable": """
+        client.start()
+        cuda.set(kernel_ns=10**12)
+        cuda.launch(kernel)
+        cupti.cuptiActivityDisable(standin.KINDS["kernel"])
+        cuda.set(clock_step=2 * 10**12)
+        flush(0)
+        assert not client.kernels
+        client.enable("kernel")
+        flush(0)
+        assert client.kernels[0].end - client.kernels[0].start > 1.5 * 10**12
+    """,
+    "a graph has wrong ids after the first session, until 13.1 Update 1": """
+        stream, errors = cuda.stream(), []
+        graph = cuda.capture(stream, lambda: cuda.launch(kernel, stream=stream))
+        client.start()
+        for version in (130100, 130100, 130101):
+            cuda.set(cupti_version=version, correlation=500)
+            client.enable("kernel")
+            cuda.launch_graph(graph)
+            cuda.synchronize()
+            cupti.cuptiActivityDisable(standin.KINDS["kernel"])
+            flush(0)
+        assert [kernel.correlation for kernel in client.kernels] == [500, 499, 500]
+    """,
+    "the pool runs out": """
+        client.subscribe()
+        client.set_attribute(2, c_size_t(2))
+        client.register()
+        client.enable("kernel")
+        cuda.set(pool_records=3)
+        run(8)
+        flush(0)
+        assert [kernel.end > 0 for kernel in client.kernels] == [True] * 6 + [False] * 2
+    """,
+    "a late timestamp callback leaves GPU work on the old clock": """
+        client.start()
+        cupti.cuptiActivityDisable(standin.KINDS["kernel"])
+        profiler = standin.JobProfiler(13, subscribes=False)
+        profiler.start()
+        run(3)
+        assert profiler.stop() == 0
+    """,
     "a profiler works after a hand-over": """
+        cuda.set(cupti_version=130303)
         client.start()
         run()
         profiler = standin.JobProfiler(13, subscribes=True)

@@ -8,11 +8,11 @@
 namespace {
 
 constexpr std::size_t kBufferSize = 1 << 20;
-constexpr std::uint64_t kHour = 3'600'000'000'000;
 constexpr std::array kKinds{CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
                             CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER};
 
 std::atomic<int> kernels, strays;
+std::atomic<std::uint64_t> began;
 
 std::uint64_t own_clock() {
   return standin::nanoseconds(CLOCK_MONOTONIC);
@@ -34,9 +34,8 @@ void take_back(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* bu
     if (std::ranges::count(kKinds, record->kind) == 0) ++strays;
     if (record->kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) continue;
     const auto& kernel = *reinterpret_cast<const CUpti_ActivityKernel9*>(record);
-    // An unfinished kernel has no times. The others must be on this profiler's clock.
-    const bool ours = kernel.end == 0 || kernel.end < own_clock() + kHour;
-    ++(ours ? kernels : strays);
+    // An unfinished kernel has no times. Like Kineto, this drops those outside its session.
+    if (kernel.end == 0 || (kernel.start > began && kernel.start < own_clock())) ++kernels;
   }
   std::free(buffer);
 }
@@ -59,6 +58,7 @@ extern "C" int job_profiler_start(int subscribes) {
     return error;
   }
   kernels = strays = 0;
+  began = own_clock();
 
   if (!ok(cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)) ||
       !ok(cuptiActivityRegisterTimestampCallback(own_clock)) ||

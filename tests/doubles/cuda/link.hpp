@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace standin {
 
@@ -67,7 +68,8 @@ struct Values {
   Value devices{1}, init_ms, disable_ms, kernel_ns{2000}, lazy, clock_step;
   Value cupti_version, subscribed, shuffle, buffer_records, worker_only;
   Value drop, untimed, backwards, nameless, unknown, incomplete;
-  Value injections, delivered, flushes, completion_ns;
+  Value pool_records, pool_stays_spent, ctypes_profiler;
+  Value injections, delivered, flushes, completion_ns, kinds, subscribers, pool_buffers;
   /// Every launch writes these. Beside the others, they would slow the benchmark's launches
   /// whenever another thread reads records.
   alignas(128) Value correlation{1};
@@ -94,6 +96,9 @@ class Link : public Values {
   [[nodiscard]] std::uint64_t now() const { return nanoseconds(CLOCK_REALTIME) + clock_step; }
 
   std::atomic<Observer*> observer;
+  /// The record of each context so far, for a CUPTI that comes late.
+  std::vector<Activity> contexts;
+  std::mutex contexts_mutex;
 };
 
 /// Marks the thread as inside client code while it lives.

@@ -17,7 +17,7 @@ Start the job, traced or not, with the variables of `environment()`. In a Python
 
 Kernels take time and compute nothing. A client that breaks a rule of CUPTI is aborted with
 "cuda stand-in: FUNCTION: RULE". The rules that only a tracer must keep do not bind calls from
-libjob_profiler.so or libtorch_cpu.so.
+libjob_profiler.so.
 
 Settings go to `environment()`, which puts them in CUDA_STANDIN, or to `set()` in the job:
 
@@ -28,7 +28,11 @@ Settings go to `environment()`, which puts them in CUDA_STANDIN, or to `set()` i
     lazy=1              a module is announced inside its first launch
     correlation=N       the next correlation id; ids wrap at 32 bits
     clock_step=N        nanoseconds added to CUPTI's clock
-    cupti_version=N     what cuptiGetVersion claims
+    cupti_version=N     what cuptiGetVersion claims, and whose faults CUPTI has (see below)
+    pool_records=N      a buffer of the device's pool holds N records and is used once a session;
+                        past the pool's limit, GPU work has no times
+    pool_stays_spent=1  a new session does not empty that pool
+    ctypes_profiler=1   calls through ctypes are those of a job's own profiler
     subscribed=1        another tool has subscribed already
     shuffle=SEED        records and buffers arrive out of order
     buffer_records=N    a buffer is full after N records; an unreadable page follows the last
@@ -39,8 +43,18 @@ Settings go to `environment()`, which puts them in CUDA_STANDIN, or to `set()` i
                         does that to the next N records of GPU work
     unknown=N           adds N records of a kind that nobody asked for
 
-`get()` also reads the counts: injections, flushes, pending and delivered (records), and
-completion_ns (processor time in the client's completion callback).
+`get()` also reads the counts: injections, flushes, pending and delivered (records), kinds (that
+are enabled), subscribers, pool_buffers (in use) and completion_ns (processor time in the client's
+completion callback).
+
+It has these faults, which NVIDIA or CUPTI's users report:
+
+    every release       work that is unfinished when its kind is disabled stays in CUPTI, and ends
+                        at the next enable
+    130000              disabling the kernel kind may deadlock, so that aborts a tracer
+    before 130101       once the kernel kind has been enabled twice, a graph's launch and work have
+                        the id of the call before
+    before 130303       a timestamp callback that comes after a session does not apply to GPU work
 """
 
 import contextlib
@@ -68,11 +82,14 @@ KINDS = {
 }
 RUNTIME_CALLS = {
     "cudaGetLastError": 10,
+    "cudaSetDevice": 16,
     "cudaGetDevice": 17,
     "cudaMemcpyAsync": 41,
     "cudaMemsetAsync": 51,
     "cudaStreamSynchronize": 131,
+    "cudaEventCreateWithFlags": 134,
     "cudaEventRecord": 135,
+    "cudaEventDestroy": 136,
     "cudaEventSynchronize": 137,
     "cudaStreamWaitEvent": 147,
     "cudaDeviceSynchronize": 165,
@@ -247,7 +264,11 @@ class Cuda:
 
     def wait_for_flush(self):
         """Returns once the client has got every record so far by flushes of its own."""
-        while self.get("pending"):
+        self.wait_for(pending=0)
+
+    def wait_for(self, **counts):
+        """Returns once `get()` gives these. A count of True stands for any but zero."""
+        while any(type(count)(self.get(name)) != count for name, count in counts.items()):
             time.sleep(0.005)
 
     def fail_fatally(self):

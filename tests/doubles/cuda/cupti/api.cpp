@@ -39,15 +39,30 @@ Tracer& tracer() {
   return *tracer;
 }
 
+/// Whether the call is the job's own profiler's, though a tracer may have passed it on.
+bool by_profiler() {
+  // A Python job also starts the driver, and so the tracer, through ctypes.
+  return profiler_on_stack() || (driver() != nullptr && driver()->ctypes_profiler != 0 &&
+                                 driver()->place() == Place::kOutside && ctypes_on_stack());
+}
+
+/// On the release that deadlocks, a tracer can never turn the kernel kind off.
+bool in_session() {
+  const bool is_stuck = claimed_version(*driver()) == kDeadlockingVersion;
+  const std::uint64_t kernels = std::uint64_t{1} << CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  return (tracer().buffers.kinds() & ~(is_stuck ? kernels : 0)) != 0;
+}
+
 /// Runs the body of a call that needs a driver, once the rules have allowed it.
 template <typename Body>
-CUptiResult stateful(const char* function, Step step, bool by_profiler, Body body) {
+CUptiResult stateful(const char* function, Step step, Body body) {
   if (driver() == nullptr) return kCuda13 ? CUPTI_ERROR_UNKNOWN : CUPTI_ERROR_NOT_INITIALIZED;
   Rules& rules = tracer().rules;
   rules.check_place(function, step);
-  if (!by_profiler) rules.check(function, step);
+  const bool by_tracer = !by_profiler();
+  if (by_tracer) rules.check(function, step, in_session(), tracer().buffers.has_callbacks());
   if (!rules.usable()) return CUPTI_ERROR_NOT_INITIALIZED;
-  if (!by_profiler && fails(function)) {
+  if (by_tracer && fails(function)) {
     rules.excuse();
     return CUPTI_ERROR_UNKNOWN;
   }
@@ -77,19 +92,29 @@ bool exists(CUpti_CallbackDomain domain, CUpti_CallbackId cbid) {
   return callback_name(domain, cbid) != nullptr;
 }
 
-CUptiResult enable_kind(CUpti_ActivityKind kind, bool on, bool by_profiler) {
+CUptiResult enable_kind(CUpti_ActivityKind kind, bool on) {
   if (kind <= CUPTI_ACTIVITY_KIND_INVALID || kind >= CUPTI_ACTIVITY_KIND_COUNT) {
     return CUPTI_ERROR_INVALID_KIND;
+  }
+  const std::uint64_t bit = std::uint64_t{1} << kind;
+  if (by_profiler()) {
+    tracer().profiler_kinds = on ? tracer().profiler_kinds | bit : tracer().profiler_kinds & ~bit;
+  } else if (tracer().profiler_kinds != 0) {
+    refuse("libcupti", "changes the kinds under the job's profiler");
+  } else if (!on && kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL &&
+             claimed_version(*driver()) == kDeadlockingVersion) {
+    refuse("cuptiActivityDisable", "this release may deadlock here");
   }
   if (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER) {
     auto& muted = tracer().muted[kind == CUPTI_ACTIVITY_KIND_RUNTIME ? CUPTI_CB_DOMAIN_RUNTIME_API
                                                                      : CUPTI_CB_DOMAIN_DRIVER_API];
-    if (on && !by_profiler && std::ranges::any_of(muted, [](bool one) { return one; })) {
+    if (on && !by_profiler() && std::ranges::any_of(muted, [](bool one) { return one; })) {
       refuse("cuptiActivityEnable", "out of order: enabling a kind resets its filter");
     }
     set_all(muted, false);
   }
   tracer().buffers.enable(kind, on);
+  if (!in_session()) tracer().rules.session_ended();
   return CUPTI_SUCCESS;
 }
 
@@ -108,6 +133,8 @@ void set_attribute(CUpti_ActivityAttribute attribute, std::size_t size, const vo
   if (size != (flag ? sizeof(std::uint8_t) : sizeof(std::size_t))) {
     refuse("cuptiActivitySetAttribute", "the wrong size for this attribute");
   }
+  if (attribute == CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT)
+    buffers.pool_limit = static_cast<std::int64_t>(*static_cast<const std::size_t*>(value));
   if (zeroed) buffers.zeroed_by_client = *static_cast<const std::uint8_t*>(value) != 0;
   if (per_thread) buffers.per_thread = *static_cast<const std::uint8_t*>(value) != 0;
 }
@@ -117,12 +144,9 @@ void set_attribute(CUpti_ActivityAttribute attribute, std::size_t size, const vo
 
 using namespace standin;
 
-#define BY_PROFILER in_profiler(__builtin_return_address(0))
-
 CUptiResult cuptiGetVersion(std::uint32_t* version) {
   if (fails(__func__)) return CUPTI_ERROR_UNKNOWN;
-  const std::int64_t claimed = driver() != nullptr ? driver()->cupti_version.load() : 0;
-  *version = claimed != 0 ? claimed : CUPTI_API_VERSION;
+  *version = driver() != nullptr ? claimed_version(*driver()) : CUPTI_API_VERSION;
   return CUPTI_SUCCESS;
 }
 
@@ -155,14 +179,18 @@ CUptiResult cuptiActivityGetNextRecord(std::uint8_t* buffer, std::size_t size,
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFunc callback,
                            void* user_data) {
-  const bool by_profiler = in_profiler(reinterpret_cast<void*>(callback));
-  return stateful(__func__, Step::kSubscribe, by_profiler, [&] {
+  return stateful(__func__, Step::kSubscribe, [&] {
     CUpti_CallbackFunc none = nullptr;
     if (driver()->subscribed != 0 || !tracer().subscriber.compare_exchange_strong(none, callback)) {
-      if (!by_profiler) tracer().rules.refused();
+      if (!by_profiler()) tracer().rules.refused();
       return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     }
-    if (!by_profiler) tracer().rules.subscribed();
+    if (by_profiler()) {
+      tracer().rules.profiler_subscribed();
+    } else {
+      tracer().rules.subscribed();
+    }
+    driver()->subscribers = 1;
     tracer().user_data = user_data;
     *subscriber = handle();
     return CUPTI_SUCCESS;
@@ -170,20 +198,20 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFun
 }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber) {
-  const bool by_profiler = BY_PROFILER;
-  return stateful(__func__, Step::kOther, by_profiler, [&] {
+  return stateful(__func__, Step::kOther, [&] {
     if (!subscribed(subscriber)) return CUPTI_ERROR_INVALID_PARAMETER;
     for (auto& domain : tracer().wanted) set_all(domain, false);
     tracer().subscriber = nullptr;
     driver()->correlation = 1;
-    if (!by_profiler) tracer().rules.unsubscribed();
+    driver()->subscribers = 0;
+    if (!by_profiler()) tracer().rules.unsubscribed();
     return CUPTI_SUCCESS;
   });
 }
 
 CUptiResult cuptiEnableCallback(std::uint32_t enable, CUpti_SubscriberHandle subscriber,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId cbid) {
-  return stateful(__func__, Step::kOther, BY_PROFILER, [&] {
+  return stateful(__func__, Step::kOther, [&] {
     if (!subscribed(subscriber) || !exists(domain, cbid)) return CUPTI_ERROR_INVALID_PARAMETER;
     tracer().wanted.at(domain).at(cbid) = enable != 0;
     return CUPTI_SUCCESS;
@@ -192,7 +220,7 @@ CUptiResult cuptiEnableCallback(std::uint32_t enable, CUpti_SubscriberHandle sub
 
 CUptiResult cuptiEnableDomain(std::uint32_t enable, CUpti_SubscriberHandle subscriber,
                               CUpti_CallbackDomain domain) {
-  return stateful(__func__, Step::kOther, BY_PROFILER, [&] {
+  return stateful(__func__, Step::kOther, [&] {
     if (!subscribed(subscriber)) return CUPTI_ERROR_INVALID_PARAMETER;
     set_all(tracer().wanted.at(domain), enable != 0);
     return CUPTI_SUCCESS;
@@ -200,28 +228,23 @@ CUptiResult cuptiEnableDomain(std::uint32_t enable, CUpti_SubscriberHandle subsc
 }
 
 CUptiResult cuptiGetThreadIdType(CUpti_ActivityThreadIdType* type) {
-  return stateful(__func__, Step::kOther, BY_PROFILER, [&] { *type = tracer().thread_ids; });
+  return stateful(__func__, Step::kOther, [&] { *type = tracer().thread_ids; });
 }
 
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
-  const bool restores = type == CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT && driver() != nullptr &&
-                        !tracer().buffers.tracing();
-  return stateful(__func__, restores ? Step::kOther : Step::kThreadIds, profiler_on_stack(),
-                  [&] { tracer().thread_ids = type; });
+  return stateful(__func__, Step::kSetting, [&] { tracer().thread_ids = type; });
 }
 
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, std::size_t* size,
                                       void* value) {
-  return stateful(__func__, Step::kAttribute, BY_PROFILER,
-                  [&] { set_attribute(attribute, *size, value); });
+  return stateful(__func__, Step::kSetting, [&] { set_attribute(attribute, *size, value); });
 }
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
                                            CUpti_BuffersCallbackCompleteFunc complete) {
-  const bool by_profiler = in_profiler(reinterpret_cast<void*>(complete));
-  return stateful(__func__, Step::kBuffers, by_profiler, [&] {
+  return stateful(__func__, Step::kOther, [&] {
     if (request == nullptr || complete == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
-    if (tracer().serves_profiler.exchange(by_profiler) && !by_profiler) {
+    if (tracer().profiler_kinds != 0 && !by_profiler()) {
       refuse("cuptiActivityRegisterCallbacks", "replaces the callbacks of the job's profiler");
     }
     tracer().buffers.set_callbacks(request, complete);
@@ -230,28 +253,35 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 }
 
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
-  if (!in_profiler(reinterpret_cast<void*>(clock))) refuse(__func__, "it can zero kernel times");
-  return stateful(__func__, Step::kOther, true, [&] { tracer().buffers.clock = clock; });
+  if (!by_profiler()) refuse(__func__, "it can zero kernel times");
+  return stateful(__func__, Step::kOther, [&] { tracer().buffers.set_clock(clock); });
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   if (kind == CUPTI_ACTIVITY_KIND_KERNEL) refuse(__func__, "the KERNEL kind serializes the GPU");
-  const bool by_profiler = BY_PROFILER;
-  return stateful(__func__, Step::kKind, by_profiler,
-                  [&] { return enable_kind(kind, true, by_profiler); });
+  return stateful(__func__, Step::kKind, [&] { return enable_kind(kind, true); });
+}
+
+CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind) {
+  return stateful(__func__, Step::kKind, [&] {
+    if (kind != CUPTI_ACTIVITY_KIND_CONTEXT) return CUPTI_ERROR_INVALID_KIND;
+    if (driver()->place() == Place::kInjection) refuse("libcupti", "a dump inside cuInit");
+    enable_kind(kind, true);
+    const std::scoped_lock lock(driver()->contexts_mutex);
+    for (const Activity& context : driver()->contexts) tracer().record(context);
+    return CUPTI_SUCCESS;
+  });
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
-  const bool by_profiler = BY_PROFILER;
   if (driver() != nullptr)
     std::this_thread::sleep_for(std::chrono::milliseconds(tracer().link.disable_ms));
-  return stateful(__func__, Step::kOther, by_profiler,
-                  [&] { return enable_kind(kind, false, by_profiler); });
+  return stateful(__func__, Step::kOther, [&] { return enable_kind(kind, false); });
 }
 
 CUptiResult cuptiActivityFlushAll(std::uint32_t flag) {
   const bool forced = (flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) != 0;
-  return stateful(__func__, forced ? Step::kForcedFlush : Step::kFlush, BY_PROFILER, [&] {
+  return stateful(__func__, forced ? Step::kForcedFlush : Step::kFlush, [&] {
     if (!tracer().buffers.has_callbacks()) return CUPTI_ERROR_INVALID_OPERATION;
     tracer().buffers.flush(forced);
     return CUPTI_SUCCESS;
@@ -260,38 +290,36 @@ CUptiResult cuptiActivityFlushAll(std::uint32_t flag) {
 
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext /*context*/, std::uint32_t /*stream*/,
                                               std::size_t* dropped) {
-  return stateful(__func__, Step::kOther, BY_PROFILER,
-                  [&] { *dropped = tracer().buffers.dropped.exchange(0); });
+  return stateful(__func__, Step::kOther, [&] { *dropped = tracer().buffers.dropped.exchange(0); });
 }
 
 CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind /*kind*/,
                                                    std::uint64_t /*id*/) {
-  return stateful(__func__, Step::kOther, BY_PROFILER, [] {});
+  return stateful(__func__, Step::kOther, [] {});
 }
 
 CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind /*kind*/,
                                                   std::uint64_t* /*id*/) {
-  return stateful(__func__, Step::kOther, BY_PROFILER, [] {});
+  return stateful(__func__, Step::kOther, [] {});
 }
 
 CUptiResult cuptiFinalize() {
-  if (!BY_PROFILER) refuse(__func__, "it is not safe in a running job");
+  if (!by_profiler()) refuse(__func__, "it is not safe in a running job");
   return CUPTI_SUCCESS;
 }
 
 #if CUPTI_API_VERSION >= 130000
 CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId cbid, std::uint8_t enable) {
-  return stateful(__func__, Step::kOther, BY_PROFILER,
+  return stateful(__func__, Step::kOther,
                   [&] { return filter(CUPTI_CB_DOMAIN_RUNTIME_API, cbid, enable != 0); });
 }
 
 CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId cbid, std::uint8_t enable) {
-  return stateful(__func__, Step::kOther, BY_PROFILER,
+  return stateful(__func__, Step::kOther,
                   [&] { return filter(CUPTI_CB_DOMAIN_DRIVER_API, cbid, enable != 0); });
 }
 
 CUptiResult cuptiActivityEnableCudaEventDeviceTimestamps(std::uint8_t enable) {
-  return stateful(__func__, Step::kOther, BY_PROFILER,
-                  [&] { tracer().event_timestamps = enable != 0; });
+  return stateful(__func__, Step::kOther, [&] { tracer().event_timestamps = enable != 0; });
 }
 #endif

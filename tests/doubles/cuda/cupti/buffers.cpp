@@ -1,6 +1,7 @@
 #include "tests/doubles/cuda/cupti/buffers.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <csignal>
 #include <cstring>
 #include <random>
@@ -64,7 +65,41 @@ void Buffers::set_callbacks(CUpti_BuffersCallbackRequestFunc request,
 void Buffers::enable(std::uint32_t kind, bool on) {
   const std::scoped_lock lock(mutex_);
   const std::uint64_t bit = std::uint64_t{1} << kind;
-  kinds_ = on ? kinds_ | bit : kinds_ & ~bit;
+  if (on == enabled(kind)) return;
+  kinds_ ^= bit;
+  link_.kinds = std::popcount(kinds_.load());
+  if (on && kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
+    ++sessions_;
+    if (link_.pool_stays_spent == 0) link_.pool_buffers = pool_used_ = 0;
+  }
+  // As Kineto found, work that is unfinished at a disable stays in CUPTI, and ends at the next
+  // enable.
+  const std::uint64_t now = link_.now();
+  for (Buffer& buffer : held_) {
+    for (Activity& activity : buffer.activities) {
+      if (activity.kind != kind || !runs_on_gpu(activity)) continue;
+      if (!on && activity.end > now) {
+        activity.end = UINT64_MAX;
+        buffer.held_back = true;
+      } else if (on && activity.end == UINT64_MAX) {
+        activity.end = now;
+        buffer.held_back = false;
+      }
+    }
+  }
+}
+
+void Buffers::set_clock(CUpti_TimestampCallbackFunc clock) {
+  if (clock_.exchange(clock) == nullptr)
+    work_keeps_old_clock_ = sessions_ > 0 && claimed_version(link_) < kRetimingVersion;
+}
+
+// As reported of 13.0 Update 1, no buffer of the pool is used twice.
+bool Buffers::take_from_pool() {
+  if (link_.pool_records == 0) return true;
+  if (pool_used_ >= pool_limit * link_.pool_records) return false;
+  link_.pool_buffers = (pool_used_++ / link_.pool_records) + 1;
+  return true;
 }
 
 void Buffers::add(Activity activity) {
@@ -78,7 +113,7 @@ void Buffers::add(Activity activity) {
     return;
   }
   if (take(link_.unknown)) append({.start = end, .kind = CUPTI_ACTIVITY_KIND_ENVIRONMENT}, 0);
-  if (take(link_.untimed)) {
+  if (take(link_.untimed) || !take_from_pool()) {
     activity.start = activity.end = 0;
   } else if (take(link_.backwards)) {
     std::swap(activity.start, activity.end);
@@ -148,7 +183,8 @@ Buffers::List Buffers::take_ready(bool only_full, bool forced) {
   List ready;
   for (auto next = held_.begin(); next != held_.end();) {
     const auto buffer = next++;
-    if ((only_full && !buffer->full) || (!forced && buffer->finished_at > now)) continue;
+    const bool is_unfinished = buffer->finished_at > now || buffer->held_back;
+    if ((only_full && !buffer->full) || (!forced && is_unfinished)) continue;
     if (!buffer->full) filling_.erase(buffer->owner);
     ready.splice(ready.end(), held_, buffer);
   }
@@ -161,14 +197,15 @@ void Buffers::deliver(Buffer& buffer) {
   if (link_.shuffle != 0) std::ranges::shuffle(activities, std::mt19937(link_.shuffle));
   const NameCopies names(activities);
   const std::uint64_t now = link_.now();
-  const CUpti_TimestampCallbackFunc client_clock = clock;
+  const CUpti_TimestampCallbackFunc client_clock = clock_;
   const std::uint64_t shift = client_clock != nullptr ? client_clock() - now : 0;
 
   std::uint8_t* target = buffer.memory;
   for (Activity& activity : activities) {
     if (runs_on_gpu(activity) && activity.end > now) activity.start = activity.end = 0;
-    if (activity.start != 0) activity.start += shift;
-    if (activity.end != 0) activity.end += shift;
+    const bool is_shifted = !runs_on_gpu(activity) || !work_keeps_old_clock_;
+    if (activity.start != 0 && is_shifted) activity.start += shift;
+    if (activity.end != 0 && is_shifted) activity.end += shift;
     write_record(activity, target);
     target += record_size(activity.kind);
   }

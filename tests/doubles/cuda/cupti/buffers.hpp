@@ -25,6 +25,10 @@ class Buffers {
   void enable(std::uint32_t kind, bool on);
   [[nodiscard]] bool enabled(std::uint32_t kind) const { return (kinds_ >> kind & 1) != 0; }
   [[nodiscard]] bool tracing() const { return kinds_ != 0; }
+  [[nodiscard]] std::uint64_t kinds() const { return kinds_; }
+  /// How often the kernel kind has been turned on.
+  [[nodiscard]] int sessions() const { return sessions_; }
+  void set_clock(CUpti_TimestampCallbackFunc clock);
 
   /// Does nothing unless its kind is enabled.
   void add(Activity activity);
@@ -35,7 +39,8 @@ class Buffers {
   std::atomic<bool> per_thread = kCuda13;
   std::atomic<bool> zeroed_by_client;
   std::atomic<std::size_t> dropped;
-  std::atomic<CUpti_TimestampCallbackFunc> clock;
+  /// Of buffers on the device, which hold the times of GPU work.
+  std::atomic<std::int64_t> pool_limit = 250;
 
  private:
   struct Buffer {
@@ -43,6 +48,8 @@ class Buffers {
     std::size_t size, used;
     std::thread::id owner;
     bool full;
+    /// A kind was disabled while work of that kind in it was unfinished.
+    bool held_back;
     /// When the last of its GPU work ends.
     std::uint64_t finished_at;
     std::vector<Activity> activities;
@@ -50,6 +57,7 @@ class Buffers {
   using List = std::list<Buffer>;
 
   void append(const Activity& activity, std::uint64_t finished_at);
+  bool take_from_pool();
   Buffer* request(std::thread::id owner);
   void check_lent(const Buffer& buffer, std::size_t max_records) const;
   List take_ready(bool only_full, bool forced);
@@ -58,6 +66,10 @@ class Buffers {
 
   Link& link_;
   std::atomic<std::uint64_t> kinds_;
+  std::atomic<int> sessions_;
+  std::atomic<CUpti_TimestampCallbackFunc> clock_;
+  std::atomic<bool> work_keeps_old_clock_;
+  std::int64_t pool_used_ = 0;
   std::atomic<CUpti_BuffersCallbackCompleteFunc> complete_;
   CUpti_BuffersCallbackRequestFunc request_ = nullptr;
 

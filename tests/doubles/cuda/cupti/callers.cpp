@@ -15,9 +15,13 @@ namespace {
 std::uintptr_t exit_begin = 0;
 std::size_t exit_size = 0;
 
+std::string_view library_of(const void* code) {
+  return optap::preload::file_name(optap::preload::object_holding(code));
+}
+
 template <typename Test>
 bool any_frame(Test test) {
-  std::array<void*, 16> frames{};
+  std::array<void*, 24> frames{};
   const int count = backtrace(frames.data(), frames.size());
   // A call that does not return may be its function's last instruction.
   return std::any_of(frames.begin(), frames.begin() + count,
@@ -35,13 +39,12 @@ void prepare_stack_walks() {
   exiting();  // The first walk loads the unwinder.
 }
 
-bool in_profiler(const void* code) {
-  const std::string_view path = optap::preload::object_holding(code);
-  return path.ends_with("libjob_profiler.so") || path.ends_with("libtorch_cpu.so");
+bool profiler_on_stack() {
+  return any_frame([](const void* code) { return library_of(code) == "libjob_profiler.so"; });
 }
 
-bool profiler_on_stack() {
-  return any_frame(in_profiler);
+bool ctypes_on_stack() {
+  return any_frame([](const void* code) { return library_of(code).starts_with("libffi"); });
 }
 
 bool exiting() {

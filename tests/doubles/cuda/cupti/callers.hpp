@@ -1,5 +1,5 @@
 // Who is calling. The rules bind every caller but a job's own profiler, which is code in
-// libjob_profiler.so or libtorch_cpu.so.
+// libjob_profiler.so.
 #pragma once
 
 namespace standin {
@@ -7,10 +7,9 @@ namespace standin {
 /// After this, nothing here needs the loader's lock, which a client may hold on another thread.
 void prepare_stack_walks();
 
-bool in_profiler(const void* code);
-
-/// For the calls that a tracer intercepts and passes on.
+/// These look at the whole stack, since a tracer may intercept a call and pass it on.
 bool profiler_on_stack();
+bool ctypes_on_stack();
 
 /// Whether this thread is running exit handlers.
 bool exiting();

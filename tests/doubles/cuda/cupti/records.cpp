@@ -186,8 +186,12 @@ CUptiResult next_record(std::uint8_t* buffer, std::size_t size, CUpti_Activity**
   std::uint8_t* const end = buffer + size;
   std::uint8_t* next = buffer;
   if (auto* previous = reinterpret_cast<std::uint8_t*>(*record)) {
-    // Only the copy of the last record lies outside the buffer.
-    if (previous < buffer || previous >= end) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+    // Only the copy of the last record lies outside the buffer. A client may have changed it.
+    if (previous < buffer || previous >= end) {
+      const std::size_t length = record_size((*record)->kind);
+      std::memcpy(end - length, previous, length);
+      return CUPTI_ERROR_MAX_LIMIT_REACHED;
+    }
     next = previous + record_size((*record)->kind);
   }
   if (next >= end) return CUPTI_ERROR_MAX_LIMIT_REACHED;

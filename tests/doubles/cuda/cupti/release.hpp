@@ -5,7 +5,21 @@
 #include <cupti.h>
 #pragma GCC visibility pop
 
+#include "tests/doubles/cuda/link.hpp"
+
 namespace standin {
+
+/// The release whose faults are simulated.
+inline std::int64_t claimed_version(const Link& link) {
+  return link.cupti_version != 0 ? link.cupti_version.load() : CUPTI_API_VERSION;
+}
+
+/// NVIDIA's notes for 13.0 Update 1 list a deadlock in disabling the kernel kind.
+constexpr std::int64_t kDeadlockingVersion = 130000;
+/// Those for 13.1 Update 1 list wrong ids for graph launches in sessions after the first.
+constexpr std::int64_t kRightGraphIdsVersion = 130101;
+/// From this one on, a timestamp callback that comes late still applies to GPU work.
+constexpr std::int64_t kRetimingVersion = 130303;
 
 #if CUPTI_API_VERSION >= 130000
 constexpr bool kCuda13 = true;

@@ -2,8 +2,6 @@
 
 #include <pthread.h>
 
-#include <algorithm>
-
 #include "tests/doubles/cuda/cupti/callers.hpp"
 
 namespace standin {
@@ -43,7 +41,8 @@ void Rules::check_phase(const char* function, Step step) const {
     case Phase::kRefused:
       refuse(function, "called after another subscriber was reported");
     case Phase::kUnsubscribed:
-      refuse(function, "called after cuptiUnsubscribe");
+      if (step != Step::kSubscribe && !shares_) refuse(function, "called after cuptiUnsubscribe");
+      break;
     case Phase::kFatal:
       if (failed_on_ == std::this_thread::get_id() ||
           nanoseconds(CLOCK_MONOTONIC) - failed_at_ > kGraceAfterFatalError) {
@@ -55,22 +54,23 @@ void Rules::check_phase(const char* function, Step step) const {
   }
 }
 
-void Rules::check(const char* function, Step step) {
+void Rules::check(const char* function, Step step, bool in_session, bool has_buffers) {
   const bool mid_run = step == Step::kForcedFlush && !exiting();
   const std::scoped_lock lock(mutex_);
   check_phase(function, step);
-  if (flushed_finally_ && (step == Step::kKind || step == Step::kFlush)) {
+  if (flushed_finally_ && !excused_ && (step == Step::kKind || step == Step::kFlush)) {
     refuse(function, "tracing goes on after a forced flush");
   }
-  if (step == Step::kForcedFlush) flushed_finally_ = true;
-  if (mid_run) forced_by_ = std::this_thread::get_id();
+  if (step == Step::kForcedFlush && in_session) flushed_finally_ = true;
+  if (mid_run && in_session) forced_by_ = std::this_thread::get_id();
+  if ((step == Step::kSetting && in_session && !excused_) || (step == Step::kKind && !has_buffers))
+    refuse(function, "out of order: subscribe, settings and buffer callbacks, kinds");
+}
 
-  if (step > Step::kKind) return;
-
-  if (step < reached_ || (step == Step::kKind && reached_ < Step::kBuffers)) {
-    refuse(function, "out of order: subscribe, thread ids, attributes, buffer callbacks, kinds");
-  }
-  reached_ = std::max(reached_, step);
+void Rules::session_ended() {
+  const std::scoped_lock lock(mutex_);
+  flushed_finally_ = false;
+  forced_by_ = std::thread::id();
 }
 
 void Rules::check_recording() const {

@@ -7,17 +7,8 @@
 
 namespace standin {
 
-/// What a call does. Those up to kKind must come in this order.
-enum class Step {
-  kSubscribe,
-  kThreadIds,
-  kAttribute,
-  kBuffers,
-  kKind,
-  kFlush,
-  kForcedFlush,
-  kOther
-};
+/// What a call does. A setting must be made while no kind is enabled.
+enum class Step { kSubscribe, kSetting, kKind, kFlush, kForcedFlush, kOther };
 
 class Rules {
  public:
@@ -25,14 +16,17 @@ class Rules {
 
   /// For any caller, the job's own profiler too.
   void check_place(const char* function, Step step) const;
-  /// For the tracer.
-  void check(const char* function, Step step);
+  /// For the tracer. A session lasts while any kind is enabled.
+  void check(const char* function, Step step, bool in_session, bool has_buffers);
   /// For a CUDA call that will be recorded.
   void check_recording() const;
 
   void subscribed() { set(Phase::kSubscribed); }
   void refused() { set(Phase::kRefused); }
   void unsubscribed() { set(Phase::kUnsubscribed); }
+  /// A tracer may go on without callbacks beside a profiler that has subscribed in its place.
+  void profiler_subscribed() { shares_ = true; }
+  void session_ended();
   void failed_fatally();
   /// A client whose calls fail may be unable to stop.
   void excuse() { excused_ = true; }
@@ -47,7 +41,7 @@ class Rules {
   Link& link_;
   std::mutex mutex_;
   std::atomic<Phase> phase_ = Phase::kAbsent;
-  Step reached_ = Step::kSubscribe;
+  std::atomic<bool> shares_;
   bool flushed_finally_ = false;
   std::atomic<bool> excused_;
   /// The thread that forced a flush outside exit.

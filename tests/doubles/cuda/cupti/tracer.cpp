@@ -8,6 +8,17 @@
 #include "tests/doubles/cuda/cupti/names.hpp"
 
 namespace standin {
+namespace {
+
+bool belongs_to_graph(const Activity& activity) {
+  if (activity.kind == CUPTI_ACTIVITY_KIND_RUNTIME)
+    return activity.cbid == CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000;
+  if (activity.kind == CUPTI_ACTIVITY_KIND_DRIVER)
+    return activity.cbid == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch;
+  return activity.graph != 0;
+}
+
+}  // namespace
 
 void Tracer::call_back(Place place, std::uint32_t domain, std::uint32_t cbid, const void* data) {
   const CUpti_CallbackFunc callback = subscriber;
@@ -50,9 +61,14 @@ void Tracer::leave(Call& call) {
 
 void Tracer::record(const Activity& activity) {
   if (!rules.usable() || !buffers.enabled(activity.kind)) return;
-  if (!serves_profiler) rules.check_recording();
+  if (profiler_kinds == 0) rules.check_recording();
   Activity copy = activity;
   if (copy.kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT && !event_timestamps) copy.start = 0;
+  // NVIDIA does not say how the ids are wrong. That of the call before is the most misleading.
+  if (belongs_to_graph(copy) && buffers.sessions() > 1 &&
+      claimed_version(link) < kRightGraphIdsVersion) {
+    --copy.correlation;
+  }
   buffers.add(copy);
 }
 

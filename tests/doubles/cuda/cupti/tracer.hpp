@@ -30,8 +30,8 @@ class Tracer final : public Observer {
   Switches muted;
   std::atomic<CUpti_ActivityThreadIdType> thread_ids = CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT;
   std::atomic<bool> event_timestamps;
-  /// Whether the buffer callbacks are those of the job's own profiler.
-  std::atomic<bool> serves_profiler;
+  /// A bit for each kind that the job's own profiler has enabled.
+  std::atomic<std::uint64_t> profiler_kinds;
 
  private:
   void call_back(Place place, std::uint32_t domain, std::uint32_t cbid, const void* data);

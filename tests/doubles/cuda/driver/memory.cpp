@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tests/doubles/cuda/driver/devices.hpp"
 #include "tests/doubles/cuda/driver/streams.hpp"
 
 namespace standin {
@@ -47,6 +48,14 @@ using namespace standin;
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, std::size_t bytes) {
   DRIVER_CALL(cuMemAlloc_v2, { *address = reinterpret_cast<CUdeviceptr>(std::calloc(bytes, 1)); });
+}
+
+// Only CUPTI's pool counts as taken.
+CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
+  DRIVER_CALL(cuMemGetInfo_v2, {
+    *total = device_at(current_device()).memory;
+    *free = *total - (static_cast<std::size_t>(shared().pool_buffers) << 22);
+  });
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {

@@ -55,10 +55,13 @@ thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 CUcontext make_context(CUdevice device) {
   auto* context = new CUctx_st{.id = ++last_context, .device = static_cast<std::uint32_t>(device)};
   context->null_stream = {.context = context, .id = ++last_stream};
-  report({.kind = CUPTI_ACTIVITY_KIND_CONTEXT,
-          .device = context->device,
-          .context = context->id,
-          .stream = context->null_stream.id});
+  const Activity record{.kind = CUPTI_ACTIVITY_KIND_CONTEXT,
+                        .device = context->device,
+                        .context = context->id,
+                        .stream = context->null_stream.id};
+  report(record);
+  const std::scoped_lock lock(shared().contexts_mutex);
+  shared().contexts.push_back(record);
   return context;
 }
 
