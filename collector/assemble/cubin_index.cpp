@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include <mutex>
+#include <tuple>
 #include <utility>
 
 #include "formats/capture/bytes.hpp"
@@ -13,6 +15,28 @@ namespace {
 
 std::uint64_t hash_of(std::string_view name) {
   return XXH3_64bits(name.data(), name.size());
+}
+
+/// By the hashes of their names, which they no longer hold.
+using Kernels = std::vector<std::pair<std::uint64_t, cubin::Kernel>>;
+
+/// The ranks of a host share their cubins, so each file is unpacked once for all of them.
+Kernels kernels_in(const capture::StoredFile& file) {
+  using Key = std::tuple<std::filesystem::path, std::uint64_t, std::filesystem::file_time_type>;
+  static std::mutex mutex;
+  static std::map<Key, Kernels> known;
+  std::error_code ignored;
+  Key key(file.path, file.bytes, std::filesystem::last_write_time(file.path, ignored));
+  const std::scoped_lock lock(mutex);
+  if (const auto found = known.find(key); found != known.end()) return found->second;
+
+  Kernels kernels;
+  cubin::Cubin content = cubin::read(capture::read_resource(file));
+  for (cubin::Kernel& kernel : content.kernels) {
+    const std::uint64_t hash = hash_of(std::exchange(kernel.name, {}));
+    kernels.emplace_back(hash, std::move(kernel));
+  }
+  return known[std::move(key)] = std::move(kernels);
 }
 
 }  // namespace
@@ -26,18 +50,14 @@ void CubinIndex::add(const capture::RunFiles& files, const std::string& name) {
   const auto file = files.resources.find(name);
   if (!is_new || file == files.resources.end()) return;
   try {
-    const std::string bytes = capture::read_resource(file->second);
-    bool& has_ptx = whole_[name];
-    cubin::Cubin content = cubin::read(bytes);
-    has_ptx = !content.ptx.empty();
-    for (cubin::Kernel& kernel : content.kernels) {
-      const std::uint64_t hash = hash_of(std::exchange(kernel.name, {}));
-      by_name_hash_.emplace(hash, Entry{&*seen, std::move(kernel)});
-    }
+    const Kernels kernels = kernels_in(file->second);
+    whole_[name] = true;
+    for (const auto& [hash, kernel] : kernels) by_name_hash_.emplace(hash, Entry{&*seen, kernel});
   } catch (const capture::Damage& damage) {
     damage_.push_back(
         fmt::format("{} is damaged: {}", file->second.path.filename().string(), damage.what()));
   } catch (const cubin::Unreadable& cause) {
+    whole_[name] = false;
     unreadable_.push_back(fmt::format("{}: {}", name, cause.what()));
   }
 }
@@ -50,13 +70,18 @@ std::vector<const CubinIndex::Entry*> CubinIndex::named(std::string_view mangled
   return entries;
 }
 
+void CubinIndex::note_match(const std::vector<const Entry*>& candidates) const {
+  has_unmatched_kernel_ |= candidates.empty();
+  for (const Entry* entry : candidates) matched_.insert(*entry->cubin);
+}
+
 void CubinIndex::export_all(const capture::RunFiles& files, trace::EventSink& sink) const {
-  for (const auto& [name, has_ptx] : whole_) {
+  for (const auto& [name, is_readable] : whole_) {
+    if (is_readable ? !matched_.contains(name) : !has_unmatched_kernel_) continue;
     const std::string bytes = capture::read_resource(files.resources.at(name));
     sink.on_resource({name, bytes});
-    if (has_ptx)
-      sink.on_resource(
-          {std::filesystem::path(name).replace_extension(".ptx").string(), cubin::read(bytes).ptx});
+    if (const std::string ptx = is_readable ? cubin::read(bytes).ptx : ""; !ptx.empty())
+      sink.on_resource({std::filesystem::path(name).replace_extension(".ptx").string(), ptx});
   }
 }
 

@@ -31,7 +31,11 @@ class CubinIndex {
   /// In any cubin.
   [[nodiscard]] std::vector<const Entry*> named(std::string_view mangled) const;
 
-  /// Gives `sink` each cubin that is whole, and the PTX in it.
+  /// A recorded kernel may have come from any of these, which may be none.
+  void note_match(const std::vector<const Entry*>& candidates) const;
+
+  /// Gives `sink` each cubin that a kernel has matched, and the PTX in it. One that cannot be read
+  /// goes too, unless every kernel has matched another.
   void export_all(const capture::RunFiles& files, trace::EventSink& sink) const;
 
   [[nodiscard]] std::uint64_t stored() const { return whole_.size(); }
@@ -50,7 +54,9 @@ class CubinIndex {
  private:
   std::set<std::string> seen_;
   bool has_unseen_ = false;            ///< Some were loaded before an attach.
-  std::map<std::string, bool> whole_;  ///< Whether each holds PTX.
+  std::map<std::string, bool> whole_;  ///< Whether its kernels could be read, for each.
+  mutable std::set<std::string> matched_;
+  mutable bool has_unmatched_kernel_ = false;
   std::vector<std::string> damage_;
   std::vector<std::string> unreadable_;
   std::multimap<std::uint64_t, Entry> by_name_hash_;

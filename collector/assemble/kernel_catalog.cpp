@@ -63,6 +63,8 @@ trace::KernelFacts KernelCatalog::work_out(const trace::GpuShape& shape,
   narrow(candidates, cubins_.is_whole(),
          [&](const cubin::Kernel& kernel) { return kernel.static_shared == shape.static_shared; });
 
+  cubins_.note_match(candidates);
+
   trace::KernelFacts facts{.name = text::demangled(shape.name),
                            .stack_bytes = agreed(candidates, &cubin::Kernel::stack_bytes)};
   for (const CubinIndex::Entry* entry : candidates) {

@@ -3,14 +3,43 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <map>
+#include <mutex>
+
 #include "formats/io/text_output.hpp"
 
 namespace optap::et {
+namespace {
 
-void write_file(const std::filesystem::path& path, std::string_view bytes) {
+namespace fs = std::filesystem;
+
+bool is_named_by_content(const fs::path& file) {
+  const std::string stem = file.stem().string();
+  return stem.size() == 32 && stem.find_first_not_of("0123456789abcdef") == std::string::npos &&
+         (file.extension() == ".cubin" || file.extension() == ".ptx");
+}
+
+void write_whole(const fs::path& path, std::string_view bytes) {
   io::TextOutput out(path);
   out << bytes;
   out.commit();
+}
+
+}  // namespace
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  if (!is_named_by_content(path)) return write_whole(path, bytes);
+  // Each rank has a folder, a writer and perhaps a thread of its own.
+  static std::mutex mutex;
+  static std::map<fs::path, fs::path> first_copies;
+  const std::scoped_lock lock(mutex);
+  fs::path& first = first_copies[path.parent_path().parent_path() / path.filename()];
+  if (!first.empty() && first != path) {
+    unlink(path.c_str());
+    if (link(first.c_str(), path.c_str()) == 0) return;
+  }
+  write_whole(path, bytes);
+  first = path;
 }
 
 std::string kernel_table_text(const std::vector<trace::KernelRow>& rows) {
@@ -19,12 +48,9 @@ std::string kernel_table_text(const std::vector<trace::KernelRow>& rows) {
 }
 
 bool is_our_resource(const std::filesystem::path& file) {
-  const std::string stem = file.stem().string();
-  const bool is_named_by_content =
-      stem.size() == 32 && stem.find_first_not_of("0123456789abcdef") == std::string::npos;
   return file.filename() == kKernelTable || wire::is_inductors(file.filename().string()) ||
-         (stem.starts_with("nid_") && file.extension() == ".dat") ||
-         (is_named_by_content && (file.extension() == ".cubin" || file.extension() == ".ptx"));
+         (file.stem().string().starts_with("nid_") && file.extension() == ".dat") ||
+         is_named_by_content(file);
 }
 
 std::string tensor_range_text(const trace::ReplayFacts& facts) {

@@ -18,6 +18,7 @@ inline std::filesystem::path resources_of(std::filesystem::path trace) {
   return trace.replace_extension().concat(kResourcesSuffix);
 }
 
+/// A cubin or its PTX becomes a hard link, if it has been written for another rank.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// The text of `kKernelTable`.

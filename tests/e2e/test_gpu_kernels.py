@@ -1,7 +1,9 @@
 """Cubins, PTX and the kernel table, on kernels that nvcc builds."""
 
+import sys
+
 import pytest
-from gpu_support import VERSIONS, GpuRun, compile_cubin, standin, trace, use_standin
+from gpu_support import VERSIONS, GpuRun, compile_cubin, cuda_job, standin, trace, use_standin
 
 TUNED = """
     extern "C" __global__ void tuned(float* values) {
@@ -98,10 +100,22 @@ def test_variants_of_a_kernel_are_told_apart_or_called_ambiguous(any_optap, cubi
 
 def test_a_damaged_cubin_is_kept_and_reported(any_optap, cubins):
     body = f"cuda.load_bytes(open({str(cubins['fill'])!r}, 'rb').read()[:999])\n"
-    run = trace(any_optap, body + launching(cubins, ("small", "tuned")))
+    run = trace(any_optap, body + launching(cubins, ("small", "tuned")) + "run('perhaps its own')")
     assert run.summary["kinds"] == {"cubin"}
     assert sorted(path.stat().st_size for path in run.resources.glob("*.cubin"))[0] == 999
     assert stored(run, run.named("tuned")["cubin"]) == cubins["small"].read_bytes()
+
+
+def test_only_cubins_that_a_kernel_matched_are_exported_and_once_for_all_ranks(any_optap, cubins):
+    body = f"cuda.module({str(cubins['fill'])!r})\n" + launching(cubins, ("small", "tuned"))
+    (any_optap.folder / "rank.py").write_text(cuda_job(body))
+    use_standin(any_optap)
+    ranks = f"for rank in 0 1; do RANK=$rank WORLD_SIZE=2 {sys.executable} rank.py; done"
+    any_optap.run(["sh", "-c", ranks])
+    any_optap("convert", any_optap.capture, "--to", "et", "-o", "out")
+    first, second = sorted(any_optap.folder.glob("out/rank-*_resources/*.cubin"))
+    assert first.read_bytes() == cubins["small"].read_bytes()
+    assert first.samefile(second)
 
 
 def test_a_burst_of_modules_just_before_exit_is_stored(any_optap):
