@@ -47,10 +47,12 @@ void GpuAssembler::on_launch(const capture::Launch& launch) {
 }
 
 void GpuAssembler::on_activity(const capture::GpuActivity& activity) {
-  Waiting record{activity.shape, activity.instance, unwrap(activity.instance.correlation), ++taken_,
-                 clock_.now()};
+  const bool is_unknown = has_unknown_correlation(activity);
+  Waiting record{activity.shape, activity.instance,
+                 is_unknown ? unique_correlation() : unwrap(activity.instance.correlation),
+                 ++taken_, clock_.now()};
   if (record.shape->kind == GpuKind::event_record) return take_event_record(record);
-  if (record.shape->is_call()) take_call(record);
+  if (record.shape->is_call() && !is_unknown) take_call(record);
   waiting_.push_back(std::move(record));
   if (waiting_.size() > kMaxWaiting) pass_on_oldest();
 }
@@ -70,6 +72,14 @@ std::uint64_t GpuAssembler::unwrap(std::uint32_t correlation) {
       first_correlation_ + (nearest < 0 ? correlation : static_cast<std::uint64_t>(nearest));
   last_correlation_ = std::max(last_correlation_, unique);
   return unique;
+}
+
+// These lie far above CUPTI's own, and like those they rise from process to process.
+std::uint64_t GpuAssembler::unique_correlation() {
+  constexpr std::uint64_t kFirst = std::uint64_t{1} << 48;
+  const std::uint64_t number = first_correlation_ + ++unknown_correlations_;
+  last_correlation_ = std::max(last_correlation_, number);
+  return kFirst + number;
 }
 
 GpuAssembler::Origin& GpuAssembler::origin_of(std::uint64_t correlation) {

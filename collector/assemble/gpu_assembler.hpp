@@ -59,6 +59,8 @@ class GpuAssembler {
       std::tuple<std::uint32_t, std::uint64_t, std::uint64_t>;  ///< Context, event, correlation.
 
   std::uint64_t unwrap(std::uint32_t correlation);
+  /// For a record whose id is unknown, so that it is tied to no call and no op.
+  std::uint64_t unique_correlation();
   Origin& origin_of(std::uint64_t correlation);
   void take_call(const Waiting& call);
   void take_event_record(const Waiting& record);
@@ -76,6 +78,7 @@ class GpuAssembler {
   KernelCatalog kernels_;
   std::deque<Waiting> waiting_;
   std::uint64_t taken_ = 0;
+  std::uint64_t unknown_correlations_ = 0;
   tsl::robin_map<std::uint64_t, Origin> origins_;
   std::deque<std::uint64_t> origin_order_;
   std::map<EventKey, std::uint32_t> event_records_;  ///< The stream of each.

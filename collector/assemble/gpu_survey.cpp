@@ -6,6 +6,12 @@
 
 namespace optap::collector {
 
+bool has_unknown_correlation(const capture::GpuActivity& activity) {
+  const trace::GpuShape& shape = *activity.shape;
+  if (activity.instance.correlation != 0 || shape.imported) return false;
+  return shape.is_call() ? shape.name.find("GraphLaunch") != std::string::npos : shape.graph != 0;
+}
+
 void GpuSurvey::add(const wire::Note& note) {
   std::visit(trace::Overloaded{
                  [&](const wire::GpuStatus& latest) { status = latest; },
@@ -31,7 +37,7 @@ void GpuSurvey::add(const capture::GpuActivity& activity) {
   const wire::GpuShape& shape = *activity.shape;
   ++counts[static_cast<std::size_t>(shape.kind)];
   if (const auto found = shape.is_call() ? unanswered.find(shape.thread) : unanswered.end();
-      found != unanswered.end()) {
+      found != unanswered.end() && !has_unknown_correlation(activity)) {
     std::deque<std::uint32_t>& launches = found->second;
     while (!launches.empty() &&
            static_cast<std::int32_t>(activity.instance.correlation - launches.front()) >= 0)

@@ -13,6 +13,10 @@
 
 namespace optap::collector {
 
+/// Whether it is a graph's launch or work to which CUPTI was known to give a wrong correlation id.
+/// The job writes 0 for such an id.
+bool has_unknown_correlation(const capture::GpuActivity& activity);
+
 /// What the records of one process say of its GPUs as a whole.
 struct GpuSurvey {
   void add(const wire::Note& note);

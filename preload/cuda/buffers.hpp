@@ -1,20 +1,19 @@
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
+#include <vector>
 
 namespace optap::preload {
 
-/// The memory that CUPTI fills with activity records. It takes no lock, since CUPTI asks for a
-/// buffer while it holds one of its own.
+/// The memory that CUPTI fills with activity records. CUPTI asks for a buffer while it holds a lock
+/// of its own, so the pool calls nothing under its lock but the allocator.
 class BufferPool {
  public:
-  static constexpr std::size_t kBytes = std::size_t{1} << 20;
+  explicit BufferPool(std::size_t bytes);
 
-  BufferPool();
-
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
   /// False if there is no memory even for the spare.
   [[nodiscard]] bool is_ready() const { return spare_ != nullptr; }
 
@@ -22,16 +21,21 @@ class BufferPool {
   std::uint8_t* lend(bool may_refuse);
   void take_back(std::uint8_t* buffer);
 
-  [[nodiscard]] bool all_are_back() const { return lent_ <= 0; }
+  [[nodiscard]] bool all_are_back();
+  /// Notes which buffers CUPTI has now.
+  void mark_lent();
+  [[nodiscard]] bool marked_are_back();
 
   /// The spare may be lent twice at once, so its records cannot be trusted.
   [[nodiscard]] bool is_spare(const std::uint8_t* buffer) const { return buffer == spare_; }
 
  private:
-  /// Many, since freeing so large a block changes how malloc serves the job.
-  std::array<std::atomic<std::uint8_t*>, 32> free_{};
-  std::uint8_t* spare_;
-  std::atomic<int> lent_{0};
+  const std::size_t bytes_;
+  std::uint8_t* const spare_;
+  std::mutex mutex_;
+  std::vector<std::uint8_t*> free_;
+  std::vector<std::uint8_t*> lent_;
+  std::vector<std::uint8_t*> marked_;
 };
 
 }  // namespace optap::preload

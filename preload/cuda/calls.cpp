@@ -8,8 +8,21 @@ namespace {
 
 constexpr std::uint32_t kIds = 1536;
 
-constexpr std::string_view kNoise[] = {"cudaGetDevice", "cudaGetLastError", "cuCtxGetCurrent",
-                                       "cuKernelGetAttribute", "cuDevicePrimaryCtxGetState"};
+/// The runtime calls that torch.profiler leaves out too.
+constexpr std::string_view kRuntimeNoise[] = {"cudaGetDevice",
+                                              "cudaSetDevice",
+                                              "cudaGetLastError",
+                                              "cudaEventCreate",
+                                              "cudaEventCreateWithFlags",
+                                              "cudaEventDestroy"};
+
+/// Beside launches, the driver calls that are wanted have one of these in their names. They wait,
+/// or are slow enough to show in a step. Most of the others are queries, made for every launch.
+constexpr std::string_view kWantedDriverCalls[] = {
+    "Synchronize",   "StreamWait",   "cuEventRecord",  "cuEventQuery",      "cuStreamQuery",
+    "cuMemAlloc",    "cuMemFree",    "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister",
+    "cuMemCreate",   "cuMemMap",     "cuMemUnmap",     "cuMemRelease",      "ShareableHandle",
+    "cuMemPrefetch", "cuModuleLoad", "cuLibraryLoad",  "cuGraphInstantiate"};
 
 /// "cudaLaunchKernel_v7000" is "cudaLaunchKernel", but "cuMemAlloc_v2" is a name of its own.
 std::string without_release(std::string name) {
@@ -21,11 +34,13 @@ std::string without_release(std::string name) {
   return name;
 }
 
-bool launches(std::string_view name) {
-  const auto has = [name](std::string_view word) {
-    return name.find(word) != std::string_view::npos;
-  };
-  return (has("Launch") || has("Memcpy") || has("Memset")) && !has("Node");
+void classify(CudaCall& call) {
+  const auto has = [&](std::string_view word) { return call.name.find(word) != std::string::npos; };
+  call.launches = (has("Launch") || has("Memcpy") || has("Memset")) && !has("Node");
+  call.launches_graph = has("GraphLaunch");
+  call.is_noise = call.domain == CUPTI_CB_DOMAIN_RUNTIME_API
+                      ? std::ranges::count(kRuntimeNoise, call.name) > 0
+                      : !call.launches && std::ranges::none_of(kWantedDriverCalls, has);
 }
 
 }  // namespace
@@ -39,8 +54,7 @@ CudaCalls::CudaCalls(const CuptiApi& api) {
       if (id == 0 || api.callback_name(domain, id, &name) != CUPTI_SUCCESS || name == nullptr)
         continue;
       call.name = without_release(name);
-      call.launches = launches(call.name);
-      call.is_noise = std::ranges::find(kNoise, call.name) != std::end(kNoise);
+      classify(call);
     }
   }
 }

@@ -14,7 +14,8 @@ struct CudaCall {
   std::uint32_t id = 0;
   std::string name;       ///< Empty if CUPTI has none for the id.
   bool launches = false;  ///< It may start work on a GPU.
-  bool is_noise = false;  ///< Called all the time, and of no interest.
+  bool launches_graph = false;
+  bool is_noise = false;  ///< It is left out of the trace.
 };
 
 /// Asks the loaded CUPTI, so that functions newer than our headers are known too.

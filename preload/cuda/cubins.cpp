@@ -9,9 +9,28 @@
 #include "preload/core/thread_ring.hpp"
 
 namespace optap::preload {
+namespace {
+
+/// NCCL loads all of its kernels as it starts, some 200 MiB, though a job runs few of them.
+bool is_too_costly_while_paused(std::string_view cubin) {
+  constexpr std::size_t kMostBytes = std::size_t{1} << 20;
+  // A cubin starts with the names of its sections, which hold those of its kernels.
+  constexpr std::size_t kBytesOfNames = 4096;
+  return cubin.size() > kMostBytes ||
+         std::string_view(cubin.data(), std::min(cubin.size(), kBytesOfNames)).find("nccl") !=
+             std::string_view::npos;
+}
+
+}  // namespace
+
+void CubinQueue::note_unseen() {
+  const std::scoped_lock lock(mutex_);
+  if (seen_.emplace().second) waiting_.emplace_back();
+}
 
 // One that is left out is still named in a note, so the capture knows that it lacks it.
-void CubinQueue::add(std::string_view bytes) {
+void CubinQueue::add(std::string_view bytes, bool is_paused) {
+  if (is_paused && is_too_costly_while_paused(bytes)) return note_unseen();
   std::string name = wire::content_name(bytes);
   const std::scoped_lock lock(mutex_);
   if (!seen_.insert(name).second) return;

@@ -12,8 +12,11 @@ namespace optap::preload {
 /// The cubins that the job has loaded, on their way to the capture.
 class CubinQueue {
  public:
-  /// Copies it, unless it has come before. Any thread may call this.
-  void add(std::string_view bytes);
+  /// Copies it, unless it has come before or would cost a paused job too much. Any thread may call
+  /// this.
+  void add(std::string_view bytes, bool is_paused);
+  /// Has the capture say that the process has loaded cubins which it does not name.
+  void note_unseen();
 
   /// Hands over some, and says whether that was all. One thread calls this.
   bool send();

@@ -3,12 +3,19 @@
 #include "preload/core/loaded_objects.hpp"
 #include "preload/core/symbols.hpp"
 #include "preload/cuda/find_cupti.hpp"
+#include "preload/cuda/interception.hpp"
 
 namespace optap::preload {
 namespace {
 
 /// CUDA 12.0's. Older records lack fields that we read.
 constexpr std::uint32_t kOldestVersion = 18;
+
+template <class... Pointers>
+void bypass_interception(Pointers&... functions) {
+  ((functions = reinterpret_cast<Pointers>(unintercepted(reinterpret_cast<void*>(functions)))),
+   ...);
+}
 
 }  // namespace
 
@@ -32,12 +39,14 @@ CuptiApi find_cupti_api() {
   cupti.require(api.unsubscribe, "cuptiUnsubscribe");
   cupti.require(api.enable_callback, "cuptiEnableCallback");
   cupti.require(api.set_thread_id_type, "cuptiSetThreadIdType");
+  cupti.require(api.set_attribute, "cuptiActivitySetAttribute");
   cupti.require(api.register_buffers, "cuptiActivityRegisterCallbacks");
   cupti.require(api.enable, "cuptiActivityEnable");
   cupti.require(api.disable, "cuptiActivityDisable");
   cupti.require(api.flush, "cuptiActivityFlushAll");
   cupti.require(api.next_record, "cuptiActivityGetNextRecord");
   cupti.require(api.dropped_records, "cuptiActivityGetNumDroppedRecords");
+  cupti.find(api.enable_and_dump, "cuptiActivityEnableAndDump");
   cupti.find(api.enable_runtime_call, "cuptiActivityEnableRuntimeApi");
   cupti.find(api.enable_driver_call, "cuptiActivityEnableDriverApi");
   cupti.find(api.enable_all_waits, "cuptiActivityEnableAllSyncRecords");
@@ -46,6 +55,9 @@ CuptiApi find_cupti_api() {
     api.trouble = std::string("the CUPTI that was found lacks ") + cupti.missing();
     return api;
   }
+  bypass_interception(api.subscribe, api.set_thread_id_type, api.set_attribute,
+                      api.register_buffers, api.enable, api.disable, api.enable_and_dump,
+                      api.enable_runtime_call, api.enable_driver_call);
   api.path = object_holding(reinterpret_cast<const void*>(api.get_version));
   if (is_newer_than_driver(handle)) {
     api.trouble = "this CUPTI is CUDA 13's, and the driver is older than that";

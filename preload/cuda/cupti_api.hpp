@@ -14,6 +14,10 @@ inline constexpr std::uint32_t kCuptiTimesEvents = 26;
 inline constexpr std::uint32_t kCuptiSeparatesEvents = 27;
 /// From this version on, CUPTI may be refused a buffer.
 inline constexpr std::uint32_t kCuptiTakesRefusal = 27;
+/// CUDA 13.0 before its Update 1. It may deadlock when kernels are disabled, and crash in a flush.
+inline constexpr std::uint32_t kCuptiDeadlocks = 130000;
+/// From this version on, graph launches have the right ids in sessions after the first.
+inline constexpr std::uint32_t kCuptiKeepsGraphIds = 130101;
 
 struct CuptiApi {
   decltype(&cuptiGetVersion) get_version = nullptr;
@@ -24,6 +28,7 @@ struct CuptiApi {
   decltype(&cuptiUnsubscribe) unsubscribe = nullptr;
   decltype(&cuptiEnableCallback) enable_callback = nullptr;
   decltype(&cuptiSetThreadIdType) set_thread_id_type = nullptr;
+  decltype(&cuptiActivitySetAttribute) set_attribute = nullptr;
   decltype(&cuptiActivityRegisterCallbacks) register_buffers = nullptr;
   decltype(&cuptiActivityEnable) enable = nullptr;
   decltype(&cuptiActivityDisable) disable = nullptr;
@@ -32,6 +37,7 @@ struct CuptiApi {
   decltype(&cuptiActivityGetNumDroppedRecords) dropped_records = nullptr;
 
   // Older versions lack these.
+  decltype(&cuptiActivityEnableAndDump) enable_and_dump = nullptr;
   decltype(&cuptiActivityEnableRuntimeApi) enable_runtime_call = nullptr;
   decltype(&cuptiActivityEnableDriverApi) enable_driver_call = nullptr;
   decltype(&cuptiActivityEnableCudaEventDeviceTimestamps) enable_event_times = nullptr;

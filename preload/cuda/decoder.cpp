@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include <utility>
+
 namespace optap::preload {
 namespace {
 
@@ -37,6 +39,10 @@ std::string name_of(const GpuShape& shape) {
     default:
       return "(unnamed)";
   }
+}
+
+bool is_timed(const wire::GpuInstance& instance) {
+  return instance.begin != 0 && instance.end >= instance.begin;
 }
 
 template <class Record>
@@ -92,10 +98,17 @@ GpuShape wait_shape(const CUpti_ActivitySynchronization& record) {
 void ActivityDecoder::decode(std::span<std::uint8_t> buffer) {
   CUpti_Activity* record = nullptr;
   CUptiResult result = CUPTI_SUCCESS;
+  latest_id_ = tally_.latest_id;
   while ((result = api_.next_record(buffer.data(), buffer.size(), &record)) == CUPTI_SUCCESS) {
     decode_record(*record);
   }
   if (result != CUPTI_ERROR_MAX_LIMIT_REACHED) ++tally_.unreadable;
+  tally_.latest_id = latest_id_;
+  if (std::exchange(has_timed_work_, false)) {
+    tally_.has_timed_work = true;
+    tally_.untimed_run = 0;
+  }
+  tally_.untimed_run += std::exchange(untimed_run_, 0);
 }
 
 void ActivityDecoder::decode_record(const CUpti_Activity& record) {
@@ -105,24 +118,24 @@ void ActivityDecoder::decode_record(const CUpti_Activity& record) {
       return decode_call(as<CUpti_ActivityAPI>(record));
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: {
       const auto& kernel = as<CUpti_ActivityKernel9>(record);
-      return write(kernel_shape(kernel), work_instance(kernel, 0),
-                   kernel.name != nullptr ? kernel.name : "");
+      return write_work(kernel_shape(kernel), work_instance(kernel, 0),
+                        kernel.name != nullptr ? kernel.name : "");
     }
     case CUPTI_ACTIVITY_KIND_MEMCPY: {
       const auto& copy = as<CUpti_ActivityMemcpy5>(record);
-      return write(copy_shape(copy), work_instance(copy, copy.bytes));
+      return write_work(copy_shape(copy), work_instance(copy, copy.bytes));
     }
     case CUPTI_ACTIVITY_KIND_MEMCPY2: {
       const auto& copy = as<CUpti_ActivityMemcpyPtoP4>(record);
       GpuShape shape = copy_shape(copy);
       shape.from_device = copy.srcDeviceId;
       shape.to_device = copy.dstDeviceId;
-      return write(shape, work_instance(copy, copy.bytes));
+      return write_work(shape, work_instance(copy, copy.bytes));
     }
     case CUPTI_ACTIVITY_KIND_MEMSET: {
       const auto& fill = as<CUpti_ActivityMemset4>(record);
-      return write(work_shape(GpuKind::memset, fill, fill.memoryKind),
-                   work_instance(fill, fill.bytes));
+      return write_work(work_shape(GpuKind::memset, fill, fill.memoryKind),
+                        work_instance(fill, fill.bytes));
     }
     case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION: {
       const auto& wait = as<CUpti_ActivitySynchronization>(record);
@@ -149,7 +162,6 @@ void ActivityDecoder::decode_record(const CUpti_Activity& record) {
 }
 
 void ActivityDecoder::decode_call(const CUpti_ActivityAPI& record) {
-  if (record.threadId == tally_.own_thread.load(std::memory_order_relaxed)) return;
   const bool in_runtime = record.kind == CUPTI_ACTIVITY_KIND_RUNTIME;
   const CudaCall* const call = calls_.find(
       in_runtime ? CUPTI_CB_DOMAIN_RUNTIME_API : CUPTI_CB_DOMAIN_DRIVER_API, record.cbid);
@@ -158,15 +170,35 @@ void ActivityDecoder::decode_call(const CUpti_ActivityAPI& record) {
          .variant = record.cbid,
          .thread = record.threadId},
         {.begin = record.start, .end = record.end, .correlation = record.correlationId},
-        call != nullptr ? call->name : std::string_view());
+        call != nullptr ? call->name : std::string_view(),
+        call != nullptr && call->launches_graph && filter_.has_wrong_graph_ids());
 }
 
-void ActivityDecoder::write(const GpuShape& shape, const wire::GpuInstance& instance,
-                            std::string_view name) {
-  if (shape.kind != GpuKind::event_record &&
-      (instance.begin == 0 || instance.end < instance.begin)) {
+void ActivityDecoder::write_work(const GpuShape& shape, const wire::GpuInstance& instance,
+                                 std::string_view name) {
+  const bool has_wrong_id = shape.graph != 0 && filter_.has_wrong_graph_ids();
+  if (has_wrong_id ? !filter_.admits_node(shape.graph, instance.graph_node)
+                   : !filter_.admits(instance.correlation)) {
+    return;
+  }
+  has_timed_work_ |= is_timed(instance);
+  untimed_run_ = is_timed(instance) ? 0 : untimed_run_ + 1;
+  write(shape, instance, name, has_wrong_id);
+}
+
+void ActivityDecoder::write(const GpuShape& shape, wire::GpuInstance instance,
+                            std::string_view name, bool has_wrong_id) {
+  if (shape.kind != GpuKind::event_record && !is_timed(instance)) {
     ++tally_.untimed;
     return;
+  }
+  if (has_wrong_id) {
+    instance.correlation = 0;  // Readers take that of a graph's record to mean unknown.
+    tally_.has_wrong_ids.store(true, std::memory_order_relaxed);
+  } else {
+    instance.correlation += tally_.id_offset.load(std::memory_order_relaxed);
+    if (static_cast<std::int32_t>(instance.correlation - latest_id_) > 0 || latest_id_ == 0)
+      latest_id_ = instance.correlation;
   }
   if (!shape.is_call()) tally_.driver_is_up.store(true, std::memory_order_relaxed);
 

@@ -1,17 +1,32 @@
-/// The doors through which the driver starts GPU tracing, and the job's own profiler ends it.
+/// The doors through which the driver starts GPU tracing, and the job's own profiler asks for
+/// CUPTI.
 #include <cupti.h>
+
+#include <type_traits>
 
 #include "preload/cuda/find_cupti.hpp"
 #include "preload/cuda/tracer.hpp"
 
 namespace {
 
+using optap::preload::CuptiEntry;
+
+template <class Value>
+std::uintptr_t as_word(Value value) {
+  if constexpr (std::is_pointer_v<Value>) {
+    return reinterpret_cast<std::uintptr_t>(value);
+  } else {
+    return static_cast<std::uintptr_t>(value);
+  }
+}
+
 template <class... Arguments>
-CUptiResult yield_and_call(const char* name, const void* caller, Arguments... arguments) {
-  if (!optap::preload::yield_cupti()) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-  auto* const function = reinterpret_cast<CUptiResult (*)(Arguments...)>(
-      optap::preload::find_cupti_function(name, caller));
-  return function != nullptr ? function(arguments...) : CUPTI_ERROR_NOT_INITIALIZED;
+CUptiResult intercept(CuptiEntry entry, const char* name, const void* caller,
+                      Arguments... arguments) {
+  using namespace optap::preload;
+  void* const function = unintercepted(find_cupti_function(name, caller));
+  if (function == nullptr) return CUPTI_ERROR_NOT_INITIALIZED;
+  return serve_cupti_call({entry, function, {as_word(arguments)...}});
 }
 
 }  // namespace
@@ -29,29 +44,31 @@ extern "C" {
 
 [[gnu::visibility("default")]] CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber,
                                                           CUpti_CallbackFunc callback, void* user) {
-  return yield_and_call(__func__, __builtin_return_address(0), subscriber, callback, user);
+  return intercept(CuptiEntry::subscribe, __func__, __builtin_return_address(0), subscriber,
+                   callback, user);
 }
 
 [[gnu::visibility("default")]] CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* subscriber,
                                                              CUpti_CallbackFunc callback,
                                                              void* user,
                                                              CUpti_SubscriberParams* parameters) {
-  return yield_and_call(__func__, __builtin_return_address(0), subscriber, callback, user,
-                        parameters);
+  return intercept(CuptiEntry::other, __func__, __builtin_return_address(0), subscriber, callback,
+                   user, parameters);
 }
 
 [[gnu::visibility("default")]] CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
-  return yield_and_call(__func__, __builtin_return_address(0), type);
+  return intercept(CuptiEntry::set_thread_ids, __func__, __builtin_return_address(0), type);
 }
 
 [[gnu::visibility("default")]] CUptiResult cuptiActivityRegisterTimestampCallback(
     CUpti_TimestampCallbackFunc clock) {
-  return yield_and_call(__func__, __builtin_return_address(0), clock);
+  return intercept(CuptiEntry::register_clock, __func__, __builtin_return_address(0), clock);
 }
 
 [[gnu::visibility("default")]] CUptiResult cuptiActivityRegisterCallbacks(
     CUpti_BuffersCallbackRequestFunc wanted, CUpti_BuffersCallbackCompleteFunc filled) {
-  return yield_and_call(__func__, __builtin_return_address(0), wanted, filled);
+  return intercept(CuptiEntry::register_buffers, __func__, __builtin_return_address(0), wanted,
+                   filled);
 }
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

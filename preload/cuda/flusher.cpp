@@ -15,15 +15,6 @@ constexpr auto kPatience = 5s;
 
 }  // namespace
 
-void Event::raise() {
-  raised_ = 1;
-  wire::wake_all(raised_);
-}
-
-bool Event::wait_for(std::chrono::nanoseconds patience) {
-  return wire::wait_while(raised_, 0, wire::monotonic_now() + patience);
-}
-
 bool Flusher::start(std::function<void(bool last)> work) {
   work_ = std::move(work);
   const auto run_this = [](void* self) -> void* {
@@ -35,18 +26,39 @@ bool Flusher::start(std::function<void(bool last)> work) {
 
 void Flusher::run() {
   pthread_setname_np(pthread_self(), "optap-gpu");
-  while (!finishing_.wait_for(kPeriod)) work_(false);
-  work_(true);
-  done_.raise();
+  for (bool last = false; !last;) {
+    wire::wait_while(requested_, served_, wire::monotonic_now() + kPeriod);
+    const std::uint32_t request = requested_;
+    last = is_finishing_;
+    work_(last);
+    is_gone_ = last;
+    served_ = last ? UINT32_MAX : request;
+    wire::wake_all(served_);
+  }
+}
+
+std::uint32_t Flusher::request_turn() {
+  const std::uint32_t request = ++requested_;
+  wire::wake_all(requested_);
+  return request;
+}
+
+void Flusher::hurry() {
+  const std::uint32_t request = request_turn();
+  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kPatience;
+  for (std::uint32_t served = served_; served < request && !is_gone_; served = served_) {
+    if (!wire::wait_while(served_, served, deadline)) is_gone_ = true;
+  }
 }
 
 void Flusher::finish_soon() {
-  finishing_.raise();
+  is_finishing_ = true;
+  request_turn();
 }
 
 void Flusher::finish() {
-  finish_soon();
-  if (!done_.wait_for(kPatience)) done_.raise();  // Nobody should wait for it again.
+  is_finishing_ = true;
+  hurry();
 }
 
 }  // namespace optap::preload

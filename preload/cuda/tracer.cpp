@@ -1,23 +1,19 @@
 #include "preload/cuda/tracer.hpp"
 
 #include <pthread.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <utility>
 
-#include "preload/core/gate.hpp"
+#include "preload/core/loaded_objects.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/wait_until.hpp"
 #include "preload/core/warn.hpp"
 #include "preload/core/window.hpp"
-#include "preload/cuda/buffers.hpp"
-#include "preload/cuda/cubins.hpp"
-#include "preload/cuda/decoder.hpp"
-#include "preload/cuda/devices.hpp"
 #include "preload/cuda/flusher.hpp"
-#include "preload/cuda/subscription.hpp"
+#include "preload/cuda/job_profiler.hpp"
+#include "preload/cuda/recorder.hpp"
 
 namespace optap::preload {
 namespace {
@@ -26,76 +22,46 @@ using namespace std::chrono_literals;
 
 enum class Phase : std::uint8_t {
   idle,
-  claimed,  ///< By the job, before we could start.
-  starting,
+  claimed,   ///< By the job, before we could start.
+  starting,  ///< Also when taking CUPTI back.
   tracing,
-  exiting,
   yielding,
+  lent,    ///< To the job's own profiler.
+  stuck,   ///< CUPTI failed to stop, so neither we nor that profiler can use it.
   broken,  ///< CUPTI has shut itself down.
-  over,
+  exited,  ///< The job's own profiler may still be at work.
+  over,    ///< We have nothing to do with CUPTI.
 };
 
-/// A change between CUPTI's clock and the monotonic one that no drift explains.
-constexpr std::int64_t kClockStepNanoseconds = 1'000'000;
-
-/// About as many as come in the time that the collector waits for them.
-constexpr int kMostFlushesToSettle = 15;
-
-/// Never destroyed: CUPTI may call back while the process exits.
-class Tracer {
- public:
+/// The parts of GPU tracing. Never destroyed: CUPTI may call back while the process exits.
+struct Tracer {
   Tracer(CuptiApi found, const Subscription::Client& client)
-      : api(std::move(found)), calls(api), subscription_(api, calls, client) {}
-
-  /// Returns why it could not, or "".
-  std::string start();
-  void note_clock();
-  void turn(bool on);
-  void lacks(const char* what, const std::string& failure);
+      : api(std::move(found)),
+        calls(api),
+        reporter(api),
+        recorder(api, calls, client, reporter),
+        profiler(api, client.register_buffers) {}
 
   const CuptiApi api;
   const CudaCalls calls;
-  BufferPool buffers;
-  GpuTally tally;
-  CubinQueue cubins;
+  GpuReporter reporter;
+  GpuRecorder recorder;
+  JobProfiler profiler;
   Flusher flusher;
+  const pid_t pid = getpid();
   std::atomic<CUptiResult> fatal_error{CUPTI_SUCCESS};
-
- private:
-  void settle();
-  void greet_collector();
-  void add_trouble(const std::string& trouble);
-  void report();
-  void work(bool last);
-  bool stop_records();
-  bool flush(std::uint32_t flags);
-  void send_news();
-
-  Subscription subscription_;
-  /// All so far, since each status replaces the one before it.
-  std::string troubles_;
-  bool status_is_told_ = false;
-  std::atomic<std::int64_t> clock_offset_{0};
-  std::atomic<std::uint64_t> clock_steps_{0};
-  wire::GpuLoss untold_loss_;
-  const DeviceQuery device_query_;
-  bool has_asked_for_devices_ = false;
-  std::vector<wire::GpuDevice> untold_devices_;
-  bool flush_has_failed_ = false;
-  std::uint32_t greeted_session_ = 0;
-  const pid_t pid_ = getpid();
-  Gate turning_;
-  std::atomic<bool> is_on_{true};
-  /// The flushes that the last window's records may still take.
-  std::atomic<int> flushes_to_settle_{0};
+  /// The job's profiler needs CUPTI's one subscription too.
+  std::atomic<bool> must_unsubscribe{false};
 };
 
 constinit std::atomic<Phase> phase{Phase::idle};
-constinit Tracer* tracer = nullptr;
-/// From the start of tracing until CUPTI has given back our last buffer, or shut down.
-constinit std::atomic<bool> holds_cupti{false};
-/// On a thread that is in a CUPTI call of ours, which may come back through our own exports.
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_ours = false;
+constinit std::atomic<Tracer*> started{nullptr};
+/// On the thread that starts tracing inside cuInit.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_in_driver_start = false;
+
+Tracer& tracer() {
+  return *started.load(std::memory_order_acquire);
+}
 
 bool advance(Phase from, Phase to) {
   return phase.compare_exchange_strong(from, to);
@@ -103,12 +69,14 @@ bool advance(Phase from, Phase to) {
 
 bool is_live() {
   const Phase now = phase.load(std::memory_order_acquire);
-  return now >= Phase::starting && now <= Phase::yielding;
+  return now >= Phase::starting && now <= Phase::lent;
 }
 
 struct GpuThread {
   explicit GpuThread(std::shared_ptr<ThreadRing> shared)
-      : ring(std::move(shared)), decoder(tracer->api, tracer->calls, tracer->tally, ring->writer) {}
+      : ring(std::move(shared)),
+        decoder(tracer().api, tracer().calls, tracer().recorder.filter, tracer().reporter.tally,
+                ring->writer) {}
 
   std::shared_ptr<ThreadRing> ring;
   std::uint32_t last_launch = 0;
@@ -116,208 +84,158 @@ struct GpuThread {
 };
 
 /// Its place among the thread's records shows exactly which op made the call.
-void mark_launch(const CUpti_CallbackData& call) {
-  if (call.callbackSite != CUPTI_API_ENTER) return;
+void mark_launch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call) {
+  WindowFilter& filter = tracer().recorder.filter;
+  const bool enters = call.callbackSite == CUPTI_API_ENTER;
+  const CudaCall* const function =
+      filter.has_wrong_graph_ids() ? tracer().calls.find(domain, id) : nullptr;
+  if (function != nullptr && function->launches_graph) [[unlikely]] {
+    // The driver call inside a runtime call is no launch of its own.
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local bool is_in_runtime = false;
+    if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) is_in_runtime = enters;
+    if (enters && (domain == CUPTI_CB_DOMAIN_RUNTIME_API || !is_in_runtime))
+      filter.on_graph_launch();
+    return;
+  }
+  if (!enters || !filter.on_launch(call.correlationId)) return;
   GpuThread* const thread = SourceThreads<GpuThread>::get();
   // The driver call inside a runtime call has the same id.
   if (thread == nullptr ||
       std::exchange(thread->last_launch, call.correlationId) == call.correlationId)
     return;
+  const std::uint32_t offset = tracer().reporter.tally.id_offset.load(std::memory_order_relaxed);
   thread->ring->writer.put(wire::RecordKind::launch,
-                           wire::LaunchRecord{.correlation = call.correlationId});
+                           wire::LaunchRecord{.correlation = call.correlationId + offset});
 }
 
 void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                  const void* data) {
   if (!is_live()) return;
   if (domain == CUPTI_CB_DOMAIN_RUNTIME_API || domain == CUPTI_CB_DOMAIN_DRIVER_API) [[likely]] {
-    return mark_launch(*static_cast<const CUpti_CallbackData*>(data));
+    return mark_launch(domain, id, *static_cast<const CUpti_CallbackData*>(data));
   }
   const KeepErrno keep_errno;
   if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
     const auto* const module = static_cast<const CUpti_ModuleResourceData*>(
         static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
-    if (module != nullptr && module->pCubin != nullptr && module->cubinSize > 0 && has_collector())
-      tracer->cubins.add({module->pCubin, module->cubinSize});
+    if (module == nullptr || module->pCubin == nullptr || module->cubinSize == 0) return;
+    if (has_collector())
+      tracer().reporter.cubins.add({module->pCubin, module->cubinSize},
+                                   !tracer().recorder.is_wanted());
   } else if (domain == CUPTI_CB_DOMAIN_STATE && id == CUPTI_CBID_STATE_FATAL_ERROR) {
-    tracer->fatal_error = static_cast<const CUpti_StateData*>(data)->notification.result;
+    tracer().fatal_error = static_cast<const CUpti_StateData*>(data)->notification.result;
     phase = Phase::broken;
-    holds_cupti = false;
-    tracer->flusher.finish_soon();
+    tracer().flusher.finish_soon();
   }
 }
 
 void on_buffer_wanted(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records) {
   const KeepErrno keep_errno;
-  *buffer = tracer->buffers.lend(tracer->api.version >= kCuptiTakesRefusal);
-  *size = *buffer != nullptr ? BufferPool::kBytes : 0;
+  if (tracer().profiler.request_buffer(buffer, size, most_records)) return;
+  BufferPool& buffers = tracer().recorder.buffers;
+  *buffer = buffers.lend(tracer().api.version >= kCuptiTakesRefusal);
+  *size = *buffer != nullptr ? buffers.bytes() : 0;
   *most_records = 0;
 }
 
-void on_buffer_filled(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* buffer,
-                      std::size_t /*size*/, std::size_t filled) {
+void on_buffer_filled(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
+                      std::size_t size, std::size_t filled) {
   const KeepErrno keep_errno;
-  if (is_live() && buffer != nullptr && filled > 0) {
+  if (tracer().profiler.complete_buffer(context, stream, buffer, size, filled)) return;
+  GpuRecorder& recorder = tracer().recorder;
+  if (is_live() && !recorder.filter.is_idle() && buffer != nullptr && filled > 0) {
     GpuThread* const thread = SourceThreads<GpuThread>::get();
-    if (thread == nullptr || tracer->buffers.is_spare(buffer)) {
-      ++tracer->tally.unreadable;
+    if (thread == nullptr || recorder.buffers.is_spare(buffer)) {
+      ++tracer().reporter.tally.unreadable;
     } else {
-      tracer->note_clock();
+      tracer().reporter.send_clock();
       thread->decoder.decode({buffer, filled});
     }
   }
-  tracer->buffers.take_back(buffer);
+  recorder.buffers.take_back(buffer);
+}
+
+CUptiResult register_buffers() {
+  return tracer().api.register_buffers(on_buffer_wanted, on_buffer_filled);
 }
 
 void on_lack(const char* what, const std::string& failure) {
-  tracer->lacks(what, failure);
+  tracer().reporter.lacks(what, failure);
+}
+
+void on_edge(const wire::Sources* sources) {
+  // A forked child may come here before it has learnt that CUPTI is not its own.
+  if (getpid() == tracer().pid && is_live())
+    tracer().recorder.turn(sources != nullptr && sources->gpu, !is_in_driver_start);
 }
 
 void on_exit() {
   const KeepErrno keep_errno;
-  advance(Phase::tracing, Phase::exiting);
-  if (phase != Phase::over) tracer->flusher.finish();
+  if (phase != Phase::over) tracer().flusher.finish();
 }
 
-std::string Tracer::start() {
-  if (!buffers.is_ready()) return "there is no memory for CUPTI's buffers";
-  if (std::string failure = subscription_.subscribe(); !failure.empty()) return failure;
-  std::string failure = subscription_.enable_records();
-  if (failure.empty()) {
-    subscription_.enable_callbacks();
-    // After CUPTI's own, so that it runs before them.
-    if (std::atexit(on_exit) != 0) lacks("the last records before exit", "atexit failed");
-    report();
-    note_clock();  // It may be set before the first flush.
-    if (!flusher.start([this](bool last) { work(last); })) failure = "no thread could be started";
+void lend_cupti() {
+  Tracer& self = tracer();
+  const bool has_stopped = self.recorder.suspend();
+  if (has_stopped) self.recorder.make_way(self.profiler.thread_ids(), self.must_unsubscribe);
+  if (!has_stopped) {
+    self.reporter.add_trouble(
+        "GPU tracing stopped, because the job started a profiler of its own; CUPTI failed to stop, "
+        "so that profiler was refused it");
   }
-  if (!failure.empty()) {
-    subscription_.disable_records();
-    subscription_.release();
-    return failure;
+  advance(Phase::yielding, has_stopped ? Phase::lent : Phase::stuck);
+}
+
+// A call of the profiler's counts itself and then reads the phase. This does the reverse, so one of
+// the two sees the other.
+void take_cupti_back() {
+  Tracer& self = tracer();
+  if (!self.profiler.has_finished() || !advance(Phase::lent, Phase::starting)) return;
+  const bool has_finished = self.profiler.has_finished();
+  if (has_finished) self.recorder.resume(self.profiler.retire());
+  advance(Phase::starting, has_finished ? Phase::tracing : Phase::lent);
+}
+
+void finish_tracing() {
+  Tracer& self = tracer();
+  if (phase == Phase::yielding) lend_cupti();
+  if (advance(Phase::tracing, Phase::yielding)) self.recorder.suspend();
+  if (phase == Phase::broken) {
+    self.reporter.add_trouble("GPU tracing stopped, because CUPTI met a fatal error (" +
+                              std::to_string(self.fatal_error) + ")");
+    self.recorder.suspend();
   }
-  holds_cupti = phase != Phase::broken;
-  return "";
+  phase = phase == Phase::broken ? Phase::over : Phase::exited;
+  self.reporter.send_news();
+  wait_until([&] { return self.reporter.cubins.send(); }, 1s, 10ms);
 }
 
-void Tracer::turn(bool on) {
-  // A forked child may come here before it has learnt that CUPTI is not its own.
-  if (getpid() != pid_) return;
-  const Gate::Pass pass(turning_);
-  if (!pass || phase != Phase::tracing || is_on_ == on) return;
-  subscription_.turn(on);
-  is_on_ = on;
-  if (!on && flushes_to_settle_.exchange(kMostFlushesToSettle) == 0) ++unsettled_sources;
-}
-
-// A buffer comes back once the GPU has finished all the work in it.
-void Tracer::settle() {
-  int left = flushes_to_settle_;
-  const int next = is_on_ || phase != Phase::tracing || buffers.all_are_back() ? 0 : left - 1;
-  if (left > 0 && flushes_to_settle_.compare_exchange_strong(left, next) && next == 0)
-    --unsettled_sources;
-}
-
-void Tracer::greet_collector() {
-  if (std::exchange(greeted_session_, session_number()) == session_number()) return;
-  status_is_told_ = has_asked_for_devices_ = false;
-  if (find_session()->starter == wire::Starter::attacher) tell(wire::GpuModule{});
-}
-
-void Tracer::add_trouble(const std::string& trouble) {
-  warn({trouble});
-  troubles_ += (troubles_.empty() ? "" : "; ") + trouble;
-  status_is_told_ = false;
-}
-
-void Tracer::lacks(const char* what, const std::string& failure) {
-  add_trouble(std::string("the GPU trace lacks ") + what + ": " + failure);
-}
-
-void Tracer::report() {
-  status_is_told_ = status_is_told_ || tell(wire::GpuStatus{api.path, api.version, 1, troubles_});
-}
-
-void Tracer::note_clock() {
-  bool failed = false;
-  const auto read_theirs = [&] {
-    std::uint64_t now = 0;
-    failed |= api.timestamp(&now) != CUPTI_SUCCESS;
-    return now;
-  };
-  const wire::ClockPair pair = wire::read_together(find_session()->tick_source, read_theirs);
-  const wire::ClockPair steady = wire::read_together(wire::TickSource::monotonic, read_theirs);
-  if (failed) return;
-  const auto offset = static_cast<std::int64_t>(steady.other - steady.ticks.count);
-  const std::int64_t before = clock_offset_.exchange(offset);
-  if (before != 0 && std::abs(offset - before) > kClockStepNanoseconds) ++clock_steps_;
-  tell(wire::GpuClock{pair.ticks.count, pair.other});
-}
-
-void Tracer::work(bool last) {
-  is_ours = true;
-  if (!last) {
-    const bool is_busy = is_on_ || flushes_to_settle_ > 0;
-    if (phase == Phase::tracing && is_busy) flush(0);
-    if (has_collector()) send_news();
-    if (is_busy) settle();
-    return;
+void take_turn(bool last) {
+  if (last) return finish_tracing();
+  Tracer& self = tracer();
+  if (phase == Phase::yielding) lend_cupti();
+  if (phase == Phase::lent && self.recorder.is_wanted()) {
+    self.reporter.lacks("some work",
+                        "CUPTI serves one client, and the job ran a profiler of its own");
   }
-  turning_.close();
-  const bool stopped = stop_records();
-  const Phase ending = phase.exchange(Phase::over);
-  if (ending == Phase::yielding && stopped) subscription_.release();
-  if (stopped) holds_cupti = false;
-  if (ending == Phase::yielding) {
-    add_trouble("GPU tracing stopped, because the job started a profiler of its own");
-    if (!stopped) add_trouble("CUPTI failed to stop, so that profiler was refused it");
-  } else if (ending == Phase::broken) {
-    add_trouble("GPU tracing stopped, because CUPTI met a fatal error (" +
-                std::to_string(fatal_error) + ")");
-  }
-  send_news();
-  settle();
-  wait_until([this] { return cubins.send(); }, 1s, 10ms);
+  if (phase == Phase::lent) take_cupti_back();
+  if (phase == Phase::tracing) self.recorder.work();
+  if (has_collector()) self.reporter.send_news();
 }
 
-/// False if CUPTI may still have a buffer of ours, or ask for one.
-bool Tracer::stop_records() {
-  const bool stopped = subscription_.disable_records();
-  // Only a forced flush brings every buffer back. It does not wait for the GPU.
-  return is_live() && flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) && stopped;
-}
-
-bool Tracer::flush(std::uint32_t flags) {
-  note_clock();
-  const CUptiResult result = api.flush(flags);
-  if (result != CUPTI_SUCCESS && is_live() && !std::exchange(flush_has_failed_, true)) {
-    lacks("some records", api.failure("cuptiActivityFlushAll", result));
-  }
-  std::size_t dropped = 0;
-  if (is_live() && api.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS)
-    tally.dropped += dropped;
-  return result == CUPTI_SUCCESS;
-}
-
-// What finds no room in the ring waits for the next turn.
-void Tracer::send_news() {
-  greet_collector();
-  wire::GpuLoss& loss = untold_loss_;
-  loss.dropped += tally.dropped.exchange(0);
-  loss.untimed += tally.untimed.exchange(0);
-  loss.unreadable += tally.unreadable.exchange(0);
-  loss.clock_steps += clock_steps_.exchange(0);
-  if (loss.dropped + loss.untimed + loss.unreadable + loss.clock_steps > 0 && tell(loss)) loss = {};
-
-  if (tally.driver_is_up && !std::exchange(has_asked_for_devices_, true)) {
-    tally.own_thread = static_cast<pid_t>(syscall(SYS_gettid));
-    if (!device_query_.ask(untold_devices_)) {
-      lacks("device properties and occupancy", "the driver did not give them");
-    }
-  }
-  std::erase_if(untold_devices_, [](const wire::GpuDevice& device) { return tell(device); });
-  report();
-  cubins.send();
+/// Returns why it could not, or "".
+std::string start_tracer(Tracer& self) {
+  // Without that, we would not see a profiler's next session begin.
+  if (!intercept_calls(reinterpret_cast<void*>(self.api.get_version), serve_cupti_call))
+    self.profiler.hide_sessions();
+  if (std::string failure = self.recorder.subscribe(); !failure.empty()) return failure;
+  // After CUPTI's own, so that it runs before them.
+  if (std::atexit(on_exit) != 0) on_lack("the last records before exit", "atexit failed");
+  self.reporter.send_status();
+  self.reporter.send_clock();  // It may be set before the first flush.
+  if (self.flusher.start(take_turn)) return "";
+  self.recorder.make_way(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT, true);
+  return "no thread could be started";
 }
 
 void refuse(const CuptiApi& api, const std::string& reason) {
@@ -326,7 +244,25 @@ void refuse(const CuptiApi& api, const std::string& reason) {
   tell(wire::GpuStatus{api.path, api.version, 0, reason});
 }
 
+/// False if optap could not.
+bool make_way_for(const InterceptedCall& call, bool is_our_copy) {
+  Tracer& self = tracer();
+  const bool needs_subscription =
+      call.entry == CuptiEntry::subscribe || call.entry == CuptiEntry::other || !is_our_copy;
+  const bool is_new_need = needs_subscription && !self.must_unsubscribe.exchange(true);
+  wait_until([] { return phase != Phase::starting; }, 5s);
+  advance(Phase::tracing, Phase::yielding);
+  if (is_new_need) advance(Phase::lent, Phase::yielding);
+  if (phase == Phase::yielding) self.flusher.hurry();
+  return phase == Phase::lent || phase >= Phase::broken;
+}
+
 }  // namespace
+
+void notice_cupti(const void* address) {
+  if (find_session() != nullptr && find_session()->sources.gpu)
+    intercept_lookups(address, serve_cupti_call);
+}
 
 void start_gpu_tracing() {
   const KeepErrno keep_errno;
@@ -337,33 +273,39 @@ void start_gpu_tracing() {
   // Flushing hangs in a forked child, which has neither CUPTI's threads nor ours.
   pthread_atfork(nullptr, nullptr, [] {
     phase = Phase::over;
-    holds_cupti = false;
     unsettled_sources = 0;
   });
-  is_ours = true;
   CuptiApi api = find_cupti_api();
-  if (!api.trouble.empty()) {
-    refuse(api, api.trouble);
-  } else if (!SourceThreads<GpuThread>::start()) {
-    refuse(api, "no thread key is left");
-  } else {
-    tracer = new Tracer(std::move(api),
-                        {on_callback, on_buffer_wanted, on_buffer_filled, is_live, on_lack});
-    if (const std::string failure = tracer->start(); !failure.empty()) refuse(tracer->api, failure);
-    if (advance(Phase::starting, Phase::tracing)) {
-      follow_windows(
-          [](const wire::Sources* sources) { tracer->turn(sources != nullptr && sources->gpu); });
-    }
-  }
-  is_ours = false;
+  if (!api.trouble.empty()) return refuse(api, api.trouble);
+  if (!SourceThreads<GpuThread>::start()) return refuse(api, "no thread key is left");
+  started = new Tracer(std::move(api), {on_callback, register_buffers, is_live, on_lack});
+  if (const std::string failure = start_tracer(tracer()); !failure.empty())
+    return refuse(tracer().api, failure);
+  is_in_driver_start = find_session()->starter != wire::Starter::attacher;
+  follow_windows(on_edge);
+  is_in_driver_start = false;
+  advance(Phase::starting, Phase::tracing);
 }
 
-bool yield_cupti() {
-  if (is_ours || advance(Phase::idle, Phase::claimed)) return true;
-  const KeepErrno keep_errno;
+CUptiResult serve_cupti_call(const InterceptedCall& call) {
+  advance(Phase::idle, Phase::claimed);
   wait_until([] { return phase != Phase::starting; }, 5s);
-  if (advance(Phase::tracing, Phase::yielding) || holds_cupti) tracer->flusher.finish();
-  return !holds_cupti;
+  if (started == nullptr || phase == Phase::claimed || phase == Phase::over) return call.pass_on();
+
+  Tracer& self = tracer();
+  const bool is_our_copy = self.api.path == object_holding(call.function);
+  if (!is_our_copy) self.profiler.hide_sessions();
+  self.profiler.begin_call();
+  CUptiResult result = CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  if (make_way_for(call, is_our_copy)) {
+    const bool was_recording = self.profiler.is_recording();
+    result = is_our_copy ? self.profiler.serve(call) : call.pass_on();
+    // Where kernels cannot be disabled, its first records would go to a buffer of ours.
+    if (!was_recording && self.profiler.is_recording() && !self.recorder.buffers.all_are_back())
+      self.api.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  }
+  self.profiler.end_call();
+  return result;
 }
 
 }  // namespace optap::preload

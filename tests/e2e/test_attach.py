@@ -221,6 +221,26 @@ def test_cuda_that_is_already_running_is_picked_up(any_optap, version):
     assert (job.communicate(), job.returncode) == (("", ""), 0)
 
 
+@pytest.mark.parametrize("release", [130000, 130001])
+def test_a_jobs_own_profiler_works_after_and_between_attaches(any_optap, release):
+    use_standin(any_optap, cupti_version=release)
+    body = f"""
+        profiler = standin.JobProfiler(13, subscribes=True)
+        for turn in range(2):
+            launch_until_told(), input()
+            if {release} > 130000 and turn == 0:
+                cuda.wait_for(kinds=0, subscribers=0)
+            print(profiler.start(), run("theirs", "theirs"), profiler.stop(), flush=True)
+    """
+    job = start_untraced(any_optap, cuda_job(body, before=LAUNCHING))
+    assert set(gpu_timeline(any_optap, job.pid).names("kernel")) == {"early"}
+    print(file=job.stdin, flush=True)
+    assert [job.stdout.readline() for _ in range(2)] == ["0 None 2\n", "ready\n"]
+    attach(any_optap, job.pid, "--duration", "1s")
+    assert any_optap.summary()["gpu"]["kernels"] > 0
+    assert job.communicate("\n")[0] == "0 None 2\n"
+
+
 def test_launches_made_while_a_window_closes_are_not_reported_lost(any_optap):
     use_standin(any_optap, disable_ms=20)
     job = start_untraced(any_optap, cuda_job("launch_until_told()", before=LAUNCHING))

@@ -82,15 +82,22 @@ def test_every_kind_of_activity_is_traced(any_optap, version, settings):
     assert counts == [1, 3, 1, 4]
 
 
-def test_the_trace_holds_no_calls_of_optaps_own(any_optap):
+@both_versions
+def test_only_calls_that_launch_wait_or_allocate_are_kept(any_optap, version):
     body = """
-        run("first")
-        time.sleep(0.35)
-        cuda.make("cuDeviceGetCount")
+        memory, event = cuda.allocate(8), cuda.event()
+        cuda.launch(cuda.kernel("k"), runtime=False)
+        for name in ("cudaSetDevice", "cudaEventCreateWithFlags", "cudaEventDestroy"):
+            with cuda.runtime(name):
+                cuda.make("cuDeviceGetCount")
+        cuda.call("cuEventDestroy_v2", event)
+        cuda.call("cuCtxSynchronize")
+        cuda.wait_for_flush()
+        time.sleep(0.15)  # optap asks the driver about devices.
     """
-    run = trace(any_optap, body)
+    run = trace(any_optap, body, version)
     assert run.file["deviceProperties"]
-    assert [name for name in run.names(*CALLS) if "DeviceGet" in name] == ["cuDeviceGetCount"]
+    assert run.names(*CALLS) == ["cuMemAlloc_v2", "cuLaunchKernel", "cuCtxSynchronize"]
 
 
 def test_devices_are_described_although_the_driver_starts_slowly(any_optap):

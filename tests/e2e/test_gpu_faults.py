@@ -5,7 +5,8 @@ import signal
 from collections import Counter
 
 import pytest
-from gpu_support import VERSIONS, build_library, cuda_job, standin, trace, use_standin
+from gpu_support import VERSIONS, build_library, cuda_job, source, standin, trace, use_standin
+from support import HERE
 
 both_versions = pytest.mark.parametrize("version", VERSIONS)
 both_profilers = pytest.mark.parametrize("subscribes", [True, False], ids=["older", "newer"])
@@ -156,23 +157,89 @@ def test_another_injection_tool_keeps_its_place(any_optap):
     assert "CUDA_INJECTION64_PATH" in gpu["reason"]
 
 
-@both_versions
+@pytest.mark.parametrize(("version", "release"), [(12, 22), (13, 130000), (13, 130001)])
 @both_profilers
-def test_a_jobs_own_profiler_takes_cupti_over(any_optap, version, subscribes):
+def test_a_jobs_own_profiler_borrows_cupti_for_each_session(
+    any_optap, version, release, subscribes
+):
     body = f"""
         profiler = standin.JobProfiler({version}, {subscribes})
-        run("ours")
-        for _ in range(2):
+        for turn in range(2):
+            run(f"ours {{turn}}")
             print(profiler.start())
             run("theirs", "theirs")
-            time.sleep(0.12)
+            time.sleep(0.35)
             run("theirs")
             print(profiler.stop())
+            cuda.wait_for(kinds=9)
+        run("ours 2")
     """
-    run = trace(any_optap, body, version)
+    run = trace(any_optap, body, version, cupti_version=release)
     assert run.stdout.split() == ["0", "3"] * 2
-    assert run.names("kernel") == ["ours"]
+    assert run.names("kernel") == ["ours 0", "ours 1", "ours 2"]
+    for kernel in run.of("kernel"):
+        assert 0 < kernel["begin"] - run.call_of(kernel)["begin"] < 10**10
     assert "profiler of its own" in run.problems
+
+
+def test_cupti_is_not_taken_back_from_a_profiler_that_tears_it_down(any_optap):
+    any_optap.environment["TEARDOWN_CUPTI"] = "1"
+    body = """
+        profiler = standin.JobProfiler(13, False)
+        profiler.start(), run("theirs"), print(profiler.stop())
+        time.sleep(0.5)
+        print(cuda.get("kinds"))
+    """
+    assert trace(any_optap, body).stdout.split() == ["1", "0"]
+
+
+@pytest.mark.parametrize("subscribes", [True, False], ids=["subscribing", "not subscribing"])
+@pytest.mark.parametrize("when", ["after cuInit", "looked up before", "started before"])
+def test_a_client_that_comes_through_ctypes_gets_cupti(any_optap, when, subscribes):
+    start = f"""
+        assert not ({subscribes} and client.subscribe())
+        client.register(), client.enable("kernel")
+    """
+    load = f"""
+        sys.path.append({str(HERE)!r})
+        from cupti_client import Client, cupti
+        client = Client()
+        cupti.cuptiSubscribe, cupti.cuptiActivityRegisterCallbacks, cupti.cuptiActivityEnable
+    """
+    end = """
+        run("theirs", "theirs")
+        cupti.cuptiActivityFlushAll(0)
+        print(*client.kinds)
+    """
+    parts = (
+        [load, start, "run('ours')", end]
+        if when == "started before"
+        else [load, "run('ours')", start, end]
+    )
+    early = {"after cuInit": 0, "looked up before": 1, "started before": 2}[when]
+    run = trace(any_optap, source(*parts[early:]), before=source(*parts[:early]), ctypes_profiler=1)
+    assert run.stdout.split() == ["kernel"] * (3 if when == "started before" else 2)
+    assert run.names("kernel") == ["ours"] * (when != "started before")
+
+
+@pytest.mark.parametrize("stays_spent", [0, 1])
+def test_a_pool_that_runs_out_is_bounded_and_renewed_if_it_can_be(any_optap, stays_spent):
+    body = """
+        most = 0
+        for turn in range(2):
+            run(*["long run"] * 2500)
+            most = max(most, cuda.get("pool_buffers"))
+            cuda.wait_for_flush()
+            flushes = cuda.get("flushes")
+            while cuda.get("kinds") and cuda.get("flushes") < flushes + 2:
+                time.sleep(0.01)
+        run("last")
+        print(most, cuda.get("kinds"))
+    """
+    run = trace(any_optap, body, pool_records=5, pool_stays_spent=stays_spent)
+    assert run.stdout.split() == ["64", "0" if stays_spent else "9"]
+    assert ("last" in run.names("kernel")) == (not stays_spent)
+    assert ("tracing stopped" if stays_spent else "tracing was restarted") in run.problems
 
 
 @both_versions
@@ -238,7 +305,7 @@ def test_without_memory_for_a_buffer_records_are_counted_as_lost(any_optap, vers
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         limits = resource.getrlimit(resource.RLIMIT_AS)
         resource.setrlimit(resource.RLIMIT_AS, (size + 2**19, limits[1]))
-        cuda.make("cuDeviceGetCount")
+        cuda.library.cuStreamSynchronize(None)
         resource.setrlimit(resource.RLIMIT_AS, limits)
         cuda.wait_for_flush()
     """

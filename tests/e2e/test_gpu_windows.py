@@ -1,7 +1,9 @@
 """Windows of GPU work, on the stand-in for the driver and CUPTI."""
 
+import signal
+
 import pytest
-from gpu_support import VERSIONS, GpuRun, cuda_job, use_standin
+from gpu_support import VERSIONS, GpuRun, cuda_job, source, use_standin
 from window_support import Puppet
 
 
@@ -14,27 +16,103 @@ def test_cupti_makes_records_only_inside_a_window(any_optap, version):
     use_standin(any_optap, version)
     job = Puppet.start(any_optap, "--paused", first=cuda_job("cuda.load_bytes(b'a module')"))
     made = "answer = cuda.get('pending') + cuda.get('delivered')"
+    assert job(made) == 0
     for name in ("first", "second"):
         before = job(made)
+        assert job("answer = cuda.get('kinds')") == 0
         job("run(*['paused'] * 50)")
         assert job(made) == before
         window = read(job.record(f"run('{name}', '{name}')"))
         assert window.names("kernel") == [name, name]
         assert window.names("cuda_runtime").count("cudaLaunchKernel") == 2
         assert window.file["deviceProperties"][0]["numSms"] == 132
+        assert [wait["device"] for wait in window.of("cuda_sync")] == [0]
         assert window.summary["kinds"] == {"cubin"}  # Those bytes are no ELF file.
         assert [path.read_bytes() for path in window.resources.glob("*.cubin")] == [b"a module"]
     assert job.record("run('unseen')", "--no-gpu").summary()["gpu"]["kernels"] == 0
     job.end()
 
 
-def test_work_that_outlasts_its_window_is_in_it(any_optap):
+GRAPHS = """
+    stream = cuda.stream()
+    def graph_of(*names):
+        return cuda.capture(
+            stream, lambda: [cuda.launch(cuda.kernel(name), stream=stream) for name in names]
+        )
+    one, two = graph_of("a", "b"), graph_of("c")
+    def work(name):
+        for graph in (one, two, one):
+            cuda.launch(cuda.kernel(name))
+            cuda.launch_graph(graph)
+"""
+
+
+def work_named(name):
+    return [name, "a", "b", name, "c", name, "a", "b"]
+
+
+@pytest.mark.parametrize(("release", "seconds"), [(130000, 0.4), (130001, 0.4), (130101, 3)])
+def test_a_window_keeps_its_queued_work_and_no_other(any_optap, release, seconds):
+    use_standin(any_optap, cupti_version=release)
+    job = Puppet.start(any_optap, "--paused", first=cuda_job(GRAPHS))
+    for name, queued in (("first", seconds), ("second", 0.4)):
+        job("work('before')")
+        trigger = job.open_window()
+        job(f"cuda.set(kernel_ns={int(queued * 1e9)}); cuda.launch(cuda.kernel('slow'))")
+        job(f"cuda.set(kernel_ns=2000); work('{name}')")
+        trigger.process.send_signal(signal.SIGINT)
+        job("while cuda.get('kinds') > 5: time.sleep(0.005)\nwork('after')")
+        window = read(trigger.saved())
+        assert window.names("kernel") == ["slow", *work_named(name)]
+        assert window.named("slow")["dur"] == queued * 1e6
+        assert "gpu_lost" not in window.summary["kinds"]
+    job.end()
+
+
+def test_a_window_on_work_that_never_ends_is_saved_with_its_job(any_optap):
     use_standin(any_optap)
     job = Puppet.start(any_optap, "--paused", first=cuda_job(""))
-    slow = "cuda.set(kernel_ns=400_000_000); cuda.launch(cuda.kernel('slow'))"
-    window = read(job.record(slow))
-    assert window.named("slow")["dur"] == 400_000
-    assert read(job.record("cuda.set(kernel_ns=2000); run('next')")).names("kernel") == ["next"]
+    trigger = job.open_window()
+    job("run('done'); cuda.wait_for_flush(); cuda.set(kernel_ns=10**13)")
+    job("cuda.launch(cuda.kernel('hung'))")
+    trigger.process.send_signal(signal.SIGINT)
+    trigger.wait_for_news("GPU work")
+    job.end()
+    window = read(trigger.saved())
+    assert window.names("kernel") == ["done"]
+    assert window.gpu["untimed_records"] == 1
+
+
+def test_a_graph_with_wrong_ids_is_tied_to_nothing(any_optap):
+    use_standin(any_optap)
+    ranges = """
+        import torch
+        def named_work():
+            with torch.profiler.record_function("plain"):
+                cuda.launch(cuda.kernel("k"))
+            with torch.profiler.record_function("replay"):
+                cuda.launch_graph(one)
+    """
+    job = Puppet.start(any_optap, "--paused", first=cuda_job(source(GRAPHS, ranges)))
+    for owner in ("replay", None):
+        window = read(job.record("named_work(); cuda.synchronize()"))
+        ties = [(one["name"], window.op_of(one)) for one in window.of("kernel")]
+        assert ties == [("k", "plain"), ("a", owner), ("b", owner)]
+        assert (window.named("a")["correlation"] in window.calls) == bool(owner)
+        assert window.op_of(window.named("cudaGraphLaunch")) == owner
+        assert ("wrong ids" in window.problems) == (not owner)
+    job.end()
+
+
+def test_a_paused_job_leaves_costly_cubins_alone(any_optap):
+    use_standin(any_optap)
+    loads = "for one in (b'small', b'.text.ncclDevKernel', bytes(2**21)): cuda.load_bytes(one + {})"
+    job = Puppet.start(any_optap, "--paused", first=cuda_job(loads.format(b"paused")))
+    window = read(job.record(loads.format(b"open") + "\nrun('k')"))
+    assert window.gpu["cubins"] == 4
+    kept = [path.read_bytes() for path in window.resources.glob("*.cubin")]
+    assert [cubin for cubin in kept if cubin.endswith(b"paused")] == [b"smallpaused"]
+    job.end()
 
 
 def test_a_flight_recorder_keeps_the_device_and_cubins_of_long_ago(any_optap):

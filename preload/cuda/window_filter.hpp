@@ -1,0 +1,65 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+namespace optap::preload {
+
+/// Tells the GPU work that a window launched from the work around it.
+///
+/// CUPTI goes on recording work after a window closes, until the window's own has finished.
+/// Correlation ids rise with each call, so the first launch after an edge marks that edge. Where
+/// CUPTI gives graphs wrong ids, their launches are counted instead. Any thread may call any
+/// method.
+class WindowFilter {
+ public:
+  struct Conditions {
+    bool has_earlier_work = false;  ///< CUPTI has been recording work since before the window.
+    bool has_wrong_graph_ids = false;
+  };
+
+  /// Before CUPTI is turned on.
+  void prepare(Conditions conditions);
+  /// After that. Without launch callbacks there are no edges, and all work is admitted.
+  void open(bool sees_launches);
+  void close() { stage_ = Stage::closed; }
+  /// The window's work is all back, or is given up.
+  void finish() { stage_ = Stage::idle; }
+
+  [[nodiscard]] bool is_idle() const { return stage_ == Stage::idle; }
+  [[nodiscard]] bool has_wrong_graph_ids() const { return has_wrong_graph_ids_; }
+
+  /// Whether this launch is the window's. Not for a graph whose id is wrong.
+  bool on_launch(std::uint32_t correlation);
+  /// For such a graph.
+  void on_graph_launch();
+
+  [[nodiscard]] bool admits(std::uint32_t correlation);
+  /// For the work of a graph whose id is wrong. Each record must be shown once.
+  [[nodiscard]] bool admits_node(std::uint32_t graph, std::uint64_t node);
+
+ private:
+  enum class Stage : std::uint8_t { idle, opening, open, closed };
+
+  /// What an edge holds while it holds no id.
+  static constexpr std::int64_t kAwaited = -1;
+  static constexpr std::int64_t kNoEdge = -2;
+
+  std::atomic<Stage> stage_{Stage::idle};
+  std::atomic<bool> has_wrong_graph_ids_{false};
+  std::atomic<bool> counts_graphs_{false};
+  std::atomic<std::int64_t> first_id_{kNoEdge};
+  std::atomic<std::int64_t> end_id_{kAwaited};
+  std::atomic<std::uint64_t> graph_launches_{0};
+
+  std::mutex mutex_;
+  /// How often each node, and the most frequent node of each graph, has run.
+  tsl::robin_map<std::uint64_t, std::uint64_t> node_runs_;
+  tsl::robin_map<std::uint32_t, std::uint64_t> graph_runs_;
+  std::uint64_t all_runs_ = 0;
+};
+
+}  // namespace optap::preload
