@@ -19,10 +19,12 @@ CHECK = ROOT / "tests/gpu_check"
 PLAIN_STEPS = (
     *("injection", "launches", "resources", "ranges", "graph", "graph-paused", "trigger"),
     *("normal-exit", "sudden-exit", "kill", "fork", "attach", "doctor", "plain-cost"),
+    *("queued-work", "paused-graph", "soak", "graph-cost"),
 )
 TORCH_STEPS = (
     *("eager", "fixtures", "torch-cost", "autotune", "torch-graph"),
     *("loader", "profiler", "nvtx", "nccl", "compiled", "replay"),
+    *("transformer", "step-cost", "convolution", "reduce-overhead"),
 )
 
 
@@ -93,7 +95,7 @@ def in_kernel_table(edit):
 
 
 def test_plain_steps_pass_on_the_stand_in_and_torch_steps_are_not_run(kit, tmp_path):
-    verdicts, report = check(kit, tmp_path, status=3)
+    verdicts, report = check(kit, tmp_path, "--soak-records=20000", status=3)
     assert verdicts == dict.fromkeys(PLAIN_STEPS, "pass") | dict.fromkeys(TORCH_STEPS, "not run")
     assert re.search(r"CUPTI, kernels only +\d+", report)
     with tarfile.open(tmp_path / "fixtures.tar.xz") as archive:
@@ -221,8 +223,48 @@ def measured_work(module, path, **kernel):
 def test_the_comparison_with_the_profiler_names_what_differs(module, tmp_path, change, findings):
     step, path = new_step(module), tmp_path / "trace.json"
     ours, theirs = measured_work(module, path, **change), measured_work(module, path)
-    module("torch_steps").compare_work(step, ours, theirs)
+    module("training_steps").compare_work(step, ours, theirs)
     assert [failure.partition(":")[0] for failure in step.failures] == findings
+
+
+def test_work_in_a_range_that_only_the_profiler_sees_is_compared_by_name(module, tmp_path):
+    path, blank = tmp_path / "trace.json", module("training_steps").without_profilers_own_ops
+    ours, theirs = measured_work(module, path, **{"External id": 1}), measured_work(module, path)
+    assert [one.op for (one,) in blank(ours, theirs, {"measured"})] == [None, None]
+    assert blank(ours, theirs, {"measured", "aten::neg"}) == (ours, theirs)
+
+
+def test_a_rehearsal_on_the_cpu_fails_only_for_want_of_kernels(kit, tmp_path):
+    verdicts, report = check(kit, tmp_path, "--device=cpu", "transformer", status=1)
+    assert verdicts == {"transformer": "FAIL"}
+    assert "no kernel of flash attention ran" in report
+    assert "Traceback" not in report
+    assert "first loss" not in report
+
+
+@pytest.mark.parametrize(
+    ("change", "failures"),
+    [({}, 0), ({"paused": 1011}, 1), ({"paused, after a window": 1011}, 1), ({"optap": 1101}, 1)],
+)
+def test_the_goals_for_a_step_are_judged(module, change, failures):
+    turn = {"bare": 1000, "paused": 1010, "paused, after a window": 1010, "optap": 1100}
+    step = new_step(module)
+    module("cost_steps").judge_step_cost(step, [turn | {"torch.profiler": 1200} | change] * 4)
+    assert len(step.failures) == failures
+
+
+@pytest.mark.parametrize(("traced", "fails"), [([8, 10], False), ([8, 9], True), ([0, 10], True)])
+def test_the_jobs_profiler_must_see_as_much_as_it_does_untraced(module, traced, fails):
+    step = new_step(module)
+    module("torch_steps").judge_sessions(step, traced, [8, 10])
+    assert bool(step.failures) == fails
+
+
+@pytest.mark.parametrize(("taken", "late", "failures"), [(64, 1.5, 0), (65, 1, 1), (0, 2, 1)])
+def test_a_soak_fails_if_memory_or_cost_grows(module, taken, late, failures):
+    step = new_step(module)
+    module("plain_steps").judge_growth(step, [taken << 20, 0], [1] * 3 + [late] * 3)
+    assert len(step.failures) == failures
 
 
 @pytest.mark.parametrize(("ours", "missed"), [(500, False), (501, True)])

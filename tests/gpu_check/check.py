@@ -16,8 +16,9 @@ from pathlib import Path
 import cost_steps
 import plain_steps
 import torch_steps
+import training_steps
 import window_steps
-from step import Failure, Step, job
+from step import SOAK_RECORDS, Failure, Step, job
 
 # With the time to pack the logs, the whole stays under ten minutes.
 TOTAL_SECONDS = 540
@@ -42,39 +43,49 @@ TRITON = (*TORCH, "triton")
 # The limits add up to more than the total, so what matters most comes first.
 CHECKLIST = (
     Item(plain_steps.injection, 30),
+    Item(training_steps.transformer, 75, TORCH),
+    Item(cost_steps.step_cost, 90, TORCH),
+    Item(window_steps.queued_work, 30),
+    Item(window_steps.paused_graph, 20),
+    Item(torch_steps.profiler, 45, TORCH),
     Item(plain_steps.launches, 20),
+    Item(training_steps.convolution, 60, TORCH),
+    Item(training_steps.reduce_overhead, 120, TRITON),
+    Item(plain_steps.soak, 90),
     Item(plain_steps.resources, 20),
-    Item(torch_steps.eager, 90, TORCH),
-    Item(torch_steps.fixtures, 60, TRITON),
-    Item(cost_steps.torch_cost, 90, TORCH),
-    Item(plain_steps.ranges, 60, ("driver", "torch")),
-    Item(torch_steps.autotune, 60, TRITON),
     Item(plain_steps.graph, 20),
     Item(plain_steps.graph_paused, 20),
     Item(window_steps.trigger, 30),
-    Item(torch_steps.torch_graph, 45, TORCH),
     Item(plain_steps.normal_exit, 20),
     Item(plain_steps.sudden_exit, 20),
     Item(plain_steps.kill, 20),
     Item(plain_steps.fork, 20),
     Item(plain_steps.attach, 30),
-    Item(torch_steps.loader, 45, TORCH),
-    Item(torch_steps.profiler, 45, TORCH),
-    Item(torch_steps.nvtx, 45, TORCH),
-    Item(torch_steps.nccl, 45, TORCH),
     Item(plain_steps.doctor, 30),
+    Item(training_steps.eager, 60, TORCH),
+    Item(torch_steps.fixtures, 60, TRITON),
+    Item(torch_steps.nccl, 45, TORCH),
+    Item(torch_steps.autotune, 60, TRITON),
+    Item(plain_steps.ranges, 60, ("driver", "torch")),
+    Item(torch_steps.torch_graph, 45, TORCH),
+    Item(torch_steps.loader, 45, TORCH),
+    Item(torch_steps.nvtx, 45, TORCH),
+    Item(cost_steps.torch_cost, 90, TORCH),
     Item(torch_steps.compiled, 120, TRITON),
     Item(torch_steps.replay, 90, TRITON),
     Item(cost_steps.plain_cost, 45),
+    Item(cost_steps.graph_cost, 45),
 )
 
 
 class Check:
-    def __init__(self, kit: Path, output: Path, work: Path, seconds: float) -> None:
-        self.kit, self.output, self.work = kit, output, work
-        self.deadline = time.monotonic() + seconds
+    def __init__(self, options: argparse.Namespace, work: Path) -> None:
+        self.options, self.work = options, work
+        self.kit: Path = options.kit.resolve()
+        self.output: Path = options.output
+        self.deadline: float = time.monotonic() + options.seconds
         self.lacking: dict[str, bool] = {}
-        (output / "report.txt").write_text("")
+        (self.output / "report.txt").write_text("")
 
     def say(self, text: str) -> None:
         print(text, flush=True)
@@ -85,6 +96,7 @@ class Check:
         deadline = min(self.deadline, time.monotonic() + seconds)
         folder, scratch = self.work / "logs" / name, self.work / "scratch" / name
         step = Step(self.kit, folder, scratch, self.work / "fixtures", deadline)
+        step.device, step.soak_records = self.options.device, self.options.soak_records
         for path in (folder, scratch, step.fixtures):
             path.mkdir(parents=True, exist_ok=True)
         try:
@@ -116,13 +128,13 @@ class Check:
 
     def verdict_of(self, item: Item) -> str:
         if need := next(filter(self.lacks, item.needs), None):
-            self.say(f"not run  {item.name:<13} needs {need}")
+            self.say(f"not run  {item.name:<15} needs {need}")
             return "not run"
         start = time.monotonic()
         step = self.attempt(item.name, item.seconds, item.run)
         verdict = "FAIL" if step.failures else "pass"
         self.say(
-            f"{verdict:<8} {item.name:<13} {time.monotonic() - start:3.0f} s  {item.run.__doc__}"
+            f"{verdict:<8} {item.name:<15} {time.monotonic() - start:3.0f} s  {item.run.__doc__}"
         )
         for text in step.notes + step.failures:
             self.say(textwrap.indent(text, " " * 9))
@@ -145,6 +157,13 @@ def main() -> int:
     parser.add_argument("--kit", type=Path, required=True, help="what ./dev gpu-pack made")
     parser.add_argument("-o", dest="output", type=Path, required=True, help="a folder for results")
     parser.add_argument("--seconds", type=float, default=TOTAL_SECONDS, help="for all steps")
+    parser.add_argument("--soak-records", type=int, default=SOAK_RECORDS, metavar="N")
+    parser.add_argument(
+        "--device",
+        choices=("cuda", "cpu"),
+        default="cuda",
+        help="cpu rehearses the steps that train a model; they then fail for want of kernels",
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.steps if name not in items]:
         parser.error(f"there is no step {unknown[0]}; the steps are {', '.join(items)}")
@@ -153,7 +172,7 @@ def main() -> int:
 
     options.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as work:
-        check = Check(options.kit.resolve(), options.output, Path(work), options.seconds)
+        check = Check(options, Path(work))
         try:
             outcome = {name: check.verdict_of(items[name]) for name in options.steps or items}
         finally:

@@ -1,12 +1,15 @@
-"""The cost of a launch. One live process a tracer takes turns, so that drift hits all alike."""
+"""What tracing costs. One live process a tracer takes turns, so that drift hits all alike."""
 
 import statistics
 
 from step import Process, Step, job
 from tracers import find_cupti, start_optap, start_probe, summarise
+from window_steps import Paused
 
 TURNS = 40
+STEP_TURNS = 60
 MOST_OF_PROFILER = 0.5
+MOST_WHEN_PAUSED = 0.01
 PROBE_MODES = {
     "subscribed": "CUPTI, subscribed only",
     "kernels": "CUPTI, kernels only",
@@ -62,6 +65,58 @@ def judge_cost(step: Step, ours: float, theirs: float) -> None:
     verdict = f"optap adds {ours:.0f} ns and torch.profiler {theirs:.0f} ns"
     step.notes.append(f"{verdict}; the target is at most {MOST_OF_PROFILER * theirs:.0f} ns")
     step.expect(ours <= MOST_OF_PROFILER * theirs, f"the target is missed: {verdict}")
+
+
+def judge_step_cost(step: Step, turns: list[dict[str, float]]) -> None:
+    """Each turn has the nanoseconds that a step took under each tracer."""
+    bare, added = statistics.median(turn["bare"] for turn in turns), {}
+    step.notes.append(f"{'':<24}{'ms a step':>12}{'added':>9}{'quartiles':>20}")
+    for name in turns[0]:
+        low, added[name], high = statistics.quantiles(turn[name] - turn["bare"] for turn in turns)
+        step.notes.append(
+            f"{name:<24}{(bare + added[name]) / 1e6:>12.3f}{added[name] / bare:>9.2%}"
+            f"{f'{low / bare:.2%} to {high / bare:.2%}':>20}"
+        )
+    judge_cost(step, added["optap"], added["torch.profiler"])
+    for name in ("paused", "paused, after a window"):
+        share = added[name] / bare
+        step.expect(share <= MOST_WHEN_PAUSED, f"the target is missed: {name}, it adds {share:.2%}")
+
+
+def step_cost(step: Step) -> None:
+    """to the transformer's step, optap adds at most half of what torch.profiler does; paused, 1%"""
+    command, capture = job("step_cost"), step.scratch / "capture"
+    triggered = Paused.start(step, command, step.scratch / "triggered")
+    workers = {
+        "bare": step.start("bare", command),
+        "paused": Paused.start(step, command, step.scratch / "paused").worker,
+        "paused, after a window": triggered.worker,
+        "optap": start_optap(step, "run", "-o", capture, command=command),
+        "torch.profiler": step.start("profiler", job("step_cost", "profiler")),
+    }
+    for worker in workers.values():
+        worker.next_answer()
+    window = triggered.record()
+    # Each has each place in the order equally often.
+    names = list(workers)
+    orders = [names[turn % len(names) :] + names[: turn % len(names)] for turn in range(STEP_TURNS)]
+    judge_step_cost(
+        step, [{name: workers[name].ask()["step_ns"] for name in one} for one in orders]
+    )
+    for worker in workers.values():
+        worker.wait()
+
+    # A tracer that lost its records would look cheap.
+    a_turn, in_all = (summarise(step, one)["gpu"]["kernels"] for one in (window, capture))
+    step.expect(a_turn > 0, "the window has no kernels")
+    step.expect(
+        in_all >= a_turn * STEP_TURNS, f"optap recorded {in_all} kernels, at {a_turn} a turn"
+    )
+
+
+def graph_cost(step: Step) -> None:
+    """the cost of replaying a graph, with every replay recorded"""
+    measure(step, "graph", {})
 
 
 def plain_cost(step: Step) -> None:

@@ -12,6 +12,7 @@ NVCC = ROOT / ".venv/cuda-tools/nvidia/cu13/bin/nvcc"
 BUILT = ("tools/optap", "preload/liboptap_preload.so", "tests/gpu_check/libgpu_probe.so")
 # A cubin runs on every GPU of its major version.
 MAJORS = (8, 9, 10, 12)
+SOURCES = {"": ROOT / "tests/cubin/kernels.cu", "spin_": ROOT / "tests/gpu_check/spin.cu"}
 # These work only with the loader that they came with.
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
 
@@ -28,8 +29,9 @@ def pack(kit: Path) -> None:
         if not GLIBC.match(name):
             shutil.copy(path, kit / "lib" / name)
     for major in MAJORS:
-        source, cubin = ROOT / "tests/cubin/kernels.cu", kit / f"sm_{major}0.cubin"
-        subprocess.run([NVCC, "-cubin", f"-arch=sm_{major}0", source, "-o", cubin], check=True)
+        for prefix, source in SOURCES.items():
+            cubin = kit / f"{prefix}sm_{major}0.cubin"
+            subprocess.run([NVCC, "-cubin", f"-arch=sm_{major}0", source, "-o", cubin], check=True)
 
 
 if __name__ == "__main__":

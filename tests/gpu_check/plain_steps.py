@@ -7,7 +7,18 @@ from pathlib import Path
 
 from resources import check_against_driver, kernel_table
 from step import Step, job
-from tracers import convert, find_cupti, start_optap, start_probe, summarise, trace
+from tracers import (
+    convert,
+    find_cupti,
+    has_right_graph_ids,
+    start_optap,
+    start_probe,
+    summarise,
+    trace,
+)
+
+# CUPTI may add a few buffers to its pool.
+MOST_MIB_TAKEN = 64
 
 
 def injection(step: Step) -> None:
@@ -94,7 +105,7 @@ def graph(step: Step) -> None:
 
 
 def graph_paused(step: Step) -> None:
-    """CUPTI can pause and resume between replays (the probe alone: optap cannot pause)"""
+    """CUPTI can pause and resume between replays (the probe alone)"""
     probed = start_probe(step, "all", find_cupti(step), job("graph", "pause"), step.folder)
     answer = probed.process.last_answer()
     recorded = probed.figures(step)["graph_kernels"]
@@ -105,12 +116,13 @@ def attach(step: Step) -> None:
     """a running program's kernels and graph are picked up, twice, and it runs on"""
     running = step.start("running", job("running"))
     answer = running.next_answer()
-    expected = {(node + 1, "cuGraphLaunch") for node in range(answer["nodes"])}
-    expected.add((answer["blocks"], "cuLaunchKernel"))
     for name in ("first", "second"):
         capture = step.folder / name
         start_optap(step, "attach", str(running.popen.pid), "-o", capture).wait()
-        summarise(step, capture)
+        summary = summarise(step, capture, () if name == "first" else ("no_gpu",))
+        call = "cuGraphLaunch" if name == "first" or has_right_graph_ids(summary) else None
+        expected = {(node + 1, call) for node in range(answer["nodes"])}
+        expected.add((answer["blocks"], "cuLaunchKernel"))
         timeline = convert(step, capture, step.folder / "export" / name)
         # Kinds of record are turned on and off one by one, so work near an edge may lack its call.
         kernels = sorted(timeline.kernels, key=lambda one: one.event["ts"])
@@ -119,6 +131,30 @@ def attach(step: Step) -> None:
         step.expect_same(f"kinds of launch in the {name} attach", found, expected)
         step.expect(bool(timeline.devices), f"the {name} attach has no deviceProperties")
     step.expect_equal("copies of libcupti", len(running.last_answer()["cuptis"]), 1)
+
+
+def soak(step: Step) -> None:
+    """past the size of CUPTI's pool, work keeps its times, and memory and cost do not grow"""
+    capture, command = step.scratch / "capture", job("soak", str(step.soak_records))
+    answer = start_optap(step, "run", "-o", capture, command=command).last_answer()
+    summary = summarise(step, capture)
+    step.expect_equal("kernels", summary["gpu"]["kernels"], answer["kernels"])
+    judge_growth(step, answer["free"], answer["processor"])
+    probed = start_probe(step, "all", summary["processes"][0]["cupti"], command, step.folder)
+    probed.process.wait()
+    step.notes.append(
+        f"CUPTI's slowest flush: {probed.figures(step)['slowest_flush_ns'] / 1e6:.1f} ms"
+    )
+
+
+def judge_growth(step: Step, free_bytes: list[int], processor_seconds: list[float]) -> None:
+    """Each has a figure for each equal part of the run."""
+    taken = (free_bytes[0] - free_bytes[-1]) >> 20
+    early, late = min(processor_seconds[:3]), min(processor_seconds[-3:])
+    verdict = f"a part took {early:.2f} s of processor time at first, and {late:.2f} s at last"
+    step.notes.append(f"free GPU memory fell by {taken} MiB; {verdict}")
+    step.expect(taken <= MOST_MIB_TAKEN, f"tracing took {taken} MiB more of the GPU's memory")
+    step.expect(late <= 1.5 * early + 0.1, f"the cost grows: {verdict}")
 
 
 def check_ending(step: Step, ending: str, keeps_all: bool, status: int = 0) -> None:

@@ -47,8 +47,9 @@ def differences(row: Row, driver: Json) -> list[str]:
 
 def check_against_driver(step: Step, rows: list[Row]) -> None:
     step.expect_none("kernels without a cubin", (row.name for row in rows if not row.cubins))
-    matched = [row for row in rows if len(row.cubins) == 1]
-    step.expect(bool(matched), "no kernel has exactly one cubin")
+    # Candidates tie on all that the driver is asked, so the first stands for the rest.
+    matched = [row for row in rows if row.cubins]
+    step.expect(bool(matched), "no kernel has a cubin")
     questions = step.folder / "questions.json"
     questions.write_text(
         json.dumps(

@@ -17,6 +17,8 @@ from typing import Any
 JOBS = Path(__file__).resolve().parent / "jobs"
 SHOWN_LINES = 25
 SHOWN_DIFFERENCES = 8
+# optap lets CUPTI's pool on the GPU hold 6.4 million.
+SOAK_RECORDS = 8_000_000
 
 Json = dict[str, Any]
 Command = Sequence[str | Path]
@@ -70,11 +72,11 @@ class Process:
         self.answered += 1
         return answers[self.answered - 1]
 
-    def ask(self) -> Json:
+    def ask(self, order: str = "") -> Json:
         assert self.popen.stdin
         # If it has ended, next_answer says how.
         with contextlib.suppress(BrokenPipeError):
-            self.popen.stdin.write(b"\n")
+            self.popen.stdin.write(f"{order}\n".encode())
         return self.next_answer()
 
     def failure(self, what: str) -> Failure:
@@ -98,6 +100,8 @@ class Step:
     """Not kept."""
     fixtures: Path
     deadline: float
+    device: str = "cuda"
+    soak_records: int = SOAK_RECORDS
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)
@@ -105,6 +109,7 @@ class Step:
     def start(self, name: str, command: Command, variables: Mapping[str, str] = {}) -> Process:
         variables = {
             "GPU_CHECK_KIT": str(self.kit),
+            "GPU_CHECK_DEVICE": self.device,
             "GPU_CHECK_DEADLINE": f"{self.deadline:.0f}",
             "TRITON_CACHE_DIR": str(self.scratch / "triton"),
             "TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "inductor"),

@@ -32,6 +32,10 @@ class Work:
         return bool(self.event["cat"] == "kernel")
 
     @property
+    def is_in_graph(self) -> bool:
+        return self.call is not None and "GraphLaunch" in self.call["name"]
+
+    @property
     def blocks(self) -> int:
         return int(self.args["grid"][0])
 

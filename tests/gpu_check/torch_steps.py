@@ -5,39 +5,8 @@ from array import array
 
 from resources import check_against_driver, kernel_table
 from step import Step, job
-from timeline import OPS, Timeline, Work
+from timeline import OPS
 from tracers import Traced, start_probe, trace
-
-SHAPE = ("grid", "block", "registers per thread", "shared memory", "bytes")
-
-
-def compare_work(step: Step, ours: list[Work], theirs: list[Work]) -> None:
-    """Coarse differences first, since each would show again in the finer comparisons."""
-    views = (
-        ("work", lambda one: one.name),
-        ("work with its op", lambda one: (one.op, one.name)),
-        ("work with its shape", lambda one: ([one.args.get(key) for key in SHAPE], one.name)),
-    )
-    for what, view in views:
-        before = len(step.failures)
-        step.expect_same(what, map(view, ours), map(view, theirs))
-        if what == "work" and len(step.failures) > before:
-            return
-
-
-def eager(step: Step) -> None:
-    """training steps have the kernels, copies and ops that torch.profiler sees"""
-    path = step.folder / "profiler.json"
-    profiled = step.start("profiler", job("eager", path))
-    traced = trace(step, job("eager"))
-    step.expect_equal("the first loss", traced.answer["loss"], profiled.last_answer()["loss"])
-    step.expect_equal("copies of libcupti", len(traced.answer["cuptis"]), 1)
-    ours = traced.timeline.measured()
-    compare_work(step, ours, Timeline(path).measured())
-    checked = traced.summary["gpu"]["launches_checked"]
-    step.expect(checked > 0, "the launch callback saw no launch")
-    step.notes.append(f"{len(ours)} compared; {checked} launches checked against the callback")
-    check_against_driver(step, kernel_table(traced.resources))
 
 
 def check_triton_kernels(step: Step, traced: Traced, prefix: str) -> None:
@@ -109,7 +78,9 @@ def replay(step: Step) -> None:
     )
     for one in kernels:
         step.expect_equal("the node of a kernel", one.op, one.name)
-        step.expect("cubin" in one.args, f"{one.name} has no cubin")
+        step.expect(
+            bool({"cubin", "candidate cubins"} & one.args.keys()), f"{one.name} has no cubin"
+        )
         source = traced.resources / one.args.get("kernel_file", "")
         step.expect(
             source.is_file() and f"def {one.name}(" in source.read_text(),
@@ -140,12 +111,19 @@ def loader(step: Step) -> None:
 
 
 def profiler(step: Step) -> None:
-    """optap keeps what came before the job's own torch.profiler, which then sees every kernel"""
+    """the job's own torch.profiler sees what it sees untraced, and optap has all around it"""
+    control = step.start("untraced", job("profiled"))
     traced = trace(step, job("profiled"), allowed=("no_gpu",))
     check_negations(step, traced)
-    step.expect_equal(
-        "the profiler's kernels", traced.answer["profiled"], traced.answer["negations"]
-    )
+    judge_sessions(step, traced.answer["profiled"], control.last_answer()["profiled"])
+
+
+def judge_sessions(step: Step, traced: list[int], untraced: list[int]) -> None:
+    """CUPTI can lose a session's first kernels by itself, so the untraced run sets the bar."""
+    verdict = f"the profiler's sessions saw {traced} kernels under optap, and {untraced} untraced"
+    step.notes.append(verdict)
+    is_as_good = all(ours >= max(theirs, 1) for ours, theirs in zip(traced, untraced, strict=True))
+    step.expect(is_as_good, f"kernels are missing: {verdict}")
 
 
 def nvtx(step: Step) -> None:

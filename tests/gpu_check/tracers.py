@@ -33,6 +33,11 @@ def summarise(step: Step, capture: Path, allowed: tuple[str, ...] = ()) -> Json:
     return summary
 
 
+def has_right_graph_ids(summary: Json) -> bool:
+    """After CUPTI's first session. Where they are wrong, optap ties a graph's work to no call."""
+    return all(one["cupti_version"] >= 130101 for one in summary["processes"] if one["cupti"])
+
+
 def convert(step: Step, capture: Path, export: Path) -> Timeline:
     start_optap(step, "convert", capture, "--to", "et,kineto", "-o", export).wait()
     return Timeline(export / "kineto/rank-0.pt.trace.json")

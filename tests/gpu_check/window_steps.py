@@ -3,44 +3,116 @@
 import json
 import signal
 import time
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
-from step import Failure, Process, Step, job
+from step import Command, Failure, Json, Process, Step, job
 from timeline import Timeline
-from tracers import check_times, start_optap, summarise
+from tracers import check_times, has_right_graph_ids, start_optap, summarise
 
 # In one turn of jobs/launch_cost.py.
 LAUNCHES = 2000
 
 
-def record_one_turn(step: Step, worker: Process, opener: Process, capture: Path) -> None:
-    """`opener` is an optap that is about to open a long window."""
+@dataclass
+class Paused:
+    """A job under `optap run --paused`."""
 
-    def is_open() -> bool:
-        jobs = json.loads(start_optap(step, "ps", capture, "--json").wait())["jobs"]
-        return bool(jobs[0]["state"] == "window")
+    step: Step
+    worker: Process
+    capture: Path
 
-    while not is_open():
-        if opener.popen.poll() is not None or time.monotonic() > step.deadline:
-            raise Failure("the window did not open")
-    worker.ask()
-    opener.popen.send_signal(signal.SIGINT)
-    window = Path(opener.wait().strip())
-    summarise(step, window)
-    export = step.scratch / window.name
+    @classmethod
+    def start(cls, step: Step, command: Command, capture: Path) -> "Paused":
+        return cls(
+            step, start_optap(step, "run", "-o", capture, "--paused", command=command), capture
+        )
+
+    def open_window(self) -> Process:
+        def is_open() -> bool:
+            jobs = json.loads(start_optap(self.step, "ps", self.capture, "--json").wait())["jobs"]
+            return bool(jobs[0]["state"] == "window")
+
+        opener = start_optap(self.step, "trigger", self.capture, "--duration", "1h")
+        while not is_open():
+            if opener.popen.poll() is not None or time.monotonic() > self.step.deadline:
+                raise Failure("the window did not open")
+        return opener
+
+    def record(self, order: str = "") -> Path:
+        """A window that holds one order to the job."""
+        opener = self.open_window()
+        self.worker.ask(order)
+        opener.popen.send_signal(signal.SIGINT)
+        return Path(opener.wait().strip())
+
+
+def read_window(step: Step, window: Path, allowed: tuple[str, ...] = ()) -> tuple[Json, Timeline]:
+    summary, export = summarise(step, window, allowed), step.scratch / window.name
     start_optap(step, "convert", window, "--to", "kineto", "-o", export).wait()
-    timeline = Timeline(export / "rank-0.pt.trace.json")
-    check_times(step, timeline)
-    step.expect_equal(f"kernels in {window.name}", len(timeline.kernels), LAUNCHES)
+    return summary, Timeline(export / "rank-0.pt.trace.json")
 
 
 def trigger(step: Step) -> None:
     """each window of a paused job holds its own launches, and none from between"""
-    capture, command = step.folder / "capture", job("launch_cost", "plain")
-    worker = start_optap(step, "run", "-o", capture, "--paused", command=command)
-    worker.next_answer()
+    paused = Paused.start(step, job("launch_cost", "plain"), step.folder / "capture")
+    paused.worker.next_answer()
     for _ in range(2):
-        opener = start_optap(step, "trigger", capture, "--duration", "1h")
-        record_one_turn(step, worker, opener, capture)
-        worker.ask()
-    worker.last_answer()
+        window = paused.record()
+        _, timeline = read_window(step, window)
+        check_times(step, timeline)
+        step.expect_equal(f"kernels in {window.name}", len(timeline.kernels), LAUNCHES)
+        paused.worker.ask()
+    paused.worker.last_answer()
+
+
+def queued_work(step: Step) -> None:
+    """windows that close on 0.5 s and 3 s of queued kernels keep them, and the job does not wait"""
+    paused = Paused.start(step, job("windowed"), step.folder / "capture")
+    queued = paused.worker.next_answer()["queued"]
+    for seconds in (0.5, 3):
+        opener = paused.open_window()
+        paused.worker.ask(f"queue {seconds}")
+        opener.popen.send_signal(signal.SIGINT)
+        closed = time.monotonic()
+        time.sleep(0.2)
+        # A kernel from after the window would be in it without its call.
+        waited = paused.worker.ask("launch")["seconds"]
+        window = Path(opener.wait().strip())
+        step.notes.append(
+            f"{seconds} s queued: saved after {time.monotonic() - closed:.1f} s; "
+            f"a launch meanwhile took {waited * 1e3:.1f} ms"
+        )
+        step.expect(seconds < 1 or waited < seconds / 2, "the job waited for the window's work")
+        _, timeline = read_window(step, window)
+        check_times(step, timeline)
+        lengths = [one.event["dur"] / 1e6 for one in timeline.kernels if one.name == "spin"]
+        step.expect_equal(f"kernels of {seconds} s", len(lengths), queued)
+        step.expect(
+            0.95 < sum(lengths) / seconds < 1.25,
+            f"{seconds} s of kernels last {sum(lengths):.3f} s",
+        )
+    paused.worker.wait()
+
+
+def paused_graph(step: Step) -> None:
+    """a graph captured while paused has every node in each window, and never a wrong call"""
+    paused = Paused.start(step, job("windowed"), step.folder / "capture")
+    answer = paused.worker.next_answer()
+    for is_first in (True, False):
+        paused.worker.ask("replay")
+        summary, timeline = read_window(
+            step, paused.record("replay"), () if is_first else ("no_gpu",)
+        )
+        is_tied = is_first or has_right_graph_ids(summary)
+        call = "cuGraphLaunch" if is_tied else None
+        step.expect_same(
+            f"nodes in the {'first' if is_first else 'second'} window",
+            ((one.blocks, one.call and one.call["name"]) for one in timeline.kernels),
+            [(node + 1, call) for node in range(answer["nodes"])] * answer["replays"],
+        )
+        if is_tied:
+            by_replay = Counter(one.args["correlation"] for one in timeline.kernels).values()
+            step.expect_same("nodes a replay", by_replay, [answer["nodes"]] * answer["replays"])
+    paused.worker.wait()

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
@@ -37,10 +38,10 @@ class Driver:
     def enter_thread(self) -> None:
         self.call("cuCtxSetCurrent", self.context)
 
-    def kit_cubin(self) -> Path:
-        """tests/cubin/kernels.cu, compiled for this device."""
+    def kit_cubin(self, prefix: str = "") -> Path:
+        """One of pack.py's sources, compiled for this device."""
         major = self.number("cuDeviceGetAttribute", COMPUTE_MAJOR, self.device)
-        return Path(os.environ["GPU_CHECK_KIT"]) / f"sm_{major}0.cubin"
+        return Path(os.environ["GPU_CHECK_KIT"]) / f"{prefix}sm_{major}0.cubin"
 
     def load(self, cubin: Path | None = None) -> c_void_p:
         return self.handle("cuModuleLoadData", (cubin or self.kit_cubin()).read_bytes())
@@ -54,7 +55,7 @@ class Driver:
     def launch(
         self,
         kernel: c_void_p,
-        *values: c_void_p | c_int,
+        *values: c_void_p | c_int | c_uint64,
         blocks: int = 1,
         threads: int = 1,
         dynamic_shared: int = 0,
@@ -70,12 +71,19 @@ class Driver:
 
     def graph_of(self, kernel: c_void_p, nodes: int) -> c_void_p:
         """Node N, from 1, has N blocks."""
+        return self.capture(lambda: [self.launch(kernel, blocks=node + 1) for node in range(nodes)])
+
+    def capture(self, body: Callable[[], object]) -> c_void_p:
         self.call("cuStreamBeginCapture_v2", self.stream, 0)
-        for node in range(nodes):
-            self.launch(kernel, blocks=node + 1)
+        body()
         graph = c_void_p()
         self.call("cuStreamEndCapture", self.stream, byref(graph))
         return self.handle("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+
+    def set_standin_kernel_time(self, nanoseconds: int) -> None:
+        """The stand-in runs no code, so it must be told how long a kernel takes."""
+        if hasattr(self.library, "standin_set"):
+            self.library.standin_set(b"kernel_ns=%d" % nanoseconds)
 
     def synchronize(self) -> None:
         self.call("cuCtxSynchronize")

@@ -1,7 +1,7 @@
 """Times a turn of launches for each line on standard input.
 
-Its argument is `plain` for driver calls, `torch` for a torch op, or `profiler` for that op under
-torch.profiler.
+Its argument is `plain` for driver calls, `graph` for replays of a graph of one kernel, `torch` for
+a torch op, or `profiler` for that op under torch.profiler.
 """
 
 import os
@@ -9,6 +9,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from driver import Driver
@@ -21,10 +22,12 @@ BATCHES = 4
 launch: Callable[[], object]
 synchronize: Callable[[], None]
 profiler = None
-if sys.argv[1] == "plain":
+if sys.argv[1] in ("plain", "graph"):
     driver = Driver()
     kernel = driver.kernel(driver.load(), "empty")
     launch, synchronize = lambda: driver.launch(kernel), driver.synchronize
+    if sys.argv[1] == "graph":
+        launch = partial(driver.call, "cuGraphLaunch", driver.graph_of(kernel, 1), driver.stream)
 else:
     import torch
 

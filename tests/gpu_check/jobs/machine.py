@@ -1,5 +1,6 @@
 """Fails unless the machine has what its argument names: driver, cuda-torch, or a package."""
 
+import os
 import sys
 from importlib import metadata
 
@@ -12,7 +13,9 @@ if need == "driver":
 elif need == "cuda-torch":
     import torch
 
-    assert torch.ones(2, device="cuda").sum().item() == 2
-    answer(found=f"{torch.__version__} on {torch.cuda.get_device_name()}")
+    device = os.environ["GPU_CHECK_DEVICE"]
+    assert torch.ones(2, device=device).sum().item() == 2
+    name = torch.cuda.get_device_name() if device == "cuda" else device
+    answer(found=f"{torch.__version__} on {name}")
 else:
     answer(found=metadata.version(need))
