@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <map>
 #include <set>
@@ -154,7 +155,9 @@ Outline outline_of(const fs::path& path) {
 }
 
 bool is_named_like_a_trace(const fs::path& path) {
-  const fs::path ending = path.extension();
+  std::string ending = path.extension().string();
+  for (char& letter : ending)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return !path.filename().string().starts_with('.') &&
          (ending == ".json" || ending == ".gz" || ending == ".zst" || ending == ".zstd");
 }

@@ -89,7 +89,8 @@ Fingerprint::Fingerprint(std::string_view op_name, const Values& inputs)
   for (std::size_t place = 0; place < inputs.values.size(); ++place) {
     const trace::Value& value = inputs.values[place];
     shapes = mix_shape(shapes, place, value);
-    hides_lists |= value == trace::Value{trace::Opaque{std::string(trace::Opaque::kTensorList)}};
+    const auto* const opaque = std::get_if<trace::Opaque>(&value.is);
+    hides_lists |= opaque != nullptr && opaque->kind == trace::Opaque::kTensorList;
     if (const auto* const list = std::get_if<trace::Sequence>(&value.is)) {
       for (const trace::Value& one : list->elements)
         listed_shapes = mix_shape(listed_shapes, place, one);

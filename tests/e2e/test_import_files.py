@@ -358,7 +358,7 @@ def test_a_folder_is_a_job(any_optap):
     def rank(number, steps):
         return kineto(launches(steps), distributedInfo={"rank": number, "world_size": 4})
 
-    give(any_optap, gzip.compress(rank(2, 5)), "job/a.json.gz")
+    give(any_optap, gzip.compress(rank(2, 5)), "job/A.JSON.GZ")
     give(any_optap, rank(0, 1), "job/b.1.json")
     give(any_optap, rank(0, 3), "job/b.2.json")
     give(any_optap, b'{"nodes": 2, "time": 1}', "job/config.json")
