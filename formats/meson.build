@@ -71,6 +71,7 @@ formats = declare_dependency(
     'text/escape.cpp',
     'text/json.cpp',
     'text/pattern.cpp',
+    'text/secrets.cpp',
     'text/units.cpp',
     'trace/caveats.cpp',
     'trace/collective.cpp',
