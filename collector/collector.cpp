@@ -14,6 +14,7 @@
 #include "formats/capture/folder.hpp"
 #include "formats/capture/resources.hpp"
 #include "formats/text/escape.hpp"
+#include "formats/text/secrets.hpp"
 
 namespace optap::collector {
 namespace {
@@ -28,7 +29,7 @@ constexpr std::chrono::nanoseconds kFlushPeriod = 500ms;
 constexpr std::chrono::nanoseconds kShortestSearch = 1s;
 constexpr std::chrono::nanoseconds kLongestSearch = 30s;
 constexpr std::size_t kMaxMishaps = 20;
-/// Of a flight recorder, whose job may start workers for days.
+/// A job may start workers for days. Beyond so many, their totals are added up.
 constexpr std::size_t kMostEndedProcesses = 1000;
 
 wire::Session new_session(const CollectorOptions& options, const wire::Descriptor& socket) {
@@ -41,8 +42,21 @@ wire::Session new_session(const CollectorOptions& options, const wire::Descripto
   return session;
 }
 
+/// Without its secrets, and cut so that it leaves a small cap to the ops.
+std::vector<std::string> command_to_store(const CollectorOptions& options) {
+  std::vector<std::string> words;
+  std::uint64_t left = options.limits.max_bytes / 8;
+  for (std::string& word : text::mask_secrets(options.command)) {
+    const bool fits = word.size() < left;
+    words.push_back(fits ? std::move(word) : word.substr(0, left) + "...");
+    if (!fits) break;
+    left -= words.back().size() + 1;
+  }
+  return words;
+}
+
 capture::RunStarted new_start(const CollectorOptions& options, capture::ClockSample origin) {
-  return {.command = options.command,
+  return {.command = command_to_store(options),
           .host = host_name(),
           .step_marker = options.step_marker,
           .sources = options.sources,
@@ -139,7 +153,7 @@ void Collector::answer(ControlServer::Call call) {
   }
   const auto activity =
       options_.has_windows ? windows_.activity() : control::Activity::recording_all;
-  asker.reply(control::JobState{store_.folder().string(), text::shell_command(options_.command),
+  asker.reply(control::JobState{store_.folder().string(), text::shell_command(start_.command),
                                 wire::format_sources(options_.sources),
                                 static_cast<std::uint64_t>(activity),
                                 static_cast<std::uint64_t>(options_.pid), windows_.last_number()});
@@ -171,7 +185,8 @@ void Collector::finish(std::optional<int> wait_status) {
     unstored_ops_ += process->store().unstored_ops();
     process->dismiss();
   }
-  store_.note(capture::RunEnded{admitted_, unstored_ops_, wait_status});
+  store_.note(capture::RunEnded{admitted_, unstored_ops_ + store_.evicted_ops(), wait_status,
+                                wire::monotonic_now() - start_.origin.monotonic});
   if (mailbox_) mailbox_->close();
   release_exiting();
 }
@@ -182,13 +197,21 @@ void Collector::release_exiting() {
 }
 
 RunSurvey Collector::survey() const {
-  RunSurvey run{.id = capture::run_id(start_.unix_time),
+  RunSurvey run{.id = capture::run_of(store_.folder()),
                 .journal = store_.journal(),
                 .processes = ended_,
                 .step_marker = start_.step_marker,
                 .bytes = store_.bytes(),
                 .live = true};
-  for (const auto& process : live_) run.processes.push_back(process->store().survey());
+  Longest longest = longest_;
+  for (const auto& process : live_) {
+    const ProcessStore& one = process->store();
+    run.processes.push_back(one.survey());
+    if (one.ended_steps() > longest.steps) longest = {one.number(), one.ended_steps()};
+  }
+  run.merged_processes = merged_processes_;
+  run.counted_steps = longest.steps;
+  run.held_steps = store_.segments().steps_of(longest.process);
   std::ranges::sort(run.processes, {}, [](const ProcessSurvey& one) { return one.process.start; });
   return run;
 }
@@ -209,13 +232,31 @@ void Collector::drain() {
     if (auto control = process->finish(horizon, windows_.ordered()))
       exiting_.push_back(std::move(*control));
     contents_.flush();
-    if (store_.recent() && ended_.size() == kMostEndedProcesses) ended_.erase(ended_.begin());
-    ended_.push_back(process->store().survey());
+    remember(process->store());
     unstored_ops_ += process->store().unstored_ops();
     return true;
   });
   nap_ = next_nap(nap_, fullest);
   longest_nap_ = options_.has_windows ? windows_.advance(horizon) : kLongestNap;
+}
+
+void Collector::remember(const ProcessStore& ended) {
+  if (ended.ended_steps() > longest_.steps) longest_ = {ended.number(), ended.ended_steps()};
+  ProcessSurvey survey = ended.survey();
+  if (ended_.size() < kMostEndedProcesses ||
+      (longest_.process == ended.number() && longest_.steps > 0))
+    return ended_.push_back(std::move(survey));
+  ProcessSurvey& sum = ended_[kMostEndedProcesses - 1];
+  if (sum.has_events() && survey.has_events()) ++merged_processes_;
+  for (const auto total :
+       {&ProcessSurvey::ops, &ProcessSurvey::active_threads, &ProcessSurvey::unfinished_ops,
+        &ProcessSurvey::partial_arguments, &ProcessSurvey::dropped_ops,
+        &ProcessSurvey::dropped_ends, &ProcessSurvey::gaps, &ProcessSurvey::dropped_allocations,
+        &ProcessSurvey::dropped_calls})
+    sum.*total += survey.*total;
+  sum.stalled += survey.stalled;
+  for (std::size_t kind = 0; kind < sum.gpu.counts.size(); ++kind)
+    sum.gpu.counts[kind] += survey.gpu.counts[kind];
 }
 
 void Collector::admit(Arrival arrival) {
@@ -242,8 +283,7 @@ void Collector::admit(Arrival arrival) {
     live_.push_back(std::make_unique<LiveProcess>(
         arrival.pid, ProcessStore(store_, admitted_++, info, start_, session_), make_drain));
     owner = live_.back().get();
-    owner->store().note_birth(traced_ancestor(arrival.pid, hello.parent_pid, live_),
-                              place_of(arrival.pid));
+    owner->store().note_birth(arrival.pid, traced_ancestor(arrival.pid, hello.parent_pid, live_));
   }
   if (auto* const ring = std::get_if<wire::SharedRing>(&arrival.memory))
     return owner->add_ring(hello, std::move(*ring));

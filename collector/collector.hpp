@@ -68,7 +68,14 @@ class Collector {
   [[nodiscard]] RunSurvey survey() const;
 
  private:
+  /// The process that has ended the most steps.
+  struct Longest {
+    std::uint32_t process = 0;
+    std::uint64_t steps = 0;
+  };
+
   void drain();
+  void remember(const ProcessStore& ended);
   void admit(Arrival arrival);
   void check_processes();
   void look_for_strays(std::chrono::nanoseconds now);
@@ -90,6 +97,8 @@ class Collector {
   Windows::OnSaved on_saved_;
   Windows windows_;
   std::vector<ProcessSurvey> ended_;
+  std::uint64_t merged_processes_ = 0;
+  Longest longest_;                           ///< Of those that have ended.
   std::vector<wire::SharedControl> exiting_;  ///< Processes that wait to hear that they are stored.
   std::vector<pollfd> watched_;
   std::uint32_t admitted_ = 0;

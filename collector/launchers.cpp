@@ -119,4 +119,16 @@ std::optional<RankPlace> place_of(pid_t pid) {
   return place_in(proc_file(pid, "environ"));
 }
 
+std::string origin_in(std::string_view environment) {
+  const Environment variables(environment);
+  const std::string_view address = variables.text({"MASTER_ADDR"});
+  const bool is_local = address == "localhost" || address == "::1" || address.starts_with("127.");
+  return fmt::format("{} {} {}", address, is_local ? host_name() : "",
+                     variables.text({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}));
+}
+
+std::string origin_of(pid_t pid) {
+  return origin_in(proc_file(pid, "environ"));
+}
+
 }  // namespace optap::collector

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "formats/capture/places.hpp"
@@ -15,5 +16,10 @@ std::optional<capture::RankPlace> place_in(std::string_view environment);
 
 /// By the environment that the process was started with.
 std::optional<capture::RankPlace> place_of(pid_t pid);
+
+/// Where that environment says that the ranks meet, and the job that a scheduler runs them in. Two
+/// ranks of one job may spell it differently.
+std::string origin_in(std::string_view environment);
+std::string origin_of(pid_t pid);
 
 }  // namespace optap::collector

@@ -26,12 +26,7 @@ class OrderedWindow {
 /// A process of the job, with its rings, its control block and its part of the capture.
 class LiveProcess {
  public:
-  enum class Phase : std::uint8_t {
-    outside,
-    recording,
-    settling,  ///< It has closed the window, and GPU records may still come.
-    done,      ///< Until the window is over for all.
-  };
+  using Phase = WindowPhase;
 
   /// `make_drain` is given the store.
   template <class MakeDrain>

@@ -17,6 +17,8 @@ using wire::Ticks;
 
 /// How far the clocks of two cores may seem to differ.
 constexpr std::uint64_t kClockSlack = 1 << 24;
+/// Beyond so many, a new thread takes the place of one that has ended.
+constexpr std::size_t kMostEndedThreads = 256;
 
 /// In place: a copy that is read back in other pieces than it was written in stalls the processor.
 template <class Record>
@@ -60,11 +62,19 @@ ProcessDrain::ProcessDrain(wire::TickSource tick_source, capture::RecordSink& si
       on_content_(std::move(on_content)) {}
 
 void ProcessDrain::add_ring(const wire::Hello& hello, wire::SharedRing memory) {
-  const auto index = static_cast<capture::ThreadIndex>(threads_.size());
-  threads_.push_back({.tid = hello.tid, .ring = hello.ring, .latest = hello.process_start});
+  const capture::ThreadInfo info{.tid = hello.tid, .name = std::string(hello.thread_name.view())};
+  auto index = static_cast<capture::ThreadIndex>(threads_.size());
+  if (free_indices_.size() > kMostEndedThreads) {
+    index = free_indices_.front();
+    free_indices_.pop_front();
+    sink_.on_thread_replaced(index, info);
+  } else {
+    threads_.emplace_back();
+    sink_.on_thread(info);
+  }
+  threads_[index] = {.tid = hello.tid, .ring = hello.ring, .latest = hello.process_start};
   thread_of_ring_[hello.ring] = index;
   rings_.push_back(std::make_unique<Ring>(index, std::move(memory)));
-  sink_.on_thread({.tid = hello.tid, .name = std::string(hello.thread_name.view())});
 }
 
 template <class Work>
@@ -193,6 +203,9 @@ void ProcessDrain::take_end(const Ring& ring, std::span<const Word> words) {
   const trace::SignaturePtr& result = interner_.result(words);
   sink_.on_end({owner, above, ring.thread, advance(thread.latest, record.ticks), result,
                 interner_.operands(), interner_.index()});
+  if (owner != ring.thread) [[unlikely]] {
+    free_if_done(owner);
+  }
 }
 
 void ProcessDrain::take_other(Ring& ring, RecordKind kind, std::span<const Word> words) {
@@ -309,6 +322,15 @@ void ProcessDrain::retire(Ring& ring, Ticks now) {
                            text::counted(unreached, "thread"), threads_[ring.thread].tid));
   }
   sink_.on_thread_exit(ring.thread);
+  threads_[ring.thread].has_exited = true;
+  free_if_done(ring.thread);
+}
+
+void ProcessDrain::free_if_done(capture::ThreadIndex index) {
+  const Thread& thread = threads_[index];
+  if (!thread.has_exited || !thread.open.empty()) return;
+  thread_of_ring_.erase(thread.ring);
+  free_indices_.push_back(index);
 }
 
 }  // namespace optap::collector

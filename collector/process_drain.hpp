@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -70,6 +71,7 @@ class ProcessDrain {
     std::uint32_t ring = 0;
     wire::Ticks latest;
     std::vector<std::uint32_t> open;  ///< Ordinals.
+    bool has_exited = false;
   };
 
   template <class Work>
@@ -85,6 +87,7 @@ class ProcessDrain {
   void take_open_gap(Ring& ring, wire::Ticks until);
   void pass_on_gap(Ring& ring, const wire::GapRecord& record);
   void retire(Ring& ring, wire::Ticks now);
+  void free_if_done(capture::ThreadIndex index);
 
   Interner interner_;
   bool has_torch_ = false;
@@ -96,6 +99,7 @@ class ProcessDrain {
   std::vector<std::unique_ptr<Ring>> rings_;
   std::vector<Thread> threads_;
   std::map<std::uint32_t, capture::ThreadIndex> thread_of_ring_;
+  std::deque<capture::ThreadIndex> free_indices_;  ///< Oldest first.
 };
 
 }  // namespace optap::collector

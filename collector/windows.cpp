@@ -21,6 +21,8 @@ constexpr auto kClosePatience = 2s;
 constexpr auto kLaggardPatience = 5s;
 /// A shorter wait is not worth a word.
 constexpr auto kNewsAfter = 2s;
+/// Longer than a flight recorder takes to close.
+constexpr auto kPacePeriod = 3s;
 
 std::chrono::nanoseconds as_time(std::uint64_t count) {
   return std::chrono::nanoseconds(static_cast<std::int64_t>(count));
@@ -43,8 +45,18 @@ bool Windows::any_process(const Predicate& holds) const {
 void Windows::ask(control::AskWindow request, std::shared_ptr<Asker> asker) {
   if (const auto& stopped = run_.journal().stopped)
     return asker->reply(control::Refusal{"nothing more can be stored: " + *stopped});
-  if (run_.recent() && !is_idle()) return save_recent(request, asker);
-  if (active_ && active_->number && !active_->request.ask.when.has_end()) {
+  const bool is_recorder = run_.is_flight_recorder() && !recorder_sources_ && !cuts_excerpts_;
+  if (is_recorder) {
+    recorder_sources_ = wire::parse_sources(request.sources);
+    excerpts_ =
+        std::make_unique<Windows>(run_, processes_, session_, order_.job_marker.view(),
+                                  [this](auto... saved) { on_saved_(std::move(saved)...); });
+    excerpts_->cuts_excerpts_ = true;
+  } else if (is_like_recorder(request)) {
+    if (request.when == control::When{}) return save_recent(request, asker);
+    if (can_cut_excerpt()) return excerpts_->ask(std::move(request), std::move(asker));
+  }
+  if (active_ && active_->number && !active_->request.ask.when.has_end() && !is_recorder_active()) {
     return asker->reply(control::Refusal{
         "a window is open to the end of the job; `optap summary` reads it as it grows"});
   }
@@ -52,30 +64,58 @@ void Windows::ask(control::AskWindow request, std::shared_ptr<Asker> asker) {
   const Time due =
       std::max(now + as_time(request.when.delay), as_time(request.when.start_time) - unix_offset());
   queue_.push_back({std::move(request), std::move(asker), due});
+  queue_.back().is_recorder = is_recorder;
+}
+
+bool Windows::is_like_recorder(const control::AskWindow& request) const {
+  return wire::parse_sources(request.sources) == recorder_sources_ &&
+         (request.step_marker.empty() || request.step_marker == order_.job_marker.view());
+}
+
+// The records of GPU work come late, and only the job can wait for those of its last steps.
+bool Windows::can_cut_excerpt() const {
+  return is_recorder_active() && active_->phase != Phase::closing &&
+         (active_->phase == Phase::open || order_.start_step == 0) &&
+         !any_process([](const LiveProcess& process) { return process.store().has_launched(); });
+}
+
+// It records on until a window's first step is near.
+void Windows::interrupt_recorder(Time now) {
+  const std::uint64_t steps = most_steps();
+  const std::uint64_t lately = steps - std::min(steps, pace_.steps_then);
+  if (now > pace_.since + kPacePeriod) pace_ = {now, steps, lately};
+  const std::uint64_t near = steps + 2 + std::max(lately, pace_.steps_before);
+  const auto is_due = [&](const Request& request) {
+    const std::uint64_t start = request.ask.when.start_step;
+    return request.due <= now &&
+           (start == kNone || start <= near || !request.ask.step_marker.empty());
+  };
+  if (excerpts_->is_idle() && std::ranges::any_of(queue_, is_due)) begin_closing(now);
 }
 
 void Windows::save_recent(const control::AskWindow& request, const std::shared_ptr<Asker>& asker) {
-  const wire::Sources sources = wire::parse_sources(order_.sources.view());
-  if (!active_ || !active_->number)
+  if (!run_.journal().windows.contains(capture::kRecent))
     return asker->reply(control::Refusal{"the flight recorder has recorded nothing yet"});
-  if (request.when != control::When{} || !request.step_marker.empty() ||
-      wire::parse_sources(request.sources) != sources) {
-    return asker->reply(control::Refusal{
-        "the job has a flight recorder, which a trigger saves as it is; give no options"});
-  }
   for (const auto& process : processes_) process->store().end_segment_for_copy();
   const std::uint32_t number = number_for(request);
-  if (auto trouble = run_.save_recent({number, sources, std::string(order_.job_marker.view())}))
+  if (auto trouble = run_.save_recent(
+          {number, wire::parse_sources(request.sources), std::string(order_.job_marker.view())}))
     return asker->reply(control::Refusal{"it cannot be saved: " + *trouble});
-  on_saved_(last_number_ = number, {run_.window_folder(number).string(), ""}, asker);
+  on_saved_(number, {run_.window_folder(number).string(), ""}, asker);
 }
 
 std::uint32_t Windows::number_for(const control::AskWindow& request) const {
-  return std::max(last_number_ + 1, static_cast<std::uint32_t>(request.least_number));
+  return std::max(last_number() + 1, static_cast<std::uint32_t>(request.least_number));
+}
+
+std::uint32_t Windows::last_number() const {
+  const auto& windows = run_.journal().windows;
+  return windows.empty() ? 0 : windows.rbegin()->first;
 }
 
 void Windows::admit(LiveProcess& process) {
-  const bool opens_at_once = active_ && active_->phase != Phase::closing &&
+  if (excerpts_) excerpts_->admit(process);
+  const bool opens_at_once = !cuts_excerpts_ && active_ && active_->phase != Phase::closing &&
                              (order_.start_step == 0 || active_->phase == Phase::open);
   if (opens_at_once && session_.starter != wire::Starter::attacher) process.expect_from_start();
   if (active_ && active_->phase == Phase::starting) active_->since = wire::monotonic_now();
@@ -91,16 +131,22 @@ std::chrono::nanoseconds Windows::advance(wire::Ticks horizon) {
   });
   if (active_ && active_->phase == Phase::starting) wait_for_start(now);
   if (active_ && active_->phase == Phase::open) wait_for_end(now);
+  if (is_recorder_active() && active_->phase == Phase::open) interrupt_recorder(now);
   if (active_ && active_->phase == Phase::closing) {
-    const bool is_over = !any_process([](const LiveProcess& process) {
-      return process.phase() == Part::recording || process.phase() == Part::settling;
+    const bool is_over = !any_process([this](const LiveProcess& process) {
+      return phase_of(process) == Part::recording || phase_of(process) == Part::settling;
     });
     if (is_over || now > active_->since + kClosePatience) save(horizon);
   }
   start_next(now);
+  if (!active_ && interrupted_recorder_) {
+    queue_.push_front(*std::exchange(interrupted_recorder_, std::nullopt));
+    start_next(now);
+  }
   give_orders();
 
   Time next = Time::max();
+  if (excerpts_) next = now + std::min(excerpts_->advance(horizon), next - now);
   for (const Request& request : queue_) {
     if (request.due > now) next = std::min(next, request.due);
   }
@@ -121,6 +167,7 @@ void Windows::start_next(Time now) {
     // kNone wraps round, and so comes first.
     const auto turn = [](const Request& one) { return one.ask.when.start_step + 1; };
     if (active_ && (!may_give_way || turn(*request) >= turn(active_->request))) {
+      if (is_recorder_active()) continue;
       tell(*request, "waiting for another window of this job to close");
     } else if (next == queue_.end() || turn(*request) < turn(*next)) {
       next = request;
@@ -173,7 +220,8 @@ void Windows::wait_for_start(Time now) {
   if (processes_.empty()) {
     if (waited > kNewsAfter / 4) tell(request, "waiting for the job to load PyTorch or start CUDA");
   } else if (order_.start_step == 0) {
-    if (waited > kOpenPatience) refuse("no process of the job answers; is it stopped?");
+    if (waited > kOpenPatience && !request.is_recorder)
+      refuse("no process of the job answers; is it stopped?");
   } else if (waited > kNewsAfter) {
     std::string news = fmt::format("waiting for step {}", order_.start_step);
     if (const std::string_view marker = order_.window_marker.view(); !marker.empty()) {
@@ -190,10 +238,10 @@ void Windows::wait_for_start(Time now) {
 std::uint32_t Windows::on_opened() {
   if (active_->number) return *active_->number;
   const control::AskWindow& ask = active_->request.ask;
-  if (!run_.recent()) last_number_ = number_for(ask);
-  active_->number = run_.recent() ? capture::kRecent : last_number_;
+  active_->number = is_recorder_active() ? capture::kRecent : number_for(ask);
   active_->phase = Phase::open;
   active_->since = wire::monotonic_now();
+  if (run_.journal().windows.contains(*active_->number)) return *active_->number;
   run_.open_window(
       {*active_->number, wire::parse_sources(ask.sources),
        ask.step_marker.empty() ? std::string(order_.job_marker.view()) : ask.step_marker});
@@ -212,7 +260,9 @@ void Windows::wait_for_end(Time now) {
     if (when.duration != kNone) end_by(active_->since + as_time(when.duration));
   }
 
-  const auto has_closed = [](const LiveProcess& one) { return one.phase() >= Part::settling; };
+  const auto has_closed = [this](const LiveProcess& one) {
+    return phase_of(one) >= Part::settling;
+  };
   if (any_process(has_closed)) {
     const bool lags = any_process(
         [&](const LiveProcess& process) { return goes_by_steps(process) && !has_closed(process); });
@@ -233,9 +283,17 @@ void Windows::save(wire::Ticks horizon) {
   Active window = std::move(*active_);
   active_.reset();
   for (const auto& process : processes_) {
-    if (!process->leave_window(horizon) && window.remark.empty())
+    if (cuts_excerpts_) {
+      process->store().leave_excerpt();
+    } else if (!process->leave_window(horizon) && window.remark.empty()) {
       window.remark =
           fmt::format("process {} did not answer at its end; is it stopped?", process->pid());
+    }
+  }
+  if (window.request.is_recorder && window.phase == Phase::closing) {
+    window.request.ask.when = {};
+    interrupted_recorder_ = std::move(window.request);
+    return;
   }
   if (*window.number != capture::kRecent) run_.note(capture::WindowClosed{*window.number});
   on_saved_(*window.number, {run_.window_folder(*window.number).string(), std::move(window.remark)},
@@ -248,6 +306,7 @@ void Windows::refuse(std::string reason) {
 }
 
 void Windows::finish(wire::Ticks horizon) {
+  if (excerpts_) excerpts_->finish(horizon);
   if (active_ && active_->number) {
     if (active_->phase == Phase::open && active_->request.ask.when.has_end())
       active_->remark = "the job ended before the window did";
@@ -255,8 +314,15 @@ void Windows::finish(wire::Ticks horizon) {
   }
   if (active_) queue_.push_front(std::move(active_->request));
   active_.reset();
-  for (const Request& request : std::exchange(queue_, {}))
-    request.asker->reply(control::Refusal{"the job ended before the window opened"});
+  if (interrupted_recorder_) queue_.push_back(*std::exchange(interrupted_recorder_, std::nullopt));
+  for (const Request& request : std::exchange(queue_, {})) {
+    if (request.is_recorder && run_.journal().windows.contains(capture::kRecent)) {
+      on_saved_(capture::kRecent, {run_.window_folder(capture::kRecent).string(), ""},
+                request.asker);
+    } else {
+      request.asker->reply(control::Refusal{"the job ended before the window opened"});
+    }
+  }
 }
 
 void Windows::tell(Request& request, std::string news) {
@@ -274,8 +340,16 @@ void Windows::give_order(LiveProcess& process) {
   const bool follows = is_ordered && active_->phase == Phase::open && !goes_by_steps(process);
   const std::uint64_t start_step =
       std::exchange(order_.start_step, follows ? 0 : order_.start_step);
-  process.give(order_);
+  if (cuts_excerpts_) {
+    process.store().order_excerpt(order_, [this] { return on_opened(); });
+  } else {
+    process.give(order_);
+  }
   order_.start_step = start_step;
+}
+
+WindowPhase Windows::phase_of(const LiveProcess& process) const {
+  return cuts_excerpts_ ? process.store().excerpt_phase() : process.phase();
 }
 
 std::uint64_t Windows::most_steps() const {
@@ -290,10 +364,11 @@ bool Windows::goes_by_steps(const LiveProcess& process) const {
 
 control::Activity Windows::activity() const {
   using control::Activity;
+  if (interrupted_recorder_) return Activity::keeping_last;
   if (is_idle()) return Activity::paused;
   if (!active_ || !active_->number || any_process(std::mem_fn(&LiveProcess::is_opening)))
     return Activity::waiting;
-  return run_.recent() ? Activity::keeping_last : Activity::recording;
+  return is_recorder_active() ? Activity::keeping_last : Activity::recording;
 }
 
 }  // namespace optap::collector

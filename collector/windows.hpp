@@ -4,6 +4,10 @@
 ///     |  ^       |
 ///     |  +-------+  it waits for a step, and another is due
 ///     +----------+--> refused
+///
+/// A flight recorder is a window without an end. A second such machine cuts excerpts out of it, of
+/// which the job never hears. For a window that needs the job's help, such as one with other
+/// sources, the recorder closes, and opens again afterwards.
 #pragma once
 
 #include <chrono>
@@ -29,7 +33,7 @@ class Windows final : public OrderedWindow {
   Windows(RunStore& run, const LiveProcesses& processes, const wire::Session& session,
           std::string_view job_marker, OnSaved on_saved);
 
-  /// The first request of a flight recorder starts it, and the later ones save it.
+  /// The first request of a flight recorder starts it, and a later one without options saves it.
   void ask(control::AskWindow request, std::shared_ptr<Asker> asker);
 
   /// For a process that has just handed over its control block.
@@ -45,7 +49,7 @@ class Windows final : public OrderedWindow {
   [[nodiscard]] OrderedWindow* ordered() { return active_ ? this : nullptr; }
   [[nodiscard]] bool is_idle() const { return !active_ && queue_.empty(); }
   [[nodiscard]] control::Activity activity() const;
-  [[nodiscard]] std::uint32_t last_number() const { return last_number_; }
+  [[nodiscard]] std::uint32_t last_number() const;
 
   [[nodiscard]] std::uint32_t id() const override { return order_.window; }
   std::uint32_t on_opened() override;
@@ -62,6 +66,14 @@ class Windows final : public OrderedWindow {
     bool is_early = false;
     bool has_been_ordered = false;  ///< So a step that has passed since is no error.
     std::string news;               ///< The last that the asker was told.
+    bool is_recorder = false;
+  };
+
+  /// How many steps the job has ended lately.
+  struct Pace {
+    Time since{};
+    std::uint64_t steps_then = 0;
+    std::uint64_t steps_before = 0;  ///< In the period up to `since`.
   };
 
   struct Active {
@@ -73,6 +85,11 @@ class Windows final : public OrderedWindow {
     std::string remark;
   };
 
+  [[nodiscard]] bool is_recorder_active() const { return active_ && active_->request.is_recorder; }
+  /// Whether it asks for the flight recorder's own sources and marker.
+  [[nodiscard]] bool is_like_recorder(const control::AskWindow& request) const;
+  [[nodiscard]] bool can_cut_excerpt() const;
+  void interrupt_recorder(Time now);
   void save_recent(const control::AskWindow& request, const std::shared_ptr<Asker>& asker);
   [[nodiscard]] std::uint32_t number_for(const control::AskWindow& request) const;
   void start_next(Time now);
@@ -87,6 +104,7 @@ class Windows final : public OrderedWindow {
 
   void give_orders();
   void give_order(LiveProcess& process);
+  [[nodiscard]] WindowPhase phase_of(const LiveProcess& process) const;
   [[nodiscard]] std::uint64_t most_steps() const;
   /// Whether it opens and closes the window at steps of its own.
   [[nodiscard]] bool goes_by_steps(const LiveProcess& process) const;
@@ -100,7 +118,11 @@ class Windows final : public OrderedWindow {
   wire::Order order_;
   std::deque<Request> queue_;
   std::optional<Active> active_;
-  std::uint32_t last_number_ = 0;
+  std::optional<wire::Sources> recorder_sources_;  ///< Set once a flight recorder is asked for.
+  std::optional<Request> interrupted_recorder_;
+  std::unique_ptr<Windows> excerpts_;
+  bool cuts_excerpts_ = false;
+  Pace pace_;
 };
 
 }  // namespace optap::collector

@@ -7,6 +7,7 @@
 
 #include "formats/io/file.hpp"
 #include "formats/text/escape.hpp"
+#include "formats/text/secrets.hpp"
 #include "tools/analysis/page.hpp"
 #include "tools/commands.hpp"
 #include "tools/console.hpp"
@@ -76,7 +77,7 @@ int doctor(std::vector<std::string> command) {
   describe_machine(page, find_preload());
   page.field("Tried", command.empty()
                           ? "a few ops in python3; for a job of your own: optap doctor -- COMMAND"
-                          : shortened(text::shell_command(command), 300));
+                          : shortened(text::shell_command(text::mask_secrets(command)), 300));
   if (command.empty()) command = {"python3", "-c", kTrialJob};
 
   const io::TemporaryFolder capture;

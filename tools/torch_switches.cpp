@@ -1,12 +1,14 @@
 #include "tools/torch_switches.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "tools/console.hpp"
 
@@ -28,8 +30,18 @@ void apply_torch_switches(RunOptions& options) {
     options.formats.emplace_back("et");
 
   wire::Sources sources = options.collector.sources;
-  if (torch_switch("_EXTRAS") == "1") sources.index_data = sources.kernel_nodes = true;
-  if (torch_switch("_SAVE_INTEGRAL_TENSOR_RANGE")) sources.index_ranges = true;
+  std::vector<std::string> names;
+  const auto name = [&](std::string_view suffix) {
+    names.push_back(fmt::format("{}{}", kTorchSwitch, suffix));
+  };
+  if (torch_switch("_EXTRAS") == "1") {
+    sources.index_data = sources.kernel_nodes = true;
+    name("_EXTRAS");
+  }
+  if (torch_switch("_SAVE_INTEGRAL_TENSOR_RANGE")) {
+    sources.index_ranges = true;
+    name("_SAVE_INTEGRAL_TENSOR_RANGE");
+  }
   const std::string ops = torch_switch("_SAVE_INTEGRAL_TENSOR_DATA").value_or("");
   if (ops.size() > wire::kMaxIndexOpsBytes) {
     throw std::runtime_error(
@@ -39,13 +51,19 @@ void apply_torch_switches(RunOptions& options) {
   if (!ops.empty() && sources.index_ops.empty()) {
     sources.index_data = true;
     sources.index_ops = ops;
+    name("_SAVE_INTEGRAL_TENSOR_DATA");
   }
 
-  if (sources.arguments) {
-    options.collector.sources = std::move(sources);
-  } else if (sources != options.collector.sources) {
-    say(fmt::format("--no-args leaves out the tensor data that {}_* asks for", kTorchSwitch));
+  if (sources == options.collector.sources) return;
+  if (!sources.arguments) {
+    return say(
+        fmt::format("--no-args leaves out the tensor data that {}_* asks for", kTorchSwitch));
   }
+  say(fmt::format(
+      "the environment has {}, so the capture will hold tensor data: the {} of integer "
+      "inputs, such as token ids",
+      fmt::join(names, " and "), sources.index_data ? "values" : "least and greatest values"));
+  options.collector.sources = std::move(sources);
 }
 
 }  // namespace optap::tools

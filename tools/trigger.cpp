@@ -23,6 +23,13 @@ struct Trigger {
   control::Reply outcome = control::Refusal{"the job has ended"};
 };
 
+/// A trigger without options saves what a flight recorder holds.
+bool saves_recorder(const Job& job, const WindowOptions& window) {
+  const wire::Sources started = wire::parse_sources(job.state.sources);
+  return job.activity() == control::Activity::keeping_last && window.when == control::When{} &&
+         window.step_marker.empty() && window.sources_from(started) == started;
+}
+
 control::AskWindow request_for(const Job& job, const WindowOptions& window) {
   const wire::Sources started = wire::parse_sources(job.state.sources);
   const wire::Sources wanted = window.sources_from(started);
@@ -31,7 +38,7 @@ control::AskWindow request_for(const Job& job, const WindowOptions& window) {
   if (wanted.gpu && !started.gpu)
     say("the job was started with --no-gpu, so it has no GPU tracing");
   control::AskWindow request = window.request(started);
-  if (job.activity() == control::Activity::keeping_last) request.when = window.when;
+  if (saves_recorder(job, window)) request.when = {};
   return request;
 }
 
@@ -94,7 +101,7 @@ int trigger(TriggerOptions options) {
   if (shares_capture) {
     for (const Job& job : jobs) number = std::max(number, job.state.last_window + 1);
   }
-  if (shares_capture && window.step_marker.empty()) {
+  if (shares_capture && window.step_marker.empty() && !saves_recorder(jobs[0], window)) {
     const control::When asked = window.request({}).when;
     if (const control::When agreed = at_same_steps(jobs, asked); agreed != asked)
       window.when = agreed;

@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "collector/connections.hpp"
+
 namespace optap::collector {
 namespace {
 
@@ -61,28 +63,77 @@ std::optional<RankPlace> own_place(const ProcessPlace& process, bool is_launcher
   return place;
 }
 
+/// For each process that torch gave a rank, those that TCP connections tie to it, by their ranks.
+/// They are of one start of one job.
+class Peers {
+ public:
+  explicit Peers(const Places& all) {
+    for (const auto& [number, process] : all) {
+      if (process.by_torch) groups_.add(number, process.connections);
+    }
+    for (const auto& [number, process] : all) {
+      if (process.by_torch) ranks_[groups_.group_of(number)].insert(process.by_torch->rank);
+    }
+  }
+
+  /// True if connections show them to be of one job, false if of two, and else absent.
+  [[nodiscard]] std::optional<bool> are_together(std::uint32_t process, const Cohort& cohort) {
+    const std::size_t own = groups_.group_of(process);
+    std::set<std::size_t> others;
+    for (const auto& rank : cohort.ranks) {
+      for (const std::uint32_t other : rank.second.processes)
+        others.insert(groups_.group_of(other));
+    }
+    if (others.contains(own)) return true;
+    for (const std::size_t other : others) {
+      for (const std::uint32_t rank : ranks_[own]) {
+        if (ranks_[other].contains(rank)) return false;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  ConnectedGroups groups_;
+  std::map<std::size_t, std::set<std::uint32_t>> ranks_;
+};
+
 /// A restart for a change of nodes leaves the count of restarts as it was. It shows in that torch
-/// gives a rank twice, or that a torchrun has other ranks than before.
-std::size_t cohort_for(const RankPlace& place, const ProcessPlace& process,
+/// gives a rank twice, or that a torchrun has other ranks than before. Two jobs may also run side
+/// by side, and then their names, their torchruns and their connections tell them apart.
+std::size_t cohort_for(const RankPlace& place, const Places::value_type& entry, Peers& peers,
                        std::vector<Cohort>& cohorts) {
+  const ProcessPlace& process = entry.second;
   const std::optional<RankPlace>& task = process.by_launcher;
   const bool has_agent = task && task->source == RankSource::elastic && process.ancestor;
-  const auto admits = [&](Cohort& cohort) {
+  const std::uint32_t agent = process.ancestor.value_or(0);
+  const std::uint32_t first = has_agent ? task->rank - task->local_rank : 0;
+  const auto admits = [&](const Cohort& cohort) {
     const auto taken = cohort.ranks.find(place.rank);
     if (taken != cohort.ranks.end() && taken->second.is_told_by_torch && process.by_torch)
       return false;
-    if (!has_agent) return true;
-    const std::uint32_t first = task->rank - task->local_rank;
-    return cohort.first_ranks.try_emplace(*process.ancestor, first).first->second == first;
+    return !has_agent || std::ranges::all_of(cohort.first_ranks, [&](const auto& known) {
+      return (known.first == agent) == (known.second == first);
+    });
   };
-  const auto latest = std::find_if(cohorts.rbegin(), cohorts.rend(), [&](const Cohort& cohort) {
-    return cohort.world_size == place.world_size && cohort.restarts == place.restarts;
-  });
-  if (latest != cohorts.rend() && admits(*latest))
-    return static_cast<std::size_t>(cohorts.rend() - latest) - 1;
-  cohorts.push_back({place.launch, place.world_size, place.restarts, process.unix_time});
-  admits(cohorts.back());
-  return cohorts.size() - 1;
+  const auto latest = [&](const auto& is_wanted) {
+    return std::find_if(cohorts.rbegin(), cohorts.rend(), [&](const Cohort& cohort) {
+      return cohort.world_size == place.world_size && cohort.restarts == place.restarts &&
+             (cohort.launch == place.launch || cohort.launch.empty() || place.launch.empty()) &&
+             is_wanted(cohort);
+    });
+  };
+  auto home =
+      latest([&](const Cohort& one) { return peers.are_together(entry.first, one) == true; });
+  if (home == cohorts.rend() && has_agent)
+    home = latest([&](const Cohort& one) { return one.first_ranks.contains(agent); });
+  if (home == cohorts.rend()) home = latest([](const Cohort& /*any*/) { return true; });
+  if (home == cohorts.rend() || !admits(*home) || peers.are_together(entry.first, *home) == false) {
+    cohorts.push_back({place.launch, place.world_size, place.restarts, process.unix_time});
+    home = cohorts.rbegin();
+  }
+  if (has_agent) home->first_ranks[agent] = first;
+  return static_cast<std::size_t>(cohorts.rend() - home) - 1;
 }
 
 }  // namespace
@@ -95,6 +146,7 @@ std::vector<Cohort> cohorts_of(const capture::Journal& journal) {
   const std::set<std::uint32_t> launchers = find_launchers(journal.places);
   std::vector<Cohort> cohorts;
   std::map<std::uint32_t, Seat> seats;
+  Peers peers(journal.places);
   for (const auto& entry : journal.places) {
     const auto& [number, process] = entry;
     const std::optional<RankPlace> own = own_place(process, launchers.contains(number));
@@ -106,7 +158,7 @@ std::vector<Cohort> cohorts_of(const capture::Journal& journal) {
         (only_inherits || !own || is_same_rank(*own, above->second.place))) {
       seats[number] = above->second;
     } else if (own && !only_inherits) {
-      seats[number] = {*own, cohort_for(*own, process, cohorts)};
+      seats[number] = {*own, cohort_for(*own, entry, peers, cohorts)};
     } else {
       continue;
     }

@@ -198,6 +198,12 @@ Job open_job(const JobChoice& choice) {
   job.attempts = static_cast<std::uint32_t>(attempts.size());
   std::ranges::sort(job.ranks, {}, &JobRank::rank);
   add_problems(attempts[job.attempt], found.is_whole_capture, job);
+  if (!job.missing.empty() && separate_jobs(runs)[attempts[job.attempt].begin()->first] != 0) {
+    job.problems.push_back(
+        {"launches",
+         "another job of this size and name ran at the same time, so only the "
+         "ranks that are known to belong together are read; --run picks others"});
+  }
   return job;
 }
 

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <set>
+#include <span>
 
 #include "formats/text/units.hpp"
+#include "formats/trace/caveats.hpp"
 
 namespace optap::collector {
 namespace {
@@ -14,6 +16,40 @@ using text::counted;
 /// A shorter wait for the collector is lost in the noise of any job.
 constexpr std::chrono::milliseconds kNotableStall{10};
 
+/// "steps 0-4 and 996-999"
+std::string steps_in_words(const StepSpans& spans) {
+  constexpr std::size_t kMostListed = 8;
+  std::string words = spans.size() == 1 && spans[0].first == spans[0].second ? "step " : "steps ";
+  for (std::size_t index = 0; index < spans.size(); ++index) {
+    const bool is_last = index + 1 == spans.size();
+    if (index == kMostListed && !is_last) words += ", ...";
+    if (index >= kMostListed && !is_last) continue;
+    const auto [first, last] = spans[index];
+    words += fmt::format("{}{}", index == 0 ? "" : is_last ? " and " : ", ", first);
+    if (last != first) words += fmt::format("-{}", last);
+  }
+  return words;
+}
+
+std::string what_is_held(const RunSurvey& run) {
+  StepSpans spans = run.held_steps;
+  const ProcessSurvey* const main = run.live ? nullptr : run.main_process();
+  for (const Step& step : main != nullptr ? main->steps.list : std::span<const Step>()) {
+    if (spans.empty() || step.number != spans.back().second + 1)
+      spans.emplace_back(step.number, step.number);
+    spans.back().second = step.number;
+  }
+  if (spans.empty()) return run.processes.empty() ? "it holds none" : "it holds no whole step";
+  // Only the job's own count goes on through an evicted stretch.
+  if (main != nullptr && main->steps.source != StepSource::job && run.journal.started &&
+      run.journal.started->step_marker != run.step_marker) {
+    return fmt::format(
+        "it holds {} by this marker, and their numbers leave out those that were evicted",
+        counted(main->steps.list.size(), "step"));
+  }
+  return "it holds " + steps_in_words(spans);
+}
+
 void add_storage_problems(const RunSurvey& run, std::vector<Problem>& problems) {
   const capture::Journal& journal = run.journal;
   for (const std::string& damage : run.damage) problems.push_back({"damaged", damage});
@@ -22,9 +58,14 @@ void add_storage_problems(const RunSurvey& run, std::vector<Problem>& problems) 
                         "the collector did not finish: it was killed, or is still running. Ops "
                         "after its last flush are missing, and were not counted"});
   }
+  if (const std::optional<std::string> reason = run.why_evicted()) {
+    problems.push_back(
+        {"evicted", fmt::format("{}{}; {}", trace::kEvictionWarning, *reason, what_is_held(run))});
+  }
   if (journal.stopped) {
-    const std::string lost =
-        journal.ended ? counted(journal.ended->unstored_ops, "later op") : "later ops";
+    const std::string lost = journal.ended && journal.evictions.empty()
+                                 ? counted(journal.ended->unstored_ops, "later op")
+                                 : "later ops";
     problems.push_back({"stopped", fmt::format("{}, so {} went unstored", *journal.stopped, lost)});
   }
   for (const std::string& mishap : journal.mishaps) problems.push_back({"untraced", mishap});
@@ -193,7 +234,7 @@ std::vector<Problem> find_problems(const RunSurvey& run) {
   }
   const ProcessSurvey* const main = run.main_process();
   if (!run.step_marker.empty() && main != nullptr && main->steps.source == StepSource::none &&
-      !run.has_windows()) {
+      !run.has_windows() && !run.why_evicted() && run.counted_steps == 0) {
     problems.push_back({"no_marker", fmt::format("no op or range is named '{}' (--step-marker), so "
                                                  "there are no steps",
                                                  run.step_marker)});

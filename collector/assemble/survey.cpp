@@ -53,6 +53,13 @@ const ProcessSurvey* RunSurvey::main_process() const {
   return best != processes.end() ? &*best : nullptr;
 }
 
+std::optional<std::string> RunSurvey::why_evicted() const {
+  for (const auto& [window, reason] : journal.evictions) {
+    if (live || windows.empty() || windows.contains(window)) return reason;
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> RunSurvey::why_no_gpu() const {
   std::string reason = journal.no_gpu ? journal.no_gpu->reason : "the job did not start CUDA";
   for (const ProcessSurvey& process : processes) {
@@ -72,8 +79,8 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
   const bool has_one_marker = take_options_of_windows(run);
   const std::string recorded_marker = run.journal.started ? run.journal.started->step_marker : "";
   run.step_marker = step_marker.value_or(recorded_marker);
-  // A collector that stopped storing, or never finished, explains streams that break off.
-  const bool should_be_whole = run.is_closed() && !run.journal.stopped;
+  // A collector that stopped storing, evicted or never finished explains streams that break off.
+  const bool should_be_whole = run.is_closed() && !run.journal.stopped && !run.why_evicted();
   for (std::string& pack : run.contents.add_packs(files)) run.damage.push_back(std::move(pack));
 
   for (const auto& [number, segments] : files.processes) {
@@ -84,6 +91,9 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
       run.damage.push_back(fmt::format("{} is truncated, or the segments after it are missing",
                                        segments.rbegin()->second.path.filename().string()));
     }
+    // An op whose begin was evicted is held after all, from the edge on.
+    if (auto& ended = run.journal.ended; ended && !run.has_windows())
+      ended->unstored_ops -= std::min(ended->unstored_ops, reading.straddling_ops);
     if (!reading.process) continue;
     ProcessSurvey& process = run.processes.emplace_back(surveyor.survey());
     process.process = *reading.process;

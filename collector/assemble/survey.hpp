@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "collector/assemble/cubin_index.hpp"
@@ -13,6 +14,9 @@
 #include "formats/capture/journal.hpp"
 
 namespace optap::collector {
+
+/// The numbers of the first and the last step of each unbroken stretch.
+using StepSpans = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
 
 /// A run as a whole: its processes, their steps, and all that it lacks.
 struct RunSurvey {
@@ -29,6 +33,10 @@ struct RunSurvey {
   ContentIndex contents;
   std::uint64_t bytes = 0;
   bool live = false;  ///< Taken by the collector itself, so the journal need not have ended.
+  // These three are of a live survey, which does not keep every process and step of a long run.
+  std::uint64_t merged_processes = 0;  ///< With events, and added to the totals of another.
+  std::uint64_t counted_steps = 0;
+  StepSpans held_steps;
 
   [[nodiscard]] bool has_windows() const { return journal.listening.has_windows; }
   /// Whether the collector has written all that it ever will to what was read.
@@ -52,6 +60,9 @@ struct RunSurvey {
   [[nodiscard]] std::uint64_t gpu_total(std::uint64_t wire::GpuLoss::* count) const {
     return total([count](const ProcessSurvey& process) { return process.gpu.loss.*count; });
   }
+
+  /// Absent unless segments were evicted from what was read.
+  [[nodiscard]] std::optional<std::string> why_evicted() const;
 
   /// Absent if some process traced GPU activity.
   [[nodiscard]] std::optional<std::string> why_no_gpu() const;

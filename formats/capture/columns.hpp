@@ -58,7 +58,8 @@ enum class Rare : std::uint8_t {
   sighting,
   python_call,
   allocation,
-  window_end,  ///< No op begins or ends after it, unless the next segment goes on from here.
+  window_end,   ///< No op begins or ends after it, unless the next segment goes on from here.
+  segment_end,  ///< The process goes on in the next segment.
 };
 
 inline constexpr std::size_t kMaxChunkBytes = std::size_t{64} << 20;

@@ -25,7 +25,13 @@ inline constexpr std::string_view kJournalName = "journal";
 
 /// The time in UTC, to the microsecond, so that ids sort by age.
 std::string run_id(std::chrono::nanoseconds unix_time);
+/// The id in the name of a run's folder.
+std::string run_of(const std::filesystem::path& folder);
 std::string run_folder_name(std::string_view run, std::string_view host);
+/// Makes the folder of a new run, which only its owner may enter, or throws. Its id is later than
+/// that of every run in `capture`, even if the clock has been set back.
+std::filesystem::path make_run_folder(const std::filesystem::path& capture,
+                                      std::chrono::nanoseconds unix_time, std::string_view host);
 std::string segment_name(std::uint32_t process, std::uint32_t number);
 
 /// Windows are counted from 1. This stands for what a flight recorder holds now.
@@ -68,7 +74,8 @@ RunChoice find_run(const std::filesystem::path& input, std::string_view id,
 
 std::optional<StoredFile> journal_of(const std::filesystem::path& folder);
 
-/// With no `window` it takes all of them.
+/// With no `window` it takes all of them. The files of a run that has not ended are held open,
+/// since its collector may evict them.
 RunFiles list_run(const std::filesystem::path& folder, std::optional<std::uint32_t> window);
 
 /// All processes of the newest run, whatever their ranks.

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include <system_error>
+
 #include "formats/capture/bytes.hpp"
 #include "formats/capture/limits.hpp"
 #include "formats/io/file.hpp"
@@ -30,13 +32,18 @@ std::uint32_t checksum(std::string_view bytes) {
   return static_cast<std::uint32_t>(XXH3_64bits(bytes.data(), bytes.size()));
 }
 
+std::filesystem::path path_to_open(const StoredFile& file) {
+  if (!file.held) return file.path;
+  const std::filesystem::path held = fmt::format("/proc/self/fd/{}", file.held->get());
+  std::error_code no_proc;
+  return std::filesystem::exists(held, no_proc) ? held : file.path;
+}
+
 /// Reads a file up to its listed length.
 class Source {
  public:
   explicit Source(const StoredFile& file)
-      : file_(io::File::open_to_read(file.held ? fmt::format("/proc/self/fd/{}", file.held->get())
-                                               : file.path.string())),
-        size_(file.bytes) {}
+      : file_(io::File::open_to_read(path_to_open(file))), size_(file.bytes) {}
 
   std::string read(std::size_t size) {
     std::string bytes = position_ + size <= size_ ? file_.read(size) : "";
@@ -97,6 +104,12 @@ std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
     }
   } catch (const PastLimit& excess) {
     throw std::runtime_error(fmt::format("{}: {}", file.path.string(), excess.what()));
+  } catch (const std::system_error& error) {
+    if (error.code().value() != ENOENT && error.code().value() != ESTALE) throw;
+    throw std::runtime_error(fmt::format(
+        "{} was removed while it was being read; if its job is running, try again on the job's "
+        "own machine, with a higher limit of open files (ulimit -n)",
+        file.path.string()));
   } catch (const Damage& damage) {
     return fmt::format("{} is damaged from byte {} of {} on: {}", file.path.filename().string(),
                        intact, file.bytes, damage.what());

@@ -33,8 +33,10 @@ std::string framed(std::string_view payload);
 struct StoredFile {
   std::filesystem::path path;
   std::uint64_t bytes = 0;
-  /// For a file that a flight recorder may remove meanwhile.
+  /// For a file that a collector may remove meanwhile.
   std::shared_ptr<const wire::Descriptor> held;
+  /// Segments of its window were evicted, so one that is missing beside it is no damage.
+  bool is_beside_evicted = false;
 };
 
 /// Calls `take` with each frame, up to the first that is not whole or that `take` finds `Damage`

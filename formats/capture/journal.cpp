@@ -1,6 +1,9 @@
 #include "formats/capture/journal.hpp"
 
+#include <stdexcept>
+
 #include "formats/capture/definitions.hpp"
+#include "formats/text/secrets.hpp"
 #include "formats/wire/rank_list.hpp"
 
 namespace optap::capture {
@@ -13,13 +16,15 @@ std::chrono::nanoseconds read_unix_time(ByteReader& in) {
 RunStarted read_started(ByteReader& in) {
   std::vector<std::string> command;
   for (std::size_t left = in.count(); left > 0; --left) command.push_back(in.string());
-  return {std::move(command), in.string(),       in.string(), wire::parse_sources(in.string()),
-          read_clock(in),     read_unix_time(in)};
+  // An earlier optap stored the command as it was.
+  return {text::mask_secrets(command),      in.string(),    in.string(),
+          wire::parse_sources(in.string()), read_clock(in), read_unix_time(in)};
 }
 
 RunEnded read_ended(ByteReader& in) {
   RunEnded ended{in.varint(), in.varint()};
   if (in.byte() != 0) ended.wait_status = in.narrow<int>();
+  if (!in.empty()) ended.length = read_unix_time(in);
   return ended;
 }
 
@@ -60,6 +65,19 @@ void write_born(const ProcessBorn& born, ByteWriter& out) {
   out.varint(static_cast<std::uint64_t>(born.unix_time.count()));
 }
 
+RendezvousSeen read_rendezvous(ByteReader& in) {
+  RendezvousSeen seen{in.narrow<std::uint32_t>(), in.string()};
+  for (std::size_t left = in.count(); left > 0; --left) seen.connections.push_back(in.varint());
+  return seen;
+}
+
+void write_rendezvous(const RendezvousSeen& seen, ByteWriter& out) {
+  out.varint(seen.process);
+  out.string(seen.origin);
+  out.varint(seen.connections.size());
+  for (const std::uint64_t connection : seen.connections) out.varint(connection);
+}
+
 JournalEntry read_entry(ByteReader in) {
   switch (in.byte()) {
     case 0:
@@ -87,6 +105,10 @@ JournalEntry read_entry(ByteReader in) {
       return ProcessRanked{in.narrow<std::uint32_t>(), read_place(in), read_unix_time(in)};
     case 11:
       return RankDied{in.narrow<std::uint32_t>()};
+    case 12:
+      return EvictionBegan{in.narrow<std::uint32_t>(), in.string()};
+    case 13:
+      return read_rendezvous(in);
     default:
       throw Damage("an entry is of no known kind");
   }
@@ -113,8 +135,27 @@ void Journal::add(const JournalEntry& entry) {
                    places[ranked.process].unix_time = ranked.unix_time;
                  },
                  [&](const RankDied& rank) { places[rank.process].died = true; },
+                 [&](const EvictionBegan& began) { evictions[began.window] = began.reason; },
+                 [&](const RendezvousSeen& seen) {
+                   places[seen.process].origin = seen.origin;
+                   places[seen.process].connections = seen.connections;
+                 },
              },
              entry);
+}
+
+// An ancestor's number is the lower, so each process is settled before its own.
+void Journal::keep_only_workers(std::set<std::uint32_t>& processes) const {
+  for (auto entry = places.rbegin(); entry != places.rend(); ++entry) {
+    const auto& [number, place] = *entry;
+    if (!place.ancestor || place.by_torch) processes.erase(number);
+    if (!place.ancestor) continue;
+    const auto ancestor = places.find(*place.ancestor);
+    if (place.by_launcher &&
+        (ancestor == places.end() || place.by_launcher != ancestor->second.by_launcher))
+      processes.erase(number);
+    if (!processes.contains(number)) processes.erase(*place.ancestor);
+  }
 }
 
 std::string journal_frame(const JournalEntry& entry) {
@@ -154,15 +195,32 @@ std::string journal_frame(const JournalEntry& entry) {
                    out.varint(static_cast<std::uint64_t>(ranked.unix_time.count()));
                  },
                  [&](const RankDied& rank) { out.varint(rank.process); },
+                 [&](const EvictionBegan& began) {
+                   out.varint(began.window);
+                   out.string(began.reason);
+                 },
+                 [&](const RendezvousSeen& seen) { write_rendezvous(seen, out); },
                  [&](const RunEnded& end) {
                    out.varint(end.processes);
                    out.varint(end.unstored_ops);
                    out.byte(end.wait_status ? 1 : 0);
                    if (end.wait_status) out.varint(static_cast<unsigned>(*end.wait_status));
+                   out.varint(static_cast<std::uint64_t>(end.length.count()));
                  },
              },
              entry);
   return framed(out.view());
+}
+
+std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& processes) {
+  std::string bytes = file_header(FileKind::journal);
+  const auto damage = read_frames(file, FileKind::journal, [&](std::string_view frame) {
+    const JournalEntry entry = read_entry(ByteReader(frame));
+    const auto* const born = std::get_if<ProcessBorn>(&entry);
+    if (born == nullptr || !processes.contains(born->process)) bytes += framed(frame);
+  });
+  if (damage) throw std::runtime_error(*damage);
+  return bytes;
 }
 
 std::optional<std::string> read_journal(const StoredFile& file, Journal& journal) {

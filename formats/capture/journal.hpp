@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -38,8 +39,9 @@ struct StoringStopped {
 
 struct RunEnded {
   std::uint64_t processes = 0;
-  std::uint64_t unstored_ops = 0;
-  std::optional<int> wait_status;  ///< The job's, unless the launcher was killed.
+  std::uint64_t unstored_ops = 0;     ///< Evicted, or run after storing stopped.
+  std::optional<int> wait_status;     ///< The job's, unless the launcher was killed.
+  std::chrono::nanoseconds length{};  ///< Of the run. Versions 1 and 2 lack it.
   bool operator==(const RunEnded&) const = default;
 };
 
@@ -69,15 +71,23 @@ struct WindowClosed {
   std::uint32_t number = 0;
 };
 
+/// Segments are evicted from here on. Each window has at most one such entry.
+struct EvictionBegan {
+  std::uint32_t window = 0;  ///< 0 also in a run without windows.
+  std::string reason;
+};
+
 /// An entry is stored under its position here: a new kind goes at the end.
 using JournalEntry =
     std::variant<RunStarted, Mishap, StoringStopped, RunEnded, GpuUnavailable, Listening,
-                 WindowOpened, WindowClosed, CollectorPlaced, ProcessBorn, ProcessRanked, RankDied>;
+                 WindowOpened, WindowClosed, CollectorPlaced, ProcessBorn, ProcessRanked, RankDied,
+                 EvictionBegan, RendezvousSeen>;
 
 struct Journal {
   std::optional<RunStarted> started;
   std::vector<std::string> mishaps;
   std::optional<std::string> stopped;
+  std::map<std::uint32_t, std::string> evictions;  ///< Their reasons, by window.
   std::optional<RunEnded> ended;
   std::optional<GpuUnavailable> no_gpu;
   Listening listening;
@@ -87,10 +97,17 @@ struct Journal {
   std::map<std::uint32_t, ProcessPlace> places;
 
   void add(const JournalEntry& entry);
+
+  /// Leaves in `processes` those that say nothing of any rank: each has only inherited its place,
+  /// and has no descendant beyond `processes`.
+  void keep_only_workers(std::set<std::uint32_t>& processes) const;
 };
 
 /// The bytes to append for an entry.
 std::string journal_frame(const JournalEntry& entry);
+
+/// The bytes of a journal, less the births of `processes`. Throws if it is damaged.
+std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& processes);
 
 /// Adds every intact entry to `journal`, and returns a sentence about any damage.
 std::optional<std::string> read_journal(const StoredFile& file, Journal& journal);

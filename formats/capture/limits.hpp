@@ -10,8 +10,9 @@ namespace optap::capture {
 
 /// In one op's inputs or outputs, with each size and stride. Twice what a ring's record can hold.
 inline constexpr std::size_t kMostValues = 1 << 18;
-/// Of one process.
+/// Of one segment.
 inline constexpr std::size_t kMostThreads = 1 << 20;
+/// Of one process.
 inline constexpr std::size_t kMostOpenOps = 1 << 20;
 /// The memory that the definitions and lasting notes of one segment take.
 inline constexpr std::size_t kMostDefinedMemory = std::size_t{512} << 20;

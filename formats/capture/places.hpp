@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace optap::capture {
 
@@ -56,13 +57,23 @@ struct RankDied {
   std::uint32_t process = 0;
 };
 
-/// All three, for one process.
+/// What tells the process's job from another of the same size and port.
+struct RendezvousSeen {
+  std::uint32_t process = 0;
+  std::string origin;  ///< Where its environment says that the ranks meet, and the scheduler's job.
+  /// A hash for each of its TCP connections. That of the other end differs in the lowest bit.
+  std::vector<std::uint64_t> connections;
+};
+
+/// All of these, for one process.
 struct ProcessPlace {
   std::optional<std::uint32_t> ancestor;
   std::optional<RankPlace> by_launcher;
   std::optional<RankPlace> by_torch;
   std::chrono::nanoseconds unix_time{};
   bool died = false;
+  std::string origin;
+  std::vector<std::uint64_t> connections;
 };
 
 }  // namespace optap::capture

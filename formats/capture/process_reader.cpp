@@ -16,18 +16,23 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
   std::uint32_t next_number = 0;
   std::size_t breaks = 0;
   const StoredFile* seemed_whole = nullptr;
+  bool was_beside_evicted = false;
 
   for (const auto& [number, file] : files) {
     const bool is_first = &file == &files.begin()->second;
     const bool is_next = number == std::exchange(next_number, number + 1);
     if (!is_next) seemed_whole = nullptr;
+    const bool follows_hole = !is_next && (was_beside_evicted || file.is_beside_evicted);
+    was_beside_evicted = file.is_beside_evicted;
+    if (follows_hole && !is_first) stitcher.cut();
     std::optional<SegmentDecoder> decoder;
     const auto damage = read_frames(file, FileKind::segment, [&](std::string_view frame) {
       if (progress) progress(frame.size());
       if (decoder) return decoder->decode(frame);
       ByteReader in(frame);
       const SegmentHeader header = read_segment_header(in);
-      const bool opens = header.lead == Lead::edge || (header.lead == Lead::either && !is_next);
+      const bool opens =
+          follows_hole || header.lead == Lead::edge || (header.lead == Lead::either && !is_next);
       // Between two windows nothing is missing, if the first has its end.
       const bool is_between = opens && (is_first || stitcher.is_whole());
       if (!is_next && !is_between) {
@@ -49,7 +54,9 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
     if (damage) reading.damage.push_back(*damage);
     seemed_whole = damage ? nullptr : &file;
   }
+  if (was_beside_evicted && stitcher.has_successor()) stitcher.cut();
   reading.is_whole = stitcher.is_whole();
+  reading.straddling_ops = stitcher.straddling_ops();
   stitcher.finish();
   return reading;
 }

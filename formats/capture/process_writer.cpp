@@ -42,8 +42,13 @@ void ProcessWriter::name_modules(const trace::Stack& stack) {
 }
 
 void ProcessWriter::on_thread(const ThreadInfo& thread) {
-  threads_.push_back({.info = thread});
-  if (segment_) on(static_cast<ThreadIndex>(threads_.size() - 1));
+  threads_.emplace_back();
+  on_thread_replaced(static_cast<ThreadIndex>(threads_.size() - 1), thread);
+}
+
+void ProcessWriter::on_thread_replaced(ThreadIndex index, const ThreadInfo& thread) {
+  threads_[index] = {.info = thread, .stored = next_stored_++};
+  if (segment_) on(index);
 }
 
 void ProcessWriter::on_begin(const Begin& begin) {
@@ -64,7 +69,7 @@ void ProcessWriter::on_end(const End& end) {
   Thread& thread = threads_[end.thread];
   thread.open.remove(end.above);
   thread.idle_since = latest_ = end.ticks;
-  if (records_ops_) on(end.ended_by).end(end);
+  if (records_ops_) on(end.ended_by).end(end, thread.stored);
 }
 
 void ProcessWriter::on_gap(const Gap& gap) {
@@ -118,17 +123,16 @@ void ProcessWriter::process_exit(Ticks last_seen) {
   has_pending_ = true;
 }
 
-void ProcessWriter::open_at_start(Lead later, std::uint64_t segment_bytes) {
+void ProcessWriter::open_at_start(Lead later) {
   later_lead_ = later;
-  segment_limit_ = segment_bytes;
   records_ops_ = has_pending_ = true;
   start_segment();
 }
 
-void ProcessWriter::open_window(Ticks ticks, Lead later, std::uint64_t segment_bytes) {
+void ProcessWriter::open_window(Ticks ticks, Lead later) {
   header_.lead = Lead::edge;
   header_.since = latest_ = std::max(ticks, latest_);
-  open_at_start(later, segment_bytes);
+  open_at_start(later);
 }
 
 void ProcessWriter::mark_window_end(Ticks ticks) {
@@ -157,24 +161,37 @@ ProcessWriter::Piece ProcessWriter::flush(const ClockSample& now, bool ends_segm
   }
   segment_->clock(now);
   piece.bytes += framed(segment_->take_chunk());
-  segment_bytes_ += piece.bytes.size();
   has_pending_ = false;
+  repeated_bytes_ = 0;
 
   // After a window's end, the ops that are open are no longer those of its segments.
-  piece.is_last = records_ops_ && (ends_segment || segment_bytes_ >= segment_limit_ ||
-                                   segment_->defined_bytes() - resumed_bytes_ >= kMaxDefinedBytes);
+  piece.is_last =
+      records_ops_ && (ends_segment || segment_bytes_ + piece.bytes.size() >= segment_limit_ ||
+                       segment_->defined_bytes() - resumed_bytes_ >= kMaxDefinedBytes);
   if (piece.is_last) {
-    ++segment_number_;
-    header_.lead = later_lead_;
-    header_.since = latest_;
-    start_segment();
+    segment_->segment_end();
+    piece.bytes += framed(segment_->take_chunk());
   }
+  segment_bytes_ += piece.bytes.size();
+  if (piece.is_last) start_next_segment(segment_number_ + 1);
   return piece;
+}
+
+void ProcessWriter::abandon(std::uint32_t segment) {
+  start_next_segment(segment + 2);
+  if (!records_ops_) pause();
+}
+
+void ProcessWriter::start_next_segment(std::uint32_t number) {
+  segment_number_ = number;
+  header_.lead = later_lead_;
+  header_.since = latest_;
+  start_segment();
 }
 
 SegmentEncoder& ProcessWriter::on(ThreadIndex thread) {
   has_pending_ = true;
-  segment_->select(thread, threads_[thread].info);
+  segment_->select(threads_[thread].stored, threads_[thread].info);
   return *segment_;
 }
 
@@ -186,7 +203,7 @@ void ProcessWriter::start_segment() {
   named_modules_.clear();
   header_.previous_bytes = std::exchange(segment_bytes_, 0);
   for (const wire::Note& note : lasting_notes_) {
-    segment_->select(0, threads_[0].info);
+    segment_->select(threads_[0].stored, threads_[0].info);
     segment_->note(note);
   }
   for (ThreadIndex index = 0; index < threads_.size(); ++index) {
@@ -197,13 +214,14 @@ void ProcessWriter::start_segment() {
                                                     op.call->async,
                                                     op.call->forward_thread,
                                                     {{}, trace::Coverage::missing}});
-      segment_->select(index, threads_[index].info);
+      segment_->select(threads_[index].stored, threads_[index].info);
       segment_->begin({index, op.ticks, op.sequence, bare, {}, 0, op.stack});
       name_modules(op.stack);
     }
   }
   segment_->resumed();
   resumed_bytes_ = segment_->defined_bytes();
+  repeated_bytes_ = segment_->pending_bytes();
 }
 
 }  // namespace optap::capture

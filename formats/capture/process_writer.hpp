@@ -40,6 +40,7 @@ class ProcessWriter final : public RecordSink {
 
   struct Thread {
     ThreadInfo info;
+    ThreadIndex stored = 0;  ///< Its index in the segments, which no other thread ever has.
     trace::OpenStack<OpenOp> open;
     /// When it ended `open.last_removed()`, if it has begun no op since.
     std::optional<Ticks> idle_since;
@@ -50,6 +51,7 @@ class ProcessWriter final : public RecordSink {
   explicit ProcessWriter(SegmentHeader header, std::uint64_t segment_bytes = kSegmentBytes);
 
   void on_thread(const ThreadInfo& thread) override;
+  void on_thread_replaced(ThreadIndex index, const ThreadInfo& thread) override;
   void on_begin(const Begin& begin) override;
   void on_end(const End& end) override;
   void on_gap(const Gap& gap) override;
@@ -64,9 +66,9 @@ class ProcessWriter final : public RecordSink {
   void process_exit(Ticks last_seen);
 
   /// Only while paused. `later` leads the window's further segments.
-  void open_window(Ticks ticks, Lead later, std::uint64_t segment_bytes);
+  void open_window(Ticks ticks, Lead later);
   /// Likewise, for a window that holds the process from its start.
-  void open_at_start(Lead later, std::uint64_t segment_bytes);
+  void open_at_start(Lead later);
   /// Notes and GPU activities are still written, until `pause`.
   void close_window(Ticks ticks);
   /// Forgets whatever has not been flushed.
@@ -74,10 +76,17 @@ class ProcessWriter final : public RecordSink {
   /// Marks that a copy of the segments so far may end here. The next flush must end the segment.
   void mark_window_end(Ticks ticks);
 
+  void limit_segments(std::uint64_t bytes) { segment_limit_ = bytes; }
+  /// The last piece of `segment` was not stored. The next segment's number shows a reader the hole.
+  void abandon(std::uint32_t segment);
+
   [[nodiscard]] bool is_recording() const { return records_ops_; }
   [[nodiscard]] const std::vector<Thread>& threads() const { return threads_; }
   [[nodiscard]] bool has_pending() const { return has_pending_; }
-  [[nodiscard]] std::size_t pending_bytes() { return segment_ ? segment_->pending_bytes() : 0; }
+  /// Without what a new segment repeats.
+  [[nodiscard]] std::size_t pending_bytes() {
+    return segment_ ? segment_->pending_bytes() - repeated_bytes_ : 0;
+  }
 
   /// `now` must be later than every record so far. Not while paused.
   Piece flush(const ClockSample& now, bool ends_segment = false);
@@ -85,6 +94,7 @@ class ProcessWriter final : public RecordSink {
  private:
   SegmentEncoder& on(ThreadIndex thread);
   void start_segment();
+  void start_next_segment(std::uint32_t number);
   /// Calls `write`, and then names the modules of `stack` if this segment has not.
   template <class Write>
   void write_with_stack(ThreadIndex thread, const trace::Stack& stack, const Write& write);
@@ -103,6 +113,8 @@ class ProcessWriter final : public RecordSink {
   std::uint32_t segment_number_ = 0;
   std::uint64_t segment_bytes_ = 0;
   std::size_t resumed_bytes_ = 0;
+  std::size_t repeated_bytes_ = 0;
+  ThreadIndex next_stored_ = 0;
   std::uint64_t pending_ops_ = 0;
   bool has_pending_ = true;
 };

@@ -125,7 +125,8 @@ struct GpuActivity {
   wire::GpuInstance instance;
 };
 
-/// A window opens or closes in the middle of a process. No op is open across it.
+/// A window opens or closes in the middle of a process, or an evicted stretch ends or begins. No op
+/// is open across it.
 struct Edge {
   Ticks ticks;
   bool opens = false;
@@ -137,6 +138,9 @@ class RecordSink {
   virtual ~RecordSink() = default;
 
   virtual void on_thread(const ThreadInfo& thread) = 0;
+  /// A new thread takes the index of one that has exited and left no op open. Only the stream that
+  /// a collector drains does this, so that its memory stays flat.
+  virtual void on_thread_replaced(ThreadIndex /*index*/, const ThreadInfo& /*thread*/) {}
   virtual void on_begin(const Begin& begin) = 0;
   virtual void on_end(const End& end) = 0;
   virtual void on_gap(const Gap& gap) = 0;

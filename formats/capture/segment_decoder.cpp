@@ -65,6 +65,8 @@ void SegmentDecoder::read_end(std::uint64_t code) {
 void SegmentDecoder::read_rare(std::uint64_t kind) {
   switch (const auto which = static_cast<Rare>(std::min<std::uint64_t>(kind, UINT8_MAX))) {
     case Rare::new_thread: {
+      if (threads_.size() == kMostThreads)
+        throw PastLimit("it has more than " + std::to_string(kMostThreads) + " threads");
       const std::uint64_t stored = in_.details.varint();
       const ThreadIndex index = out_.thread(stored, read_thread(in_.details));
       current_ = &(threads_[stored] = {.index = index});
@@ -91,6 +93,8 @@ void SegmentDecoder::read_rare(std::uint64_t kind) {
       return out_.process_exit({in_.details.varint()});
     case Rare::window_end:
       return out_.window_end({in_.details.varint()});
+    case Rare::segment_end:
+      return out_.segment_end();
     case Rare::note:
       return out_.sink().on_note(current().index, define_note());
     case Rare::sighting:

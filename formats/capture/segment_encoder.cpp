@@ -52,10 +52,10 @@ void SegmentEncoder::begin(const Begin& begin) {
   }
 }
 
-void SegmentEncoder::end(const End& end) {
-  if (end.above != 0 || end.thread != current_index_) [[unlikely]] {
+void SegmentEncoder::end(const End& end, ThreadIndex owner) {
+  if (end.above != 0 || owner != current_index_) [[unlikely]] {
     write_rare(Rare::end_elsewhere);
-    out_.details.varint(end.thread);
+    out_.details.varint(owner);
     out_.details.varint(end.above);
   }
   write_use(Code::end, results_, end.result, end.hint, end.outputs,
@@ -114,6 +114,10 @@ void SegmentEncoder::window_end(Ticks ticks) {
   out_.details.varint(ticks.count);
 }
 
+void SegmentEncoder::segment_end() {
+  write_rare(Rare::segment_end);
+}
+
 void SegmentEncoder::process_exit(Ticks last_seen) {
   write_rare(Rare::process_exit);
   out_.details.varint(last_seen.count);
@@ -129,7 +133,10 @@ void SegmentEncoder::switch_to(ThreadIndex thread, const ThreadInfo& info) {
   const auto [place, is_new] = threads_.try_emplace(thread);
   write_rare(is_new ? Rare::new_thread : Rare::switch_thread);
   out_.details.varint(thread);
-  if (is_new) write_thread(info, out_.details);
+  if (is_new) {
+    write_thread(info, out_.details);
+    defined_bytes_ += sizeof(ThreadInfo);
+  }
   current_ = &place.value();
   current_index_ = thread;
 }

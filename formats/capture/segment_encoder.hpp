@@ -25,8 +25,8 @@ class SegmentEncoder {
   }
 
   void begin(const Begin& begin);
-  /// With the thread that ended it selected.
-  void end(const End& end);
+  /// With the thread that ended it selected. `owner` is the stored index of the one that began it.
+  void end(const End& end, ThreadIndex owner);
   void gap(const Gap& gap);
   void note(const wire::Note& note);
   void position(const Position& position);
@@ -38,6 +38,7 @@ class SegmentEncoder {
   void clock(const ClockSample& sample);
   void resumed();
   void window_end(Ticks ticks);
+  void segment_end();
   void process_exit(Ticks last_seen);
 
   /// Bytes waiting for `take_chunk`, before compression.

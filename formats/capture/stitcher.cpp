@@ -15,8 +15,6 @@ constexpr std::uint64_t kMostStraddling = 256;
 ThreadIndex Stitcher::thread(std::uint64_t stored, const ThreadInfo& info) {
   const auto [place, is_new] = indices_.try_emplace(stored, threads_.size());
   if (is_new) {
-    if (threads_.size() == kMostThreads)
-      throw PastLimit("a process has more than " + std::to_string(kMostThreads) + " threads");
     threads_.emplace_back();
     sink_.on_thread(info);
   }
@@ -33,8 +31,13 @@ void Stitcher::window_end(Ticks ticks) {
   window_end_ = std::max(latest_, ticks);
 }
 
+void Stitcher::cut() {
+  if (!is_whole()) window_end(latest_);
+}
+
 void Stitcher::start_segment() {
   window_end_.reset();
+  has_successor_ = false;
   resuming_ = true;
   latest_before_segment_ = latest_;
   for (Thread& thread : threads_) thread.confirmed = 0;
@@ -68,6 +71,7 @@ void Stitcher::begin(const Begin& begin) {
   at_edge.ticks =
       std::max(begin.ticks, {window_start_->count - std::min(early, window_start_->count)});
   at_edge.straddles = true;
+  ++straddling_ops_;
   sink_.on_begin(at_edge);
 }
 

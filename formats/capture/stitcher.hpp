@@ -23,6 +23,10 @@ class Stitcher {
   /// The window ends here, unless a segment follows without `open_window`.
   void window_end(Ticks ticks);
 
+  /// What followed has been evicted. The ops that are open end as at a window's edge.
+  void cut();
+  void segment_end() { has_successor_ = true; }
+
   /// From here to `resumed`, begins repeat the ops that were open when the segment started.
   void start_segment();
   void resumed();
@@ -37,6 +41,10 @@ class Stitcher {
   [[nodiscard]] RecordSink& sink() const { return sink_; }
   /// Whether the records so far reach the end of the process or of a window.
   [[nodiscard]] bool is_whole() const { return exited_ || window_end_.has_value(); }
+  /// Whether the latest segment is complete, and the process went on in another.
+  [[nodiscard]] bool has_successor() const { return has_successor_; }
+  /// How many ops so far began before an edge.
+  [[nodiscard]] std::uint64_t straddling_ops() const { return straddling_ops_; }
 
  private:
   struct Thread {
@@ -59,6 +67,8 @@ class Stitcher {
   std::optional<Ticks> window_end_;
   bool resuming_ = false;
   bool exited_ = false;
+  bool has_successor_ = false;
+  std::uint64_t straddling_ops_ = 0;
 };
 
 }  // namespace optap::capture

@@ -1,7 +1,11 @@
 #include "formats/folded/writer.hpp"
 
+#include <algorithm>
+
 #include "formats/folded/folding.hpp"
 #include "formats/io/text_output.hpp"
+#include "formats/text/escape.hpp"
+#include "formats/trace/caveats.hpp"
 
 namespace optap::folded {
 namespace {
@@ -14,7 +18,14 @@ fs::path stacks_in(const fs::path& folder, std::uint32_t rank) {
 
 class Writer final : public trace::EventSink {
  public:
-  explicit Writer(const fs::path& path) : out_(path) {}
+  // The format has no comments. A stack without time shows in no flame graph.
+  Writer(const trace::Run& run, const fs::path& path) : out_(path) {
+    for (std::string problem : run.problems) {
+      if (!problem.starts_with(trace::kEvictionWarning)) continue;
+      std::ranges::replace(problem, ';', ',');
+      out_ << "[optap: " << text::terminal_safe(problem) << "] 0\n";
+    }
+  }
 
   void on_op(const trace::Op& op) override { folding_.add(op); }
 
@@ -34,7 +45,7 @@ class Writer final : public trace::EventSink {
 
 std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder) {
   io::make_folders(folder);
-  return std::make_unique<Writer>(stacks_in(folder, run.rank));
+  return std::make_unique<Writer>(run, stacks_in(folder, run.rank));
 }
 
 std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {

@@ -6,8 +6,8 @@ import shutil
 import signal
 
 import pytest
-from fault_support import with_own_mounts
-from support import EXAMPLE, PATIENCE, collector_of, state_of, wait_until
+from fault_support import counted, losses, messages, with_own_mounts
+from support import PATIENCE, collector_of, state_of, wait_until
 
 pytestmark = pytest.mark.faults
 
@@ -118,16 +118,21 @@ def test_ops_dropped_after_storing_has_stopped_are_counted(any_optap):
     assert (summary["ops"], summary["unstored_ops"]) == (0, ops_in_whole_run(1, 60_000))
 
 
+def assert_both_ends_are_held(optap, result, reason):
+    assert result.stdout == f"{MANY}\n"
+    assert reason in result.stderr
+    summary = optap.summary()
+    assert losses(summary) == {"evicted"}
+    assert reason in messages(summary, "evicted")[0]
+    assert (summary["calls"]["aten::zeros"], summary["calls"]["aten::item"]) == (1, 1)
+    assert counted(summary) == ops_in_whole_run(1, MANY)
+    return summary
+
+
 def test_the_size_cap_holds(any_optap):
     result = any_optap.run(ON_DEMAND, "--max-size", "100k", input=f"{MANY}\n")
-    summary = assert_storing_stopped(any_optap, result, "size cap of 100 KiB")
+    summary = assert_both_ends_are_held(any_optap, result, "size cap of 100 KiB")
     assert 50 << 10 < summary["capture_bytes"] <= 100 << 10
-
-
-def test_steps_after_the_size_cap_are_still_timed_in_the_closing_lines(any_optap):
-    closing = any_optap.run([any_optap.python, EXAMPLE], "--max-size", "64k").stderr
-    assert "50 steps: median" in closing
-    assert " 0 ns" not in closing
 
 
 def test_an_export_at_the_end_of_a_run_leaves_the_reserve_free(any_optap):
@@ -162,9 +167,11 @@ def on_small_disk(optap, script, *options, size="256k", ops=MANY):
     return result
 
 
-def test_a_disk_that_fills_up_leaves_a_capture_that_says_so(any_optap):
-    result = on_small_disk(any_optap, '"$@"', "--min-free", "0")
-    assert assert_storing_stopped(any_optap, result, "No space left on device")["ops"] > 1000
+@pytest.mark.parametrize(("reserve", "reason"), [(0, "disk is full"), (96, "nearly full")])
+def test_a_disk_that_fills_up_keeps_the_end_of_the_run(any_optap, reserve, reason):
+    result = on_small_disk(any_optap, '"$@"', "--min-free", f"{reserve}K")
+    summary = assert_both_ends_are_held(any_optap, result, reason)
+    assert summary["capture_bytes"] <= (256 - reserve) << 10
 
 
 def test_a_disk_that_is_full_from_the_start_lets_the_job_run(any_optap):
@@ -194,7 +201,7 @@ def test_a_job_that_never_loads_torch_gets_an_explanation(any_optap):
 
 
 def test_a_damaged_capture_gives_what_is_intact_and_names_the_file(any_optap):
-    any_optap.run(ON_DEMAND, "--max-size", "1M", input="20000\n")
+    any_optap.run(ON_DEMAND, "--max-size", "4M", input="20000\n")
     whole = any_optap.summary()["ops"]
     original = any_optap.capture.rename(any_optap.folder / "original")
 

@@ -1,9 +1,12 @@
 """`--keep-last`: bounded, complete in itself, and there after a crash."""
 
 import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
+from fault_support import bare
 from support import PATIENCE, collector_of, state_of, wait_until
 from window_support import Puppet, bodies
 
@@ -57,7 +60,6 @@ def test_a_size_bounds_the_disk_and_the_tail_survives_a_kill(any_optap):
     kept = bodies(check_tail(saved, 799))
     assert saved.summary()["kinds"] == set()
     assert saved.summary()["capture_bytes"] > 128 << 10
-    assert "give no options" in job.trigger("--steps", "2").refusal()
 
     job("fill(400)")
     job.send("with record_function('last words'): os.kill(os.getpid(), 9)")
@@ -100,5 +102,60 @@ def test_the_size_cap_makes_room_and_never_stops_a_flight_recorder(any_optap):
     job.end()
     check_tail(any_optap, 599)
     summary = any_optap.summary()
-    assert summary["kinds"] == set()
+    assert summary["kinds"] == {"evicted"}
     assert summary["capture_bytes"] <= 256 << 10
+
+
+def test_a_trigger_with_options_gets_its_window_and_the_recorder_goes_on(any_optap):
+    job = Puppet.start(any_optap, "--keep-last", "1h")
+    with job.busy():
+        steps = job.trigger("--steps", "3").saved()
+        timed = job.trigger("--duration", "100ms").saved()
+    last = job("answer = step - 1")
+    with job.busy():
+        memory = job.trigger("--steps", "2", "--memory").saved()
+    job.wait_for("keeping_last")
+    exact = job.trigger("--start-step", str(start := job("answer = step + 3")), "--steps", "2")
+    exact.wait_for_news("waiting for step")
+    job("train(8); mark('last words')")
+    job.end()
+
+    for window, count in ((steps, 3), (memory, 2), (exact.saved(), 2)):
+        summary, held = window.summary(), bodies(window.export())
+        assert [step["number"] for step in summary["steps"]] == held
+        assert (len(held), summary["kinds"], bool(summary["memory"])) == (
+            count,
+            set(),
+            window is memory,
+        )
+    assert held[0] == start
+    assert bodies(steps.export())[-1] <= bodies(timed.export())[0]
+    whole = any_optap.export()
+    assert bodies(whole)[: last + 1] == list(range(last + 1))
+    assert whole.spans_named("last words")
+
+
+def test_the_collector_keeps_nothing_of_threads_that_have_ended(any_optap):
+    job = bare("""
+        tensor = Power()
+        for line in sys.stdin:
+            for _ in range(int(line)):
+                in_thread(tensor.mul)
+            print(flush=True)
+    """)
+    launcher = any_optap.start(job, "--keep-last", "1h")
+
+    def own_kilobytes_after(threads, total):
+        # Few at a time, since threads that find the collector's queue full go untraced.
+        for _ in range(threads // 400):
+            print(400, file=launcher.stdin, flush=True)
+            launcher.stdout.readline()
+            any_optap("ps", "cap")
+        wait_until(lambda: any_optap.summary()["ops"] == total)
+        status = Path(f"/proc/{collector_of(launcher)}/status").read_text()
+        return int(re.search(r"RssAnon:\s*(\d+)", status)[1])
+
+    before = own_kilobytes_after(2000, 2000)
+    assert own_kilobytes_after(6000, 8000) - before < 3000
+    launcher.communicate(timeout=PATIENCE)
+    assert any_optap.summary()["processes"][0]["threads"] == 8000

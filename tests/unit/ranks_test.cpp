@@ -150,5 +150,55 @@ TEST_CASE("a task that died before it loaded torch leads to the rest of its laun
   CHECK(job_around(runs, 2).empty());
 }
 
+/// A node with one rank of two, from `second` on for a minute.
+RunOutline node_on_port(std::uint32_t rank, int second, const std::string& origin = "",
+                        std::vector<std::uint64_t> connections = {}) {
+  RunOutline run = run_of(
+      {{.variables = fmt::format("RANK={} WORLD_SIZE=2 MASTER_PORT=1", rank), .second = second}});
+  run.start = std::chrono::seconds(second);
+  run.end = run.start + std::chrono::minutes(1);
+  run.origin = origin;
+  run.connections = std::move(connections);
+  return run;
+}
+
+TEST_CASE("two jobs of one size and port at once are told apart, or not paired at all") {
+  const auto node = node_on_port;
+  std::vector runs{node(0, 0, "", {2}), node(1, 1, "", {5}), node(0, 2, "", {4}),
+                   node(1, 3, "", {3})};
+  CHECK(job_around(runs, 0) == "0:0.0 1:3.0");
+  CHECK(job_around(runs, 1) == "1:1.0 0:2.0");
+  runs = {node(0, 0, "a", {}), node(1, 1, "b", {}), node(0, 2, "b", {}), node(1, 3, "a", {})};
+  CHECK(job_around(runs, 3) == "0:0.0 1:3.0");
+  // A connection that both have inherited is no tie, and a later job is not drawn in.
+  runs = {node(0, 0, "", {8}), node(1, 1, "", {8}),  node(0, 2, "", {}),
+          node(1, 3, "", {}),  node(0, 100, "", {}), node(1, 101, "", {})};
+  CHECK(job_around(runs, 0) == "0:0.0");
+  CHECK(job_around(runs, 5) == "0:4.0 1:5.0");
+}
+
+TEST_CASE("two jobs side by side in one run are told apart by their ports or torchruns") {
+  const std::string port = " WORLD_SIZE=2 MASTER_PORT=";
+  CHECK(job_around({run_of({{"RANK=0" + port + "1"},
+                            {"RANK=1" + port + "2"},
+                            {"RANK=1" + port + "1"},
+                            {"RANK=0" + port + "2"}})},
+                   0) == "0:0.0 1:0.2 | 0:0.3 1:0.1");
+  const auto worker = [](std::uint32_t rank, std::uint32_t agent) {
+    return Played{elastic_worker(static_cast<int>(rank), 2) + fmt::format("LOCAL_RANK={}", rank),
+                  agent,
+                  {{rank, 2}}};
+  };
+  CHECK(job_around({run_of({{}, {}, worker(0, 0), worker(1, 1), worker(1, 0), worker(0, 1)})}, 0) ==
+        "0:0.2 1:0.4 | 0:0.5 1:0.3");
+}
+
+TEST_CASE("launches stay paired when one node's clock is set back between them") {
+  std::vector runs{node_on_port(0, 1000), node_on_port(1, 1000), node_on_port(0, 0),
+                   node_on_port(1, 2000)};
+  runs[0].host = runs[2].host = "set back";
+  CHECK(job_around(runs, 3) == "0:2.0 1:3.0");
+}
+
 }  // namespace
 }  // namespace optap::test

@@ -15,7 +15,7 @@ RankEndingFinder::RankEndingFinder(const collector::RunSurvey& survey, const tra
   const bool is_paused = !main->edges.empty() && !main->edges.back().opens;
   ending_.watched_until =
       is_paused ? time_of(main->edges.back().ticks) : main->clock.end() + unix_offset_;
-  ending_.is_final = survey.is_closed() && !survey.has_windows() && !journal.stopped;
+  ending_.is_final = survey.is_closed() && !survey.has_windows() && !journal.stopped && !is_paused;
   if (!survey.damage.empty() || !journal.started || !journal.started->sources.arguments ||
       !main->torch || !main->torch->degraded.empty())
     return;

@@ -46,13 +46,12 @@ Count count_steps(const std::vector<Address>& addresses) {
 }  // namespace
 
 control::When at_same_steps(const std::vector<Job>& nodes, control::When when) {
-  const auto is_paused = [](const Job& node) {
-    return node.activity() != control::Activity::keeping_last &&
-           node.activity() != control::Activity::recording_all;
+  const auto has_windows = [](const Job& node) {
+    return node.activity() != control::Activity::recording_all;
   };
   const bool has_own_start =
       (when.start_step != kNone && when.may_be_late == 0) || when.start_time != 0;
-  if (nodes.size() < 2 || !std::ranges::all_of(nodes, is_paused) || has_own_start) return when;
+  if (nodes.size() < 2 || !std::ranges::all_of(nodes, has_windows) || has_own_start) return when;
   std::this_thread::sleep_for(std::chrono::nanoseconds(std::exchange(when.delay, 0)));
 
   std::vector<Address> addresses;

@@ -22,6 +22,8 @@ using Kind = Channel::Kind;
 constexpr std::chrono::seconds kExportGrace{2};
 /// For the process that started this one to call.
 constexpr std::chrono::seconds kFirstCallPatience{10};
+/// A larger capture would keep the user waiting for the closing lines.
+constexpr std::uint64_t kMostBytesReadAgain = 8 << 20;
 
 /// Has asked for the window that the command line names.
 class Launcher final : public collector::Asker {
@@ -111,9 +113,13 @@ class Service {
       return std::nullopt;
     }
     bool told_of_stop = false;
+    bool told_of_eviction = false;
     while (!work(launcher_.descriptor())) {
       const std::optional<std::string>& stopped = collector_.store().journal().stopped;
       if (stopped && !std::exchange(told_of_stop, true)) say(*stopped + "; the job runs on");
+      const auto& evictions = collector_.store().journal().evictions;
+      if (!evictions.empty() && !std::exchange(told_of_eviction, true))
+        say(evictions.begin()->second + "; older ops now make room for the newest");
     }
     const std::optional<Channel::Message> message = launcher_.receive();
     return message ? std::optional(std::stoi(message->text)) : std::nullopt;
@@ -135,7 +141,18 @@ class Service {
     const collector::RunSurvey survey = collector_.survey();
     has_traces_ =
         survey.has_windows() ? !survey.journal.windows.empty() : !survey.processes.empty();
-    for (const std::string& line : summary_lines(survey)) say(line);
+    const std::optional<collector::RunSurvey> held = read_again(survey);
+    for (const std::string& line : summary_lines(held ? *held : survey)) say(line);
+  }
+
+  /// The running totals count what has been evicted too. A small capture can speak for itself.
+  [[nodiscard]] std::optional<collector::RunSurvey> read_again(
+      const collector::RunSurvey& totals) const try {
+    if (!totals.why_evicted() || !totals.journal.ended || totals.bytes > kMostBytesReadAgain)
+      return std::nullopt;
+    return collector::survey_run(capture::list_run(collector_.store().folder(), {}), {});
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
   }
 
   [[nodiscard]] bool wants_exports() const { return !options_.formats.empty(); }

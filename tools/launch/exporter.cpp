@@ -2,6 +2,7 @@
 #include "collector/assemble/host_clocks.hpp"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -51,6 +52,7 @@ Exporter::Exporter(const std::filesystem::path& input,
   if (pid_ < 0) say_why_not("no process could be started");
   if (pid_ != 0) return;
   try {
+    umask(S_IRWXG | S_IRWXO);  // An export holds as much of the job as its run does.
     close_descriptors_but(launcher.descriptor());
     write_exports(input, targets, store, launcher);
     for (const collector::ExportTarget& target : targets) {
