@@ -1,5 +1,6 @@
 """Each finding on the host is made of a job with that fault, and not of one without."""
 
+import copy
 import re
 
 import pytest
@@ -75,6 +76,35 @@ def test_a_loader_that_keeps_up_is_no_fault(job):
     assert healthy.text().startswith("Findings: none\n")
 
 
+def test_batches_that_are_ready_need_no_more_workers(job):
+    source = """
+        samples = [[torch.ones(2)] * 20] * 6
+        batches = iter(torch.utils.data.DataLoader(samples, num_workers=1, prefetch_factor=1))
+        for step in range(5):
+            while batches._data_queue.empty():
+                time.sleep(0.01)
+            with record_function(f"ProfilerStep#{step}"):
+                next(batches)  # here
+        del batches
+    """
+    run = Scenario(job, source)
+    assert run.faults == {"batch_transfer"}
+    assert "each of its 20 tensors" in run.blamed("batch_transfer")["message"]
+
+
+def test_workers_that_start_in_every_epoch_are_found(job):
+    source = """
+        options = {"shuffle": True, "num_workers": 1, "persistent_workers": KEEP}
+        loader = torch.utils.data.DataLoader(range(1), **options)
+        for step in steps(4):
+            list(loader)  # here
+        del loader
+    """
+    restarted = Scenario(job, source.replace("KEEP", "False"))
+    assert "3 times" in restarted.blamed("worker_startup")["message"]
+    assert "worker_startup" not in Scenario(job, source.replace("KEEP", "True")).faults
+
+
 def test_a_loader_on_another_thread_holds_up_no_step(job):
     source = """
         import threading
@@ -124,27 +154,29 @@ OUTLIER = """
         time.sleep(0.03)
         if step in (0, {slow}):
             {extra}
-        x.cos(){mark}
+        x.cos()
 """
 
 
 def test_an_outlier_is_told_by_what_it_alone_did(job):
     extra = 'with record_function("save"): time.sleep(1.5)  # here'
-    finding = Scenario(job, OUTLIER.format(slow=5, extra=extra, mark="")).blamed("outlier_steps")
+    finding = Scenario(job, OUTLIER.format(slow=5, extra=extra)).blamed("outlier_steps")
     assert finding["steps"][0] == 5
     assert finding["per_step_ns"] > 1300 * MS / 7
     assert re.search(r"#5 took .* spends [\d.]+ m?s more in save \(calls: ", finding["message"])
 
 
-def test_an_outlier_that_ran_no_op_is_placed_by_the_next(job):
-    source = OUTLIER.format(slow=3, extra="time.sleep(1.5)", mark="  # here")
-    finding = Scenario(job, source).blamed("outlier_steps")
+def test_an_outlier_that_ran_no_op_blames_no_line(job):
+    source = OUTLIER.format(slow=3, extra="time.sleep(1.5)")
+    finding = Scenario(job, source).findings["outlier_steps"]
     assert finding["steps"][0] == 3
+    assert finding["source"] is None
     assert re.search(r"spends [\d.]+ m?s more outside ops", finding["message"])
+    assert "between an op at orders.py:4 and the next at orders.py:8." in finding["message"]
 
 
 def test_a_slow_first_step_is_no_outlier(job):
-    run = Scenario(job, OUTLIER.format(slow=0, extra="time.sleep(0.5)", mark=""))
+    run = Scenario(job, OUTLIER.format(slow=0, extra="time.sleep(0.5)"))
     assert 0 not in run.findings.get("outlier_steps", {"steps": []})["steps"]
     assert not run.faults
 
@@ -240,6 +272,72 @@ def test_a_step_is_broken_down_as_its_timeline_shows(job):
         assert parts[f"{part}_ns"] > 0
     assert parts["other_ns"] >= 20 * MS
     assert run.summary["breakdown"]["gpu"] is None
+
+
+NAPS = """
+    from torch.utils.checkpoint import checkpoint
+    class Nap(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            time.sleep(0.02)
+            return x.clone()
+        @staticmethod
+        def backward(context, gradient):
+            time.sleep(0.03)
+            return gradient
+    class Block(torch.nn.Module):
+        def forward(self, x):
+            return Nap.apply(x).sin()
+    weight = torch.ones(4, requires_grad=True)
+"""
+
+
+@pytest.mark.parametrize("optimizer", ["Adam([weight])", "LBFGS([weight], max_iter=2)"])
+def test_a_closure_is_not_the_optimizers_work(job, optimizer):
+    source = f"""
+        optimizer = torch.optim.{optimizer}
+        def closure():
+            time.sleep(0.01)
+            loss = Nap.apply(weight).square().sum()
+            optimizer.zero_grad()
+            loss.backward()
+            time.sleep(0.01)
+            torch.nn.utils.clip_grad_norm_([weight], 1)
+            time.sleep(0.01)
+            return loss
+        with torch.profiler.profile() as profile:
+            for step in steps(2):
+                weight.data.fill_(9)
+                optimizer.step(closure)
+        profile.export_chrome_trace("closure.json")
+    """
+    job(NAPS)
+    run = Scenario(job, source)
+    imported = copy.copy(run.window)
+    imported.capture = imported.folder / "closure.json"
+    calls = run.summary["calls"]["Nap"] // 2
+    # The parts add up to the step, so these leave the optimizer none of the sleeps.
+    # Only stacks tell the clipping from the optimizer's first op, and so place the last sleep.
+    for summary, pauses in ((run.summary, 30), (imported.summary(), 20)):
+        parts = summary["breakdown"]["host"]
+        assert parts["forward_ns"] >= calls * 20 * MS > 0
+        assert parts["backward_ns"] >= calls * 30 * MS
+        assert parts["other_ns"] >= calls * pauses * MS
+        assert parts["optimizer_ns"] > 0
+
+
+def test_clipping_and_unscaling_are_no_forward_pass(job):
+    source = """
+        optimizer, scaler = torch.optim.SGD([weight]), torch.amp.GradScaler("cpu")
+        scaler.scale(weight.sum()).backward()
+        for step in steps(2):
+            scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_([weight], 1)
+            scaler.step(optimizer)
+            scaler.update()
+    """
+    job(NAPS)
+    assert Scenario(job, source).summary["breakdown"]["host"]["forward_ns"] == 0
 
 
 # Rank 0 waits for rank 1, which is late. Rank 2 computes meanwhile.

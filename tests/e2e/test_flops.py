@@ -1,5 +1,6 @@
-"""The tables by op and shape count the FLOPs that torch's own counter does."""
+"""The tables by op and shape count the calls that the job made and the FLOPs that it did."""
 
+import copy
 import textwrap
 
 import pytest
@@ -52,6 +53,88 @@ def test_flops_are_those_of_torchs_counter(job, case):
     assert expected
     assert {op["name"]: op["flops"] for op in summary["top_ops"] if op["flops"]} == expected
     assert sum(row["flops"] or 0 for row in summary["top_shapes"]) == sum(expected.values())
+
+
+WRAPPERS = """
+    import contextlib, warnings
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.autograd import forward_ad
+    from torch.testing._internal.two_tensor import TwoTensor
+    from torch.utils._python_dispatch import TorchDispatchMode
+    warnings.simplefilter("ignore")
+    a, three = torch.ones(8, 8), torch.ones(3, 8, 8)
+    class Forward(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            return op(*args, **(kwargs or {}))
+    class Skip(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            return a.clone()
+    def compiled():
+        torch._dynamo.reset()
+        return torch.compile(lambda x: torch.mm(x, x), backend="aot_eager")
+"""
+# How often the job calls `mm`, and how many products of that size are really worked out.
+WRAPPED = {
+    "with torch.autocast('cpu'): a.mm(a)": (1, 1),
+    "with Forward(), Forward(): a.mm(a)": (1, 1),
+    "with Skip(): a.mm(a)": (1, 0),
+    "TwoTensor(a, a).mm(a)": (1, 2),
+    "torch.vmap(torch.mm)(three, three)": (1, 3),
+    "torch.vmap(torch.mm, (0, None))(three, a)": (1, 3),
+    "torch.func.jvp(torch.mm, (a, a), (a, a))": (1, 3),
+    "with forward_ad.dual_level(): x = forward_ad.make_dual(a, a); x.mm(x)": (1, 3),
+    "torch.func.grad(lambda x: x.mm(a).sum())(a)": (2, 2),
+    "a.to_sparse().mm(a), a.mm(a.to_sparse_csr())": (2, 0),
+    "a.to('meta').mm(a.to('meta'))": (1, 0),
+    "with contextlib.suppress(RuntimeError): a.mm(a.double())": (1, 0),
+    "f = compiled(); f(a), f(a)": (2, 2),
+}
+
+
+@pytest.mark.parametrize("work", WRAPPED)
+def test_a_wrapped_product_has_the_calls_and_flops_that_are_real(job, work):
+    calls, products = WRAPPED[work]
+    job(WRAPPERS)
+    run = Scenario(job, work)
+    job(f"""
+        with torch.profiler.profile(record_shapes=True) as profile:
+            {work}
+        profile.export_chrome_trace("wrapped.json")
+    """)
+    imported = copy.copy(run.window)
+    imported.capture = imported.folder / "wrapped.json"
+    for summary in (run.summary, imported.summary()):
+        assert summary["calls"]["aten::mm"] == calls
+        rows = [row for row in summary["top_shapes"] if row["name"] == "aten::mm"]
+        assert {row["inputs"] for row in rows} <= {
+            "float[8, 8], float[8, 8]",
+            "float[8, 8], double[8, 8]",
+        }
+        assert sum(row["calls"] for row in rows) == calls
+        for table in (summary["top_ops"], rows):
+            assert sum(row["flops"] or 0 for row in table) == products * 2 * 8**3
+
+
+def test_tracing_is_no_call_even_without_stacks(job):
+    job(WRAPPERS)
+    source = """
+        with FakeTensorMode():
+            torch.ones(8, 8).mm(torch.ones(8, 8))
+        compiled()(a)
+    """
+    summary = Scenario(job, source, "--stacks", "none").summary
+    (row,) = [op for op in summary["top_ops"] if op["name"] == "aten::mm"]
+    assert (row["calls"], row["flops"]) == (1, 2 * 8**3)
+
+
+def test_an_op_that_raises_has_no_flops(job):
+    source = """
+        with contextlib.suppress(RuntimeError):
+            torch.addmm(three, a, a)
+    """
+    job(WRAPPERS)
+    (row,) = [op for op in Scenario(job, source).summary["top_ops"] if op["name"] == "aten::addmm"]
+    assert row["flops"] is None
 
 
 def test_a_shape_has_a_row_with_its_rate(job):

@@ -74,11 +74,11 @@ def test_a_wait_that_empties_the_queue_is_found(job, wait):
     assert run.summary["breakdown"]["gpu"]["compute_ns"] == pytest.approx(250 * MS, rel=0.01)
 
 
-def test_a_wait_in_no_op_is_placed_by_the_work_before_it(job):
-    run = each_step(
-        job, "gpu(lambda: launch(200))  # here", "cuda.synchronize()", "time.sleep(0.1)"
-    )
-    assert "The wait is in no op" in run.blamed("synchronization")["message"]
+def test_a_wait_in_no_op_blames_no_line(job):
+    run = each_step(job, "gpu(lambda: launch(200))", "cuda.synchronize()", "time.sleep(0.1)")
+    finding = run.findings["synchronization"]
+    assert finding["source"] is None
+    assert "in no op, and comes after the launch at orders.py:2." in finding["message"]
 
 
 def test_a_wait_with_work_queued_behind_it_is_no_fault(job):
@@ -88,9 +88,12 @@ def test_a_wait_with_work_queued_behind_it_is_no_fault(job):
 
 
 def test_a_gpu_that_waits_for_the_host_is_found(job):
-    run = each_step(job, "time.sleep(0.1)", "gpu(lambda: launch(1))  # here", "time.sleep(0.005)")
+    run = each_step(job, "time.sleep(0.1)", "gpu(lambda: launch(1))", "time.sleep(0.005)")
     assert run.faults == {"gpu_idle"}
-    assert run.blamed("gpu_idle")["per_step_ns"] >= 99 * MS
+    finding = run.findings["gpu_idle"]
+    assert finding["per_step_ns"] >= 99 * MS
+    assert finding["source"] is None
+    assert "between a launch at orders.py:3 and the next at orders.py:3" in finding["message"]
     assert run.summary["breakdown"]["gpu"]["idle_ns"] > 0.9 * run.mean_step()
 
 

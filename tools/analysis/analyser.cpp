@@ -44,13 +44,17 @@ void Analyser::on_process(const trace::Process& process) {
 
 void Analyser::on_op(const trace::Op& op) {
   if (op.call->op->role == trace::Role::step) [[unlikely]] {
-    if (evidence_) evidence_->host.on_step(op);
+    if (process_.is_main) evidence_->host.on_step(op);
     return;
   }
   const OpPlace& place = places_.of(op);
   const OpTotal& total = ops_.add(op, place);
   origins_.on_op(op);
-  if (evidence_) gather(op, place, total);
+  if (process_.is_main) {
+    gather(op, place, total);
+  } else if (evidence_ && op.thread.name == kLoaderWorkerName) {
+    evidence_->host.loaders().on_worker_op(op.end);
+  }
 }
 
 void Analyser::gather(const trace::Op& op, const OpPlace& place, const OpTotal& total) {
@@ -70,9 +74,9 @@ void Analyser::gather(const trace::Op& op, const OpPlace& place, const OpTotal& 
       break;
   }
   // The self time of a range around several steps belongs to none of them.
-  const std::optional<std::size_t> step = steps_.at(op.begin);
-  if (!step || (op.end > steps_.end_of(*step) && place.is_range)) return;
-  evidence.outliers.add(op, total, *step, evidence.host.add(op, place, *step));
+  std::optional<std::size_t> step = steps_.at(op.begin);
+  if (step && op.end > steps_.end_of(*step) && place.is_range) step.reset();
+  evidence.outliers.add(op, place, total, step, evidence.host.add(op, place, step));
   if (place.copies) evidence.host_copies.add(op.begin, op.self, op.cause.blamed());
 }
 
@@ -82,7 +86,7 @@ void Analyser::reach(trace::Time begin, trace::Time end) {
 }
 
 void Analyser::on_gap(const trace::Gap& gap) {
-  if (evidence_ && gap.dropped[wire::Dropped::op] > 0) evidence_->lacks_ops = true;
+  if (process_.is_main && gap.dropped[wire::Dropped::op] > 0) evidence_->lacks_ops = true;
 }
 
 void Analyser::on_gpu_activity(const trace::GpuActivity& activity) {
@@ -91,7 +95,7 @@ void Analyser::on_gpu_activity(const trace::GpuActivity& activity) {
   if (!activity.shape->is_work()) return;
   origins_.on_gpu_activity(activity);
   ops_.add(activity);
-  if (!evidence_) return;
+  if (!process_.is_main) return;
   reach(activity.begin, activity.end);
   if (place != nullptr && place->copies) {
     evidence_->gpu_copies.add(activity.called(), activity.end - activity.begin, activity.blamed());
@@ -102,12 +106,15 @@ void Analyser::on_process_end() {
   origins_.on_process_end();
   memory_.on_process_end();
   std::optional<GpuTotals::Evidence> gpu = gpu_.end_process();
-  if (!evidence_) return;
+  if (!process_.is_main) return;
   if (gpu) evidence_->gpu.emplace(std::move(*gpu));
   if (first_ < last_) evidence_->extent = last_ - first_ - paused_during(process_, first_, last_);
   evidence_->host.finish();
   breakdown_ = breakdown_of(*evidence_);
-  findings_ = findings_of(*evidence_);
+}
+
+void Analyser::on_run_end() {
+  if (evidence_) findings_ = findings_of(*evidence_);
   evidence_.reset();
 }
 

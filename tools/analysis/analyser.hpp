@@ -47,6 +47,7 @@ class Analyser final : public trace::EventSink {
   void on_allocation(const trace::Allocation& change) override { memory_.on_allocation(change); }
   void on_gpu_activity(const trace::GpuActivity& activity) override;
   void on_process_end() override;
+  void on_run_end() override;
 
   [[nodiscard]] const StepTimes& steps() const { return outline_.steps; }
   /// With `top` rows in each table.
@@ -65,7 +66,7 @@ class Analyser final : public trace::EventSink {
   OriginTotals origins_;
   MemoryPeaks memory_;
 
-  std::optional<Evidence> evidence_;  ///< During the main process.
+  std::optional<Evidence> evidence_;  ///< From the start of the main process on.
   // From its first op or GPU work to its last.
   trace::Time first_ = trace::Time::max();
   trace::Time last_ = trace::Time::min();

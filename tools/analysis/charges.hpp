@@ -22,6 +22,14 @@ struct Culprit {
   std::string label;  ///< That of the heaviest charge.
 };
 
+/// A stretch in which nothing was recorded. Its cause lies somewhere between two lines, and neither
+/// is to blame.
+struct Pause {
+  trace::Time time{};
+  trace::Stack before;
+  trace::Stack after;
+};
+
 /// The time that one kind of fault has cost, by step and by the line to blame.
 class Charges {
  public:

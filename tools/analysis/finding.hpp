@@ -21,13 +21,16 @@ enum class FindingKind : std::uint8_t {
   outlier_steps,
   strided_copies,
   low_occupancy,
+  batch_transfer,
+  worker_startup,
 };
 
 /// As in the JSON.
 inline std::string_view name_of(FindingKind kind) {
-  constexpr std::string_view kNames[] = {
-      "data_loader", "synchronization", "launch_bound",  "gpu_idle",       "communication",
-      "recompile",   "graph_break",     "outlier_steps", "strided_copies", "low_occupancy"};
+  constexpr std::string_view kNames[] = {"data_loader",   "synchronization", "launch_bound",
+                                         "gpu_idle",      "communication",   "recompile",
+                                         "graph_break",   "outlier_steps",   "strided_copies",
+                                         "low_occupancy", "batch_transfer",  "worker_startup"};
   return kNames[static_cast<std::size_t>(kind)];
 }
 
@@ -40,7 +43,7 @@ struct Finding {
   trace::Time total{};
   std::optional<trace::Time> per_step;  ///< Absent if the run has no steps.
   double share = 0;                     ///< Of the steps' time, or else of the run's; 0 to 1.
-  std::optional<Blame> line;            ///< The one with the most of the cost.
+  std::optional<Blame> line;            ///< The one with the most of the cost, if it is known.
   std::vector<std::uint64_t> steps;     ///< Of outliers: their numbers, the slowest first.
 };
 

@@ -30,6 +30,12 @@ std::string amount(double number) {
                        : fmt::format("{:.3g}", number);
 }
 
+/// "train.py:12"
+std::string place_text(SourceLine line) {
+  line.file.erase(0, line.file.rfind('/') + 1);
+  return shortened(line.line != 0 ? fmt::format("{}:{}", line.file, line.line) : line.text(), 60);
+}
+
 /// Turns evidence into findings. docs/summary.md states the rules.
 class Judge {
  public:
@@ -41,6 +47,7 @@ class Judge {
 
   std::vector<Finding> findings() {
     judge_loader();
+    judge_restarts();
     judge_idleness();
     judge_communication();
     judge_compiler();
@@ -105,20 +112,69 @@ class Judge {
     findings_.push_back(std::move(finding));
   }
 
+  /// "train.py:12 and the next at train.py:7". Absent without stacks.
+  [[nodiscard]] std::optional<std::string> lines_around(const Pause& pause) const {
+    const std::optional<Blame> before = Blame::of(evidence_.sources, pause.before);
+    const std::optional<Blame> after = Blame::of(evidence_.sources, pause.after);
+    if (!before || !after) return std::nullopt;
+    const auto text_of = [in_library = before->own == after->own](const Blame& blame) {
+      return place_text(in_library ? blame.library.value_or(blame.own) : blame.own);
+    };
+    return fmt::format("{} and the next at {}", text_of(*before), text_of(*after));
+  }
+
   void judge_loader() {
-    Charges& charges = evidence_.host.data_loader();
-    const Verdict verdict = weigh(charges, Cap::gpu_idle);
+    LoaderTimes& loaders = evidence_.host.loaders();
+    const Verdict verdict = weigh(loaders.fetches, Cap::gpu_idle);
     if (!verdict.stands) return;
-    const Culprit culprit = charges.culprit();
-    const bool has_workers = culprit.label.find("MultiProcessing") != std::string::npos;
-    add({FindingKind::data_loader, "Waiting for the DataLoader",
-         fmt::format("The job asks for a batch {}, and {}. The longest took {}.",
-                     how_often(charges),
-                     has_workers ? "its workers do not have it ready" : "loads it itself",
-                     text::duration(culprit.heaviest)),
-         has_workers ? "Raise num_workers, or do less for each sample."
-                     : "Set num_workers, so that batches load while the job computes."},
-        verdict.total, culprit.line);
+    const Culprit culprit = loaders.fetches.culprit();
+    Finding finding{FindingKind::data_loader, "Waiting for the DataLoader"};
+    std::string seen = "and loads it itself";
+    switch (loaders.cause()) {
+      case LoaderTimes::Cause::cheap_loading:
+        finding.advice =
+            "Workers would save little, since their batches take as long to receive. Load a whole "
+            "batch at once, with __getitems__ or by slicing tensors.";
+        break;
+      case LoaderTimes::Cause::loading:
+        finding.advice = "Set num_workers, so that batches load while the job computes.";
+        break;
+      case LoaderTimes::Cause::slow_workers:
+        seen = "and its workers do not have it ready";
+        finding.advice = "Raise num_workers, or do less for each sample.";
+        break;
+      case LoaderTimes::Cause::receiving:
+        finding = {FindingKind::batch_transfer, "Receiving batches from the DataLoader"};
+        seen = "and spends most of that time not on waiting for it, but on taking it from a worker";
+        if (const double tensors = loaders.tensors_received(); tensors > 1)
+          seen += fmt::format(", each of its {} tensors apart", amount(tensors));
+        finding.advice =
+            "More workers do not shorten that. Collate a batch into fewer tensors and Python "
+            "objects, or use no workers if loading is cheap.";
+        break;
+      case LoaderTimes::Cause::unknown:
+        seen = "and the trace does not show whether its workers have it ready";
+        finding.advice =
+            "If they are always busy, add workers or do less for each sample. If not, collate a "
+            "batch into fewer tensors and Python objects.";
+        break;
+    }
+    finding.message =
+        fmt::format("The job asks for a batch {}, {}. The longest took {}.",
+                    how_often(loaders.fetches), seen, text::duration(culprit.heaviest));
+    add(std::move(finding), verdict.total, culprit.line);
+  }
+
+  // Workers must start once, however they are kept.
+  void judge_restarts() {
+    LoaderTimes& loaders = evidence_.host.loaders();
+    const trace::Time total = weigh(loaders.restarts, Cap::gpu_idle).total;
+    if (loaders.restart_count() < 2 || ratio(total, length_) < kLeastRareShare) return;
+    add({FindingKind::worker_startup, "Starting the DataLoader's workers",
+         fmt::format("The job starts new workers {}, and waits for their first batch.",
+                     text::counted(loaders.restart_count(), "time")),
+         "Set persistent_workers=True and keep the DataLoader, or make its epochs longer."},
+        total, loaders.restarts.culprit().line);
   }
 
   void judge_idleness() {
@@ -126,14 +182,16 @@ class Judge {
     GpuSteps& gpu = evidence_.gpu->steps;
     if (const Verdict verdict = weigh(gpu.after_waits); verdict.stands) {
       const Culprit culprit = gpu.after_waits.culprit();
+      const bool is_outside_ops = culprit.line && culprit.label == GpuSteps::kOutsideOps;
       add({FindingKind::synchronization, "Host-device synchronisation",
            fmt::format("The host waits for the GPU {}, which then has nothing queued.{}",
                        how_often(gpu.after_waits),
-                       culprit.line && culprit.label == GpuSteps::kOutsideOps
-                           ? " The wait is in no op; the line is that of the work before it."
+                       is_outside_ops
+                           ? fmt::format(" The wait is in no op, and comes after the launch at {}.",
+                                         place_text(culprit.line->own))
                            : ""),
            "Keep values on the GPU, and call item(), cpu() or synchronize() less often."},
-          verdict.total, culprit.line);
+          verdict.total, is_outside_ops ? std::nullopt : culprit.line);
     }
     if (const Verdict verdict = weigh(gpu.launch_bound); verdict.stands) {
       add({FindingKind::launch_bound, "Launch-bound stretches",
@@ -144,13 +202,13 @@ class Judge {
           verdict.total, gpu.launch_bound.culprit().line);
     }
     if (const Verdict verdict = weigh(gpu.other_idle); verdict.stands) {
-      const Culprit culprit = gpu.other_idle.culprit();
+      const std::optional<std::string> lines = lines_around(gpu.longest_idle);
       add({FindingKind::gpu_idle, "GPU idle",
-           fmt::format("GPU {} has nothing to run, for up to {} at a time{}.",
-                       evidence_.gpu->device, text::duration(culprit.heaviest),
-                       culprit.line ? ", until this line launches work" : ""),
-           "Shorten what the host does before that launch, or queue GPU work ahead of it."},
-          verdict.total, culprit.line);
+           fmt::format("GPU {} has nothing to run, for up to {} at a time.{}",
+                       evidence_.gpu->device, text::duration(gpu.longest_idle.time),
+                       lines ? fmt::format(" That gap lies between a launch at {}.", *lines) : ""),
+           "Shorten what the host does between launches, or queue GPU work ahead of it."},
+          verdict.total, std::nullopt);
     }
   }
 
@@ -228,11 +286,18 @@ class Judge {
     const auto line = differences.empty() ? std::nullopt : differences[0].line;
     if (!parts.empty())
       finding.message += fmt::format(" Such a step spends {}.", fmt::join(parts, "; "));
-    if (line && differences[0].op.empty())
-      finding.message += " The line is that of the op after the longest pause.";
     finding.advice =
         fmt::format("See the slowest in optap report, or convert it with --to perfetto --steps {}.",
                     finding.steps.front());
+    // Many short pauses have no one place.
+    const Pause pause = outliers.longest_pause(evidence_.host.stepping_tid());
+    if (!differences.empty() && !line && 2 * pause.time >= differences[0].extra) {
+      if (const std::optional<std::string> lines = lines_around(pause)) {
+        finding.message += fmt::format(" The longest pause, of {}, lies between an op at {}.",
+                                       text::duration(pause.time), *lines);
+      }
+      finding.advice += " Run with --python-calls to see what fills a pause.";
+    }
     add(std::move(finding), outliers.excess(), line);
   }
 
@@ -276,9 +341,10 @@ void add_each(Times& sum, const Times& more) {
 }  // namespace
 
 Evidence::Evidence(const StepTimes& step_times, const StepIndex& step_index,
-                   const trace::SourceMap* sources)
+                   const trace::SourceMap* source_map)
     : times(step_times),
       steps(step_index),
+      sources(source_map),
       host(steps, sources),
       compilations(steps, sources),
       outliers(times, steps, sources),

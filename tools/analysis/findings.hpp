@@ -11,13 +11,14 @@
 
 namespace optap::tools {
 
-/// What the events of the main process have shown.
+/// What the events of the main process, and of its DataLoaders' workers, have shown.
 struct Evidence {
   Evidence(const StepTimes& step_times, const StepIndex& step_index,
-           const trace::SourceMap* sources);
+           const trace::SourceMap* source_map);
 
   const StepTimes& times;
   const StepIndex& steps;
+  const trace::SourceMap* sources;
   HostSteps host;
   Compilations compilations;
   Outliers outliers;

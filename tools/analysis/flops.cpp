@@ -52,6 +52,17 @@ class Arguments {
                                                                           : Sizes();
   }
 
+  /// Whether two tensors can be multiplied element by element. A sparse one has no storage of its
+  /// own, and torch refuses dtypes that differ, but for the kinds of 8-bit float.
+  [[nodiscard]] bool are_dense_and_alike(std::size_t left, std::size_t right) const {
+    const auto is_dense = [](const trace::Tensor* tensor) {
+      return tensor != nullptr && (tensor->has_storage || !tensor->device);
+    };
+    const auto* const one = get<trace::Tensor>(left);
+    const auto* const other = get<trace::Tensor>(right);
+    return is_dense(one) && is_dense(other) && (one->dtype == other->dtype || one->item_size <= 1);
+  }
+
   [[nodiscard]] std::optional<bool> flag(std::size_t index) const {
     const auto* const flag = get<trace::Boolean>(index);
     return flag != nullptr ? std::optional(flag->value) : std::nullopt;
@@ -86,7 +97,10 @@ class Arguments {
   std::span<const std::uint64_t> numbers_;
 };
 
-double product_flops(Sizes left, Sizes right) {
+double product_flops(const Arguments& arguments, std::size_t first) {
+  if (!arguments.are_dense_and_alike(first, first + 1)) return 0;
+  const Sizes left = arguments.sizes(first);
+  const Sizes right = arguments.sizes(first + 1);
   if (left.size() < 2 || left.size() != right.size() || left.back() != right[right.size() - 2])
     return 0;
   return 2 * elements(left) * static_cast<double>(right.back());
@@ -145,9 +159,9 @@ double attention_flops(const Arguments& arguments, std::size_t first, double by_
 double apply(Formula formula, const Arguments& arguments) {
   switch (formula) {
     case Formula::product:
-      return product_flops(arguments.sizes(0), arguments.sizes(1));
+      return product_flops(arguments, 0);
     case Formula::product_with_sum:
-      return product_flops(arguments.sizes(1), arguments.sizes(2));
+      return product_flops(arguments, 1);
     case Formula::convolution:
       return convolution_flops(arguments);
     case Formula::convolution_backward:
@@ -172,6 +186,12 @@ Formula formula_of(std::string_view op_name) {
     if (name == op_name) return formula;
   }
   return Formula::none;
+}
+
+std::optional<std::string> first_device(const trace::Signature& inputs) {
+  const auto* const tensor =
+      inputs.values().empty() ? nullptr : std::get_if<trace::Tensor>(&inputs.values()[0].is);
+  return tensor != nullptr ? tensor->device : std::nullopt;
 }
 
 double flops_of(Formula formula, const trace::Op& op) {

@@ -45,17 +45,28 @@ void GpuSteps::on_lull(const Timeline::Lull& lull) {
     begin = until;
     if (begin == end) return;
   }
-  if (!is_short || !was_late) return other_idle.add_stretch(begin, end, lull.after.stack);
+  if (!is_short || !was_late) return add_idle(begin, end, lull.before.stack, lull.after.stack);
 
-  delays_.push_back({begin, end, lull.after.stack});
+  delays_.push_back({begin, end, lull.before.stack, lull.after.stack});
   is_launch_bound_ |= delays_.size() >= kShortestStretch;
   if (!is_launch_bound_) return;
   for (const Delay& delay : delays_) launch_bound.add_stretch(delay.begin, delay.end, delay.stack);
   delays_.clear();
 }
 
+void GpuSteps::add_idle(trace::Time begin, trace::Time end, const trace::Stack& before,
+                        const trace::Stack& after) {
+  other_idle.add_stretch(begin, end, trace::kNoStack);
+  if (end - begin <= longest_idle.time) return;
+  trace::Time judged{};
+  steps_.spread(begin, end, [&](std::size_t step, trace::Time part) {
+    if (!steps_.is_warm_up(step)) judged += part;
+  });
+  if (judged > longest_idle.time) longest_idle = {judged, before, after};
+}
+
 void GpuSteps::end_stretch() {
-  for (const Delay& delay : delays_) other_idle.add_stretch(delay.begin, delay.end, delay.stack);
+  for (const Delay& delay : delays_) add_idle(delay.begin, delay.end, delay.before, delay.stack);
   delays_.clear();
   is_launch_bound_ = false;
 }

@@ -24,6 +24,7 @@ class GpuSteps {
   Charges launch_bound;
   Charges other_idle;
   Charges communication;
+  Pause longest_idle;  ///< Of those in `other_idle`.
 
   /// Call it after the last lull.
   void end_stretch();
@@ -32,8 +33,12 @@ class GpuSteps {
   struct Delay {
     trace::Time begin{};
     trace::Time end{};
+    trace::Stack before;
     trace::Stack stack;
   };
+
+  void add_idle(trace::Time begin, trace::Time end, const trace::Stack& before,
+                const trace::Stack& after);
 
   const StepIndex& steps_;
   trace::Time busy_since_{};

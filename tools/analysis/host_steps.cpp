@@ -1,7 +1,6 @@
 #include "tools/analysis/host_steps.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace optap::tools {
 namespace {
@@ -15,14 +14,10 @@ constexpr std::chrono::milliseconds kLongestRun{10};
 
 }  // namespace
 
-trace::Time HostSteps::Account::in_ops() const {
-  return std::accumulate(parts.begin(), parts.end(), trace::Time{});
-}
-
 HostSteps::HostSteps(const StepIndex& steps, const trace::SourceMap* sources)
     : steps_(steps),
       sources_(sources),
-      backward_(steps.size()),
+      in_backward_(steps.size()),
       exposed_(steps.size()),
       timeline_(*this, kKeptHostSpans),
       communication_(steps, sources) {}
@@ -34,35 +29,69 @@ HostSteps::Thread& HostSteps::switch_to(std::int32_t tid) {
   return *(thread_ = &found->second);
 }
 
-trace::Time HostSteps::add(const trace::Op& op, const OpPlace& place, std::size_t step) {
-  Thread& thread = thread_of(op);
-  if (place.part == HostPart::backward) {
-    backward_[step] += op.self;
-  } else {
-    if (thread.step != step) [[unlikely]] {
-      thread.step = step;
-      thread.account = &thread.accounts[step];
-    }
-    thread.account->parts.of(place.part) += op.self;
-    thread.in_ops += op.self;
+HostSteps::Account& HostSteps::account_of(Thread& thread, std::size_t step) {
+  if (thread.step != step) [[unlikely]] {
+    thread.step = step;
+    thread.account = &thread.accounts[step];
   }
-  if (place.in_operator) return {};
-  if (place.kind == OpKind::data_loader && !place.in_loader)
-    thread.data_loader.add(op.begin, op.end - op.begin, op.cause.stack, op.call->op->name);
-  const bool computes = !place.is_range && place.kind != OpKind::collective_call && !op.call->async;
-  return computes ? extend_run(thread, op) : trace::Time{};
+  return *thread.account;
 }
 
-trace::Time HostSteps::extend_run(Thread& thread, const trace::Op& op) {
-  const trace::Time pause = thread.run ? op.begin - thread.run->end : trace::Time{};
-  const bool goes_on = thread.run && pause < kShortestPause;
+void HostSteps::charge(Thread& thread, HostPart part, trace::Time begin, trace::Time end) {
+  steps_.spread(begin, end, [&](std::size_t step, trace::Time time) {
+    account_of(thread, step).parts.of(part) += time;
+  });
+}
+
+trace::Time HostSteps::add(const trace::Op& op, const OpPlace& place,
+                           std::optional<std::size_t> step) {
+  Thread& thread = thread_of(op);
+  if (place.in_step != InStep::no) add_to_optimizer(thread, op, place);
+  if (place.kind == OpKind::backward_node && !place.traces) end_backward(thread, op.end);
+  if (!place.in_operator) {
+    if (const auto start = thread.loaders.add(op, place))
+      charge(thread, HostPart::data, start->begin, start->end);
+  }
+  if (!step) return {};
+
+  const bool held_closure = place.in_step == InStep::step && thread.optimizer.had_closure();
+  const trace::Time self = held_closure ? trace::Time{} : op.self;
+  Account& account = place.in_backward ? in_backward_[*step] : account_of(thread, *step);
+  account.in_ops += self;
+  if (!place.may_be_closure) account.parts.of(place.part) += self;
+  if (!place.in_backward) thread.in_ops += self;
+  if (!place.in_operator && !place.is_range && place.kind != OpKind::collective_call &&
+      !op.call->async)
+    extend_run(thread, op);
+  return self;
+}
+
+void HostSteps::add_to_optimizer(Thread& thread, const trace::Op& op, const OpPlace& place) {
+  ClosureSplitter& optimizer = thread.optimizer;
+  const bool was_open = optimizer.is_open();
+  optimizer.add(op, place);
+  thread.steps_optimizer = true;
+  if (!was_open && optimizer.is_open()) optimizing_.push_back(&thread);
+  if (was_open && !optimizer.is_open()) std::erase(optimizing_, &thread);
+  for (const auto& [part, begin, end] : optimizer.decided()) charge(thread, part, begin, end);
+  optimizer.decided().clear();
+}
+
+// A thread that steps no optimizer, such as autograd's for a GPU, works for those that do.
+void HostSteps::end_backward(Thread& thread, trace::Time end) {
+  for (Thread* const waiting : optimizing_) {
+    if (waiting == &thread || !thread.steps_optimizer) waiting->optimizer.on_backward(end);
+  }
+}
+
+void HostSteps::extend_run(Thread& thread, const trace::Op& op) {
+  const bool goes_on = thread.run && op.begin - thread.run->end < kShortestPause;
   if (goes_on && op.begin - thread.run->begin < kLongestRun) {
     thread.run->end = std::max(thread.run->end, op.end);
-    return pause;
+    return;
   }
   if (thread.run) timeline_.add(*thread.run);
   thread.run = {goes_on ? thread.run->end : op.begin, op.end};
-  return pause;
 }
 
 // The work may begin on a thread of the backend's, so only the call has the user's line.
@@ -103,7 +132,9 @@ HostSteps::Account HostSteps::account_of(std::size_t step) const {
   const auto& accounts = threads_.at(stepping_tid_).accounts;
   const auto found = accounts.find(step);
   Account account = found != accounts.end() ? found->second : Account{};
-  account.parts.of(HostPart::backward) = backward_[step];
+  const Account& shared = in_backward_[step];
+  std::ranges::transform(account.parts, shared.parts, account.parts.begin(), std::plus());
+  account.in_ops += shared.in_ops;
   return account;
 }
 

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "tools/analysis/charges.hpp"
+#include "tools/analysis/closure_splitter.hpp"
+#include "tools/analysis/loader_times.hpp"
 #include "tools/analysis/op_places.hpp"
 #include "tools/analysis/timeline.hpp"
 
@@ -16,17 +18,16 @@ namespace optap::tools {
 class HostSteps final : Timeline::Reader {
  public:
   struct Account {
-    HostParts parts{};  ///< Here `other` is only the self time of ranges.
-
-    [[nodiscard]] trace::Time in_ops() const;
+    HostParts parts{};
+    trace::Time in_ops{};  ///< The sum of what `add` has returned.
   };
 
   HostSteps(const StepIndex& steps, const trace::SourceMap* sources);
 
   void on_step(const trace::Op& step) { ++thread_of(step).steps; }
-  /// Takes an op that lies within `step`. Returns for how long before it its thread had been in no
-  /// operator.
-  trace::Time add(const trace::Op& op, const OpPlace& place, std::size_t step);
+  /// `step` is the one that the op's self time belongs to, if any. Returns that time, or zero for
+  /// an optimizer's step that has called a closure, since most of it is then the closure's.
+  trace::Time add(const trace::Op& op, const OpPlace& place, std::optional<std::size_t> step);
   void add_collective(const trace::Op& op, const OpPlace& place);
   void finish();
 
@@ -34,17 +35,19 @@ class HostSteps final : Timeline::Reader {
   [[nodiscard]] Account account_of(std::size_t step) const;
   [[nodiscard]] HostParts parts_of(std::size_t step, trace::Time length) const;
   [[nodiscard]] std::int32_t stepping_tid() const { return stepping_tid_; }
-  Charges& data_loader() { return threads_.at(stepping_tid_).data_loader; }
+  LoaderTimes& loaders() { return threads_.at(stepping_tid_).loaders; }
   /// While a collective was under way and no thread ran an op.
   Charges& communication() { return communication_; }
 
  private:
   struct Thread {
-    Charges data_loader;
+    LoaderTimes loaders;
+    ClosureSplitter optimizer;
     std::map<std::size_t, Account> accounts;
     std::size_t step = SIZE_MAX;
     Account* account = nullptr;  ///< That of `step`.
     std::uint64_t steps = 0;
+    bool steps_optimizer = false;
     trace::Time in_ops{};
     /// The latest run of operators with hardly a pause between them.
     std::optional<Timeline::Span> run;
@@ -54,7 +57,11 @@ class HostSteps final : Timeline::Reader {
     return thread_ != nullptr && tid_ == op.thread.tid ? *thread_ : switch_to(op.thread.tid);
   }
   Thread& switch_to(std::int32_t tid);
-  trace::Time extend_run(Thread& thread, const trace::Op& op);
+  static Account& account_of(Thread& thread, std::size_t step);
+  void charge(Thread& thread, HostPart part, trace::Time begin, trace::Time end);
+  void add_to_optimizer(Thread& thread, const trace::Op& op, const OpPlace& place);
+  void end_backward(Thread& thread, trace::Time end);
+  void extend_run(Thread& thread, const trace::Op& op);
   void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
                bool communicates) override;
 
@@ -64,7 +71,8 @@ class HostSteps final : Timeline::Reader {
   std::int32_t tid_ = 0;
   Thread* thread_ = nullptr;  ///< That of `tid_`.
   std::int32_t stepping_tid_ = 0;
-  std::vector<trace::Time> backward_;
+  std::vector<Thread*> optimizing_;   ///< Those that are in an optimizer's step.
+  std::vector<Account> in_backward_;  ///< By step, of all threads.
   std::vector<trace::Time> exposed_;
   Timeline timeline_;
   Charges communication_;

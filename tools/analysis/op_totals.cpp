@@ -40,12 +40,6 @@ std::string tensors_text(const trace::Value& value) {
   return parts.empty() ? "" : fmt::format("({})", fmt::join(parts, ", "));
 }
 
-std::optional<std::string> first_device(const trace::Signature& inputs) {
-  const auto* const tensor =
-      inputs.values().empty() ? nullptr : std::get_if<trace::Tensor>(&inputs.values()[0].is);
-  return tensor != nullptr ? tensor->device : std::nullopt;
-}
-
 void count_timed(Arithmetic::Timed& sum, double flops, trace::Time time) {
   sum.flops += flops;
   sum.time += time;
@@ -68,17 +62,16 @@ std::optional<double> Arithmetic::rate() const {
 }
 
 const OpTotal& OpTotals::add(const trace::Op& op, const OpPlace& place) {
-  const OpRows rows = by_call_.get(op.call, [&] { return rows_for(*op.call); });
+  const OpRows rows = rows_of(op, place);
   const auto [total, shape, on_host] = rows;
-  ++total->calls;
+  const std::uint64_t calls = place.reenters ? 0 : 1;
+  total->calls += calls;
   total->self += op.self;
-  double flops = 0;
+  const double counted = flops_.add(op, place);
+  const double flops = shape != nullptr ? counted : 0;
   if (shape != nullptr && !place.in_formula) {
-    const bool has_formula = place.formula != Formula::none;
-    ++shape->calls;
-    shape->host += has_formula ? op.end - op.begin : op.self;
-    if (has_formula && !op.unfinished && op.straddles == trace::Straddles::none)
-      flops = flops_of(place.formula, op);
+    shape->calls += calls;
+    shape->host += place.formula != Formula::none ? op.end - op.begin : op.self;
   }
   if (flops > 0) {
     for (Arithmetic* row : std::initializer_list<Arithmetic*>{total, shape}) {
@@ -111,12 +104,24 @@ const OpPlace* OpTotals::place_of(trace::OpId op) {
   return known != nullptr ? &known->place : nullptr;
 }
 
-OpRows OpTotals::rows_for(const trace::Call& call) {
-  const bool has_row = by_name_.size() < kMaxNames || by_name_.contains(call.op->name);
-  const std::string name = has_row ? call.op->name : "(other names)";
-  const OpTotal fresh{.name = name, .number = by_name_.size()};
-  OpRows rows{&by_name_.try_emplace(name, fresh).first->second};
+OpRows OpTotals::rows_of(const trace::Op& op, const OpPlace& place) {
+  if (place.traces) return {&row_named(row_name(*op.call, place))};
+  if (!place.reenters) return by_call_.get(op.call, [&] { return rows_for(*op.call); });
+  const trace::Call& call = *op.ancestors[place.call_depth].call;
+  const OpRows* const known = by_call_.find(&call);
+  return known != nullptr ? *known : rows_for(call);
+}
 
+OpTotal& OpTotals::row_named(std::string_view name) {
+  if (by_name_.size() >= kMaxNames && !by_name_.contains(name)) name = "(other names)";
+  if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
+  const OpTotal fresh{.name = std::string(name), .number = by_name_.size()};
+  return by_name_.emplace(name, fresh).first->second;
+}
+
+OpRows OpTotals::rows_for(const trace::Call& call) {
+  OpRows rows{&row_named(call.op->name)};
+  const std::string& name = rows.op->name;
   std::pair key(name, shapes_text(call.inputs));
   if (key.second.empty()) return rows;
   if (by_shape_.size() >= kMaxShapes && !by_shape_.contains(key)) key.second = "(other shapes)";
@@ -144,7 +149,7 @@ OpTotals::Launcher* OpTotals::launcher(trace::OpId id) {
 OpRanking OpTotals::ranking(std::size_t count) const {
   OpRanking ranking;
   for (const auto& [name, total] : by_name_) {
-    ranking.top.push_back(total);
+    if (total.calls > 0) ranking.top.push_back(total);
     ranking.all_self += total.self;
   }
   keep_top(ranking.top, count, &OpTotal::self);

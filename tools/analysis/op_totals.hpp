@@ -10,6 +10,7 @@
 
 #include "formats/trace/events.hpp"
 #include "formats/trace/memo.hpp"
+#include "tools/analysis/flop_counter.hpp"
 #include "tools/analysis/op_places.hpp"
 
 namespace optap::tools {
@@ -60,7 +61,8 @@ struct OpRows {
   bool on_host = false;         ///< Its tensors are not on a device.
 };
 
-/// Adds up time by name, and by name and shapes, over all processes.
+/// Adds up time by name, and by name and shapes, over all processes. An operator that re-enters
+/// itself is one call, with the shapes that it was first given.
 class OpTotals {
  public:
   /// For a run with GPU work it remembers recent ops, to charge that work to.
@@ -84,12 +86,15 @@ class OpTotals {
     bool is_timed = false;
   };
 
+  OpRows rows_of(const trace::Op& op, const OpPlace& place);
+  OpTotal& row_named(std::string_view name);
   OpRows rows_for(const trace::Call& call);
   void remember(const Launcher& launcher);
   Launcher* launcher(trace::OpId id);
 
   bool has_gpu_;
-  std::map<std::string, OpTotal> by_name_;
+  FlopCounter flops_;
+  std::map<std::string, OpTotal, std::less<>> by_name_;
   std::map<std::pair<std::string, std::string>, ShapeTotal> by_shape_;
   trace::Memo<trace::Call, OpRows> by_call_;
   std::vector<Launcher> launchers_;  ///< By the low bits of their ids.

@@ -21,14 +21,18 @@ class Outliers {
     trace::Time extra{};
     double calls = 0;
     double usual_calls = 0;
-    std::optional<Blame> line;  ///< Outside ops, that of the op after the longest pause.
+    /// Absent outside ops, and for the time between the ops of a range that all steps have.
+    std::optional<Blame> line;
   };
 
   Outliers(const StepTimes& times, const StepIndex& steps, const trace::SourceMap* sources);
 
-  /// `pause` is how long its thread had been in no operator.
-  void add(const trace::Op& op, const OpTotal& total, std::size_t step, trace::Time pause) {
-    if (!slow_.empty() && !steps_.is_warm_up(step)) count(op, total, step, pause);
+  /// `self` is the op's time in `step`.
+  void add(const trace::Op& op, const OpPlace& place, const OpTotal& total,
+           std::optional<std::size_t> step, trace::Time self) {
+    if (slow_.empty()) return;
+    if (!place.in_operator && !place.in_loader && !op.call->async) end_pause(op, place);
+    if (step && !steps_.is_warm_up(*step)) count(op, place, total, *step, self);
   }
 
   /// Their places among the steps, the slowest first.
@@ -38,11 +42,20 @@ class Outliers {
   [[nodiscard]] trace::Time excess() const { return excess_; }
   /// The largest first.
   [[nodiscard]] std::vector<Difference> differences(const HostSteps& host) const;
+  /// In the slow steps, on that thread.
+  [[nodiscard]] Pause longest_pause(std::int32_t tid) const;
 
  private:
   struct Longest {
     trace::Time time{};
     trace::Stack stack;
+    bool is_between_ops = false;
+  };
+
+  struct Pauses {
+    std::optional<trace::Time> latest_end;
+    trace::Stack latest;
+    Pause longest;
   };
 
   struct Tally {
@@ -53,7 +66,9 @@ class Outliers {
     Longest longest;
   };
 
-  void count(const trace::Op& op, const OpTotal& total, std::size_t step, trace::Time pause);
+  void end_pause(const trace::Op& op, const OpPlace& place);
+  void count(const trace::Op& op, const OpPlace& place, const OpTotal& total, std::size_t step,
+             trace::Time self);
   [[nodiscard]] Difference difference_of(const Tally& tally) const;
 
   const StepTimes& times_;
@@ -64,7 +79,8 @@ class Outliers {
   std::vector<std::size_t> slow_;
   std::vector<bool> is_slow_;
   std::vector<Tally> by_op_;
-  std::map<std::int32_t, Longest> pauses_;  ///< By thread.
+  std::map<std::int32_t, Pauses> pauses_;  ///< By thread.
+  trace::Time backward_end_ = trace::Time::min();
 };
 
 }  // namespace optap::tools
