@@ -36,7 +36,9 @@ std::unique_ptr<collector::Collector> open_collector(collector::CollectorOptions
 
 void prepare_environment(const RunOptions& options, const std::filesystem::path& preload,
                          collector::Collector& collector) {
-  export_session(preload, collector.session());
+  wire::Session session = collector.session();
+  session.step_marker.assign(options.collector.step_marker);
+  export_session(preload, session);
   const wire::Sources& sources = options.collector.sources;
   if (auto taken =
           sources.gpu ? inject_through(wire::kCudaInjectionVariable, preload) : std::nullopt)

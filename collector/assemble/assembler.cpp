@@ -21,6 +21,17 @@ trace::Cause cause_inside(const trace::Cause& outer, const trace::Stack& stack) 
   return {stack, inherits ? outer.forward : nullptr, outer.backward};
 }
 
+/// The name of a compiled region does not say that it is an optimizer's step, but a marker's note
+/// does.
+void mark_compiled_optimizer(trace::CallPtr& call) {
+  if (!call->op->name.starts_with(wire::kCompiledRegionPrefix)) return;
+  auto op = std::make_shared<trace::Operator>(*call->op);
+  op->role = trace::Role::optimizer_step;
+  auto marked = std::make_shared<trace::Call>(*call);
+  marked->op = std::move(op);
+  call = std::move(marked);
+}
+
 }  // namespace
 
 Assembler::Assembler(const RunSurvey& run, const ProcessSurvey& survey, NextIds& ids, Detail detail,
@@ -221,6 +232,9 @@ void Assembler::on_gap(const capture::Gap& gap) {
 }
 
 void Assembler::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+  if (auto& open = threads_[thread]->open;
+      std::holds_alternative<wire::StepMarker>(note) && !open.empty())
+    mark_compiled_optimizer(open.from_top(0).call);
   if (wire::describes_op(note) && threads_[thread]->has_just_begun) describe_op(thread, note);
   if (gpu_) gpu_->on_note(note);
 }

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "collector/assemble/loop_finder.hpp"
-#include "collector/assemble/optimizers.hpp"
 #include "collector/assemble/step_plan.hpp"
 #include "formats/capture/records.hpp"
 #include "formats/trace/open_stack.hpp"
@@ -21,11 +21,16 @@ struct Steps {
   capture::ThreadIndex thread = 0;  ///< That inferred steps belong to.
   std::vector<Step> list;
   std::optional<LoopMarker> suggestion;  ///< Where there are none.
+  bool has_own_ranges = false;  ///< The job has ProfilerStep#N ranges, for some steps or all.
 
-  [[nodiscard]] bool inferred() const { return source != StepSource::job; }
+  /// Whether the steps get spans of their own. Those would clash with ranges of the job's.
+  [[nodiscard]] bool inferred() const { return !has_own_ranges; }
 };
 
 /// Watches the records of one process for what marks its steps.
+///
+/// A `Surveyor` owns it. It takes the job's own verdict on each marker where the capture has one,
+/// and otherwise runs the same `wire::StepRule` on what the records show.
 class StepFinder {
  public:
   /// With no `marker`, optimizer steps are the markers. If the job counted its steps by the same
@@ -33,24 +38,25 @@ class StepFinder {
   explicit StepFinder(std::string marker, bool is_jobs_marker = true)
       : marker_(std::move(marker)), is_jobs_marker_(is_jobs_marker) {}
 
-  void on_thread() { threads_.push_back(std::make_unique<Thread>()); }
   void on_begin(const capture::Begin& begin);
   void on_end(const capture::End& end);
+  void on_note(capture::ThreadIndex index, const wire::Note& note);
   void on_thread_exit(capture::ThreadIndex index);
   void on_edge(const capture::Edge& edge);
-  void on_step_ended(const wire::StepEnded& step);
 
   [[nodiscard]] Steps steps() const;
 
  private:
   struct Frame {
     Ticks begin;
-    std::uint32_t range = 0;  ///< 0 until a marker turns up inside it.
+    std::uint32_t range = 0;  ///< 0 until a marker has ended inside it.
     std::optional<std::uint64_t> own_step;
-    bool async = false;
+    bool is_step_range = false;
+    bool holds_none = false;  ///< It is asynchronous or a step of the job's, so it bounds no step.
     bool is_marker = false;
-    bool in_marker = false;    ///< This and the next hold for the frame itself too.
+    bool in_marker = false;    ///< This and the next two hold for the frame itself too.
     bool in_operator = false;  ///< In anything but user ranges.
+    bool in_backward = false;
   };
 
   struct Thread {
@@ -58,32 +64,47 @@ class StepFinder {
     StepEvidence evidence;
     LoopFinder loops;
     std::vector<Step> earlier;  ///< In the windows before this one.
-    std::uint64_t marker_name = 0;
-    std::vector<std::uint64_t> written;  ///< Storages, in the open marker.
-    std::uint64_t backward_ops = 0;      ///< In the process, at the last marker.
-    std::uint64_t backward_ops_at_write = 0;
+    wire::StepRule rule;
+    // These two are of the open marker.
+    wire::MarkerFacts facts;
+    std::optional<wire::StepMarker> verdict;
+    // These two are the process's counts at the last marker.
+    std::uint64_t backward_ops = 0;
+    std::uint64_t forward_ops = 0;
+    // These two are ranges: the first marker of the last update, and the one before that.
+    std::uint32_t update = 0;
+    std::uint32_t before_update = 0;
   };
 
+  Thread& thread_at(capture::ThreadIndex index);
   static void note_surface(Thread& thread, const capture::Begin& begin, Ticks parent_begin);
-  void note_write(Thread& thread, const capture::Begin& begin) const;
-  static void open_marker(Thread& thread, const trace::Operator& op);
-  void close_marker(Thread& thread, std::uint32_t range);
-
-  [[nodiscard]] std::optional<LoopMarker> suggestion() const;
+  void open_marker(Thread& thread, Frame& frame, const capture::Begin& begin) const;
+  void close_marker(Thread& thread, Frame& frame, Ticks end);
+  static void add_to_iterations(Thread& thread, Frame& frame, const wire::StepMarker& verdict);
+  static void add_open_ranges(Thread& thread, const Frame& marker);
 
   /// Forgets the evidence so far.
   void start_afresh(Ticks start, std::uint64_t first_number);
 
   std::string marker_;
   bool is_jobs_marker_;
+  bool has_verdicts_ = false;
   /// A window has opened in the middle of a step, which has yet to end.
   bool is_in_partial_step_ = false;
   Ticks last_counted_;
-  std::vector<std::unique_ptr<Thread>> threads_;
-  Optimizers optimizers_;
+  // These two are what the evidence of a new thread starts with.
+  std::optional<Ticks> start_;
+  std::uint64_t first_number_ = 0;
+  /// A thread is here from its first op until it exits without having taken a step.
+  std::map<capture::ThreadIndex, Thread> threads_;
+  std::pair<capture::ThreadIndex, Thread*> latest_{};
+  LoopFinder busiest_exited_;
   std::vector<Step> own_steps_;
   bool has_own_steps_ = false;
+  std::uint32_t open_step_ranges_ = 0;
+  bool has_steps_beyond_own_ = false;
   std::uint64_t backward_ops_ = 0;
+  std::uint64_t forward_ops_ = 0;
   std::optional<std::int64_t> lowest_sequence_;
 };
 

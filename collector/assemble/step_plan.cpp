@@ -6,74 +6,36 @@
 namespace optap::collector {
 namespace {
 
-using Marker = StepEvidence::Marker;
+using Iteration = StepEvidence::Iteration;
 using Range = StepEvidence::Range;
 using SurfaceOp = StepEvidence::SurfaceOp;
-
-/// The ranges of the first and the last marker in one turn of the job's loop.
-struct Iteration {
-  std::uint32_t first = 0;
-  std::uint32_t last = 0;
-};
-
-std::vector<Iteration> group_markers(const std::vector<Marker>& markers) {
-  struct Use {
-    std::size_t last_marker = 0;
-    std::size_t iteration = 0;  ///< Counted from 1.
-  };
-  std::vector<Use> uses;
-  bool has_backward = false;
-  for (std::size_t index = 0; index < markers.size(); ++index) {
-    uses.resize(std::max<std::size_t>(uses.size(), markers[index].optimizer + 1));
-    uses[markers[index].optimizer].last_marker = index;
-    has_backward |= markers[index].after_backward;
-  }
-
-  std::vector<Iteration> iterations;
-  for (std::size_t index = 0; index < markers.size(); ++index) {
-    const Marker& marker = markers[index];
-    Use& use = uses[marker.optimizer];
-    bool is_new = false;
-    if (index == 0) {
-      is_new = true;
-    } else if (use.iteration == iterations.size()) {
-      // Without arguments, two optimizers of one class after one backward pass look like this.
-      is_new = marker.identified || marker.after_backward || !has_backward;
-    } else if (use.iteration == 0) {
-      // One optimizer takes over from another that never steps again.
-      is_new = marker.after_backward && uses[markers[index - 1].optimizer].last_marker == index - 1;
-    }
-    if (is_new) iterations.push_back({.first = marker.range});
-    iterations.back().last = marker.range;
-    use.iteration = iterations.size();
-  }
-  return iterations;
-}
 
 class Planner {
  public:
   explicit Planner(const StepEvidence& evidence)
-      : evidence_(evidence),
-        ranges_(evidence.ranges),
-        iterations_(group_markers(evidence.markers)) {}
+      : evidence_(evidence), ranges_(evidence.ranges), iterations_(evidence.iterations) {}
 
   [[nodiscard]] std::vector<Step> plan() const {
     std::vector<Step> steps;
     steps.reserve(iterations_.size());
     for (std::size_t index = 0; index < iterations_.size(); ++index) {
+      const std::uint64_t number = iterations_[index].number;
+      // The marker before it was dropped, so its start is unknown.
+      if (index > 0 && number != iterations_[index - 1].number + 1) continue;
       const std::uint32_t container = container_of(index);
-      Step step{.number = evidence_.first_number + steps.size(),
+      Step step{.number = number,
                 .begin = {ranges_[container].begin.count + 1},
                 .end = end_within(container, iterations_[index].last)};
-      if (steps.empty() && evidence_.start) {
+      if (index == 0 && evidence_.start) {
         step.begin = std::max(step.begin, first_begin_within(container));
-      } else if (steps.empty()) {
+      } else if (index == 0) {
         step.begin = outermost_begin(end_of_set_up(), container);
       } else {
         const std::uint32_t before = iterations_[index - 1].last;
         const Ticks cleared =
             common_range(before, container) == container ? end_within(container, before) : Ticks{};
-        step.begin = std::max(step.begin, Ticks{std::max(cleared, steps.back().end).count + 1});
+        const Ticks last_end = steps.empty() ? Ticks{} : steps.back().end;
+        step.begin = std::max(step.begin, Ticks{std::max(cleared, last_end).count + 1});
       }
       if (step.begin < step.end) steps.push_back(step);
     }
@@ -176,7 +138,7 @@ class Planner {
 
   const StepEvidence& evidence_;
   const std::vector<Range>& ranges_;
-  std::vector<Iteration> iterations_;
+  const std::vector<Iteration>& iterations_;
 };
 
 }  // namespace

@@ -29,12 +29,11 @@ struct StepEvidence {
     std::uint32_t depth = 0;
   };
 
-  /// A finished optimizer step, or an op with the name that the user gave.
-  struct Marker {
-    std::uint32_t range = 0;
-    std::uint32_t optimizer = 0;
-    bool identified = false;      ///< By more than its name.
-    bool after_backward = false;  ///< Since the marker before it.
+  /// One turn of the job's loop, with the ranges of its first and its last marker.
+  struct Iteration {
+    std::uint64_t number = 0;
+    std::uint32_t first = 0;
+    std::uint32_t last = 0;
   };
 
   /// An op with nothing but user ranges around it.
@@ -46,8 +45,8 @@ struct StepEvidence {
   };
 
   std::vector<Range> ranges{Range{}};
-  std::vector<Marker> markers;
-  /// Those near the first two markers, which show where set-up ends.
+  std::vector<Iteration> iterations;
+  /// Those near the first two iterations, which show where set-up ends.
   std::deque<SurfaceOp> surface;
   /// The lowest sequence number in a backward pass before the first marker.
   std::optional<std::int64_t> first_sequence;

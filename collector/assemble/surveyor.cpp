@@ -30,7 +30,6 @@ void ExitSurvey::add(std::int32_t tid, const wire::Note& note) {
 
 void Surveyor::on_thread(const capture::ThreadInfo& thread) {
   totals_.threads.push_back({thread.tid, thread.torch_thread});
-  step_finder_.on_thread();
   if (!live_) totals_.ranges.on_thread();
 }
 
@@ -71,8 +70,7 @@ void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
     totals_.python = python->release;
   if (const auto* const trouble = std::get_if<wire::StackTrouble>(&note))
     totals_.stack_troubles.insert(trouble->text);
-  if (const auto* const step = std::get_if<wire::StepEnded>(&note))
-    step_finder_.on_step_ended(*step);
+  step_finder_.on_note(thread, note);
   if (const auto* const rank = std::get_if<wire::RankJoined>(&note)) totals_.rank = *rank;
   if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
     add_group(*group, totals_.groups);

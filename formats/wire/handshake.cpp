@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
 #include <cstddef>
 #include <cstring>
 
@@ -48,8 +49,8 @@ Session new_session() {
   return {.socket_name = socket_name_from(seed), .tick_source = best_tick_source()};
 }
 
-// The text is the socket's name, a colon, a digit for each of the next four fields, and the
-// sources.
+// The text is the socket's name, a colon, a digit for each of the next four fields, the
+// marker's length, a colon, the marker, and the sources.
 std::string format_session(const Session& session) {
   std::string text(session.socket_name.view());
   text += ':';
@@ -57,6 +58,8 @@ std::string format_session(const Session& session) {
                           int{session.has_windows}, int{session.follows_forks}}) {
     text += static_cast<char>('0' + field);
   }
+  const std::string_view marker = session.step_marker.view();
+  text.append(std::to_string(marker.size())).append(":").append(marker);
   return text + format_sources(session.sources);
 }
 
@@ -72,6 +75,12 @@ std::optional<Session> parse_session(std::string_view text) {
   session.has_windows = text[2] == '1';
   session.follows_forks = text[3] == '1';
   text.remove_prefix(4);
+  std::size_t length = 0;
+  text.remove_prefix(static_cast<std::size_t>(
+      std::from_chars(text.data(), text.data() + text.size(), length).ptr - text.data()));
+  if (!text.starts_with(':') || length >= text.size()) return std::nullopt;
+  session.step_marker.assign({text.data() + 1, length});
+  text.remove_prefix(length + 1);
   session.sources = parse_sources(text);
   return session;
 }

@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include "formats/wire/control.hpp"
 #include "formats/wire/descriptor.hpp"
 #include "formats/wire/records.hpp"
 #include "formats/wire/sources.hpp"
@@ -33,6 +34,8 @@ struct Session {
   bool has_windows = false;
   bool follows_forks = true;
   Sources sources;
+  /// For a session without windows. Empty for optimizer steps.
+  FixedText<kMaxMarkerBytes> step_marker;
 };
 
 inline constexpr const char* kSessionVariable = "OPTAP_SESSION";

@@ -17,6 +17,7 @@
 #include "formats/wire/group_call.hpp"
 #include "formats/wire/ranks.hpp"
 #include "formats/wire/replay.hpp"
+#include "formats/wire/step_rule.hpp"
 
 namespace optap::wire {
 
@@ -144,7 +145,7 @@ struct ModuleName {
   }
 };
 
-/// In a job that is traced in windows: so many steps have ended, the last of them just now.
+/// So many steps have ended, the last of them just now.
 struct StepEnded {
   static constexpr bool kLasting = false;
   std::uint64_t steps = 0;
@@ -163,7 +164,7 @@ struct PythonLoaded {
 using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
                           GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource,
                           KernelNode, IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall,
-                          PythonLoaded, ExitStatus, UncaughtException, TracebackFrame>;
+                          PythonLoaded, ExitStatus, UncaughtException, TracebackFrame, StepMarker>;
 
 /// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>
@@ -182,7 +183,7 @@ inline bool is_lasting(const Note& note) {
 /// Whether it is about the op that its thread has just begun, and means nothing without that.
 inline bool describes_op(const Note& note) {
   return std::holds_alternative<KernelNode>(note) || std::holds_alternative<IndexInput>(note) ||
-         std::holds_alternative<GroupCall>(note);
+         std::holds_alternative<GroupCall>(note) || std::holds_alternative<StepMarker>(note);
 }
 
 /// A variant of the kind at `position`, for a reader to fill.

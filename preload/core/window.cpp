@@ -5,7 +5,7 @@
 #include <mutex>
 #include <utility>
 
-#include "preload/core/edges.hpp"
+#include "preload/core/step_ends.hpp"
 #include "preload/core/thread_ring.hpp"
 
 namespace optap::preload {
@@ -106,33 +106,48 @@ void follow_windows(Switch turn) {
   }));
 }
 
-void end_step(StepTally& tally, std::uint64_t steps) {
+void end_step(StepTally& tally, std::uint64_t steps, StepEnd end) {
   std::uint64_t known = tally.ended;
-  do {
-    if (known >= steps) return;
-  } while (!tally.ended.compare_exchange_weak(known, steps));
+  while (known < steps && !tally.ended.compare_exchange_weak(known, steps)) {
+  }
+  const bool is_past = end == StepEnd::past;
+  if (known >= steps && !is_past) return;
   wire::ControlBlock* const control = block;
-  if (control == nullptr) return;
-  if (&tally == &job_steps) control->steps = steps;
-  if (&tally == &job_steps && window_steps.marker != nullptr) return;
+  if (control != nullptr && &tally == &job_steps) control->steps = tally.ended.load();
+  if (&tally != &recorded_tally()) return;
 
-  tell_step(steps);
-  if (steps < next_edge) return;
+  if (!is_past) tell_step(steps);
+  if (!is_edge_due(steps)) return;
   const KeepErrno keep_errno;
   const std::scoped_lock lock(edges);
-  if (steps < next_edge) return;
+  if (!is_edge_due(steps)) return;
   if (is_awaited()) {
+    if (is_past) return;
     steps_late = steps - order.start_step;
     open_ordered_window();
     tell_step(steps);
-  } else {
+  } else if (end != StepEnd::likely) {
+    if (is_past) tell_step(steps);
     close_window();
   }
   find_next_edge();
 }
 
+bool is_edge_due(std::uint64_t steps) {
+  return steps >= next_edge;
+}
+
+void expect_compiled_optimizer() {
+  if (has_compiled_optimizer.exchange(true)) return;
+  const std::scoped_lock lock(edges);
+  put_in_force(recording());
+}
+
 void record_to_the_end(const wire::Sources& sources) {
   const std::scoped_lock lock(edges);
+  const wire::ControlBlock* const control = block;
+  const auto& marker = control != nullptr ? control->order.job_marker : find_session()->step_marker;
+  count_by(job_steps, marker.view(), true);
   put_in_force(new wire::Sources(sources));
 }
 

@@ -7,6 +7,7 @@
 
 #include "preload/core/keep_errno.hpp"
 #include "preload/core/loaded_objects.hpp"
+#include "preload/core/step_ends.hpp"
 #include "preload/generated/kernels.hpp"
 #include "preload/generated/node.hpp"
 #include "preload/generated/proxies.hpp"
@@ -68,11 +69,20 @@ void await_end_of(Object* code, const std::string& module) {
   api.clear_error();
 }
 
+/// Dynamo makes a code object for each frame that it compiles. Its file is the second argument.
+void look_for_optimizer(Object* arguments) {
+  if (has_compiled_optimizer || api.tuple_size(arguments) < 2) return;
+  const KeepErrno keep_errno;
+  if (text_of(api.tuple_item(arguments, 1)).find("/torch/optim/") != std::string::npos)
+    expect_compiled_optimizer();
+}
+
 int on_audit(const char* event, Object* arguments, void* /*user*/) {
   if (event[0] == 's' && std::strcmp(event, "sys.excepthook") == 0) {
     python::note_uncaught_error();
     python::tell_uncaught_exception(arguments);
   }
+  if (event[0] == 'c' && std::strcmp(event, "code.__new__") == 0) look_for_optimizer(arguments);
   if (event[0] != 'e' || std::strcmp(event, "exec") != 0 || api.tuple_size(arguments) < 1) return 0;
   Object* const code = api.tuple_item(arguments, 0);
   if (python::ObjectView(code).type() != api.code_type || api.is_finalizing() != 0) return 0;

@@ -47,6 +47,12 @@ Object* module_of(FrameView frame) {
                                                                                : nullptr;
 }
 
+/// The calling thread's, whether or not stacks are recorded.
+FrameView top_frame(const Visit& visit) {
+  const Object* const thread = visit ? api.this_thread() : nullptr;
+  return thread != nullptr ? ThreadView(thread).top() : FrameView(nullptr);
+}
+
 FrameText describe(FrameView frame) {
   FrameText text = describe_function(frame.code());
   text.numbers.line = frame.line();
@@ -143,8 +149,7 @@ std::uint32_t script_owner(const std::byte* top) {
 const Object* nearest_instance(std::string_view its_class) {
   constexpr std::size_t kFew = 4;
   const Visit visit;
-  const Object* const thread = visit && !locals_may_dangle ? api.this_thread() : nullptr;
-  FrameView frame = thread != nullptr ? ThreadView(thread).top() : FrameView(nullptr);
+  FrameView frame = locals_may_dangle ? FrameView(nullptr) : top_frame(visit);
   for (std::size_t left = kFew; frame && left > 0; frame = frame.previous()) {
     if (!frame.is_real()) continue;
     --left;
@@ -154,6 +159,23 @@ const Object* nearest_instance(std::string_view its_class) {
     }
   }
   return nullptr;
+}
+
+std::uint64_t hash_of_lines() {
+  const Visit visit;
+  std::uint64_t hash = 0;
+  FrameView frame = top_frame(visit);
+  for (std::uint32_t left = kMostWalked; frame && left > 0; --left, frame = frame.previous()) {
+    if (frame.is_real()) hash = fold(hash + 1, frame.code().first_line(), frame.line());
+  }
+  return hash;
+}
+
+bool is_running_file(std::string_view suffix) {
+  const Visit visit;
+  FrameView frame = top_frame(visit);
+  while (frame && !frame.is_real()) frame = frame.previous();
+  return frame && frame.code().file_ends_with(suffix);
 }
 
 }  // namespace optap::preload::python

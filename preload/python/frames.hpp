@@ -58,4 +58,11 @@ std::uint32_t script_owner(const std::byte* top);
 /// An instance of that class among the first locals of the few innermost frames, or null.
 const Object* nearest_instance(std::string_view its_class);
 
+/// A hash of the lines that the thread's frames are at, or 0 if they cannot be read. Unlike
+/// `key_of_stack`, it stays the same when Python specialises the code, and for any module.
+std::uint64_t hash_of_lines();
+
+/// Whether the innermost frame runs code from a file whose path ends so.
+bool is_running_file(std::string_view suffix);
+
 }  // namespace optap::preload::python

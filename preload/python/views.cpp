@@ -71,21 +71,40 @@ std::size_t TypeView::member_offset(std::string_view name) const {
   return 0;
 }
 
-std::string TextView::utf8() const {
+std::uint32_t TextView::Characters::operator[](std::size_t index) const {
+  std::uint32_t code = 0;
+  std::memcpy(&code, data + (index * width), std::min(width, sizeof code));
+  return code;
+}
+
+TextView::Characters TextView::characters() const {
   const auto state = read<std::uint8_t>(fixed::kTextState);
-  const std::size_t width = state >> 2U & 7U;
   const bool is_compact = (state & 0x20U) != 0;
   const bool is_ascii = (state & 0x40U) != 0;
   const std::byte* const data =
       !is_compact ? pointer(layout.compact_header)
                   : address() + (is_ascii ? layout.ascii_header : layout.compact_header);
-  const std::size_t length = data != nullptr ? read<std::size_t>(fixed::kObjectSize) : 0;
-  if (is_ascii) return {reinterpret_cast<const char*>(data), length};
+  return {.data = data,
+          .length = data != nullptr ? read<std::size_t>(fixed::kObjectSize) : 0,
+          .width = state >> 2U & 7U,
+          .is_ascii = is_ascii};
+}
+
+bool TextView::ends_with(std::string_view ascii) const {
+  const Characters all = characters();
+  if (all.length < ascii.size()) return false;
+  std::size_t index = all.length - ascii.size();
+  return std::ranges::all_of(
+      ascii, [&](char letter) { return all[index++] == static_cast<std::uint8_t>(letter); });
+}
+
+std::string TextView::utf8() const {
+  const Characters all = characters();
+  if (all.is_ascii) return {reinterpret_cast<const char*>(all.data), all.length};
 
   std::string text;
-  for (std::size_t index = 0; index < length; ++index) {
-    std::uint32_t code = 0;
-    std::memcpy(&code, data + (index * width), std::min(width, sizeof code));
+  for (std::size_t index = 0; index < all.length; ++index) {
+    const std::uint32_t code = all[index];
     if (code >= 0xdc80 && code <= 0xdcff) {
       text += static_cast<char>(code);
     } else {

@@ -50,6 +50,20 @@ class TextView : public Foreign {
 
   /// With the bytes that a file name was decoded from put back.
   [[nodiscard]] std::string utf8() const;
+  /// It does not allocate.
+  [[nodiscard]] bool ends_with(std::string_view ascii) const;
+
+ private:
+  struct Characters {
+    const std::byte* data = nullptr;
+    std::size_t length = 0;
+    std::size_t width = 0;
+    bool is_ascii = false;
+
+    std::uint32_t operator[](std::size_t index) const;
+  };
+
+  [[nodiscard]] Characters characters() const;
 };
 
 class CodeView : public ObjectView {
@@ -58,6 +72,9 @@ class CodeView : public ObjectView {
 
   [[nodiscard]] std::string file() const { return TextView(pointer(layout.code_file)).utf8(); }
   [[nodiscard]] std::string name() const { return TextView(pointer(layout.code_name)).utf8(); }
+  [[nodiscard]] bool file_ends_with(std::string_view ascii) const {
+    return TextView(pointer(layout.code_file)).ends_with(ascii);
+  }
   [[nodiscard]] std::uint32_t first_line() const {
     return read<std::uint32_t>(layout.code_first_line);
   }

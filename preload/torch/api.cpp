@@ -57,6 +57,10 @@ TorchApi find_torch_api(const char* library) {
   if (!Symbols::global().find(api.free_memory, "_ZdlPv")) torch.require(api.free_memory, "_ZdlPv");
   if (torch.missing() != nullptr) api.script_stack = nullptr;
 
+  torch.find(api.sequence_number, "_ZN2at15sequence_number4peekEv");
+  torch.find(api.graph_task, "_ZN5torch8autograd25get_current_graph_task_idEv");
+  torch.find(api.requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv");
+
   if (!torch.find(api.group_name, "_ZNK4c10d12ProcessGroup12getGroupNameB5cxx11Ev"))
     torch.find(api.group_name, "_ZNK4c10d12ProcessGroup12getGroupNameEv");
   torch.find(api.gloo_table, "_ZTVN4c10d16ProcessGroupGlooE");

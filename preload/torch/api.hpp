@@ -112,6 +112,11 @@ struct TorchApi {
   void (*destroy_script_string)(void* string) = nullptr;
   void (*free_memory)(void* memory) = nullptr;
 
+  // For steps. Without them, a step ends whenever an optimizer steps again.
+  std::uint64_t (*sequence_number)() = nullptr;  ///< The autograd nodes that the thread has made.
+  std::int32_t (*graph_task)() = nullptr;        ///< The backward pass that it is in, or -1.
+  bool (*requires_grad)(const void* tensor) = nullptr;
+
   // For process groups. A torch may be built without them.
   const std::byte* (*group_name)(const void* group) = nullptr;
   const std::byte* gloo_table = nullptr;  ///< The vtable of c10d::ProcessGroupGloo.

@@ -66,7 +66,7 @@ struct alignas(64) TracedThread {
   std::unique_ptr<TokenPool> tokens = std::make_unique<TokenPool>();
   std::shared_ptr<ThreadRing> shared;
   SchemaTable schemas;
-  ThreadSteps steps;
+  ThreadSteps steps{api};
   GroupCalls group_calls;
 };
 using Threads = SourceThreads<TracedThread>;
@@ -275,12 +275,29 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   return settings.layout_known && op.scope() == wire::kUserScope && !op.async();
 }
 
+[[gnu::always_inline]] inline bool may_mark_steps(RecordView op) {
+  const Counting counting = settings.counting;
+  if (counting == Counting::ops || !settings.layout_known) return counting != Counting::off;
+  if (op.has_schema()) [[likely]] {
+    return false;
+  }
+  return counting == Counting::regions || (counting == Counting::ranges && is_user_range(op));
+}
+
+[[gnu::noinline, gnu::cold]] void close_if_pass_begins(TracedThread& thread, RecordView op) {
+  const bool has_inputs = settings.record_arguments && op.has_schema() && op.sequence() >= 0;
+  thread.steps.close_if_pass_begins(has_inputs ? op.inputs() : ValuesView(), settings.layout);
+}
+
 [[gnu::hot]] std::unique_ptr<ObserverContext> on_start(const void* record) {
   TracedThread* const thread = Threads::get();
   if (thread == nullptr) [[unlikely]] {
     return nullptr;
   }
   const RecordView op(record, settings.layout.record);
+  if (thread->steps.awaits_pass()) [[unlikely]] {
+    close_if_pass_begins(*thread, op);
+  }
   OpToken* const token = thread->tokens->take();
   if (token == nullptr || !begin_quickly(*thread, op, *token)) [[unlikely]] {
     begin_or_drop(*thread, op, token);
@@ -288,10 +305,8 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   if (index::is_on() && token != nullptr && !token->dropped) [[unlikely]] {
     add_index_data(*thread, op);
   }
-  if (const Counting counting = settings.counting; counting != Counting::off && token != nullptr) {
-    const bool is_range = is_user_range(op);
-    if (is_range || counting == Counting::ops || !settings.layout_known)
-      token->step_role = thread->steps.enter(api.name(record), is_range);
+  if (token != nullptr && may_mark_steps(op)) [[unlikely]] {
+    token->step_role = thread->steps.enter(api.name(record), is_user_range(op), !token->dropped);
   }
   return std::unique_ptr<ObserverContext>(token);
 }
@@ -343,7 +358,7 @@ void turn_ops(const wire::Sources* sources) {
   callbacks.watch(
       {.ranges = sources != nullptr || counting != Counting::off,
        .range_values = arguments || (settings.layout_known && find_session()->has_windows),
-       .ops = sources != nullptr || counting == Counting::ops,
+       .ops = sources != nullptr || counting >= Counting::regions,
        .op_values = arguments},
       [arguments] { settings.record_arguments = arguments; });
 }

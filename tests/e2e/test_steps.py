@@ -4,52 +4,92 @@ import re
 import shlex
 
 import pytest
-from support import EXAMPLE, Export
+from support import EXAMPLE, HERE, Export
+from window_support import Puppet
 
 SET_UP = """
 import torch
 from torch import nn
 from torch.profiler import record_function
-a, b = nn.Linear(4, 4), nn.Linear(4, 4)
-first, second = (torch.optim.Adam(m.parameters(), foreach=FOREACH) for m in (a, b))
-def backward():
-    b(a(torch.randn(2, 4))).sum().backward()
+a = nn.Linear(4, 4)
+first = torch.optim.Adam(a.parameters())
 """
 
-LOOPS = {
-    "accumulation": ("for _ in range(3): backward(); backward(); first.step()", 3, 2, 1),
-    "two optimizers": ("for _ in range(3): backward(); first.step(); second.step()", 3, 1, 2),
-    "alternating": (
-        "for _ in range(3): backward(); first.step(); backward(); second.step()",
-        3,
-        2,
-        2,
-    ),
-    "one step": ("backward(); first.step()", 1, 1, 1),
-    "closure": ("for _ in range(3): first.step(backward)", 3, 1, 1),
-}
+LOOPS = [
+    *("accumulation", "closure", "two_optimizers", "gan", "gan_from_one_line"),
+    *("twins_that_share_a_batch", "new_optimizer_half_way", "new_optimizer_each_turn"),
+    *("hooks", "hooks_under_checkpoints", "experts", "one_expert_a_turn", "some_experts_a_turn"),
+    *("all_experts", "other_parameters_each_turn", "compiled"),
+]
+JOB = HERE / "jobs/loops.py"
 
 
-@pytest.mark.parametrize("foreach", [False, True])
-@pytest.mark.parametrize("loop", LOOPS)
-def test_each_turn_of_the_loop_is_one_step(any_optap, loop, foreach):
-    source, steps, passes, optimizers = LOOPS[loop]
-    any_optap.run(f"FOREACH = {foreach}{SET_UP}{source}")
+def steps_around(export, spans):
+    """The number of the step that each span is in, or None."""
+    names = ([None, *export.ancestors(export.nodes[s["args"]["External id"]])] for s in spans)
+    steps = ([name for name in around if "ProfilerStep#" in str(name)] for around in names)
+    return [int(step[0].partition("#")[2]) if step else None for step in steps]
+
+
+@pytest.mark.parametrize("stacks", ["python", "none"])
+def test_each_turn_of_the_loop_is_one_step(any_optap, stacks):
+    turns = 12
+    any_optap.run([any_optap.python, JOB, str(turns), *LOOPS], "--stacks", stacks)
     export = any_optap.export()
+    for loop in LOOPS:
+        (label,) = export.spans_named(f"loop {loop}")
+        own = sorted((s for s in export.spans if s["pid"] == label["pid"]), key=lambda s: s["ts"])
 
-    def steps_of(name):
-        return [(export.ancestors(node) or [None])[-1] for node in export.nodes_named(name)]
+        def steps_of(prefix, own=own):
+            return steps_around(export, [s for s in own if s["name"].startswith(prefix)])
 
-    names = [f"ProfilerStep#{number}" for number in range(steps)]
-    assert steps_of("aten::linear") == sorted(names * passes * 2)
-    assert steps_of("Optimizer.step#Adam.step") == sorted(names * optimizers)
-    assert set(steps_of("aten::uniform_")) == {None}
-    assert all(export.spans_named(name)[0]["args"]["inferred"] for name in names)
+        outermost = set(steps_of("aten::mse_loss"))
+        assert (loop, outermost) == (loop, set(range(turns)))
+        assert (loop, None in steps_of("Optimizer.step#")) == (loop, False)
+        inferred = [s for s in own if s["name"].startswith("ProfilerStep#")]
+        assert (loop, [s["args"]["inferred"] for s in inferred]) == (loop, [True] * turns)
+        assert (loop, set(steps_of("aten::uniform_"))) == (loop, {None})
+
+
+def test_a_window_of_steps_holds_those_turns_of_any_loop(optap):
+    first = f"import sys, threading; sys.path.append({str(JOB.parent)!r}); import loops"
+    job = Puppet.start(optap, "--paused", first=first)
+    job("loops.sgd(loops.nn.Linear(1, 1))")
+    for done, loop in enumerate(LOOPS):
+        start = done * 20 + 8
+        trigger = job.trigger("--start-step", str(start), "--steps", "5")
+        job.wait_for("waiting")
+        # On a thread of its own, the loop meets a counter that has learnt nothing from the last.
+        job(f"thread = threading.Thread(target=loops.{loop}, args=[20]); thread.start()")
+        job("thread.join()")
+        summary = trigger.saved().summary()
+        steps = [step["number"] for step in summary["steps"]]
+        assert (loop, steps) == (loop, list(range(start, start + 5)))
+        assert (loop, summary["calls"]["aten::mse_loss"]) == (loop, 5)
+        assert (loop, summary["calls"]["aten::linear"] % 5) == (loop, 0) or "some" in loop
+        assert (loop, job.state()["processes"][0]["step"]) == (loop, done * 20 + 20)
+    job.end()
+
+
+def test_a_profiler_that_covers_some_steps_hides_none(any_optap):
+    any_optap.run([any_optap.python, JOB, "6", "partly_profiled"])
+    summary = any_optap.summary()
+    assert [step["number"] for step in summary["steps"]] == list(range(6))
+    spans = any_optap.export().spans
+    names = sorted(span["name"] for span in spans if span["name"].startswith("ProfilerStep#"))
+    assert names == ["ProfilerStep#0", "ProfilerStep#1"]
+
+
+def test_a_single_step_starts_with_its_forward_pass(any_optap):
+    any_optap.run(f"{SET_UP}a(torch.ones(4)).sum().backward(); first.step()")
+    export = any_optap.export()
+    assert steps_around(export, export.spans_named("aten::linear")) == [0]
+    assert set(steps_around(export, export.spans_named("aten::uniform_"))) == {None}
 
 
 def test_a_step_marker_can_be_given_when_recording_or_reading(any_optap):
     loop = "for _ in range(4):\n  with record_function('infer'): a(torch.ones(4))"
-    job = f"FOREACH = False{SET_UP}{loop}"
+    job = SET_UP + loop
     any_optap.run(job, "--step-marker", "infer")
     assert len(any_optap.summary()["steps"]) == 4
     assert any_optap.summary("--step-marker", "aten::linear")["step_source"] == "marker"

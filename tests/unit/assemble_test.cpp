@@ -14,15 +14,15 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Plays a job written as words. "a" is an op, "[r" and "]" open and close a
-/// range, "B" is a backward node, and a digit is a step of that optimizer.
+/// range, "B" is a backward node, and a digit is a step of an optimizer of that class.
 void play(const std::string& script, capture::RecordSink& sink) {
   sink.on_clock({{0}, 0s});
   sink.on_clock({{1'000'000'000}, 1s});
   sink.on_thread({.tid = 1, .torch_thread = 1});
   std::uint64_t now = 0;
-  const auto begin = [&](const std::string& name, trace::Scope scope, std::uint64_t storage = 0) {
+  const auto begin = [&](const std::string& name, trace::Scope scope) {
     const std::uint64_t offset = 0;
-    const capture::TensorAddress address{storage, storage, storage};
+    const capture::TensorAddress address;
     const auto call = std::make_shared<const trace::Call>(
         trace::Call{.op = std::make_shared<trace::Operator>(name, ""),
                     .scope = scope,
@@ -38,8 +38,8 @@ void play(const std::string& script, capture::RecordSink& sink) {
       continue;
     }
     if (std::isdigit(word[0]) != 0) {
-      begin("Optimizer.step#Adam.step", trace::Scope::user);
-      begin("aten::add_", trace::Scope::function, std::stoull(word));
+      begin("Optimizer.step#" + word + ".step", trace::Scope::user);
+      begin("aten::add_", trace::Scope::function);
       end();
     } else if (word != "]") {
       begin(word == "B" ? "autograd::engine::evaluate_function: B" : word, trace::Scope::function);
@@ -104,12 +104,12 @@ TEST_CASE("gradient accumulation is one step") {
   CHECK(with_steps("init f B f B 1 f B f B 1") == "init ( f B f B O ) ( f B f B O )");
 }
 
-TEST_CASE("two optimizers of one class share a step") {
+TEST_CASE("two optimizers share a step") {
   CHECK(with_steps("f B 1 2 f B 1 2") == "( f B O O ) ( f B O O )");
   CHECK(with_steps("d B 1 g B 2 d B 1 g B 2") == "( d B O g B O ) ( d B O g B O )");
 }
 
-TEST_CASE("without arguments, optimizers after one backward pass still share a step") {
+TEST_CASE("optimizers that look alike share a step after one backward pass") {
   CHECK(with_steps("f B 0 0 f B 0 0") == "( f B O O ) ( f B O O )");
 }
 
