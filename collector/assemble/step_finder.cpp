@@ -5,8 +5,6 @@
 #include <iterator>
 #include <utility>
 
-#include "formats/trace/hash.hpp"
-
 namespace optap::collector {
 namespace {
 
@@ -183,7 +181,7 @@ void StepFinder::open_marker(Thread& thread, Frame& frame, const capture::Begin&
   const bool has_forward = std::exchange(thread.forward_ops, forward_ops_) != forward_ops_;
   thread.facts = {
       .optimizer = marker_.empty() ? 0U : 1U,
-      .site = trace::mix(begin.call->op->name_hash, begin.stack ? begin.stack->hash : 0),
+      .site = begin.call->op->name_hash + (begin.stack ? begin.stack->hash : 0),
       .pass_size = frame.in_backward ? std::uint64_t{has_forward} : nodes,
       .in_backward = frame.in_backward};
 }

@@ -79,7 +79,7 @@ std::string with_steps(const std::string& script, const std::string& marker = ""
   collector::NextIds ids{2, 1000};
   Transcriber transcriber;
   const collector::RunSurvey run;
-  collector::Assembler assembler(run, survey, ids, {.tensor_ids = true}, transcriber);
+  collector::Assembler assembler(run, survey, ids, {.tensor_ids = true}, {}, transcriber);
   play(script, assembler);
   return transcriber.script();
 }
