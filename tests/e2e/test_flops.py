@@ -96,8 +96,9 @@ def test_a_wrapped_product_has_the_calls_and_flops_that_are_real(job, work):
     calls, products = WRAPPED[work]
     job(WRAPPERS)
     run = Scenario(job, work)
+    # On an older torch, only stacks show a mode that does not call the op.
     job(f"""
-        with torch.profiler.profile(record_shapes=True) as profile:
+        with torch.profiler.profile(record_shapes=True, with_stack={"Skip" in work}) as profile:
             {work}
         profile.export_chrome_trace("wrapped.json")
     """)

@@ -158,7 +158,9 @@ def test_summary_agrees_with_the_export(any_optap):
             self_times[node["ctrl_deps"]] -= lengths[key]
     for op in summary["top_ops"]:
         nodes = export.nodes_named(op["name"])
-        assert (op["calls"], op["self_ns"]) == (len(nodes), sum(self_times[n["id"]] for n in nodes))
+        # The export keeps the node of an op that re-enters itself, as `sum` does.
+        calls = sum(op["name"] not in export.ancestors(node) for node in nodes)
+        assert (op["calls"], op["self_ns"]) == (calls, sum(self_times[n["id"]] for n in nodes))
     steps = [lengths[export.nodes_named(f"ProfilerStep#{n}")[0]["id"]] for n in range(3)]
     assert [step["duration_ns"] for step in summary["steps"]] == steps
     assert summary["median_step_ns"] == sorted(steps)[1]
