@@ -4,16 +4,25 @@
 #include <utility>
 
 namespace optap::tools {
+namespace {
+
+bool is_missing_work(const collector::GpuSurvey& gpu) {
+  // A status that names no CUPTI is an import's, whose only trouble is work that it lacks.
+  const bool imported_in_part =
+      gpu.status && gpu.status->library.empty() && !gpu.status->trouble.empty();
+  return imported_in_part || gpu.loss.dropped + gpu.loss.unreadable > 0;
+}
+
+}  // namespace
 
 Analyser::Outline Analyser::Outline::of(const collector::RunSurvey& survey,
                                         const std::optional<collector::StepRange>& range) {
   const collector::ProcessSurvey* const main = survey.main_process();
-  return {
-      .steps = step_times(survey, range.value_or(collector::StepRange{})),
-      .has_gpu_work = std::ranges::any_of(survey.processes,
-                                          [](const auto& one) { return one.gpu.has_activity(); }),
-      .lacks_gpu_work = main != nullptr && main->gpu.loss.dropped + main->gpu.loss.unreadable > 0,
-      .span = range ? collector::span_of(main, *range) : collector::TimeSpan{}};
+  return {.steps = step_times(survey, range.value_or(collector::StepRange{})),
+          .has_gpu_work = std::ranges::any_of(
+              survey.processes, [](const auto& one) { return one.gpu.has_activity(); }),
+          .lacks_gpu_work = main != nullptr && is_missing_work(main->gpu),
+          .span = range ? collector::span_of(main, *range) : collector::TimeSpan{}};
 }
 
 void Analyser::EarlierEvents::on_allocation(const trace::Allocation& change) {
