@@ -5,6 +5,7 @@ import json
 import pytest
 from chakra_support import graph_of
 from import_support import exported, give, kineto, launch, launches, span, warnings
+from report_support import Report
 
 A100 = {"id": 0, "name": "NVIDIA A100", "computeMajor": 8, "computeMinor": 0, "numSms": 108}
 A100 |= {"maxThreadsPerBlock": 1024, "maxThreadsPerMultiprocessor": 2048, "warpSize": 32}
@@ -96,3 +97,12 @@ def test_a_device_whose_work_is_known_in_part_is_not_found_idle(any_optap, conte
     summary = give(any_optap, content).summary()
     assert not idle_findings(summary)
     assert words in warnings(summary)
+
+
+def test_the_report_shows_no_resource_that_is_unknown(any_optap, browser):
+    browser.open(Report(with_kernel(any_optap, [])).path)
+    browser.click("#kernels .apart + * tbody tr")
+    shown = browser.text("#kernels")
+    assert "gemm" in shown
+    assert not {"Grid", "Block", "Registers", "Shared", "null", "NaN"} & set(shown.split())
+    browser.check_quiet()
