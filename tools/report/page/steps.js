@@ -23,7 +23,7 @@ const partsOf = (fields) =>
 const hueOf = (part) => PART_HUES[part] ?? "grey";
 
 /** One slow step would flatten all others, so the axis stops at a few times the median. */
-function stepChart(columns, heightOf, layers, describe) {
+function stepChart(columns, heightOf, layersUpTo, describe) {
   const highest = most(columns.map(heightOf));
   const top = Math.min(highest * 1.05, summary.median_step_ns * 4 || Infinity);
   const distance = tickDistance(columns.length, 20);
@@ -35,7 +35,7 @@ function stepChart(columns, heightOf, layers, describe) {
     count: columns.length,
     hasGaps: true,
     top,
-    layers,
+    layers: layersUpTo(top),
     across,
     guide: summary.median_step_ns,
     format: duration,
@@ -46,7 +46,7 @@ function stepChart(columns, heightOf, layers, describe) {
     chart,
     [
       "The dashed line is the median.",
-      highest > top && "A triangle marks a step that is off the scale.",
+      highest > top && "A triangle marks a step that is off the scale, and shrunk to fit.",
     ],
   ];
 }
@@ -55,17 +55,21 @@ function singleSteps(side) {
   const { steps } = summary;
   const names = Object.keys(summary.breakdown[side]).map(partName);
   const timeOf = (step, name) => step[side][`${name}_ns`];
-  const layers = names.map((name, position) => ({
-    style: `mark ${hueOf(name)}`,
-    span: (index) => {
-      const below = sum(names.slice(0, position).map((lower) => timeOf(steps[index], lower)));
-      return [below, below + timeOf(steps[index], name)];
-    },
-  }));
+  // A step that is off the scale is shrunk to fit, since cutting it would leave only its first parts.
+  const layersUpTo = (top) =>
+    names.map((name, position) => ({
+      style: `mark ${hueOf(name)}`,
+      span: (index) => {
+        const step = steps[index];
+        const scale = step.duration_ns > top ? top / step.duration_ns : 1;
+        const below = sum(names.slice(0, position).map((lower) => timeOf(step, lower)));
+        return [below * scale, (below + timeOf(step, name)) * scale];
+      },
+    }));
   const [chart, remarks] = stepChart(
     steps,
     (step) => step.duration_ns,
-    layers,
+    layersUpTo,
     (step) => [
       `Step #${step.number}: ${duration(step.duration_ns)}`,
       partsOf(step[side]).map(([name, time]) => partEntry(name, duration(time))),
@@ -80,7 +84,7 @@ function groupedSteps(groups) {
   const [chart, remarks] = stepChart(
     groups,
     (group) => group.most_ns,
-    layers,
+    () => layers,
     (group) => [
       `Steps #${group.number} to #${group.last}`,
       `Median ${duration(group.median_ns)}, fastest ${duration(group.least_ns)}`,
