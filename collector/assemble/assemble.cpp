@@ -141,8 +141,13 @@ TimeSpan span_of(const ProcessSurvey* main, StepRange range) {
   if (main == nullptr || main->steps.list.empty())
     throw std::runtime_error("this run has no steps; see --step-marker");
   const std::vector<Step>& all = main->steps.list;
-  throw std::runtime_error(fmt::format("this run has none of those steps: it has {} to {}",
-                                       all.front().number, all.back().number));
+  std::string held = fmt::format("{} to {}", all.front().number, all.back().number);
+  const auto gap = std::ranges::adjacent_find(all, [&](const Step& one, const Step& next) {
+    return one.number < range.first && next.number >= range.end;
+  });
+  if (gap != all.end())
+    held += fmt::format(", but none between {} and {}", gap->number, gap[1].number);
+  throw std::runtime_error("this run has none of those steps: it has " + held);
 }
 
 trace::Run describe_run(const RunSurvey& survey) {

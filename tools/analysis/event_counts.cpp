@@ -5,6 +5,12 @@
 
 namespace optap::tools {
 
+std::size_t index_of(const collector::RunSurvey& survey, const trace::Process& process) {
+  const auto found = std::ranges::find(survey.processes, process.sources,
+                                       [](const auto& one) { return &one.sources; });
+  return static_cast<std::size_t>(found - survey.processes.begin());
+}
+
 EventCounts EventCounts::of_whole(const collector::RunSurvey& survey) {
   EventCounts counts;
   for (const collector::ProcessSurvey& one : survey.processes)
@@ -30,9 +36,7 @@ std::uint64_t EventCounts::active_processes() const {
 }
 
 void EventCounter::on_process(const trace::Process& process) {
-  const auto found = std::ranges::find(survey_.processes, process.sources,
-                                       [](const auto& one) { return &one.sources; });
-  process_ = static_cast<std::size_t>(found - survey_.processes.begin());
+  process_ = index_of(survey_, process);
 }
 
 void EventCounter::on_op(const trace::Op& op) {

@@ -10,6 +10,9 @@
 
 namespace optap::tools {
 
+/// Its place among the survey's processes.
+std::size_t index_of(const collector::RunSurvey& survey, const trace::Process& process);
+
 struct ProcessCounts {
   std::uint64_t ops = 0;
   std::uint64_t unfinished_ops = 0;

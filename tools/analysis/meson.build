@@ -9,6 +9,8 @@ analysis = declare_dependency(
     'collective_summary.cpp',
     'compilations.cpp',
     'event_counts.cpp',
+    'failure.cpp',
+    'failure_summary.cpp',
     'findings.cpp',
     'flop_counter.cpp',
     'flops.cpp',

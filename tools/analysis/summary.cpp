@@ -1,6 +1,7 @@
 #include "tools/analysis/summary.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <stdexcept>
 #include <utility>
 
@@ -50,6 +51,17 @@ class SummaryReader {
     return true;
   }
 
+  void add_failure(const collector::RunSurvey& survey, std::optional<RankFailure> rank) {
+    const std::scoped_lock lock(mutex_);
+    Failure& failure = summary_.failure ? *summary_.failure : summary_.failure.emplace();
+    // Each node has a status of its own, and the first to fail has the one that counts.
+    const bool is_first = failure.ranks.empty() || (rank && rank->time < failure.ranks[0].time);
+    if (is_first && survey.journal.ended) failure.wait_status = survey.journal.ended->wait_status;
+    if (!rank) return;
+    const auto place = std::ranges::upper_bound(failure.ranks, rank->time, {}, &RankFailure::time);
+    failure.ranks.insert(place, std::move(*rank));
+  }
+
   void read_rank(std::size_t index, Progress& progress) {
     const collector::JobRank& rank = job_.ranks[index];
     collector::RunSurvey survey =
@@ -62,6 +74,8 @@ class SummaryReader {
     collector::Meetings::Reader reader(meetings_, run);
     RankEndingFinder ending(survey, run);
     if (job_.ranks.size() > 1) unfiltered = {&reader, &ending};
+    std::optional<FailureFinder> failure;
+    if (has_failed(survey)) unfiltered.push_back(&failure.emplace(survey, run));
 
     std::vector<trace::EventSink*> sinks;
     const bool is_filtered = find_steps(rank.rank, survey, run);
@@ -84,6 +98,7 @@ class SummaryReader {
     summary_.job.rows[index] =
         row_of(rank, survey, input_.steps.value_or(collector::StepRange{}), counts);
     summary_.job.collectives.endings.at(rank.rank) = ending.report();
+    if (failure) add_failure(survey, failure->report());
     if (!analyser) return;
     summary_.analysis = analyser->report(summary_.job.top);
     if (!job_.has_times) summary_.analysis.findings.clear();
@@ -98,6 +113,7 @@ class SummaryReader {
   std::size_t shown_;
   std::vector<std::vector<collector::Problem>> problems_;
   collector::Meetings meetings_;
+  std::mutex mutex_;
 };
 
 }  // namespace

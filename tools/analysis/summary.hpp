@@ -7,6 +7,7 @@
 
 #include "collector/assemble/survey.hpp"
 #include "tools/analysis/analysis.hpp"
+#include "tools/analysis/failure.hpp"
 #include "tools/analysis/job_summary.hpp"
 #include "tools/commands.hpp"
 
@@ -20,6 +21,7 @@ struct Summary {
   std::optional<collector::StepRange> steps;  ///< What the counts and the analysis are limited to.
   EventCounts counts;
   Analysis analysis;
+  std::optional<Failure> failure;  ///< Of any rank, and whatever steps are read.
 };
 
 /// Gives further sinks for the events of the shown rank. It is called once, on any thread.

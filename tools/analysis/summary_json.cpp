@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "formats/text/json.hpp"
+#include "tools/analysis/failure_summary.hpp"
 
 namespace optap::tools {
 namespace {
@@ -76,10 +77,6 @@ JsonObject replay_json(const RunSurvey& run) {
       .add("index_inputs", inputs(IndexInput::stored))
       .add("omitted_index_inputs", inputs(IndexInput::over_budget, IndexInput::lost,
                                           IndexInput::capturing, IndexInput::unreachable));
-}
-
-JsonObject line_json(const SourceLine& line) {
-  return JsonObject().add("file", line.file).add("line", line.line).add("function", line.function);
 }
 
 JsonObject with_cost(JsonObject object, const Cost& cost, const std::string& prefix = "") {
@@ -205,6 +202,10 @@ void add_origins(JsonObject& all, const Analysis& analysis) {
 
 }  // namespace
 
+JsonObject line_json(const SourceLine& line) {
+  return JsonObject().add("file", line.file).add("line", line.line).add("function", line.function);
+}
+
 std::string summary_json(const Summary& summary) {
   const RunSurvey& run = summary.survey;
   const Analysis& analysis = summary.analysis;
@@ -216,6 +217,8 @@ std::string summary_json(const Summary& summary) {
   const int status = ended.wait_status.value_or(0);
 
   JsonObject all;
+  all.add("failure",
+          summary.failure ? std::optional(failure_json(*summary.failure)) : std::nullopt);
   all.add("findings", json_rows(analysis.findings, finding_json));
   all.add("run", run.id);
   all.add("host", started.host);

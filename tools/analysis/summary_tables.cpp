@@ -16,19 +16,6 @@ using text::duration;
 /// A job with many workers has a peak for each, and the rest are in the JSON.
 constexpr std::size_t kMostPeaks = 4;
 
-/// The end of a path says the most.
-std::string line_text(SourceLine line) {
-  constexpr std::size_t kLongestPath = 60;
-  constexpr std::string_view kPackages = "-packages/";
-  if (const std::size_t at = line.file.rfind(kPackages); at != std::string::npos)
-    line.file.erase(0, at + kPackages.size());
-  const std::size_t slash = line.file.size() > kLongestPath
-                                ? line.file.find('/', line.file.size() - kLongestPath)
-                                : std::string::npos;
-  if (slash != std::string::npos) line.file.replace(0, slash, "...");
-  return shortened(line.text(), 120);
-}
-
 std::string cell(trace::Time time) {
   return time > trace::Time{} ? duration(time) : "-";
 }
@@ -180,6 +167,19 @@ void add_peak(Page& page, const MemoryPeak& peak, bool with_pid) {
 }
 
 }  // namespace
+
+// The end of a path says the most.
+std::string line_text(SourceLine line) {
+  constexpr std::size_t kLongestPath = 60;
+  constexpr std::string_view kPackages = "-packages/";
+  if (const std::size_t at = line.file.rfind(kPackages); at != std::string::npos)
+    line.file.erase(0, at + kPackages.size());
+  const std::size_t slash = line.file.size() > kLongestPath
+                                ? line.file.find('/', line.file.size() - kLongestPath)
+                                : std::string::npos;
+  if (slash != std::string::npos) line.file.replace(0, slash, "...");
+  return shortened(line.text(), 120);
+}
 
 void add_findings(Page& page, std::span<const Finding> findings, std::string_view heading) {
   constexpr std::string_view kIndent = "   ";

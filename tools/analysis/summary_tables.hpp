@@ -8,6 +8,9 @@
 
 namespace optap::tools {
 
+/// Short enough for a table.
+std::string line_text(SourceLine line);
+
 void add_findings(Page& page, std::span<const Finding> findings, std::string_view heading);
 
 /// Each table that has a row.

@@ -6,6 +6,7 @@
 #include "collector/assemble/problems.hpp"
 #include "formats/text/escape.hpp"
 #include "formats/text/units.hpp"
+#include "tools/analysis/failure_summary.hpp"
 #include "tools/analysis/page.hpp"
 #include "tools/analysis/step_times.hpp"
 #include "tools/analysis/summary_tables.hpp"
@@ -140,6 +141,7 @@ std::string summary_text(const Summary& summary) {
   const Analysis& analysis = summary.analysis;
   const JobSummary& job = summary.job;
   Page page;
+  if (summary.failure) add_failure(page, *summary.failure);
   if (job.job.has_times && (run.total(&ProcessSurvey::ops) > 0 || !analysis.gpu.devices.empty()))
     add_findings(page, analysis.findings,
                  run.rank ? fmt::format("Findings on rank {}", run.rank->rank) : "Findings");

@@ -1,6 +1,7 @@
 // Puts the page together. A section with nothing to show gives null.
 
 const SECTIONS = [
+  ["failure", "How it ended", failureSection],
   ["findings", "Findings", findingsSection],
   ["steps", "Steps", stepsSection],
   ["ranks", "Ranks", ranksSection],

@@ -9,6 +9,13 @@ function ending() {
   return summary.exit_status !== null && `exit status ${summary.exit_status}`;
 }
 
+function selection() {
+  if (!summary.selected_steps) return null;
+  const { first, last } = summary.selected_steps;
+  if (last === null) return `only step ${first} and all that follows`;
+  return first === last ? `only step ${first}` : `only steps ${first} to ${last}`;
+}
+
 function tiles() {
   const tile = (name, value) => el("div.tile", el("span", name), el("b", value));
   const slowest = data.timelines.find(({ role }) => role === "slowest") ?? data.timelines[0];
@@ -40,6 +47,7 @@ function header() {
   const context = present([
     job &&
       `rank ${summary.rank} of ${counted(job.world_size, "rank")}; --rank N reports on another`,
+    selection(),
     ending(),
     summary.problems.length === 0 && "nothing was lost",
   ]);
@@ -53,6 +61,43 @@ function header() {
     further.length > 0 &&
       el("details", el("summary", counted(further.length, "more warning")), warnings(further)),
   );
+}
+
+function lastOps({ last_ops: ops, reaches_end: reachesEnd, raised }) {
+  const source = (text) => (op) =>
+    op.source ? `${op.backward ? "backward of " : ""}${text(op.source)}` : "";
+  const until = raised && raised.link !== "none" ? "up to that one" : "before the end";
+  return (
+    ops.length > 0 && [
+      el("h3", `Last ops ${reachesEnd ? until : "on record"}, oldest first`),
+      table(
+        [
+          nameColumn("Op", (op) => op.name + (op.outcome === "raised" ? " (raised)" : "")),
+          optional(nameColumn("Inputs", "inputs")),
+          optional(nameColumn("Line", source(lineText), source(fullLineText))),
+        ],
+        ops,
+      ),
+    ]
+  );
+}
+
+function failureSection() {
+  const { failure } = summary;
+  if (!failure) return null;
+  const endingOf = (thread, index) =>
+    thread.facts.length > 0 && [
+      el("h3", thread.title),
+      el("pre", thread.facts.join("\n")),
+      index === 0 && lastOps(thread),
+    ];
+  const [first, further] = [failure.threads.slice(0, 4), failure.threads.slice(4)];
+  const more = further.length + failure.more_threads;
+  return [
+    warning("Failed", failure.message),
+    first.map(endingOf),
+    more > 0 && note(`optap summary --json has ${counted(more, "more thread")}.`),
+  ];
 }
 
 function findingOf(finding) {

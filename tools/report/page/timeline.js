@@ -17,7 +17,7 @@ const TIMELINE_TITLES = {
   typical: "Typical step",
   slowest: "Slowest",
   slowest_later: "Slowest after the first",
-  run: "Whole run",
+  run: summary.selected_steps ? "Chosen steps" : "Whole run",
 };
 const [AXIS_HEIGHT, TITLE_HEIGHT, ROW_HEIGHT, MOST_ROWS] = [22, 24, 19, 20];
 

@@ -1,0 +1,297 @@
+#include "tools/analysis/failure.hpp"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <memory>
+#include <ranges>
+#include <tuple>
+#include <utility>
+
+#include "collector/assemble/assemble.hpp"
+#include "tools/analysis/event_counts.hpp"
+#include "tools/analysis/op_totals.hpp"
+
+namespace optap::tools {
+namespace {
+
+constexpr std::size_t kLastOps = 6;
+constexpr std::size_t kMostFollowedThreads = 1024;
+constexpr std::size_t kMostThreadEndings = 8;
+/// A worker loads ahead, and carries on after an exception. One that has run more ops since then
+/// has long passed it on.
+constexpr std::uint64_t kMostOpsAfterRaise = 10'000;
+/// The collector sees that a process has gone a little later than its peers do.
+constexpr std::chrono::milliseconds kExitLag{50};
+
+bool is_torch_operator(const trace::Call& call) {
+  return !call.op->schema.empty() || call.op->role == trace::Role::aten;
+}
+
+bool has_called_exit(const collector::ProcessSurvey& process) {
+  return process.ending.exit && process.ending.exit->has_exited != 0;
+}
+
+/// An exception that no C++ code catches ends in SIGABRT.
+bool was_killed(const collector::RunSurvey& survey) {
+  const int status = survey.journal.ended ? survey.journal.ended->wait_status.value_or(0) : 0;
+  return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT;
+}
+
+std::optional<std::string> why_cut_short(const collector::RunSurvey& survey,
+                                         const collector::ProcessSurvey& process) {
+  if (has_called_exit(process) || process.ending.exception) return std::nullopt;
+  if (is_paused_at_end(process)) return "its last window had closed";
+  if (survey.journal.stopped) return "storing had stopped";
+  if (!survey.journal.ended) return "the collector did not finish";
+  if (!survey.damage.empty()) return "the capture is damaged";
+  return std::nullopt;
+}
+
+FinalException exception_of(const collector::ProcessSurvey& process, const std::string& type) {
+  FinalException exception{type};
+  trace::Stack stack;
+  for (const wire::TracebackFrame& frame : process.ending.traceback | std::views::reverse) {
+    if (frame.depth != 0) continue;
+    const wire::FrameNumbers numbers{.kind = wire::FrameKind::python,
+                                     .line = static_cast<std::uint32_t>(frame.line)};
+    stack = std::make_shared<trace::Frame>(
+        stack, trace::FrameContent{numbers, frame.function, frame.file});
+    exception.stack.push_back(SourceLine::of(stack.get()));
+  }
+  std::ranges::reverse(exception.stack);
+  exception.line = Blame::of(&process.sources, stack);
+  return exception;
+}
+
+const trace::Frame* python_frame_of(const trace::Stack& stack) {
+  const trace::Frame* frame = stack.get();
+  while (frame != nullptr && frame->kind != wire::FrameKind::python) frame = frame->outer.get();
+  return frame;
+}
+
+void find_step(const collector::ProcessSurvey& main, trace::Time time, ThreadEnding& ending) {
+  ending.step = collector::unfinished_step(main);
+  for (const collector::Step& step : main.steps.list) {
+    if (time < main.clock.time(step.begin) || time >= main.clock.time(step.end)) continue;
+    ending.step = step.number;
+    ending.is_step_whole = true;
+  }
+}
+
+}  // namespace
+
+bool is_paused_at_end(const collector::ProcessSurvey& process) {
+  return !process.edges.empty() && !process.edges.back().opens;
+}
+
+bool has_failed(const collector::RunSurvey& survey) {
+  const std::optional<int> status =
+      survey.journal.ended ? survey.journal.ended->wait_status : std::nullopt;
+  if (status.value_or(0) != 0) return true;
+  const collector::ProcessSurvey* const main = survey.main_process();
+  if (main == nullptr) return false;
+  const collector::ExitSurvey& ending = main->ending;
+  if (ending.exit && ending.exit->has_exited != 0) return ending.exit->status != 0;
+  if (ending.exception) return true;
+  if (why_cut_short(survey, *main)) return false;
+  // Where the command ended well, a process that only skipped exit() is taken to have meant that.
+  const auto place = survey.journal.places.find(main->number);
+  const bool skipped_exit =
+      ending.exit || (place != survey.journal.places.end() && place->second.died);
+  return skipped_exit && !status;
+}
+
+bool FailureFinder::Thread::is_in_operator() const {
+  return std::ranges::any_of(open, [](const SeenOp& op) { return is_torch_operator(*op.call); });
+}
+
+FailureFinder::FailureFinder(const collector::RunSurvey& survey, const trace::Run& run)
+    : survey_(survey), main_(survey.main_process()), unix_offset_(run.unix_offset) {
+  // An exception ends the ranges that it passes, so the step that it broke may look whole.
+  if (main_ != nullptr && !main_->steps.list.empty())
+    last_step_begin_ = main_->clock.time(main_->steps.list.back().begin);
+}
+
+void FailureFinder::on_process(const trace::Process& process) {
+  const collector::ProcessSurvey& found = survey_.processes[index_of(survey_, process)];
+  process_ = found.is_outsider ? nullptr : &found;
+  const std::optional<wire::UncaughtException>& uncaught = found.ending.exception;
+  uncaught_at_ = uncaught ? found.clock.time({uncaught->ticks}) : trace::Time::max();
+  last_loss_ = trace::Time::min();
+  threads_.clear();
+}
+
+void FailureFinder::on_gap(const trace::Gap& gap) {
+  if (gap.dropped[wire::Dropped::op] + gap.dropped[wire::Dropped::end] > 0)
+    last_loss_ = std::max(last_loss_, gap.end);
+}
+
+void FailureFinder::on_op(const trace::Op& op) {
+  if (process_ == nullptr || op.inferred || op.call->async) return;
+  if (op.unfinished) {
+    has_open_ops_ = true;
+    threads_[op.thread.tid].open.push_back(
+        {op.call, op.cause, op.begin, op.end, OpOutcome::unfinished});
+    return;
+  }
+  // The ops that a process died in come last. Any before that have only lost their ends.
+  if (std::exchange(has_open_ops_, false)) {
+    for (auto& [tid, thread] : threads_) thread.open.clear();
+  }
+  if (!is_torch_operator(*op.call) || op.straddles >= trace::Straddles::end) return;
+  const bool has_raised = op.result->coverage() == trace::Coverage::missing;
+  const bool is_inner = std::ranges::any_of(
+      op.ancestors, [](const trace::Ancestor& outer) { return is_torch_operator(*outer.call); });
+  if (is_inner && !has_raised) return;
+
+  if (threads_.size() > kMostFollowedThreads)
+    std::erase_if(threads_, [&](const auto& one) { return one.first != process_->process.pid; });
+  Thread& thread = threads_[op.thread.tid];
+  const SeenOp seen{op.call, op.cause, op.begin, op.end,
+                    has_raised ? OpOutcome::raised : OpOutcome::ended};
+  if (is_inner) {
+    if (!thread.inner_raise || thread.inner_raise->begin < op.begin) thread.inner_raise = seen;
+    return;
+  }
+  ++thread.ops;
+  if (op.begin > uncaught_at_ || is_in_exit_handler(thread, op)) return;
+  if (thread.recent.size() == kLastOps) thread.recent.pop_front();
+  thread.recent.push_back(seen);
+  if (has_raised) add_raise(thread, seen);
+}
+
+// Python calls its exit handlers with no frame around them, once the script's own has returned.
+bool FailureFinder::is_in_exit_handler(Thread& thread, const trace::Op& op) const {
+  if (!has_called_exit(*process_) || op.begin < last_step_begin_) return false;
+  const trace::Frame* root = nullptr;
+  for (const trace::Frame* frame = op.cause.stack.get(); frame != nullptr;
+       frame = frame->outer.get()) {
+    if (frame->kind == wire::FrameKind::python) root = frame;
+    if (frame->kind == wire::FrameKind::cut) return false;
+  }
+  if (root == nullptr) return false;
+  const bool is_script = root->function == "<module>" || root->function == "_run_module_as_main";
+  thread.has_run_script |= is_script;
+  return thread.has_run_script && !is_script;
+}
+
+// Clean-up code may raise and catch too, and must not take the place of the op that failed.
+void FailureFinder::add_raise(Thread& thread, const SeenOp& op) const {
+  const RaiseLink link = link_of(op);
+  if (thread.raise && thread.raise->link > link) return;
+  thread.raise = {thread.recent, std::nullopt, link, thread.ops};
+  if (thread.inner_raise && thread.inner_raise->begin >= op.begin)
+    thread.raise->innermost = thread.inner_raise;
+}
+
+RaiseLink FailureFinder::link_of(const SeenOp& op) const {
+  const trace::Frame* const caller = python_frame_of(op.cause.stack);
+  if (caller == nullptr) return RaiseLink::none;
+  for (const wire::TracebackFrame& frame : process_->ending.traceback) {
+    if (frame.line == caller->line && frame.file == caller->file)
+      return frame.depth == 0 ? RaiseLink::same : RaiseLink::context;
+  }
+  return RaiseLink::none;
+}
+
+void FailureFinder::weed(std::int32_t tid, Thread& thread) const {
+  const collector::ExitSurvey& ending = process_->ending;
+  // A thread that is still at work as its process exits has no part in that.
+  if (has_called_exit(*process_) || ending.exception || process_->dropped_ends > 0 ||
+      why_cut_short(survey_, *process_))
+    thread.open.clear();
+  if (process_ != main_ && process_->clock.end() - kExitLag > failed_at_) thread.open.clear();
+  if (!thread.raise) return;
+  const SeenOp& op = thread.raise->ops.back();
+  const bool is_main_thread = process_ == main_ && tid == process_->process.pid;
+  const bool is_recent =
+      op.begin >= last_step_begin_ ||
+      (!is_main_thread && thread.ops - thread.raise->ordinal < kMostOpsAfterRaise);
+  const bool is_other_exception =
+      ending.exception && tid == ending.exception_tid && python_frame_of(op.cause.stack) != nullptr;
+  const bool was_caught =
+      thread.raise->link == RaiseLink::none &&
+      (is_other_exception || thread.is_in_operator() || (is_main_thread && was_killed(survey_)));
+  if (!is_recent || was_caught || op.end > failed_at_) thread.raise.reset();
+}
+
+std::int32_t FailureFinder::leading_tid() const {
+  const auto weight_of = [&](const auto& entry) {
+    const auto& [tid, thread] = entry;
+    return std::tuple(thread.raise ? thread.raise->link : RaiseLink::none, thread.is_in_operator(),
+                      tid == main_->ending.exception_tid,
+                      thread.recent.empty() ? trace::Time::min() : thread.recent.back().end);
+  };
+  const auto leader = std::ranges::max_element(threads_, {}, weight_of);
+  return leader != threads_.end() ? leader->first : main_->process.pid;
+}
+
+FinalOp FailureFinder::describe(const SeenOp& op) const {
+  const std::optional<Blame> blame = Blame::of(&process_->sources, op.cause.blamed());
+  return {op.call->op->name, shapes_text(op.call->inputs),
+          blame ? std::optional(blame->own) : std::nullopt, op.cause.backward, op.outcome};
+}
+
+ThreadEnding FailureFinder::describe(std::int32_t tid, const Thread& thread) const {
+  ThreadEnding ending{.rank = survey_.rank ? std::optional(survey_.rank->rank) : std::nullopt,
+                      .pid = process_->process.pid,
+                      .tid = tid,
+                      .is_main_process = process_ == main_,
+                      .exit = process_->ending.exit};
+  const std::deque<SeenOp>* last_ops = &thread.recent;
+  if (const std::optional<SeenRaise>& raise = thread.raise) {
+    ending.raised = {describe(raise->ops.back()), std::nullopt, raise->link,
+                     thread.ops - raise->ordinal};
+    if (raise->innermost) ending.raised->innermost = describe(*raise->innermost);
+    if (raise->link != RaiseLink::none) last_ops = &raise->ops;
+  }
+  for (const SeenOp& op : *last_ops) ending.last_ops.push_back(describe(op));
+  for (const SeenOp& op : thread.open | std::views::reverse) ending.inside.push_back(describe(op));
+
+  trace::Time time = std::min(uncaught_at_, process_->clock.end());
+  if (thread.raise) time = thread.raise->ops.back().begin;
+  find_step(*main_, time, ending);
+  return ending;
+}
+
+void FailureFinder::end_main_process() {
+  const std::int32_t tid = leading_tid();
+  const Thread& thread = threads_[tid];
+  failed_at_ = std::min(uncaught_at_, main_->clock.end());
+  failure_.time = unix_offset_ + std::min(uncaught_at_, main_->clock.end() - kExitLag);
+  if (thread.raise) failure_.time = unix_offset_ + thread.raise->ops.back().end;
+  failure_.cut_short = why_cut_short(survey_, *main_);
+  if (!thread.recent.empty() && last_loss_ > thread.recent.back().end && !thread.raise)
+    failure_.cut_short = "its last ops were dropped";
+  ThreadEnding& ending = failure_.threads.emplace_back(describe(tid, thread));
+  if (const auto& uncaught = main_->ending.exception)
+    ending.exception = exception_of(*main_, uncaught->type);
+  threads_.erase(tid);
+}
+
+void FailureFinder::on_process_end() {
+  if (process_ == nullptr) return;
+  for (auto& [tid, thread] : threads_) weed(tid, thread);
+  if (process_ == main_) end_main_process();
+  const auto& uncaught = process_->ending.exception;
+  const bool tells_exception = process_ != main_ && uncaught && uncaught_at_ <= failed_at_;
+  if (tells_exception) threads_.try_emplace(process_->ending.exception_tid);
+  for (const auto& [tid, thread] : threads_) {
+    const bool has_exception = tells_exception && tid == process_->ending.exception_tid;
+    if (failure_.threads.size() == kMostThreadEndings) break;
+    if (!has_exception && !thread.raise && !thread.is_in_operator()) continue;
+    ThreadEnding& ending = failure_.threads.emplace_back(describe(tid, thread));
+    if (has_exception) ending.exception = exception_of(*process_, uncaught->type);
+  }
+}
+
+std::optional<RankFailure> FailureFinder::report() const {
+  if (main_ == nullptr || main_->is_outsider) return std::nullopt;
+  const std::optional<wire::ExitStatus>& exit = main_->ending.exit;
+  const bool ended_well = exit && exit->has_exited != 0 && exit->status == 0;
+  return survey_.rank && ended_well ? std::nullopt : std::optional(failure_);
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,145 @@
+/// How a failed job ended, as far as its capture shows. docs/summary.md states the rules.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/assemble/survey.hpp"
+#include "formats/trace/events.hpp"
+#include "tools/analysis/origin_totals.hpp"
+
+namespace optap::tools {
+
+/// Whether the job, or the rank's main process, is known not to have ended well.
+bool has_failed(const collector::RunSurvey& survey);
+/// Whether the process ran on after its last window.
+bool is_paused_at_end(const collector::ProcessSurvey& process);
+
+enum class OpOutcome : std::uint8_t { ended, raised, unfinished };
+
+struct FinalOp {
+  std::string name;
+  std::string inputs;  ///< Its tensors, as in "float[8, 64]".
+  std::optional<SourceLine> line;
+  bool backward = false;  ///< Then the line is that of the forward op, where that is known.
+  OpOutcome outcome = OpOutcome::ended;
+};
+
+struct FinalException {
+  std::string type;
+  std::optional<Blame> line;
+  std::vector<SourceLine> stack;  ///< Innermost first.
+};
+
+/// What ties an op that raised to the uncaught exception. The strongest comes last.
+enum class RaiseLink : std::uint8_t {
+  none,     ///< The job may have caught it.
+  context,  ///< The job was handling it when the uncaught one was raised.
+  same,
+};
+
+struct FinalRaise {
+  FinalOp op;
+  std::optional<FinalOp> innermost;  ///< The op inside it that raised first.
+  RaiseLink link = RaiseLink::none;
+  std::uint64_t later_ops = 0;  ///< On its thread, without those inside others.
+};
+
+struct ThreadEnding {
+  std::optional<std::uint32_t> rank;
+  std::int32_t pid = 0;
+  std::int32_t tid = 0;
+  bool is_main_process = false;
+  std::optional<wire::ExitStatus> exit;
+  std::optional<std::uint64_t> step;  ///< Of the main process, at that time.
+  bool is_step_whole = false;
+  std::optional<FinalException> exception;
+  std::optional<FinalRaise> raised;
+  std::vector<FinalOp> inside;  ///< The ops and ranges that never ended, outermost first.
+  std::vector<FinalOp>
+      last_ops;  ///< Oldest first. They stop at an op that is tied to the exception.
+};
+
+struct RankFailure {
+  std::chrono::nanoseconds time{};  ///< Since 1970, on the job's timeline.
+  /// Why the record stops before the process did, if so. Its last ops are then not the job's.
+  std::optional<std::string> cut_short;
+  std::vector<ThreadEnding> threads;  ///< One of the main process, and then any that add to it.
+};
+
+struct Failure {
+  std::optional<int> wait_status;
+  std::vector<RankFailure> ranks;  ///< The first to fail comes first.
+};
+
+/// Follows the last ops of each thread of one rank. It copies something of every op, so it is for
+/// ranks that have failed. `RankEndingFinder` is the cheap one that every rank gets.
+class FailureFinder final : public trace::EventSink {
+ public:
+  FailureFinder(const collector::RunSurvey& survey, const trace::Run& run);
+
+  void on_process(const trace::Process& process) override;
+  void on_op(const trace::Op& op) override;
+  void on_gap(const trace::Gap& gap) override;
+  void on_process_end() override;
+
+  /// Absent if the rank's main process ended well, or if there is none.
+  [[nodiscard]] std::optional<RankFailure> report() const;
+
+ private:
+  struct SeenOp {
+    trace::CallPtr call;
+    trace::Cause cause;
+    trace::Time begin{};
+    trace::Time end{};
+    OpOutcome outcome = OpOutcome::ended;
+  };
+
+  struct SeenRaise {
+    std::deque<SeenOp> ops;  ///< It is the last of these.
+    std::optional<SeenOp> innermost;
+    RaiseLink link = RaiseLink::none;
+    std::uint64_t ordinal = 0;
+  };
+
+  struct Thread {
+    std::deque<SeenOp> recent;
+    std::uint64_t ops = 0;
+    bool has_run_script = false;
+    std::vector<SeenOp> open;  ///< Innermost first.
+    std::optional<SeenOp> inner_raise;
+    std::optional<SeenRaise> raise;
+
+    [[nodiscard]] bool is_in_operator() const;
+  };
+
+  [[nodiscard]] bool is_in_exit_handler(Thread& thread, const trace::Op& op) const;
+  void add_raise(Thread& thread, const SeenOp& op) const;
+  [[nodiscard]] RaiseLink link_of(const SeenOp& op) const;
+  /// Forgets what says nothing of the failure.
+  void weed(std::int32_t tid, Thread& thread) const;
+  [[nodiscard]] std::int32_t leading_tid() const;
+  [[nodiscard]] FinalOp describe(const SeenOp& op) const;
+  [[nodiscard]] ThreadEnding describe(std::int32_t tid, const Thread& thread) const;
+  void end_main_process();
+
+  const collector::RunSurvey& survey_;
+  const collector::ProcessSurvey* main_;
+  std::chrono::nanoseconds unix_offset_;
+  trace::Time last_step_begin_ = trace::Time::min();
+  trace::Time failed_at_ = trace::Time::max();
+  RankFailure failure_;
+
+  const collector::ProcessSurvey* process_ = nullptr;  ///< Null for a process of no rank.
+  trace::Time uncaught_at_ = trace::Time::max();
+  trace::Time last_loss_ = trace::Time::min();
+  std::map<std::int32_t, Thread> threads_;
+  bool has_open_ops_ = false;
+};
+
+}  // namespace optap::tools
