@@ -6,6 +6,7 @@ executable(
   'unit/capture_test.cpp',
   'unit/comm_test.cpp',
   'unit/config_test.cpp',
+  'unit/diff_test.cpp',
   'unit/gate_test.cpp',
   'unit/identity_test.cpp',
   'unit/meetings_test.cpp',
@@ -16,7 +17,7 @@ executable(
   'unit/support.cpp',
   'unit/text_test.cpp',
   'unit/threads_test.cpp',
-  dependencies: [collector, threads],
+  dependencies: [collector, diff_rules, threads],
   # Named one by one, so that the sanitizer builds compile no more of the preload than this.
   objects: preload_parts.extract_objects('core/ring_writer.cpp'),
   # Under a sanitizer, optimising the tests takes far longer than it saves.

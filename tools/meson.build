@@ -16,6 +16,7 @@ else
 endif
 
 subdir('analysis')
+subdir('diff')
 subdir('report')
 subdir('shim')
 
@@ -53,7 +54,7 @@ optap = executable(
   'main.cpp',
   injector,
   cpp_args: '-DOPTAP_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [analysis, report],
+  dependencies: [analysis, diff_rules, report],
   install: true,
   install_dir: parts_dir / 'tools',
 )

@@ -120,14 +120,79 @@ def test_one_step_or_none_is_compared_with_unknown_noise(diff, any_optap):
         assert "any change may be chance" in any_optap("diff", "a.json", "b.json").stdout
 
 
-def test_a_long_run_is_sampled_without_favouring_a_period(diff):
+def test_a_long_run_is_sampled_without_favouring_a_period_or_hiding_a_stall(diff):
     after = [{"mm": 100 + 100 * (number % 2)} for number in range(2001)]
     result = diff([{"mm": 100}] * 2001, after)
-    assert result["after"].items() >= {"steps": 2001, "compared_steps": 500}.items()
+    assert result["after"].items() >= {"steps": 2001, "compared_steps": 2000}.items()
     assert 135_000 < result["ops"]["mm"]["after_ns"] < 165_000
+    assert result["mean"]["change_ns"] == 50_000
+
+    steady = [{"mm": 100}] * 2001
+    stalled = [*steady[:1234], {"mm": 100, "save": 400_000}, *steady[1235:]]
+    result = diff(steady, stalled, "--fail-above", "5", status=3)
+    assert (result["step"]["verdict"], result["mean"]["verdict"]) == ("same", "slower")
+    assert result["slowest"].items() >= {"after_ns": 400_102_000, "after_step": 1234}.items()
+    assert [(row["name"], row["change_ns"]) for row in result["rare"]] == [("save", 200_000)]
 
 
-def test_the_first_rank_of_both_is_compared_unless_one_is_named(any_optap):
+def test_a_stall_between_the_steps_that_a_job_marks_counts(any_optap):
+    for name, pause in (("a.json", 0), ("b.json", 3000)):
+        events = events_of([{"mm": 98}] * 31)
+        for event in events:
+            event["ts"] += pause * ((event["ts"] - 1000) // 1000)
+        (any_optap.folder / name).write_bytes(kineto(events))
+    result = diff_of(any_optap, "a.json", "b.json", "--fail-above", "5", status=3)
+    moved = {part["name"]: part["change_ns"] for part in result["parts"] if part["change_ns"]}
+    assert moved == {"between_steps": 300_000}
+
+
+STALLS = """
+    import time, torch
+    model = torch.nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    def train(stall):
+        for step in range(20):
+            time.sleep(stall if step % 6 == 5 else 0.002)
+            model(torch.ones(8)).sum().backward()
+            optimizer.step()
+"""
+
+
+def test_a_run_that_stalls_in_every_sixth_step_fails_for_time_outside_ops(any_optap):
+    job = Puppet.start(any_optap, "--paused", first=STALLS)
+    steady, stalled = (job.record(f"train({stall})").capture for stall in (0.002, 1))
+    job.end()
+    result = diff_of(any_optap, steady, stalled, "--fail-above", "5", status=3)
+    assert result["tail"]["after_ns"] > 1e9
+    parts = {part["name"]: part for part in result["parts"]}
+    assert parts.keys() >= {"data", "forward", "backward", "optimizer", "communication"}
+    assert parts["outside_ops"]["after_ns"] > 3e9 / 20
+    assert sum(part["after_ns"] for part in parts.values()) == pytest.approx(
+        result["mean"]["after_ns"], abs=10
+    )
+    text = any_optap("diff", steady, stalled).stdout
+    assert "\nmean     slower: " in text
+    assert "slower  outside ops\n" in text
+    assert not diff_of(any_optap, stalled, stalled, "--fail-above", "0")["failed"]
+
+
+def test_a_gate_does_not_pass_on_steps_that_are_lost(any_optap):
+    whole = kineto(events_of([{"mm": 100}] * 40))
+    (any_optap.folder / "a.json").write_bytes(whole)
+    (any_optap.folder / "cut.json").write_bytes(whole[: len(whole) // 2])
+
+    def lost(*options, status=1):
+        result = diff_of(any_optap, "a.json", "cut.json", *options, status=status)
+        assert result["failed"] == bool(status)
+        return "".join(result["lost"])
+
+    assert "cut off" in lost("--fail-above", "5")
+    assert "cut.json: it lacks step " in lost("--fail-above", "5", "--steps", "1:30")
+    assert not lost("--fail-above", "5", "--steps", "1:10", status=0)
+    assert not lost(status=0)
+
+
+def test_the_first_rank_of_both_is_compared_and_a_gate_judges_all(any_optap):
     for side, ranks in (("a", {0: 1, 1: 100, 2: 100}), ("b", {1: 100, 2: 300}), ("c", {0: 1})):
         (any_optap.folder / side).mkdir()
         for rank, time in ranks.items():
@@ -139,6 +204,9 @@ def test_the_first_rank_of_both_is_compared_unless_one_is_named(any_optap):
     assert (result["before"]["rank"], result["step"]["verdict"]) == (1, "same")
     assert "after    b/2.json, rank 2, " in any_optap("diff", "b/1.json", "b/2.json").stdout
     assert diff_of(any_optap, "a", "b", "--rank", "2")["ops"]["mm"]["change_ns"] == 200_000
+    gated = diff_of(any_optap, "a", "b", "--fail-above", "5", status=3)
+    assert [(one["rank"], one["too_slow"]) for one in gated["ranks"]] == [(1, False), (2, True)]
+    assert (gated["after"]["rank"], gated["lost"]) == (2, ["b: it lacks rank 0"])
     assert any_optap("diff", "a", "b", "--rank", "0", status=1).stderr.startswith("optap: b: ")
     assert "no rank in common" in any_optap("diff", "b", "c", status=1).stderr
 

@@ -3,27 +3,13 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "tools/diff/profile.hpp"
+#include "tools/diff/statistics.hpp"
 
 namespace optap::tools {
-
-/// Times are nanoseconds in a typical step.
-struct TimeChange {
-  double before = 0;
-  double after = 0;
-  /// A difference up to this may be chance. Absent if an input has just one step.
-  std::optional<double> noise;
-
-  [[nodiscard]] double difference() const { return after - before; }
-  /// Absent for what is new.
-  [[nodiscard]] std::optional<double> percent() const;
-  /// More than the noise, if that is known, and more than a trifle.
-  [[nodiscard]] bool stands_out() const;
-};
 
 struct RowChange {
   std::string name;
@@ -32,16 +18,36 @@ struct RowChange {
   double calls_after = 0;
 };
 
+/// All but `typical` count the time between a step and the one before it too.
+struct StepChanges {
+  TimeChange typical;
+  TimeChange mean;
+  TimeChange tail;  ///< The 95th percentile. Its noise is not known, nor is that of the next.
+  TimeChange slowest;
+  std::uint64_t slowest_before = 0;  ///< The numbers of those steps.
+  std::uint64_t slowest_after = 0;
+
+  [[nodiscard]] bool exceed(double limit) const {
+    return typical.exceeds(limit) || mean.exceeds(limit);
+  }
+};
+
 struct Changes {
-  TimeChange step;
+  StepChanges step;
+  /// Of the mean step, which the parts of each side add up to.
+  std::vector<RowChange> host_parts;
+  std::vector<RowChange> gpu_parts;
   /// False if only one input has modules, or if they name them differently.
   bool compares_modules = true;
-  /// Only the rows that stand out, the largest difference first.
+  /// Only the rows that stand out in a typical step, the largest difference first.
   std::array<std::vector<RowChange>, kDiffTables> tables;
+  /// The ops and kernels that move the mean step by far more than they do a typical one.
+  std::vector<RowChange> rare;
 
   [[nodiscard]] bool compares(std::size_t table) const;
 };
 
-Changes find_changes(const StepProfile& before, const StepProfile& after);
+/// `ranks` is how many pairs are compared, since each may raise a false alarm.
+Changes find_changes(const StepProfile& before, const StepProfile& after, std::size_t ranks);
 
 }  // namespace optap::tools

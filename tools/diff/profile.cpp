@@ -3,45 +3,111 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
+#include <numeric>
 #include <random>
 #include <stdexcept>
 
 #include "formats/trace/memo.hpp"
-#include "tools/console.hpp"
+#include "tools/analysis/analyser.hpp"
+#include "tools/analysis/failure.hpp"
 
 namespace optap::tools {
 namespace {
 
-/// These two bound the memory. Further names share a row.
-constexpr std::size_t kMostComparedSteps = 500;
+/// This bounds the memory. Further names share a row.
 constexpr std::size_t kMostComparedNames = 10'000;
 
-struct ComparedSpan {
-  trace::Time begin = trace::Time::min();
-  trace::Time end = trace::Time::max();
+double nanoseconds_in(trace::Time time) {
+  return static_cast<double>(time.count());
+}
+
+struct ComparedSpan : collector::TimeSpan {
+  std::size_t index = 0;              ///< Among all steps of the run.
+  std::optional<std::size_t> sample;  ///< Its place in `StepSeries::times`.
 };
 
+/// In the order of their times. If there is no whole step, one span holds what there is.
 std::vector<ComparedSpan> spans_to_compare(const collector::ProcessSurvey& main,
-                                           const std::optional<collector::StepRange>& chosen) {
+                                           const std::optional<collector::StepRange>& chosen,
+                                           StepProfile& profile) {
   const std::vector<collector::Step>& steps = main.steps.list;
-  if (steps.empty() && !chosen) return {{}};
+  const collector::TimeSpan whole =
+      chosen ? collector::span_of(&main, *chosen) : collector::TimeSpan{};
+  std::vector<ComparedSpan> spans;
   // The first step allocates, tunes and compiles.
   const collector::StepRange range =
       chosen.value_or(collector::StepRange{.first = steps.size() > 1 ? 1U : 0U});
-  std::vector<ComparedSpan> spans;
-  collector::span_of(&main, range);
-  for (const collector::Step& step : steps) {
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const collector::Step& step = steps[index];
     if (range.holds(step.number))
-      spans.push_back({main.clock.time(step.begin), main.clock.time(step.end)});
+      spans.push_back({{main.clock.time(step.begin), main.clock.time(step.end)}, index});
   }
-  if (spans.empty()) throw std::runtime_error("none of those steps is whole");
+  if (spans.empty()) return {{whole, 0, 0}};
+  std::ranges::stable_sort(spans, {}, &ComparedSpan::begin);
+
+  const collector::Step* previous = nullptr;
+  for (const ComparedSpan& span : spans) {
+    const collector::Step& step = steps[span.index];
+    // What passes between two windows is not on record.
+    const auto follows = [&] {
+      const auto edge =
+          std::ranges::lower_bound(main.edges, previous->end, {}, &capture::Edge::ticks);
+      return previous->number + 1 == step.number && previous->end < step.begin &&
+             (edge == main.edges.end() || edge->ticks > step.begin);
+    };
+    const bool has_gap = previous != nullptr && follows();
+    profile.numbers.push_back(step.number);
+    profile.lengths.push_back(nanoseconds_in(span.end - span.begin));
+    profile.gaps.push_back(has_gap ? nanoseconds_in(span.begin - main.clock.time(previous->end))
+                                   : 0);
+    previous = &step;
+  }
+
   // Every Nth step could be just those that log or save. The seed keeps the answer the same.
-  std::mt19937 random(spans.size());
-  std::vector<ComparedSpan> sample;
-  std::ranges::sample(spans, std::back_inserter(sample), kMostComparedSteps, random);
-  std::ranges::sort(sample, {}, &ComparedSpan::begin);
-  return sample;
+  std::vector<std::size_t> order(spans.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, std::mt19937(spans.size()));
+  for (std::size_t place = 0; place < profile.sampled_steps(); ++place)
+    spans[order[place]].sample = place;
+  return spans;
+}
+
+template <class Times>
+std::vector<PartSeries> series_of(std::span<const std::string_view> names, Times StepParts::* side,
+                                  const Breakdown& breakdown, std::span<const ComparedSpan> spans) {
+  std::vector<PartSeries> parts;
+  for (std::size_t part = 0; part < names.size(); ++part) {
+    PartSeries& series =
+        parts.emplace_back(PartSeries{names[part] == "other" ? "outside_ops" : names[part]});
+    for (const ComparedSpan& span : spans)
+      series.times.push_back(nanoseconds_in((breakdown.steps.at(span.index).*side)[part]));
+  }
+  return parts;
+}
+
+void add_parts(const Breakdown& breakdown, std::span<const ComparedSpan> spans,
+               StepProfile& profile) {
+  profile.host_parts = series_of(kHostParts, &StepParts::host, breakdown, spans);
+  profile.host_parts.push_back({"between_steps", profile.gaps});
+  if (breakdown.device) profile.gpu_parts = series_of(kGpuParts, &StepParts::gpu, breakdown, spans);
+}
+
+StepLosses losses_of(const collector::RunSurvey& survey,
+                     std::span<const collector::Problem> problems) {
+  StepLosses losses;
+  for (const auto& [kind, message] : problems) {
+    if (kind == "damaged") losses.within = message;
+    if (kind == "evicted") losses.evicted = message;
+    if (kind == "stopped" || kind == "incomplete" ||
+        (kind == "import" && message.find(" is cut off ") != std::string::npos))
+      losses.end = message;
+    if (kind == "untraced") losses.failure = message;
+  }
+  if (has_failed(survey) && !is_paused_at_end(*survey.main_process()))
+    losses.failure = "the job failed";
+  return losses;
 }
 
 ModuleNames naming_of(const trace::Module& module) {
@@ -75,6 +141,13 @@ class StepProfiler final : public trace::EventSink {
     if (!is_range) charge(modules_of(op.cause).host, *step, op.self);
   }
 
+  // A step whose marker was dropped runs on into the next.
+  void on_gap(const trace::Gap& gap) override {
+    if (gap.dropped[wire::Dropped::op] + gap.dropped[wire::Dropped::end] > 0 &&
+        gap.begin < spans_.back().end && gap.end > spans_.front().begin)
+      profile_.losses.within = "ops of those steps were dropped, because the collector fell behind";
+  }
+
   // Work goes with the step that asked for it, however late it ran.
   void on_gpu_activity(const trace::GpuActivity& activity) override {
     if (!activity.shape->is_work()) return;
@@ -89,11 +162,12 @@ class StepProfiler final : public trace::EventSink {
   }
 
   /// From the first op or GPU work to the end of the last.
-  [[nodiscard]] std::optional<ComparedSpan> extent() const { return extent_; }
+  [[nodiscard]] std::optional<collector::TimeSpan> extent() const { return extent_; }
 
  private:
   void widen(trace::Time begin, trace::Time end) {
-    const ComparedSpan before = extent_.value_or(ComparedSpan{begin, end});
+    if (end < spans_.front().begin) return;
+    const collector::TimeSpan before = extent_.value_or(collector::TimeSpan{begin, end});
     extent_ = {std::min(before.begin, begin), std::max(before.end, end)};
   }
 
@@ -122,13 +196,15 @@ class StepProfiler final : public trace::EventSink {
 
   void charge(StepSeries* series, std::size_t step, trace::Time time) const {
     if (series == nullptr) return;
-    if (series->calls++ == 0) series->times.resize(spans_.size());
-    series->times[step] += static_cast<double>(time.count());
+    if (series->calls++ == 0) series->times.resize(std::min(spans_.size(), kMostSampledSteps));
+    series->total += nanoseconds_in(time);
+    if (const std::optional<std::size_t> place = spans_[step].sample)
+      series->times[*place] += nanoseconds_in(time);
   }
 
   StepProfile& profile_;
   std::span<const ComparedSpan> spans_;
-  std::optional<ComparedSpan> extent_;
+  std::optional<collector::TimeSpan> extent_;
   const trace::SourceMap* sources_ = nullptr;
   trace::Memo<trace::Call, StepSeries*> ops_;
   trace::Memo<trace::GpuShape, StepSeries*> kernels_;
@@ -137,12 +213,21 @@ class StepProfiler final : public trace::EventSink {
 
 }  // namespace
 
-StepProfile read_profile(const collector::Job& job, std::uint32_t rank,
+std::vector<double> StepProfile::periods() const {
+  std::vector<double> sums(lengths.size());
+  std::ranges::transform(lengths, gaps, sums.begin(), std::plus());
+  return sums;
+}
+
+std::string StepProfile::label(const std::filesystem::path& input) const {
+  return is_distributed ? fmt::format("{}, rank {}", input.string(), rank) : input.string();
+}
+
+StepProfile read_profile(const collector::Job& job, std::size_t index,
                          const std::optional<std::string>& step_marker,
-                         const std::optional<collector::StepRange>& steps) {
+                         const std::optional<collector::StepRange>& steps, Progress& progress) {
   if (!job.has_times) throw std::runtime_error("an execution trace has no times");
-  const capture::RunFiles& files = job.ranks[job.index_of(rank)].files;
-  Progress progress("reading", files.bytes);
+  const capture::RunFiles& files = job.ranks[index].files;
   const collector::RunSurvey survey =
       collector::survey_run(files, step_marker, progress.first_pass());
   const collector::ProcessSurvey* const main = survey.main_process();
@@ -150,21 +235,32 @@ StepProfile read_profile(const collector::Job& job, std::uint32_t rank,
   if (main == nullptr) throw std::runtime_error(kEmpty);
 
   StepProfile profile{.run = survey.id,
-                      .rank = rank,
+                      .rank = job.ranks[index].rank,
                       .is_distributed = job.is_distributed(),
                       .steps = main->steps.list.size(),
                       .problems = job.problems};
   std::ranges::copy(collector::find_problems(survey), std::back_inserter(profile.problems));
-  std::vector<ComparedSpan> spans = spans_to_compare(*main, steps);
+  profile.losses = losses_of(survey, profile.problems);
+  const std::vector<ComparedSpan> spans = spans_to_compare(*main, steps, profile);
+  // Steps that are found by another marker than the job's are numbered on through an eviction.
+  const collector::TimeSpan compared{spans.front().begin, spans.back().end};
+  if (profile.losses.evicted && std::ranges::any_of(main->edges, [&](const capture::Edge& edge) {
+        return !edge.opens && compared.holds(main->clock.time(edge.ticks));
+      }))
+    profile.losses.within = profile.losses.evicted;
   StepProfiler profiler(profile, spans);
-  trace::EventSink* const sinks[] = {&profiler};
+  Analyser analyser(Analyser::Outline::of(survey));
+  trace::EventSink* const sinks[] = {&profiler, &analyser};
   collector::assemble_run(files, survey, {.progress = progress.second_pass()}, sinks);
 
-  const std::optional<ComparedSpan> extent = profiler.extent();
-  if (!extent) throw std::runtime_error(kEmpty);
-  if (profile.steps == 0) spans = {*extent};
-  for (const ComparedSpan& span : spans)
-    profile.lengths.push_back(static_cast<double>((span.end - span.begin).count()));
+  const std::optional<collector::TimeSpan> extent = profiler.extent();
+  if (!extent) throw std::runtime_error(steps ? fmt::format("{} in those steps", kEmpty) : kEmpty);
+  if (profile.numbers.empty()) {
+    profile.lengths = {nanoseconds_in(spans[0].overlap(extent->begin, extent->end))};
+    profile.gaps = {0};
+  } else {
+    add_parts(analyser.report(0).breakdown, spans, profile);
+  }
   for (auto& table : profile.tables)
     std::erase_if(table, [](const auto& row) { return row.second.calls == 0; });
   return profile;

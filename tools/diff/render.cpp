@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "formats/text/json.hpp"
@@ -27,8 +28,7 @@ std::string_view verdict_of(const TimeChange& change) {
   return change.difference() > 0 ? "slower" : "faster";
 }
 
-std::span<const RowChange> shown_rows(const Comparison& comparison, std::size_t table) {
-  const std::span<const RowChange> rows = comparison.changes.tables[table];
+std::span<const RowChange> top_of(std::span<const RowChange> rows, const Comparison& comparison) {
   return rows.first(std::min(rows.size(), comparison.options.top));
 }
 
@@ -47,47 +47,127 @@ std::string percent_in_words(const TimeChange& change) {
                         : fmt::format("{:.0f}x", change.after / change.before);
 }
 
+std::string change_in_words(const TimeChange& change) {
+  return fmt::format("{}: {} -> {}, {} ({}), noise {}", verdict_of(change),
+                     size_in_words(change.before), size_in_words(change.after),
+                     difference_in_words(change), percent_in_words(change),
+                     change.noise ? size_in_words(*change.noise) : "unknown");
+}
+
 void add_compared_input(Page& page, std::string_view side, const std::filesystem::path& input,
                         const StepProfile& profile) {
-  const std::string steps = profile.steps == 0 ? "no steps"
-                                               : fmt::format("{} of {}", profile.lengths.size(),
-                                                             text::counted(profile.steps, "step"));
-  const std::string rank = profile.is_distributed ? fmt::format(", rank {}", profile.rank) : "";
-  page.field(side, fmt::format("{}{}, {}", input.string(), rank, steps));
+  std::string steps = profile.steps == 0 ? "no steps" : "what follows the last whole step";
+  if (!profile.numbers.empty())
+    steps = fmt::format("{} of {}", text::grouped(profile.numbers.size()),
+                        text::counted(profile.steps, "step"));
+  page.field(side, fmt::format("{}, {}", profile.label(input), steps));
   for (const collector::Problem& problem : profile.problems) page.field("warning", problem.message);
 }
 
-void add_changed_rows(Page& page, const Comparison& comparison, std::size_t table) {
-  if (!comparison.changes.compares(table)) return;
-  if (comparison.before.tables[table].empty() && comparison.after.tables[table].empty()) return;
-  const std::string_view title = kDiffHeadings[table].title;
-  const std::size_t changed = comparison.changes.tables[table].size();
-  page.line();
-  if (changed == 0) return page.line(fmt::format("By {}: no change stands out", title));
-
-  constexpr std::string_view kRow = "{:>10} {:>8} {:>9} {:>9} {:>9} {:>13}  {}";
-  page.line(fmt::format(kRow, "change", "", "noise", "before", "after", "calls", title));
-  const std::span<const RowChange> rows = shown_rows(comparison, table);
-  for (const RowChange& row : rows) {
-    const auto calls = [](double mean) { return fmt::to_string(std::round(mean * 10) / 10); };
-    const bool calls_differ = calls(row.calls_before) != calls(row.calls_after);
-    page.line(
-        fmt::format(kRow, difference_in_words(row.time), percent_in_words(row.time),
-                    row.time.noise ? size_in_words(*row.time.noise) : "?",
-                    size_in_words(row.time.before), size_in_words(row.time.after),
-                    (calls_differ ? calls(row.calls_before) + " -> " : "") + calls(row.calls_after),
-                    shortened(row.name)));
-  }
-  if (changed > rows.size()) page.line(fmt::format("and {} more", changed - rows.size()));
+void add_step_changes(Page& page, const Comparison& comparison) {
+  const StepChanges& step = comparison.changes.step;
+  if (comparison.before.numbers.empty()) return page.field("run", change_in_words(step.typical));
+  page.field("step", change_in_words(step.typical) + ", in a typical step");
+  page.field("mean", change_in_words(step.mean));
+  page.field("tail", fmt::format("95th percentile {} -> {} ({}), slowest {} (#{}) -> {} (#{})",
+                                 size_in_words(step.tail.before), size_in_words(step.tail.after),
+                                 percent_in_words(step.tail), size_in_words(step.slowest.before),
+                                 step.slowest_before, size_in_words(step.slowest.after),
+                                 step.slowest_after));
 }
 
-text::JsonObject& add_change(text::JsonObject& object, const TimeChange& change) {
-  return object.add("verdict", verdict_of(change))
-      .add("before_ns", std::llround(change.before))
+void add_rank_changes(Page& page, const Comparison& comparison) {
+  if (comparison.ranks.size() < 2) return;
+  std::vector<std::uint32_t> slow;
+  for (const RankChange& rank : comparison.ranks) {
+    if (rank.is_too_slow) slow.push_back(rank.rank);
+  }
+  page.field("ranks", fmt::format("{} compared, and {} over the limit; --rank N shows another",
+                                  comparison.ranks.size(),
+                                  slow.empty() ? "none" : collector::ranks_in_words(slow)));
+}
+
+void add_cells(Page& page, const auto&... cells) {
+  page.line(fmt::format("{:>10} {:>8} {:>9} {:>9} {:>9} {:>13}  {}", cells...));
+}
+
+void add_change_row(Page& page, const TimeChange& time, const std::string& calls,
+                    const std::string& name) {
+  add_cells(page, difference_in_words(time), percent_in_words(time),
+            time.noise ? size_in_words(*time.noise) : "?", size_in_words(time.before),
+            size_in_words(time.after), calls, name);
+}
+
+void add_changed_parts(Page& page, std::span<const RowChange> parts, std::string_view title) {
+  if (parts.empty()) return;
+  page.line();
+  add_cells(page, "change", "", "noise", "before", "after", "", title);
+  for (const RowChange& part : parts) {
+    // Inferred steps lie a tick of the clock apart.
+    if (part.time.before + part.time.after < 10) continue;
+    std::string name = part.name;
+    std::ranges::replace(name, '_', ' ');
+    add_change_row(page, part.time, std::string(verdict_of(part.time)), name);
+  }
+}
+
+void add_changed_rows(Page& page, const Comparison& comparison, std::span<const RowChange> changed,
+                      std::string_view title) {
+  page.line();
+  if (changed.empty()) return page.line(fmt::format("By {}: no change stands out", title));
+  add_cells(page, "change", "", "noise", "before", "after", "calls", title);
+  const std::span<const RowChange> rows = top_of(changed, comparison);
+  for (const RowChange& row : rows) {
+    const auto calls = [](double mean) {
+      return mean < 0.1 ? fmt::format("{:.1g}", mean) : fmt::to_string(std::round(mean * 10) / 10);
+    };
+    const bool calls_differ = calls(row.calls_before) != calls(row.calls_after);
+    add_change_row(page, row.time,
+                   (calls_differ ? calls(row.calls_before) + " -> " : "") + calls(row.calls_after),
+                   shortened(row.name));
+  }
+  if (changed.size() > rows.size())
+    page.line(fmt::format("and {} more", changed.size() - rows.size()));
+}
+
+text::JsonObject& add_times(text::JsonObject& object, const TimeChange& change) {
+  return object.add("before_ns", std::llround(change.before))
       .add("after_ns", std::llround(change.after))
       .add("change_ns", std::llround(change.difference()))
-      .add("change_percent", change.percent())
+      .add("change_percent", change.percent());
+}
+
+text::JsonObject with_change(text::JsonObject object, const TimeChange& change) {
+  return add_times(object.add("verdict", verdict_of(change)), change)
       .add("noise_ns", change.noise ? std::optional(std::llround(*change.noise)) : std::nullopt);
+}
+
+text::JsonObject& add_step_changes(text::JsonObject& object, const StepChanges& step) {
+  text::JsonObject tail;
+  text::JsonObject slowest;
+  add_times(slowest, step.slowest)
+      .add("before_step", step.slowest_before)
+      .add("after_step", step.slowest_after);
+  return object.add("step", with_change({}, step.typical).line())
+      .add("mean", with_change({}, step.mean).line())
+      .add("tail", add_times(tail, step.tail).line())
+      .add("slowest", slowest.line());
+}
+
+text::JsonObject json_of_part(const RowChange& row) {
+  return with_change(text::JsonObject().add("name", row.name), row.time);
+}
+
+text::JsonObject json_of_row(const RowChange& row) {
+  return json_of_part(row)
+      .add("calls_before", row.calls_before)
+      .add("calls_after", row.calls_after);
+}
+
+text::JsonObject json_of_rank(const RankChange& rank) {
+  text::JsonObject object;
+  return add_step_changes(object.add("rank", rank.rank).add("too_slow", rank.is_too_slow),
+                          rank.step);
 }
 
 text::Json json_of_input(const std::filesystem::path& input, const StepProfile& profile) {
@@ -96,64 +176,66 @@ text::Json json_of_input(const std::filesystem::path& input, const StepProfile& 
       .add("run", profile.run)
       .add("rank", profile.rank)
       .add("steps", profile.steps)
-      .add("compared_steps", profile.steps > 0 ? profile.lengths.size() : 0)
+      .add("compared_steps", profile.numbers.size())
       .add("problems", problems_json(profile.problems))
       .block();
 }
 
 }  // namespace
 
-// The user's own limit takes the place of the trifle.
-bool Comparison::fails() const {
-  const TimeChange& step = changes.step;
-  return options.fail_above && step.difference() > step.before * *options.fail_above / 100 &&
-         step.difference() > step.noise.value_or(0);
+bool Comparison::is_too_slow() const {
+  return std::ranges::any_of(ranks, &RankChange::is_too_slow);
 }
 
 std::string diff_text(const Comparison& comparison) {
   const DiffOptions& options = comparison.options;
+  const Changes& changes = comparison.changes;
   Page page;
   add_compared_input(page, "before", options.before, comparison.before);
   add_compared_input(page, "after", options.after, comparison.after);
-
-  const TimeChange& step = comparison.changes.step;
-  page.field(
-      comparison.before.steps > 0 ? "step" : "run",
-      fmt::format("{}: {} -> {}, {} ({}), noise {}", verdict_of(step), size_in_words(step.before),
-                  size_in_words(step.after), difference_in_words(step), percent_in_words(step),
-                  step.noise ? size_in_words(*step.noise) : "unknown"));
-  if (!step.noise)
+  add_rank_changes(page, comparison);
+  add_step_changes(page, comparison);
+  for (const std::string& cause : comparison.lost) page.field("lost", cause);
+  if (!changes.step.typical.noise)
     page.field("note", "noise shows only with two steps or more, so any change may be chance");
-  if (!comparison.changes.compares_modules) {
+  if (!changes.compares_modules) {
     page.field("note",
                "modules are not compared: one input has none, or numbers them as torch.profiler "
                "does");
   }
-  for (std::size_t table = 0; table < kDiffTables; ++table)
-    add_changed_rows(page, comparison, table);
+  add_changed_parts(page, changes.host_parts, "part of the mean step, on the host");
+  add_changed_parts(page, changes.gpu_parts, "part of the mean step, on the GPU");
+  if (!changes.rare.empty())
+    add_changed_rows(page, comparison, changes.rare,
+                     "op or kernel that changed in few steps, mean");
+  for (std::size_t table = 0; table < kDiffTables; ++table) {
+    const bool has_rows =
+        !comparison.before.tables[table].empty() || !comparison.after.tables[table].empty();
+    if (has_rows && changes.compares(table))
+      add_changed_rows(page, comparison, changes.tables[table], kDiffHeadings[table].title);
+  }
   return page.text();
 }
 
 std::string diff_json(const Comparison& comparison) {
   const DiffOptions& options = comparison.options;
-  text::JsonObject step;
+  const Changes& changes = comparison.changes;
   text::JsonObject all;
   all.add("before", json_of_input(options.before, comparison.before))
-      .add("after", json_of_input(options.after, comparison.after))
-      .add("step", add_change(step, comparison.changes.step).line())
+      .add("after", json_of_input(options.after, comparison.after));
+  add_step_changes(all, changes.step)
       .add("fail_above_percent", options.fail_above)
-      .add("failed", comparison.fails())
-      .add("modules_compared", comparison.changes.compares_modules);
-  const auto json_of_row = [](const RowChange& row) {
-    text::JsonObject object;
-    add_change(object.add("name", row.name), row.time)
-        .add("calls_before", row.calls_before)
-        .add("calls_after", row.calls_after);
-    return object;
-  };
-  for (std::size_t table = 0; table < kDiffTables; ++table)
+      .add("failed", comparison.is_too_slow() || !comparison.lost.empty())
+      .add("lost", comparison.lost)
+      .add("ranks", text::json_rows(comparison.ranks, json_of_rank))
+      .add("parts", text::json_rows(changes.host_parts, json_of_part))
+      .add("gpu_parts", text::json_rows(changes.gpu_parts, json_of_part))
+      .add("rare", text::json_rows(top_of(changes.rare, comparison), json_of_row))
+      .add("modules_compared", changes.compares_modules);
+  for (std::size_t table = 0; table < kDiffTables; ++table) {
     all.add(kDiffHeadings[table].field,
-            text::json_rows(shown_rows(comparison, table), json_of_row));
+            text::json_rows(top_of(changes.tables[table], comparison), json_of_row));
+  }
   return all.block().text + '\n';
 }
 

@@ -1,20 +1,31 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "tools/commands.hpp"
 #include "tools/diff/changes.hpp"
 
 namespace optap::tools {
 
+struct RankChange {
+  std::uint32_t rank = 0;
+  StepChanges step;
+  bool is_too_slow = false;  ///< By the limit of `--fail-above`.
+};
+
+/// One pair of ranks is shown in full. Of the others only their steps are kept.
 struct Comparison {
   const DiffOptions& options;
   StepProfile before;
   StepProfile after;
   Changes changes;
+  std::vector<RankChange> ranks;
+  /// Why `--fail-above` cannot vouch for the steps that it judges, a sentence for each cause.
+  std::vector<std::string> lost;
 
-  /// Whether the step is slower by more than `--fail-above` allows.
-  [[nodiscard]] bool fails() const;
+  [[nodiscard]] bool is_too_slow() const;
 };
 
 std::string diff_text(const Comparison& comparison);
