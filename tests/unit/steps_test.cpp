@@ -122,7 +122,7 @@ TEST_CASE("a range around an epoch holds its live steps") {
 
 TEST_CASE("where turns end in different ways, a live step is past only once its passes are over") {
   CHECK(with_step_ends(".AB.CD.EF.GH.") == ".A?B!.CD.E?F!.G?H!.");
-  CHECK(with_step_ends(".a.b.a.a.b.a.") == ".a?!.b.a.a?.b!.a?.");
+  CHECK(with_step_ends(".a.b.a.a.b.a.") == ".a?!.b!.a.a?.b!.a?.");
 }
 
 }  // namespace
