@@ -5,6 +5,7 @@ collector = declare_dependency(
     'assemble/assemble.cpp',
     'assemble/assembler.cpp',
     'assemble/attempts.cpp',
+    'assemble/backward_stacks.cpp',
     'assemble/clock_map.cpp',
     'assemble/cohorts.cpp',
     'assemble/collectives.cpp',

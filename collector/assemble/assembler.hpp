@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "collector/assemble/backward_stacks.hpp"
 #include "collector/assemble/collectives.hpp"
 #include "collector/assemble/forward_ops.hpp"
 #include "collector/assemble/frame_spans.hpp"
@@ -126,6 +127,8 @@ class Assembler final : public capture::RecordSink {
   [[gnu::always_inline]] static inline Around around(Thread& thread);
   /// The thread that made the autograd node of a backward op, or null.
   Thread* forward_thread_of(const trace::Call& call);
+  /// That of something which begins now on `thread`.
+  trace::Cause cause_at(Thread& thread, const trace::Stack& stack);
   /// Also tells the engine's range around a backward node of that node.
   trace::Cause cause_of(Thread& thread, const capture::Begin& begin,
                         const std::optional<trace::ForwardOp>& forward);
@@ -145,6 +148,7 @@ class Assembler final : public capture::RecordSink {
   Detail detail_;
   TimeSpan counted_;
   Heap heap_;
+  BackwardStacks backward_stacks_;
   Collectives collectives_;
   std::vector<trace::Ancestor> ancestors_;
   std::optional<GpuAssembler> gpu_;
