@@ -2,6 +2,7 @@ executable(
   'unit_tests',
   # First, since it must reach doctest's header before the files that share its unit do.
   'unit/main.cpp',
+  'unit/analysis_test.cpp',
   'unit/assemble_test.cpp',
   'unit/capture_test.cpp',
   'unit/comm_test.cpp',
@@ -17,7 +18,7 @@ executable(
   'unit/support.cpp',
   'unit/text_test.cpp',
   'unit/threads_test.cpp',
-  dependencies: [collector, diff_rules, threads],
+  dependencies: [analysis, diff_rules, threads],
   # Named one by one, so that the sanitizer builds compile no more of the preload than this.
   objects: preload_parts.extract_objects('core/ring_writer.cpp'),
   # Under a sanitizer, optimising the tests takes far longer than it saves.

@@ -72,6 +72,18 @@ def test_a_planted_change_is_found_and_nothing_else(diff, any_optap):
     assert text.endswith("  mm\nand 3 more\n")
 
 
+def test_rows_count_calls_as_the_summary_does(any_optap):
+    before = events_of([{"aten::mm": 100}] * 6)
+    after = events_of([{"aten::mm": 400, "tracing (dynamo_timed)": 900}] * 6)
+    # One product in each step re-enters itself, and another is only traced.
+    after += [span("aten::mm", outer["ts"] + 1, 300) for outer in after if outer["cat"] == "cpu_op"]
+    for name, events in (("a.json", before), ("b.json", after)):
+        (any_optap.folder / name).write_bytes(kineto(events))
+    rows = diff_of(any_optap, "a.json", "b.json")["ops"]
+    assert (rows["aten::mm"]["calls_after"], rows["aten::mm"]["after_ns"]) == (1, 400_000)
+    assert rows["(tracing and compiling)"]["after_ns"] == 300_000
+
+
 @pytest.mark.parametrize("count", [3, 6, 40])
 def test_noise_alone_is_no_change(diff, count):
     means = {f"op{number}": 200 for number in range(40)}

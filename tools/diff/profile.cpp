@@ -12,6 +12,7 @@
 #include "formats/trace/memo.hpp"
 #include "tools/analysis/analyser.hpp"
 #include "tools/analysis/failure.hpp"
+#include "tools/analysis/op_places.hpp"
 
 namespace optap::tools {
 namespace {
@@ -129,16 +130,19 @@ class StepProfiler final : public trace::EventSink {
 
   void on_op(const trace::Op& op) override {
     widen(op.begin, op.end);
+    const OpPlace& place = places_.of(op);
     const std::optional<std::size_t> step = step_at(op.begin);
     const bool is_range = op.call->scope == trace::Scope::user;
     // A range around many steps has its own time between them.
     if (!step || (is_range && op.end > spans_[*step].end)) return;
     // Only a step that the job marked has time of its own, and the other input's may be inferred.
     if (op.call->op->role == trace::Role::step) return;
-    StepSeries* const series =
-        ops_.get(op.call, [&] { return row(DiffTable::ops, op.call->op->name); });
-    charge(series, *step, op.self);
-    if (!is_range) charge(modules_of(op.cause).host, *step, op.self);
+    const auto find_row = [&] {
+      return row(DiffTable::ops, std::string(row_name(*op.call, place)));
+    };
+    const std::uint64_t calls = place.reenters ? 0 : 1;
+    charge(place.traces ? find_row() : ops_.get(op.call, find_row), *step, op.self, calls);
+    if (!is_range) charge(modules_of(op.cause).host, *step, op.self, calls);
   }
 
   // A step whose marker was dropped runs on into the next.
@@ -194,9 +198,11 @@ class StepProfiler final : public trace::EventSink {
     });
   }
 
-  void charge(StepSeries* series, std::size_t step, trace::Time time) const {
+  void charge(StepSeries* series, std::size_t step, trace::Time time,
+              std::uint64_t calls = 1) const {
     if (series == nullptr) return;
-    if (series->calls++ == 0) series->times.resize(std::min(spans_.size(), kMostSampledSteps));
+    series->calls += calls;
+    if (series->times.empty()) series->times.resize(std::min(spans_.size(), kMostSampledSteps));
     series->total += nanoseconds_in(time);
     if (const std::optional<std::size_t> place = spans_[step].sample)
       series->times[*place] += nanoseconds_in(time);
@@ -206,6 +212,7 @@ class StepProfiler final : public trace::EventSink {
   std::span<const ComparedSpan> spans_;
   std::optional<collector::TimeSpan> extent_;
   const trace::SourceMap* sources_ = nullptr;
+  OpPlaces places_;
   trace::Memo<trace::Call, StepSeries*> ops_;
   trace::Memo<trace::GpuShape, StepSeries*> kernels_;
   trace::Memo<trace::Frame, ModuleRows> modules_;
