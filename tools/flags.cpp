@@ -279,14 +279,15 @@ void add_config(CLI::App& app, WindowOptions& window) {
 }
 
 void add_limits(CLI::App& app, collector::DiskLimits& limits) {
-  add_text(app, "--max-size", "SIZE", "Stop storing when this run is so large (default: 4G)",
+  add_text(app, "--max-size", "SIZE",
+           "At this size, keep the first steps and the newest (default: 4G)",
            [&limits](const std::string& text) {
              limits.max_bytes = parse_size("--max-size", text);
              if (limits.max_bytes < kSmallestCap)
                throw CLI::ValidationError("--max-size", "it must be at least 64K");
            });
   add_text(app, "--min-free", "SIZE",
-           "Stop storing when the disk has only this much left (default: 1G, or 5% if less)",
+           "Likewise when the disk has only this much left (default: 1G, or 5% if less)",
            [&limits](const std::string& text) {
              limits.min_free_bytes = parse_size("--min-free", text);
            });

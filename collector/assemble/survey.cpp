@@ -32,6 +32,16 @@ bool take_options_of_windows(RunSurvey& run) {
   return has_one_marker;
 }
 
+/// GPU records come late, so those of the last steps before a hole were evicted with it. Such a
+/// step is not whole: it would show an idle GPU.
+void drop_steps_without_gpu_work(ProcessSurvey& process) {
+  std::erase_if(process.steps.list, [&](const Step& step) {
+    return std::ranges::any_of(process.awaiting_gpu, [&](const auto& stretch) {
+      return step.end > stretch.first && step.end <= stretch.second;
+    });
+  });
+}
+
 }  // namespace
 
 bool RunSurvey::is_closed() const {
@@ -98,6 +108,7 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
     ProcessSurvey& process = run.processes.emplace_back(surveyor.survey());
     process.process = *reading.process;
     process.number = number;
+    if (run.why_evicted()) drop_steps_without_gpu_work(process);
     process.is_outsider = files.rank && files.rank->outsiders.contains(number);
     process.replay.check_against(run.contents);
     for (const std::string& cubin : process.gpu.cubins) run.cubins.add(files, cubin);

@@ -70,6 +70,8 @@ void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
     totals_.python = python->release;
   if (const auto* const trouble = std::get_if<wire::StackTrouble>(&note))
     totals_.stack_troubles.insert(trouble->text);
+  if (const auto* const batch = std::get_if<wire::GpuClock>(&note))
+    gpu_batches_ = {gpu_batches_.second, {batch->ticks}};
   step_finder_.on_note(thread, note);
   if (const auto* const rank = std::get_if<wire::RankJoined>(&note)) totals_.rank = *rank;
   if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
@@ -104,6 +106,8 @@ void Surveyor::on_thread_exit(capture::ThreadIndex thread) {
 void Surveyor::on_edge(const capture::Edge& edge) {
   totals_.edges.push_back(edge);
   if (!edge.opens) totals_.gpu.close_window();
+  if (!edge.opens && totals_.gpu.unanswered_launches() > 0)
+    totals_.awaiting_gpu.emplace_back(gpu_batches_.first, edge.ticks);
   step_finder_.on_edge(edge);
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "collector/assemble/clock_map.hpp"
@@ -48,6 +49,8 @@ struct ProcessSurvey {
   std::uint64_t unfinished_ops = 0;
   bool has_async_ops = false;
   std::vector<capture::Edge> edges;
+  /// Stretches that end at an edge before all their GPU records had come.
+  std::vector<std::pair<capture::Ticks, capture::Ticks>> awaiting_gpu;
   std::uint64_t partial_arguments = 0;
   std::uint64_t dropped_ops = 0;
   std::uint64_t dropped_ends = 0;
@@ -98,6 +101,8 @@ class Surveyor final : public capture::RecordSink {
   bool live_;
   ProcessSurvey totals_;
   StepFinder step_finder_;
+  /// When the last two batches of GPU records came, the earlier first.
+  std::pair<capture::Ticks, capture::Ticks> gpu_batches_;
 };
 
 }  // namespace optap::collector

@@ -3,6 +3,12 @@
 #include "formats/capture/definitions.hpp"
 
 namespace optap::capture {
+namespace {
+
+/// A thread has stack frames of its own, which take far more memory than their definitions show.
+constexpr std::size_t kThreadWeight = 512;
+
+}  // namespace
 
 // Definitions count from 1. Number 0 says that the next one follows in `details`.
 template <class Key, class Write>
@@ -135,7 +141,7 @@ void SegmentEncoder::switch_to(ThreadIndex thread, const ThreadInfo& info) {
   out_.details.varint(thread);
   if (is_new) {
     write_thread(info, out_.details);
-    defined_bytes_ += sizeof(ThreadInfo);
+    defined_bytes_ += kThreadWeight;
   }
   current_ = &place.value();
   current_index_ = thread;

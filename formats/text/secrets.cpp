@@ -31,7 +31,10 @@ constexpr std::string_view kDescriptors =
     "column field py sh json yaml yml txt ";
 
 bool is_listed(std::string_view list, std::string_view word) {
-  return !word.empty() && list.find(' ' + std::string(word) + ' ') != std::string_view::npos;
+  return !word.empty() &&
+         !std::ranges::search(list, ' ' + std::string(word) + ' ', {}, {}, [](unsigned char byte) {
+            return std::tolower(byte);
+          }).empty();
 }
 
 bool is_any_of(char byte, std::string_view set) {
@@ -44,12 +47,6 @@ bool is_alphanumeric(unsigned char byte) {
 
 bool is_in_name(char byte) {
   return is_alphanumeric(byte) || is_any_of(byte, "_-.");
-}
-
-std::string in_lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& byte : lower) byte = static_cast<char>(std::tolower(static_cast<unsigned char>(byte)));
-  return lower;
 }
 
 /// "wandb.apiKey2" has "wandb", "api" and "key".
@@ -101,7 +98,7 @@ Secrecy secrecy_of(std::string_view name) {
 }
 
 bool holds_secret(Secrecy secrecy, std::string_view value) {
-  if (value.empty() || is_listed(" true false none null ", in_lower_case(value))) return false;
+  if (value.empty() || is_listed(" true false none null ", value)) return false;
   const bool is_number = value.find_first_not_of("0123456789.e-") == std::string_view::npos;
   return secrecy == Secrecy::certain || (secrecy == Secrecy::unless_number && !is_number);
 }
@@ -225,7 +222,7 @@ class WordMasker {
       end = std::min(text_.find(']', ++begin), text_.size());
     } else {
       end = end_of_bare_value(begin);
-      if (is_listed(" bearer basic token ", in_lower_case(part(begin, end))))
+      if (is_listed(" bearer basic token ", part(begin, end)))
         end = end_of_bare_value(begin = after(end, kBlanks));
     }
     if (!is_option(part(begin, end)) && holds_secret(secrecy, part(begin, end))) mask(begin, end);

@@ -201,7 +201,7 @@ def test_a_job_that_never_loads_torch_gets_an_explanation(any_optap):
 
 
 def test_a_damaged_capture_gives_what_is_intact_and_names_the_file(any_optap):
-    any_optap.run(ON_DEMAND, "--max-size", "4M", input="20000\n")
+    any_optap.run(ON_DEMAND, "--max-size", "1M", input="20000\n")
     whole = any_optap.summary()["ops"]
     original = any_optap.capture.rename(any_optap.folder / "original")
 

@@ -29,6 +29,12 @@ void add_rank_table(Page& page, std::vector<RankRow> rows, std::size_t top) {
   }
 }
 
+bool lacks_its_start(const collector::JobRank& rank) {
+  return rank.files.windows.contains(capture::kRecent) &&
+         std::ranges::any_of(rank.files.processes,
+                             [](const auto& process) { return !process.second.contains(0); });
+}
+
 text::JsonObject rank_json(const RankRow& row) {
   return text::JsonObject()
       .add("rank", row.rank)
@@ -72,7 +78,11 @@ text::Json problems_json(std::span<const collector::Problem> problems) {
 }
 
 void add_warnings(Page& page, const JobSummary& summary) {
-  if (summary.problems.empty()) page.field("Lost", "nothing");
+  if (summary.problems.empty()) {
+    page.field("Lost", std::ranges::any_of(summary.job.ranks, lacks_its_start)
+                           ? "only what was older than --keep-last keeps"
+                           : "nothing");
+  }
   for (const collector::Problem& problem : summary.problems) page.field("Warning", problem.message);
 }
 
