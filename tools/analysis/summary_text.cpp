@@ -37,8 +37,8 @@ std::string extent_of(const RunSurvey& run, const EventCounts& counts) {
   if (active == 0) return "no ops and no GPU work";
   return fmt::format("{}{} on {} in {}, {}", counted(total.ops, "op"),
                      kernels > 0 ? " and " + counted(kernels, "kernel") : "",
-                     counted(total.threads, "thread"), counted(active, "process"),
-                     text::byte_size(run.bytes));
+                     counted(total.threads, "thread"),
+                     counted(active + run.merged_processes, "process"), text::byte_size(run.bytes));
 }
 
 /// "1, 2, and what the flight recorder holds"
@@ -167,6 +167,8 @@ std::vector<std::string> summary_lines(const RunSurvey& run) {
   }
   if (const StepTimes times = step_times(run); !times.steps.empty()) {
     lines.push_back(fmt::format("{}: {}", counted(times.steps.size(), "step"), spread_of(times)));
+  } else if (run.counted_steps > 0 && !run.has_windows()) {
+    lines.push_back(counted(run.counted_steps, "step"));
   }
   for (std::string& line : collector::rank_lines(run.journal)) lines.push_back(std::move(line));
   for (collector::Problem& problem : collector::find_problems(run)) {
