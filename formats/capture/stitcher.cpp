@@ -40,15 +40,17 @@ void Stitcher::start_segment() {
   has_successor_ = false;
   resuming_ = true;
   latest_before_segment_ = latest_;
-  for (Thread& thread : threads_) thread.confirmed = 0;
+  for (const ThreadIndex index : recent_) threads_[index].confirmed = 0;
 }
 
 void Stitcher::resumed() {
   if (!resuming_) throw Damage("a segment resumes twice");
-  for (ThreadIndex index = 0; index < threads_.size(); ++index) {
-    const Thread& thread = threads_[index];
+  for (const ThreadIndex index : recent_) {
+    Thread& thread = threads_[index];
     while (thread.open.size() > thread.confirmed) abandon(index, thread.open.size() - 1);
+    if (thread.open.empty()) thread = {};
   }
+  std::erase_if(recent_, [this](ThreadIndex index) { return !threads_[index].is_recent; });
   resuming_ = false;
   window_start_.reset();
 }
@@ -56,6 +58,10 @@ void Stitcher::resumed() {
 void Stitcher::begin(const Begin& begin) {
   if (resuming_ && confirm(begin)) return;
   std::vector<Ticks>& open = threads_[begin.thread].open;
+  if (!threads_[begin.thread].is_recent) [[unlikely]] {
+    threads_[begin.thread].is_recent = true;
+    recent_.insert(std::ranges::upper_bound(recent_, begin.thread), begin.thread);
+  }
   if (++open_ops_ > kMostOpenOps) [[unlikely]] {
     throw PastLimit("more than " + std::to_string(kMostOpenOps) + " ops are open at once");
   }
@@ -92,7 +98,7 @@ void Stitcher::process_exit(Ticks last_seen) {
 void Stitcher::finish() {
   if (window_end_) {
     Ticks ticks = *window_end_;
-    for (ThreadIndex index = 0; index < threads_.size(); ++index) {
+    for (const ThreadIndex index : recent_) {
       for (std::vector<Ticks>& open = threads_[index].open; !open.empty(); open.pop_back()) {
         ++ticks.count;
         --open_ops_;

@@ -50,6 +50,7 @@ class Stitcher {
   struct Thread {
     std::vector<Ticks> open;  ///< When each began, which tells it from every other.
     std::size_t confirmed = 0;
+    bool is_recent = false;
   };
 
   /// Whether the stream so far already holds this op.
@@ -59,6 +60,8 @@ class Stitcher {
   RecordSink& sink_;
   std::map<std::uint64_t, ThreadIndex> indices_;
   std::vector<Thread> threads_;
+  /// The threads that may have open ops. A process may have had millions of others.
+  std::vector<ThreadIndex> recent_;
   std::size_t open_ops_ = 0;
   trace::SignaturePtr no_result_ = trace::no_values(trace::Coverage::missing);
   Ticks latest_;
