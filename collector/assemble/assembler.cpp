@@ -41,6 +41,7 @@ Assembler::Assembler(const RunSurvey& run, const ProcessSurvey& survey, NextIds&
       sink_(sink),
       detail_(detail),
       counted_(counted),
+      heap_(run.journal.listening.socket.empty()),
       collectives_(survey.groups) {
   if (detail.tensor_ids) identities_.emplace(ids.tensor);
   if (survey.gpu.has_activity()) gpu_.emplace(run, survey, ids.last_correlation, sink);
@@ -186,6 +187,7 @@ void Assembler::on_end(const capture::End& end) {
       .outputs = {end.outputs.numbers,
                   identities_ ? identities_->end(*end.result, end.outputs, frame.tensors)
                               : std::span<const trace::TensorIdentity>()},
+      .first_tensor_id = frame.tensors.first_id,
       .begin = frame.begin,
       .end = now,
       .self = frame.self,
@@ -217,7 +219,7 @@ void Assembler::on_break() {
 void Assembler::on_edge(const capture::Edge& edge) {
   if (!edge.opens) return close_spans();
   on_break();
-  heap_ = {};
+  heap_.forget();
 }
 
 void Assembler::on_gap(const capture::Gap& gap) {
@@ -269,19 +271,13 @@ void Assembler::on_allocation(const capture::Allocation& allocation) {
   Thread& thread = *threads_[allocation.thread];
   const Around outer = around(thread);
   const trace::Cause cause = cause_inside(outer.cause, allocation.stack);
-  const auto pass_on = [&](const trace::Stack& owner, const wire::MemoryChange& change) {
+  const auto pass_on = [&](const Heap::Change& one) {
     sink_.on_allocation({thread.event, survey_.clock.time(allocation.ticks),
-                         outer.id != thread.event.root ? outer.id : OpId::none, cause, owner,
-                         change});
+                         outer.id != thread.event.root ? outer.id : OpId::none, cause, one.owner,
+                         one.change, one.knowledge});
   };
-  // An allocation where a block is known shows that its free was lost. A free where none is known
-  // is of memory that a forked child has inherited.
-  wire::MemoryChange change = allocation.change;
-  if (const std::optional<Heap::Block> block = heap_.free(change)) pass_on(block->owner, change);
-  if (allocation.change.bytes <= 0) return;
-  change = allocation.change;
-  heap_.allocate(change, cause.blamed());
-  pass_on(cause.blamed(), change);
+  if (const std::optional<Heap::Change> freed = heap_.free(allocation.change)) pass_on(*freed);
+  if (allocation.change.bytes > 0) pass_on(heap_.allocate(allocation.change, cause.blamed()));
 }
 
 void Assembler::on_launch(const capture::Launch& launch) {

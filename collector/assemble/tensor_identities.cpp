@@ -8,17 +8,11 @@ namespace {
 
 constexpr std::string_view kForwardGraph = "CompiledFunction";
 
-/// A hash of all that an op can see of a tensor.
-std::uint64_t content_of(const trace::Signature::TensorSlot& slot,
-                         const capture::RawOperands& operands, std::uint64_t storage_id) {
-  return slot.form + (operands.numbers[slot.offset_number] * 0x9e3779b97f4a7c15U) +
-         (storage_id * 0xc2b2ae3d27d4eb4fU);
-}
-
 /// A tensor with no data of its own may wrap others, which the ops inside then use.
 bool shows_all_inputs(const trace::Call& call, const capture::RawOperands& inputs) {
   return call.inputs.coverage() == trace::Coverage::complete && !call.inputs.is_partial() &&
-         std::ranges::none_of(inputs.tensors, [](const auto& one) { return one.data == 0; });
+         std::ranges::none_of(inputs.tensors,
+                              [](const auto& one) { return wire::without_ages(one.data) == 0; });
 }
 
 bool calls_graph(std::string_view name) {
@@ -35,13 +29,37 @@ bool fills_buffer(const trace::Operator& op) {
 
 }  // namespace
 
+// A storage that is known to be the same may have moved its data.
+TensorIdentities::Sighting TensorIdentities::storage_in(const capture::TensorAddress& address) {
+  const wire::Age age = wire::storage_age(address.data);
+  return {address.storage, age, age == wire::Age::unknown ? wire::without_ages(address.data) : 0};
+}
+
+// A tensor that has been given another storage without an op no longer holds what its maker wrote.
+TensorIdentities::Sighting TensorIdentities::tensor_in(const trace::Signature& signature,
+                                                       const capture::RawOperands& operands,
+                                                       std::size_t index,
+                                                       std::uint64_t storage_id) {
+  const capture::TensorAddress& address = operands.tensors[index];
+  const wire::Age age = wire::tensor_age(address.data);
+  if (age != wire::Age::unknown) return {address.impl, age, storage_id};
+  const trace::Signature::TensorSlot& slot = signature.tensors()[index];
+  return {address.impl, age,
+          slot.form + (operands.numbers[slot.offset_number] * 0x9e3779b97f4a7c15U) +
+              (storage_id * 0xc2b2ae3d27d4eb4fU)};
+}
+
 template <class Predicate>
-std::uint64_t TensorIdentities::resolve(Table& table, std::uint64_t address, std::uint64_t content,
-                                        const Predicate& is_same) {
-  if (address == 0) return 0;
-  Seen& seen = table[address];
-  if (seen.id == 0 || !is_same(seen)) seen = {.id = next_id_++, .made = clock_};
-  seen.content = content;
+std::uint64_t TensorIdentities::resolve(Table& table, const Sighting& object,
+                                        const Predicate& seems_same) {
+  if (object.address == 0) return 0;
+  Seen& seen = table[object.address];
+  // A new object is fresh at each of its places in its first record.
+  const bool is_same = object.age == wire::Age::fresh  ? seen.made == clock_
+                       : object.age == wire::Age::seen ? seen.content == object.content
+                                                       : seems_same(seen);
+  if (seen.id == 0 || !is_same) seen = {.id = next_id_++, .made = clock_};
+  seen.content = object.content;
   seen.touched = clock_;
   return seen.id;
 }
@@ -55,6 +73,7 @@ void TensorIdentities::begin(const trace::Call& call, const capture::RawOperands
                              const OpState* parent, OpState& op) {
   if (std::max(tensors_.size(), storages_.size()) > kMaxTensors) forget();
   op.began = ++clock_;
+  op.first_id = next_id_;
   op.name_hash = call.op->name_hash;
   op.addresses.assign(inputs.tensors.begin(), inputs.tensors.end());
   op.inputs.clear();
@@ -76,14 +95,13 @@ void TensorIdentities::begin(const trace::Call& call, const capture::RawOperands
     const capture::TensorAddress& address = inputs.tensors[index];
     if (graph.began != 0 && index + 1 == inputs.tensors.size() && fills_buffer(*call.op))
       since = graph.began;
-    const auto find = [&](Table& table, std::uint64_t at, std::uint64_t content) {
-      return resolve(table, at, content, [&](const Seen& seen) {
-        return seen.content == content && seen.touched >= since;
+    const auto find = [&](Table& table, const Sighting& object) {
+      return resolve(table, object, [&](const Seen& seen) {
+        return seen.content == object.content && seen.touched >= since;
       });
     };
-    const std::uint64_t storage = find(storages_, address.storage, address.data);
-    const std::uint64_t tensor =
-        find(tensors_, address.impl, content_of(call.inputs.tensors()[index], inputs, storage));
+    const std::uint64_t storage = find(storages_, storage_in(address));
+    const std::uint64_t tensor = find(tensors_, tensor_in(call.inputs, inputs, index, storage));
     op.inputs.push_back({trace::TensorId{tensor}, trace::StorageId{storage}});
   }
 }
@@ -96,21 +114,23 @@ std::span<const trace::TensorIdentity> TensorIdentities::end(const trace::Signat
   for (std::size_t index = 0; index < outputs.tensors.size(); ++index) {
     const capture::TensorAddress& address = outputs.tensors[index];
     // An input lives through the op, whatever the op does to its shape or its data.
-    const auto find = [&](Table& table, auto field, auto id_field, std::uint64_t content) {
-      const auto input = std::ranges::find(op.addresses, address.*field, field);
-      if (input != op.addresses.end() && address.*field != 0) {
-        const auto& identity = op.inputs[static_cast<std::size_t>(input - op.addresses.begin())];
-        table[address.*field].id = static_cast<std::uint64_t>(identity.*id_field);
+    const auto find = [&](Table& table, auto field, auto id_field, const Sighting& object) {
+      const auto input = std::ranges::find(op.addresses, object.address, field);
+      if (input == op.addresses.end() || object.address == 0 || object.age == wire::Age::fresh) {
+        return resolve(table, object, [&](const Seen& seen) {
+          return seen.made > op.began && seen.content == object.content;
+        });
       }
-      return resolve(table, address.*field, content, [&](const Seen& seen) {
-        return input != op.addresses.end() || (seen.made > op.began && seen.content == content);
-      });
+      const auto& identity = op.inputs[static_cast<std::size_t>(input - op.addresses.begin())];
+      Seen& seen = table[object.address];
+      seen = {static_cast<std::uint64_t>(identity.*id_field), object.content, seen.made, clock_};
+      return seen.id;
     };
     const std::uint64_t storage = find(storages_, &capture::TensorAddress::storage,
-                                       &trace::TensorIdentity::storage, address.data);
+                                       &trace::TensorIdentity::storage, storage_in(address));
     const std::uint64_t tensor =
         find(tensors_, &capture::TensorAddress::impl, &trace::TensorIdentity::tensor,
-             content_of(result.tensors()[index], outputs, storage));
+             tensor_in(result, outputs, index, storage));
     outputs_.push_back({trace::TensorId{tensor}, trace::StorageId{storage}});
   }
   return outputs_;

@@ -9,12 +9,13 @@
 #include "formats/capture/records.hpp"
 #include "formats/trace/events.hpp"
 #include "formats/trace/memo.hpp"
+#include "formats/wire/tensor_ages.hpp"
 
 namespace optap::collector {
 
-/// Infers which tensor and storage an address stands for, in one process. Allocators reuse
-/// addresses and torch reports no frees, so this goes by what the ops around show.
-/// docs/exports.md states the rules and what they miss.
+/// Tells which tensor and storage an address stands for, in one process. Allocators reuse
+/// addresses, so the job records with each whether it is new there. Where that is not known, as in
+/// older captures, this goes by what the ops around show. docs/exports.md states the rules.
 class TensorIdentities {
  public:
   /// A call of code from torch.compile, which allocates its buffers without an op.
@@ -27,7 +28,8 @@ class TensorIdentities {
   struct OpState {
     std::vector<capture::TensorAddress> addresses;
     std::vector<trace::TensorIdentity> inputs;
-    std::uint64_t began = 0;  ///< On the clock that counts begins and ends.
+    std::uint64_t began = 0;     ///< On the clock that counts begins and ends.
+    std::uint64_t first_id = 0;  ///< Any lower one is older than the op.
     std::uint64_t name_hash = 0;
     /// Whether the ops inside it can reach only its inputs and what it has made.
     bool closed = false;
@@ -60,10 +62,21 @@ class TensorIdentities {
   };
   using Table = tsl::robin_map<std::uint64_t, Seen, trace::AddressHash>;
 
-  /// The id of the object at `address` if `is_same(seen)`, and else a new one.
+  /// A tensor or a storage as one record shows it.
+  struct Sighting {
+    std::uint64_t address = 0;
+    wire::Age age{};
+    std::uint64_t content = 0;
+  };
+
+  static Sighting storage_in(const capture::TensorAddress& address);
+  static Sighting tensor_in(const trace::Signature& signature, const capture::RawOperands& operands,
+                            std::size_t index, std::uint64_t storage_id);
+
+  /// The id of the object last seen at its address if it is the same, and else a new one. Where
+  /// its age is unknown, `seems_same(seen)` decides.
   template <class Predicate>
-  std::uint64_t resolve(Table& table, std::uint64_t address, std::uint64_t content,
-                        const Predicate& is_same);
+  std::uint64_t resolve(Table& table, const Sighting& object, const Predicate& seems_same);
 
   std::uint64_t& next_id_;
   std::uint64_t clock_ = 0;

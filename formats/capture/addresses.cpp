@@ -4,15 +4,23 @@
 #include <utility>
 
 #include "formats/trace/memo.hpp"
+#include "formats/wire/tensor_ages.hpp"
 
 // Each code stands for one field and perhaps those after it. It is 0 for a field that is stored
 // in full. Otherwise it is 4 times the distance to a tensor with the same field, plus the number
-// of following fields that are the same there too.
+// of following fields that are the same there too. A code of 1 to 3 before those gives the tensor's
+// ages, where they are not the usual ones.
 
 namespace optap::capture {
 namespace {
 
 constexpr std::array kFields{&TensorAddress::impl, &TensorAddress::storage, &TensorAddress::data};
+
+/// What the codes 1 and 2 stand for: a new tensor, and a new view.
+constexpr std::array kCommonAges{wire::pack_ages(wire::Age::fresh, wire::Age::fresh),
+                                 wire::pack_ages(wire::Age::fresh, wire::Age::seen)};
+/// A byte follows, with the ages that are usual from this tensor on.
+constexpr std::uint8_t kUsualAgesCode = 3;
 
 }  // namespace
 
@@ -55,15 +63,26 @@ std::size_t AddressWriter::write_from(const TensorAddress& address, Columns<Byte
 
 void AddressWriter::prefetch(const TensorAddress& address) {
   for (std::size_t field = 0; field < kFields.size(); ++field) {
-    __builtin_prefetch(&tables_[field].slot(address.*kFields[field]), 1);
+    __builtin_prefetch(&tables_[field].slot(wire::without_ages(address.*kFields[field])), 1);
+  }
+}
+
+void AddressWriter::write_ages(std::uint8_t ages, ByteWriter& out) {
+  if (ages == kCommonAges[0] || ages == kCommonAges[1]) {
+    out.byte(ages == kCommonAges[0] ? 1 : 2);
+  } else if (std::exchange(usual_ages_, ages) != ages) {
+    out.byte(kUsualAgesCode);
+    out.byte(ages);
   }
 }
 
 void AddressWriter::write(const TensorAddress& address, Columns<ByteWriter>& out) {
   ++position_;
-  std::size_t stored = write_from<0>(address, out);
-  if (stored == 1) stored += write_from<1>(address, out);
-  if (stored == 2) write_from<2>(address, out);
+  write_ages(static_cast<std::uint8_t>(address.data >> wire::kAgesShift), out.reuses);
+  const TensorAddress bare{address.impl, address.storage, wire::without_ages(address.data)};
+  std::size_t stored = write_from<0>(bare, out);
+  if (stored == 1) stored += write_from<1>(bare, out);
+  if (stored == 2) write_from<2>(bare, out);
 }
 
 // Field by field and in place: a tensor that is copied whole just after that stalls the processor.
@@ -74,12 +93,19 @@ std::span<const TensorAddress> AddressReader::read(std::size_t count, Columns<By
   const std::span<TensorAddress> tensors(history_.data() + size_, count);
   ByteReader codes = in.reuses;
   for (TensorAddress& address : tensors) {
+    std::uint64_t first_code = codes.varint();
+    std::uint8_t ages = usual_ages_;
+    if (first_code - 1 < kUsualAgesCode) {
+      if (first_code == kUsualAgesCode) usual_ages_ = codes.byte();
+      ages = first_code == kUsualAgesCode ? usual_ages_ : kCommonAges[first_code - 1];
+      first_code = codes.varint();
+    }
     const TensorAddress* earlier = nullptr;
     std::uint64_t more = 0;
     const auto next = [&](auto field) {
       if (more > 0) {
         --more;
-      } else if (const std::uint64_t code = codes.varint(); code == 0) {
+      } else if (const std::uint64_t code = field == 0 ? first_code : codes.varint(); code == 0) {
         return in.addresses.delta(last_in_full_[field]);
       } else {
         more = code % 4;
@@ -93,7 +119,7 @@ std::span<const TensorAddress> AddressReader::read(std::size_t count, Columns<By
     };
     address.impl = next(std::integral_constant<std::size_t, 0>());
     address.storage = next(std::integral_constant<std::size_t, 1>());
-    address.data = next(std::integral_constant<std::size_t, 2>());
+    address.data = wire::with_ages(next(std::integral_constant<std::size_t, 2>()), ages);
     ++size_;
   }
   in.reuses = codes;

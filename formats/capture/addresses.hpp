@@ -38,12 +38,14 @@ class AddressWriter {
     void grow(std::uint64_t TensorAddress::* field);
   };
 
+  void write_ages(std::uint8_t ages, ByteWriter& out);
   template <std::size_t Field>
   std::size_t write_from(const TensorAddress& address, Columns<ByteWriter>& out);
 
   std::array<Table, 3> tables_;
   /// Starts out of reach of the sightings that are still empty.
   std::uint64_t position_ = kAddressReach;
+  std::uint8_t usual_ages_ = 0;
 };
 
 class AddressReader {
@@ -58,6 +60,7 @@ class AddressReader {
   std::vector<TensorAddress> history_;  ///< Oldest first, up to `size_`.
   std::size_t size_ = 0;
   std::array<std::uint64_t, 3> last_in_full_{};
+  std::uint8_t usual_ages_ = 0;
 };
 
 }  // namespace optap::capture

@@ -98,11 +98,14 @@ void Effects::add_to(Task& task, const trace::Op& op) const {
     if (inputs_[index] != Use::view) task.read(inputs[index].storage);
     if (inputs_[index] == Use::write) task.write(inputs[index].storage);
   }
+  // An op may return what it neither received nor made, such as the values of a sparse tensor.
+  const auto add_output = [&](auto id, auto field) {
+    if (std::ranges::find(inputs, id, field) != inputs.end()) return;
+    static_cast<std::uint64_t>(id) < op.first_tensor_id ? task.read(id) : task.write(id);
+  };
   for (const trace::TensorIdentity& output : op.outputs.tensors) {
-    if (std::ranges::find(inputs, output.tensor, &trace::TensorIdentity::tensor) == inputs.end())
-      task.write(output.tensor);
-    if (std::ranges::find(inputs, output.storage, &trace::TensorIdentity::storage) == inputs.end())
-      task.write(output.storage);
+    add_output(output.tensor, &trace::TensorIdentity::tensor);
+    add_output(output.storage, &trace::TensorIdentity::storage);
   }
 }
 

@@ -105,6 +105,7 @@ struct Op {
   std::span<const Ancestor> ancestors;  ///< Outermost first, and without steps.
   Operands inputs;
   Operands outputs;
+  std::uint64_t first_tensor_id = 0;  ///< Tensors and storages with lower ids are older than it.
   Time begin{};
   Time end{};
   Time self{};  ///< How long it was the innermost op of its thread.
@@ -136,6 +137,14 @@ struct FrameSpan {
   bool unfinished = false;
 };
 
+/// How much is known of the memory around a change.
+struct HeapKnowledge {
+  /// Rises where changes are missing. Blocks from before that may have been freed unseen.
+  std::uint32_t stretch = 0;
+  bool frees_unseen_block = false;  ///< One whose allocation is not in this stretch.
+  bool has_partial_total = false;   ///< The total leaves out such blocks.
+};
+
 struct Allocation {
   const Thread& thread;
   Time time{};
@@ -143,6 +152,13 @@ struct Allocation {
   const Cause& cause;
   const Stack& owner;         ///< What its memory is charged to: for a free, as at the allocation.
   wire::MemoryChange change;  ///< With its size and total filled in on the CPU too.
+  HeapKnowledge knowledge;
+
+  /// The most that this change shows to have been allocated.
+  [[nodiscard]] std::uint64_t highest_total() const {
+    const auto bytes = static_cast<std::uint64_t>(change.bytes);
+    return change.allocated - (knowledge.frees_unseen_block ? bytes : 0);
+  }
 };
 
 /// A stretch in which a thread's ring was full.

@@ -27,6 +27,10 @@ std::optional<TensorView> tensor_in(const Object* object, const Layout& layout) 
                                          layout.tensor);
 }
 
+void add_to_seen(const Object* object, const Layout& layout) {
+  if (const auto tensor = tensor_in(object, layout)) seen_objects.add(*tensor);
+}
+
 /// As a `ValueEncoder`, for Python's values. Only a tensor that is not in a tuple is taken as one.
 class ObjectEncoder {
  public:
@@ -109,6 +113,7 @@ Node::Node(std::string_view name, std::vector<Object*> inputs)
     ring->writer.drop(wire::Dropped::op);
     return;
   }
+  for (const Object* const input : inputs_) add_to_seen(input, *layout_);
   key_ = ring->count_begin();
   ring_ = std::move(ring);
 }
@@ -142,6 +147,8 @@ void Node::end(Object* output) {
     ring_->writer.write_bare_end(
         ring_->writer.now(), key_,
         output != nullptr ? wire::Coverage::lost : wire::Coverage::complete);
+  } else if (output != nullptr) {
+    add_to_seen(output, *layout_);
   }
 }
 

@@ -4,12 +4,15 @@
 /// all, but has the CPU's allocator take a lock that a forked child may find held.
 #include "preload/torch/allocations.hpp"
 
+#include <pthread.h>
+
 #include <atomic>
 
 #include "preload/core/loaded_objects.hpp"
 #include "preload/core/symbols.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/window.hpp"
+#include "preload/torch/live_blocks.hpp"
 #include "preload/torch/views.hpp"
 
 #define OPTAP_CPU_NEW "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm"
@@ -48,6 +51,10 @@ constinit Original<void*, void*, std::size_t> cpu_new(OPTAP_CPU_NEW);
 constinit Original<void*, void*> cpu_delete(OPTAP_CPU_DELETE);
 constinit Original<void*, std::int64_t, std::size_t, std::size_t, RawDevice> report(OPTAP_REPORT);
 constinit std::atomic<bool> is_on{false};
+/// Outside windows too, so that each window knows what was allocated before it.
+constinit std::atomic<bool> keeps_total{false};
+constinit LiveBlocks cpu_blocks;
+alignas(64) constinit std::atomic<std::uint64_t> cpu_total{0};
 /// While the job's own profiler watches memory, the CPU's allocator reports twice.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool in_cpu_allocator = false;
 
@@ -69,6 +76,23 @@ using Threads = SourceThreads<AllocatingThread>;
   }
 }
 
+/// `change.bytes` is 0 or less for a free.
+void count_on_cpu(const void* address, wire::MemoryChange change) {
+  if (address == nullptr) return;
+  if (change.bytes <= 0) {
+    // One that is not known is a parent's, which a forked child does not count.
+    change.bytes = -static_cast<std::int64_t>(cpu_blocks.remove(address));
+    if (change.bytes == 0) return;
+  } else if (!cpu_blocks.add(address, static_cast<std::uint64_t>(change.bytes))) [[unlikely]] {
+    if (const AllocatingThread* const thread = Threads::get())
+      thread->ring->writer.drop(wire::Dropped::allocation);
+    return;
+  }
+  const auto bytes = static_cast<std::uint64_t>(change.bytes);
+  change.allocated = cpu_total.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+  if (is_on) write(address, change);
+}
+
 }  // namespace
 
 void start_allocations(const char* library) {
@@ -78,6 +102,11 @@ void start_allocations(const char* library) {
   cpu_delete.find_in(torch);
   report.find_in(torch);
   if (!Threads::start()) return;
+  pthread_atfork(nullptr, nullptr, [] {
+    cpu_blocks.forget();
+    cpu_total = 0;
+  });
+  keeps_total = find_session()->has_windows || find_session()->sources.memory;
   follow_windows(
       [](const wire::Sources* sources) { is_on = sources != nullptr && sources->memory; });
 }
@@ -88,14 +117,14 @@ OPTAP_EXPORT void on_report(void* address, std::int64_t bytes, std::size_t alloc
                             std::size_t reserved, RawDevice device) asm(OPTAP_REPORT);
 
 void on_cpu_new(void* reporter, void* address, std::size_t bytes) {
-  if (is_on && bytes > 0) write(address, {.bytes = static_cast<std::int64_t>(bytes)});
+  if (keeps_total && bytes > 0) count_on_cpu(address, {.bytes = static_cast<std::int64_t>(bytes)});
   in_cpu_allocator = true;
   cpu_new.call(__builtin_return_address(0), reporter, address, bytes);
   in_cpu_allocator = false;
 }
 
 void on_cpu_delete(void* reporter, void* address) {
-  if (is_on) write(address, {});
+  if (keeps_total) count_on_cpu(address, {});
   in_cpu_allocator = true;
   cpu_delete.call(__builtin_return_address(0), reporter, address);
   in_cpu_allocator = false;
@@ -104,8 +133,12 @@ void on_cpu_delete(void* reporter, void* address) {
 // For devices, and for shared and mapped memory.
 void on_report(void* address, std::int64_t bytes, std::size_t allocated, std::size_t reserved,
                RawDevice device) {
-  if (is_on && !in_cpu_allocator && bytes != 0)
-    write(address, {0, bytes, allocated, reserved, device.type, device.index});
+  const wire::MemoryChange change{0, bytes, allocated, reserved, device.type, device.index};
+  if (device.type != fixed::kCpuDevice) {
+    if (is_on && bytes != 0) write(address, change);
+  } else if (keeps_total && !in_cpu_allocator && bytes != 0) {
+    count_on_cpu(address, change);
+  }
   report.call(__builtin_return_address(0), address, bytes, allocated, reserved, device);
 }
 

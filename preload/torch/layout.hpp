@@ -136,6 +136,9 @@ struct Layout {
   TensorLayout tensor{};
   const std::byte* undefined_tensor = nullptr;
   TagTable tags{};
+  /// The tables of virtual functions of a plain tensor and of its storage.
+  const std::byte* tensor_table = nullptr;
+  const std::byte* storage_table = nullptr;
 };
 
 }  // namespace optap::preload

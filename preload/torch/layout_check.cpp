@@ -41,7 +41,7 @@ bool pick(std::span<const Row> rows, Row& chosen, const Predicate& fits) {
   return found != rows.end();
 }
 
-bool tensor_fits(const TorchApi& api, const TensorLayout& row, std::size_t rank) {
+bool tensor_fits(const TorchApi& api, const TensorLayout& row, std::size_t rank, Layout& layout) {
   double never_read = 0;
   Handle* handle = nullptr;
   if (api.tensor_from_blob(&never_read, static_cast<std::int64_t>(rank), kSizes, kStrides, kOffset,
@@ -58,6 +58,10 @@ bool tensor_fits(const TorchApi& api, const TensorLayout& row, std::size_t rank)
                     std::memcmp(tensor.strides(), kStrides, bytes) == 0 &&
                     is_mapped(tensor.storage().address()) &&
                     tensor.storage().data() == reinterpret_cast<std::byte*>(&never_read);
+  if (fits) {
+    layout.tensor_table = tensor.class_table();
+    layout.storage_table = tensor.storage().class_table();
+  }
   api.delete_tensor(handle);
   return fits;
 }
@@ -175,7 +179,7 @@ std::string_view find_misfit(const TorchApi& api, Layout& layout, wire::TorchFac
   const bool tensors_fit = pick(kTensorLayouts, layout.tensor, [&](const auto& row) {
     // An undefined tensor shows where the bits that mark an odd tensor are.
     const std::uint8_t absent = TensorView(api.undefined_tensor, row).absent();
-    return tensor_fits(api, row, 3) && tensor_fits(api, row, std::size(kSizes)) &&
+    return tensor_fits(api, row, 3, layout) && tensor_fits(api, row, std::size(kSizes), layout) &&
            absent == (wire::kNoStrides | wire::kNoStorage | wire::kNoDevice);
   });
   if (!tensors_fit) return "TensorImpl";

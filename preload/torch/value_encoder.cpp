@@ -63,10 +63,12 @@ Word* ValueEncoder::odd_tensor(Word* out, const TensorView& tensor) const {
   auto head = std::bit_cast<wire::TensorHead>(tensor_head(tensor, rank));
   head.absent = absent;
   if (!has(wire::kNoDevice)) head.device_type = head.device_index = 0;
-  wire::TensorBody body{.impl = address_word(tensor.address())};
+  const wire::Age age = seen_objects.age_of(tensor);
+  wire::TensorBody body{.impl = address_word(tensor.address()),
+                        .data = data_word(nullptr, age, wire::Age::unknown)};
   if (has(wire::kNoStorage)) {
     body.storage = address_word(tensor.storage().address());
-    body.data = address_word(tensor.storage().data());
+    body.data = data_word(tensor.storage().data(), age, seen_objects.age_of(tensor.storage()));
     if (has(wire::kNoSizes)) body.offset = tensor.offset();
   }
   wire::store_record(out, head);
@@ -78,11 +80,29 @@ Word* ValueEncoder::odd_tensor(Word* out, const TensorView& tensor) const {
   return out + (2 * rank);
 }
 
+ValuesView ValueEncoder::kept_of(ValuesView elements, unsigned depth) const {
+  return elements.first(depth < wire::kMaxValueDepth ? std::min(elements.size(), longest_) : 0);
+}
+
 Word* ValueEncoder::sequence(Word* out, ValueKind kind, ValuesView elements, unsigned depth) const {
-  const std::size_t kept = depth < wire::kMaxValueDepth ? std::min(elements.size(), longest_) : 0;
-  if (kept < elements.size()) *out++ = value_head(ValueKind::cut, elements.size() - kept);
-  *out++ = value_head(kind, kept);
-  return values(out, elements.first(kept), depth + 1);
+  const ValuesView kept = kept_of(elements, depth);
+  if (kept.size() < elements.size())
+    *out++ = value_head(ValueKind::cut, elements.size() - kept.size());
+  *out++ = value_head(kind, kept.size());
+  return values_at(out, kept, depth + 1);
+}
+
+[[gnu::hot]] void ValueEncoder::add_to_seen(ValuesView values, unsigned depth) const {
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    const ValueView value = values[index];
+    const ValueKind kind = wire::kind_of(value.head(layout_->tags));
+    if (kind == ValueKind::tensor) {
+      seen_objects.add(value.tensor(layout_->tensor));
+    } else if (kind == ValueKind::list || kind == ValueKind::tuple) {
+      const BoxView box = value.box();
+      add_to_seen(kept_of(kind == ValueKind::list ? box.list() : box.tuple(), depth), depth + 1);
+    }
+  }
 }
 
 }  // namespace optap::preload

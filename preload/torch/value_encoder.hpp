@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "formats/wire/records.hpp"
+#include "preload/torch/seen_objects.hpp"
 #include "preload/torch/views.hpp"
 
 namespace optap::preload {
@@ -23,8 +24,27 @@ class ValueEncoder {
   ValueEncoder(const Layout& layout, const Word* limit, std::size_t longest = SIZE_MAX)
       : layout_(&layout), limit_(limit), longest_(longest) {}
 
+  /// For the last values of a record, since their tensors count as seen once this succeeds.
+  [[gnu::always_inline]] Word* values(Word* out, ValuesView values) const {
+    out = values_at(out, values, 0);
+    if (out != nullptr && (ages_ & kAnyFresh) != 0) add_to_seen(values, 0);
+    return out;
+  }
+
+  Word* string(Word* out, std::string_view text) const;
+
+  /// The caller adds it to `seen_objects`.
+  Word* tensor(Word* out, const TensorView& tensor) const {
+    return out < limit_ ? odd_tensor(out, tensor) : nullptr;
+  }
+
+ private:
+  static constexpr std::uint8_t kAnyFresh = wire::pack_ages(wire::Age::fresh, wire::Age::fresh);
+  static constexpr std::ptrdiff_t kTensorWords = 1 + wire::kWordsOf<wire::TensorBody>;
+  static constexpr std::ptrdiff_t kWidestInline = kTensorWords + (2 * fixed::kInlineRank);
+
   /// Every op comes through here: the common kinds take no call and few branches.
-  [[gnu::always_inline]] Word* values(Word* out, ValuesView values, unsigned depth = 0) const {
+  [[gnu::always_inline]] Word* values_at(Word* out, ValuesView values, unsigned depth) const {
     for (std::size_t index = 0; index < values.size(); ++index) {
       if (limit_ - out < kWidestInline) [[unlikely]] {
         return nullptr;
@@ -54,16 +74,6 @@ class ValueEncoder {
     return out;
   }
 
-  Word* string(Word* out, std::string_view text) const;
-
-  Word* tensor(Word* out, const TensorView& tensor) const {
-    return out < limit_ ? odd_tensor(out, tensor) : nullptr;
-  }
-
- private:
-  static constexpr std::ptrdiff_t kTensorWords = 1 + wire::kWordsOf<wire::TensorBody>;
-  static constexpr std::ptrdiff_t kWidestInline = kTensorWords + (2 * fixed::kInlineRank);
-
   static bool is_small(std::uint64_t bits) {
     return static_cast<std::int64_t>(bits << 8) >> 8 == static_cast<std::int64_t>(bits);
   }
@@ -76,17 +86,26 @@ class ValueEncoder {
 
   static Word address_word(const void* address) { return reinterpret_cast<Word>(address); }
 
+  [[gnu::always_inline]] Word data_word(const void* data, wire::Age tensor,
+                                        wire::Age storage) const {
+    const std::uint8_t ages = wire::pack_ages(tensor, storage);
+    ages_ |= ages;
+    return wire::with_ages(address_word(data), ages);
+  }
+
   // Copying all five slots and stepping over the unused ones is cheaper than a loop whose
   // length the processor cannot guess.
-  [[gnu::always_inline]] static Word* plain_tensor(Word* out, const TensorView& tensor) {
+  [[gnu::always_inline]] Word* plain_tensor(Word* out, const TensorView& tensor) const {
     constexpr std::size_t kSlotBytes = fixed::kInlineRank * sizeof(Word);
     const std::size_t rank = tensor.rank();
     const std::byte* const sizes = tensor.sizes();
     const std::byte* const strides = tensor.strides();
     const StorageView storage = tensor.storage();
+    const Word data =
+        data_word(storage.data(), seen_objects.age_of(tensor), seen_objects.age_of(storage));
     *out = tensor_head(tensor, rank);
     new (out + 1) wire::TensorBody{address_word(tensor.address()), address_word(storage.address()),
-                                   address_word(storage.data()), tensor.offset()};
+                                   data, tensor.offset()};
     out += kTensorWords;
     std::memcpy(out, sizes, kSlotBytes);
     std::memcpy(out + rank, strides, kSlotBytes);
@@ -96,10 +115,13 @@ class ValueEncoder {
   Word* other(Word* out, ValueView value, Word head, unsigned depth) const;
   Word* odd_tensor(Word* out, const TensorView& tensor) const;
   Word* sequence(Word* out, wire::ValueKind kind, ValuesView elements, unsigned depth) const;
+  [[nodiscard]] ValuesView kept_of(ValuesView elements, unsigned depth) const;
+  void add_to_seen(ValuesView values, unsigned depth) const;
 
   const Layout* layout_;
   const Word* limit_;
   std::size_t longest_;
+  mutable unsigned ages_ = 0;  ///< The bits of those of all tensors so far.
 };
 
 }  // namespace optap::preload

@@ -41,10 +41,20 @@ struct RawDevice {
   std::int8_t index;
 };
 
-/// A c10::StorageImpl.
-class StorageView : public CppObject {
+/// A c10::intrusive_ptr_target.
+class CountedView : public CppObject {
  public:
   using CppObject::CppObject;
+
+  /// Its virtual functions.
+  [[nodiscard]] const std::byte* class_table() const { return pointer(0); }
+  void set_class_table(const std::byte* table) const { write(0, table); }
+};
+
+/// A c10::StorageImpl.
+class StorageView : public CountedView {
+ public:
+  using CountedView::CountedView;
 
   [[nodiscard]] const std::byte* data() const { return pointer(fixed::kStorageData); }
   /// 0 if its size is symbolic.
@@ -55,15 +65,19 @@ class StorageView : public CppObject {
 };
 
 /// A c10::TensorImpl. Check `absent` first: the fields it names hold nothing true.
-class TensorView : public CppObject {
+class TensorView : public CountedView {
  public:
-  TensorView(const void* impl, const TensorLayout& layout) : CppObject(impl), layout_(&layout) {}
+  TensorView(const void* impl, const TensorLayout& layout) : CountedView(impl), layout_(&layout) {}
 
   /// Whether the tensor has every field, as nearly all do.
   [[nodiscard]] bool is_plain() const {
     constexpr std::uint16_t kOdd = fixed::kStorageForbidden | fixed::kCustomStrides |
                                    fixed::kCustomSizes | fixed::kSymbolic | fixed::kCustomDevice;
     return (flags() & kOdd) == 0 && storage().address() != nullptr;
+  }
+
+  [[nodiscard]] bool has_storage() const {
+    return (flags() & fixed::kStorageForbidden) == 0 && storage().address() != nullptr;
   }
 
   /// The `wire::kNo...` bits for what only torch or Python code could answer.
@@ -73,9 +87,7 @@ class TensorView : public CppObject {
       bits |= wire::kNoSizes | wire::kNoStrides;
     }
     if ((flags() & fixed::kCustomStrides) != 0) bits |= wire::kNoStrides;
-    if ((flags() & fixed::kStorageForbidden) != 0 || storage().address() == nullptr) {
-      bits |= wire::kNoStorage;
-    }
+    if (!has_storage()) bits |= wire::kNoStorage;
     if ((flags() & fixed::kCustomDevice) != 0 || read<std::uint8_t>(layout_->device + 2) == 0) {
       bits |= wire::kNoDevice;
     }
@@ -248,6 +260,31 @@ class RecordView : public CppObject {
 
  private:
   const RecordLayout* layout_;
+};
+
+/// Perhaps torch's GlobalCallbackManager: a version, a std::vector of callbacks, and a mutex.
+class CallbackListView : public CppObject {
+ public:
+  static constexpr std::size_t kBytes = 32 + sizeof(pthread_mutex_t);
+
+  using CppObject::CppObject;
+
+  [[nodiscard]] std::uint64_t version() const { return read<std::uint64_t>(0); }
+  /// Of the callbacks in the list.
+  [[nodiscard]] std::size_t bytes() const { return word(16) - word(8); }
+  /// Whether these bytes can be one with a callback in it, told without following a pointer.
+  [[nodiscard]] bool is_plausible() const {
+    return version() - 1 < UINT32_MAX && word(8) < word(16) && word(16) <= word(24) &&
+           word(24) - word(8) < (1 << 16);
+  }
+  [[nodiscard]] pthread_mutex_t* lock() const {
+    return reinterpret_cast<pthread_mutex_t*>(const_cast<std::byte*>(address()) + 32);
+  }
+
+ private:
+  [[nodiscard]] std::uintptr_t word(std::size_t offset) const {
+    return read<std::uintptr_t>(offset);
+  }
 };
 
 /// A c10d::Backend.

@@ -2,6 +2,9 @@
 
 import json
 
+from support import wait_until
+from window_support import Puppet
+
 MEBIBYTE = 1 << 20
 
 
@@ -97,3 +100,57 @@ def test_a_tensor_that_moves_to_shared_memory_is_still_held(any_optap):
     any_optap.run("import torch; x = torch.ones(1000).share_memory_(); torch.ones(9)", "--memory")
     found = changes(any_optap.export().events)
     assert [one["Total Allocated"] for one in found[:4]] == [4000, 8000, 4000, 4036]
+
+
+STEPS = f"""
+    import torch
+    kept, passing = (torch.empty(size * {MEBIBYTE}, dtype=torch.uint8) for size in (64, 16))
+    def train(steps):
+        for _ in range(steps):
+            with torch.profiler.record_function("turn"):
+                torch.empty(8 * {MEBIBYTE}, dtype=torch.uint8)
+"""
+
+
+def peak_of(optap, *options):
+    """In MiB: the peak, what was allocated before its window, and what each line held."""
+    (peak,) = optap.summary(*options)["memory"]
+    assert not peak["is_partial"]
+    sizes = [peak["peak_bytes"], peak["earlier_bytes"], *(row["bytes"] for row in peak["lines"])]
+    return [size / MEBIBYTE for size in sizes]
+
+
+def test_the_peak_of_a_window_includes_what_was_allocated_before_it(any_optap):
+    job = Puppet.start(any_optap, "--paused", first=STEPS)
+    assert peak_of(job.record("del passing; train(1)", "--memory")) == [80, 80]
+    window = job.record(f"train(2); held = torch.empty({MEBIBYTE}, dtype=torch.uint8)", "--memory")
+    assert peak_of(window) == [72, 64, 8]
+    assert "64.0 MiB" in window("summary", window.capture).stdout.partition("peak of 72.0 MiB")[2]
+    job("del held")
+    job.record("train(1); [torch.empty_like(kept), torch.empty_like(kept)]", "--memory")
+    job.end()
+    assert peak_of(any_optap) == [192, 64, 128]
+
+
+def test_a_flight_recorders_peak_includes_what_it_has_deleted_the_allocation_of(any_optap):
+    job = Puppet.start(any_optap, "--memory", "--keep-last", "256K", first=STEPS)
+    job("del passing")
+    first = wait_until(lambda: min(any_optap.capture.rglob("*.segment"), default=None))
+    with job.busy("train(300)"):
+        wait_until(lambda: not first.exists())
+    job.end()
+    assert peak_of(any_optap) == [72, 64, 8]
+
+
+def test_an_imported_peak_is_true_for_a_gpu_and_called_partial_for_the_cpu(any_optap):
+    def change(time, address, size, total, device):
+        args = {"Addr": address, "Bytes": size, "Total Allocated": total, "Device Type": device}
+        return {"ph": "i", "name": "[memory]", "pid": 1, "tid": 1, "ts": time, "args": args}
+
+    op = {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": 1, "dur": 9}
+    events = [op, change(2, 64, -900, 100, 1), change(3, 128, 50, 150, 1), change(4, 64, 7, 9, 0)]
+    any_optap.capture = any_optap.folder / "theirs.json"
+    any_optap.capture.write_text(json.dumps({"traceEvents": events}))
+    peaks = [(one["peak_bytes"], one["is_partial"]) for one in any_optap.summary()["memory"]]
+    assert peaks == [(1000, False), (7, True)]
+    assert "peak of at least 7 B" in any_optap("summary", any_optap.capture).stdout

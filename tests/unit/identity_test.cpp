@@ -90,6 +90,29 @@ TEST_CASE("an output at a dead tensor's addresses is new, a view shares, and in 
   CHECK(view.tensor != live.tensor);
 }
 
+TEST_CASE("recorded ages decide, wherever the data lies and whatever the ops around suggest") {
+  using enum wire::Age;
+  const auto aged = [](capture::TensorAddress address, wire::Age tensor, wire::Age storage) {
+    address.data = wire::with_ages(address.data, wire::pack_ages(tensor, storage));
+    return address;
+  };
+  const capture::TensorAddress made = aged(kBuffer, fresh, fresh);
+  Flow flow;
+  const auto dead = flow.make(made);
+  const auto live = flow.read(made);
+  CHECK(is_apart(live, dead));
+  CHECK(is_same(flow.read(aged({4, 5, 99}, seen, seen)), live));
+  CHECK(flow.read(aged(kViewOfBuffer, fresh, seen)).storage == live.storage);
+
+  flow.begin("CompiledFunction");
+  CHECK(is_same(flow.read(aged(kBuffer, seen, seen)), live));
+  const auto temporary = flow.make(made);
+  const auto result = flow.end({made})[0];
+  CHECK(is_apart(result, temporary));
+  CHECK(is_same(flow.make(aged(kBuffer, seen, seen)), result));
+  CHECK(is_apart(flow.read(aged({4, 8, 9}, seen, fresh)), result));
+}
+
 TEST_CASE("a compiled forward pass reaches nothing older than itself but its inputs") {
   Flow flow;
   const auto weight = flow.make(kWeight);

@@ -22,6 +22,9 @@ struct MemoryPeak {
   std::string device;
   std::uint64_t bytes = 0;
   std::vector<Holding> holders;  ///< At that moment.
+  /// The rest, which was allocated before the window or the trace began, by no known line.
+  std::uint64_t earlier_bytes = 0;
+  bool is_partial = false;  ///< That rest is unknown, and `bytes` leaves it out.
 };
 
 class MemoryPeaks final : public trace::EventSink {
@@ -42,11 +45,14 @@ class MemoryPeaks final : public trace::EventSink {
     std::uint64_t now = 0;
     std::uint64_t at_peak = 0;
     std::uint64_t peak_number = 0;  ///< Of the peak that `at_peak` is for.
+
+    void set(std::uint64_t bytes, std::uint64_t latest_peak);
   };
 
   struct Device {
     std::uint64_t peak = 0;
     std::uint64_t peak_number = 0;
+    trace::HeapKnowledge knowledge;  ///< As of the last change.
     std::map<SourceLine, Line> lines;
     trace::Memo<trace::Frame, Line*> by_stack;
   };

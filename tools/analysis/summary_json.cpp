@@ -194,6 +194,8 @@ void add_origins(JsonObject& all, const Analysis& analysis) {
                 .add("pid", peak.pid)
                 .add("device", peak.device)
                 .add("peak_bytes", peak.bytes)
+                .add("earlier_bytes", peak.earlier_bytes)
+                .add("is_partial", peak.is_partial)
                 .add("lines", json_rows(peak.holders, [](const Holding& row) {
                        return line_json(row.line).add("bytes", row.bytes);
                      }));

@@ -160,10 +160,16 @@ void add_peak(Page& page, const MemoryPeak& peak, bool with_pid) {
   };
   page.line();
   row("Held", "Share",
-      fmt::format("Line, at the peak of {} on {}{}", text::byte_size(peak.bytes), peak.device,
+      fmt::format("Line, at the peak of {}{} on {}{}", peak.is_partial ? "at least " : "",
+                  text::byte_size(peak.bytes), peak.device,
                   with_pid ? fmt::format(" in process {}", peak.pid) : ""));
   for (const Holding& one : peak.holders)
     row(text::byte_size(one.bytes), share(one.bytes, peak.bytes), line_text(one.line));
+  if (peak.earlier_bytes > 0 || peak.is_partial) {
+    row(peak.is_partial ? "unknown" : text::byte_size(peak.earlier_bytes),
+        peak.is_partial ? "" : share(peak.earlier_bytes, peak.bytes),
+        "(allocated before the trace)");
+  }
 }
 
 }  // namespace

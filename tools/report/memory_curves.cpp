@@ -18,7 +18,8 @@ void MemoryCurves::on_allocation(const trace::Allocation& allocation) {
   const wire::MemoryChange& change = allocation.change;
   devices_[{change.device_type, change.device_index}].add(
       allocation.time, allocation.time,
-      {change.allocated, change.allocated, change.reserved, change.allocated, change.reserved});
+      {change.allocated, allocation.highest_total(), change.reserved, change.allocated,
+       change.reserved});
 }
 
 MemoryCurves::Curve MemoryCurves::curve_of(const std::string& device, const Levels& levels) const {

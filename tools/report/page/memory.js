@@ -57,12 +57,16 @@ function memorySection() {
       panel,
       curve ? memoryChart(curve, peak.peak_bytes) : note("Only the highest peaks have a chart."),
       table(columns, peak.lines),
+      peak.earlier_bytes > 0 &&
+        note(`Another ${byteSize(peak.earlier_bytes)} had been allocated before the trace.`),
+      peak.is_partial &&
+        note("The true peak is unknown: this trace lacks what was allocated before it began."),
       topNote(peak.lines, "memory.lines"),
     );
   };
   const hasOneProcess = summary.memory.every(({ pid }) => pid === summary.memory[0].pid);
   const titleOf = (peak) =>
-    `${peak.device}${hasOneProcess ? "" : ` of ${peak.pid}`}, ${byteSize(peak.peak_bytes)}`;
+    `${peak.device}${hasOneProcess ? "" : ` of ${peak.pid}`}, ${peak.is_partial ? "at least " : ""}${byteSize(peak.peak_bytes)}`;
   return [
     el(
       "div.tools",
