@@ -311,10 +311,7 @@ void Collector::look_for_strays(std::chrono::nanoseconds now) {
   const auto is_traced = [this](pid_t pid) {
     return std::ranges::any_of(live_, [pid](const auto& one) { return one->pid() == pid; });
   };
-  for (const pid_t pid : strays_under(options_.pid, is_traced)) {
-    note_mishap(fmt::format(
-        "process {} runs PyTorch untraced, since it was started without optap's LD_PRELOAD", pid));
-  }
+  for (std::string& text : strays_under(options_.pid, is_traced)) note_mishap(std::move(text));
 }
 
 void Collector::flush() {

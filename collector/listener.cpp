@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <system_error>
@@ -46,7 +47,7 @@ bool Listener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
     if (wire::SharedControl control(file); control)
       arrivals.push_back({hello, caller.pid, std::move(control)});
   } else if (hello.enclosure == wire::Enclosure::lifeline) {
-    if (wire::is_held(file)) lifelines_.push_back(std::move(file));
+    if (check_lifeline(file)) lifelines_.push_back(std::move(file));
   } else if (hello.enclosure == wire::Enclosure::out_of_memory) {
     on_mishap_(fmt::format("process {} ran out of memory; its later ops are missing", caller.pid));
   } else if (hello.enclosure == wire::Enclosure::inner_launcher) {
@@ -85,8 +86,32 @@ Listener::Listener(wire::Descriptor socket, uid_t owner, MishapHandler on_mishap
   }
 }
 
+void Listener::close() {
+  socket_ = {};
+  check_lifelines();
+}
+
+bool Listener::has_lifelines() const {
+  return std::ranges::any_of(lifelines_, wire::is_held);
+}
+
 void Listener::check_lifelines() {
-  std::erase_if(lifelines_, std::not_fn(wire::is_held));
+  std::erase_if(lifelines_, [this](const auto& lifeline) { return !check_lifeline(lifeline); });
+}
+
+bool Listener::check_lifeline(const wire::Descriptor& lifeline) {
+  const bool is_held = wire::is_held(lifeline);  // First, so that no report can follow the last.
+  const auto has = [reports = wire::reports_on(lifeline)](wire::Untraced cause) {
+    return (reports & static_cast<std::uint8_t>(cause)) != 0;
+  };
+  if (has(wire::Untraced::sandboxed)) {
+    on_mishap_(
+        "a process or thread of the job went untraced, since its seccomp filter forbids system "
+        "calls that optap needs");
+  }
+  if (has(wire::Untraced::unreached))
+    on_mishap_("a process of the job could not reach the collector, and went untraced");
+  return is_held;
 }
 
 std::vector<Arrival> Listener::take_arrivals() {

@@ -36,13 +36,14 @@ class Listener {
   [[nodiscard]] int descriptor() const { return socket_.get(); }
 
   /// Later callers are refused, and so say that they are not traced.
-  void close() { socket_ = {}; }
+  void close();
 
   /// All that have sent their message, in the order in which they called. Never waits.
   std::vector<Arrival> take_arrivals();
 
-  /// Whether, at the last check, a process that has called or any fork of one was still there.
-  [[nodiscard]] bool has_lifelines() const { return !lifelines_.empty(); }
+  /// Whether a process that has called, or any fork of one, is still there.
+  [[nodiscard]] bool has_lifelines() const;
+  /// Passes on what those processes report, and forgets the ones that have gone.
   void check_lifelines();
 
  private:
@@ -53,6 +54,9 @@ class Listener {
 
   /// Returns false if the caller has yet to speak.
   bool receive(const Caller& caller, std::vector<Arrival>& arrivals);
+
+  /// Returns whether it is still held.
+  bool check_lifeline(const wire::Descriptor& lifeline);
 
   MishapHandler on_mishap_;
   ParcelHandler on_parcel_;

@@ -8,11 +8,12 @@
 namespace optap::collector {
 
 std::optional<wire::Ticks> LiveProcess::reach(const wire::ControlBlock::Edge& edge,
-                                              std::uint32_t window, wire::Ticks horizon,
-                                              double& fullest) {
-  if (edge.window != window) return std::nullopt;
-  const wire::Ticks ticks{edge.ticks};
-  if (ticks >= horizon) return std::nullopt;
+                                              std::uint32_t window, bool is_ordered,
+                                              wire::Ticks horizon, double& fullest) {
+  const bool is_left_to_us = is_ordered && is_dormant() && !is_gone_;
+  const bool has_passed = edge.window == window;
+  const wire::Ticks ticks = has_passed ? wire::Ticks{edge.ticks} : horizon;
+  if (has_passed ? ticks >= horizon : !is_left_to_us) return std::nullopt;
   fullest = std::max(fullest, drain_.drain(ticks));
   return ticks;
 }
@@ -33,14 +34,16 @@ double LiveProcess::follow_edges(wire::Ticks horizon, OrderedWindow* window) {
   if (!control_ || window == nullptr) return fullest;
   const wire::ControlBlock& block = control_->block();
   if (phase_ == Phase::outside) {
-    if (const auto opened = reach(block.opened, window->id(), horizon, fullest)) {
+    const bool is_ordered = given_ == std::tuple(wire::Wish::record, window->id(), 0U);
+    if (const auto opened = reach(block.opened, window->id(), is_ordered, horizon, fullest)) {
       store_.open_window(window->on_opened(),
                          std::exchange(is_from_start_, false) ? std::nullopt : opened);
       phase_ = Phase::recording;
     }
   }
   if (phase_ == Phase::recording) {
-    if (const auto closed = reach(block.closed, window->id(), horizon, fullest)) {
+    const bool is_ordered = given_ && std::get<wire::Wish>(*given_) == wire::Wish::pause;
+    if (const auto closed = reach(block.closed, window->id(), is_ordered, horizon, fullest)) {
       close_window(*closed);
       phase_ = Phase::settling;
     }
@@ -53,7 +56,7 @@ double LiveProcess::drain(wire::Ticks horizon, OrderedWindow* window) {
   const double fullest_after = drain_.drain(horizon);
   // Its last records are older than the horizon of the round after the one that heard of them.
   if (phase_ == Phase::settling &&
-      std::exchange(has_settled_, control_->block().settled == window->id())) {
+      std::exchange(has_settled_, is_dormant() || control_->block().settled == window->id())) {
     pause(horizon);
     has_settled_ = false;
     phase_ = Phase::done;

@@ -70,9 +70,11 @@ class LiveProcess {
   [[nodiscard]] const ProcessStore& store() const { return store_; }
 
  private:
-  /// Drains up to the edge, if the process has passed it before `horizon`.
+  /// Drains up to the edge, if the process has passed it before `horizon`. One that is dormant
+  /// passes it at `horizon`, if `is_ordered` to.
   std::optional<wire::Ticks> reach(const wire::ControlBlock::Edge& edge, std::uint32_t window,
-                                   wire::Ticks horizon, double& fullest);
+                                   bool is_ordered, wire::Ticks horizon, double& fullest);
+  [[nodiscard]] bool is_dormant() const { return control_->block().dormant != 0; }
   double follow_edges(wire::Ticks horizon, OrderedWindow* window);
   void close_window(wire::Ticks ticks);
   void pause(wire::Ticks now);

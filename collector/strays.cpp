@@ -7,6 +7,9 @@
 #include <set>
 #include <string>
 
+#include "formats/wire/handshake.hpp"
+#include "formats/wire/seccomp.hpp"
+
 namespace optap::collector {
 namespace {
 
@@ -34,16 +37,30 @@ bool is_stray(pid_t pid) {
   return has_torch && is_whole;
 }
 
+bool has_given_up(pid_t pid) {
+  const std::string sign = fmt::format("{}={}", wire::kSessionVariable, wire::kUntracedSession);
+  std::ifstream variables(fmt::format("/proc/{}/environ", pid));
+  for (std::string variable; std::getline(variables, variable, '\0');) {
+    if (variable.starts_with(sign)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-std::vector<pid_t> strays_under(pid_t root, const std::function<bool(pid_t)>& is_traced) {
-  std::vector<pid_t> strays;
+std::vector<std::string> strays_under(pid_t root, const std::function<bool(pid_t)>& is_traced) {
+  std::vector<std::string> strays;
   std::set<pid_t> seen;
   for (std::vector<pid_t> waiting{root}; !waiting.empty();) {
     const pid_t pid = waiting.back();
     waiting.pop_back();
     if (!seen.insert(pid).second) continue;
-    if (!is_traced(pid) && is_stray(pid)) strays.push_back(pid);
+    const auto add = [&](std::string_view how) {
+      strays.push_back(
+          fmt::format("process {} runs PyTorch untraced, since it was started {}", pid, how));
+    };
+    if (!is_traced(pid) && is_stray(pid)) add("without optap's LD_PRELOAD");
+    if (has_given_up(pid)) add("under a seccomp filter that forbids calls which optap needs");
     add_children(pid, waiting);
   }
   return strays;

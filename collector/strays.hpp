@@ -1,14 +1,17 @@
-/// Finds the processes of a job that run torch without optap's library, and so can never call.
+/// Finds the processes of a job that run torch and can never call: they lack optap's library, or
+/// were started under a seccomp filter that forbids it.
 #pragma once
 
 #include <sys/types.h>
 
 #include <functional>
+#include <string>
 #include <vector>
 
 namespace optap::collector {
 
-/// Among the descendants of `root`. It saves looking into those of which `is_traced` holds.
-std::vector<pid_t> strays_under(pid_t root, const std::function<bool(pid_t)>& is_traced);
+/// A sentence on each such descendant of `root`. It saves looking for the library in those of
+/// which `is_traced` holds.
+std::vector<std::string> strays_under(pid_t root, const std::function<bool(pid_t)>& is_traced);
 
 }  // namespace optap::collector

@@ -18,6 +18,7 @@
 #include "preload/core/wait_until.hpp"
 #include "preload/cuda/devices.hpp"
 #include "preload/cuda/tracer.hpp"
+#include "preload/sandboxing.hpp"
 #include "preload/torch/hook.hpp"
 
 namespace optap::preload {
@@ -91,6 +92,7 @@ void start_sources(wire::Session session) {
   const bool wants_gpu = session.sources.gpu;
   adopt_session(std::move(session));
   if (!start_tracing()) return;
+  watch_for_sandboxing();
   hold_forks();  // After tracing's own handler, so that a fork waits before it takes that lock.
   if (const char* const torch = find_library(kTorchLibrary); *torch != '\0') hook_torch(torch);
   // CUPTI may hang in a loader's forked worker, and could start CUDA in a parent that will fork.
@@ -101,6 +103,7 @@ void start_sources(wire::Session session) {
 void* join(void* argument) {
   const std::unique_ptr<wire::Session> session(static_cast<wire::Session*>(argument));
   pthread_setname_np(pthread_self(), "optap-attach");
+  if (is_dormant) wake();  // It may not know yet that its last session is over.
   const auto take_turn = [] {
     if (joining_process.exchange(getpid()) == getpid()) return false;
     if (!is_in_session()) return true;

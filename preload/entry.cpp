@@ -4,10 +4,11 @@
 /// reports each library as it starts, with no wrapper around dlopen and no thread.
 #include <cstdint>
 
-#include "preload/core/connection.hpp"
 #include "preload/core/keep_errno.hpp"
 #include "preload/core/loaded_objects.hpp"
+#include "preload/core/thread_ring.hpp"
 #include "preload/native/unwinder.hpp"
+#include "preload/sandboxing.hpp"
 #include "preload/torch/hook.hpp"
 
 namespace optap::preload {
@@ -22,7 +23,7 @@ constinit bool hooked = false;
 void hook_once(const char* path) {
   if (hooked || find_session() == nullptr) return;
   hooked = true;
-  hook_torch(path);
+  if (start_tracing()) hook_torch(path);
 }
 
 void on_object_starting(const void* caller, std::uintptr_t frame) {
@@ -46,6 +47,7 @@ void on_object_starting(const void* caller, std::uintptr_t frame) {
 [[gnu::constructor]] void on_preloaded() {
   const KeepErrno keep_errno;
   find_session();  // Before the job can change its environment.
+  watch_for_sandboxing();
   if (loader_reports) return;
   // A program built with -pg takes `__gmon_start__` for itself, but may link torch.
   const char* const path = find_library(kTorchLibrary);

@@ -15,6 +15,7 @@ preload_parts = static_library(
   'core/orders.cpp',
   'core/own_collector.cpp',
   'core/ring_writer.cpp',
+  'core/sandbox.cpp',
   'core/thread_ring.cpp',
   'core/warn.cpp',
   'core/window.cpp',
@@ -59,6 +60,7 @@ preload_parts = static_library(
   'stacks/stack_reader.cpp',
   'torch/allocations.cpp',
   'torch/api.cpp',
+  'torch/callback_lock.cpp',
   'torch/group_calls.cpp',
   'torch/hook.cpp',
   'torch/layout_check.cpp',
@@ -66,6 +68,7 @@ preload_parts = static_library(
   'torch/op_tokens.cpp',
   'torch/schema_table.cpp',
   'torch/script_frames.cpp',
+  'torch/seen_objects.cpp',
   'torch/steps.cpp',
   'torch/value_encoder.cpp',
   cpp_args: preload_args,
@@ -82,6 +85,7 @@ preload_entry = files(
   'cuda/exports.cpp',
   'entry.cpp',
   'nvtx/ranges.cpp',
+  'sandboxing.cpp',
 )
 preload_settings = {
   'cpp_args': preload_args,

@@ -59,7 +59,10 @@ struct ControlBlock {
   Edge closed;                           ///< After its last op began.
   std::atomic<std::uint32_t> settled;    ///< The last window whose records are all in the rings.
   std::atomic<std::uint32_t> exiting;    ///< Not 0 while it waits at its exit for `Wish::leave`.
-  std::atomic<std::uint64_t> steps;      ///< By the job's marker.
+  /// Not 0 while it has no thread for orders. It then reads them before each op, so the collector
+  /// may set an edge for it once it has given the order.
+  std::atomic<std::uint32_t> dormant;
+  std::atomic<std::uint64_t> steps;  ///< By the job's marker.
 
   void give(const Order& next);
 

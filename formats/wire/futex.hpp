@@ -17,15 +17,26 @@ inline void wake_all(const std::atomic<std::uint32_t>& word) {
   syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX);
 }
 
+/// Unless `word` has left `value`, sleeps until a wake-up, a signal or `end` on the monotonic
+/// clock.
+inline void wait_once(const std::atomic<std::uint32_t>& word, std::uint32_t value,
+                      std::chrono::nanoseconds end) {
+  constexpr std::chrono::seconds kSecond{1};
+  const timespec deadline{.tv_sec = end / kSecond, .tv_nsec = (end % kSecond).count()};
+  syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, value, &deadline, nullptr, FUTEX_BITSET_MATCH_ANY);
+}
+
 /// False if `word` is still `value` at `end`, on the monotonic clock.
 inline bool wait_while(const std::atomic<std::uint32_t>& word, std::uint32_t value,
                        std::chrono::nanoseconds end) {
-  constexpr std::chrono::seconds kSecond{1};
-  const timespec deadline{.tv_sec = end / kSecond, .tv_nsec = (end % kSecond).count()};
-  while (word == value && monotonic_now() < end) {
-    syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, value, &deadline, nullptr, FUTEX_BITSET_MATCH_ANY);
-  }
+  while (word == value && monotonic_now() < end) wait_once(word, value, end);
   return word != value;
+}
+
+/// Sleeps by the one call for that which even a tight seccomp filter allows.
+inline void sleep_for(std::chrono::nanoseconds time) {
+  const std::atomic<std::uint32_t> unchanging{0};
+  wait_while(unchanging, 0, monotonic_now() + time);
 }
 
 }  // namespace optap::wire

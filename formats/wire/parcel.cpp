@@ -34,7 +34,7 @@ ContentId content_id(std::string_view bytes) {
   return {hash.high64, hash.low64};
 }
 
-Descriptor create_sealed_file(const char* name, std::size_t bytes) {
+Descriptor create_memory_file(const char* name, std::size_t bytes) {
   // Growing a file past `ulimit -f` raises SIGXFSZ, even a file in memory.
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_FSIZE, &limit);
@@ -43,10 +43,13 @@ Descriptor create_sealed_file(const char* name, std::size_t bytes) {
     return {};
   }
   Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
-      fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) {
-    return {};
-  }
+  if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) return {};
+  return file;
+}
+
+Descriptor create_sealed_file(const char* name, std::size_t bytes) {
+  Descriptor file = create_memory_file(name, bytes);
+  if (!file || fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) return {};
   return file;
 }
 

@@ -21,7 +21,10 @@ std::string content_name(std::string_view bytes);
 /// The same as two numbers.
 ContentId content_id(std::string_view bytes);
 
-/// A file of `bytes` zeros whose size is sealed. On failure it is empty and errno says why.
+/// A nameless file of `bytes` zeros. On failure it is empty and errno says why.
+Descriptor create_memory_file(const char* name, std::size_t bytes);
+
+/// Likewise, with its size sealed.
 Descriptor create_sealed_file(const char* name, std::size_t bytes);
 
 /// Absent for a file whose size could still change.

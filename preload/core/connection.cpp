@@ -7,13 +7,15 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <utility>
 
-#include "formats/wire/lifeline.hpp"
 #include "formats/wire/parcel.hpp"
+#include "formats/wire/seccomp.hpp"
 #include "preload/core/own_collector.hpp"
+#include "preload/core/sandbox.hpp"
 #include "preload/core/warn.hpp"
 
 namespace optap::preload {
@@ -28,6 +30,7 @@ constinit std::atomic<std::uint32_t> rings_made{0};
 constinit std::atomic<bool> warned{false};
 /// A mapping of the first ring that stays when its thread goes.
 constinit std::atomic<wire::SharedRing*> first_ring{nullptr};
+constinit wire::Lifeline* lifeline = nullptr;
 
 /// Returns 0, or the errno of the step that failed.
 int tell_collector(const wire::Hello& hello, const wire::Descriptor& file) {
@@ -53,6 +56,17 @@ void warn_once(std::string_view what, int error) {
         program_invocation_short_name, " is not traced in full"});
 }
 
+void report_unreached(int error) {
+  // A child may run its first op long after the attach in which it was forked.
+  if (error == ECONNREFUSED && find_session()->starter == wire::Starter::attacher) return;
+  warn_once("cannot reach the collector", error);
+  if (const wire::SharedRing* const first = first_ring) {
+    ++first->view().header->unreached_threads;
+  } else {
+    report_untraced(wire::Untraced::unreached);
+  }
+}
+
 /// A late thread may still write to the last session's block, so that is never unmapped. But the
 /// kernel allows a process only so many mappings.
 wire::ControlBlock* in_place_of_the_last(wire::ControlBlock* block) {
@@ -71,6 +85,9 @@ const wire::Session* find_session() {
   if (!has_looked && environ != nullptr) {
     has_looked = true;
     remember_standard_error();
+    const char* const text = std::getenv(wire::kSessionVariable);
+    if (text != nullptr && (*text == wire::kSandboxedSession || *text == wire::kUntracedSession))
+      set_sandboxed(true);
     if (auto given = session_from_environment()) session = new wire::Session(std::move(*given));
   }
   return session.load(std::memory_order_acquire);
@@ -94,7 +111,8 @@ bool has_collector() {
 }
 
 bool collector_has_gone() {
-  return !wire::call(find_session()->socket_name.view()) && errno == ECONNREFUSED;
+  const SystemCalls calls;
+  return calls && !wire::call(find_session()->socket_name.view()) && errno == ECONNREFUSED;
 }
 
 void begin_process() {
@@ -104,6 +122,11 @@ void begin_process() {
 
 std::optional<HandedRing> hand_over_ring() {
   if (!has_collector()) return std::nullopt;
+  const SystemCalls calls;
+  if (!calls) {
+    report_untraced(wire::Untraced::sandboxed);
+    return std::nullopt;
+  }
   wire::Hello hello = introduction(wire::Enclosure::ring);
   hello.ring = ++rings_made;
 
@@ -116,8 +139,7 @@ std::optional<HandedRing> hand_over_ring() {
   }
 
   if (const int error = tell_collector(hello, file)) {
-    warn_once("cannot reach the collector", error);
-    if (const wire::SharedRing* const first = first_ring) ++first->view().header->unreached_threads;
+    report_unreached(error);
     return std::nullopt;
   }
   if (!memory) {
@@ -133,28 +155,52 @@ std::optional<HandedRing> hand_over_ring() {
 }
 
 wire::ControlBlock* hand_over_control() {
+  const SystemCalls calls;
+  if (!calls) {
+    report_untraced(wire::Untraced::sandboxed);
+    return nullptr;
+  }
   const wire::Hello hello = introduction(wire::Enclosure::control);
   const wire::Descriptor file = wire::create_sealed_file("optap-control", wire::kControlBytes);
   auto memory = file ? std::make_unique<wire::SharedControl>(file) : nullptr;
   if (const int error = memory && *memory ? tell_collector(hello, file) : errno) {
-    warn_once("cannot reach the collector", error);
+    report_unreached(error);
     return nullptr;
   }
   return in_place_of_the_last(&memory.release()->block());
 }
 
 int hand_over_file(wire::Enclosure enclosure, std::string_view bytes) {
+  const SystemCalls calls;
+  if (!calls) return EPERM;
   const wire::Descriptor file = wire::pack(bytes);
   return file ? tell_collector(introduction(enclosure), file) : errno;
 }
 
 void hand_over_lifeline() {
-  if (const wire::Descriptor file = wire::hold_lifeline())
+  if (const wire::Descriptor file = wire::hold_lifeline(lifeline))
     tell_collector(introduction(wire::Enclosure::lifeline), file);
 }
 
+void let_go_of_lifeline() {
+  if (lifeline != nullptr && !is_sandboxed()) wire::release_lifeline(lifeline);
+}
+
+void report_untraced(wire::Untraced cause) {
+  if (lifeline != nullptr) {
+    *lifeline |= static_cast<std::uint8_t>(cause);
+  } else if (char* const text = std::getenv(wire::kSessionVariable);
+             text != nullptr && *text == wire::kSandboxedSession) {
+    *text = wire::kUntracedSession;
+  }
+}
+
 void give_up_for_want_of_memory() {
-  tell_collector(introduction(wire::Enclosure::out_of_memory), {});
+  if (const SystemCalls calls; calls) {
+    tell_collector(introduction(wire::Enclosure::out_of_memory), {});
+  } else {
+    report_untraced(wire::Untraced::sandboxed);
+  }
   warn_once("cannot go on recording", ENOMEM);
   end_session();
   ++sessions_begun;  // Each thread lets go of what it holds, and gets nothing in its place.

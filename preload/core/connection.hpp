@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "formats/wire/handshake.hpp"
+#include "formats/wire/lifeline.hpp"
 #include "formats/wire/shared_ring.hpp"
 
 namespace optap::preload {
@@ -47,11 +48,16 @@ int hand_over_file(wire::Enclosure enclosure, std::string_view bytes);
 
 /// Has the collector stay for the children that this process forks, though it may end first.
 void hand_over_lifeline();
+/// For a process whose exit waits for the collector, which must then not wait for it.
+void let_go_of_lifeline();
+
+/// Has the capture say that something is missing. It makes no system call.
+void report_untraced(wire::Untraced cause);
 
 /// Ends this process's part in the session, and says why.
 void give_up_for_want_of_memory();
 
-/// Whether nothing listens at the session's socket any more.
+/// Whether nothing listens at the session's socket any more. False if that cannot be tried.
 bool collector_has_gone();
 
 }  // namespace optap::preload

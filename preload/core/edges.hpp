@@ -31,10 +31,15 @@ void obey(const wire::Order& next);
 /// Closes a window whose time is up. Returns how soon that may next be so.
 std::chrono::nanoseconds close_if_due();
 
+/// Has every source look again at what it should do, with the window as it is.
+void turn_sources_again();
+
 /// Around a fork, so that no child finds a source half turned.
 void hold_edges();
 void release_edges();
 /// In the child, between those two. It stays in its parent's window, and counts its own steps.
-void inherit_window(wire::ControlBlock* control);
+void inherit_window();
+/// Once the child has a block of its own. Until then it has no edges, so this takes no lock.
+void report_window_to(wire::ControlBlock* control);
 
 }  // namespace optap::preload

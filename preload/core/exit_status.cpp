@@ -1,10 +1,12 @@
 #include "preload/core/exit_status.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
 #include "preload/core/keep_errno.hpp"
+#include "preload/core/sandbox.hpp"
 #include "preload/core/thread_ring.hpp"
 
 namespace optap::preload {
@@ -15,7 +17,7 @@ constinit pid_t watched_pid = 0;
 // A child inherits the handler, and must not be made to connect by it.
 void tell_exit_status(int status, void* /*user*/) {
   const KeepErrno keep_errno;
-  if (getpid() == watched_pid && has_collector())
+  if (watched_pid != 0 && (is_sandboxed() || getpid() == watched_pid) && has_collector())
     tell(wire::ExitStatus{.has_exited = 1, .status = static_cast<std::uint8_t>(status)});
 }
 
@@ -23,7 +25,8 @@ void tell_exit_status(int status, void* /*user*/) {
 
 void watch_exit() {
   static constinit bool has_handler = false;
-  has_handler = has_handler || on_exit(tell_exit_status, nullptr) == 0;
+  has_handler = has_handler || (pthread_atfork(nullptr, nullptr, [] { watched_pid = 0; }) == 0 &&
+                                on_exit(tell_exit_status, nullptr) == 0);
   watched_pid = getpid();
   if (has_handler) tell(wire::ExitStatus{});
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace optap::preload {
 
@@ -42,10 +43,29 @@ inline const char* find_library(std::string_view prefix) {
   });
 }
 
+/// Null if the object has none that holds `address`.
+inline const ElfW(Phdr) * segment_with(const dl_phdr_info& object, std::uintptr_t address) {
+  for (const ElfW(Phdr) & part : std::span(object.dlpi_phdr, object.dlpi_phnum)) {
+    if (part.p_type == PT_LOAD && address - object.dlpi_addr - part.p_vaddr < part.p_memsz)
+      return &part;
+  }
+  return nullptr;
+}
+
 inline bool holds(const dl_phdr_info& object, std::uintptr_t address) {
-  return std::ranges::any_of(std::span(object.dlpi_phdr, object.dlpi_phnum), [&](const auto& part) {
-    return part.p_type == PT_LOAD && address - object.dlpi_addr - part.p_vaddr < part.p_memsz;
+  return segment_with(object, address) != nullptr;
+}
+
+/// Calls `use` with the object that holds `address`, while the loader can unload none.
+template <class Use>
+bool with_object(const void* address, const Use& use) {
+  bool result = false;
+  find_object([&](const dl_phdr_info& object) {
+    if (!holds(object, reinterpret_cast<std::uintptr_t>(address))) return false;
+    result = use(object);
+    return true;
   });
+  return result;
 }
 
 /// Its path. That of the program itself is "".
@@ -54,6 +74,15 @@ inline const char* object_holding(const void* address) {
     return holds(object, reinterpret_cast<std::uintptr_t>(address));
   });
 }
+
+/// Changes a word of a loaded object, though it may be read-only, if the system allows that.
+void overwrite(std::uintptr_t& word, std::uintptr_t value);
+
+/// Sends the calls that the object which holds `address` makes of the function `name` to `ours`.
+void redirect_calls(const void* address, std::string_view name, void* ours);
+
+/// The writable segments of the loaded object with this path.
+std::vector<std::span<const std::byte>> variables_of(const char* library);
 
 /// The absolute path without links, or "" if it leads nowhere.
 std::string real_path(const char* path);

@@ -1,7 +1,15 @@
-/// The thread that waits for the collector's orders. A job without windows has none.
+/// Follows the collector's orders, in a job with windows.
+///
+/// A thread waits for them, but only in a process that runs ops. Until its first op, and again from
+/// each fork to the next op, the process is dormant: it has no thread of ours, every op calls
+/// `wake`, and the collector sets the edges of its windows. One that cannot have a thread stays so.
 #pragma once
 
+#include <atomic>
+
 namespace optap::preload {
+
+inline constinit std::atomic<bool> is_dormant{false};
 
 /// Once, before all else: a forked child joins as a process of its own. False if that cannot be.
 bool watch_forks();
@@ -9,7 +17,22 @@ bool watch_forks();
 /// Joins the session's collector, and waits briefly for its first order. False if it could not.
 bool start_orders();
 
-/// Whether a session is under way here: its thread, or a window that lasts to the end.
+/// Before a thread hands over a ring. A forked child calls its collector no sooner than it must.
+void join_after_fork();
+
+/// Carries out the newest order, and starts the thread for those to come.
+void wake();
+
+/// For a source that records where no op runs. The process then never goes dormant by itself.
+void keep_thread();
+
+/// Makes the process dormant, unless a source keeps its thread.
+void stop_thread();
+
+/// Turns every source off, for the rest of the session.
+void stop_tracing();
+
+/// Whether a session is under way here.
 bool is_in_session();
 
 }  // namespace optap::preload

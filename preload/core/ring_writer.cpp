@@ -1,8 +1,8 @@
 #include "preload/core/ring_writer.hpp"
 
 #include <algorithm>
-#include <thread>
 
+#include "formats/wire/futex.hpp"
 #include "preload/core/keep_errno.hpp"
 
 namespace optap::preload {
@@ -110,7 +110,7 @@ bool RingWriter::wait_for(std::size_t words, std::size_t keep_back) {
   budget_updated_ = start;
   bool claimed = false;
   while (!claimed && budget_updated_ - start + kNap < budget_left_) {
-    std::this_thread::sleep_for(kNap);
+    wire::sleep_for(kNap);
     budget_updated_ = wire::monotonic_now();
     claimed = claim(words, keep_back);
   }

@@ -11,6 +11,7 @@ namespace {
 using SharedThreadRing = std::shared_ptr<ThreadRing>;
 
 std::unique_ptr<SharedThreadRing> create_ring() {
+  join_after_fork();
   std::optional<HandedRing> handed = hand_over_ring();
   if (!handed) return nullptr;
   return std::make_unique<SharedThreadRing>(std::make_shared<ThreadRing>(std::move(*handed)));
@@ -33,8 +34,6 @@ bool start_tracing() {
     started = Rings::start() && watch_forks();
     if (!started || find_session()->starter == wire::Starter::attacher) return;
     begin_process();
-    // A job that has started its own collector waits at its exit for that to end.
-    if (find_session()->starter == wire::Starter::launcher) hand_over_lifeline();
     start_orders();
   });
   return started && has_collector();

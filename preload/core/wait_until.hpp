@@ -1,7 +1,8 @@
 #pragma once
 
 #include <chrono>
-#include <thread>
+
+#include "formats/wire/futex.hpp"
 
 namespace optap::preload {
 
@@ -11,7 +12,7 @@ bool wait_until(const Condition& holds, std::chrono::microseconds patience,
                 std::chrono::microseconds nap = std::chrono::milliseconds(1)) {
   for (; !holds(); patience -= nap) {
     if (patience.count() <= 0) return false;
-    std::this_thread::sleep_for(nap);
+    wire::sleep_for(nap);
   }
   return true;
 }

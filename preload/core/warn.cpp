@@ -9,6 +9,8 @@
 #include <atomic>
 #include <string>
 
+#include "preload/core/sandbox.hpp"
+
 namespace optap::preload {
 namespace {
 
@@ -45,7 +47,7 @@ void warn(std::initializer_list<std::string_view> parts) {
   std::string line = "optap: ";
   for (const std::string_view part : parts) line += part;
   line += '\n';
-  if (!can_take(line.size())) return;
+  if (is_sandboxed() || !can_take(line.size())) return;
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
 }
 

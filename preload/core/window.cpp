@@ -194,6 +194,11 @@ std::chrono::nanoseconds close_if_due() {
   return std::chrono::nanoseconds::max();
 }
 
+void turn_sources_again() {
+  const std::scoped_lock lock(edges);
+  put_in_force(recording());
+}
+
 void hold_edges() {
   edges.lock();
 }
@@ -202,16 +207,18 @@ void release_edges() {
   edges.unlock();
 }
 
-void inherit_window(wire::ControlBlock* control) {
-  block = control;
+void inherit_window() {
+  block = nullptr;
   restart(job_steps);
   restart(window_steps);
-  if (control != nullptr && open_window != 0) {
+}
+
+void report_window_to(wire::ControlBlock* control) {
+  if (open_window != 0) {
     control->turned_on = open_window;
     publish(control->opened, open_window);
   }
-  if (control == nullptr) order = {};
-  find_next_edge();
+  block = control;
 }
 
 }  // namespace optap::preload

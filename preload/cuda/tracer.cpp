@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "preload/core/loaded_objects.hpp"
+#include "preload/core/orders.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/wait_until.hpp"
 #include "preload/core/warn.hpp"
@@ -281,6 +282,7 @@ void start_gpu_tracing() {
   started = new Tracer(std::move(api), {on_callback, register_buffers, is_live, on_lack});
   if (const std::string failure = start_tracer(tracer()); !failure.empty())
     return refuse(tracer().api, failure);
+  keep_thread();
   is_in_driver_start = find_session()->starter != wire::Starter::attacher;
   follow_windows(on_edge);
   is_in_driver_start = false;

@@ -1,8 +1,11 @@
 #include "preload/native/unwinder.hpp"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #define UNW_LOCAL_ONLY
 #include <libunwind.h>
@@ -15,6 +18,8 @@
 #include "preload/core/gate.hpp"
 #include "preload/core/installation.hpp"
 #include "preload/core/keep_errno.hpp"
+#include "preload/core/loaded_objects.hpp"
+#include "preload/core/sandbox.hpp"
 #include "preload/core/symbols.hpp"
 #include "preload/core/wait_until.hpp"
 #include "preload/core/warn.hpp"
@@ -76,6 +81,20 @@ void* open_libunwind() {
   return library != nullptr ? library : dlopen(kName, RTLD_LAZY | RTLD_LOCAL);
 }
 
+// libunwind tests an address by writing from it to a pipe. If the job closed the pipe and opened a
+// file under its number, those bytes would go into the file. So it gets numbers that are far off.
+int open_distant_pipe(int* ends, int flags) {
+  constexpr rlim_t kFar = 16'384;
+  if (pipe2(ends, flags) != 0) return -1;
+  rlimit limit{kFar, kFar};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  for (int& end : std::span(ends, 2)) {
+    const int moved = fcntl(end, F_DUPFD_CLOEXEC, std::min(limit.rlim_cur, kFar) - 2);
+    if (moved >= 0) close(std::exchange(end, moved));
+  }
+  return 0;
+}
+
 // libunwind blocks all signals around its locks, so nothing but SIGKILL would end a wait for one.
 void on_forked_child() {
   forking.reset();
@@ -98,6 +117,8 @@ std::string load() {
   symbols.require(quick, "unw_backtrace");
   if (symbols.missing() != nullptr)
     return std::string("install libunwind8 (the libunwind found lacks ") + symbols.missing() + ")";
+  redirect_calls(reinterpret_cast<void*>(quick), "pipe2",
+                 reinterpret_cast<void*>(open_distant_pipe));
   find_our_object();
   backtrace = quick;
   return "";
@@ -107,7 +128,7 @@ std::string load() {
 
 void start() {
   static constinit std::uint32_t tried_in = 0;
-  if (is_on() || may_be_locked || tried_in == session_number()) return;
+  if (is_on() || may_be_locked || is_sandboxed() || tried_in == session_number()) return;
   static constinit bool watches_forks = false;
   if (!std::exchange(watches_forks, true)) {
     start_objects();
@@ -126,6 +147,13 @@ void start() {
   if (!wait_until(load_between_forks, std::chrono::seconds(10)))
     trouble = "the job never paused from forking";
   if (!trouble.empty()) report_stack_trouble(std::string(wire::kNoNativeStacks) + trouble);
+}
+
+void stop(std::string_view reason) {
+  if (backtrace.exchange(nullptr) == nullptr) return;
+  forking.close();
+  forking.open();
+  report_stack_trouble(std::string(wire::kNoNativeStacks).append(reason));
 }
 
 bool is_on() {

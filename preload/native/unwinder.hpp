@@ -10,6 +10,9 @@
 namespace optap::preload::native {
 
 void start();
+
+/// Returns once no thread is in libunwind. It says so if native stacks had been on.
+void stop(std::string_view reason);
 bool is_on();
 
 /// The return addresses, innermost first. None if native stacks are off.

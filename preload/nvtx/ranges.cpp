@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "preload/core/orders.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/utf8.hpp"
 
@@ -201,6 +202,7 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
       static_cast<const NvtxExportTableCallbacks*>(find_table(NVTX_ETID_CALLBACKS));
   if (callbacks == nullptr || !optap::preload::Threads::start()) return 0;
   optap::preload::start_stacks();
+  optap::preload::keep_thread();
   optap::preload::fill_tables(*callbacks);
   return 1;
 }

@@ -6,11 +6,13 @@
 #include <utility>
 
 #include "preload/core/exit_status.hpp"
+#include "preload/core/orders.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/warn.hpp"
 #include "preload/core/window.hpp"
 #include "preload/index/recorder.hpp"
 #include "preload/torch/allocations.hpp"
+#include "preload/torch/callback_lock.hpp"
 #include "preload/torch/callbacks.hpp"
 #include "preload/torch/group_calls.hpp"
 #include "preload/torch/layout_check.hpp"
@@ -36,6 +38,7 @@ struct alignas(64) Settings {
 constinit Settings settings;
 constinit TorchApi api;
 constinit wire::TorchFacts facts;
+constinit pthread_mutex_t* callback_lock = nullptr;
 
 struct alignas(64) TracedThread {
   explicit TracedThread(std::shared_ptr<ThreadRing> ring) : shared(std::move(ring)) {}
@@ -290,6 +293,9 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
 }
 
 [[gnu::hot]] std::unique_ptr<ObserverContext> on_start(const void* record) {
+  if (is_dormant.load(std::memory_order_relaxed)) [[unlikely]] {
+    wake();
+  }
   TracedThread* const thread = Threads::get();
   if (thread == nullptr) [[unlikely]] {
     return nullptr;
@@ -353,14 +359,23 @@ void turn_ops(const wire::Sources* sources) {
   const bool arguments = settings.layout_known && sources != nullptr && sources->arguments;
   const Counting counting = counting_needed();
   settings.counting = counting;
+  // The op that wakes a process may be the first of a window.
+  const bool awaits_op = is_dormant && sources == nullptr;
   // No op may be asked for values that its callback was not added for.
   if (!arguments) settings.record_arguments = false;
   callbacks.watch(
-      {.ranges = sources != nullptr || counting != Counting::off,
+      {.ranges = sources != nullptr || awaits_op || counting != Counting::off,
        .range_values = arguments || (settings.layout_known && find_session()->has_windows),
-       .ops = sources != nullptr || counting >= Counting::regions,
-       .op_values = arguments},
+       .ops = sources != nullptr || awaits_op || counting >= Counting::regions,
+       .op_values = arguments || (awaits_op && settings.layout_known)},
       [arguments] { settings.record_arguments = arguments; });
+}
+
+// Another of the parent's threads may have held the lock, to copy the list. It was not changing the
+// list for us, since a fork waits for that.
+void on_forked_child() {
+  if (callback_lock != nullptr) pthread_mutex_init(callback_lock, nullptr);
+  if (is_dormant) turn_ops(recording());
 }
 
 /// False if this torch cannot be traced.
@@ -381,7 +396,12 @@ bool set_up(const char* library) {
   facts.library.assign(library);
   start_stacks();
   start_allocations(library);
-  if (settings.layout_known) index::start(settings.layout);
+  if (settings.layout_known) {
+    index::start(settings.layout);
+    seen_objects.start(settings.layout, library);
+  }
+  callback_lock = find_callback_lock(api, library);
+  pthread_atfork(nullptr, nullptr, on_forked_child);
   follow_windows(turn_ops);
   return true;
 }

@@ -162,7 +162,7 @@ def test_a_busy_job_stays_right_through_200_attaches_and_killed_attachers(any_op
     wait_until(lambda: "on 3 threads" in attach(any_optap, job.pid, "--duration", "100ms").stderr)
     threads, descriptors, mappings = footprint(job.pid)
     assert (threads, descriptors) == before[:2]
-    assert mappings <= threads + 1
+    assert mappings <= threads + 2
 
     attacher = open_long_window(any_optap, job, "killed")
     attacher.kill()

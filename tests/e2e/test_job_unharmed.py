@@ -133,3 +133,16 @@ def test_tracing_keeps_no_tensor_alive(optap):
         print([storage.expired() for storage in storages])
     """)
     assert result.stdout == "[True, True]\n"
+
+
+def test_native_stacks_leave_files_alone_that_take_the_numbers_of_closed_ones(any_optap):
+    job = """
+        import os, torch
+        torch.ones(2).sin()
+        os.closerange(3, 1 << 16)
+        files = [open(f"file-{number}", "w+b") for number in range(8)]
+        torch.nn.Linear(2, 2)(torch.ones(2)).cos().sum().backward()
+        print([os.path.isfile(file.fileno()) and not os.path.getsize(file.name) for file in files])
+    """
+    assert any_optap.run(job, "--stacks", "all").stdout == f"{[True] * 8}\n"
+    assert any("at::" in frame for frame in any_optap.stacks()["aten::cos"][0])
