@@ -97,13 +97,8 @@ class RankComparer {
     };
     StepProfile before = read(before_);
     StepProfile after = read(after_);
-    if (before.numbers.empty() != after.numbers.empty()) {
-      throw std::runtime_error(
-          fmt::format("{} has no steps{}, and the other input has; see {}",
-                      (before.numbers.empty() ? before_ : after_).path.string(),
-                      options_.steps ? " that are whole among those" : "",
-                      options_.steps ? "optap summary" : "--step-marker"));
-    }
+    if (before.numbers.empty() && !after.numbers.empty()) refuse_without_steps(before_, before);
+    if (after.numbers.empty() && !before.numbers.empty()) refuse_without_steps(after_, after);
     Changes changes = find_changes(before, after, comparison_.ranks.size());
     const bool is_too_slow = options_.fail_above && changes.step.exceed(*options_.fail_above);
     comparison_.ranks[index] = {after.rank, changes.step, is_too_slow};
@@ -119,6 +114,14 @@ class RankComparer {
     comparison_.before = std::move(before);
     comparison_.after = std::move(after);
     comparison_.changes = std::move(changes);
+  }
+
+  [[noreturn]] void refuse_without_steps(const DiffInput& input, const StepProfile& profile) const {
+    const std::optional<std::string> loss = why_steps_are_lost(profile.losses, {}, 0, {});
+    const std::string advice = profile.steps > 0 ? "" : "; see --step-marker";
+    throw std::runtime_error(fmt::format(
+        "{} has no steps{}, and the other input has{}", input.path.string(),
+        options_.steps ? " that are whole among those" : "", loss ? ": " + *loss : advice));
   }
 
   void note_lost_steps(const DiffInput& input, const StepProfile& profile, const StepProfile& other,

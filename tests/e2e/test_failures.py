@@ -132,6 +132,14 @@ def test_what_follows_the_last_whole_step_is_the_next_step(crashed):
     assert "\nrun      same" in crashed("diff", "cap", "cap", "--steps", "5:").stdout
 
 
+def test_a_gate_does_not_pass_a_job_that_crashed_before_its_last_step(crashed):
+    (crashed.folder / "whole.json").write_bytes(kineto(launches(9)))
+    gate = ("diff", "whole.json", "cap", "--fail-above", "1e9")
+    assert "the job failed, and it has 4 of" in crashed(*gate, status=1).stderr
+    assert "it lacks step 5" in crashed(*gate, "--steps", "1:7", status=1).stderr
+    crashed(*gate, "--steps", "1:5")
+
+
 def test_a_summary_of_some_steps_has_only_their_time_and_all_their_memory(crashed):
     whole, some = crashed.summary(), crashed.summary("--steps", "2:4")
     assert some["steps"] == whole["steps"][2:4]

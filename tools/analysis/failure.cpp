@@ -231,7 +231,8 @@ std::int32_t FailureFinder::leading_tid() const {
 FinalOp FailureFinder::describe(const SeenOp& op) const {
   const std::optional<Blame> blame = Blame::of(&process_->sources, op.cause.blamed());
   return {op.call->op->name, shapes_text(op.call->inputs),
-          blame ? std::optional(blame->own) : std::nullopt, op.cause.backward, op.outcome};
+          blame ? std::optional(blame->own) : std::nullopt,
+          op.cause.backward && (op.cause.forward || !blame), op.outcome};
 }
 
 ThreadEnding FailureFinder::describe(std::int32_t tid, const Thread& thread) const {

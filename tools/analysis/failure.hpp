@@ -26,7 +26,7 @@ struct FinalOp {
   std::string name;
   std::string inputs;  ///< Its tensors, as in "float[8, 64]".
   std::optional<SourceLine> line;
-  bool backward = false;  ///< Then the line is that of the forward op, where that is known.
+  bool backward = false;  ///< It is in a backward pass, and any line is the forward op's.
   OpOutcome outcome = OpOutcome::ended;
 };
 

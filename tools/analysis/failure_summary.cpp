@@ -92,9 +92,16 @@ std::vector<std::string> facts_of(const ListedEnding& listed) {
     facts.push_back(fmt::format("{} {}{}", op == open.rbegin() ? "was inside" : "  within",
                                 call_in_words(*op), source_in_words(*op)));
   }
+  const bool has_cause = !facts.empty();
   if (listed.rank->cut_short && ending.is_main_process)
     facts.push_back("the capture does not reach its end: " + *listed.rank->cut_short);
-  if (facts.empty() && !ending.last_ops.empty()) {
+  if (ending.rank && ending.is_main_process && ending.tid == ending.pid && ending.exit &&
+      !ending.exception && !listed.rank->cut_short) {
+    facts.push_back(ending.exit->has_exited != 0
+                        ? fmt::format("ended with exit status {}", ending.exit->status)
+                        : "was killed, or left by _exit or exec");
+  }
+  if (!has_cause && !ending.last_ops.empty()) {
     const FinalOp& last = ending.last_ops.back();
     facts.push_back(
         fmt::format("its last op on record is {}{}", shortened(last.name), source_in_words(last)));

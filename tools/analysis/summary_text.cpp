@@ -27,7 +27,7 @@ std::string extent_of(const RunSurvey& run, const EventCounts& counts) {
   const std::uint64_t kernels = total.of(trace::GpuKind::kernel);
   const std::uint64_t active = counts.active_processes();
   if (active == 0 && std::ranges::any_of(run.processes, &ProcessSurvey::has_events))
-    return "no ops in those steps";
+    return "no ops on record in those steps";
   const bool has_torch =
       std::ranges::any_of(run.processes, [](const auto& one) { return one.torch.has_value(); });
   if (active == 0 && has_torch && collector::find_problems(run).empty()) {

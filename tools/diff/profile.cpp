@@ -20,7 +20,7 @@ namespace {
 /// This bounds the memory. Further names share a row.
 constexpr std::size_t kMostComparedNames = 10'000;
 
-double nanoseconds_in(trace::Time time) {
+double as_nanoseconds(trace::Time time) {
   return static_cast<double>(time.count());
 }
 
@@ -60,8 +60,8 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessSurvey& main,
     };
     const bool has_gap = previous != nullptr && follows();
     profile.numbers.push_back(step.number);
-    profile.lengths.push_back(nanoseconds_in(span.end - span.begin));
-    profile.gaps.push_back(has_gap ? nanoseconds_in(span.begin - main.clock.time(previous->end))
+    profile.lengths.push_back(as_nanoseconds(span.end - span.begin));
+    profile.gaps.push_back(has_gap ? as_nanoseconds(span.begin - main.clock.time(previous->end))
                                    : 0);
     previous = &step;
   }
@@ -83,7 +83,7 @@ std::vector<PartSeries> series_of(std::span<const std::string_view> names, Times
     PartSeries& series =
         parts.emplace_back(PartSeries{names[part] == "other" ? "outside_ops" : names[part]});
     for (const ComparedSpan& span : spans)
-      series.times.push_back(nanoseconds_in((breakdown.steps.at(span.index).*side)[part]));
+      series.times.push_back(as_nanoseconds((breakdown.steps.at(span.index).*side)[part]));
   }
   return parts;
 }
@@ -203,9 +203,9 @@ class StepProfiler final : public trace::EventSink {
     if (series == nullptr) return;
     series->calls += calls;
     if (series->times.empty()) series->times.resize(std::min(spans_.size(), kMostSampledSteps));
-    series->total += nanoseconds_in(time);
+    series->total += as_nanoseconds(time);
     if (const std::optional<std::size_t> place = spans_[step].sample)
-      series->times[*place] += nanoseconds_in(time);
+      series->times[*place] += as_nanoseconds(time);
   }
 
   StepProfile& profile_;
@@ -263,7 +263,7 @@ StepProfile read_profile(const collector::Job& job, std::size_t index,
   const std::optional<collector::TimeSpan> extent = profiler.extent();
   if (!extent) throw std::runtime_error(steps ? fmt::format("{} in those steps", kEmpty) : kEmpty);
   if (profile.numbers.empty()) {
-    profile.lengths = {nanoseconds_in(spans[0].overlap(extent->begin, extent->end))};
+    profile.lengths = {as_nanoseconds(spans[0].overlap(extent->begin, extent->end))};
     profile.gaps = {0};
   } else {
     add_parts(analyser.report(0).breakdown, spans, profile);
