@@ -25,9 +25,7 @@ bool has_raised(const trace::Op& op) {
          (coverage == trace::Coverage::complete && op.result->values().empty());
 }
 
-}  // namespace
-
-double FlopCounter::work_of(const trace::Op& op, Formula formula, const Inside& inside) {
+double work_of(const trace::Op& op, Formula formula, const InnerWork& inside) {
   if (op.unfinished || op.straddles != trace::Straddles::none) return 0;
   if (inside.is_sparse || inside.is_meta) return 0;
   const double own = has_raised(op) ? 0 : flops_of(formula, op);
@@ -38,8 +36,10 @@ double FlopCounter::work_of(const trace::Op& op, Formula formula, const Inside& 
   return std::max(own, inside.flops);
 }
 
+}  // namespace
+
 double FlopCounter::count(const trace::Op& op, const OpPlace& place) {
-  Inside inside;
+  InnerWork inside;
   if (const auto found = open_.find(op.id); found != open_.end()) {
     inside = found->second;
     open_.erase(found);
@@ -61,7 +61,7 @@ double FlopCounter::count(const trace::Op& op, const OpPlace& place) {
   if (!inside.has_formula && !is_sparse && !is_meta && !is_primal && !delegates) return 0;
 
   if (open_.size() >= kMostOpenFormulas) open_.clear();
-  Inside& outer = open_[op.parent];
+  InnerWork& outer = open_[op.parent];
   outer.adds_tangents |= is_primal && !outer.has_formula;
   outer.flops += inside.flops;
   outer.has_formula |= inside.has_formula;

@@ -6,6 +6,17 @@
 
 namespace optap::tools {
 
+/// What the ops inside one have shown.
+struct InnerWork {
+  double flops = 0;
+  bool has_formula = false;
+  bool is_sparse = false;
+  // Only the ops directly inside it show these.
+  bool delegates = false;      ///< It left all its work to them.
+  bool adds_tangents = false;  ///< It did its own work, and they did that of forward-mode AD.
+  bool is_meta = false;
+};
+
 /// Counts the floating-point work that an op really did. Its own shapes may not show that: vmap
 /// hides a dimension, a tensor subclass works on other tensors, and a dispatch mode may do nothing.
 /// So the ops inside it, which end first, leave word for it of what they did.
@@ -18,21 +29,9 @@ class FlopCounter {
   }
 
  private:
-  /// What the ops inside one have shown.
-  struct Inside {
-    double flops = 0;
-    bool has_formula = false;
-    bool is_sparse = false;
-    // Only the ops directly inside it show these.
-    bool delegates = false;      ///< It left all its work to them.
-    bool adds_tangents = false;  ///< It did its own work, and they did that of forward-mode AD.
-    bool is_meta = false;
-  };
-
   double count(const trace::Op& op, const OpPlace& place);
-  static double work_of(const trace::Op& op, Formula formula, const Inside& inside);
 
-  tsl::robin_map<trace::OpId, Inside> open_;  ///< Of the ops that have not ended.
+  tsl::robin_map<trace::OpId, InnerWork> open_;  ///< Of the ops that have not ended.
 };
 
 }  // namespace optap::tools

@@ -136,9 +136,9 @@ void OpPlaces::branch(std::size_t depth, const trace::Call& call, bool is_fake) 
   static constexpr OpPlace kOutside;
   path_.resize(depth + 1);
   const OpPlace& outer = depth > 0 ? path_[depth - 1].place : kOutside;
-  const Meaning meaning = meanings_.get(call.op, [&] {
+  const OpMeaning meaning = meanings_.get(call.op, [&] {
     const std::string& name = call.op->name;
-    return Meaning{kind_named(name), formula_of(name), names_an_operator(name)};
+    return OpMeaning{kind_named(name), formula_of(name), names_an_operator(name)};
   });
   const trace::Role role = call.op->role;
   const bool is_range =

@@ -62,6 +62,13 @@ struct OpPlace {
 /// The row of the op tables that an op belongs to.
 std::string_view row_name(const trace::Call& call, const OpPlace& place);
 
+/// What an op's name alone says.
+struct OpMeaning {
+  OpKind kind = OpKind::plain;
+  Formula formula = Formula::none;
+  bool is_dispatched = false;
+};
+
 /// Works out the place of each op. It must be given them in the order in which they end.
 class OpPlaces {
  public:
@@ -71,12 +78,6 @@ class OpPlaces {
  private:
   /// What a stack's frames say of its ops. A later one outranks an earlier.
   enum class Caller : std::uint8_t { plain, optimizer, clipping, compiler };
-
-  struct Meaning {
-    OpKind kind = OpKind::plain;
-    Formula formula = Formula::none;
-    bool is_dispatched = false;
-  };
 
   struct Link {
     trace::OperatorPtr op;
@@ -90,7 +91,7 @@ class OpPlaces {
   void branch(std::size_t depth, const trace::Call& call, bool is_fake);
   Caller caller_of(const trace::Stack& stack);
 
-  trace::Memo<trace::Operator, Meaning> meanings_;
+  trace::Memo<trace::Operator, OpMeaning> meanings_;
   trace::Memo<trace::Frame, Caller> callers_{1 << 14};
   std::vector<Link> path_;  ///< From an outermost op inwards, as last seen.
   OpPlace latest_;
