@@ -11,16 +11,6 @@ using trace::OpId;
 
 const trace::Cause kNoCause;
 
-const trace::Frame* module_frame(const trace::Stack& stack) {
-  return stack ? stack->module_frame : nullptr;
-}
-
-/// A backward pass that calls a module itself, as under checkpointing, is running that module.
-trace::Cause cause_inside(const trace::Cause& outer, const trace::Stack& stack) {
-  const bool inherits = outer.forward && module_frame(stack) == module_frame(outer.stack);
-  return {stack, inherits ? outer.forward : nullptr, outer.backward};
-}
-
 /// The name of a compiled region does not say that it is an optimizer's step, but a marker's note
 /// does.
 void mark_compiled_optimizer(trace::CallPtr& call) {
@@ -136,12 +126,22 @@ Assembler::Thread* Assembler::forward_thread_of(const trace::Call& call) {
   return found != by_torch_number_.end() ? found->second : nullptr;
 }
 
+trace::Cause Assembler::cause_at(Thread& thread, const trace::Stack& stack) {
+  const trace::Cause& outer = around(thread).cause;
+  if (!outer.forward || stack == outer.stack) return {stack, outer.forward, outer.backward};
+  const Frame* const node = thread.open.innermost([](const Frame& frame) {
+    return frame.call->scope == trace::Scope::backward ||
+           frame.call->op->role == trace::Role::backward_node;
+  });
+  return {stack, backward_stacks_.forward_stack(node != nullptr ? node->cause : outer, stack),
+          true};
+}
+
 trace::Cause Assembler::cause_of(Thread& thread, const capture::Begin& begin,
                                  const std::optional<trace::ForwardOp>& forward) {
   const trace::Call& call = *begin.call;
-  trace::Cause cause =
-      cause_inside(around(thread).cause,
-                   call.may_be_range() ? survey_.ranges.lasting_part(begin.stack) : begin.stack);
+  trace::Cause cause = cause_at(
+      thread, call.may_be_range() ? survey_.ranges.lasting_part(begin.stack) : begin.stack);
   const bool is_engines = call.op->role == trace::Role::backward_node;
   if (!is_engines && call.scope != trace::Scope::backward) return cause;
 
@@ -270,7 +270,7 @@ void Assembler::on_position(const capture::Position& position) {
 void Assembler::on_allocation(const capture::Allocation& allocation) {
   Thread& thread = *threads_[allocation.thread];
   const Around outer = around(thread);
-  const trace::Cause cause = cause_inside(outer.cause, allocation.stack);
+  const trace::Cause cause = cause_at(thread, allocation.stack);
   const auto pass_on = [&](const Heap::Change& one) {
     sink_.on_allocation({thread.event, survey_.clock.time(allocation.ticks),
                          outer.id != thread.event.root ? outer.id : OpId::none, cause, one.owner,

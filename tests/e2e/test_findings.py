@@ -340,6 +340,27 @@ def test_clipping_and_unscaling_are_no_forward_pass(job):
     assert Scenario(job, source).summary["breakdown"]["host"]["forward_ns"] == 0
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_modules_backward_includes_what_checkpointing_runs_again(job, reentrant):
+    source = f"""
+        class Pair(torch.nn.Sequential):
+            def forward(self, x):
+                both = lambda x: self[1](Nap.apply(self[0](x)))
+                return checkpoint(both, x, use_reentrant={reentrant})
+        class Net(torch.nn.Sequential):
+            def forward(self, x):
+                return checkpoint(self[0], x, use_reentrant={reentrant})
+        net = Net(Pair(Block(), Block()))
+        net(weight).sum().backward()
+    """
+    job(NAPS)
+    rows = {row["path"]: row for row in Scenario(job, source).summary["top_modules"]}
+    for parent, children in {"": ["0"], "0": ["0.0", "0.1"], "0.0": [], "0.1": []}.items():
+        inside = sum(rows[child]["backward_ns"] for child in children)
+        assert rows[parent]["backward_ns"] == rows[parent]["self_backward_ns"] + inside
+        assert rows[parent]["self_backward_ns"] >= (50 * MS if parent else 0)
+
+
 # Rank 0 waits for rank 1, which is late. Rank 2 computes meanwhile.
 LATE_RANK = """
     def main(rank):
