@@ -32,7 +32,12 @@ GpuAssembler::GpuAssembler(const RunSurvey& run, const ProcessSurvey& process,
 
 void GpuAssembler::on_note(const wire::Note& note) {
   if (const auto* const pair = std::get_if<wire::GpuClock>(&note)) {
+    const bool is_first = clock_.now() == trace::Time{};
     clock_.add(process_.clock.time({pair->ticks}), pair->nanoseconds);
+    // A flight recorder may begin inside a batch, whose records must wait for their calls too.
+    if (is_first) {
+      for (Waiting& record : waiting_) record.arrival = clock_.now();
+    }
     while (!waiting_.empty() && waiting_.front().arrival < clock_.now() - kLongestWait)
       pass_on_oldest();
   } else if (const auto* const loss = std::get_if<wire::GpuLoss>(&note)) {
