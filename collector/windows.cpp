@@ -17,6 +17,9 @@ using Part = LiveProcess::Phase;
 /// How long a process may take to obey, before it is taken to be stopped.
 constexpr auto kOpenPatience = 5s;
 constexpr auto kClosePatience = 2s;
+/// How long another request waits for GPU work that may never end, as in a hung collective.
+constexpr auto kGpuPatienceOfOthers = 60s;
+constexpr auto kGpuPollPeriod = 20ms;
 /// How long the others may take over their steps, once one process has run its own.
 constexpr auto kLaggardPatience = 5s;
 /// A shorter wait is not worth a word.
@@ -136,7 +139,7 @@ std::chrono::nanoseconds Windows::advance(wire::Ticks horizon) {
     const bool is_over = !any_process([this](const LiveProcess& process) {
       return phase_of(process) == Part::recording || phase_of(process) == Part::settling;
     });
-    if (is_over || now > active_->since + kClosePatience) save(horizon);
+    if (is_over || (now > active_->since + kClosePatience && !waits_for_gpu(now))) save(horizon);
   }
   start_next(now);
   if (!active_ && interrupted_recorder_) {
@@ -152,8 +155,9 @@ std::chrono::nanoseconds Windows::advance(wire::Ticks horizon) {
   }
   if (!active_) return next - now;
   const bool expects_answer =
-      active_->phase == Phase::closing ||
+      (active_->phase == Phase::closing && now <= active_->since + kClosePatience) ||
       (active_->phase == Phase::starting && order_.start_step == 0 && !processes_.empty());
+  if (active_->phase == Phase::closing && !expects_answer) return kGpuPollPeriod;
   return expects_answer ? 1ms : std::min(next, active_->deadline.value_or(next)) - now;
 }
 
@@ -277,6 +281,26 @@ void Windows::begin_closing(Time now, std::string remark) {
   active_->phase = Phase::closing;
   active_->since = now;
   active_->remark = std::move(remark);
+}
+
+// The asker can end this wait, unless it has cut the window itself short.
+bool Windows::waits_for_gpu(Time now) {
+  if (!any_process([this](const LiveProcess& process) {
+        return phase_of(process) == Part::settling && process.store().survey().gpu.status;
+      })) {
+    return false;
+  }
+  Request& request = active_->request;
+  const auto is_kept_waiting = [&](const Request& other) {
+    return now > std::max(other.due, active_->since) + kGpuPatienceOfOthers;
+  };
+  if ((request.asker->has_withdrawn() && active_->remark.empty()) ||
+      std::ranges::any_of(queue_, is_kept_waiting)) {
+    active_->remark = "it was saved before all of its GPU work had finished";
+    return false;
+  }
+  tell(request, "the window has closed; waiting for the GPU work that it launched");
+  return true;
 }
 
 void Windows::save(wire::Ticks horizon) {

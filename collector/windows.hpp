@@ -98,6 +98,8 @@ class Windows final : public OrderedWindow {
   void wait_for_start(Time now);
   void wait_for_end(Time now);
   void begin_closing(Time now, std::string remark = "");
+  /// Whether a closed window should go on waiting for work that is queued on a GPU.
+  bool waits_for_gpu(Time now);
   void save(wire::Ticks horizon);
   void refuse(std::string reason);
   static void tell(Request& request, std::string news);

@@ -69,18 +69,15 @@ def test_a_window_keeps_its_queued_work_and_no_other(any_optap, release, seconds
     job.end()
 
 
-def test_a_window_on_work_that_never_ends_is_saved_with_its_job(any_optap):
+def test_the_wait_for_work_that_never_ends_can_be_cut_short(any_optap):
     use_standin(any_optap)
-    job = Puppet.start(any_optap, "--paused", first=cuda_job(""))
-    trigger = job.open_window()
-    job("run('done'); cuda.wait_for_flush(); cuda.set(kernel_ns=10**13)")
-    job("cuda.launch(cuda.kernel('hung'))")
-    trigger.process.send_signal(signal.SIGINT)
-    trigger.wait_for_news("GPU work")
+    job = Puppet.start(any_optap, "--paused", first=cuda_job("cuda.set(kernel_ns=10**13)"))
+    job.send("while cuda.get('pending') < 30: cuda.launch(cuda.kernel('hung')); time.sleep(0.001)")
+    trigger = job.trigger("--duration", "500ms")
+    job.answer()
+    trigger.wait_for_news("waiting for the GPU work")
+    assert "before all of its GPU work had finished" in trigger.cut_short().said
     job.end()
-    window = read(trigger.saved())
-    assert window.names("kernel") == ["done"]
-    assert window.gpu["untimed_records"] == 1
 
 
 def test_a_graph_with_wrong_ids_is_tied_to_nothing(any_optap):

@@ -267,8 +267,8 @@ class Cuda:
         self.wait_for(pending=0)
 
     def wait_for(self, **counts):
-        """Returns once `get()` gives these. A count of True stands for any but zero."""
-        while any(type(count)(self.get(name)) != count for name, count in counts.items()):
+        """Returns once `get()` gives these."""
+        while any(self.get(name) != count for name, count in counts.items()):
             time.sleep(0.005)
 
     def fail_fatally(self):

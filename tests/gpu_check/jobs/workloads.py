@@ -90,7 +90,7 @@ def reduce_overhead() -> TrainingStep:
     train = classifier_step(model, torch.randn(64, 256, device=DEVICE))
 
     def step() -> torch.Tensor:
-        torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        torch.compiler.cudagraph_mark_step_begin()
         return train()
 
     return step
