@@ -71,9 +71,14 @@ class Driver:
 
     def graph_of(self, kernel: c_void_p, nodes: int) -> c_void_p:
         """Node N, from 1, has N blocks."""
-        return self.capture(lambda: [self.launch(kernel, blocks=node + 1) for node in range(nodes)])
 
-    def capture(self, body: Callable[[], object]) -> c_void_p:
+        def body() -> None:
+            for node in range(nodes):
+                self.launch(kernel, blocks=node + 1)
+
+        return self.capture(body)
+
+    def capture(self, body: Callable[[], None]) -> c_void_p:
         self.call("cuStreamBeginCapture_v2", self.stream, 0)
         body()
         graph = c_void_p()
