@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from step import Json, Step, job
+from step import Failure, Json, Step, job
 
 # A kernel record never shows fewer, whatever the cubin and the driver say.
 FEWEST_REGISTERS = 16
@@ -20,6 +20,8 @@ class Row:
 
 
 def kernel_table(resources: Path) -> list[Row]:
+    if not (resources / "kernels.json").exists():
+        raise Failure("the export has no kernels.json")
     return [
         Row(
             fields["name"],
