@@ -225,14 +225,22 @@ def test_a_client_that_comes_through_ctypes_gets_cupti(any_optap, when, subscrib
 @pytest.mark.parametrize("stays_spent", [0, 1])
 def test_a_pool_that_runs_out_is_bounded_and_renewed_if_it_can_be(any_optap, stays_spent):
     body = """
-        most = 0
+        most, stream, kernel = 0, cuda.stream(), cuda.kernel("long run")
+        def nodes():
+            # The first is slow, so that all of a launch comes back in one flush.
+            for length in [300_000_000] + [2000] * 2500:
+                cuda.set(kernel_ns=length)
+                cuda.launch(kernel, stream=stream)
+        graph = cuda.capture(stream, nodes)
         for turn in range(2):
-            run(*["long run"] * 2500)
+            cuda.launch_graph(graph)
             most = max(most, cuda.get("pool_buffers"))
+            cuda.synchronize()
             cuda.wait_for_flush()
             flushes = cuda.get("flushes")
-            while cuda.get("kinds") and cuda.get("flushes") < flushes + 2:
+            while cuda.get("flushes") < flushes + 3 and not (turn and cuda.get("pool_stays_spent")):
                 time.sleep(0.01)
+        cuda.wait_for(kinds=0 if cuda.get("pool_stays_spent") else 9)
         run("last")
         print(most, cuda.get("kinds"))
     """

@@ -73,7 +73,7 @@ def test_the_wait_for_work_that_never_ends_can_be_cut_short(any_optap):
     use_standin(any_optap)
     job = Puppet.start(any_optap, "--paused", first=cuda_job("cuda.set(kernel_ns=10**13)"))
     job.send("while cuda.get('pending') < 30: cuda.launch(cuda.kernel('hung')); time.sleep(0.001)")
-    trigger = job.trigger("--duration", "500ms")
+    trigger = job.trigger("--duration", "1s")
     job.answer()
     trigger.wait_for_news("waiting for the GPU work")
     assert "before all of its GPU work had finished" in trigger.cut_short().said
