@@ -7,6 +7,7 @@
 #include "preload/core/keep_errno.hpp"
 #include "preload/core/loaded_objects.hpp"
 #include "preload/core/thread_ring.hpp"
+#include "preload/cuda/tracer.hpp"
 #include "preload/native/unwinder.hpp"
 #include "preload/sandboxing.hpp"
 #include "preload/torch/hook.hpp"
@@ -29,9 +30,10 @@ void hook_once(const char* path) {
 void on_object_starting(const void* caller, std::uintptr_t frame) {
   loader_reports = true;
   if (native::is_on()) ++address_epoch;
-  if (hooked) return;
   const KeepErrno keep_errno;
   const char* const path = object_holding(caller);
+  if (file_name(path).starts_with("libcupti.so")) notice_cupti(caller);
+  if (hooked) return;
   if (file_name(path).starts_with(kTorchLibrary)) {
     torch_path = path;
     torch_init_frame = frame;

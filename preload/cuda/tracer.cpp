@@ -8,6 +8,7 @@
 
 #include "preload/core/loaded_objects.hpp"
 #include "preload/core/orders.hpp"
+#include "preload/core/sandbox.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/wait_until.hpp"
 #include "preload/core/warn.hpp"
@@ -261,8 +262,8 @@ bool make_way_for(const InterceptedCall& call, bool is_our_copy) {
 }  // namespace
 
 void notice_cupti(const void* address) {
-  if (find_session() != nullptr && find_session()->sources.gpu)
-    intercept_lookups(address, serve_cupti_call);
+  if (find_session() == nullptr || !find_session()->sources.gpu) return;
+  if (const SystemCalls calls; calls) intercept_lookups(address, serve_cupti_call);
 }
 
 void start_gpu_tracing() {
