@@ -94,7 +94,8 @@ def test_an_op_that_raised_in_a_thread_or_a_worker_is_found(any_optap):
     assert thread["tid"] != thread["pid"]
     assert (thread["raised"]["link"], place_of(thread["raised"])) == ("same", line_of("raises"))
 
-    main, worker = failure_of(any_optap, "worker")["threads"]
+    main, killed, worker = failure_of(any_optap, "worker")["threads"]
+    assert (killed["main"], killed["inside"][-1]["name"]) == (False, "test::die")
     assert (place_of(main["exception"]), main["raised"]) == (line_of("worker"), None)
     assert (worker["main"], place_of(worker["raised"])) == (False, line_of("raises"))
 

@@ -202,7 +202,8 @@ void FailureFinder::weed(std::int32_t tid, Thread& thread) const {
   if (has_called_exit(*process_) || ending.exception || process_->dropped_ends > 0 ||
       why_cut_short(survey_, *process_))
     thread.open.clear();
-  if (process_ != main_ && process_->clock.end() - kExitLag > failed_at_) thread.open.clear();
+  // Nor has a worker that is stopped in an op which it began after the failure.
+  if (!thread.open.empty() && thread.open.front().begin > failed_at_) thread.open.clear();
   if (!thread.raise) return;
   const SeenOp& op = thread.raise->ops.back();
   const bool is_main_thread = process_ == main_ && tid == process_->process.pid;

@@ -52,6 +52,9 @@ def fail(hidden):
     elif HOW == "thread":
         concurrent.futures.ThreadPoolExecutor().submit(misfit, hidden).result()
     elif HOW == "worker":
+        if os.fork() == 0:
+            torch.ops.test.die(hidden)
+        os.wait()
         list(torch.utils.data.DataLoader(Samples(), num_workers=1))  # worker
 
 
