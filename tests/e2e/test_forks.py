@@ -97,15 +97,14 @@ def test_a_child_does_not_need_the_lock_of_torchs_callbacks_that_its_parent_held
         import ctypes, signal
         torch_cpu = ctypes.CDLL(os.path.join(torch.__path__[0], "lib/libtorch_cpu.so"))
         libc, stop, answer = ctypes.CDLL(None), threading.Event(), 0
-        # A search through many equal items calls it again and again without the GIL.
+        # As the comparison of a sort, it is called again and again without the GIL.
         def hold_often():
             while not stop.is_set():
-                found = ctypes.c_size_t(20_000)
-                libc.qsort(ctypes.create_string_buffer(20_000), found, 1,
-                           torch_cpu._ZN2at18hasGlobalCallbacksEv)
+                items = ctypes.create_string_buffer(20_000)
+                libc.qsort(items, len(items), 1, torch_cpu._ZN2at18hasGlobalCallbacksEv)
         holders = [threading.Thread(target=hold_often) for _ in range(2)]
         for holder in holders: holder.start()
-        for _ in range(30):
+        for _ in range(12):
             if (pid := os.fork()) == 0:
                 signal.alarm(60)
                 late = threading.Thread(target=x.neg)

@@ -136,8 +136,7 @@ def test_a_flight_recorders_peak_includes_what_it_has_deleted_the_allocation_of(
     job = Puppet.start(any_optap, "--memory", "--keep-last", "256K", first=STEPS)
     job("del passing")
     first = wait_until(lambda: min(any_optap.capture.rglob("*.segment"), default=None))
-    with job.busy("train(300)"):
-        wait_until(lambda: not first.exists())
+    wait_until(lambda: job("train(2000)") or not first.exists())
     job.end()
     assert peak_of(any_optap) == [72, 64, 8]
 
