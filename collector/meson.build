@@ -26,7 +26,6 @@ collector = declare_dependency(
     'assemble/loop_finder.cpp',
     'assemble/meetings.cpp',
     'assemble/occupancy.cpp',
-    'assemble/optimizers.cpp',
     'assemble/problems.cpp',
     'assemble/range_depths.cpp',
     'assemble/replay_survey.cpp',

@@ -141,7 +141,7 @@ void add_gpu_status(const RunSurvey& run, std::vector<Problem>& problems) {
     const auto& status = process.gpu.status;
     if (!status || status->trouble.empty()) continue;
     troubles.insert(
-        fmt::format("{}{}", status->started != 0 ? "" : wire::kNoGpuTrace, status->trouble));
+        fmt::format("{}{}", status->coverage == wire::GpuStatus::kNone ? wire::kNoGpuTrace : "", status->trouble));
   }
   for (const std::string& trouble : troubles) problems.push_back({"no_gpu", trouble});
 }

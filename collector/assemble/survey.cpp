@@ -74,7 +74,7 @@ std::optional<std::string> RunSurvey::why_no_gpu() const {
   std::string reason = journal.no_gpu ? journal.no_gpu->reason : "the job did not start CUDA";
   for (const ProcessSurvey& process : processes) {
     if (!process.gpu.status) continue;
-    if (process.gpu.status->started != 0) return std::nullopt;
+    if (process.gpu.status->coverage != wire::GpuStatus::kNone) return std::nullopt;
     reason = process.gpu.status->trouble;
   }
   return reason;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "formats/wire/step_rule.hpp"
+
 namespace optap::collector {
 namespace {
 
@@ -17,7 +19,7 @@ bool shows_all_inputs(const trace::Call& call, const capture::RawOperands& input
 
 bool calls_graph(std::string_view name) {
   return name == kForwardGraph || name == "CompiledFunctionBackward" ||
-         name.starts_with("Torch-Compiled Region");
+         name.starts_with(wire::kCompiledRegionPrefix);
 }
 
 /// Inductor calls these with a buffer of its own as the last tensor.

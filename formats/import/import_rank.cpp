@@ -176,8 +176,12 @@ class RankImport {
     for (auto name = header_.thread_names.lower_bound({pid, INT32_MIN});
          name != header_.thread_names.end() && name->first.first == pid; ++name)
       plan.thread_names[name->first.second] = name->second;
-    if (knows_gpu())
-      plan.notes.emplace_back(wire::GpuStatus{.started = 1, .trouble = missing_gpu_work()});
+    if (knows_gpu()) {
+      const std::string missing = missing_gpu_work();
+      plan.notes.emplace_back(wire::GpuStatus{
+          .coverage = missing.empty() ? wire::GpuStatus::kWhole : wire::GpuStatus::kPartial,
+          .trouble = missing});
+    }
     if (devices_.has_events)
       plan.notes.insert(plan.notes.end(), header_.devices.begin(), header_.devices.end());
     if (number == 0 && header_.world_size > 0) {

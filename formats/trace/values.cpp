@@ -1,4 +1,5 @@
 #include "formats/trace/values.hpp"
+#include "formats/wire/step_rule.hpp"
 
 #include <fmt/format.h>
 
@@ -32,7 +33,7 @@ std::size_t sum(const Sequence& list, std::size_t (*count)(const Value&)) {
 Role role_of(std::string_view name) {
   if (name.starts_with("aten::")) return Role::aten;
   if (name.starts_with(kEnginePrefix)) return Role::backward_node;
-  if (name.starts_with("Optimizer.step#")) return Role::optimizer_step;
+  if (name.starts_with(wire::kOptimizerStepPrefix)) return Role::optimizer_step;
   return name.starts_with(kStepPrefix) ? Role::step : Role::other;
 }
 

@@ -41,13 +41,16 @@ struct TorchThread {
 /// Replaces any before it.
 struct GpuStatus {
   static constexpr bool kLasting = true;
+  /// How much of the GPU's work was traced. Gaps in a partial trace need not be idle time.
+  static constexpr std::uint64_t kNone = 0, kWhole = 1, kPartial = 2;
+
   std::string library;  ///< The path of the CUPTI in use, if one was found.
   std::uint64_t version = 0;
-  std::uint64_t started = 0;  ///< 1 if GPU activity was ever traced.
-  std::string trouble;        ///< Why it never was; or else what it lacks and why, or empty.
+  std::uint64_t coverage = kNone;
+  std::string trouble;  ///< Why nothing was traced; or else what the trace lacks and why, or empty.
 
   static auto members(auto& note) {
-    return std::tie(note.library, note.version, note.started, note.trouble);
+    return std::tie(note.library, note.version, note.coverage, note.trouble);
   }
 };
 

@@ -19,8 +19,26 @@ inline constinit StepTally job_steps;
 /// For a window with a marker of its own.
 inline constinit StepTally window_steps;
 
-/// The calling thread has just ended so many steps. A window may open or close before this returns.
-void end_step(StepTally& tally, std::uint64_t steps);
+/// The one that windows and the capture go by.
+inline StepTally& recorded_tally() {
+  return window_steps.marker != nullptr ? window_steps : job_steps;
+}
+
+enum class StepEnd : std::uint8_t {
+  now,
+  likely,  ///< More optimizers may follow, so a window may open here but not close.
+  past,    ///< The next step has begun, so a window may close here but not open.
+};
+
+/// The calling thread has ended so many steps. A window may open or close before this returns.
+void end_step(StepTally& tally, std::uint64_t steps, StepEnd end);
+
+/// Whether a window is to open or close once so many steps have ended.
+bool is_edge_due(std::uint64_t steps);
+
+inline constinit std::atomic<bool> has_compiled_optimizer{false};
+/// `torch.compile` has made code for an optimizer, whose steps the counters must now look for.
+void expect_compiled_optimizer();
 
 /// For a job without windows.
 void record_to_the_end(const wire::Sources& sources);

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <utility>
 
-#include "preload/core/step_ends.hpp"
+#include "preload/core/edges.hpp"
 #include "preload/core/thread_ring.hpp"
 
 namespace optap::preload {

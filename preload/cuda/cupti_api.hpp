@@ -8,6 +8,9 @@
 
 namespace optap::preload {
 
+/// What a failure takes from the trace: kernels, copies or memsets, or only facts about them.
+enum class Missing : std::uint8_t { work, details };
+
 /// From this version on, recording an event costs time on the device unless that is turned off.
 inline constexpr std::uint32_t kCuptiTimesEvents = 26;
 /// From this version on, waits can be traced without recording events.

@@ -51,14 +51,14 @@ void GpuRecorder::open(bool driver_is_up) {
   std::string failure;
   if (!subscription_.is_subscribed() && !has_lost_subscription_)
     failure = subscription_.subscribe();
-  if (!failure.empty()) return reporter_.lacks("all records", failure);
+  if (!failure.empty()) return reporter_.lacks(Missing::work, "all records", failure);
 
   filter.prepare({subscription_.records_kernels(), subscription_.has_wrong_graph_ids()});
   const bool sees_launches = subscription_.watch_launches(true);
   if (failure = subscription_.begin_session(driver_is_up); !failure.empty()) {
     filter.finish();
     subscription_.watch_launches(false);
-    return reporter_.lacks("all records", failure);
+    return reporter_.lacks(Missing::work, "all records", failure);
   }
   subscription_.enable_calls();
   filter.open(sees_launches);
@@ -121,7 +121,7 @@ void GpuRecorder::check_pool() {
   has_failed_ = !has_stopped || !subscription_.can_end_session() ||
                 (std::exchange(has_restarted_, true) && !had_times);
   const std::string cause = "CUPTI gave no more times, as when its pool on the GPU runs out";
-  reporter_.add_trouble(has_failed_ ? "GPU tracing stopped, because " + cause
+  reporter_.add_trouble(Missing::work, has_failed_ ? "GPU tracing stopped, because " + cause
                                     : "GPU tracing was restarted, and lacks some work: " + cause);
   open(true);
 }
@@ -169,7 +169,7 @@ bool GpuRecorder::flush(std::uint32_t flags) {
   reporter_.send_clock();
   const CUptiResult result = api_.flush(flags);
   if (result != CUPTI_SUCCESS && is_live_())
-    reporter_.lacks("some records", api_.failure("cuptiActivityFlushAll", result));
+    reporter_.lacks(Missing::work, "some records", api_.failure("cuptiActivityFlushAll", result));
   std::size_t dropped = 0;
   if (is_live_() && api_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS)
     reporter_.tally.dropped += dropped;

@@ -14,24 +14,25 @@ constexpr std::int64_t kClockStepNanoseconds = 1'000'000;
 
 }  // namespace
 
-void GpuReporter::add_trouble(const std::string& trouble) {
+void GpuReporter::add_trouble(Missing missing, const std::string& trouble) {
   {
     const std::scoped_lock lock(mutex_);
     if (!has_collector() || troubles_.find(trouble) != std::string::npos) return;
     troubles_ += (troubles_.empty() ? "" : "; ") + trouble;
+    if (missing == Missing::work) coverage_ = wire::GpuStatus::kPartial;
   }
   status_is_told_ = false;
   warn({trouble});
 }
 
-void GpuReporter::lacks(const char* what, const std::string& failure) {
-  add_trouble(std::string("the GPU trace lacks ") + what + ": " + failure);
+void GpuReporter::lacks(Missing missing, const char* what, const std::string& failure) {
+  add_trouble(missing, std::string("the GPU trace lacks ") + what + ": " + failure);
 }
 
 void GpuReporter::send_status() {
   if (status_is_told_.exchange(true)) return;
   std::unique_lock lock(mutex_);
-  const wire::GpuStatus status{api_.path, api_.version, 1, troubles_};
+  const wire::GpuStatus status{api_.path, api_.version, coverage_, troubles_};
   lock.unlock();
   if (!tell(status)) status_is_told_ = false;
 }
@@ -69,11 +70,11 @@ void GpuReporter::send_news() {
 
   if (tally.driver_is_up && !std::exchange(has_asked_for_devices_, true) &&
       !device_query_.ask(untold_devices_)) {
-    lacks("device properties and occupancy", "the driver did not give them");
+    lacks(Missing::details, "device properties and occupancy", "the driver did not give them");
   }
   std::erase_if(untold_devices_, [](const wire::GpuDevice& device) { return tell(device); });
   if (tally.has_wrong_ids.exchange(false)) {
-    lacks("the calls and ops of some CUDA graphs' work",
+    lacks(Missing::details, "the calls and ops of some CUDA graphs' work",
           "CUPTI before 13.1 Update 1 gives graphs wrong ids once it has been stopped and started");
   }
   send_status();

@@ -20,8 +20,8 @@ class GpuReporter {
   explicit GpuReporter(const CuptiApi& api) : api_(api) {}
 
   /// Warns of it, unless it has come up before.
-  void add_trouble(const std::string& trouble);
-  void lacks(const char* what, const std::string& failure);
+  void add_trouble(Missing missing, const std::string& trouble);
+  void lacks(Missing missing, const char* what, const std::string& failure);
   void send_status();
   void send_clock();
   /// What finds no room in the ring waits for the next turn.
@@ -37,6 +37,7 @@ class GpuReporter {
   std::mutex mutex_;
   /// All so far, since each status replaces the one before it. The mutex guards it.
   std::string troubles_;
+  std::uint64_t coverage_ = wire::GpuStatus::kWhole;  ///< The mutex guards it.
   std::atomic<bool> status_is_told_{false};
   std::atomic<std::int64_t> clock_offset_{0};
   std::atomic<std::uint64_t> clock_steps_{0};

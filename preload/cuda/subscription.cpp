@@ -27,7 +27,7 @@ std::string Subscription::subscribe() {
   api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
   result = api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE,
                                 CUPTI_CBID_RESOURCE_MODULE_LOADED);
-  if (result != CUPTI_SUCCESS) client_.lacks("cubins", api_.failure("cuptiEnableCallback", result));
+  if (result != CUPTI_SUCCESS) client_.lacks(Missing::details, "cubins", api_.failure("cuptiEnableCallback", result));
   return "";
 }
 
@@ -128,7 +128,7 @@ void Subscription::enable(CUpti_ActivityKind kind, const char* what, Kinds& enab
   if (const CUptiResult result = api_.enable(kind); result == CUPTI_SUCCESS) {
     enabled.push_back(kind);
   } else if (what != nullptr) {
-    client_.lacks(what, api_.failure("cuptiActivityEnable", result));
+    client_.lacks(&enabled == &work_kinds_ ? Missing::work : Missing::details, what, api_.failure("cuptiActivityEnable", result));
   }
 }
 

@@ -19,7 +19,7 @@ class Subscription {
     CUptiResult (*register_buffers)();
     /// False once CUPTI must not be called, which may come about inside any call.
     bool (*is_live)();
-    void (*lacks)(const char* what, const std::string& failure);
+    void (*lacks)(Missing missing, const char* what, const std::string& failure);
   };
 
   Subscription(const CuptiApi& api, const CudaCalls& calls, const Client& client)

@@ -161,8 +161,8 @@ CUptiResult register_buffers() {
   return tracer().api.register_buffers(on_buffer_wanted, on_buffer_filled);
 }
 
-void on_lack(const char* what, const std::string& failure) {
-  tracer().reporter.lacks(what, failure);
+void on_lack(Missing missing, const char* what, const std::string& failure) {
+  tracer().reporter.lacks(missing, what, failure);
 }
 
 void on_edge(const wire::Sources* sources) {
@@ -181,7 +181,7 @@ void lend_cupti() {
   const bool has_stopped = self.recorder.suspend();
   if (has_stopped) self.recorder.make_way(self.profiler.thread_ids(), self.must_unsubscribe);
   if (!has_stopped) {
-    self.reporter.add_trouble(
+    self.reporter.add_trouble(Missing::work,
         "GPU tracing stopped, because the job started a profiler of its own; CUPTI failed to stop, "
         "so that profiler was refused it");
   }
@@ -203,7 +203,7 @@ void finish_tracing() {
   if (phase == Phase::yielding) lend_cupti();
   if (advance(Phase::tracing, Phase::yielding)) self.recorder.suspend();
   if (phase == Phase::broken) {
-    self.reporter.add_trouble("GPU tracing stopped, because CUPTI met a fatal error (" +
+    self.reporter.add_trouble(Missing::work, "GPU tracing stopped, because CUPTI met a fatal error (" +
                               std::to_string(self.fatal_error) + ")");
     self.recorder.suspend();
   }
@@ -217,7 +217,7 @@ void take_turn(bool last) {
   Tracer& self = tracer();
   if (phase == Phase::yielding) lend_cupti();
   if (phase == Phase::lent && self.recorder.is_wanted()) {
-    self.reporter.lacks("some work",
+    self.reporter.lacks(Missing::work, "some work",
                         "CUPTI serves one client, and the job ran a profiler of its own");
   }
   if (phase == Phase::lent) take_cupti_back();
@@ -232,7 +232,7 @@ std::string start_tracer(Tracer& self) {
     self.profiler.hide_sessions();
   if (std::string failure = self.recorder.subscribe(); !failure.empty()) return failure;
   // After CUPTI's own, so that it runs before them.
-  if (std::atexit(on_exit) != 0) on_lack("the last records before exit", "atexit failed");
+  if (std::atexit(on_exit) != 0) on_lack(Missing::work, "the last records before exit", "atexit failed");
   self.reporter.send_status();
   self.reporter.send_clock();  // It may be set before the first flush.
   if (self.flusher.start(take_turn)) return "";
@@ -243,7 +243,7 @@ std::string start_tracer(Tracer& self) {
 void refuse(const CuptiApi& api, const std::string& reason) {
   phase = Phase::over;
   warn({wire::kNoGpuTrace, reason});
-  tell(wire::GpuStatus{api.path, api.version, 0, reason});
+  tell(wire::GpuStatus{api.path, api.version, wire::GpuStatus::kNone, reason});
 }
 
 /// False if optap could not.

@@ -7,7 +7,7 @@
 
 #include "preload/core/keep_errno.hpp"
 #include "preload/core/loaded_objects.hpp"
-#include "preload/core/step_ends.hpp"
+#include "preload/core/edges.hpp"
 #include "preload/generated/kernels.hpp"
 #include "preload/generated/node.hpp"
 #include "preload/generated/proxies.hpp"

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "formats/wire/step_rule.hpp"
-#include "preload/core/step_ends.hpp"
+#include "preload/core/edges.hpp"
 
 namespace optap::preload {
 

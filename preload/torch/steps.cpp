@@ -1,6 +1,6 @@
 #include "preload/torch/steps.hpp"
 
-#include "preload/core/step_ends.hpp"
+#include "preload/core/edges.hpp"
 #include "preload/core/thread_ring.hpp"
 #include "preload/core/window.hpp"
 #include "preload/python/frames.hpp"

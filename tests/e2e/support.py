@@ -38,6 +38,13 @@ def strict_json(data):
     return json.loads(data.decode("utf-8"), parse_constant=refuse)
 
 
+def real_trace(name):
+    """The path of one of the public traces from real GPUs. Without them, the test is skipped."""
+    if "OPTAP_TEST_DATA" not in os.environ:
+        pytest.skip("OPTAP_TEST_DATA does not name the folder of real GPU traces")
+    return Path(os.environ["OPTAP_TEST_DATA"]) / name
+
+
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):

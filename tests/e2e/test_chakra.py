@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from support import real_trace
 from chakra_support import Graph, graph_of, micros, operands
 from conftest import PYTHONS
 from gpu_support import WORK, Timeline, cuda_job, trace, use_standin
@@ -215,9 +216,7 @@ def test_gpu_work_is_ordered_by_streams_events_and_synchronisation(any_optap):
 
 @pytest.mark.parametrize("name", ["alexnet", "event-sync", "graph-launches"])
 def test_no_edge_contradicts_what_a_real_gpu_did(any_optap, name):
-    if "OPTAP_TEST_DATA" not in os.environ:
-        pytest.skip("OPTAP_TEST_DATA does not name the folder of real GPU traces")
-    path = Path(os.environ["OPTAP_TEST_DATA"]) / f"{name}.json.gz"
+    path = real_trace(f"{name}.json.gz")
     use_standin(any_optap, shuffle=1, buffer_records=1000)
     any_optap.run([any_optap.python, HERE / "gpu_replay_job.py", path])
     graph, original = graph_of(any_optap), Timeline(path)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+from support import real_trace
 from findings_support import check_findings
 from gpu_support import CALLS, WORK, Timeline
 
@@ -15,9 +16,7 @@ TRACES = [
 
 
 def summary_of(optap, name):
-    if "OPTAP_TEST_DATA" not in os.environ:
-        pytest.skip("OPTAP_TEST_DATA does not name the folder of real GPU traces")
-    optap.capture = Path(os.environ["OPTAP_TEST_DATA"]) / f"{name}.json.gz"
+    optap.capture = real_trace(f"{name}.json.gz")
     return optap.summary()
 
 

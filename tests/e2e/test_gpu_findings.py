@@ -3,7 +3,7 @@
 import pytest
 from conftest import PYTHONS
 from findings_support import Scenario, start
-from gpu_support import cuda_job, use_standin
+from gpu_support import cuda_job, source, use_standin
 from support import Optap
 
 MS = 1e6
@@ -151,6 +151,25 @@ def test_lost_records_are_not_taken_for_idleness(job):
     run = each_step(job, "gpu(lambda: launch(1))", lost, "cuda.synchronize()")
     assert "gpu_lost" in run.summary["kinds"]
     assert not run.findings
+
+
+def test_work_that_the_jobs_own_profiler_took_is_not_idle_time(any_optap):
+    body = """
+        profiler = standin.JobProfiler(13, False)
+        optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+        for step in range(6):
+            if step == 2: profiler.start()
+            if step == 4: profiler.stop(); cuda.wait_for(kinds=9)
+            gpu(lambda: launch(50))
+            cuda.synchronize()
+            optimizer.step()
+    """
+    use_standin(any_optap)
+    any_optap.run(source("import torch", cuda_job(HELPERS), body))
+    summary = any_optap.summary()
+    assert (summary["kinds"], summary["gpu"]["kernels"]) == ({"no_gpu"}, 4)
+    assert summary["breakdown"]["gpu"] is None
+    assert {finding["kind"] for finding in summary["findings"]} <= {"outlier_steps"}
 
 
 def test_kernels_are_charged_to_the_product_or_copy_around_them(job):

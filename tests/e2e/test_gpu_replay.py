@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from support import real_trace
 from gpu_support import CALLS, WORK, GpuRun, Timeline, use_standin
 from support import HERE
 
@@ -73,9 +74,7 @@ def breakdowns(path):
 
 @pytest.mark.parametrize(("name", "version"), TRACES)
 def test_a_real_trace_is_reproduced(any_optap, name, version):
-    if "OPTAP_TEST_DATA" not in os.environ:
-        pytest.skip("OPTAP_TEST_DATA does not name the folder of real GPU traces")
-    path = Path(os.environ["OPTAP_TEST_DATA"]) / f"{name}.json.gz"
+    path = real_trace(f"{name}.json.gz")
     use_standin(any_optap, version, shuffle=1, buffer_records=1000)
     run = GpuRun(any_optap, any_optap.run([any_optap.python, HERE / "gpu_replay_job.py", path]))
     original = read_original(path)

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from support import real_trace
 from chakra_support import Graph, graph_of
 from gpu_support import CALLS, WORK, Timeline
 from import_support import exported, give, kineto, launch, refusal, span, violations, warnings
@@ -278,19 +279,13 @@ def test_a_process_with_nothing_but_steps_is_not_the_main_one(any_optap):
     assert {one["pid"]: one["main"] for one in processes} == {99: False, 10: True}
 
 
-def real(name):
-    if "OPTAP_TEST_DATA" not in os.environ:
-        pytest.skip("OPTAP_TEST_DATA does not name the folder of real GPU traces")
-    return Path(os.environ["OPTAP_TEST_DATA"]) / name
-
-
 @pytest.mark.parametrize(
     ("name", "rank"),
     [(f"{name}.json.gz", 0) for name in ("alexnet", "event-sync", "triton", "nccl", "rocm")]
     + [("graph-launches.json.gz", 0), ("two-ranks", 0), ("two-ranks", 1)],
 )
 def test_a_real_gpu_trace_comes_through(any_optap, name, rank):
-    path = real(name)
+    path = real_trace(name)
     again = exported(reading(any_optap, path), rank)
     source = path / f"rank-{rank}.json.gz" if path.is_dir() else path
     original = Timeline(source)
@@ -325,25 +320,25 @@ def test_a_real_gpu_trace_comes_through(any_optap, name, rank):
 
 @pytest.mark.parametrize("name", ["triton.json.gz", "two-ranks/rank-0.json.gz"])
 def test_a_real_trace_has_every_kernel_in_its_graph(any_optap, name):
-    any_optap("convert", real(name), "--to", "chakra", "-o", "graph")
+    any_optap("convert", real_trace(name), "--to", "chakra", "-o", "graph")
     nodes = Graph(any_optap.folder / "graph/trace.0.et").nodes.values()
     work = [node for node in nodes if "stream" in node.attrs]
-    assert len(work) == len(Timeline(real(name)).of(*WORK))
+    assert len(work) == len(Timeline(real_trace(name)).of(*WORK))
     for node in work:
         assert (node.attrs.get("comm_size", 0) > 0) == node.name.startswith("nccl")
 
 
 def test_the_waits_of_a_real_trace_keep_their_arguments(any_optap):
     keys = ("collective_name", "dtype", "in_msg_nelems", "out_msg_nelems", "pg_size")
-    nodes = nodes_of(reading(any_optap, real("nccl.json.gz"))).values()
+    nodes = nodes_of(reading(any_optap, real_trace("nccl.json.gz"))).values()
     ours = [tuple(map(node.get, keys)) for node in nodes if node["name"] == "record_param_comms"]
-    spans = [one for one in Timeline(real("nccl.json.gz")).of("cpu_op") if "Collective name" in one]
+    spans = [one for one in Timeline(real_trace("nccl.json.gz")).of("cpu_op") if "Collective name" in one]
     assert Counter(ours) == Counter(tuple(map(one.get, COLLECTIVE[:5])) for one in spans)
     assert ("wait", "Byte", 0, 0, 1) in ours
 
 
 def test_a_real_execution_trace_comes_through(any_optap):
-    path = real("resnet.et.json.gz")
+    path = real_trace("resnet.et.json.gz")
     plain = any_optap.folder / "plain.json"
     plain.write_bytes(gzip.decompress(path.read_bytes()))
     assert tree(nodes_of(reading(any_optap, path))) == tree(read_nodes(plain))

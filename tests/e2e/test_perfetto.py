@@ -6,6 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 
 import pytest
+from support import real_trace
 from conftest import PYTHONS
 from distributed_support import forked_ranks
 from gpu_support import cuda_job, use_standin
@@ -166,9 +167,7 @@ def test_warnings_are_in_the_file(any_optap):
     "name", ["alexnet", "event-sync", "graph-launches", "nccl", "rocm", "triton"]
 )
 def test_a_real_gpu_trace_loses_nothing(any_optap, name):
-    if "OPTAP_TEST_DATA" not in os.environ:
-        pytest.skip("OPTAP_TEST_DATA does not name the folder of real GPU traces")
-    any_optap.capture = Path(os.environ["OPTAP_TEST_DATA"]) / f"{name}.json.gz"
+    any_optap.capture = real_trace(f"{name}.json.gz")
     trace = checked_pftrace(any_optap)
     assert any(one.cat == "kernel" for one in trace.slices)
     assert trace.times_smaller >= 8 or len(trace.slices) < 500

@@ -6,11 +6,11 @@
 namespace optap::tools {
 namespace {
 
-bool is_missing_work(const collector::GpuSurvey& gpu) {
-  // A status that names no CUPTI is an import's, whose only trouble is work that it lacks.
-  const bool imported_in_part =
-      gpu.status && gpu.status->library.empty() && !gpu.status->trouble.empty();
-  return imported_in_part || gpu.loss.dropped + gpu.loss.unreadable > 0;
+GpuCoverage gpu_coverage_of(const collector::ProcessSurvey* process) {
+  if (process == nullptr) return GpuCoverage::whole;
+  const collector::GpuSurvey& gpu = process->gpu;
+  if (gpu.status && gpu.status->coverage == wire::GpuStatus::kPartial) return GpuCoverage::partial;
+  return gpu.loss.dropped + gpu.loss.unreadable > 0 ? GpuCoverage::lost_records : GpuCoverage::whole;
 }
 
 }  // namespace
@@ -21,7 +21,7 @@ Analyser::Outline Analyser::Outline::of(const collector::RunSurvey& survey,
   return {.steps = step_times(survey, range.value_or(collector::StepRange{})),
           .has_gpu_work = std::ranges::any_of(
               survey.processes, [](const auto& one) { return one.gpu.has_activity(); }),
-          .lacks_gpu_work = main != nullptr && is_missing_work(main->gpu),
+          .gpu_coverage = gpu_coverage_of(main),
           .span = range ? collector::span_of(main, *range) : collector::TimeSpan{}};
 }
 
@@ -48,7 +48,7 @@ void Analyser::on_process(const trace::Process& process) {
   memory_.on_process(process);
   if (!process.is_main) return;
   evidence_.emplace(outline_.steps, steps_, process.sources);
-  evidence_->lacks_gpu_work = outline_.lacks_gpu_work;
+  evidence_->gpu_coverage = outline_.gpu_coverage;
 }
 
 void Analyser::on_op(const trace::Op& op) {

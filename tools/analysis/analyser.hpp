@@ -15,7 +15,7 @@ class Analyser final : public trace::EventSink {
   struct Outline {
     StepTimes steps;
     bool has_gpu_work = false;
-    bool lacks_gpu_work = false;  ///< Some was not recorded.
+    GpuCoverage gpu_coverage = GpuCoverage::whole;
     collector::TimeSpan span;     ///< Of the steps that are read.
 
     /// Throws if the run has none of those steps.

@@ -66,7 +66,7 @@ class Judge {
     bool stands = false;
   };
 
-  [[nodiscard]] bool knows_gpu() const { return evidence_.gpu && !evidence_.lacks_gpu_work; }
+  [[nodiscard]] bool knows_gpu() const { return evidence_.gpu && evidence_.gpu_coverage == GpuCoverage::whole; }
 
   /// A fault must stand without its worst step, which may be bad luck.
   [[nodiscard]] Verdict weigh(const Charges& charges, Cap cap = Cap::none) const {
@@ -362,10 +362,10 @@ GpuParts Evidence::gpu_parts_of(std::size_t step) const {
 Breakdown breakdown_of(const Evidence& evidence) {
   Breakdown breakdown;
   if (!evidence.steps.has_steps()) return breakdown;
-  if (evidence.gpu) breakdown.device = evidence.gpu->device;
+  if (evidence.gpu && evidence.gpu_coverage != GpuCoverage::partial) breakdown.device = evidence.gpu->device;
   for (std::size_t step = 0; step < evidence.steps.size(); ++step) {
     const StepParts& parts = breakdown.steps.emplace_back(
-        evidence.host.parts_of(step, evidence.length_of(step)), evidence.gpu_parts_of(step));
+        evidence.host.parts_of(step, evidence.length_of(step)), breakdown.device ? evidence.gpu_parts_of(step) : GpuParts{});
     if (evidence.steps.is_warm_up(step)) continue;
     add_each(breakdown.mean.host, parts.host);
     add_each(breakdown.mean.gpu, parts.gpu);

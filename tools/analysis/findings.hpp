@@ -11,6 +11,13 @@
 
 namespace optap::tools {
 
+/// How much of the main process's GPU work the trace holds.
+enum class GpuCoverage : std::uint8_t {
+  whole,
+  lost_records,  ///< Single records are missing, so no one gap proves anything.
+  partial,       ///< A stretch or a kind of work is missing, so the idle time is unknown.
+};
+
 /// What the events of the main process, and of its DataLoaders' workers, have shown.
 struct Evidence {
   Evidence(const StepTimes& step_times, const StepIndex& step_index,
@@ -28,7 +35,7 @@ struct Evidence {
   trace::Time extent{};  ///< Stands for the length of the step in a run that has none.
   // What is missing from a record looks like idleness.
   bool lacks_ops = false;
-  bool lacks_gpu_work = false;
+  GpuCoverage gpu_coverage = GpuCoverage::whole;
 
   [[nodiscard]] trace::Time length_of(std::size_t step) const {
     return steps.has_steps() ? times.steps[step].length : extent;

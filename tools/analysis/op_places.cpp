@@ -5,11 +5,13 @@
 #include <string_view>
 #include <utility>
 
+#include "formats/wire/step_rule.hpp"
+
 namespace optap::tools {
 namespace {
 
 constexpr std::pair<std::string_view, OpKind> kKindsByPrefix[] = {
-    {"enumerate(DataLoader)#", OpKind::data_loader},
+    {wire::kLoaderPrefix, OpKind::data_loader},
     {"Optimizer.zero_grad#", OpKind::zero_grad},
     {trace::kEnginePrefix, OpKind::backward_node},
     // DDP ends a backward pass with these, after the last node.
@@ -22,7 +24,7 @@ constexpr std::pair<std::string_view, OpKind> kKindsByPrefix[] = {
     {"mpi:", OpKind::host_transfer},
     {"PythonDispatchMode", OpKind::python_dispatch},
     {"PythonSubclass", OpKind::python_dispatch},
-    {"Torch-Compiled Region", OpKind::compiled_region},
+    {wire::kCompiledRegionPrefix, OpKind::compiled_region},
     {"TorchDynamo Cache Lookup", OpKind::guard_check},
     {"_compile.compile_inner", OpKind::compilation},
 };
