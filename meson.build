@@ -90,7 +90,7 @@ endif
 cuda_include = nvidia.stdout().strip()
 cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
 
-# Below `parts_dir`, an installation is laid out as the build is: see formats/wire/installation.hpp.
+# Below `parts_dir`, an installation is laid out as the build is: see formats/wire/install_paths.hpp.
 if get_option('wheel')
   parts_dir = get_option('datadir') / 'libexec/optap'
 else

@@ -7,14 +7,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "collector/host.hpp"
-#include "collector/launchers.hpp"
-#include "collector/process_state.hpp"
-#include "collector/strays.hpp"
-#include "formats/capture/folder.hpp"
+#include "collector/control/thread_snapshot.hpp"
+#include "collector/host/procfs.hpp"
+#include "collector/host/rank_env.hpp"
+#include "collector/host/untraced_processes.hpp"
+#include "formats/base/escape.hpp"
+#include "formats/base/secrets.hpp"
+#include "formats/capture/directory_layout.hpp"
 #include "formats/capture/resources.hpp"
-#include "formats/text/escape.hpp"
-#include "formats/text/secrets.hpp"
 
 namespace optap::collector {
 namespace {

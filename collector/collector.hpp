@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "collector/assemble/survey.hpp"
-#include "collector/content_store.hpp"
-#include "collector/control_server.hpp"
-#include "collector/listener.hpp"
-#include "collector/mailbox_server.hpp"
-#include "collector/run_store.hpp"
-#include "collector/windows.hpp"
+#include "collector/control/control_server.hpp"
+#include "collector/control/mailbox_server.hpp"
+#include "collector/control/session_controller.hpp"
+#include "collector/ingest/producer_listener.hpp"
+#include "collector/scan/run_stats.hpp"
+#include "collector/store/blob_store.hpp"
+#include "collector/store/run_store.hpp"
 
 namespace optap::collector {
 

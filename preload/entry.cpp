@@ -4,13 +4,13 @@
 /// reports each library as it starts, with no wrapper around dlopen and no thread.
 #include <cstdint>
 
-#include "preload/core/keep_errno.hpp"
-#include "preload/core/loaded_objects.hpp"
-#include "preload/core/thread_ring.hpp"
-#include "preload/cuda/tracer.hpp"
-#include "preload/native/unwinder.hpp"
+#include "preload/base/errno_guard.hpp"
+#include "preload/base/loaded_objects.hpp"
 #include "preload/sandboxing.hpp"
-#include "preload/torch/hook.hpp"
+#include "preload/sources/cuda/tracer.hpp"
+#include "preload/sources/torch/op_callbacks.hpp"
+#include "preload/stacks/native_unwinder.hpp"
+#include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
 namespace {

@@ -22,13 +22,13 @@
 #include <tuple>
 
 #include "formats/wire/seccomp.hpp"
-#include "preload/core/keep_errno.hpp"
-#include "preload/core/loaded_objects.hpp"
-#include "preload/core/orders.hpp"
-#include "preload/core/sandbox.hpp"
-#include "preload/core/symbols.hpp"
-#include "preload/core/thread_ring.hpp"
-#include "preload/native/unwinder.hpp"
+#include "preload/base/errno_guard.hpp"
+#include "preload/base/loaded_objects.hpp"
+#include "preload/base/sandbox.hpp"
+#include "preload/base/symbol_loader.hpp"
+#include "preload/session/control_thread.hpp"
+#include "preload/stacks/native_unwinder.hpp"
+#include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
 namespace {

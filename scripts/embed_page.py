@@ -34,7 +34,7 @@ def main() -> None:
     output, *files = map(Path, sys.argv[1:])
     before, after = make_page(files).split("{{data}}")
     output.write_text(
-        '#include "tools/report/page.hpp"\n'
+        '#include "tools/report/embedded_html.hpp"\n'
         + "".join(
             f'const std::string_view optap::report::{name} = R"{DELIMITER}({text}){DELIMITER}";\n'
             for name, text in (("kPageBeforeData", before), ("kPageAfterData", after))

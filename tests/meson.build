@@ -2,27 +2,27 @@ executable(
   'unit_tests',
   # First, since it must reach doctest's header before the files that share its unit do.
   'unit/main.cpp',
-  'unit/analysis_test.cpp',
-  'unit/assemble_test.cpp',
-  'unit/capture_test.cpp',
-  'unit/comm_test.cpp',
-  'unit/config_test.cpp',
-  'unit/diff_test.cpp',
-  'unit/eviction_test.cpp',
-  'unit/gate_test.cpp',
-  'unit/identity_test.cpp',
-  'unit/meetings_test.cpp',
-  'unit/ranks_test.cpp',
-  'unit/ring_test.cpp',
-  'unit/secrets_test.cpp',
-  'unit/spool_test.cpp',
-  'unit/steps_test.cpp',
+  'unit/collector/eviction_test.cpp',
+  'unit/formats/capture_test.cpp',
+  'unit/formats/comm_kernels_test.cpp',
+  'unit/formats/external_sorter_test.cpp',
+  'unit/formats/kineto_config_test.cpp',
+  'unit/formats/secrets_test.cpp',
+  'unit/formats/step_rule_test.cpp',
+  'unit/formats/text_test.cpp',
+  'unit/preload/ring_test.cpp',
+  'unit/preload/rundown_guard_test.cpp',
+  'unit/preload/threads_test.cpp',
   'unit/support.cpp',
-  'unit/text_test.cpp',
-  'unit/threads_test.cpp',
-  dependencies: [analysis, diff_rules, threads],
+  'unit/tools/analysis_test.cpp',
+  'unit/tools/collective_matcher_test.cpp',
+  'unit/tools/diff_test.cpp',
+  'unit/tools/event_builder_test.cpp',
+  'unit/tools/ranks_test.cpp',
+  'unit/tools/tensor_identity_test.cpp',
+  dependencies: [readers, threads],
   # Named one by one, so that the sanitizer builds compile no more of the preload than this.
-  objects: preload_parts.extract_objects('core/ring_writer.cpp'),
+  objects: preload_parts.extract_objects('transport/ring_writer.cpp'),
   # Under a sanitizer, optimising the tests takes far longer than it saves.
   override_options: [
     get_option('b_sanitize') == 'none' ? 'optimization=1' : 'optimization=0',
@@ -35,17 +35,17 @@ executable(
 executable(
   'thread_tests',
   'unit/main.cpp',
-  'unit/threads_test.cpp',
-  '../collector/ring_reader.cpp',
+  'unit/preload/threads_test.cpp',
+  '../collector/ingest/ring_reader.cpp',
   dependencies: [wire, threads],
-  objects: preload_parts.extract_objects('core/ring_writer.cpp'),
+  objects: preload_parts.extract_objects('transport/ring_writer.cpp'),
   build_by_default: false,
 )
 
 wrong_layout = shared_library(
   'wrong_layout',
   preload_entry,
-  'doubles/wrong_layout_rows.cpp',
+  'fakes/wrong_layout_rows.cpp',
   kwargs: preload_settings,
   build_by_default: false,
 )
@@ -59,7 +59,7 @@ floor = shared_library(
 )
 
 subdir('cubin')
-subdir('doubles/cuda')
+subdir('fakes/cuda')
 subdir('fuzz')
 subdir('gpu_check')
 

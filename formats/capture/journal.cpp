@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
-#include "formats/capture/definitions.hpp"
-#include "formats/text/secrets.hpp"
+#include "formats/base/secrets.hpp"
+#include "formats/capture/codec/dictionary.hpp"
 #include "formats/wire/rank_list.hpp"
 
 namespace optap::capture {

@@ -10,8 +10,8 @@
 #include <variant>
 #include <vector>
 
-#include "formats/capture/frames.hpp"
-#include "formats/capture/places.hpp"
+#include "formats/capture/framing.hpp"
+#include "formats/capture/rank_entries.hpp"
 #include "formats/capture/records.hpp"
 #include "formats/wire/handshake.hpp"
 

@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "formats/capture/definitions.hpp"
-#include "formats/capture/segment_decoder.hpp"
+#include "formats/capture/codec/dictionary.hpp"
+#include "formats/capture/codec/segment_decoder.hpp"
 
 namespace optap::capture {
 

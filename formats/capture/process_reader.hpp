@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/capture/frames.hpp"
+#include "formats/capture/framing.hpp"
 #include "formats/capture/records.hpp"
 
 namespace optap::capture {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "formats/capture/frames.hpp"
+#include "formats/capture/framing.hpp"
 
 namespace optap::capture {
 namespace {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "formats/capture/definitions.hpp"
+#include "formats/capture/codec/dictionary.hpp"
+#include "formats/capture/codec/segment_encoder.hpp"
 #include "formats/capture/records.hpp"
-#include "formats/capture/segment_encoder.hpp"
 #include "formats/trace/open_stack.hpp"
 
 namespace optap::capture {

@@ -10,7 +10,7 @@
 #include "formats/trace/gpu.hpp"
 #include "formats/trace/values.hpp"
 #include "formats/wire/clock.hpp"
-#include "formats/wire/notes.hpp"
+#include "formats/wire/metadata_records.hpp"
 #include "formats/wire/ring.hpp"
 
 namespace optap::capture {

@@ -2,9 +2,9 @@
 
 #include <zstd.h>
 
-#include "formats/capture/bytes.hpp"
-#include "formats/io/file.hpp"
-#include "formats/wire/parcel.hpp"
+#include "formats/base/file.hpp"
+#include "formats/capture/codec/varint_io.hpp"
+#include "formats/wire/sealed_memfd.hpp"
 
 namespace optap::capture {
 

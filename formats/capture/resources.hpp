@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/capture/frames.hpp"
+#include "formats/capture/framing.hpp"
 
 namespace optap::capture {
 

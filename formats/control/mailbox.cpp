@@ -1,6 +1,6 @@
 #include "formats/control/mailbox.hpp"
 
-#include "formats/io/file.hpp"
+#include "formats/base/file.hpp"
 
 namespace optap::control {
 

@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
-#include "formats/capture/members.hpp"
-#include "formats/wire/control.hpp"
+#include "formats/capture/variant_codec.hpp"
+#include "formats/wire/control_block.hpp"
 
 namespace optap::control {
 namespace {

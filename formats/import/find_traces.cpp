@@ -6,11 +6,11 @@
 #include <map>
 #include <set>
 
+#include "formats/base/units.hpp"
 #include "formats/import/header.hpp"
-#include "formats/import/json_stream.hpp"
-#include "formats/import/kineto_reader.hpp"
-#include "formats/import/traces.hpp"
-#include "formats/text/units.hpp"
+#include "formats/import/importer.hpp"
+#include "formats/import/json/stream.hpp"
+#include "formats/import/kineto/reader.hpp"
 #include "formats/wire/rank_list.hpp"
 
 namespace optap::imports {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "formats/import/json.hpp"
-#include "formats/wire/notes.hpp"
+#include "formats/import/json/fields.hpp"
+#include "formats/wire/metadata_records.hpp"
 
 namespace optap::imports {
 

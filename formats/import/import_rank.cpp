@@ -1,13 +1,13 @@
 #include <fmt/ranges.h>
 
-#include "formats/capture/folder.hpp"
+#include "formats/base/units.hpp"
+#include "formats/capture/directory_layout.hpp"
 #include "formats/capture/journal.hpp"
-#include "formats/import/et_reader.hpp"
-#include "formats/import/json_stream.hpp"
-#include "formats/import/kineto_reader.hpp"
+#include "formats/import/et/reader.hpp"
+#include "formats/import/importer.hpp"
+#include "formats/import/json/stream.hpp"
+#include "formats/import/kineto/reader.hpp"
 #include "formats/import/process_builder.hpp"
-#include "formats/import/traces.hpp"
-#include "formats/text/units.hpp"
 
 namespace optap::imports {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "formats/capture/folder.hpp"
+#include "formats/capture/directory_layout.hpp"
 
 namespace optap::imports {
 namespace {

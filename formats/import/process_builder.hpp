@@ -9,10 +9,10 @@
 #include <set>
 #include <vector>
 
+#include "formats/base/file.hpp"
 #include "formats/capture/process_writer.hpp"
-#include "formats/import/python_stacks.hpp"
-#include "formats/import/timeline.hpp"
-#include "formats/io/file.hpp"
+#include "formats/import/event_sorter.hpp"
+#include "formats/import/kineto/python_stacks.hpp"
 
 namespace optap::imports {
 

@@ -14,7 +14,7 @@
 #include "formats/trace/stacks.hpp"
 #include "formats/trace/values.hpp"
 #include "formats/wire/gpu.hpp"
-#include "formats/wire/notes.hpp"
+#include "formats/wire/metadata_records.hpp"
 
 namespace optap::trace {
 

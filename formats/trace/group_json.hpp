@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/text/json.hpp"
+#include "formats/base/json_writer.hpp"
 #include "formats/trace/ranks.hpp"
 
 namespace optap::trace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "formats/text/json.hpp"
+#include "formats/base/json_writer.hpp"
+#include "formats/base/pointer_cache.hpp"
 #include "formats/trace/events.hpp"
-#include "formats/trace/memo.hpp"
 
 namespace optap::trace {
 

@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "formats/wire/notes.hpp"
-#include "formats/wire/origins.hpp"
+#include "formats/wire/frames_and_allocations.hpp"
+#include "formats/wire/metadata_records.hpp"
 
 namespace optap::trace {
 

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "formats/wire/parcel.hpp"
+#include "formats/wire/sealed_memfd.hpp"
 
 namespace optap::wire {
 namespace {

@@ -11,10 +11,10 @@
 #include <string>
 #include <string_view>
 
-#include "formats/wire/control.hpp"
-#include "formats/wire/descriptor.hpp"
+#include "formats/wire/control_block.hpp"
 #include "formats/wire/records.hpp"
-#include "formats/wire/sources.hpp"
+#include "formats/wire/trace_config.hpp"
+#include "formats/wire/unique_fd.hpp"
 
 namespace optap::wire {
 

@@ -11,8 +11,8 @@
 #include <string_view>
 
 #include "formats/wire/clock.hpp"
+#include "formats/wire/frames_and_allocations.hpp"
 #include "formats/wire/gpu.hpp"
-#include "formats/wire/origins.hpp"
 #include "formats/wire/ring.hpp"
 
 namespace optap::wire {

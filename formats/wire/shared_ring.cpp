@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <exception>
 
-#include "formats/wire/parcel.hpp"
+#include "formats/wire/sealed_memfd.hpp"
 
 namespace optap::wire {
 namespace {

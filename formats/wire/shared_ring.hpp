@@ -4,9 +4,9 @@
 #include <memory>
 #include <span>
 
-#include "formats/wire/control.hpp"
-#include "formats/wire/descriptor.hpp"
+#include "formats/wire/control_block.hpp"
 #include "formats/wire/ring.hpp"
+#include "formats/wire/unique_fd.hpp"
 
 namespace boost::interprocess {
 class mapped_region;  // NOLINT(readability-identifier-naming)

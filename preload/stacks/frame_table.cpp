@@ -2,8 +2,8 @@
 
 #include <xxhash.h>
 
-#include "preload/core/thread_ring.hpp"
-#include "preload/core/warn.hpp"
+#include "preload/base/warn.hpp"
+#include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
 namespace {

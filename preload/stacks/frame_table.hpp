@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "formats/wire/origins.hpp"
-#include "preload/core/ring_writer.hpp"
+#include "formats/wire/frames_and_allocations.hpp"
+#include "preload/transport/ring_writer.hpp"
 
 namespace optap::preload {
 

@@ -6,10 +6,10 @@
 #include <iterator>
 #include <utility>
 
-#include "preload/core/keep_errno.hpp"
-#include "preload/core/window.hpp"
-#include "preload/native/unwinder.hpp"
-#include "preload/python/bridge.hpp"
+#include "preload/base/errno_guard.hpp"
+#include "preload/session/session_state.hpp"
+#include "preload/sources/python/pending_calls.hpp"
+#include "preload/stacks/native_unwinder.hpp"
 
 namespace optap::preload {
 namespace {

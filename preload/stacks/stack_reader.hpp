@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "preload/python/frames.hpp"
+#include "preload/sources/python/frames.hpp"
 #include "preload/stacks/frame_table.hpp"
 
 namespace optap::preload {

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 import support
-import test_against_torch as against_torch
 from doctor_support import read_doctor
-from support import HERE, ROOT, Optap, nanoseconds, read_nodes
+from recording import test_against_torch as against_torch
+from support import E2E, ROOT, Optap, nanoseconds, read_nodes
 
 BUILD = ROOT / "build/aarch64"
 SYSROOT = ROOT / ".venv/aarch64/root"
@@ -28,7 +28,7 @@ support.PATIENCE *= 10
 JOB = f"""
     import runpy, sys, time, torch
     sys.argv[1:] = ["theirs.et.json", "theirs.kineto.json"]
-    runpy.run_path("{HERE}/jobs/observed.py")
+    runpy.run_path("{E2E}/jobs/observed.py")
 
     @torch.jit.script
     def scripted(x):
@@ -102,8 +102,8 @@ def test_the_unit_tests_pass(optap):
 
 
 def test_exactly_one_row_of_each_table_equals_offsetof_on_the_real_headers(optap):
-    tables = ROOT.glob("preload/torch/layout_[rt]*.cpp")
-    probe = compile_against_torch(optap, HERE / "programs/layout_probe.cpp", *tables)
+    tables = ROOT.glob("preload/sources/torch/abi/layout_[tv]*.cpp")
+    probe = compile_against_torch(optap, E2E / "programs/layout_probe.cpp", *tables)
     assert optap.untraced(probe).stdout == "record 1, tensor 1, tags 1\n"
 
 
@@ -135,7 +135,7 @@ def test_the_counter_keeps_the_time_of_the_wall_clock(traced, traces):
 
 
 def test_a_libtorch_program_is_traced_with_native_stacks_and_memory(optap):
-    program = compile_against_torch(optap, HERE / "programs/libtorch_job.cpp")
+    program = compile_against_torch(optap, E2E / "programs/libtorch_job.cpp")
     assert optap.run(program, "--stacks", "native", "--memory").stdout == "caught\n6\n"
     export = optap.export()
     assert export.spans_named("aten::cos")[0]["args"]["Input Strides"] == [[1, 3]]

@@ -5,10 +5,10 @@
 #include <exception>
 #include <iostream>
 
-#include "formats/capture/folder.hpp"
+#include "formats/base/file.hpp"
+#include "formats/capture/directory_layout.hpp"
 #include "formats/capture/journal.hpp"
 #include "formats/capture/process_writer.hpp"
-#include "formats/io/file.hpp"
 
 namespace optap::capture {
 namespace {

@@ -1,6 +1,6 @@
 /// The floor: a callback that asks for inputs and outputs and does nothing with them.
 /// What it costs, torch charges any tracer.
-#include "preload/torch/api.hpp"
+#include "preload/sources/torch/abi/api.hpp"
 
 extern "C" bool add_floor_callback() {
   using optap::preload::ObserverContext;

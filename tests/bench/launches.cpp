@@ -8,7 +8,7 @@
 #include <iostream>
 #include <thread>
 
-#include "tests/doubles/cuda/driver/control.hpp"
+#include "tests/fakes/cuda/driver/control.hpp"
 
 namespace {
 

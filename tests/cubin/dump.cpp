@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <span>
 
+#include "formats/base/escape.hpp"
+#include "formats/base/file.hpp"
 #include "formats/cubin/reader.hpp"
-#include "formats/io/file.hpp"
-#include "formats/text/escape.hpp"
 
 namespace optap {
 namespace {

@@ -10,12 +10,12 @@
 
 #include <optional>
 
-#include "formats/capture/columns.hpp"
-#include "formats/capture/folder.hpp"
+#include "formats/base/file.hpp"
+#include "formats/capture/codec/columns.hpp"
+#include "formats/capture/directory_layout.hpp"
 #include "formats/capture/journal.hpp"
 #include "formats/capture/resources.hpp"
-#include "formats/io/file.hpp"
-#include "formats/wire/parcel.hpp"
+#include "formats/wire/sealed_memfd.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/fuzz/views.hpp"
 

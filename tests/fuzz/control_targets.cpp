@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "collector/collector.hpp"
-#include "collector/launchers.hpp"
+#include "collector/host/rank_env.hpp"
 #include "formats/control/messages.hpp"
-#include "formats/wire/parcel.hpp"
 #include "formats/wire/rank_list.hpp"
+#include "formats/wire/sealed_memfd.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/fuzz/views.hpp"
 

@@ -23,9 +23,9 @@ BRIEF_RUNS = {"ring": 200, "capture": 100, "import": 100, "handshake": 100}
 OTHER_BRIEF_RUNS = 2000
 # The strings in these files are words that the inputs are likely to need.
 VOCABULARY = {
-    "import": ["formats/import/*.cpp", "collector/assemble/collectives.cpp"],
-    "config": ["formats/kineto/config.cpp"],
-    "messages": ["collector/launchers.cpp"],
+    "import": ["formats/import/**/*.cpp", "tools/processor/collective_tracker.cpp"],
+    "config": ["formats/kineto_config/config.cpp"],
+    "messages": ["collector/host/rank_env.cpp"],
 }
 
 

@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
-#include "collector/assemble/export.hpp"
+#include "formats/base/decompressing_reader.hpp"
+#include "formats/base/deflater.hpp"
 #include "formats/capture/resources.hpp"
-#include "formats/io/deflater.hpp"
-#include "formats/io/packed_input.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/fuzz/views.hpp"
+#include "tools/export/exporter.hpp"
 
 namespace optap::fuzz {
 namespace {
@@ -42,8 +42,8 @@ std::vector<std::string> import_seeds(const fs::path& tests) {
   std::vector<std::string> seeds{joined({{'T', first}}), joined({{'G', first}, {'Z', second}})};
   for_each_seed_run(tests, [&](const fs::path& run) {
     const io::TemporaryFolder out;
-    collector::export_job(collector::open_job({.capture = run}),
-                          {{"kineto", out.path()}, {"et", out.path()}}, {});
+    tools::export_job(tools::open_job({.capture = run}),
+                      {{"kineto", out.path()}, {"et", out.path()}}, {});
     const Part events{'T', start_of(out.path() / "rank-0.pt.trace.json")};
     const Part nodes{'T', start_of(out.path() / "rank-0.json")};
     for (const Parts& files : {Parts{nodes}, Parts{events, nodes}}) seeds.push_back(joined(files));

@@ -10,9 +10,9 @@
 #include <fstream>
 #include <span>
 
-#include "collector/assemble/job.hpp"
-#include "formats/io/file.hpp"
+#include "formats/base/file.hpp"
 #include "tests/fuzz/target.hpp"
+#include "tools/processor/job/job_loader.hpp"
 
 namespace optap::fuzz {
 namespace {
@@ -81,7 +81,7 @@ std::vector<fs::path> stored_runs(const fs::path& tests) {
 
 void for_each_seed_run(const fs::path& tests, const std::function<void(const fs::path&)>& take) {
   for (const fs::path& run : stored_runs(tests)) take(run);
-  const collector::Job job = collector::open_job({.capture = tests / "fuzz/gpu_trace.json"});
+  const tools::Job job = tools::open_job({.capture = tests / "fuzz/gpu_trace.json"});
   take(job.ranks[0].files.journal->path.parent_path());
 }
 

@@ -10,7 +10,7 @@ executable(
   'ring_target.cpp',
   'small_targets.cpp',
   'views.cpp',
-  dependencies: [analysis, report, libraries['simdjson']],
+  dependencies: [readers, libraries['simdjson']],
   link_args: '-fsanitize=fuzzer',
   override_options: ['unity_size=20'],
   build_by_default: false,

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <random>
 
-#include "formats/capture/bytes.hpp"
+#include "formats/capture/codec/varint_io.hpp"
 #include "tests/fuzz/target.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming)

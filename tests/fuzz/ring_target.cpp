@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "collector/assemble/survey.hpp"
-#include "collector/process_drain.hpp"
-#include "collector/process_store.hpp"
-#include "formats/capture/folder.hpp"
+#include "collector/ingest/ring_merger.hpp"
+#include "collector/scan/run_stats.hpp"
+#include "collector/store/process_store.hpp"
+#include "formats/capture/directory_layout.hpp"
 #include "tests/fuzz/ring_seeds.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/fuzz/views.hpp"

@@ -1,6 +1,6 @@
+#include "formats/base/escape.hpp"
 #include "formats/cubin/reader.hpp"
-#include "formats/kineto/config.hpp"
-#include "formats/text/escape.hpp"
+#include "formats/kineto_config/config.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace optap::fuzz {

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "collector/assemble/export.hpp"
-#include "collector/assemble/host_clocks.hpp"
 #include "tests/fuzz/target.hpp"
-#include "tools/analysis/summary_json.hpp"
-#include "tools/analysis/summary_text.hpp"
+#include "tools/export/exporter.hpp"
+#include "tools/processor/distributed/clock_sync.hpp"
 #include "tools/report/document.hpp"
+#include "tools/summary/json.hpp"
+#include "tools/summary/text.hpp"
 
 namespace optap::fuzz {
 namespace {
@@ -19,13 +19,13 @@ void require_json(const std::string& text, const std::string& name) {
   require(parser.parse(text).error() == simdjson::SUCCESS, name + " is not JSON");
 }
 
-void export_all(collector::Job& job, const fs::path& folder) {
-  std::vector<collector::ExportTarget> targets;
-  for (const std::string& format : collector::export_formats()) {
+void export_all(tools::Job& job, const fs::path& folder) {
+  std::vector<tools::ExportTarget> targets;
+  for (const std::string& format : tools::export_formats()) {
     if (job.has_times || format == "et") targets.push_back({format, folder / format});
   }
-  collector::align_clocks(job);
-  collector::export_job(job, targets, {});
+  tools::align_clocks(job);
+  tools::export_job(job, targets, {});
   std::error_code absent;
   for (const fs::path& file : fs::recursive_directory_iterator(folder, absent)) {
     if (file.extension() == ".json" && !file.parent_path().string().ends_with("_resources"))
@@ -65,9 +65,9 @@ void allow_late_refusal(const Work& work) {
 void view_in_every_way(const fs::path& input, const fs::path& scratch, Author author) {
   tools::InputOptions options;
   options.capture = input;
-  collector::Job job;
+  tools::Job job;
   try {
-    job = collector::open_job(options);
+    job = tools::open_job(options);
   } catch (const std::runtime_error&) {
     return;
   }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/base/file.hpp"
 #include "formats/capture/records.hpp"
-#include "formats/io/file.hpp"
 
 namespace optap::test {
 

@@ -9,9 +9,9 @@
 #include <tuple>
 #include <utility>
 
-#include "collector/assemble/assemble.hpp"
-#include "tools/analysis/event_counts.hpp"
-#include "tools/analysis/op_totals.hpp"
+#include "tools/analysis/totals/event_counts.hpp"
+#include "tools/analysis/totals/op_totals.hpp"
+#include "tools/processor/process_run.hpp"
 
 namespace optap::tools {
 namespace {
@@ -72,7 +72,7 @@ const trace::Frame* python_frame_of(const trace::Stack& stack) {
 }
 
 void find_step(const collector::ProcessSurvey& main, trace::Time time, ThreadEnding& ending) {
-  ending.step = collector::unfinished_step(main);
+  ending.step = unfinished_step(main);
   for (const collector::Step& step : main.steps.list) {
     if (time < main.clock.time(step.begin) || time >= main.clock.time(step.end)) continue;
     ending.step = step.number;

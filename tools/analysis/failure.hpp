@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "collector/assemble/survey.hpp"
+#include "collector/scan/run_stats.hpp"
 #include "formats/trace/events.hpp"
-#include "tools/analysis/origin_totals.hpp"
+#include "tools/analysis/totals/source_totals.hpp"
 
 namespace optap::tools {
 

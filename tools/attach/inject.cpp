@@ -14,11 +14,11 @@
 #include <thread>
 #include <tuple>
 
-#include "formats/text/escape.hpp"
-#include "tools/attach/errand.hpp"
+#include "formats/base/escape.hpp"
+#include "tools/attach/remote_call.hpp"
 #include "tools/attach/safe_points.hpp"
 #include "tools/attach/seccomp.hpp"
-#include "tools/attach/system_calls.hpp"
+#include "tools/attach/syscall_restart.hpp"
 
 namespace optap::tools {
 namespace {

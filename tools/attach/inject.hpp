@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <string>
 
-#include "tools/attach/processes.hpp"
+#include "tools/attach/procfs.hpp"
 
 namespace optap::tools {
 

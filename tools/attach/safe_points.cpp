@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "tools/attach/system_calls.hpp"
+#include "tools/attach/syscall_restart.hpp"
 
 namespace optap::tools {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/attach/image.hpp"
+#include "tools/attach/remote_elf.hpp"
 #include "tools/attach/unwinder.hpp"
 
 namespace optap::tools {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/wire/seccomp.hpp"
-#include "tools/attach/processes.hpp"
+#include "tools/attach/procfs.hpp"
 
 namespace optap::tools {
 

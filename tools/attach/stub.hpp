@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "tools/attach/image.hpp"
+#include "tools/attach/remote_elf.hpp"
 #include "tools/attach/tracee.hpp"
 
 namespace optap::tools {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "tools/attach/image.hpp"
+#include "tools/attach/remote_elf.hpp"
 
 namespace optap::tools {
 

@@ -7,13 +7,13 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "collector/assemble/export.hpp"
-#include "formats/io/file.hpp"
-#include "formats/kineto/writer.hpp"
-#include "formats/text/escape.hpp"
-#include "formats/text/units.hpp"
-#include "tools/analysis/summary_text.hpp"
-#include "tools/console.hpp"
+#include "formats/base/escape.hpp"
+#include "formats/base/file.hpp"
+#include "formats/base/units.hpp"
+#include "formats/export/timeline/timeline_builder.hpp"
+#include "tools/export/exporter.hpp"
+#include "tools/summary/text.hpp"
+#include "tools/terminal/console.hpp"
 
 namespace optap::tools {
 namespace {
@@ -28,12 +28,12 @@ fs::path folder_of(const fs::path& file) {
 }
 
 void write_log_files(const fs::path& window, const fs::path& log_file) {
-  const collector::Job job = collector::open_job({window});
+  const Job job = open_job({window});
   const io::TemporaryFolder beside(folder_of(log_file));
   Progress progress("converting", job.bytes);
-  collector::export_job(job, {{"kineto", beside.path()}},
-                        {{}, progress.first_pass(), {.progress = progress.second_pass()}});
-  for (const collector::JobRank& rank : job.ranks) {
+  export_job(job, {{"kineto", beside.path()}},
+             {{}, progress.first_pass(), {.progress = progress.second_pass()}});
+  for (const JobRank& rank : job.ranks) {
     const fs::path file =
         job.world_size > 1 ? log_file_of(log_file, trace::rank_stem(rank.rank)) : log_file;
     for (const fs::path& written : kineto::existing_files(beside.path(), rank.rank)) {

@@ -5,8 +5,8 @@
 #include <chrono>
 #include <stdexcept>
 
-#include "formats/kineto/config.hpp"
-#include "tools/console.hpp"
+#include "formats/kineto_config/config.hpp"
+#include "tools/terminal/console.hpp"
 
 namespace optap::tools {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/control/messages.hpp"
-#include "formats/wire/sources.hpp"
+#include "formats/wire/trace_config.hpp"
 
 namespace optap::tools {
 

@@ -9,8 +9,7 @@ namespace optap::tools {
 namespace {
 
 /// A range without an end reaches to the last step that is held.
-std::optional<std::uint64_t> first_absent(std::span<const std::uint64_t> held,
-                                          collector::StepRange range) {
+std::optional<std::uint64_t> first_absent(std::span<const std::uint64_t> held, StepRange range) {
   std::vector<std::uint64_t> sorted(held.begin(), held.end());
   std::ranges::sort(sorted);
   std::uint64_t next = range.first;
@@ -26,7 +25,7 @@ std::optional<std::uint64_t> first_absent(std::span<const std::uint64_t> held,
 std::optional<std::string> why_steps_are_lost(const StepLosses& losses,
                                               std::span<const std::uint64_t> held,
                                               std::size_t others,
-                                              const std::optional<collector::StepRange>& range) {
+                                              const std::optional<StepRange>& range) {
   if (losses.within) return losses.within;
   if (range) {
     if (const std::optional<std::uint64_t> absent = first_absent(held, *range))

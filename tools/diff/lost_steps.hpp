@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "collector/assemble/assemble.hpp"
+#include "tools/processor/process_run.hpp"
 
 namespace optap::tools {
 
@@ -23,6 +23,6 @@ struct StepLosses {
 std::optional<std::string> why_steps_are_lost(const StepLosses& losses,
                                               std::span<const std::uint64_t> held,
                                               std::size_t others,
-                                              const std::optional<collector::StepRange>& range);
+                                              const std::optional<StepRange>& range);
 
 }  // namespace optap::tools

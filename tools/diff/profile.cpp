@@ -9,10 +9,10 @@
 #include <random>
 #include <stdexcept>
 
-#include "formats/trace/memo.hpp"
-#include "tools/analysis/analyser.hpp"
+#include "formats/base/pointer_cache.hpp"
+#include "tools/analysis/analyzer.hpp"
 #include "tools/analysis/failure.hpp"
-#include "tools/analysis/op_places.hpp"
+#include "tools/analysis/op_classifier.hpp"
 
 namespace optap::tools {
 namespace {
@@ -31,15 +31,13 @@ struct ComparedSpan : collector::TimeSpan {
 
 /// In the order of their times. If there is no whole step, one span holds what there is.
 std::vector<ComparedSpan> spans_to_compare(const collector::ProcessSurvey& main,
-                                           const std::optional<collector::StepRange>& chosen,
+                                           const std::optional<StepRange>& chosen,
                                            StepProfile& profile) {
   const std::vector<collector::Step>& steps = main.steps.list;
-  const collector::TimeSpan whole =
-      chosen ? collector::span_of(&main, *chosen) : collector::TimeSpan{};
+  const collector::TimeSpan whole = chosen ? span_of(&main, *chosen) : collector::TimeSpan{};
   std::vector<ComparedSpan> spans;
   // The first step allocates, tunes and compiles.
-  const collector::StepRange range =
-      chosen.value_or(collector::StepRange{.first = steps.size() > 1 ? 1U : 0U});
+  const StepRange range = chosen.value_or(StepRange{.first = steps.size() > 1 ? 1U : 0U});
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const collector::Step& step = steps[index];
     if (range.holds(step.number))
@@ -230,9 +228,9 @@ std::string StepProfile::label(const std::filesystem::path& input) const {
   return is_distributed ? fmt::format("{}, rank {}", input.string(), rank) : input.string();
 }
 
-StepProfile read_profile(const collector::Job& job, std::size_t index,
+StepProfile read_profile(const Job& job, std::size_t index,
                          const std::optional<std::string>& step_marker,
-                         const std::optional<collector::StepRange>& steps, Progress& progress) {
+                         const std::optional<StepRange>& steps, Progress& progress) {
   if (!job.has_times) throw std::runtime_error("an execution trace has no times");
   const capture::RunFiles& files = job.ranks[index].files;
   const collector::RunSurvey survey =
@@ -258,7 +256,7 @@ StepProfile read_profile(const collector::Job& job, std::size_t index,
   StepProfiler profiler(profile, spans);
   Analyser analyser(Analyser::Outline::of(survey));
   trace::EventSink* const sinks[] = {&profiler, &analyser};
-  collector::assemble_run(files, survey, {.progress = progress.second_pass()}, sinks);
+  assemble_run(files, survey, {.progress = progress.second_pass()}, sinks);
 
   const std::optional<collector::TimeSpan> extent = profiler.extent();
   if (!extent) throw std::runtime_error(steps ? fmt::format("{} in those steps", kEmpty) : kEmpty);

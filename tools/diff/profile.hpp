@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "collector/assemble/assemble.hpp"
-#include "collector/assemble/job.hpp"
-#include "tools/console.hpp"
 #include "tools/diff/lost_steps.hpp"
+#include "tools/processor/job/job_loader.hpp"
+#include "tools/processor/process_run.hpp"
+#include "tools/terminal/console.hpp"
 
 namespace optap::tools {
 
@@ -67,8 +67,8 @@ struct StepProfile {
 
 /// Reads `job.ranks[index]`. Without `steps`, all count but the job's first. Throws if there is
 /// nothing to compare.
-StepProfile read_profile(const collector::Job& job, std::size_t index,
+StepProfile read_profile(const Job& job, std::size_t index,
                          const std::optional<std::string>& step_marker,
-                         const std::optional<collector::StepRange>& steps, Progress& progress);
+                         const std::optional<StepRange>& steps, Progress& progress);
 
 }  // namespace optap::tools

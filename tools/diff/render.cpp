@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/text/json.hpp"
-#include "formats/text/units.hpp"
-#include "tools/analysis/job_summary.hpp"
-#include "tools/analysis/page.hpp"
+#include "formats/base/json_writer.hpp"
+#include "formats/base/units.hpp"
+#include "tools/summary/job_summary.hpp"
+#include "tools/terminal/text_page.hpp"
 
 namespace optap::tools {
 namespace {
@@ -82,9 +82,9 @@ void add_rank_changes(Page& page, const Comparison& comparison) {
   for (const RankChange& rank : comparison.ranks) {
     if (rank.is_too_slow) slow.push_back(rank.rank);
   }
-  page.field("ranks", fmt::format("{} compared, and {} over the limit; --rank N shows another",
-                                  comparison.ranks.size(),
-                                  slow.empty() ? "none" : collector::ranks_in_words(slow)));
+  page.field("ranks",
+             fmt::format("{} compared, and {} over the limit; --rank N shows another",
+                         comparison.ranks.size(), slow.empty() ? "none" : ranks_in_words(slow)));
 }
 
 void add_cells(Page& page, const auto&... cells) {

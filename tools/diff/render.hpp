@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/commands.hpp"
+#include "tools/cli/commands.hpp"
 #include "tools/diff/changes.hpp"
 
 namespace optap::tools {

@@ -10,7 +10,7 @@
 #include <memory>
 #include <sstream>
 
-#include "formats/wire/descriptor.hpp"
+#include "formats/wire/unique_fd.hpp"
 
 namespace optap::tools {
 namespace {

@@ -10,10 +10,10 @@
 
 #include <csignal>
 
-#include "formats/text/units.hpp"
+#include "formats/base/units.hpp"
 #include "formats/wire/handshake.hpp"
-#include "tools/attach/processes.hpp"
-#include "tools/launch/process.hpp"
+#include "tools/attach/procfs.hpp"
+#include "tools/launch/process_setup.hpp"
 
 namespace optap::tools {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "tools/analysis/page.hpp"
+#include "tools/terminal/text_page.hpp"
 
 namespace optap::tools {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/wire/descriptor.hpp"
+#include "formats/wire/unique_fd.hpp"
 
 namespace optap::tools {
 

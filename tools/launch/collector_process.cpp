@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <csignal>
 
-#include "collector/host.hpp"
-#include "formats/text/escape.hpp"
-#include "formats/text/units.hpp"
-#include "tools/analysis/summary_text.hpp"
-#include "tools/launch/exporter.hpp"
-#include "tools/launch/process.hpp"
+#include "collector/host/procfs.hpp"
+#include "formats/base/escape.hpp"
+#include "formats/base/units.hpp"
+#include "tools/launch/export_process.hpp"
+#include "tools/launch/process_setup.hpp"
+#include "tools/summary/text.hpp"
 
 namespace optap::tools {
 namespace {
@@ -159,8 +159,8 @@ class Service {
 
   void start_export(const std::filesystem::path& input, const std::string& inner_folder,
                     std::shared_ptr<collector::Asker> asker, control::Saved saved) {
-    std::vector<collector::ExportTarget> targets = export_targets(options_);
-    for (collector::ExportTarget& target : targets) {
+    std::vector<ExportTarget> targets = export_targets(options_);
+    for (ExportTarget& target : targets) {
       if (!inner_folder.empty()) target.folder /= inner_folder;
     }
     exports_.push_back(
@@ -201,8 +201,8 @@ class Service {
 
 }  // namespace
 
-std::vector<collector::ExportTarget> export_targets(const RunOptions& options) {
-  std::vector<collector::ExportTarget> targets;
+std::vector<ExportTarget> export_targets(const RunOptions& options) {
+  std::vector<ExportTarget> targets;
   targets.reserve(options.formats.size());
   for (const std::string& format : options.formats)
     targets.push_back({format, options.collector.capture / format, options.gzip, true});

@@ -2,15 +2,15 @@
 
 #include <vector>
 
-#include "collector/assemble/export.hpp"
 #include "collector/collector.hpp"
-#include "tools/commands.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/export/exporter.hpp"
 #include "tools/launch/channel.hpp"
 
 namespace optap::tools {
 
 /// Where `--to` writes the run, or its first window.
-std::vector<collector::ExportTarget> export_targets(const RunOptions& options);
+std::vector<ExportTarget> export_targets(const RunOptions& options);
 
 /// The life of the collector's process: it works until the job and the last traced process have
 /// gone, tells the launcher, if there is one, what to say, and writes the exports.

@@ -10,7 +10,7 @@
 #include <system_error>
 #include <utility>
 
-#include "tools/launch/process.hpp"
+#include "tools/launch/process_setup.hpp"
 
 namespace optap::tools {
 namespace {

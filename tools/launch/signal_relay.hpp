@@ -6,7 +6,7 @@
 #include <csignal>
 #include <optional>
 
-#include "formats/wire/descriptor.hpp"
+#include "formats/wire/unique_fd.hpp"
 
 namespace optap::tools {
 

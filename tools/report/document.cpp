@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "tools/report/embedding.hpp"
-#include "tools/report/page.hpp"
+#include "tools/report/embedded_html.hpp"
+#include "tools/report/json_budget.hpp"
 #include "tools/report/steps.hpp"
 
 namespace optap::report {

@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/analysis/step_times.hpp"
+#include "tools/analysis/steps/step_times.hpp"
 #include "tools/report/flame_tree.hpp"
+#include "tools/report/generated_code.hpp"
 #include "tools/report/memory_curves.hpp"
-#include "tools/report/sources.hpp"
 #include "tools/report/timeline.hpp"
 
 namespace optap::report {

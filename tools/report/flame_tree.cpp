@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "formats/trace/hash.hpp"
-#include "tools/analysis/ranking.hpp"
-#include "tools/report/embedding.hpp"
+#include "tools/analysis/top_k.hpp"
+#include "tools/report/json_budget.hpp"
 
 namespace optap::report {
 namespace {

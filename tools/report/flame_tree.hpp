@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "formats/folded/folding.hpp"
-#include "formats/text/json.hpp"
+#include "formats/base/json_writer.hpp"
+#include "formats/export/folded/stack_collapser.hpp"
 
 namespace optap::report {
 

@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "tools/analysis/ranking.hpp"
-#include "tools/report/embedding.hpp"
+#include "tools/analysis/top_k.hpp"
+#include "tools/report/json_budget.hpp"
 
 namespace optap::report {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "formats/text/json.hpp"
+#include "formats/base/json_writer.hpp"
 #include "formats/trace/events.hpp"
 #include "tools/report/bins.hpp"
 

@@ -25,15 +25,4 @@ page = custom_target(
 )
 
 # By itself, so that a change to the page compiles nothing else.
-report = declare_dependency(
-  sources: files(
-    'document.cpp',
-    'embedding.cpp',
-    'flame_tree.cpp',
-    'memory_curves.cpp',
-    'sources.cpp',
-    'steps.cpp',
-    'timeline.cpp',
-  ),
-  link_with: static_library('page', page, include_directories: root),
-)
+report_page = static_library('page', page, include_directories: root)

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "formats/text/json.hpp"
-#include "tools/analysis/step_times.hpp"
+#include "formats/base/json_writer.hpp"
+#include "tools/analysis/steps/step_times.hpp"
 #include "tools/report/timeline.hpp"
 
 namespace optap::report {

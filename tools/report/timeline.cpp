@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "formats/text/units.hpp"
-#include "tools/analysis/op_totals.hpp"
-#include "tools/analysis/origin_totals.hpp"
-#include "tools/report/embedding.hpp"
+#include "formats/base/units.hpp"
+#include "tools/analysis/totals/op_totals.hpp"
+#include "tools/analysis/totals/source_totals.hpp"
+#include "tools/report/json_budget.hpp"
 
 namespace optap::report {
 namespace {

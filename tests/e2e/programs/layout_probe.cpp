@@ -7,8 +7,8 @@
 #include <cstring>
 #include <string_view>
 
-#include "preload/torch/api.hpp"
-#include "preload/torch/layout.hpp"
+#include "preload/sources/torch/abi/api.hpp"
+#include "preload/sources/torch/abi/layout.hpp"
 
 namespace {
 

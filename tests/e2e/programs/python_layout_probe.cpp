@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "preload/python/layout.hpp"
+#include "preload/sources/python/abi/layout.hpp"
 
 namespace {
 

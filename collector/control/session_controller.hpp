@@ -1,0 +1,130 @@
+/// The one state machine behind every window, whether the launcher, a trigger or an attach asks.
+///
+///   queued -> starting -> open -> closing -> saved
+///     |  ^       |
+///     |  +-------+  it waits for a step, and another is due
+///     +----------+--> refused
+///
+/// A flight recorder is a window without an end. A second such machine cuts excerpts out of it, of
+/// which the job never hears. For a window that needs the job's help, such as one with other
+/// sources, the recorder closes, and opens again afterwards.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "collector/control/control_server.hpp"
+#include "collector/store/run_store.hpp"
+#include "collector/traced_process.hpp"
+#include "formats/control/messages.hpp"
+
+namespace optap::collector {
+
+class Windows final : public OrderedWindow {
+ public:
+  /// Told of each window that is on disk. It gives the asker its last reply.
+  using OnSaved = std::function<void(std::uint32_t number, control::Saved, std::shared_ptr<Asker>)>;
+
+  Windows(RunStore& run, const LiveProcesses& processes, const wire::Session& session,
+          std::string_view job_marker, OnSaved on_saved);
+
+  /// The first request of a flight recorder starts it, and a later one without options saves it.
+  void ask(control::AskWindow request, std::shared_ptr<Asker> asker);
+
+  /// For a process that has just handed over its control block.
+  void admit(LiveProcess& process);
+
+  /// After each drain, which reached `horizon`. Returns the longest that the next may be put off.
+  std::chrono::nanoseconds advance(wire::Ticks horizon);
+
+  /// The job has ended. Every request gets its answer.
+  void finish(wire::Ticks horizon);
+
+  /// Null between windows.
+  [[nodiscard]] OrderedWindow* ordered() { return active_ ? this : nullptr; }
+  [[nodiscard]] bool is_idle() const { return !active_ && queue_.empty(); }
+  [[nodiscard]] control::Activity activity() const;
+  [[nodiscard]] std::uint32_t last_number() const;
+
+  [[nodiscard]] std::uint32_t id() const override { return order_.window; }
+  std::uint32_t on_opened() override;
+
+ private:
+  using Time = std::chrono::nanoseconds;
+  enum class Phase : std::uint8_t { starting, open, closing };
+
+  struct Request {
+    control::AskWindow ask;
+    std::shared_ptr<Asker> asker;
+    Time due{};
+    /// No process was there when it was due, so its time runs from the first op.
+    bool is_early = false;
+    bool has_been_ordered = false;  ///< So a step that has passed since is no error.
+    std::string news;               ///< The last that the asker was told.
+    bool is_recorder = false;
+  };
+
+  /// How many steps the job has ended lately.
+  struct Pace {
+    Time since{};
+    std::uint64_t steps_then = 0;
+    std::uint64_t steps_before = 0;  ///< In the period up to `since`.
+  };
+
+  struct Active {
+    Request request;
+    Phase phase = Phase::starting;
+    Time since{};  ///< In this phase.
+    std::optional<std::uint32_t> number;
+    std::optional<Time> deadline;
+    std::string remark;
+  };
+
+  [[nodiscard]] bool is_recorder_active() const { return active_ && active_->request.is_recorder; }
+  /// Whether it asks for the flight recorder's own sources and marker.
+  [[nodiscard]] bool is_like_recorder(const control::AskWindow& request) const;
+  [[nodiscard]] bool can_cut_excerpt() const;
+  void interrupt_recorder(Time now);
+  void save_recent(const control::AskWindow& request, const std::shared_ptr<Asker>& asker);
+  [[nodiscard]] std::uint32_t number_for(const control::AskWindow& request) const;
+  void start_next(Time now);
+  /// Absent if the step has passed.
+  [[nodiscard]] std::optional<std::uint64_t> first_step(const Request& request) const;
+  void wait_for_start(Time now);
+  void wait_for_end(Time now);
+  void begin_closing(Time now, std::string remark = "");
+  /// Whether a closed window should go on waiting for work that is queued on a GPU.
+  bool waits_for_gpu(Time now);
+  void save(wire::Ticks horizon);
+  void refuse(std::string reason);
+  static void tell(Request& request, std::string news);
+
+  void give_orders();
+  void give_order(LiveProcess& process);
+  [[nodiscard]] WindowPhase phase_of(const LiveProcess& process) const;
+  [[nodiscard]] std::uint64_t most_steps() const;
+  /// Whether it opens and closes the window at steps of its own.
+  [[nodiscard]] bool goes_by_steps(const LiveProcess& process) const;
+  template <class Predicate>
+  [[nodiscard]] bool any_process(const Predicate& holds) const;
+
+  RunStore& run_;
+  const LiveProcesses& processes_;
+  const wire::Session& session_;
+  OnSaved on_saved_;
+  wire::Order order_;
+  std::deque<Request> queue_;
+  std::optional<Active> active_;
+  std::optional<wire::Sources> recorder_sources_;  ///< Set once a flight recorder is asked for.
+  std::optional<Request> interrupted_recorder_;
+  std::unique_ptr<Windows> excerpts_;
+  bool cuts_excerpts_ = false;
+  Pace pace_;
+};
+
+}  // namespace optap::collector

@@ -1,0 +1,43 @@
+#include "collector/control/thread_snapshot.hpp"
+
+#include <algorithm>
+
+#include "collector/scan/tick_converter.hpp"
+
+namespace optap::collector {
+namespace {
+
+/// The innermost are told.
+constexpr std::ptrdiff_t kMostOpsTold = 64;
+
+void tell_frames(const trace::Stack& stack, Asker& asker) {
+  if (!stack) return;
+  tell_frames(stack->outer, asker);
+  asker.reply(control::FrameState{stack->name(), stack->file.empty() ? stack->object : stack->file,
+                                  stack->line});
+}
+
+}  // namespace
+
+void tell_threads(const LiveProcess& process, capture::ClockSample origin, capture::ClockSample now,
+                  Asker& asker) {
+  ClockMap clock;
+  clock.add(origin);
+  clock.add(now);
+  const auto age = [&](wire::Ticks ticks) {
+    return static_cast<std::uint64_t>((now.monotonic - clock.time(ticks)).count());
+  };
+  for (const auto& thread : process.store().threads()) {
+    const auto* const last = thread.idle_since ? &thread.open.last_removed() : nullptr;
+    if (thread.has_exited || (thread.open.empty() && last == nullptr)) continue;
+    asker.reply(control::ThreadState{static_cast<std::uint64_t>(thread.info.tid), thread.info.name,
+                                     last != nullptr ? last->call->op->name : "",
+                                     last != nullptr ? age(*thread.idle_since) : control::kNone});
+    const auto* const end = thread.open.end();
+    for (const auto* op = end - std::min(end - thread.open.begin(), kMostOpsTold); op != end; ++op)
+      asker.reply(control::OpState{op->call->op->name, age(op->ticks)});
+    tell_frames(last != nullptr ? last->stack : (end - 1)->stack, asker);
+  }
+}
+
+}  // namespace optap::collector

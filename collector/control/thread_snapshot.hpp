@@ -1,0 +1,13 @@
+#pragma once
+
+#include "collector/control/control_server.hpp"
+#include "collector/traced_process.hpp"
+
+namespace optap::collector {
+
+/// Tells where each thread of a process is, from the records so far. `origin` is an earlier sample
+/// of the clock than `now`.
+void tell_threads(const LiveProcess& process, capture::ClockSample origin, capture::ClockSample now,
+                  Asker& asker);
+
+}  // namespace optap::collector

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+#include <xxhash.h>
+
+#include <deque>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "collector/ingest/signature_matcher.hpp"
+#include "formats/trace/values.hpp"
+#include "formats/wire/records.hpp"
+
+namespace optap::collector {
+
+/// Reads the records of one process, and gives those that differ only in numbers and addresses
+/// the same shared object. What it returns is valid until it is called again.
+///
+/// Jobs repeat themselves, so it follows an earlier stretch of the same records. That spares it
+/// parsing and hashing, and lets it fetch from memory what the records to come will need.
+class Interner {
+ public:
+  Interner() = default;
+  Interner(const Interner&) = delete;
+  Interner& operator=(const Interner&) = delete;
+  ~Interner() = default;
+
+  /// Before the first record with a tensor in it.
+  void learn(const wire::TorchFacts& torch) { torch_ = torch; }
+
+  /// Each takes a whole record of its kind.
+  trace::OperatorPtr schema(std::span<const Word> record);
+  /// `op` is null if the record holds the name.
+  const trace::CallPtr& call(std::span<const Word> record, const trace::OperatorPtr& op);
+  const trace::SignaturePtr& result(std::span<const Word> record);
+
+  /// Of the last call or result.
+  [[nodiscard]] const capture::RawOperands& operands() const { return operands_; }
+  /// A small number that stands for it.
+  [[nodiscard]] std::uint32_t index() const { return index_; }
+
+ private:
+  static constexpr std::size_t kHistoryLength = 1 << 17;
+
+  struct alignas(64) Entry {
+    Stencil stencil;
+    trace::CallPtr call;
+    trace::SignaturePtr result;
+    std::uint32_t index = 0;
+    std::uint32_t last_seen = 0;  ///< A position in the history.
+  };
+
+  struct KeyHash {
+    std::size_t operator()(std::string_view key) const {
+      return XXH3_64bits(key.data(), key.size());
+    }
+  };
+
+  template <class Make>
+  const Entry& intern(Stencil::Label label, std::span<const Word> values, const Make& make);
+  template <class Make>
+  Entry& look_up(Stencil::Label label, std::span<const Word> values, const Make& make);
+  trace::OperatorPtr find_operator(std::string name, std::string schema);
+
+  Entry*& history(std::uint32_t position) { return history_[position % kHistoryLength]; }
+
+  Entry nothing_;  ///< It fits no record.
+  std::vector<Entry*> history_ = std::vector<Entry*>(kHistoryLength, &nothing_);
+  std::uint32_t position_ = 0;
+  std::uint32_t followed_ = 0;  ///< The position whose entry is expected next.
+  std::uint32_t index_ = 0;
+  capture::RawOperands operands_;
+  std::vector<std::uint64_t> numbers_;
+  std::vector<capture::TensorAddress> tensors_;
+
+  Stencil scratch_;
+  std::deque<Entry> entries_;
+  tsl::robin_map<std::string_view, Entry*, KeyHash> by_key_;
+  std::size_t key_bytes_ = 0;
+  std::map<std::pair<std::string, std::string>, trace::OperatorPtr> operators_;
+  wire::TorchFacts torch_;
+};
+
+}  // namespace optap::collector

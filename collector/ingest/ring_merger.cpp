@@ -1,0 +1,336 @@
+#include "collector/ingest/ring_merger.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "collector/ingest/value_parser.hpp"
+#include "formats/base/units.hpp"
+
+namespace optap::collector {
+namespace {
+
+using wire::RecordKind;
+using wire::Ticks;
+
+/// How far the clocks of two cores may seem to differ.
+constexpr std::uint64_t kClockSlack = 1 << 24;
+/// Beyond so many, a new thread takes the place of one that has ended.
+constexpr std::size_t kMostEndedThreads = 256;
+
+/// In place: a copy that is read back in other pieces than it was written in stalls the processor.
+template <class Record>
+const Record& load(std::span<const Word> words) {
+  if (words.size() < wire::kWordsOf<Record>) throw CorruptRing("a record is too short");
+  return *std::launder(reinterpret_cast<const Record*>(words.data()));
+}
+
+/// What follows the fixed part of a record.
+template <class Record>
+std::span<const Word> after(std::span<const Word> words) {
+  return words.subspan(std::min(words.size(), wire::kWordsOf<Record>));
+}
+
+/// A job fills its slots in order, and then starts again.
+template <class Item>
+Item& slot_to_fill(std::vector<Item>& slots, std::uint64_t slot, std::size_t most) {
+  if (slot > slots.size() || slot >= most) throw CorruptRing("a definition is out of order");
+  return slot == slots.size() ? slots.emplace_back() : slots[slot];
+}
+
+template <class Item>
+const Item& filled_slot(const std::vector<Item>& slots, std::uint64_t slot) {
+  if (slot >= slots.size()) throw CorruptRing("a record uses a definition that is not there");
+  return slots[slot];
+}
+
+/// Keeps a thread's ticks rising, so that they also serve as positions in its stream.
+Ticks advance(Ticks& latest, Ticks ticks) {
+  return latest = std::max(ticks, Ticks{latest.count + 1});
+}
+
+}  // namespace
+
+ProcessDrain::ProcessDrain(wire::TickSource tick_source, capture::RecordSink& sink,
+                           Symbolizer& symbols, MishapHandler on_mishap, ContentHandler on_content)
+    : tick_source_(tick_source),
+      sink_(sink),
+      symbols_(symbols),
+      on_mishap_(std::move(on_mishap)),
+      on_content_(std::move(on_content)) {}
+
+void ProcessDrain::add_ring(const wire::Hello& hello, wire::SharedRing memory) {
+  const capture::ThreadInfo info{.tid = hello.tid, .name = std::string(hello.thread_name.view())};
+  auto index = static_cast<capture::ThreadIndex>(threads_.size());
+  if (free_indices_.size() > kMostEndedThreads) {
+    index = free_indices_.front();
+    free_indices_.pop_front();
+    sink_.on_thread_replaced(index, info);
+  } else {
+    threads_.emplace_back();
+    sink_.on_thread(info);
+  }
+  threads_[index] = {.tid = hello.tid, .ring = hello.ring, .latest = hello.process_start};
+  thread_of_ring_[hello.ring] = index;
+  rings_.push_back(std::make_unique<Ring>(index, std::move(memory)));
+}
+
+template <class Work>
+void ProcessDrain::guarded(Ring& ring, const Work& work) {
+  try {
+    work();
+  } catch (const CorruptRing& corruption) {
+    ring.corrupt = true;
+    ring.next.reset();
+    on_mishap_(
+        fmt::format("the job overwrote the ring of thread {} ({}); its later ops are missing",
+                    threads_[ring.thread].tid, corruption.what()));
+  }
+}
+
+double ProcessDrain::drain(Ticks horizon) {
+  double fullest = 0;
+  for (const auto& ring : rings_) {
+    guarded(*ring, [&] {
+      fullest = std::max(fullest, ring->reader.look());
+      take_until(*ring, {}, horizon);
+    });
+  }
+  merge(horizon);
+  std::erase_if(rings_, [&](const std::unique_ptr<Ring>& ring) {
+    const bool spent = ring->corrupt || ring->reader.is_spent();
+    if (spent) retire(*ring, horizon);
+    return spent;
+  });
+  return fullest;
+}
+
+void ProcessDrain::take_open_gaps(Ticks until) {
+  for (const auto& ring : rings_) take_open_gap(*ring, until);
+}
+
+void ProcessDrain::finish(Ticks last_seen) {
+  drain({wire::read_ticks(tick_source_).count + kClockSlack});
+  for (const auto& ring : rings_) retire(*ring, last_seen);
+  rings_.clear();
+}
+
+void ProcessDrain::discard_rings() {
+  for (const auto& ring : std::exchange(rings_, {})) ring->memory.discard();
+}
+
+void ProcessDrain::merge(Ticks horizon) {
+  for (;;) {
+    Ring* first = nullptr;
+    Ticks second = horizon;
+    for (const auto& ring : rings_) {
+      if (!ring->next) continue;
+      if (first == nullptr || ring->next < first->next) {
+        if (first != nullptr) second = first->next.value_or(horizon);
+        first = ring.get();
+      } else {
+        second = std::min(second, *ring->next);
+      }
+    }
+    if (first == nullptr) return;
+    guarded(*first, [&] { take_until(*first, second, horizon); });
+  }
+}
+
+// Takes records up to `limit`, and notes when the next one is due.
+void ProcessDrain::take_until(Ring& ring, Ticks limit, Ticks horizon) {
+  ring.next.reset();
+  for (auto words = ring.reader.peek(); !words.empty(); words = ring.reader.peek()) {
+    const RecordKind kind = load<wire::RecordHeader>(words).kind;
+    if (kind == RecordKind::schema) [[unlikely]] {
+      ring.schemas.push_back(interner_.schema(words));
+      ring.reader.pop(words);
+      continue;
+    }
+    const Ticks ticks = load<wire::EndRecord>(words).ticks;  // The shortest with ticks.
+    if (ticks >= horizon) {
+      if (ticks.count <= wire::read_ticks(tick_source_).count + kClockSlack) return;
+      throw CorruptRing("a record is from the future");
+    }
+    if (ticks > limit) {
+      ring.next = ticks;
+      return;
+    }
+    if (kind == RecordKind::begin) {
+      take_begin(ring, words);
+    } else if (kind == RecordKind::end) {
+      take_end(ring, words);
+    } else {
+      take_other(ring, kind, words);
+    }
+    ring.reader.pop(words);
+  }
+}
+
+void ProcessDrain::take_begin(Ring& ring, std::span<const Word> words) {
+  const auto& record = load<wire::BeginRecord>(words);
+  const trace::Stack& stack = filled_slot(ring.frames, record.stack);
+  const trace::CallPtr& call = interner_.call(words, filled_slot(ring.schemas, record.schema));
+  Thread& thread = threads_[ring.thread];
+  thread.open.push_back(ring.begun++);
+  sink_.on_begin({ring.thread, advance(thread.latest, record.ticks), record.sequence, call,
+                  interner_.operands(), interner_.index(), stack});
+}
+
+void ProcessDrain::take_end(const Ring& ring, std::span<const Word> words) {
+  const auto& record = load<wire::EndRecord>(words);
+  Thread& thread = threads_[ring.thread];
+  capture::ThreadIndex owner = ring.thread;
+  if (record.op.ring != thread.ring) [[unlikely]] {
+    // A forked child ends the ops that were open in its parent. They are not its own.
+    const auto found = thread_of_ring_.find(record.op.ring);
+    if (found == thread_of_ring_.end()) return;
+    owner = found->second;
+  }
+  std::vector<std::uint32_t>& open = threads_[owner].open;
+  std::uint32_t above = 0;
+  if (!open.empty() && open.back() == record.op.ordinal) [[likely]] {
+    open.pop_back();
+  } else {
+    const auto found = std::find(open.rbegin(), open.rend(), record.op.ordinal);
+    if (found == open.rend()) return;
+    above = static_cast<std::uint32_t>(found - open.rbegin());
+    open.erase(found.base() - 1);
+  }
+
+  const trace::SignaturePtr& result = interner_.result(words);
+  sink_.on_end({owner, above, ring.thread, advance(thread.latest, record.ticks), result,
+                interner_.operands(), interner_.index()});
+  if (owner != ring.thread) [[unlikely]] {
+    free_if_done(owner);
+  }
+}
+
+void ProcessDrain::take_other(Ring& ring, RecordKind kind, std::span<const Word> words) {
+  switch (kind) {
+    case RecordKind::gap:
+      return take_gap(ring, load<wire::GapRecord>(words));
+    case RecordKind::torch:
+      return take_torch(ring, load<wire::TorchRecord>(words));
+    case RecordKind::note:
+      return sink_.on_note(ring.thread, parse_note(load<wire::NoteRecord>(words).position,
+                                                   after<wire::NoteRecord>(words)));
+    case RecordKind::content:
+      if (on_content_) on_content_(parse_string(after<wire::ContentRecord>(words)));
+      return;
+    case RecordKind::frame:
+      return take_frame(ring, words);
+    case RecordKind::sighting:
+    case RecordKind::python_call: {
+      const auto record = load<wire::PositionRecord>(words);
+      return sink_.on_position({ring.thread, advance(threads_[ring.thread].latest, record.ticks),
+                                filled_slot(ring.frames, record.stack),
+                                kind == RecordKind::python_call});
+    }
+    case RecordKind::allocation: {
+      const auto record = load<wire::AllocationRecord>(words);
+      return sink_.on_allocation({ring.thread, advance(threads_[ring.thread].latest, record.ticks),
+                                  filled_slot(ring.frames, record.stack), record.change});
+    }
+    case RecordKind::launch:
+      return sink_.on_launch(
+          {ring.thread, static_cast<std::uint32_t>(load<wire::LaunchRecord>(words).correlation)});
+    case RecordKind::gpu_shape: {
+      const auto record = load<wire::GpuShapeRecord>(words);
+      if (static_cast<std::size_t>(record.shape.kind) >= wire::kGpuKinds) break;
+      slot_to_fill(ring.gpu_shapes, record.slot, wire::kGpuShapeSlots) =
+          std::make_shared<trace::GpuShape>(
+              trace::GpuShape{record.shape, parse_string(after<wire::GpuShapeRecord>(words))});
+      return;
+    }
+    case RecordKind::gpu_activity: {
+      const auto record = load<wire::GpuActivityRecord>(words);
+      return sink_.on_gpu_activity({filled_slot(ring.gpu_shapes, record.slot), record.instance});
+    }
+    default:
+      break;
+  }
+  throw CorruptRing("a record is of no known kind");
+}
+
+void ProcessDrain::take_frame(Ring& ring, std::span<const Word> words) {
+  const auto record = load<wire::FrameRecord>(words);
+  const std::string texts = parse_string(after<wire::FrameRecord>(words));
+  const std::size_t detail = std::size_t{record.function_bytes} + record.file_bytes;
+  trace::Stack outer = filled_slot(ring.frames, record.outer);
+  if (record.slot == 0 || detail > texts.size() || trace::depth_of(outer) >= wire::kMaxStackDepth ||
+      static_cast<std::uint32_t>(record.numbers.kind) >= wire::kFrameKinds) {
+    throw CorruptRing("a frame is impossible");
+  }
+  trace::FrameContent content{record.numbers, texts.substr(0, record.function_bytes),
+                              texts.substr(record.function_bytes, record.file_bytes), "",
+                              texts.substr(detail)};
+  if (content.kind == wire::FrameKind::native) {
+    content.object = std::exchange(content.file, {});
+    symbols_.name(content);
+  }
+  slot_to_fill(ring.frames, record.slot, wire::kFrameSlots) =
+      std::make_shared<trace::Frame>(std::move(outer), std::move(content));
+}
+
+void ProcessDrain::take_torch(const Ring& ring, const wire::TorchRecord& record) {
+  if (!std::exchange(has_torch_, true)) {
+    interner_.learn(record.facts);
+    sink_.on_note(ring.thread, wire::TorchLoaded{std::string(record.facts.degraded.view()),
+                                                 std::string(record.facts.library.view())});
+  }
+  sink_.on_note(ring.thread, wire::TorchThread{record.torch_thread});
+}
+
+void ProcessDrain::take_gap(Ring& ring, const wire::GapRecord& record) {
+  const wire::Drops before = std::exchange(ring.recorded, record.dropped);
+  if (!std::ranges::equal(before.counts, record.dropped.counts, std::less_equal()) ||
+      record.since > record.ticks || record.stalled_ns > UINT64_MAX / 16) {
+    throw CorruptRing("a gap is impossible");
+  }
+  pass_on_gap(ring, record);
+}
+
+void ProcessDrain::take_open_gap(Ring& ring, Ticks until) {
+  const wire::Drops dropped = ring.reader.header().drops();
+  if (ring.corrupt || dropped == ring.passed_on) return;
+  const Ticks latest = threads_[ring.thread].latest;
+  ring.passed_on_at = wire::read_ticks(tick_source_);
+  pass_on_gap(ring, {.ticks = std::max(until, latest), .since = latest, .dropped = dropped});
+}
+
+void ProcessDrain::pass_on_gap(Ring& ring, const wire::GapRecord& record) {
+  capture::Gap gap{.thread = ring.thread,
+                   .begin = record.since,
+                   .end = record.ticks,
+                   .stalled = std::chrono::nanoseconds(record.stalled_ns),
+                   .depth = record.depth};
+  for (std::size_t kind = 0; kind < gap.dropped.counts.size(); ++kind) {
+    std::uint64_t& total = ring.passed_on.counts[kind];
+    gap.dropped.counts[kind] = std::max(record.dropped.counts[kind], total) - total;
+    total += gap.dropped.counts[kind];
+  }
+  if (gap.dropped != wire::Drops{} || record.since > ring.passed_on_at) sink_.on_gap(gap);
+}
+
+void ProcessDrain::retire(Ring& ring, Ticks now) {
+  take_open_gap(ring, now);
+  if (const std::uint64_t unreached = ring.reader.header().unreached_threads) {
+    on_mishap_(fmt::format("{} beside thread {} could not reach the collector, and went untraced",
+                           text::counted(unreached, "thread"), threads_[ring.thread].tid));
+  }
+  sink_.on_thread_exit(ring.thread);
+  threads_[ring.thread].has_exited = true;
+  free_if_done(ring.thread);
+}
+
+void ProcessDrain::free_if_done(capture::ThreadIndex index) {
+  const Thread& thread = threads_[index];
+  if (!thread.has_exited || !thread.open.empty()) return;
+  thread_of_ring_.erase(thread.ring);
+  free_indices_.push_back(index);
+}
+
+}  // namespace optap::collector

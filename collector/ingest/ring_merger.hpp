@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/ingest/interner.hpp"
+#include "collector/ingest/ring_reader.hpp"
+#include "collector/ingest/symbolizer.hpp"
+#include "formats/capture/records.hpp"
+#include "formats/wire/handshake.hpp"
+#include "formats/wire/shared_ring.hpp"
+
+namespace optap::collector {
+
+using MishapHandler = std::function<void(std::string)>;
+using ContentHandler = std::function<void(std::string_view)>;
+
+/// Merges the rings of one process into one checked stream of records.
+class ProcessDrain {
+ public:
+  ProcessDrain(wire::TickSource tick_source, capture::RecordSink& sink, Symbolizer& symbols,
+               MishapHandler on_mishap, ContentHandler on_content = {});
+
+  void add_ring(const wire::Hello& hello, wire::SharedRing memory);
+
+  /// Passes on, oldest first, the records from before `horizon`, and returns how full the
+  /// fullest ring was.
+  ///
+  /// The caller reads `horizon`, then adds any new rings, then calls this. Whatever led to a
+  /// record older than the horizon was then in its ring already, so an end never passes its begin.
+  double drain(wire::Ticks horizon);
+
+  /// Passes on the drops that no record has told of yet, in gaps that reach to `until`. A thread
+  /// writes that record at its next op, which may come after the window or never.
+  void take_open_gaps(wire::Ticks until);
+
+  /// Takes all that is left in the rings of a process that was last seen alive at `last_seen`.
+  void finish(wire::Ticks last_seen);
+
+  /// Frees the rings of a process that lives on untraced.
+  void discard_rings();
+
+ private:
+  /// What is needed only while a thread's ring is.
+  struct Ring {
+    Ring(capture::ThreadIndex index, wire::SharedRing shared)
+        : thread(index), memory(std::move(shared)), reader(memory.view()) {}
+
+    capture::ThreadIndex thread;
+    wire::SharedRing memory;
+    RingReader reader;
+    std::vector<trace::OperatorPtr> schemas{nullptr};
+    std::optional<wire::Ticks> next;  ///< Of the record to come, if it is before the horizon.
+    std::uint32_t begun = 0;
+    std::vector<trace::Stack> frames{nullptr};
+    std::vector<trace::GpuShapePtr> gpu_shapes;
+    wire::Drops recorded;  ///< As of the last gap record.
+    wire::Drops passed_on;
+    wire::Ticks passed_on_at;  ///< When drops were last passed on ahead of their record.
+    bool corrupt = false;
+  };
+
+  struct Thread {
+    std::int32_t tid = 0;
+    std::uint32_t ring = 0;
+    wire::Ticks latest;
+    std::vector<std::uint32_t> open;  ///< Ordinals.
+    bool has_exited = false;
+  };
+
+  template <class Work>
+  void guarded(Ring& ring, const Work& work);
+  void merge(wire::Ticks horizon);
+  void take_until(Ring& ring, wire::Ticks limit, wire::Ticks horizon);
+  void take_begin(Ring& ring, std::span<const Word> words);
+  void take_end(const Ring& ring, std::span<const Word> words);
+  void take_other(Ring& ring, wire::RecordKind kind, std::span<const Word> words);
+  void take_frame(Ring& ring, std::span<const Word> words);
+  void take_torch(const Ring& ring, const wire::TorchRecord& record);
+  void take_gap(Ring& ring, const wire::GapRecord& record);
+  void take_open_gap(Ring& ring, wire::Ticks until);
+  void pass_on_gap(Ring& ring, const wire::GapRecord& record);
+  void retire(Ring& ring, wire::Ticks now);
+  void free_if_done(capture::ThreadIndex index);
+
+  Interner interner_;
+  bool has_torch_ = false;
+  wire::TickSource tick_source_;
+  capture::RecordSink& sink_;
+  Symbolizer& symbols_;
+  MishapHandler on_mishap_;
+  ContentHandler on_content_;
+  std::vector<std::unique_ptr<Ring>> rings_;
+  std::vector<Thread> threads_;
+  std::map<std::uint32_t, capture::ThreadIndex> thread_of_ring_;
+  std::deque<capture::ThreadIndex> free_indices_;  ///< Oldest first.
+};
+
+}  // namespace optap::collector

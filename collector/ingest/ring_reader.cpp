@@ -1,0 +1,52 @@
+#include "collector/ingest/ring_reader.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace optap::collector {
+
+namespace {
+
+/// Copied at a time: little enough to stay in the processor's first cache.
+constexpr std::size_t kPieceWords = 1024;
+
+}  // namespace
+
+double RingReader::look() {
+  closed_ = ring_.header->closed.load(std::memory_order_acquire) != 0;
+  written_ = ring_.header->written.load(std::memory_order_acquire);
+  const std::uint64_t waiting = written_ - consumed_;
+  if (waiting > ring_.words.size()) throw CorruptRing("its write position is impossible");
+  return static_cast<double>(waiting) / static_cast<double>(ring_.words.size());
+}
+
+std::span<const Word> RingReader::peek_further() {
+  for (;;) {
+    const std::size_t held = copy_.size() - next_;
+    const std::uint64_t waiting = written_ - consumed_;
+    if (held == 0 && waiting == 0) return {};
+    if (held > 0) {
+      const auto header = wire::load_record<wire::RecordHeader>(&copy_[next_]);
+      if (header.words == 0 || header.words > held + waiting) {
+        throw CorruptRing("a record has an impossible length");
+      }
+      if (header.words <= held) {
+        if (header.kind != wire::RecordKind::padding) return {&copy_[next_], header.words};
+        next_ += header.words;
+        continue;
+      }
+    }
+    copy_more();
+  }
+}
+
+void RingReader::copy_more() {
+  copy_.erase(copy_.begin(), copy_.begin() + static_cast<std::ptrdiff_t>(std::exchange(next_, 0)));
+  const auto to_end = ring_.words.subspan(consumed_ % ring_.words.size());
+  const auto piece = to_end.first(std::min({to_end.size(), kPieceWords, written_ - consumed_}));
+  copy_.insert(copy_.end(), piece.begin(), piece.end());
+  consumed_ += piece.size();
+  ring_.header->consumed.store(consumed_, std::memory_order_release);
+}
+
+}  // namespace optap::collector

@@ -1,0 +1,42 @@
+#include "collector/scan/blob_index.hpp"
+
+#include <fmt/format.h>
+
+#include "formats/capture/codec/varint_io.hpp"
+#include "formats/capture/resources.hpp"
+#include "formats/wire/sealed_memfd.hpp"
+
+namespace optap::collector {
+
+std::vector<std::string> ContentIndex::add_packs(const capture::RunFiles& files) {
+  std::vector<std::string> damage;
+  for (const auto& [name, file] : files.resources) {
+    if (!name.ends_with(capture::kPackSuffix)) continue;
+    try {
+      const std::string pack = capture::read_resource(file);
+      packs_.push_back(file);
+      for (capture::ByteReader in(pack); !in.empty();) {
+        const std::string bytes = in.string();
+        const std::size_t offset = pack.size() - in.rest().size() - bytes.size();
+        places_.try_emplace(wire::content_id(bytes), packs_.size() - 1, offset, bytes.size());
+      }
+    } catch (const capture::Damage& cause) {
+      damage.push_back(
+          fmt::format("{} is damaged: {}", file.path.filename().string(), cause.what()));
+    }
+  }
+  return damage;
+}
+
+std::optional<std::string_view> ContentIndex::read(const wire::ContentId& id) const {
+  const auto found = places_.find(id);
+  if (found == places_.end()) return std::nullopt;
+  const Place& place = found->second;
+  if (open_pack_ != place.pack) {
+    open_bytes_ = capture::read_resource(packs_[place.pack]);
+    open_pack_ = place.pack;
+  }
+  return std::string_view(open_bytes_).substr(place.offset, place.size);
+}
+
+}  // namespace optap::collector

@@ -1,0 +1,126 @@
+#include "collector/scan/process_scanner.hpp"
+
+#include <algorithm>
+
+#include "formats/wire/rank_list.hpp"
+
+namespace optap::collector {
+namespace {
+
+void add_group(const wire::GroupJoined& note, std::vector<trace::ProcessGroup>& groups) {
+  auto group = std::ranges::find(groups, note.name, &trace::ProcessGroup::name);
+  if (group == groups.end()) group = groups.emplace(group);
+  *group = {note.name, note.description, note.backend_config, wire::parse_ranks(note.ranks)};
+}
+
+}  // namespace
+
+void ExitSurvey::add(std::int32_t tid, const wire::Note& note) {
+  if (const auto* const status = std::get_if<wire::ExitStatus>(&note)) {
+    if (!exit || status->has_exited != 0) exit = *status;
+  } else if (const auto* const uncaught = std::get_if<wire::UncaughtException>(&note)) {
+    exception = *uncaught;
+    exception_tid = tid;
+    traceback.clear();
+  } else if (const auto* const frame = std::get_if<wire::TracebackFrame>(&note)) {
+    if (traceback.size() < wire::kMostTracebacks * wire::kMostTracebackFrames)
+      traceback.push_back(*frame);
+  }
+}
+
+void Surveyor::on_thread(const capture::ThreadInfo& thread) {
+  totals_.threads.push_back({thread.tid, thread.torch_thread});
+  if (!live_) totals_.ranges.on_thread();
+}
+
+void Surveyor::on_begin(const capture::Begin& begin) {
+  ++totals_.ops;
+  ++totals_.unfinished_ops;
+  totals_.has_async_ops |= begin.call->async;
+  if (begin.call->inputs.is_partial()) ++totals_.partial_arguments;
+  totals_.latest = std::max(totals_.latest, begin.ticks);
+  totals_.threads[begin.thread].active = true;
+  step_finder_.on_begin(begin);
+  if (!live_) totals_.ranges.on_begin(begin);
+}
+
+void Surveyor::on_end(const capture::End& end) {
+  if (!end.unfinished) --totals_.unfinished_ops;
+  if (end.result->is_partial()) ++totals_.partial_arguments;
+  totals_.latest = std::max(totals_.latest, end.ticks);
+  step_finder_.on_end(end);
+  if (!live_) totals_.ranges.on_end(end);
+}
+
+void Surveyor::on_gap(const capture::Gap& gap) {
+  if (gap.loses_ops()) ++totals_.gaps;
+  totals_.dropped_ops += gap.dropped[wire::Dropped::op];
+  totals_.dropped_ends += gap.dropped[wire::Dropped::end];
+  totals_.gpu.loss.dropped += gap.dropped[wire::Dropped::gpu_record];
+  totals_.dropped_allocations += gap.dropped[wire::Dropped::allocation];
+  totals_.dropped_calls += gap.dropped[wire::Dropped::python_call];
+  totals_.stalled = std::min(totals_.stalled + gap.stalled, std::chrono::nanoseconds::max() / 1024);
+}
+
+void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+  if (const auto* const torch = std::get_if<wire::TorchLoaded>(&note)) totals_.torch = *torch;
+  if (const auto* const torch = std::get_if<wire::TorchThread>(&note))
+    totals_.threads[thread].torch_thread = torch->number;
+  if (const auto* const python = std::get_if<wire::PythonLoaded>(&note))
+    totals_.python = python->release;
+  if (const auto* const trouble = std::get_if<wire::StackTrouble>(&note))
+    totals_.stack_troubles.insert(trouble->text);
+  if (const auto* const batch = std::get_if<wire::GpuClock>(&note))
+    gpu_batches_ = {gpu_batches_.second, {batch->ticks}};
+  step_finder_.on_note(thread, note);
+  if (const auto* const rank = std::get_if<wire::RankJoined>(&note)) totals_.rank = *rank;
+  if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
+    add_group(*group, totals_.groups);
+  if (!live_) totals_.sources.add(note);
+  if (!live_) totals_.ending.add(totals_.threads[thread].tid, note);
+  totals_.gpu.add(note);
+  totals_.replay.add(note, live_);
+}
+
+void Surveyor::on_position(const capture::Position& position) {
+  totals_.threads[position.thread].active = true;
+  totals_.latest = std::max(totals_.latest, position.ticks);
+  if (position.is_call) ++totals_.call_records;
+  if (!live_ && !position.is_call) totals_.ranges.on_stack(position.thread, position.stack);
+}
+
+void Surveyor::on_allocation(const capture::Allocation& allocation) {
+  totals_.threads[allocation.thread].active = true;
+  ++totals_.allocations;
+}
+
+void Surveyor::on_launch(const capture::Launch& launch) {
+  totals_.threads[launch.thread].active = true;
+  totals_.gpu.add_launch(totals_.threads[launch.thread].tid, launch.correlation);
+}
+
+void Surveyor::on_thread_exit(capture::ThreadIndex thread) {
+  step_finder_.on_thread_exit(thread);
+}
+
+void Surveyor::on_edge(const capture::Edge& edge) {
+  totals_.edges.push_back(edge);
+  if (!edge.opens) totals_.gpu.close_window();
+  if (!edge.opens && totals_.gpu.unanswered_launches() > 0)
+    totals_.awaiting_gpu.emplace_back(gpu_batches_.first, edge.ticks);
+  step_finder_.on_edge(edge);
+}
+
+void Surveyor::on_clock(const capture::ClockSample& sample) {
+  totals_.clock.add(sample);
+}
+
+ProcessSurvey Surveyor::survey() const {
+  ProcessSurvey survey = totals_;
+  survey.active_threads =
+      static_cast<std::uint64_t>(std::ranges::count(survey.threads, true, &ThreadSurvey::active));
+  survey.steps = step_finder_.steps();
+  return survey;
+}
+
+}  // namespace optap::collector

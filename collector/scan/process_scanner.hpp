@@ -1,0 +1,108 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "collector/scan/gpu_stats.hpp"
+#include "collector/scan/range_depths.hpp"
+#include "collector/scan/replay_stats.hpp"
+#include "collector/scan/step_finder.hpp"
+#include "collector/scan/tick_converter.hpp"
+#include "formats/capture/records.hpp"
+#include "formats/trace/ranks.hpp"
+
+namespace optap::collector {
+
+struct ThreadSurvey {
+  std::int32_t tid = 0;
+  std::uint64_t torch_thread = 0;
+  bool active = false;  ///< It has records of its own, beyond CUPTI's.
+};
+
+/// What a process has said of its own end.
+struct ExitSurvey {
+  std::optional<wire::ExitStatus> exit;
+  std::optional<wire::UncaughtException> exception;
+  std::int32_t exception_tid = 0;
+  std::vector<wire::TracebackFrame> traceback;
+
+  void add(std::int32_t tid, const wire::Note& note);
+};
+
+/// What must be known of a whole process before its events can be made.
+struct ProcessSurvey {
+  capture::ProcessInfo process;
+  std::uint32_t number = 0;  ///< In the names of its files.
+  std::optional<wire::TorchLoaded> torch;
+  std::string python;  ///< Its release, or empty.
+  std::optional<wire::RankJoined> rank;
+  std::vector<trace::ProcessGroup> groups;
+  bool is_outsider = false;  ///< Of no rank, in a distributed job.
+  std::vector<ThreadSurvey> threads;
+  std::uint64_t active_threads = 0;
+  std::uint64_t ops = 0;
+  std::uint64_t unfinished_ops = 0;
+  bool has_async_ops = false;
+  std::vector<capture::Edge> edges;
+  /// Stretches that end at an edge before all their GPU records had come.
+  std::vector<std::pair<capture::Ticks, capture::Ticks>> awaiting_gpu;
+  std::uint64_t partial_arguments = 0;
+  std::uint64_t dropped_ops = 0;
+  std::uint64_t dropped_ends = 0;
+  std::uint64_t gaps = 0;  ///< In which something was dropped.
+  std::chrono::nanoseconds stalled{};
+  capture::Ticks latest;
+  ClockMap clock;
+  Steps steps;
+  GpuSurvey gpu;
+  ReplaySurvey replay;
+  ExitSurvey ending;
+  std::set<std::string> stack_troubles;
+  std::uint64_t allocations = 0;
+  std::uint64_t dropped_allocations = 0;
+  std::uint64_t call_records = 0;
+  std::uint64_t dropped_calls = 0;
+  // These two are empty in a live survey.
+  trace::SourceMap sources;
+  RangeDepths ranges;
+
+  [[nodiscard]] bool has_events() const { return ops > 0 || gpu.has_activity(); }
+};
+
+/// Keeps the totals of one process: live in the collector, and again as a capture is opened.
+class Surveyor final : public capture::RecordSink {
+ public:
+  /// A `live` one leaves out what only the assembler needs.
+  explicit Surveyor(std::string step_marker, bool live = false, bool is_jobs_marker = true)
+      : live_(live), step_finder_(std::move(step_marker), is_jobs_marker) {}
+
+  void on_thread(const capture::ThreadInfo& thread) override;
+  void on_begin(const capture::Begin& begin) override;
+  void on_end(const capture::End& end) override;
+  void on_gap(const capture::Gap& gap) override;
+  void on_note(capture::ThreadIndex thread, const wire::Note& note) override;
+  void on_position(const capture::Position& position) override;
+  void on_allocation(const capture::Allocation& allocation) override;
+  void on_launch(const capture::Launch& launch) override;
+  void on_gpu_activity(const capture::GpuActivity& activity) override { totals_.gpu.add(activity); }
+  void on_thread_exit(capture::ThreadIndex thread) override;
+  void on_edge(const capture::Edge& edge) override;
+  void on_clock(const capture::ClockSample& sample) override;
+
+  /// All but `process` and `number`. An op that is still open counts as unfinished.
+  [[nodiscard]] ProcessSurvey survey() const;
+
+ private:
+  bool live_;
+  ProcessSurvey totals_;
+  StepFinder step_finder_;
+  /// When the last two batches of GPU records came, the earlier first.
+  std::pair<capture::Ticks, capture::Ticks> gpu_batches_;
+};
+
+}  // namespace optap::collector

@@ -1,0 +1,128 @@
+#include "collector/scan/run_stats.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "formats/base/units.hpp"
+
+namespace optap::collector {
+namespace {
+
+/// Puts the options of the windows in the place of the launcher's. False if their markers differ.
+bool take_options_of_windows(RunSurvey& run) {
+  std::optional<capture::WindowOpened> all;
+  bool has_one_marker = true;
+  for (const auto& [number, window] : run.journal.windows) {
+    if (!run.windows.contains(number)) continue;
+    if (!all) all = window;
+    has_one_marker &= window.step_marker == all->step_marker;
+    all->sources.arguments &= window.sources.arguments;
+    for (const auto source :
+         {&wire::Sources::gpu, &wire::Sources::python_calls, &wire::Sources::memory,
+          &wire::Sources::index_data, &wire::Sources::kernel_nodes})
+      all->sources.*source |= window.sources.*source;
+  }
+  if (!all || !run.journal.started) return true;
+  run.journal.started->sources = all->sources;
+  if (has_one_marker) run.journal.started->step_marker = all->step_marker;
+  if (!all->sources.gpu && !run.journal.no_gpu)
+    run.journal.no_gpu = {std::string(capture::kGpuTurnedOff), true};
+  return has_one_marker;
+}
+
+/// GPU records come late, so those of the last steps before a hole were evicted with it. Such a
+/// step is not whole: it would show an idle GPU.
+void drop_steps_without_gpu_work(ProcessSurvey& process) {
+  std::erase_if(process.steps.list, [&](const Step& step) {
+    return std::ranges::any_of(process.awaiting_gpu, [&](const auto& stretch) {
+      return step.end > stretch.first && step.end <= stretch.second;
+    });
+  });
+}
+
+}  // namespace
+
+bool RunSurvey::is_closed() const {
+  return journal.ended ||
+         (has_windows() && std::ranges::all_of(windows, [&](std::uint32_t window) {
+            return window != capture::kRecent && window <= journal.last_closed_window;
+          }));
+}
+
+const ProcessSurvey* RunSurvey::main_process() const {
+  const auto best = std::ranges::max_element(processes, {}, [&](const ProcessSurvey& process) {
+    const bool has_only_steps = process.steps.source == StepSource::job &&
+                                process.ops == process.steps.list.size() &&
+                                !process.gpu.has_activity();
+    return std::tuple(!process.is_outsider, rank && process.rank,
+                      process.has_events() && !has_only_steps,
+                      process.steps.source != StepSource::none);
+  });
+  return best != processes.end() ? &*best : nullptr;
+}
+
+std::optional<std::string> RunSurvey::why_evicted() const {
+  for (const auto& [window, reason] : journal.evictions) {
+    if (live || windows.empty() || windows.contains(window)) return reason;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> RunSurvey::why_no_gpu() const {
+  std::string reason = journal.no_gpu ? journal.no_gpu->reason : "the job did not start CUDA";
+  for (const ProcessSurvey& process : processes) {
+    if (!process.gpu.status) continue;
+    if (process.gpu.status->coverage != wire::GpuStatus::kNone) return std::nullopt;
+    reason = process.gpu.status->trouble;
+  }
+  return reason;
+}
+
+RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::string>& step_marker,
+                     const capture::ReadProgress& progress) {
+  RunSurvey run{.id = files.id, .windows = files.windows, .rank = files.rank, .bytes = files.bytes};
+  const auto damage = files.journal ? capture::read_journal(*files.journal, run.journal)
+                                    : std::string("the journal is missing");
+  if (damage) run.damage.push_back(*damage);
+  const bool has_one_marker = take_options_of_windows(run);
+  const std::string recorded_marker = run.journal.started ? run.journal.started->step_marker : "";
+  run.step_marker = step_marker.value_or(recorded_marker);
+  // A collector that stopped storing, evicted or never finished explains streams that break off.
+  const bool should_be_whole = run.is_closed() && !run.journal.stopped && !run.why_evicted();
+  for (std::string& pack : run.contents.add_packs(files)) run.damage.push_back(std::move(pack));
+
+  for (const auto& [number, segments] : files.processes) {
+    Surveyor surveyor(run.step_marker, false, has_one_marker && run.step_marker == recorded_marker);
+    const capture::ProcessReading reading = capture::read_process(segments, surveyor, progress);
+    run.damage.insert(run.damage.end(), reading.damage.begin(), reading.damage.end());
+    if (should_be_whole && !reading.is_whole && reading.damage.empty()) {
+      run.damage.push_back(fmt::format("{} is truncated, or the segments after it are missing",
+                                       segments.rbegin()->second.path.filename().string()));
+    }
+    // An op whose begin was evicted is held after all, from the edge on.
+    if (auto& ended = run.journal.ended; ended && !run.has_windows())
+      ended->unstored_ops -= std::min(ended->unstored_ops, reading.straddling_ops);
+    if (!reading.process) continue;
+    ProcessSurvey& process = run.processes.emplace_back(surveyor.survey());
+    process.process = *reading.process;
+    process.number = number;
+    if (run.why_evicted()) drop_steps_without_gpu_work(process);
+    process.is_outsider = files.rank && files.rank->outsiders.contains(number);
+    process.replay.check_against(run.contents);
+    for (const std::string& cubin : process.gpu.cubins) run.cubins.add(files, cubin);
+  }
+  run.damage.insert(run.damage.end(), run.cubins.damage().begin(), run.cubins.damage().end());
+  const std::uint64_t present =
+      files.processes.size() + (files.rank ? files.rank->other_processes : 0);
+  if (should_be_whole && !run.has_windows() && run.journal.ended->processes > present) {
+    run.damage.push_back(
+        fmt::format("the files of {} are missing",
+                    text::counted(run.journal.ended->processes - present, "process")));
+  }
+  std::ranges::stable_sort(run.processes, {}, [](const auto& one) { return one.process.start; });
+  return run;
+}
+
+}  // namespace optap::collector

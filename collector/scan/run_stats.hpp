@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "collector/scan/cubin_index.hpp"
+#include "collector/scan/process_scanner.hpp"
+#include "formats/capture/directory_layout.hpp"
+#include "formats/capture/journal.hpp"
+
+namespace optap::collector {
+
+/// The numbers of the first and the last step of each unbroken stretch.
+using StepSpans = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
+
+/// A run as a whole: its processes, their steps, and all that it lacks.
+struct RunSurvey {
+  std::string id;
+  /// What it says was recorded is what the windows that were read recorded.
+  capture::Journal journal;
+  std::set<std::uint32_t> windows;        ///< Those that were read.
+  std::vector<ProcessSurvey> processes;   ///< Oldest first.
+  std::optional<capture::RankPart> rank;  ///< Set if these are the processes of one rank.
+  std::string step_marker;
+  std::vector<std::string> damage;
+  // These two are empty in a live survey.
+  CubinIndex cubins;
+  ContentIndex contents;
+  std::uint64_t bytes = 0;
+  bool live = false;  ///< Taken by the collector itself, so the journal need not have ended.
+  // These three are of a live survey, which does not keep every process and step of a long run.
+  std::uint64_t merged_processes = 0;  ///< With events, and added to the totals of another.
+  std::uint64_t counted_steps = 0;
+  StepSpans held_steps;
+
+  [[nodiscard]] bool has_windows() const { return journal.listening.has_windows; }
+  /// Whether the collector has written all that it ever will to what was read.
+  [[nodiscard]] bool is_closed() const;
+
+  /// The first with steps and work in them, else the first with any work, else the first. Null if
+  /// there is none. Of a rank, it is one that torch gave the rank, and never the launcher.
+  [[nodiscard]] const ProcessSurvey* main_process() const;
+
+  /// Adds up `count(process)`.
+  template <class Count>
+  [[nodiscard]] std::uint64_t total(const Count& count) const {
+    std::uint64_t sum = 0;
+    for (const ProcessSurvey& process : processes) sum += std::invoke(count, process);
+    return sum;
+  }
+
+  [[nodiscard]] std::uint64_t gpu_total(wire::GpuKind kind) const {
+    return total([kind](const ProcessSurvey& process) { return process.gpu.count(kind); });
+  }
+  [[nodiscard]] std::uint64_t gpu_total(std::uint64_t wire::GpuLoss::* count) const {
+    return total([count](const ProcessSurvey& process) { return process.gpu.loss.*count; });
+  }
+
+  /// Absent unless segments were evicted from what was read.
+  [[nodiscard]] std::optional<std::string> why_evicted() const;
+
+  /// Absent if some process traced GPU activity.
+  [[nodiscard]] std::optional<std::string> why_no_gpu() const;
+};
+
+/// Reads the whole run once. `step_marker` overrides the one that it was recorded with.
+RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::string>& step_marker,
+                     const capture::ReadProgress& progress = {});
+
+}  // namespace optap::collector

@@ -1,0 +1,245 @@
+#include "collector/scan/step_finder.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <iterator>
+#include <utility>
+
+namespace optap::collector {
+namespace {
+
+constexpr std::size_t kSurfaceOps = 1 << 16;
+
+bool is_range(const trace::Call& call) {
+  if (call.scope != trace::Scope::unknown) return call.scope == trace::Scope::user;
+  return call.op->name.find("::") == std::string::npos;
+}
+
+/// The N of a ProfilerStep#N.
+std::optional<std::uint64_t> step_number(std::string_view name) {
+  name.remove_prefix(trace::kStepPrefix.size());
+  std::uint64_t number = 0;
+  const auto parsed = std::from_chars(name.begin(), name.end(), number);
+  return parsed.ec == std::errc{} ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace
+
+StepFinder::Thread& StepFinder::thread_at(capture::ThreadIndex index) {
+  if (latest_.second == nullptr || latest_.first != index) [[unlikely]] {
+    const auto [place, is_new] = threads_.try_emplace(index);
+    if (is_new) place->second.evidence = {.start = start_, .first_number = first_number_};
+    latest_ = {index, &place->second};
+  }
+  return *latest_.second;
+}
+
+void StepFinder::on_begin(const capture::Begin& begin) {
+  Thread& thread = thread_at(begin.thread);
+  const trace::Call& call = *begin.call;
+  const trace::Operator& op = *call.op;
+  const Frame* const holder =
+      thread.open.innermost([](const Frame& open) { return !open.holds_none; });
+  const bool in_marker = holder != nullptr && holder->in_marker;
+  const bool in_operator = holder != nullptr && holder->in_operator;
+  const bool in_backward = holder != nullptr && holder->in_backward;
+  const Ticks parent_begin = holder != nullptr ? holder->begin : Ticks{};
+
+  Frame& frame = thread.open.push();
+  frame = {.begin = begin.ticks,
+           .holds_none = call.async,
+           .in_marker = in_marker,
+           .in_operator = in_operator || !is_range(call),
+           .in_backward = in_backward};
+  if (op.role == trace::Role::step) {
+    ++open_step_ranges_;
+    frame.is_step_range = true;
+    if (!begin.straddles) frame.own_step = step_number(op.name);
+    frame.holds_none |= frame.own_step.has_value();
+  } else if (op.role == trace::Role::backward_node) {
+    ++backward_ops_;
+    frame.in_backward = true;
+  } else if (call.scope == trace::Scope::backward && begin.sequence >= 0) {
+    lowest_sequence_ = std::min(begin.sequence, lowest_sequence_.value_or(begin.sequence));
+  } else if (!in_backward && !in_marker) {
+    ++forward_ops_;
+  }
+  if (frame.holds_none || in_marker) return;
+  if (!in_operator) note_surface(thread, begin, parent_begin);
+  if (marker_.empty() ? op.role == trace::Role::optimizer_step : op.name == marker_)
+    open_marker(thread, frame, begin);
+}
+
+void StepFinder::on_end(const capture::End& end) {
+  Thread& thread = thread_at(end.thread);
+  Frame& frame = thread.open.from_top(end.above);
+  if (!end.unfinished && !end.straddles) {
+    if (frame.is_marker) close_marker(thread, frame, end.ticks);
+    if (frame.own_step) own_steps_.push_back({*frame.own_step, frame.begin, end.ticks});
+  }
+  if (!end.unfinished && frame.range != 0) thread.evidence.ranges[frame.range].end = end.ticks;
+  if (frame.is_step_range) --open_step_ranges_;
+  has_own_steps_ |= frame.own_step.has_value();
+  thread.open.remove(end.above);
+}
+
+void StepFinder::on_note(capture::ThreadIndex index, const wire::Note& note) {
+  if (!is_jobs_marker_) return;
+  if (const auto* const step = std::get_if<wire::StepEnded>(&note)) {
+    last_counted_ = {step->ticks};
+    if (is_in_partial_step_) start_afresh(last_counted_, step->steps);
+  } else if (const auto* const verdict = std::get_if<wire::StepMarker>(&note)) {
+    Thread& thread = thread_at(index);
+    if (thread.open.empty()) return;
+    // Only the job can tell that compiled code is an optimizer's step.
+    Frame& frame = thread.open.from_top(0);
+    if (!frame.in_marker && !frame.holds_none) frame.is_marker = frame.in_marker = true;
+    if (frame.is_marker) thread.verdict = *verdict;
+    has_verdicts_ = true;
+  }
+}
+
+void StepFinder::on_thread_exit(capture::ThreadIndex index) {
+  Thread& thread = thread_at(index);
+  if (!thread.evidence.iterations.empty() || !thread.earlier.empty()) return;
+  thread.evidence.surface.clear();
+  if (!thread.open.empty()) return;
+  if (thread.loops.ops() > busiest_exited_.ops()) busiest_exited_ = std::move(thread.loops);
+  threads_.erase(index);
+  latest_ = {};
+}
+
+void StepFinder::on_edge(const capture::Edge& edge) {
+  for (auto& [index, thread] : threads_) {
+    // The job has not seen the last turn end, so further optimizers may belong to it.
+    StepEvidence& evidence = thread.evidence;
+    if (is_jobs_marker_ && !edge.opens && !evidence.iterations.empty() &&
+        evidence.ranges[evidence.iterations.back().first].end > last_counted_)
+      evidence.iterations.pop_back();
+    if (!is_in_partial_step_)
+      std::ranges::copy(plan_steps(evidence), std::back_inserter(thread.earlier));
+  }
+  start_afresh(edge.ticks, 0);
+  is_in_partial_step_ = true;
+}
+
+void StepFinder::start_afresh(Ticks start, std::uint64_t first_number) {
+  is_in_partial_step_ = false;
+  start_ = start;
+  first_number_ = first_number;
+  for (auto& [index, thread] : threads_) {
+    thread.evidence = {.start = start, .first_number = first_number};
+    thread.rule = wire::StepRule();
+    for (Frame& frame : thread.open) {
+      frame.range = 0;
+      frame.is_marker = false;
+    }
+  }
+}
+
+Steps StepFinder::steps() const {
+  Steps steps{.has_own_ranges = has_own_steps_};
+  const auto busiest = std::ranges::max_element(threads_, {}, [](const auto& entry) {
+    return entry.second.earlier.size() + entry.second.evidence.iterations.size();
+  });
+  if (busiest != threads_.end() && (!has_own_steps_ || has_steps_beyond_own_)) {
+    steps.thread = busiest->first;
+    steps.list = busiest->second.earlier;
+    if (!is_in_partial_step_)
+      std::ranges::copy(plan_steps(busiest->second.evidence), std::back_inserter(steps.list));
+  }
+  if (!steps.list.empty()) {
+    steps.source = marker_.empty() ? StepSource::optimizer : StepSource::marker;
+  } else if (has_own_steps_) {
+    steps.source = StepSource::job;
+    steps.list = own_steps_;
+  } else {
+    const LoopFinder* loops = &busiest_exited_;
+    for (const auto& [index, thread] : threads_) {
+      if (thread.loops.ops() > loops->ops()) loops = &thread.loops;
+    }
+    steps.suggestion = loops->marker();
+  }
+  return steps;
+}
+
+void StepFinder::note_surface(Thread& thread, const capture::Begin& begin, Ticks parent_begin) {
+  const bool has_markers = !thread.evidence.iterations.empty();
+  if (!has_markers) thread.loops.add(*begin.call->op);
+  auto& surface = thread.evidence.surface;
+  if (!has_markers && surface.size() == kSurfaceOps) surface.pop_front();
+  if (surface.size() < 2 * kSurfaceOps) {
+    surface.push_back({begin.call->op->name_hash, begin.ticks, parent_begin, begin.sequence});
+  }
+}
+
+// The records do not say which optimizer it is, so the rule goes by lines and passes.
+void StepFinder::open_marker(Thread& thread, Frame& frame, const capture::Begin& begin) const {
+  frame.is_marker = frame.in_marker = true;
+  thread.verdict.reset();
+  const std::uint64_t nodes = backward_ops_ - std::exchange(thread.backward_ops, backward_ops_);
+  const bool has_forward = std::exchange(thread.forward_ops, forward_ops_) != forward_ops_;
+  thread.facts = {.optimizer = marker_.empty() ? 0U : 1U,
+                  .site = begin.call->op->name_hash + (begin.stack ? begin.stack->hash : 0),
+                  .pass_size = frame.in_backward ? std::uint64_t{has_forward} : nodes,
+                  .in_backward = frame.in_backward};
+}
+
+void StepFinder::close_marker(Thread& thread, Frame& frame, Ticks end) {
+  std::optional<wire::StepMarker> verdict = std::exchange(thread.verdict, std::nullopt);
+  if (is_in_partial_step_) {
+    if (!is_jobs_marker_) start_afresh(end, thread.earlier.size());
+    return;
+  }
+  // A full ring has dropped the verdict.
+  if (has_verdicts_ && !verdict) return;
+  has_steps_beyond_own_ |= verdict && open_step_ranges_ == 0;
+  StepEvidence& evidence = thread.evidence;
+  if (!verdict) {
+    verdict = thread.rule.add(thread.facts);
+    verdict->step += evidence.first_number;
+  }
+  // The window opened after the first of a turn's optimizers, and this is another of that turn.
+  if (evidence.iterations.empty() && verdict->step < evidence.first_number)
+    return start_afresh(end, evidence.first_number);
+  if (evidence.iterations.empty()) evidence.first_sequence = lowest_sequence_;
+  add_to_iterations(thread, frame, *verdict);
+}
+
+void StepFinder::add_to_iterations(Thread& thread, Frame& frame, const wire::StepMarker& verdict) {
+  std::vector<StepEvidence::Iteration>& iterations = thread.evidence.iterations;
+  std::vector<StepEvidence::Range>& ranges = thread.evidence.ranges;
+  if (verdict.splits != 0 && !iterations.empty() && iterations.back().first != thread.update) {
+    const std::uint32_t last = std::exchange(iterations.back().last, thread.before_update);
+    iterations.push_back({iterations.back().number + 1, thread.update, last});
+  }
+  const bool is_new = iterations.empty() || iterations.back().number != verdict.step;
+  const bool begins_update = is_new || verdict.begins_update != 0;
+  // Of an update with an optimizer for each parameter, only the first and the last matter.
+  while (!begins_update && ranges.size() > thread.update + 1 && ranges.back().end)
+    ranges.pop_back();
+
+  add_open_ranges(thread, frame);
+  if (is_new) iterations.push_back({verdict.step, frame.range, frame.range});
+  if (begins_update) {
+    thread.update = frame.range;
+    thread.before_update = iterations.back().last;
+  }
+  iterations.back().last = frame.range;
+}
+
+void StepFinder::add_open_ranges(Thread& thread, const Frame& marker) {
+  std::vector<StepEvidence::Range>& ranges = thread.evidence.ranges;
+  std::uint32_t parent = 0;
+  for (Frame* frame = thread.open.begin(); frame <= &marker; ++frame) {
+    if (frame->holds_none) continue;
+    if (frame->range == 0) {
+      frame->range = static_cast<std::uint32_t>(ranges.size());
+      ranges.push_back(
+          {.begin = frame->begin, .parent = parent, .depth = ranges[parent].depth + 1});
+    }
+    parent = frame->range;
+  }
+}
+
+}  // namespace optap::collector

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "collector/scan/loop_finder.hpp"
+#include "collector/scan/step_inference.hpp"
+#include "formats/capture/records.hpp"
+#include "formats/trace/open_stack.hpp"
+
+namespace optap::collector {
+
+enum class StepSource : std::uint8_t { none, job, optimizer, marker };
+
+struct Steps {
+  StepSource source = StepSource::none;
+  capture::ThreadIndex thread = 0;  ///< That inferred steps belong to.
+  std::vector<Step> list;
+  std::optional<LoopMarker> suggestion;  ///< Where there are none.
+  bool has_own_ranges = false;  ///< The job has ProfilerStep#N ranges, for some steps or all.
+
+  /// Whether the steps get spans of their own. Those would clash with ranges of the job's.
+  [[nodiscard]] bool inferred() const { return !has_own_ranges; }
+};
+
+/// Watches the records of one process for what marks its steps.
+///
+/// A `Surveyor` owns it. It takes the job's own verdict on each marker where the capture has one,
+/// and otherwise runs the same `wire::StepRule` on what the records show.
+class StepFinder {
+ public:
+  /// With no `marker`, optimizer steps are the markers. If the job counted its steps by the same
+  /// one, its count says where the whole steps of a window are, and gives their numbers.
+  explicit StepFinder(std::string marker, bool is_jobs_marker = true)
+      : marker_(std::move(marker)), is_jobs_marker_(is_jobs_marker) {}
+
+  void on_begin(const capture::Begin& begin);
+  void on_end(const capture::End& end);
+  void on_note(capture::ThreadIndex index, const wire::Note& note);
+  void on_thread_exit(capture::ThreadIndex index);
+  void on_edge(const capture::Edge& edge);
+
+  [[nodiscard]] Steps steps() const;
+
+ private:
+  struct Frame {
+    Ticks begin;
+    std::uint32_t range = 0;  ///< 0 until a marker has ended inside it.
+    std::optional<std::uint64_t> own_step;
+    bool is_step_range = false;
+    bool holds_none = false;  ///< It is asynchronous or a step of the job's, so it bounds no step.
+    bool is_marker = false;
+    bool in_marker = false;    ///< This and the next two hold for the frame itself too.
+    bool in_operator = false;  ///< In anything but user ranges.
+    bool in_backward = false;
+  };
+
+  struct Thread {
+    trace::OpenStack<Frame> open;
+    StepEvidence evidence;
+    LoopFinder loops;
+    std::vector<Step> earlier;  ///< In the windows before this one.
+    wire::StepRule rule;
+    // These two are of the open marker.
+    wire::MarkerFacts facts;
+    std::optional<wire::StepMarker> verdict;
+    // These two are the process's counts at the last marker.
+    std::uint64_t backward_ops = 0;
+    std::uint64_t forward_ops = 0;
+    // These two are ranges: the first marker of the last update, and the one before that.
+    std::uint32_t update = 0;
+    std::uint32_t before_update = 0;
+  };
+
+  Thread& thread_at(capture::ThreadIndex index);
+  static void note_surface(Thread& thread, const capture::Begin& begin, Ticks parent_begin);
+  void open_marker(Thread& thread, Frame& frame, const capture::Begin& begin) const;
+  void close_marker(Thread& thread, Frame& frame, Ticks end);
+  static void add_to_iterations(Thread& thread, Frame& frame, const wire::StepMarker& verdict);
+  static void add_open_ranges(Thread& thread, const Frame& marker);
+
+  /// Forgets the evidence so far.
+  void start_afresh(Ticks start, std::uint64_t first_number);
+
+  std::string marker_;
+  bool is_jobs_marker_;
+  bool has_verdicts_ = false;
+  /// A window has opened in the middle of a step, which has yet to end.
+  bool is_in_partial_step_ = false;
+  Ticks last_counted_;
+  // These two are what the evidence of a new thread starts with.
+  std::optional<Ticks> start_;
+  std::uint64_t first_number_ = 0;
+  /// A thread is here from its first op until it exits without having taken a step.
+  std::map<capture::ThreadIndex, Thread> threads_;
+  std::pair<capture::ThreadIndex, Thread*> latest_{};
+  LoopFinder busiest_exited_;
+  std::vector<Step> own_steps_;
+  bool has_own_steps_ = false;
+  std::uint32_t open_step_ranges_ = 0;
+  bool has_steps_beyond_own_ = false;
+  std::uint64_t backward_ops_ = 0;
+  std::uint64_t forward_ops_ = 0;
+  std::optional<std::int64_t> lowest_sequence_;
+};
+
+}  // namespace optap::collector

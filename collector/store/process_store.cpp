@@ -1,0 +1,275 @@
+#include "collector/store/process_store.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "collector/host/procfs.hpp"
+#include "collector/host/rank_env.hpp"
+#include "collector/host/tcp_connections.hpp"
+#include "formats/wire/rank_list.hpp"
+
+namespace optap::collector {
+namespace {
+
+constexpr std::chrono::seconds kQuietSample{1};
+
+/// The collector times so many steps of a plain run for its closing lines.
+constexpr std::uint64_t kMostSurveyedSteps = 1 << 17;
+constexpr std::uint64_t kMostConnections = 4096;
+
+/// Since 1970. It runs on evenly when the clock is set during the run.
+std::chrono::nanoseconds time_in_run(const RunStore& run) {
+  const capture::RunStarted start = run.journal().started.value_or(capture::RunStarted{});
+  return start.unix_time + (wire::monotonic_now() - start.origin.monotonic);
+}
+
+}  // namespace
+
+ProcessStore::ProcessStore(RunStore& run, std::uint32_t number, const capture::ProcessInfo& process,
+                           const capture::RunStarted& start, const wire::Session& session)
+    : run_(run),
+      segment_{.process = number},
+      process_(process),
+      tick_source_(session.tick_source),
+      writer_({process, start.origin}),
+      surveyor_(start.step_marker, true),
+      has_windows_(session.has_windows),
+      surveys_ops_(!has_windows_),
+      is_in_window_(!has_windows_) {
+  size_segments();
+  surveyor_.on_clock(start.origin);
+  if (has_windows_) writer_.pause();
+}
+
+template <class Tell>
+void ProcessStore::write(const Tell& tell) {
+  tell(writer_);
+  if (++records_ % 32 == 0 && writer_.pending_bytes() >= chunk_bytes_) flush();
+}
+
+void ProcessStore::on_thread(const capture::ThreadInfo& thread) {
+  surveyor_.on_thread(thread);
+  writer_.on_thread(thread);
+}
+
+// The running totals take the two for one thread.
+void ProcessStore::on_thread_replaced(capture::ThreadIndex index,
+                                      const capture::ThreadInfo& thread) {
+  ++replaced_threads_;
+  writer_.on_thread_replaced(index, thread);
+}
+
+void ProcessStore::on_begin(const capture::Begin& begin) {
+  if (is_in_window_) ++seen_ops_;
+  if (surveys_ops_) surveyor_.on_begin(begin);
+  write([&](auto& writer) { writer.on_begin(begin); });
+}
+
+void ProcessStore::on_end(const capture::End& end) {
+  if (surveys_ops_) surveyor_.on_end(end);
+  writer_.on_end(end);
+}
+
+void ProcessStore::on_gap(const capture::Gap& gap) {
+  if (is_in_window_) {
+    surveyor_.on_gap(gap);
+    unstored_drops_ += gap.dropped[wire::Dropped::op];
+  }
+  writer_.on_gap(gap);
+}
+
+void ProcessStore::note_birth(pid_t pid, std::optional<std::uint32_t> ancestor) {
+  pid_ = pid;
+  const std::optional<capture::RankPlace> place = place_of(pid);
+  if ((!ancestor && !place) || run_.journal().stopped) return;
+  run_.note(capture::ProcessBorn{number(), ancestor, place, time_in_run(run_)});
+  if (!ancestor) run_.note(capture::RendezvousSeen{number(), origin_of(pid)});
+}
+
+void ProcessStore::follow_rank(const wire::Note& note) {
+  constexpr std::size_t kLongestPort = 16;
+  if (std::holds_alternative<wire::RankLeft>(note)) is_in_world_ = false;
+  const auto* const joined = std::get_if<wire::RankJoined>(&note);
+  if (joined == nullptr || joined->rank >= joined->world_size ||
+      joined->world_size > wire::kMostRanks || run_.journal().stopped)
+    return;
+  is_in_world_ = true;
+  capture::RankPlace place{capture::RankSource::torch, static_cast<std::uint32_t>(joined->rank),
+                           static_cast<std::uint32_t>(joined->world_size)};
+  if (!joined->port.empty())
+    place.launch.assign(capture::kPortLaunch).append(joined->port, 0, kLongestPort);
+  run_.note(capture::ProcessRanked{number(), std::move(place), time_in_run(run_)});
+  run_.note(capture::RendezvousSeen{
+      number(), origin_of(pid_),
+      connections_of(pid_, std::min(kMostConnections, run_.room_to_save() / 2048))});
+}
+
+void ProcessStore::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+  follow_rank(note);
+  if (surveys_ops_ || wire::is_lasting(note)) surveyor_.on_note(thread, note);
+  const auto* const step = std::get_if<wire::StepEnded>(&note);
+  if (step != nullptr) count_step(*step);
+  write([&](auto& writer) { writer.on_note(thread, note); });
+  if (step != nullptr && step->steps >= excerpt_.stop_step) close_excerpt({step->ticks});
+}
+
+void ProcessStore::count_step(const wire::StepEnded& step) {
+  ended_steps_ = step.steps;
+  if (step.steps >= excerpt_.start_step) open_excerpt({step.ticks});
+  if (writer_.is_recording()) segment_.steps.add({1, step.steps, step.steps});
+  if (step.steps > kMostSurveyedSteps) surveys_ops_ = false;
+}
+
+void ProcessStore::on_position(const capture::Position& position) {
+  surveyor_.on_position(position);
+  write([&](auto& writer) { writer.on_position(position); });
+}
+
+void ProcessStore::on_allocation(const capture::Allocation& allocation) {
+  surveyor_.on_allocation(allocation);
+  write([&](auto& writer) { writer.on_allocation(allocation); });
+}
+
+void ProcessStore::on_launch(const capture::Launch& launch) {
+  has_launched_ |= is_in_window_;
+  if (surveys_ops_) surveyor_.on_launch(launch);
+  write([&](auto& writer) { writer.on_launch(launch); });
+}
+
+void ProcessStore::on_gpu_activity(const capture::GpuActivity& activity) {
+  surveyor_.on_gpu_activity(activity);
+  write([&](auto& writer) { writer.on_gpu_activity(activity); });
+}
+
+void ProcessStore::on_thread_exit(capture::ThreadIndex thread) {
+  surveyor_.on_thread_exit(thread);
+  writer_.on_thread_exit(thread);
+}
+
+void ProcessStore::flush() {
+  if (surveys_ops_) surveyor_.on_clock(sample_clock(tick_source_));
+  const std::chrono::nanoseconds now = wire::monotonic_now();
+  const bool is_old = segment_begun_ && writer_.is_recording() &&
+                      (now - *segment_begun_ > run_.segments().segment_age() ||
+                       run_.segments().segment_bytes() == 0);
+  if (writer_.has_pending()) last_news_ = now;
+  // A sample of the clock shows a reader how long a rank has been silent, as in a hang.
+  const bool is_silent = is_in_world_ && writer_.is_recording() && now >= next_sample_;
+  if (!writer_.has_pending() && !is_old && !is_silent) return;
+  next_sample_ = now + std::max<std::chrono::nanoseconds>(kQuietSample, (now - last_news_) / 8);
+  store_piece(is_old);
+}
+
+// A chunk is stored whole or not at all, so under a small cap it is small too.
+void ProcessStore::size_segments() {
+  const std::uint64_t bytes = run_.segments().segment_bytes();
+  writer_.limit_segments(bytes);
+  chunk_bytes_ = std::clamp<std::uint64_t>(bytes, 8 << 10, 256 << 10);
+}
+
+// Once storing has stopped, the writer still knows where each thread is.
+void ProcessStore::store_piece(bool ends_segment, bool ends_process) {
+  size_segments();
+  capture::ProcessWriter::Piece piece = writer_.flush(sample_clock(tick_source_), ends_segment);
+  piece.is_last |= ends_process;
+  segment_begun_ =
+      piece.is_last ? std::nullopt : std::optional(segment_begun_.value_or(wire::monotonic_now()));
+  segment_.dropped_ops = unstored_drops_;
+  const RunStore::Outcome outcome = run_.append(segment_, piece);
+  if (outcome == RunStore::Outcome::stopped) return writer_.pause();
+  stored_ops_ += piece.ops;
+  unstored_drops_ = 0;
+  if (!run_.journal().evictions.empty()) surveys_ops_ = false;
+  if (outcome == RunStore::Outcome::stored) return;
+  writer_.abandon(piece.segment);
+  segment_begun_.reset();
+}
+
+void ProcessStore::close(wire::Ticks last_seen) {
+  const bool has_died = std::exchange(is_in_world_, false);
+  if (has_died) run_.note(capture::RankDied{number()});
+  writer_.process_exit(last_seen);
+  if (surveys_ops_) surveyor_.on_clock(sample_clock(tick_source_));
+  if (writer_.has_pending()) store_piece(false, true);
+  run_.end_process(segment_, has_died);
+  closed_ = true;
+}
+
+void ProcessStore::open_window(std::uint32_t number, std::optional<wire::Ticks> ticks) {
+  // What a flight recorder's job records for a trigger is the recorder's too.
+  segment_.window = run_.is_flight_recorder() ? capture::kRecent : number;
+  if (segment_.window != number) segment_.saved_in = number;
+  if (excerpt_.start_step == 0 && excerpt_.phase == WindowPhase::outside) {
+    segment_.saved_in = excerpt_.on_opened();
+    excerpt_.phase = WindowPhase::recording;
+  }
+  is_in_window_ = true;
+  const auto later = run_.is_flight_recorder() ? capture::Lead::either : capture::Lead::previous;
+  if (ticks) return writer_.open_window(*ticks, later);
+  writer_.open_at_start(later);
+}
+
+void ProcessStore::close_window(wire::Ticks ticks) {
+  is_in_window_ = false;
+  if (writer_.is_recording()) writer_.close_window(ticks);
+}
+
+void ProcessStore::pause() {
+  if (writer_.has_pending()) store_piece(false);
+  writer_.pause();
+  run_.close(segment_);
+  segment_.saved_in.reset();
+}
+
+void ProcessStore::end_segment_for_copy() {
+  end_segment_at(wire::read_ticks(tick_source_));
+}
+
+void ProcessStore::end_segment_at(wire::Ticks ticks) {
+  if (!writer_.is_recording()) return;
+  writer_.mark_window_end(ticks);
+  store_piece(true);
+}
+
+void ProcessStore::order_excerpt(const wire::Order& order,
+                                 std::function<std::uint32_t()> on_opened) {
+  const bool records = order.wish == wire::Wish::record;
+  excerpt_ = {excerpt_.phase, records ? order.start_step : wire::kNoStep, order.stop_step,
+              std::move(on_opened)};
+  if (!records) close_excerpt(wire::read_ticks(tick_source_));
+  if (excerpt_.start_step == 0) open_excerpt(wire::read_ticks(tick_source_));
+}
+
+void ProcessStore::open_excerpt(wire::Ticks ticks) {
+  if (excerpt_.phase != WindowPhase::outside || !writer_.is_recording()) return;
+  end_segment_at(ticks);
+  segment_.saved_in = excerpt_.on_opened();
+  excerpt_.phase = WindowPhase::recording;
+}
+
+void ProcessStore::close_excerpt(wire::Ticks ticks) {
+  if (excerpt_.phase != WindowPhase::recording) return;
+  end_segment_at(ticks);
+  segment_.saved_in.reset();
+  excerpt_.phase = WindowPhase::done;
+}
+
+void ProcessStore::leave_excerpt() {
+  close_excerpt(wire::read_ticks(tick_source_));
+  excerpt_ = {};
+}
+
+ProcessSurvey ProcessStore::survey() const {
+  ProcessSurvey survey = surveyor_.survey();
+  survey.process = process_;
+  survey.ops = stored_ops_;
+  survey.active_threads += replaced_threads_;
+  if (!surveys_ops_) survey.steps = {};
+  if (!closed_ || !surveys_ops_) {
+    survey.unfinished_ops = 0;
+    survey.gpu.unanswered.clear();
+  }
+  return survey;
+}
+
+}  // namespace optap::collector

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "collector/scan/process_scanner.hpp"
+#include "collector/store/run_store.hpp"
+#include "formats/capture/process_writer.hpp"
+#include "formats/wire/control_block.hpp"
+
+namespace optap::collector {
+
+/// How far a process is with a window.
+enum class WindowPhase : std::uint8_t {
+  outside,
+  recording,
+  settling,  ///< It has closed the window, and GPU records may still come.
+  done,      ///< Until the window is over for all.
+};
+
+/// Stores the records of one process as they come, and keeps its running totals. Those leave out
+/// steps, and all else that would grow for as long as the job runs, in a job with windows and once
+/// a plain run has become long.
+class ProcessStore final : public capture::RecordSink {
+ public:
+  ProcessStore(RunStore& run, std::uint32_t number, const capture::ProcessInfo& process,
+               const capture::RunStarted& start, const wire::Session& session);
+
+  void on_thread(const capture::ThreadInfo& thread) override;
+  void on_thread_replaced(capture::ThreadIndex index, const capture::ThreadInfo& thread) override;
+  void on_begin(const capture::Begin& begin) override;
+  void on_end(const capture::End& end) override;
+  void on_gap(const capture::Gap& gap) override;
+  void on_note(capture::ThreadIndex thread, const wire::Note& note) override;
+  void on_position(const capture::Position& position) override;
+  void on_allocation(const capture::Allocation& allocation) override;
+  void on_launch(const capture::Launch& launch) override;
+  void on_gpu_activity(const capture::GpuActivity& activity) override;
+  void on_thread_exit(capture::ThreadIndex thread) override;
+
+  /// Puts in the journal what a reader needs to find its rank.
+  /// `pid` is the one by which the collector knows it.
+  void note_birth(pid_t pid, std::optional<std::uint32_t> ancestor);
+
+  /// Writes out whatever is waiting.
+  void flush();
+  void close(wire::Ticks last_seen);
+
+  /// With no `ticks`, the window holds the process from its start.
+  void open_window(std::uint32_t number, std::optional<wire::Ticks> ticks);
+  void close_window(wire::Ticks ticks);
+  /// Writes the last of the window out.
+  void pause();
+  /// Ends a flight recorder's segment so that a copy of those so far is whole.
+  void end_segment_for_copy();
+
+  /// Cuts a window out of a flight recorder, at the edges that the process itself would choose for
+  /// this order. `on_opened` gives the window's number.
+  void order_excerpt(const wire::Order& order, std::function<std::uint32_t()> on_opened);
+  /// The excerpt is over for all processes.
+  void leave_excerpt();
+  [[nodiscard]] WindowPhase excerpt_phase() const { return excerpt_.phase; }
+
+  [[nodiscard]] const capture::ProcessInfo& process() const { return process_; }
+  [[nodiscard]] std::uint32_t number() const { return segment_.process; }
+  [[nodiscard]] const auto& threads() const { return writer_.threads(); }
+  /// These two hold for any window.
+  [[nodiscard]] bool has_launched() const { return has_launched_; }
+  [[nodiscard]] bool has_seen_ops() const { return seen_ops_ > 0 || has_launched_; }
+
+  /// By the job's own count.
+  [[nodiscard]] std::uint64_t ended_steps() const { return ended_steps_; }
+  /// Its op count is of those that were stored. The rest covers all that the job ran.
+  [[nodiscard]] ProcessSurvey survey() const;
+  [[nodiscard]] std::uint64_t unstored_ops() const {
+    return seen_ops_ - stored_ops_ + unstored_drops_;
+  }
+
+ private:
+  struct Excerpt {
+    WindowPhase phase = WindowPhase::outside;
+    std::uint64_t start_step = wire::kNoStep;
+    std::uint64_t stop_step = wire::kNoStep;
+    std::function<std::uint32_t()> on_opened;
+  };
+
+  /// Calls `tell` with the writer, and flushes if that is due.
+  template <class Tell>
+  void write(const Tell& tell);
+  void follow_rank(const wire::Note& note);
+  void count_step(const wire::StepEnded& step);
+  void open_excerpt(wire::Ticks ticks);
+  void close_excerpt(wire::Ticks ticks);
+  void end_segment_at(wire::Ticks ticks);
+  void size_segments();
+  void store_piece(bool ends_segment, bool ends_process = false);
+
+  RunStore& run_;
+  RunStore::OpenSegment segment_;
+  capture::ProcessInfo process_;
+  wire::TickSource tick_source_;
+  pid_t pid_ = 0;
+  std::size_t chunk_bytes_ = 0;
+  capture::ProcessWriter writer_;
+  Surveyor surveyor_;
+  Excerpt excerpt_;
+  std::uint64_t seen_ops_ = 0;
+  std::uint64_t unstored_drops_ = 0;  ///< Dropped ops whose gaps are not on disk.
+  std::uint32_t records_ = 0;
+  std::uint64_t stored_ops_ = 0;
+  std::uint64_t ended_steps_ = 0;
+  std::uint64_t replaced_threads_ = 0;
+  bool has_windows_;
+  bool surveys_ops_;
+  bool has_launched_ = false;
+  bool is_in_window_;
+  /// When the segment that is being written got its first bytes.
+  std::optional<std::chrono::nanoseconds> segment_begun_;
+  std::chrono::nanoseconds last_news_{};
+  std::chrono::nanoseconds next_sample_{};
+  bool is_in_world_ = false;  ///< Torch has told its rank, and it has not left.
+  bool closed_ = false;
+};
+
+}  // namespace optap::collector

@@ -1,0 +1,173 @@
+#include "collector/store/retention.hpp"
+
+#include <algorithm>
+
+#include "formats/capture/process_writer.hpp"
+
+namespace optap::collector {
+namespace {
+
+using std::chrono::nanoseconds;
+
+constexpr std::uint64_t kFirstSteps = 5;
+/// A flight recorder lets go of one such part at a time.
+constexpr int kRecorderParts = 8;
+
+}  // namespace
+
+void Retention::add(const Segment& piece, nanoseconds now) {
+  auto [open, is_new] = open_.try_emplace(piece.process);
+  if (is_new) {
+    const bool is_early = belongs_to_head(piece);
+    is_head_full_ |= is_early && head_bytes_ >= budget_ / 4;
+    Segments& list = is_early && !is_head_full_ ? head_ : rest_;
+    open->second = list.insert(list.end(), {.process = piece.process,
+                                            .number = piece.number,
+                                            .window = piece.window,
+                                            .is_in_head = &list == &head_,
+                                            .last_op = now});
+  }
+  const Segments::iterator segment = open->second;
+  segment->bytes += piece.bytes;
+  segment->ops += piece.ops;
+  segment->steps.add(piece.steps);
+  bytes_ += piece.bytes;
+  open_bytes_ += piece.bytes;
+  if (segment->is_in_head) head_bytes_ += piece.bytes;
+
+  Process& process = processes_[piece.process];
+  if (piece.steps.count > 0 && most_steps_ == 0 && is_head_full_ && !segment->is_in_head)
+    move_head_to(segment);
+  process.steps += piece.steps.count;
+  most_steps_ = std::max(most_steps_, process.steps);
+  if (piece.ops > 0) {
+    process.latest_with_ops = piece.number;
+    newest_op_ = segment->last_op = now;
+    if (!segment->is_in_head) rest_.splice(rest_.end(), rest_, segment);
+  }
+  if (!piece.is_open) close_segment(piece.process);
+}
+
+// Each rank has first steps of its own. A process without steps follows the others.
+bool Retention::belongs_to_head(const Segment& piece) const {
+  const auto process = processes_.find(piece.process);
+  const std::uint64_t own = process != processes_.end() ? process->second.steps : 0;
+  return !keep_last_ && (own + piece.steps.count > 0 ? own : most_steps_) < kFirstSteps;
+}
+
+// Set-up has filled the head, and the first steps are worth more.
+void Retention::move_head_to(Segments::iterator segment) {
+  shrink_head(0);
+  head_.splice(head_.end(), rest_, segment);
+  segment->is_in_head = true;
+  head_bytes_ = segment->bytes;
+  is_head_full_ = false;
+}
+
+void Retention::shrink_head(std::uint64_t most) {
+  while (head_bytes_ > most) {
+    head_bytes_ -= head_.back().bytes;
+    head_.back().is_in_head = false;
+    rest_.splice(rest_.begin(), head_, std::prev(head_.end()));
+    is_head_full_ = true;
+  }
+}
+
+void Retention::close_segment(std::uint32_t process) {
+  if (const auto open = open_.extract(process)) {
+    open.mapped()->is_open = false;
+    open_bytes_ -= open.mapped()->bytes;
+  }
+}
+
+void Retention::release(std::uint32_t process) {
+  processes_.erase(process);
+}
+
+void Retention::expire(const Remove& remove) {
+  if (!keep_last_) return;
+  const auto* const time = std::get_if<nanoseconds>(&*keep_last_);
+  for (auto segment = rest_.begin(); segment != rest_.end();) {
+    if (time != nullptr ? segment->last_op >= newest_op_ - *time
+                        : bytes_ <= std::get<std::uint64_t>(*keep_last_))
+      break;
+    segment = segment->is_open ? std::next(segment) : erase(segment, remove);
+  }
+}
+
+bool Retention::is_spare(const Segment& segment) const {
+  const auto process = processes_.find(segment.process);
+  return !segment.is_open &&
+         (process == processes_.end() || segment.number < process->second.latest_with_ops);
+}
+
+template <class Predicate>
+void Retention::evict_where(std::uint64_t most, const Predicate& may_go, const Remove& remove) {
+  for (auto segment = rest_.begin(); segment != rest_.end() && bytes_ > most;)
+    segment = may_go(*segment) ? erase(segment, remove) : std::next(segment);
+  for (auto segment = head_.end(); segment != head_.begin() && bytes_ > most;) {
+    if (may_go(*--segment)) segment = erase(segment, remove);
+  }
+}
+
+void Retention::evict(std::uint64_t most, const Remove& remove) {
+  if (bytes_ <= most) return;
+  shrink_head(budget_ / 2);
+  evict_where(most, [this](const Segment& segment) { return is_spare(segment); }, remove);
+}
+
+void Retention::evict_any(std::uint64_t most, const Remove& remove) {
+  evict(most, remove);
+  evict_where(most, [](const Segment& segment) { return !segment.is_open; }, remove);
+  evict_where(most, [](const Segment& /*segment*/) { return true; }, remove);
+}
+
+Retention::Segments::iterator Retention::erase(Segments::iterator segment, const Remove& remove) {
+  if (segment->is_open) close_segment(segment->process);
+  remove(*segment);
+  bytes_ -= segment->bytes;
+  if (!segment->is_in_head) return rest_.erase(segment);
+  head_bytes_ -= segment->bytes;
+  return head_.erase(segment);
+}
+
+// Open segments cannot be evicted without loss, so together they stay a small part of the budget.
+std::uint64_t Retention::segment_bytes() const {
+  if (open_bytes_ > budget_ / 2) return 0;
+  const auto* const kept = keep_last_ ? std::get_if<std::uint64_t>(&*keep_last_) : nullptr;
+  const std::uint64_t writers = std::max<std::size_t>(processes_.size(), 1);
+  return std::min({kept != nullptr ? *kept / kRecorderParts : UINT64_MAX,
+                   budget_ / (4 * (writers + 1)), capture::ProcessWriter::kSegmentBytes});
+}
+
+nanoseconds Retention::segment_age() const {
+  const auto* const time = keep_last_ ? std::get_if<nanoseconds>(&*keep_last_) : nullptr;
+  return time != nullptr ? *time / kRecorderParts : nanoseconds::max();
+}
+
+std::vector<Retention::Segment> Retention::all() const {
+  std::vector<Segment> segments(head_.begin(), head_.end());
+  segments.insert(segments.end(), rest_.begin(), rest_.end());
+  return segments;
+}
+
+std::vector<std::pair<std::uint64_t, std::uint64_t>> Retention::steps_of(
+    std::uint32_t process) const {
+  std::vector<Segment> own = all();
+  std::erase_if(own, [&](const Segment& segment) { return segment.process != process; });
+  std::ranges::sort(own, {}, &Segment::number);
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> stretches;
+  for (auto segment = own.begin(); segment != own.end();) {
+    const Segment& first = *segment;
+    EndedSteps steps;
+    for (std::uint32_t next = first.number;
+         segment != own.end() && segment->number == next && segment->window == first.window; ++next)
+      steps.add(segment++->steps);
+    // The step that ends first is whole only if the stretch holds the process from its start.
+    const std::uint64_t from = first.number == 0 && !first.window ? 0 : steps.first;
+    if (steps.last > from) stretches.emplace_back(from, steps.last - 1);
+  }
+  return stretches;
+}
+
+}  // namespace optap::collector

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "formats/base/file.hpp"
+
+namespace optap::io {
+
+/// Reads a plain, gzip or zstd file, whatever its name.
+class PackedInput {
+ public:
+  class Codec;
+
+  explicit PackedInput(const std::filesystem::path& path);
+  PackedInput(const PackedInput&) = delete;
+  PackedInput& operator=(const PackedInput&) = delete;
+  ~PackedInput();
+
+  /// Fills less than `out` only at the end. A file that was cut short just ends early. It throws
+  /// for one that is damaged, or that unpacks to far more than any trace would.
+  std::size_t read(std::span<char> out);
+
+  /// Of the file itself.
+  [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }
+
+ private:
+  std::filesystem::path path_;
+  File file_;
+  std::string held_;
+  std::span<char> rest_;
+  std::uint64_t bytes_read_;
+  std::uint64_t bytes_unpacked_ = 0;
+  std::unique_ptr<Codec> codec_;  ///< Null for a plain file.
+};
+
+}  // namespace optap::io

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/base/file.hpp"
+
+namespace optap::io {
+
+/// Sorts any number of records in a fixed amount of memory. The rest waits in temporary files.
+class SortedSpool {
+ public:
+  using Key = std::array<std::int64_t, 3>;
+  using Take = std::function<void(const Key&, std::string_view)>;
+
+  /// The files go into a new folder inside `folder`.
+  explicit SortedSpool(std::filesystem::path folder, std::size_t memory = std::size_t{16} << 20);
+
+  void add(const Key& key, std::string_view record);
+
+  /// Hands over every record, lowest key first, and forgets it.
+  void drain(const Take& take);
+
+ private:
+  struct Held {
+    Key key;
+    std::size_t offset;
+    std::size_t size;
+  };
+
+  void drain_held(const Take& take);
+  void merge_oldest(std::size_t batches, const Take& take);
+  void write_batch(const std::function<void(const Take&)>& source);
+  [[nodiscard]] std::filesystem::path path_of(std::size_t batch) const;
+
+  std::filesystem::path folder_;
+  std::size_t memory_;
+  std::string bytes_;
+  std::vector<Held> held_;
+  /// Each of its files is a sorted batch, named by its number.
+  std::optional<TemporaryFolder> batches_;
+  std::size_t oldest_batch_ = 0;
+  std::size_t next_batch_ = 0;
+};
+
+}  // namespace optap::io

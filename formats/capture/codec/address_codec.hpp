@@ -1,0 +1,66 @@
+/// Tensor addresses, stored as how long ago they were last seen. The addresses themselves
+/// wander from step to step, but those distances repeat.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "formats/capture/codec/columns.hpp"
+#include "formats/capture/records.hpp"
+
+namespace optap::capture {
+
+/// How many tensors back a reference may reach.
+inline constexpr std::uint64_t kAddressReach = 1 << 16;
+
+class AddressWriter {
+ public:
+  /// Starts fetching what `write` will look at.
+  void prefetch(const TensorAddress& address);
+  void write(const TensorAddress& address, Columns<ByteWriter>& out);
+
+ private:
+  struct alignas(32) Sighting {
+    TensorAddress address;
+    std::uint64_t position = 0;
+  };
+
+  /// Where one field's values were last seen, by their hash. A collision forgets the older.
+  /// It grows with the job, since a small table stays in the processor's cache.
+  struct Table {
+    std::vector<Sighting> slots = std::vector<Sighting>(256);
+    std::size_t used = 0;
+    std::uint64_t last_in_full = 0;
+
+    Sighting& slot(std::uint64_t value);
+    void grow(std::uint64_t TensorAddress::* field);
+  };
+
+  void write_ages(std::uint8_t ages, ByteWriter& out);
+  template <std::size_t Field>
+  std::size_t write_from(const TensorAddress& address, Columns<ByteWriter>& out);
+
+  std::array<Table, 3> tables_;
+  /// Starts out of reach of the sightings that are still empty.
+  std::uint64_t position_ = kAddressReach;
+  std::uint8_t usual_ages_ = 0;
+};
+
+class AddressReader {
+ public:
+  /// The next `count` tensors. They last until the next call.
+  std::span<const TensorAddress> read(std::size_t count, Columns<ByteReader>& in);
+
+ private:
+  /// Keeps what is still in reach, and leaves room for `count` more behind it.
+  void make_room(std::size_t count);
+
+  std::vector<TensorAddress> history_;  ///< Oldest first, up to `size_`.
+  std::size_t size_ = 0;
+  std::array<std::uint64_t, 3> last_in_full_{};
+  std::uint8_t usual_ages_ = 0;
+};
+
+}  // namespace optap::capture

@@ -1,0 +1,92 @@
+/// A chunk of a segment: its records, split by field so that like stands beside like.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "formats/capture/codec/varint_io.hpp"
+
+struct ZSTD_CCtx_s;  // NOLINT(readability-identifier-naming)
+struct ZSTD_DCtx_s;  // NOLINT(readability-identifier-naming)
+
+namespace optap::capture {
+
+template <class Column>
+struct Columns {
+  Column codes;       ///< One for each record: what it is, and which call or result.
+  Column ticks_low;   ///< The low byte of the ticks since the thread's last record.
+  Column ticks_high;  ///< The rest of them.
+  Column sequences;
+  Column numbers;
+  Column reuses;     ///< Tensor addresses that were seen lately.
+  Column addresses;  ///< Those that were not.
+  Column details;    ///< Definitions, and the fields of rare records.
+  Column gpu_codes;  ///< The shapes of GPU activities, and their other fields but times.
+  Column gpu_times;
+  Column stacks;
+  Column memory;  ///< The fields of allocations.
+
+  /// In their stored order.
+  auto all() {
+    return std::array{&codes,     &ticks_low, &ticks_high, &sequences, &numbers, &reuses,
+                      &addresses, &details,   &gpu_codes,  &gpu_times, &stacks,  &memory};
+  }
+};
+
+/// The low two bits of a code. Above `kNewNumbers` stands a definition's number, or a `Rare`.
+enum class Code : std::uint8_t { begin, begin_with_sequence, end, rare };
+
+/// Without this bit, the numbers are those of the definition's last use, or zeros at its first.
+inline constexpr std::uint64_t kNewNumbers = 4;
+inline constexpr unsigned kCodeShift = 3;
+
+enum class Rare : std::uint8_t {
+  new_thread,     ///< Defines a thread, and makes it the current one.
+  switch_thread,  ///< Makes a thread the current one.
+  end_elsewhere,  ///< The next end is not of the current thread's innermost op.
+  gap,
+  thread_exit,
+  clock,
+  resumed,  ///< The begins so far were the ops open when this segment started.
+  process_exit,
+  note,
+  launch,
+  gpu_activity,
+  sighting,
+  python_call,
+  allocation,
+  window_end,   ///< No op begins or ends after it, unless the next segment goes on from here.
+  segment_end,  ///< The process goes on in the next segment.
+};
+
+inline constexpr std::size_t kMaxChunkBytes = std::size_t{64} << 20;
+
+/// The chunks of a segment share one zstd stream, so a slow job's small chunks still find the
+/// step before them.
+class ChunkCompressor {
+ public:
+  ChunkCompressor();
+
+  /// Leaves the columns empty.
+  std::string compress(Columns<ByteWriter>& columns);
+
+ private:
+  std::unique_ptr<ZSTD_CCtx_s, std::size_t (*)(ZSTD_CCtx_s*)> context_;
+};
+
+class ChunkDecompressor {
+ public:
+  ChunkDecompressor();
+
+  /// The columns are valid until the next call.
+  Columns<ByteReader> decompress(std::string_view chunk);
+
+ private:
+  std::unique_ptr<ZSTD_DCtx_s, std::size_t (*)(ZSTD_DCtx_s*)> context_;
+  std::string plain_;
+};
+
+}  // namespace optap::capture

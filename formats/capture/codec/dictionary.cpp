@@ -1,0 +1,262 @@
+#include "formats/capture/codec/dictionary.hpp"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "formats/capture/limits.hpp"
+#include "formats/capture/variant_codec.hpp"
+
+namespace optap::capture {
+namespace {
+
+using trace::Value;
+using ShapeFields = std::array<std::uint32_t, sizeof(wire::GpuShape) / sizeof(std::uint32_t)>;
+
+/// Stored as a value's first byte: a new kind goes at the end.
+enum class Tag : std::uint8_t {
+  none,
+  boolean,
+  number,
+  text,
+  device,
+  opaque,
+  undefined_tensor,
+  tensor,
+  list,
+  tuple
+};
+
+constexpr std::uint8_t kHasStorage = 1;
+constexpr std::uint8_t kHasDevice = 2;
+constexpr std::uint8_t kHasSizes = 4;
+constexpr std::uint8_t kHasStrides = 8;
+
+void write_extents(const trace::Extents& extents, ByteWriter& out) {
+  out.varint(extents.size());
+  for (const std::int64_t extent : extents) out.signed_varint(extent);
+}
+
+/// The length of a list, which it takes off what is `left` of `kMostValues`.
+std::size_t read_length(ByteReader& in, std::size_t& left) {
+  const std::size_t length = in.count();
+  if (length > left)
+    throw PastLimit("an op has more than " + std::to_string(kMostValues) + " values");
+  left -= length;
+  return length;
+}
+
+trace::Extents read_extents(ByteReader& in, std::size_t& left) {
+  trace::Extents extents(read_length(in, left));
+  for (std::int64_t& extent : extents) extent = in.signed_varint();
+  return extents;
+}
+
+void write_tensor(const trace::Tensor& tensor, ByteWriter& out) {
+  out.string(tensor.dtype);
+  out.byte(tensor.item_size);
+  out.byte((tensor.has_storage ? kHasStorage : 0) | (tensor.device ? kHasDevice : 0) |
+           (tensor.sizes ? kHasSizes : 0) | (tensor.strides ? kHasStrides : 0));
+  if (tensor.device) out.string(*tensor.device);
+  if (tensor.sizes) write_extents(*tensor.sizes, out);
+  if (tensor.strides) write_extents(*tensor.strides, out);
+}
+
+trace::Tensor read_tensor(ByteReader& in, std::size_t& left) {
+  trace::Tensor tensor{.dtype = in.string(), .item_size = in.byte()};
+  const std::uint8_t has = in.byte();
+  tensor.has_storage = (has & kHasStorage) != 0;
+  if ((has & kHasDevice) != 0) tensor.device = in.string();
+  if ((has & kHasSizes) != 0) tensor.sizes = read_extents(in, left);
+  if ((has & kHasStrides) != 0) tensor.strides = read_extents(in, left);
+  return tensor;
+}
+
+void write_values(const std::vector<Value>& values, ByteWriter& out) {
+  const auto tag = [&](Tag which) -> ByteWriter& {
+    out.byte(static_cast<std::uint8_t>(which));
+    return out;
+  };
+  out.varint(values.size());
+  for (const Value& value : values) {
+    std::visit(
+        trace::Overloaded{
+            [&](const trace::None&) { tag(Tag::none); },
+            [&](const trace::Boolean& boolean) { tag(Tag::boolean).byte(boolean.value ? 1 : 0); },
+            [&](const trace::Number& number) {
+              tag(Tag::number).byte(static_cast<std::uint8_t>(number.kind));
+            },
+            [&](const trace::Text& text) {
+              tag(Tag::text).string(text.bytes);
+              out.varint(text.cut);
+            },
+            [&](const trace::Device& device) { tag(Tag::device).string(device.name); },
+            [&](const trace::Opaque& opaque) { tag(Tag::opaque).string(opaque.kind); },
+            [&](const trace::UndefinedTensor&) { tag(Tag::undefined_tensor); },
+            [&](const trace::Tensor& tensor) { write_tensor(tensor, tag(Tag::tensor)); },
+            [&](const trace::Sequence& sequence) {
+              write_values(sequence.elements, tag(sequence.tuple ? Tag::tuple : Tag::list));
+              out.varint(sequence.cut);
+            },
+        },
+        value.is);
+  }
+}
+
+std::vector<Value> read_values(ByteReader& in, unsigned depth, std::size_t& left);
+
+Value read_value(ByteReader& in, unsigned depth, std::size_t& left) {
+  switch (const auto tag = static_cast<Tag>(in.byte())) {
+    case Tag::none:
+      return {};
+    case Tag::boolean:
+      return {trace::Boolean{in.byte() != 0}};
+    case Tag::number:
+      return {trace::Number{static_cast<trace::Number::Kind>(in.below(4))}};
+    case Tag::text:
+      return {trace::Text{in.string(), in.varint()}};
+    case Tag::device:
+      return {trace::Device{in.string()}};
+    case Tag::opaque:
+      return {trace::Opaque{in.string()}};
+    case Tag::undefined_tensor:
+      return {trace::UndefinedTensor{}};
+    case Tag::tensor:
+      return {read_tensor(in, left)};
+    case Tag::list:
+    case Tag::tuple:
+      return {trace::Sequence{tag == Tag::tuple, read_values(in, depth + 1, left), in.varint()}};
+  }
+  throw Damage("a value is of no known kind");
+}
+
+std::vector<Value> read_values(ByteReader& in, unsigned depth, std::size_t& left) {
+  if (depth > trace::kMaxNesting) throw Damage("values are nested too deeply");
+  std::vector<Value> values(read_length(in, left));
+  for (Value& value : values) value = read_value(in, depth, left);
+  return values;
+}
+
+/// A bit beside the kind of a GPU shape.
+constexpr std::uint32_t kImportedShape = 64;
+constexpr std::array kImportedFigures{&trace::ImportedFigures::blocks_per_multiprocessor,
+                                      &trace::ImportedFigures::warps_per_multiprocessor,
+                                      &trace::ImportedFigures::occupancy_percent};
+
+std::chrono::nanoseconds read_nanoseconds(ByteReader& in) {
+  return std::chrono::nanoseconds(in.below(std::uint64_t{1} << 61));
+}
+
+}  // namespace
+
+void write_signature(const trace::Signature& signature, ByteWriter& out) {
+  out.byte(static_cast<std::uint8_t>(signature.coverage()));
+  write_values(signature.values(), out);
+}
+
+trace::Signature read_signature(ByteReader& in) {
+  const auto coverage = static_cast<trace::Coverage>(in.below(4));
+  std::size_t left = kMostValues;
+  return {read_values(in, 0, left), coverage};
+}
+
+void write_clock(const ClockSample& sample, ByteWriter& out) {
+  out.varint(sample.ticks.count);
+  out.varint(static_cast<std::uint64_t>(sample.monotonic.count()));
+}
+
+ClockSample read_clock(ByteReader& in) {
+  return {{in.varint()}, read_nanoseconds(in)};
+}
+
+void write_thread(const ThreadInfo& thread, ByteWriter& out) {
+  out.varint(static_cast<std::uint32_t>(thread.tid));
+  out.varint(thread.torch_thread);
+  out.string(thread.name);
+}
+
+ThreadInfo read_thread(ByteReader& in) {
+  // Kineto gives some threads negative ids.
+  return {static_cast<std::int32_t>(in.narrow<std::uint32_t>()), in.varint(), in.string()};
+}
+
+void write_gap(const Gap& gap, ByteWriter& out) {
+  for (const std::uint64_t field : {gap.begin.count, gap.end.count,
+                                    static_cast<std::uint64_t>(gap.stalled.count()), gap.depth}) {
+    out.varint(field);
+  }
+  for (const std::uint64_t count : gap.dropped.counts) out.varint(count);
+}
+
+Gap read_gap(ByteReader& in) {
+  Gap gap{.begin = {in.varint()},
+          .end = {in.varint()},
+          .stalled = read_nanoseconds(in),
+          .depth = in.varint()};
+  for (std::uint64_t& count : gap.dropped.counts) count = in.varint();
+  return gap;
+}
+
+void write_note(const wire::Note& note, ByteWriter& out) {
+  write_members(note, out);
+}
+
+wire::Note read_note(ByteReader& in) {
+  return read_members<wire::Note>(in.varint(), in);
+}
+
+void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out) {
+  auto fields = std::bit_cast<ShapeFields, wire::GpuShape>(shape);
+  if (shape.imported) fields[0] |= kImportedShape;
+  for (const std::uint32_t field : fields) out.varint(field);
+  out.string(shape.name);
+  if (!shape.imported) return;
+  for (const auto member : kImportedFigures) {
+    const std::optional<double>& figure = *shape.imported.*member;
+    out.byte(figure ? 1 : 0);
+    if (figure) out.varint(std::bit_cast<std::uint64_t>(*figure));
+  }
+}
+
+trace::GpuShape read_gpu_shape(ByteReader& in) {
+  ShapeFields fields{};
+  for (std::uint32_t& field : fields) field = in.narrow<std::uint32_t>();
+  const bool is_imported = (fields[0] & kImportedShape) != 0;
+  fields[0] &= ~kImportedShape;
+  if (fields[0] >= wire::kGpuKinds) throw Damage("a GPU record is of no known kind");
+  trace::GpuShape shape{std::bit_cast<wire::GpuShape>(fields), in.string()};
+  if (!is_imported) return shape;
+  trace::ImportedFigures& figures = shape.imported.emplace();
+  for (const auto member : kImportedFigures) {
+    if (in.byte() == 0) continue;
+    const auto figure = std::bit_cast<double>(in.varint());
+    if (!std::isfinite(figure)) throw Damage("a kernel's figure is no number");
+    figures.*member = figure;
+  }
+  return shape;
+}
+
+void write_segment_header(const SegmentHeader& header, ByteWriter& out) {
+  out.varint(static_cast<std::uint64_t>(header.process.pid));
+  out.varint(static_cast<std::uint64_t>(header.process.parent_pid));
+  out.string(header.process.program);
+  out.varint(header.process.start.count);
+  write_clock(header.origin, out);
+  out.varint(header.previous_bytes);
+  out.varint(static_cast<std::uint64_t>(header.lead));
+  out.varint(header.since.count);
+}
+
+SegmentHeader read_segment_header(ByteReader& in) {
+  SegmentHeader header{
+      {in.narrow<std::int32_t>(), in.narrow<std::int32_t>(), in.string(), {in.varint()}},
+      read_clock(in),
+      in.varint()};
+  if (in.empty()) return header;  // Version 1 has no windows.
+  header.lead = static_cast<Lead>(in.below(3));
+  header.since = {in.varint()};
+  return header;
+}
+
+}  // namespace optap::capture

@@ -1,0 +1,74 @@
+/// The stored form of what a segment defines once and then refers to by number.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "formats/base/pointer_cache.hpp"
+#include "formats/capture/codec/varint_io.hpp"
+#include "formats/capture/records.hpp"
+#include "formats/trace/values.hpp"
+
+namespace optap::capture {
+
+/// Writes the number of a definition, counted from 1. For a new one it writes 0, and then calls
+/// `define`.
+template <class Key, class Define>
+void write_number(trace::Memo<Key, std::uint32_t>& defined, const std::shared_ptr<const Key>& key,
+                  ByteWriter& out, const Define& define) {
+  const std::size_t known = defined.size();
+  const std::uint32_t number =
+      defined.get(key, [&] { return static_cast<std::uint32_t>(known + 1); });
+  out.varint(number > known ? 0 : number);
+  if (number > known) define();
+}
+
+/// The mirror of `write_number`. `define` reads a new definition.
+template <class Item, class Define>
+Item& find_or_define(std::vector<Item>& items, std::uint64_t number, const Define& define) {
+  if (number == 0) [[unlikely]] {
+    return items.emplace_back(define());
+  }
+  if (number > items.size()) throw Damage("a record uses a definition that is not there");
+  return items[number - 1];
+}
+
+void write_signature(const trace::Signature& signature, ByteWriter& out);
+trace::Signature read_signature(ByteReader& in);
+
+void write_clock(const ClockSample& sample, ByteWriter& out);
+ClockSample read_clock(ByteReader& in);
+
+void write_thread(const ThreadInfo& thread, ByteWriter& out);
+ThreadInfo read_thread(ByteReader& in);
+
+/// All but its thread.
+void write_gap(const Gap& gap, ByteWriter& out);
+Gap read_gap(ByteReader& in);
+
+void write_note(const wire::Note& note, ByteWriter& out);
+wire::Note read_note(ByteReader& in);
+
+void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out);
+trace::GpuShape read_gpu_shape(ByteReader& in);
+
+/// What comes before a segment.
+enum class Lead : std::uint8_t {
+  previous,  ///< The segment before it, or the start of the process.
+  edge,      ///< A window opens with it.
+  either,    ///< The segment before it, unless a flight recorder has let that go.
+};
+
+/// The first frame of a segment.
+struct SegmentHeader {
+  ProcessInfo process;
+  ClockSample origin;                ///< Taken before the job started.
+  std::uint64_t previous_bytes = 0;  ///< The length of the segment before this one.
+  Lead lead = Lead::previous;
+  Ticks since;  ///< When it began, for an edge.
+};
+
+void write_segment_header(const SegmentHeader& header, ByteWriter& out);
+SegmentHeader read_segment_header(ByteReader& in);
+
+}  // namespace optap::capture

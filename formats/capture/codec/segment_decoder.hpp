@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "formats/capture/codec/address_codec.hpp"
+#include "formats/capture/codec/columns.hpp"
+#include "formats/capture/codec/gpu_codec.hpp"
+#include "formats/capture/codec/stack_codec.hpp"
+#include "formats/capture/limits.hpp"
+#include "formats/capture/segment_merger.hpp"
+
+namespace optap::capture {
+
+/// Turns the chunks of one segment back into records. `SegmentEncoder` is its mirror.
+class SegmentDecoder {
+ public:
+  /// Without `with_addresses`, those of all tensors are zeros.
+  SegmentDecoder(Stitcher& out, bool with_addresses);
+
+  /// Throws `Damage` or `PastLimit`, after which the rest of the segment cannot be read.
+  void decode(std::string_view chunk);
+
+ private:
+  struct ThreadState {
+    ThreadIndex index = 0;
+    std::uint64_t ticks = 0;
+    std::uint64_t sequence = 0;
+  };
+
+  /// What reading operands needs of their signature, which lies elsewhere in memory.
+  struct Layout {
+    explicit Layout(const trace::Signature& signature)
+        : last_numbers(signature.number_count()), tensor_count(signature.tensors().size()) {}
+
+    std::vector<std::uint64_t> last_numbers;
+    std::size_t tensor_count;
+  };
+
+  template <class Key>
+  struct Definition {
+    std::shared_ptr<const Key> key;
+    Layout layout;
+  };
+
+  struct Place {
+    ThreadIndex thread = 0;
+    std::uint32_t above = 0;
+  };
+
+  void read_begin(std::uint64_t code, bool has_sequence);
+  void read_end(std::uint64_t code);
+  void read_rare(std::uint64_t kind);
+  trace::CallPtr read_call();
+  trace::Signature define_signature();
+  wire::Note define_note();
+  [[gnu::always_inline]] inline RawOperands read_operands(std::uint64_t code, Layout& layout);
+  [[gnu::always_inline]] inline Ticks read_ticks();
+  ThreadState& read_known_thread();
+  [[gnu::always_inline]] inline ThreadState& current();
+
+  Stitcher& out_;
+  bool with_addresses_;
+  Columns<ByteReader> in_;
+  ChunkDecompressor decompressor_;
+  AddressReader addresses_;
+  DefinedMemory memory_;
+  GpuReader gpu_{memory_};
+  OriginReader origins_{memory_};
+  std::map<std::uint64_t, ThreadState> threads_;
+  ThreadState* current_ = nullptr;
+  std::optional<Place> next_end_;
+  std::vector<trace::OperatorPtr> operators_;
+  std::vector<Definition<trace::Call>> calls_;
+  std::vector<Definition<trace::Signature>> results_;
+  std::vector<TensorAddress> no_addresses_;
+};
+
+}  // namespace optap::capture

@@ -1,0 +1,172 @@
+#include "formats/capture/codec/segment_encoder.hpp"
+
+#include "formats/capture/codec/dictionary.hpp"
+
+namespace optap::capture {
+namespace {
+
+/// A thread has stack frames of its own, which take far more memory than their definitions show.
+constexpr std::size_t kThreadWeight = 512;
+
+}  // namespace
+
+// Definitions count from 1. Number 0 says that the next one follows in `details`.
+template <class Key, class Write>
+void SegmentEncoder::write_use(Code code, trace::Memo<Key, Definition>& defined,
+                               const std::shared_ptr<const Key>& key, std::uint32_t hint,
+                               const RawOperands& operands, const Write& write_definition) {
+  for (const TensorAddress& address : operands.tensors) addresses_.prefetch(address);
+  if (hint >= by_hint_.size()) [[unlikely]] {
+    by_hint_.resize(hint + 1);
+  }
+  Hinted& hinted = by_hint_[hint];
+  bool is_new = false;
+  if (hinted.key != key.get()) [[unlikely]] {
+    hinted.key = key.get();
+    hinted.definition = defined.get(key, [&] {
+      is_new = true;
+      const std::size_t before = out_.details.size();
+      write_definition();
+      defined_bytes_ += out_.details.size() - before;
+      const auto place = static_cast<std::uint32_t>(last_numbers_.size());
+      last_numbers_.resize(place + operands.numbers.size());
+      return Definition{static_cast<std::uint32_t>(defined.size() + 1), place};
+    });
+  }
+  const Definition definition = hinted.definition;
+  std::uint64_t* last = last_numbers_.data() + definition.last_numbers;
+  std::uint64_t changed = 0;
+  for (std::size_t index = 0; index < operands.numbers.size(); ++index) {
+    changed |= operands.numbers[index] ^ last[index];
+  }
+  out_.codes.varint((is_new ? 0 : std::uint64_t{definition.number} << kCodeShift) +
+                    (changed != 0 ? kNewNumbers : 0) + static_cast<unsigned>(code));
+  if (changed != 0) {
+    for (const std::uint64_t number : operands.numbers) out_.numbers.delta(number, *last++);
+  }
+  for (const TensorAddress& address : operands.tensors) addresses_.write(address, out_);
+}
+
+void SegmentEncoder::begin(const Begin& begin) {
+  const bool has_sequence = begin.sequence != -1;
+  write_use(has_sequence ? Code::begin_with_sequence : Code::begin, calls_, begin.call, begin.hint,
+            begin.inputs, [&] { write_call(*begin.call); });
+  write_ticks(begin.ticks);
+  defined_bytes_ += origins_.stack(begin.stack, out_);
+  if (has_sequence) {
+    out_.sequences.delta(static_cast<std::uint64_t>(begin.sequence), current_->sequence);
+  }
+}
+
+void SegmentEncoder::end(const End& end, ThreadIndex owner) {
+  if (end.above != 0 || owner != current_index_) [[unlikely]] {
+    write_rare(Rare::end_elsewhere);
+    out_.details.varint(owner);
+    out_.details.varint(end.above);
+  }
+  write_use(Code::end, results_, end.result, end.hint, end.outputs,
+            [&] { write_signature(*end.result, out_.details); });
+  write_ticks(end.ticks);
+}
+
+void SegmentEncoder::gap(const Gap& gap) {
+  write_rare(Rare::gap);
+  write_gap(gap, out_.details);
+}
+
+void SegmentEncoder::note(const wire::Note& note) {
+  write_rare(Rare::note);
+  write_note(note, out_.details);
+}
+
+void SegmentEncoder::position(const Position& position) {
+  write_rare(position.is_call ? Rare::python_call : Rare::sighting);
+  write_ticks(position.ticks);
+  defined_bytes_ += origins_.stack(position.stack, out_);
+}
+
+void SegmentEncoder::allocation(const Allocation& allocation) {
+  write_rare(Rare::allocation);
+  write_ticks(allocation.ticks);
+  defined_bytes_ += origins_.stack(allocation.stack, out_);
+  origins_.change(allocation.change, out_);
+}
+
+void SegmentEncoder::launch(std::uint32_t correlation) {
+  write_rare(Rare::launch);
+  gpu_.launch(correlation, out_);
+}
+
+void SegmentEncoder::gpu_activity(const GpuActivity& activity) {
+  write_rare(Rare::gpu_activity);
+  defined_bytes_ += gpu_.activity(activity, out_);
+}
+
+void SegmentEncoder::thread_exit() {
+  write_rare(Rare::thread_exit);
+}
+
+void SegmentEncoder::clock(const ClockSample& sample) {
+  write_rare(Rare::clock);
+  write_clock(sample, out_.details);
+}
+
+void SegmentEncoder::resumed() {
+  write_rare(Rare::resumed);
+}
+
+void SegmentEncoder::window_end(Ticks ticks) {
+  write_rare(Rare::window_end);
+  out_.details.varint(ticks.count);
+}
+
+void SegmentEncoder::segment_end() {
+  write_rare(Rare::segment_end);
+}
+
+void SegmentEncoder::process_exit(Ticks last_seen) {
+  write_rare(Rare::process_exit);
+  out_.details.varint(last_seen.count);
+}
+
+std::size_t SegmentEncoder::pending_bytes() {
+  std::size_t bytes = 0;
+  for (const ByteWriter* column : out_.all()) bytes += column->size();
+  return bytes;
+}
+
+void SegmentEncoder::switch_to(ThreadIndex thread, const ThreadInfo& info) {
+  const auto [place, is_new] = threads_.try_emplace(thread);
+  write_rare(is_new ? Rare::new_thread : Rare::switch_thread);
+  out_.details.varint(thread);
+  if (is_new) {
+    write_thread(info, out_.details);
+    defined_bytes_ += kThreadWeight;
+  }
+  current_ = &place.value();
+  current_index_ = thread;
+}
+
+void SegmentEncoder::write_call(const trace::Call& call) {
+  write_number(operators_, call.op, out_.details, [&] {
+    out_.details.string(call.op->name);
+    out_.details.string(call.op->schema);
+  });
+  out_.details.byte(static_cast<std::uint8_t>(call.scope));
+  out_.details.byte(call.async ? 1 : 0);
+  out_.details.varint(call.forward_thread);
+  write_signature(call.inputs, out_.details);
+}
+
+void SegmentEncoder::write_ticks(Ticks ticks) {
+  const std::uint64_t passed = ticks.count - std::exchange(current_->ticks, ticks.count);
+  out_.ticks_low.byte(static_cast<std::uint8_t>(passed));
+  out_.ticks_high.varint(passed >> 8);
+}
+
+void SegmentEncoder::write_rare(Rare kind) {
+  out_.codes.varint((static_cast<unsigned>(kind) << kCodeShift) +
+                    static_cast<unsigned>(Code::rare));
+}
+
+}  // namespace optap::capture

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "formats/base/pointer_cache.hpp"
+#include "formats/capture/codec/address_codec.hpp"
+#include "formats/capture/codec/columns.hpp"
+#include "formats/capture/codec/gpu_codec.hpp"
+#include "formats/capture/codec/stack_codec.hpp"
+#include "formats/capture/records.hpp"
+
+namespace optap::capture {
+
+/// Turns records into the chunks of one segment. `SegmentDecoder` is its mirror.
+class SegmentEncoder {
+ public:
+  /// Makes `thread` the one that the following records belong to. Its index is the process's
+  /// own, and so the same in every segment.
+  void select(ThreadIndex thread, const ThreadInfo& info) {
+    if (current_ == nullptr || thread != current_index_) [[unlikely]] {
+      switch_to(thread, info);
+    }
+  }
+
+  void begin(const Begin& begin);
+  /// With the thread that ended it selected. `owner` is the stored index of the one that began it.
+  void end(const End& end, ThreadIndex owner);
+  void gap(const Gap& gap);
+  void note(const wire::Note& note);
+  void position(const Position& position);
+  void allocation(const Allocation& allocation);
+  void launch(std::uint32_t correlation);
+  /// It belongs to no thread.
+  void gpu_activity(const GpuActivity& activity);
+  void thread_exit();
+  void clock(const ClockSample& sample);
+  void resumed();
+  void window_end(Ticks ticks);
+  void segment_end();
+  void process_exit(Ticks last_seen);
+
+  /// Bytes waiting for `take_chunk`, before compression.
+  [[nodiscard]] std::size_t pending_bytes();
+  /// Bytes of definitions so far, which writer and reader both hold in memory.
+  [[nodiscard]] std::size_t defined_bytes() const { return defined_bytes_; }
+
+  std::string take_chunk() { return compressor_.compress(out_); }
+
+ private:
+  struct ThreadState {
+    std::uint64_t ticks = 0;
+    std::uint64_t sequence = 0;
+  };
+
+  struct Definition {
+    std::uint32_t number;
+    std::uint32_t last_numbers;  ///< Where in `last_numbers_` its numbers stand.
+  };
+
+  struct Hinted {
+    const void* key = nullptr;
+    Definition definition{};
+  };
+
+  template <class Key, class Write>
+  void write_use(Code code, trace::Memo<Key, Definition>& defined,
+                 const std::shared_ptr<const Key>& key, std::uint32_t hint,
+                 const RawOperands& operands, const Write& write_definition);
+  void switch_to(ThreadIndex thread, const ThreadInfo& info);
+  void write_call(const trace::Call& call);
+  void write_ticks(Ticks ticks);
+  void write_rare(Rare kind);
+
+  Columns<ByteWriter> out_;
+  ChunkCompressor compressor_;
+  AddressWriter addresses_;
+  GpuWriter gpu_;
+  OriginWriter origins_;
+  tsl::robin_map<ThreadIndex, ThreadState> threads_;
+  ThreadState* current_ = nullptr;
+  ThreadIndex current_index_ = 0;
+  trace::Memo<trace::Operator, std::uint32_t> operators_{SIZE_MAX};
+  trace::Memo<trace::Call, Definition> calls_{SIZE_MAX};
+  trace::Memo<trace::Signature, Definition> results_{SIZE_MAX};
+  /// Dense, and so kinder to the cache than the two above.
+  std::vector<Hinted> by_hint_;
+  std::vector<std::uint64_t> last_numbers_;
+  std::size_t defined_bytes_ = 0;
+};
+
+}  // namespace optap::capture

@@ -1,0 +1,60 @@
+/// Stacks and allocations, as the columns of a segment hold them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/base/pointer_cache.hpp"
+#include "formats/capture/codec/columns.hpp"
+#include "formats/capture/limits.hpp"
+#include "formats/trace/stacks.hpp"
+
+namespace optap::capture {
+
+/// A stack is stored as how far its number is from the last one's, which repeats from step to step
+/// and is 0 for most ops inside others.
+class OriginWriter {
+ public:
+  /// Returns how many bytes of definitions that took.
+  std::size_t stack(const trace::Stack& stack, Columns<ByteWriter>& out) {
+    if (stack.get() != last_) return change_stack(stack, out);
+    out.stacks.byte(0);
+    return 0;
+  }
+
+  void change(const wire::MemoryChange& change, Columns<ByteWriter>& out);
+
+ private:
+  std::size_t change_stack(const trace::Stack& stack, Columns<ByteWriter>& out);
+  std::uint32_t number_of(const trace::Stack& stack, ByteWriter& out);
+  void write_text(const std::string& text, ByteWriter& out);
+
+  const trace::Frame* last_ = nullptr;
+  std::uint64_t last_number_ = 0;
+  trace::Memo<trace::Frame, std::uint32_t> frames_{SIZE_MAX};
+  std::map<std::string, std::uint32_t> texts_;
+  wire::MemoryChange last_change_;
+};
+
+class OriginReader {
+ public:
+  explicit OriginReader(DefinedMemory& memory) : memory_(memory) {}
+
+  /// Valid until the next call.
+  const trace::Stack& stack(Columns<ByteReader>& in);
+  wire::MemoryChange change(Columns<ByteReader>& in);
+
+ private:
+  void read_frame(ByteReader& in);
+  std::string read_text(ByteReader& in);
+
+  DefinedMemory& memory_;
+  std::uint64_t last_number_ = 0;
+  std::vector<trace::Stack> frames_{nullptr};
+  std::vector<std::string> texts_;
+  wire::MemoryChange last_change_;
+};
+
+}  // namespace optap::capture

@@ -1,0 +1,47 @@
+/// The outer form of every file in a capture: a header, then checksummed frames.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "formats/wire/unique_fd.hpp"
+
+namespace optap::capture {
+
+inline constexpr std::uint32_t kFormatVersion = 3;
+inline constexpr std::size_t kMaxFrameBytes = std::size_t{64} << 20;
+
+enum class FileKind : std::uint8_t { journal, segment };
+
+/// A file from a later optap. Unlike damage, it stops the reading.
+class NewerFormat : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+std::string file_header(FileKind kind, std::uint32_t version = kFormatVersion);
+std::string framed(std::string_view payload);
+
+/// A file and how long it was when the capture was opened. A running collector may add to it,
+/// and two passes over a capture must see the same records.
+struct StoredFile {
+  std::filesystem::path path;
+  std::uint64_t bytes = 0;
+  /// For a file that a collector may remove meanwhile.
+  std::shared_ptr<const wire::Descriptor> held;
+  /// Segments of its window were evicted, so one that is missing beside it is no damage.
+  bool is_beside_evicted = false;
+};
+
+/// Calls `take` with each frame, up to the first that is not whole or that `take` finds `Damage`
+/// in. Returns a sentence about that place, if there is one.
+std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
+                                       const std::function<void(std::string_view)>& take);
+
+}  // namespace optap::capture

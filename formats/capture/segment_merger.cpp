@@ -1,0 +1,141 @@
+#include "formats/capture/segment_merger.hpp"
+
+#include <algorithm>
+
+#include "formats/capture/codec/varint_io.hpp"
+#include "formats/capture/limits.hpp"
+
+namespace optap::capture {
+namespace {
+
+constexpr std::uint64_t kMostStraddling = 256;
+
+}  // namespace
+
+ThreadIndex Stitcher::thread(std::uint64_t stored, const ThreadInfo& info) {
+  const auto [place, is_new] = indices_.try_emplace(stored, threads_.size());
+  if (is_new) {
+    threads_.emplace_back();
+    sink_.on_thread(info);
+  }
+  return place->second;
+}
+
+void Stitcher::open_window(Ticks ticks) {
+  finish();
+  window_start_ = ticks;
+  sink_.on_edge({ticks, true});
+}
+
+void Stitcher::window_end(Ticks ticks) {
+  window_end_ = std::max(latest_, ticks);
+}
+
+void Stitcher::cut() {
+  if (!is_whole()) window_end(latest_);
+}
+
+void Stitcher::start_segment() {
+  window_end_.reset();
+  has_successor_ = false;
+  resuming_ = true;
+  latest_before_segment_ = latest_;
+  for (const ThreadIndex index : recent_) threads_[index].confirmed = 0;
+}
+
+void Stitcher::resumed() {
+  if (!resuming_) throw Damage("a segment resumes twice");
+  for (const ThreadIndex index : recent_) {
+    Thread& thread = threads_[index];
+    while (thread.open.size() > thread.confirmed) abandon(index, thread.open.size() - 1);
+    if (thread.open.empty()) thread = {};
+  }
+  std::erase_if(recent_, [this](ThreadIndex index) { return !threads_[index].is_recent; });
+  resuming_ = false;
+  window_start_.reset();
+}
+
+void Stitcher::begin(const Begin& begin) {
+  if (resuming_ && confirm(begin)) return;
+  std::vector<Ticks>& open = threads_[begin.thread].open;
+  if (!threads_[begin.thread].is_recent) [[unlikely]] {
+    threads_[begin.thread].is_recent = true;
+    recent_.insert(std::ranges::upper_bound(recent_, begin.thread), begin.thread);
+  }
+  if (++open_ops_ > kMostOpenOps) [[unlikely]] {
+    throw PastLimit("more than " + std::to_string(kMostOpenOps) + " ops are open at once");
+  }
+  open.push_back(begin.ticks);
+  latest_ = std::max(latest_, begin.ticks);
+  if (!window_start_) [[likely]] {
+    return sink_.on_begin(begin);
+  }
+  // Just before the edge, and each after the one around it.
+  const std::uint64_t early =
+      kMostStraddling - std::min<std::uint64_t>(open.size(), kMostStraddling);
+  Begin at_edge = begin;
+  at_edge.ticks =
+      std::max(begin.ticks, {window_start_->count - std::min(early, window_start_->count)});
+  at_edge.straddles = true;
+  ++straddling_ops_;
+  sink_.on_begin(at_edge);
+}
+
+void Stitcher::end(const End& end) {
+  std::vector<Ticks>& open = threads_[end.thread].open;
+  if (resuming_ || end.above >= open.size()) throw Damage("an op ends that has not begun");
+  open.erase(open.end() - 1 - end.above);
+  --open_ops_;
+  latest_ = std::max(latest_, end.ticks);
+  sink_.on_end(end);
+}
+
+void Stitcher::process_exit(Ticks last_seen) {
+  latest_ = std::max(latest_, last_seen);
+  exited_ = true;
+}
+
+void Stitcher::finish() {
+  if (window_end_) {
+    Ticks ticks = *window_end_;
+    for (const ThreadIndex index : recent_) {
+      for (std::vector<Ticks>& open = threads_[index].open; !open.empty(); open.pop_back()) {
+        ++ticks.count;
+        --open_ops_;
+        sink_.on_end({index, 0, index, ticks, no_result_, kNoOperands, 0, false, true});
+      }
+    }
+    sink_.on_edge({ticks, false});
+  }
+  start_segment();
+  resumed();
+}
+
+bool Stitcher::confirm(const Begin& begin) {
+  Thread& thread = threads_[begin.thread];
+  const auto unconfirmed = thread.open.begin() + static_cast<std::ptrdiff_t>(thread.confirmed);
+  const auto found = std::find(unconfirmed, thread.open.end(), begin.ticks);
+  const bool known = found != thread.open.end();
+  // Those that the segment passes over ended in a stretch that is lost.
+  for (auto position = static_cast<std::size_t>(found - thread.open.begin());
+       position > thread.confirmed; --position) {
+    abandon(begin.thread, position - 1);
+  }
+  ++thread.confirmed;
+  return known;
+}
+
+void Stitcher::abandon(ThreadIndex thread, std::size_t position) {
+  std::vector<Ticks>& open = threads_[thread].open;
+  const auto above = static_cast<std::uint32_t>(open.size() - 1 - position);
+  open.erase(open.begin() + static_cast<std::ptrdiff_t>(position));
+  --open_ops_;
+  sink_.on_end({.thread = thread,
+                .above = above,
+                .ended_by = thread,
+                .ticks = latest_before_segment_,
+                .result = no_result_,
+                .unfinished = true});
+}
+
+}  // namespace optap::capture

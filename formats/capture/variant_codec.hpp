@@ -1,0 +1,34 @@
+/// The bytes of a variant whose kinds list their `members`: its position, then each member.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+
+#include "formats/capture/codec/varint_io.hpp"
+#include "formats/trace/values.hpp"
+#include "formats/wire/metadata_records.hpp"
+
+namespace optap::capture {
+
+template <class Variant>
+void write_members(const Variant& value, ByteWriter& out) {
+  out.varint(value.index());
+  wire::for_each_member(value,
+                        trace::Overloaded{[&](std::uint64_t number) { out.varint(number); },
+                                          [&](const std::string& text) { out.string(text); }});
+}
+
+template <class Variant>
+Variant read_members(std::uint64_t position, ByteReader& in) {
+  std::optional<Variant> value = wire::blank<Variant>(position);
+  if (!value) throw Damage("a record is of no known kind");
+  wire::for_each_member(*value,
+                        trace::Overloaded{[&](std::uint64_t& number) { number = in.varint(); },
+                                          [&](std::string& text) { text = in.string(); }});
+  return std::move(*value);
+}
+
+}  // namespace optap::capture

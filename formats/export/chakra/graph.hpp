@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "formats/export/chakra/lru_map.hpp"
+#include "formats/export/chakra/node.hpp"
+
+namespace optap::chakra {
+
+/// Finds what each node depends on. An edge can only lead to a node that it has already given
+/// out, so none dangles and there is no cycle, whatever the capture lacks.
+class Graph {
+ public:
+  struct Links {
+    std::uint64_t id = 0;
+    std::uint64_t parent = 0;  ///< Or 0.
+    std::vector<std::uint64_t> data;
+  };
+
+  /// Nodes that are no ops get ids from `first_spare_id` up.
+  explicit Graph(std::uint64_t first_spare_id) : spare_id_(first_spare_id) {}
+
+  /// Tasks come in the order in which they were called. Null for one that is no node.
+  const Links* add(const Task& task);
+
+ private:
+  using StreamKey = std::pair<std::uint32_t, std::uint32_t>;  ///< Context and stream.
+
+  struct Work {
+    std::uint64_t node = 0;
+    trace::Time begin{};
+    trace::Time end{};
+  };
+  /// The last work of each stream that something must wait for.
+  using Frontier = std::map<StreamKey, Work>;
+
+  struct Stream {
+    /// What the next work would wait for, after each of the latest calls, by correlation id.
+    std::deque<std::pair<std::uint64_t, Frontier>> history;
+
+    [[nodiscard]] Frontier before(std::uint64_t correlation) const;
+    void record(std::uint64_t correlation, Frontier frontier);
+  };
+
+  struct Transfer {
+    std::uint64_t node = 0;
+    trace::Time returned{};
+    trace::Time done{};  ///< An op that begins from then on is taken to have waited for it.
+  };
+
+  struct Thread {
+    std::uint64_t last = 0;
+    Frontier awaited;
+    std::optional<Transfer> transfer;  ///< Until the first op after its call.
+  };
+
+  /// Where the present content of a tensor or a storage comes from.
+  struct Source {
+    std::uint64_t node = 0;
+    /// A node lasts only for its self time, so its result is there after the last op inside it.
+    std::uint64_t last_inside = 0;
+    std::uint64_t transfer_reading = 0;
+    std::int32_t tid = 0;
+    bool is_transfer = false;
+  };
+
+  struct OpenOp {
+    std::uint64_t id = 0;
+    std::int32_t tid = 0;
+    bool holds_ops = false;
+    std::vector<std::uint64_t> writes;
+  };
+
+  void end_ops_until(trace::Time time);
+  void start_node(const Task& task);
+  void follow_tensors(const Task& task);
+  void add_op(const Task& task);
+  void add_transfer(const Task& task);
+  void add_gpu_work(const Task& task);
+  void add_wait(const Task& task);
+  void depend_on(std::uint64_t node);
+
+  std::uint64_t spare_id_;
+  Links links_;
+  std::unordered_map<std::int32_t, Thread> threads_;
+  std::map<StreamKey, Stream> streams_;
+  /// By their ends, and the innermost first.
+  std::map<std::pair<trace::Time, std::uint64_t>, OpenOp> open_;
+  std::unordered_set<std::uint64_t> open_ids_;
+  Recent<bool> ended_;
+  Recent<Source> sources_;
+};
+
+}  // namespace optap::chakra

@@ -1,0 +1,38 @@
+#include "formats/export/chakra/node.hpp"
+
+#include <cstring>
+#include <protozero/buffer_string.hpp>
+#include <protozero/varint.hpp>
+
+namespace optap::chakra {
+
+void Task::reset(const TaskHead& head) {
+  TaskHead::operator=(head);
+  reads.clear();
+  writes.clear();
+  fields.clear();
+}
+
+void Task::store(std::string& bytes) const {
+  bytes.assign(reinterpret_cast<const char*>(static_cast<const TaskHead*>(this)), sizeof(TaskHead));
+  for (const auto* const ids : {&reads, &writes}) {
+    protozero::add_varint_to_buffer(&bytes, ids->size());
+    for (const std::uint64_t id : *ids) protozero::add_varint_to_buffer(&bytes, id);
+  }
+  bytes += fields;
+}
+
+void Task::load(std::string_view bytes) {
+  TaskHead head;
+  std::memcpy(&head, bytes.data(), sizeof head);
+  reset(head);
+  const char* next = bytes.data() + sizeof head;
+  const char* const last = bytes.data() + bytes.size();
+  for (auto* const ids : {&reads, &writes}) {
+    ids->resize(protozero::decode_varint(&next, last));
+    for (std::uint64_t& one : *ids) one = protozero::decode_varint(&next, last);
+  }
+  fields.assign(next, last);
+}
+
+}  // namespace optap::chakra

@@ -1,0 +1,112 @@
+#include "formats/export/chakra/operands.hpp"
+
+#include <algorithm>
+
+#include "formats/export/et/values.hpp"
+
+namespace optap::chakra {
+namespace {
+
+/// The type of each argument in "aten::add_(Tensor(a!) self, *, int[2] size=[1, 1]) -> Tensor".
+std::vector<std::string_view> argument_types(std::string_view schema) {
+  std::vector<std::string_view> types;
+  std::size_t start = schema.find('(');
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = start; at < schema.size(); ++at) {
+    const char letter = schema[at];
+    if (letter == '"') quoted = !quoted;
+    if (quoted) {
+      if (letter == '\\') ++at;
+      continue;
+    }
+    if (letter == '(' || letter == '[') ++depth;
+    if (letter == ')' || letter == ']') --depth;
+    if (depth > 1 || (depth == 1 && letter != ',')) continue;
+    const std::string_view argument = schema.substr(start + 1, at - start - 1);
+    if (!argument.ends_with('*')) types.push_back(argument.substr(0, argument.find('=')));
+    if (depth == 0) break;
+    start = at;
+  }
+  return types;
+}
+
+std::string fixed_list(const trace::Signature& signature, et::List which) {
+  text::Pattern list;
+  et::add_list_of(list, signature, which);
+  return python_literal(list.filled({}));
+}
+
+}  // namespace
+
+std::string python_literal(std::string_view json) {
+  std::string text;
+  text.reserve(2 * json.size());
+  bool quoted = false;
+  for (std::size_t at = 0; at < json.size(); ++at) {
+    const char letter = json[at];
+    if (letter == '"') {
+      quoted = !quoted;
+      text += '\'';
+    } else if (quoted && letter == '\\') {
+      if (json[++at] != '"') text += '\\';
+      text += json[at];
+    } else if (quoted) {
+      if (letter == '\'') text += '\\';
+      text += letter;
+    } else if (letter == 't' || letter == 'f') {
+      text += letter == 't' ? 'T' : 'F';
+    } else {
+      text += letter;
+      if (letter == ',') text += ' ';
+    }
+  }
+  return text;
+}
+
+OperandText::OperandText(const trace::Signature& signature)
+    : shapes_(fixed_list(signature, et::List::shapes)),
+      types_(fixed_list(signature, et::List::types)) {
+  et::add_list_of(values_, signature, et::List::values);
+}
+
+void OperandText::add_to(std::string& node, protozero::pbf_tag_type tag,
+                         const trace::Operands& operands) const {
+  protozero::pbf_writer message(node);
+  protozero::pbf_writer lists(message, tag);
+  lists.add_string(field::kValues, python_literal(values_.filled(operands)));
+  lists.add_string(field::kShapes, shapes_);
+  lists.add_string(field::kTypes, types_);
+}
+
+Effects::Effects(const trace::Call& call) {
+  const std::vector<std::string_view> types = argument_types(call.op->schema);
+  const std::vector<trace::Value>& values = call.inputs.values();
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    const std::string_view type = index < types.size() ? types[index] : "";
+    Use use = type.find("Tensor(") != std::string_view::npos ? Use::view : Use::read;
+    if (type.find('!') != std::string_view::npos) use = Use::write;
+    inputs_.insert(inputs_.end(), trace::tensors_in(values[index]), use);
+  }
+}
+
+void Effects::add_to(Task& task, const trace::Op& op) const {
+  const std::span<const trace::TensorIdentity> inputs = op.inputs.tensors;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    task.read(inputs[index].tensor);
+    // One that turns out to need a copy, as `reshape` may, calls another op for that.
+    if (inputs_[index] != Use::view) task.read(inputs[index].storage);
+    if (inputs_[index] == Use::write) task.write(inputs[index].storage);
+  }
+  // An op may return what it neither received nor made, such as the values of a sparse tensor.
+  const auto add_output = [&](auto id, auto field) {
+    if (std::ranges::find(inputs, id, field) != inputs.end()) return;
+    static_cast<std::uint64_t>(id) < op.first_tensor_id ? task.read(id) : task.write(id);
+  };
+  for (const trace::TensorIdentity& output : op.outputs.tensors) {
+    add_output(output.tensor, &trace::TensorIdentity::tensor);
+    add_output(output.storage, &trace::TensorIdentity::storage);
+  }
+}
+
+}  // namespace optap::chakra

@@ -1,0 +1,271 @@
+#include "formats/export/chakra/writer.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "formats/base/external_sorter.hpp"
+#include "formats/base/json_writer.hpp"
+#include "formats/base/pointer_cache.hpp"
+#include "formats/base/text_output.hpp"
+#include "formats/export/chakra/comm_nodes.hpp"
+#include "formats/export/chakra/graph.hpp"
+#include "formats/export/chakra/operands.hpp"
+#include "formats/export/chakra/schema.hpp"
+#include "formats/export/et/header.hpp"
+#include "formats/trace/missing_fields.hpp"
+
+namespace optap::chakra {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uint64_t kTasksInAPulse = 10'000;
+
+fs::path path_of(const fs::path& folder, std::uint32_t rank) {
+  return folder / fmt::format("trace.{}.et", rank);
+}
+
+/// Many ops take less than one, so cutting the rest off would leave every sum too low.
+std::uint64_t rounded_micros(trace::Time time) {
+  return static_cast<std::uint64_t>(
+      std::chrono::round<std::chrono::microseconds>(std::max(time, trace::Time{})).count());
+}
+
+/// What is the same for every op of one call.
+struct CallFields {
+  explicit CallFields(const trace::Call& call) : inputs(call.inputs), effects(call) {
+    add_name_and_type(fixed, text::valid_utf8(call.op->name), NodeType::compute);
+    Attributes attributes(fixed);
+    attributes.add_bool("is_cpu_op", true);
+    attributes.add_int64(
+        "scope", call.scope == trace::Scope::unknown ? 0 : static_cast<std::int64_t>(call.scope));
+    attributes.add_int64("fw_tid", call.forward_thread);
+    attributes.add_string("op_schema", text::valid_utf8(call.op->schema));
+    trace::describe_absent(call.inputs, "input", absent);
+  }
+
+  std::string fixed;
+  std::string absent;
+  OperandText inputs;
+  Effects effects;
+};
+
+struct ResultFields {
+  explicit ResultFields(const trace::Signature& result) : outputs(result) {
+    trace::describe_absent(result, "output", absent);
+  }
+
+  std::string absent;
+  OperandText outputs;
+};
+
+/// Events come as they end, and a GPU's in no order, but a node must follow all that it depends
+/// on. So they are sorted by when they were called before they are linked and written.
+class Writer final : public trace::EventSink {
+ public:
+  Writer(trace::Run run, const fs::path& folder, Pulse pulse)
+      : run_(std::move(run)),
+        pulse_(std::move(pulse)),
+        out_(path_of(folder, run_.rank)),
+        tasks_(folder),
+        on_gpu_(folder),
+        transfers_(folder, run_.rank) {}
+
+  void on_process(const trace::Process& process) override {
+    in_main_ = process.is_main;
+    if (in_main_) process_ = process;
+  }
+
+  void on_op(const trace::Op& op) override {
+    if (!in_main_) return;
+    last_id_ = std::max(last_id_, static_cast<std::uint64_t>(op.id));
+    if (op.collective != nullptr) {
+      if (op.collective->call != op.id) return transfers_.add_work(op);
+      transfers_.add_call(op);
+    }
+
+    task_.reset({.kind = op.call->async ? Task::Kind::background : Task::Kind::op,
+                 .tid = op.thread.tid,
+                 .id = op.id,
+                 .parent = op.parent,
+                 .called = op.begin,
+                 .begin = op.begin,
+                 .end = op.end,
+                 .duration = op.call->async ? op.end - op.begin : op.self});
+    const CallFields& call = calls_.get(op.call, [&] { return CallFields(*op.call); });
+    const ResultFields& result = results_.get(op.result, [&] { return ResultFields(*op.result); });
+    call.effects.add_to(task_, op);
+    task_.fields = call.fixed;
+    call.inputs.add_to(task_.fields, field::kInputs, op.inputs);
+    result.outputs.add_to(task_.fields, field::kOutputs, op.outputs);
+    Attributes attributes(task_.fields);
+    attributes.add_int64("rf_id", static_cast<std::int64_t>(op.id));
+    attributes.add_int64("fw_parent", static_cast<std::int64_t>(op.forward_parent));
+    attributes.add_int64("seq_id", op.sequence);
+    attributes.add_int64("tid", static_cast<std::int64_t>(op.thread.torch_thread));
+    attributes.add_uint64("inclusive_micros", rounded_micros(op.end - op.begin));
+    attributes.add_marks(op);
+    if (!call.absent.empty() || !result.absent.empty()) {
+      const bool both = !call.absent.empty() && !result.absent.empty();
+      attributes.add_string("absent", call.absent + (both ? "; " : "") + result.absent);
+    }
+    keep(task_);
+  }
+
+  void on_gpu_activity(const trace::GpuActivity& activity) override {
+    const trace::GpuShape& shape = *activity.shape;
+    if (!in_main_ || shape.is_call()) return;
+    task_.reset({.kind = Task::Kind::gpu_work,
+                 .tid = activity.launch ? activity.launch->tid : 0,
+                 .parent = activity.op,
+                 .called = activity.called(),
+                 .begin = activity.begin,
+                 .end = activity.end,
+                 .duration = activity.end - activity.begin,
+                 .context = shape.context,
+                 .stream = shape.stream,
+                 .correlation = activity.correlation,
+                 .awaited = activity.awaited.value_or(trace::EventRecord{})});
+    if (shape.is_work()) {
+      describe_work(activity);
+    } else {
+      const bool for_event = shape.kind == trace::GpuKind::event_wait;
+      const bool on_host = !for_event || shape.stream == trace::kNoId;
+      if ((for_event && task_.awaited.stream == trace::kNoId) || (on_host && !activity.launch))
+        return;
+      task_.kind = on_host ? Task::Kind::host_wait : Task::Kind::stream_wait;
+    }
+    task_.store(bytes_);
+    on_gpu_.add({-static_cast<std::int64_t>(task_.correlation), -task_.begin.count(), 0}, bytes_);
+  }
+
+  void on_run_end() override {
+    write_metadata();
+    if (!run_.groups.empty()) write_groups();
+    transfers_.drain([this](const Task& transfer) { keep(transfer); });
+    keep_gpu_tasks();
+    Graph graph(last_id_ + 1);
+    std::uint64_t done = 0;
+    tasks_.drain([&](const io::SortedSpool::Key& /*key*/, std::string_view bytes) {
+      if (++done % kTasksInAPulse == 0) pulse_();
+      task_.load(bytes);
+      if (const Graph::Links* const links = graph.add(task_)) write_node(task_, *links);
+    });
+    out_.commit();
+  }
+
+ private:
+  void describe_work(const trace::GpuActivity& activity) {
+    const trace::GpuShape& shape = *activity.shape;
+    Attributes attributes(task_.fields);
+    if (shape.communicates()) {
+      transfers_.add_kernel(activity, task_.fields);
+    } else {
+      add_name_and_type(task_.fields, text::valid_utf8(activity.name()), NodeType::compute);
+      attributes.add_bool("is_cpu_op", false);
+    }
+    if (shape.kind != trace::GpuKind::kernel && shape.known(activity.amount))
+      attributes.add_uint64("tensor_size", activity.amount);
+    attributes.add_int64("device", activity.device);
+    attributes.add_int64("stream", shape.stream);
+    attributes.add_uint64("correlation", activity.correlation);
+  }
+
+  // What was queued before a window opened has no call in the capture, and may run long after later
+  // calls. Correlation ids still tell which of those it came before.
+  void keep_gpu_tasks() {
+    trace::Time next_call = trace::Time::max();
+    on_gpu_.drain([&](const io::SortedSpool::Key& /*key*/, std::string_view bytes) {
+      task_.load(bytes);
+      if (task_.tid == 0) task_.called = std::min(task_.called, next_call);
+      next_call = task_.called;
+      keep(task_);
+    });
+  }
+
+  // Ops that begin at once go by id, outermost first, and ahead of the GPU's share.
+  void keep(const Task& task) {
+    const bool is_op = task.id != trace::OpId::none;
+    task.store(bytes_);
+    tasks_.add(
+        {task.called.count(), is_op ? 0 : task.begin.count(),
+         static_cast<std::int64_t>(is_op ? static_cast<std::uint64_t>(task.id) : task.correlation)},
+        bytes_);
+  }
+
+  void write_metadata() {
+    bytes_.clear();
+    Attributes attributes(bytes_, field::kMetadataAttribute);
+    attributes.add_string("schema", et::kSchema);
+    attributes.add_uint64("pid", static_cast<std::uint64_t>(process_.pid));
+    attributes.add_string("time", et::local_time(process_.begin + run_.unix_offset));
+    attributes.add_uint64("start_ts", static_cast<std::uint64_t>(et::milliseconds(process_.begin)));
+    attributes.add_uint64("finish_ts", static_cast<std::uint64_t>(et::milliseconds(process_.end)));
+    attributes.add_string("optap_problems", text::json_of(run_.problems));
+    write_message();
+  }
+
+  void write_groups() {
+    bytes_.clear();
+    protozero::pbf_writer node(bytes_);
+    node.add_uint64(field::kId, static_cast<std::uint64_t>(trace::kGroupsId));
+    add_name_and_type(bytes_, std::string(et::kGroupsNode), NodeType::metadata);
+    Attributes(bytes_).add_bool("is_cpu_op", true);
+    {
+      protozero::pbf_writer inputs(node, field::kInputs);
+      inputs.add_string(field::kValues,
+                        python_literal('[' + text::json_string(et::groups_text(run_)) + ']'));
+      inputs.add_string(field::kShapes, "[[]]");
+      inputs.add_string(field::kTypes, "['String']");
+    }
+    write_message();
+  }
+
+  void write_node(const Task& task, const Graph::Links& links) {
+    bytes_.clear();
+    protozero::pbf_writer node(bytes_);
+    node.add_uint64(field::kId, links.id);
+    if (links.parent != 0)
+      node.add_packed_uint64(field::kControlDependencies, &links.parent, &links.parent + 1);
+    node.add_packed_uint64(field::kDataDependencies, links.data.begin(), links.data.end());
+    node.add_uint64(field::kStart, rounded_micros(task.begin + run_.unix_offset));
+    node.add_uint64(field::kDuration, rounded_micros(task.duration));
+    bytes_ += task.fields;
+    write_message();
+  }
+
+  void write_message() {
+    std::string size;
+    protozero::add_varint_to_buffer(&size, bytes_.size());
+    out_ << size << bytes_;
+  }
+
+  trace::Run run_;
+  Pulse pulse_;
+  trace::Process process_;
+  bool in_main_ = false;
+  io::TextOutput out_;
+  io::SortedSpool tasks_;
+  io::SortedSpool on_gpu_;  ///< The last to be called first.
+  Transfers transfers_;
+  std::uint64_t last_id_ = static_cast<std::uint64_t>(trace::kGroupsId);
+  trace::Memo<trace::Call, CallFields> calls_;
+  trace::Memo<trace::Signature, ResultFields> results_;
+  Task task_;
+  std::string bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder,
+                                              const Pulse& pulse) {
+  io::make_folders(folder);
+  return std::make_unique<Writer>(run, folder, pulse);
+}
+
+std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {
+  return io::if_present(path_of(folder, rank));
+}
+
+}  // namespace optap::chakra

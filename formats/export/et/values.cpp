@@ -1,0 +1,116 @@
+#include "formats/export/et/values.hpp"
+
+#include <fmt/format.h>
+
+#include "formats/base/escape.hpp"
+
+namespace optap::et {
+namespace {
+
+using text::add_list;
+using text::Pattern;
+using Hole = Pattern::Hole;
+using Kind = trace::Number::Kind;
+
+/// Walks the values in the order that numbers their holes.
+class ValueWriter {
+ public:
+  explicit ValueWriter(Pattern& out) : out_(out) {}
+
+  void operator()(const trace::Value& value) { std::visit(*this, value.is); }
+
+  void operator()(const trace::None& /*unused*/) { out_ << R"("<None>")"; }
+  void operator()(const trace::Boolean& boolean) { out_ << (boolean.value ? "true" : "false"); }
+  void operator()(const trace::Text& string) { out_ << text::json_string(string.bytes); }
+  void operator()(const trace::Device& device) { out_ << text::json_string(device.name); }
+  void operator()(const trace::Opaque& opaque) {
+    out_ << text::json_string('<' + opaque.kind + '>');
+  }
+  void operator()(const trace::UndefinedTensor& /*unused*/) { out_ << R"([0,0,0,0,0,""])"; }
+
+  void operator()(const trace::Sequence& sequence) {
+    add_list(out_, sequence.elements, [this](const trace::Value& element) { (*this)(element); });
+  }
+
+  void operator()(const trace::Number& number) {
+    if (number.kind != Kind::complex)
+      return out_.add_number(number.kind, numbers_++, Hole::json_real);
+    out_ << R"("<ComplexDouble>")";  // The format has no form for its value.
+    numbers_ += 2;
+  }
+
+  void operator()(const trace::Tensor& tensor) {
+    const std::size_t index = tensors_++;
+    const std::size_t offset = numbers_++;
+    out_ << "[";
+    out_.add_hole(Hole::tensor_id, index);
+    if (!tensor.has_storage || !tensor.sizes) {
+      out_ << R"(,0,0,0,0,""])";
+      return;
+    }
+    std::uint64_t elements = 1;
+    for (const std::int64_t size : *tensor.sizes) elements *= static_cast<std::uint64_t>(size);
+    out_ << ",";
+    out_.add_hole(Hole::storage_id, index);
+    out_ << ",";
+    out_.add_hole(Hole::integer, offset);
+    out_ << fmt::format(",{},{},{}]", elements, tensor.item_size,
+                        text::json_string(tensor.device.value_or("")));
+  }
+
+ private:
+  Pattern& out_;
+  std::size_t numbers_ = 0;
+  std::size_t tensors_ = 0;
+};
+
+void add_type(Pattern& out, const trace::Value& value) {
+  constexpr std::string_view kNumberTypes[] = {"Int", "UInt", "Double", "ComplexDouble"};
+  std::visit(
+      trace::Overloaded{
+          [&](const trace::None&) { out << "None"; },
+          [&](const trace::Boolean&) { out << "Bool"; },
+          [&](const trace::Number& number) { out << kNumberTypes[static_cast<int>(number.kind)]; },
+          [&](const trace::Text&) { out << "String"; },
+          [&](const trace::Device&) { out << "Device"; },
+          [&](const trace::Opaque& opaque) { out << text::json_escaped(opaque.kind); },
+          [&](const trace::UndefinedTensor&) { out << "Tensor(nullptr (uninitialized))"; },
+          [&](const trace::Tensor& tensor) {
+            out << "Tensor(" << text::json_escaped(tensor.dtype) << ")";
+          },
+          [&](const trace::Sequence& sequence) {
+            out << (sequence.tuple ? "Tuple" : "GenericList");
+            add_list(out, sequence.elements, [&](const auto& element) { add_type(out, element); });
+          },
+      },
+      value.is);
+}
+
+}  // namespace
+
+void add_list_of(Pattern& out, const trace::Signature& signature, List which) {
+  ValueWriter write_value(out);
+  add_list(out, signature.values(), [&](const trace::Value& value) {
+    switch (which) {
+      case List::values:
+        return write_value(value);
+      case List::shapes:
+        return add_extents(out, value, &trace::Tensor::sizes);
+      case List::strides:
+        return add_extents(out, value, &trace::Tensor::strides);
+      case List::types:
+        add_type(out << "\"", value);
+        out << "\"";
+    }
+  });
+}
+
+void add_values(Pattern& out, const trace::Signature& signature) {
+  add_list_of(out << R"({"values":)", signature, List::values);
+  add_list_of(out << R"(,"shapes":)", signature, List::shapes);
+  add_list_of(out << R"(,"types":)", signature, List::types);
+  add_list_of(out << R"(,"strides":)", signature, List::strides);
+  out << "}";
+}
+
+}  // namespace optap::et

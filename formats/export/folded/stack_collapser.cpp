@@ -1,0 +1,104 @@
+#include "formats/export/folded/stack_collapser.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "formats/base/escape.hpp"
+#include "formats/trace/hash.hpp"
+
+namespace optap::folded {
+namespace {
+
+using trace::Stack;
+
+/// Past this the lines so far are handed on.
+constexpr std::size_t kMostHeldBytes = std::size_t{64} << 20;
+
+std::uint64_t hash_of(const Stack& stack) {
+  return stack ? stack->hash : 0;
+}
+
+void add_part(std::string& line, std::string_view part) {
+  if (!line.empty()) line += ';';
+  for (const char letter : text::terminal_safe(part)) {
+    line += letter == ';' ? std::string_view("\\x3b") : std::string_view(&letter, 1);
+  }
+}
+
+void add_frames(std::string& line, const Stack& stack, std::uint32_t deeper_than) {
+  if (trace::depth_of(stack) <= deeper_than) return;
+  add_frames(line, stack->outer, deeper_than);
+  const std::string place = stack->place();
+  add_part(line, place.empty() ? stack->name() : stack->name() + " (" + place + ')');
+}
+
+/// A range would hide the lines of the frame that it is in, and so holds nothing here.
+bool holds(const trace::Ancestor& outer, const trace::Cause& inner) {
+  const Stack& around = outer.cause->stack;
+  if (outer.call->scope == trace::Scope::user || outer.cause->forward != inner.forward)
+    return false;
+  return outer.call->scope == trace::Scope::backward ||
+         hash_of(trace::outermost(inner.stack, trace::depth_of(around))) == hash_of(around);
+}
+
+// A backward op stands under the stack of its forward op, in place of that of `backward()`.
+std::string chain_text(const std::vector<trace::Ancestor>& chain) {
+  std::string line;
+  const Stack* before = &trace::kNoStack;
+  if (const trace::Cause& first = *chain.front().cause; first.forward) {
+    add_frames(line, first.forward, 0);
+    before = &first.stack;
+  }
+  for (const trace::Ancestor& link : chain) {
+    add_frames(line, link.cause->stack, trace::shared_depth(*before, link.cause->stack));
+    add_part(line, link.call->op->name);
+    before = &link.cause->stack;
+  }
+  return line;
+}
+
+}  // namespace
+
+template <class MakeLine>
+void Folding::charge(std::uint64_t key, trace::Time time, const MakeLine& make_line) {
+  trace::Time*& total = totals_[key];
+  if (total == nullptr) {
+    const auto line = lines_.try_emplace(make_line()).first;
+    held_bytes_ += line->first.size();
+    total = &line->second;
+  }
+  *total += time;
+  if (held_bytes_ > kMostHeldBytes) flush();
+}
+
+void Folding::add(const trace::Op& op) {
+  if (op.call->op->role == trace::Role::step || op.call->async) return;
+  chain_.clear();
+  std::ranges::copy_if(op.ancestors, std::back_inserter(chain_),
+                       [&](const auto& outer) { return holds(outer, op.cause); });
+  chain_.push_back({op.call.get(), &op.cause});
+  std::uint64_t key = hash_of(op.cause.forward);
+  for (const trace::Ancestor& link : chain_)
+    key = trace::mix(0, std::array{key, link.call->op->name_hash, hash_of(link.cause->stack)});
+  charge(key, op.self, [this] { return chain_text(chain_); });
+}
+
+void Folding::add(const trace::GpuActivity& activity) {
+  if (!activity.shape->is_work()) return;
+  const Stack& stack = activity.blamed();
+  charge(trace::mix(hash_of(stack), activity.shape->name), activity.end - activity.begin, [&] {
+    std::string line;
+    add_frames(line, stack, 0);
+    add_part(line, activity.name());
+    return line;
+  });
+}
+
+void Folding::flush() {
+  for (const auto& [line, time] : lines_) take_(line, time);
+  lines_.clear();
+  totals_.clear();
+  held_bytes_ = 0;
+}
+
+}  // namespace optap::folded

@@ -1,0 +1,55 @@
+#include "formats/export/folded/writer.hpp"
+
+#include <algorithm>
+
+#include "formats/base/escape.hpp"
+#include "formats/base/text_output.hpp"
+#include "formats/export/folded/stack_collapser.hpp"
+#include "formats/trace/missing_fields.hpp"
+
+namespace optap::folded {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path stacks_in(const fs::path& folder, std::uint32_t rank) {
+  return folder / (trace::rank_stem(rank) + ".folded");
+}
+
+class Writer final : public trace::EventSink {
+ public:
+  // The format has no comments. A stack without time shows in no flame graph.
+  Writer(const trace::Run& run, const fs::path& path) : out_(path) {
+    for (std::string problem : run.problems) {
+      if (!problem.starts_with(trace::kEvictionWarning)) continue;
+      std::ranges::replace(problem, ';', ',');
+      out_ << "[optap: " << text::terminal_safe(problem) << "] 0\n";
+    }
+  }
+
+  void on_op(const trace::Op& op) override { folding_.add(op); }
+
+  void on_run_end() override {
+    folding_.flush();
+    out_.commit();
+  }
+
+ private:
+  io::TextOutput out_;
+  Folding folding_{[this](std::string_view line, trace::Time time) {
+    out_ << line << " " << time.count() << "\n";
+  }};
+};
+
+}  // namespace
+
+std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder) {
+  io::make_folders(folder);
+  return std::make_unique<Writer>(run, stacks_in(folder, run.rank));
+}
+
+std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {
+  return io::if_present(stacks_in(folder, rank));
+}
+
+}  // namespace optap::folded

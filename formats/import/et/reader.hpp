@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "formats/import/event_sorter.hpp"
+#include "formats/import/header.hpp"
+#include "formats/import/kineto_et_linker.hpp"
+
+namespace optap::imports {
+
+/// Puts the nodes of an execution trace on a timeline, with their ids in the place of times.
+class EtReader {
+ public:
+  /// Nodes go to `pairing` instead, unless that is null.
+  EtReader(Header& header, Timeline& timeline, Pairing* pairing,
+           const std::filesystem::path& scratch)
+      : header_(header), timeline_(timeline), pairing_(pairing), nodes_(scratch) {}
+
+  void add(const Field& node);
+  void finish();
+
+ private:
+  void add_groups(const Values& inputs);
+
+  Header& header_;
+  Timeline& timeline_;
+  Pairing* pairing_;
+  io::SortedSpool nodes_;  ///< The highest id first.
+  std::string record_;
+};
+
+}  // namespace optap::imports

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/base/decompressing_reader.hpp"
+#include "formats/import/importer.hpp"
+#include "formats/import/json/fields.hpp"
+
+namespace optap::imports {
+
+/// Reads a trace of any size in a fixed amount of memory: an object with one long list of events or
+/// nodes, or that list alone. Its errors name the file, the line and the byte.
+class JsonStream {
+ public:
+  /// The field lasts until the call returns. It may throw `BadValue`.
+  using Take = std::function<void(const Field&)>;
+
+  explicit JsonStream(const std::filesystem::path& path, Progress progress = {});
+
+  /// Reads the members before the list. Absent if the file has no such list.
+  std::optional<TraceKind> open_list(const Take& member);
+  /// Reads some items. False once there are no more.
+  bool read_items(const Take& item);
+  /// Reads the members after the list.
+  void finish(const Take& member);
+
+  /// Whether the file has ended too early.
+  [[nodiscard]] bool is_cut() const { return is_cut_; }
+  /// Whether the file is a list with no object around it.
+  [[nodiscard]] bool is_bare() const { return is_bare_; }
+  /// Whether the error that it threw is about a value that is longer than the limit.
+  [[nodiscard]] bool met_long_value() const { return met_long_value_; }
+  [[nodiscard]] std::uint64_t items() const { return items_; }
+
+ private:
+  /// A stretch that seems to be whole items. It is parsed while the one before it is being used.
+  struct Batch {
+    std::uint64_t offset = 0;
+    std::size_t bytes = 0;
+    std::string text;
+    dom::parser parser;
+    std::future<simdjson::simdjson_result<dom::array>> items;  ///< Last, so that it ends first.
+  };
+
+  /// At least `bytes` from here on, unless the file ends first.
+  std::string_view ahead(std::size_t bytes);
+  /// The next byte that is not white space. Absent if the file is cut here.
+  std::optional<char> peek();
+  bool skip(char mark);
+  /// Moves past the next value, and leaves it in `mended_`. False if the file is cut in it.
+  bool scan();
+  std::optional<dom::element> read_value();
+  /// Stops inside the long list, if it is wanted and comes.
+  std::optional<TraceKind> read_members(const Take& member, bool wants_list);
+  /// Begins the batch that lies `distance` bytes ahead.
+  void prepare(Batch& batch, std::size_t distance, std::launch how);
+  /// False if the next batch is not whole items after all.
+  bool read_batch(const Take& item);
+  void read_one(const Take& item);
+  [[nodiscard]] std::uint64_t offset() const { return dropped_ + next_; }
+  [[noreturn]] void fail(std::uint64_t offset, std::string_view what) const;
+
+  std::filesystem::path path_;
+  io::PackedInput input_;
+  Progress progress_;
+  std::uint64_t reported_ = 0;
+  dom::parser parser_;
+  std::array<Batch, 2> batches_;
+  std::size_t turn_ = 0;
+  std::string buffer_;
+  std::size_t next_ = 0;
+  std::size_t filled_ = 0;
+  std::uint64_t dropped_ = 0;  ///< Bytes of the text before the buffer.
+  std::string mended_;
+  std::string lead_;  ///< How each item begins, where other objects could pass for items.
+  std::uint64_t items_ = 0;
+  std::uint64_t slow_until_ = 0;
+  std::optional<TraceKind> kind_;
+  bool is_bare_ = false;
+  bool is_drained_ = false;
+  bool is_cut_ = false;
+  bool met_long_value_ = false;
+};
+
+}  // namespace optap::imports

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "formats/import/event_sorter.hpp"
+#include "formats/import/header.hpp"
+#include "formats/import/kineto_et_linker.hpp"
+
+namespace optap::imports {
+
+/// What a trace has of GPUs and other devices.
+struct DeviceEvents {
+  bool has_events = false;  ///< Of those that are read, be they work, waits or calls.
+  bool has_work = false;
+  bool has_launches = false;
+  bool has_untimed_work = false;
+  std::set<std::string_view> unread;  ///< The names of the kinds that optap does not read.
+};
+
+/// Puts the events of a torch.profiler trace on a timeline.
+class KinetoReader {
+ public:
+  /// Ops go by way of `pairing`, unless that is null.
+  KinetoReader(Header& header, Timeline& timeline, Pairing* pairing)
+      : header_(header), timeline_(timeline), pairing_(pairing) {}
+
+  void add(const Field& event);
+
+  /// That of each process, by its number.
+  [[nodiscard]] const std::vector<std::int32_t>& pids() const { return pids_; }
+  [[nodiscard]] const DeviceEvents& devices() const { return devices_; }
+  [[nodiscard]] bool has_python() const { return has_python_; }
+  /// How many events were left out, by the words for their kind.
+  [[nodiscard]] const std::map<std::string, std::uint64_t>& left_out() const { return left_out_; }
+
+ private:
+  struct OpBody {
+    std::string bytes;
+    Fingerprint fingerprint;
+  };
+
+  std::int32_t id_of(const Field& field);
+  std::uint32_t process_of(const Field& pid);
+  void add_name(std::string_view kind, const Field& pid, const Field& tid, const Field& args);
+  void add_span(std::string_view category, std::string_view name, const Field& pid,
+                const Field& args, Event event);
+  void add_op(std::string_view name, bool is_range, const Field& args, Event event);
+  void add_python_call(std::string_view name, const Field& args, Event event);
+  void add_allocation(const Field& args, Event event);
+  void leave_out(std::string words);
+
+  Header& header_;
+  Timeline& timeline_;
+  Pairing* pairing_;
+  std::vector<std::int32_t> pids_;
+  std::map<std::int32_t, std::uint32_t> processes_;
+  std::map<std::string, std::int32_t, std::less<>> named_ids_;
+  /// Work on a device goes with the call before it, or else with the first.
+  std::uint32_t calling_process_ = Event::kUndecided;
+  std::int64_t allocations_ = 0;
+  ByteWriter key_;
+  text::BytesCache<OpBody> ops_{kTableBytes};
+  text::BytesCache<std::string> functions_{kTableBytes};
+  std::map<std::string, std::uint64_t> left_out_;
+  DeviceEvents devices_;
+  bool has_python_ = false;
+};
+
+/// Whether a span is of a kind that torch.profiler writes, and other tools do not.
+bool is_torch_event(const Field& event, bool is_in_bare_list);
+/// The pid of an event, if it is an op or a Python call.
+std::optional<std::int32_t> host_pid_of(const Field& event);
+
+}  // namespace optap::imports

@@ -1,0 +1,33 @@
+/// Shows a collector whether a process, or any that has been forked from it, is still there.
+///
+/// A forked child calls only at its first op, and a daemon's parents have gone long before that.
+/// But it inherits a mapping of a small file, which the kernel will not seal against writing
+/// while anyone has it mapped. Unlike a descriptor, the job neither sees nor closes it. A child
+/// that cannot call at all says so there, which takes no system call.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "formats/wire/unique_fd.hpp"
+
+namespace optap::wire {
+
+/// Why something went untraced. Each is a bit.
+enum class Untraced : std::uint8_t { sandboxed = 1, unreached = 2 };
+
+/// The bits of all that the processes have reported.
+using Lifeline = std::atomic<std::uint8_t>;
+
+/// Maps a new one until this process ends or execs, in place of `lifeline` if that is not null.
+/// The descriptor is empty on failure.
+Descriptor hold_lifeline(Lifeline*& lifeline);
+
+/// Puts private memory in its place.
+void release_lifeline(Lifeline* lifeline);
+
+bool is_held(const Descriptor& lifeline);
+
+std::uint8_t reports_on(const Descriptor& lifeline);
+
+}  // namespace optap::wire

@@ -1,0 +1,203 @@
+/// The rare things that a process says about itself, beside its ops.
+///
+/// A capture stores a note as its position in `Note` and then its `members` in order. So a new
+/// kind goes at the end, and changing a kind changes the capture format.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <variant>
+
+#include "formats/wire/exit_records.hpp"
+#include "formats/wire/group_call.hpp"
+#include "formats/wire/ranks.hpp"
+#include "formats/wire/replay.hpp"
+#include "formats/wire/step_rule.hpp"
+
+namespace optap::wire {
+
+/// A note that is `kLasting` holds for the rest of the process. Every segment repeats it.
+struct TorchLoaded {
+  static constexpr bool kLasting = true;
+  std::string degraded;  ///< The part of torch whose layout was unknown, or empty.
+  std::string library;   ///< The path of libtorch_cpu.
+
+  static auto members(auto& note) { return std::tie(note.degraded, note.library); }
+};
+
+/// Torch's number for the thread that says it.
+struct TorchThread {
+  static constexpr bool kLasting = false;
+  std::uint64_t number = 0;
+
+  static auto members(auto& note) { return std::tie(note.number); }
+};
+
+/// Replaces any before it.
+struct GpuStatus {
+  static constexpr bool kLasting = true;
+  /// How much of the GPU's work was traced. Gaps in a partial trace need not be idle time.
+  static constexpr std::uint64_t kNone = 0, kWhole = 1, kPartial = 2;
+
+  std::string library;  ///< The path of the CUPTI in use, if one was found.
+  std::uint64_t version = 0;
+  std::uint64_t coverage = kNone;
+  std::string trouble;  ///< Why nothing was traced; or else what the trace lacks and why, or empty.
+
+  static auto members(auto& note) {
+    return std::tie(note.library, note.version, note.coverage, note.trouble);
+  }
+};
+
+/// What goes before the reason why it never was.
+inline constexpr std::string_view kNoGpuTrace = "GPU activity is not traced: ";
+
+struct GpuDevice {
+  static constexpr bool kLasting = true;
+  std::uint64_t id = 0;
+  std::string name;
+  std::uint64_t memory = 0;
+  std::uint64_t major = 0;
+  std::uint64_t minor = 0;
+  std::uint64_t multiprocessors = 0;
+  std::uint64_t warp_size = 0;
+  std::uint64_t block_threads = 0;
+  std::uint64_t block_registers = 0;
+  std::uint64_t block_shared = 0;
+  std::uint64_t block_shared_opt_in = 0;
+  std::uint64_t block_shared_reserved = 0;
+  std::uint64_t multiprocessor_threads = 0;
+  std::uint64_t multiprocessor_registers = 0;
+  std::uint64_t multiprocessor_shared = 0;
+
+  static auto members(auto& note) {
+    return std::tie(note.id, note.name, note.memory, note.major, note.minor, note.multiprocessors,
+                    note.warp_size, note.block_threads, note.block_registers, note.block_shared,
+                    note.block_shared_opt_in, note.block_shared_reserved,
+                    note.multiprocessor_threads, note.multiprocessor_registers,
+                    note.multiprocessor_shared);
+  }
+};
+
+struct GpuContext {
+  static constexpr bool kLasting = true;
+  std::uint64_t id = 0;
+  std::uint64_t device = 0;
+
+  static auto members(auto& note) { return std::tie(note.id, note.device); }
+};
+
+/// The process has loaded the cubin with this `content_name`. An empty name stands for all that
+/// it loaded before optap was attached.
+struct GpuModule {
+  static constexpr bool kLasting = true;
+  std::string cubin;
+
+  static auto members(auto& note) { return std::tie(note.cubin); }
+};
+
+/// Our clock and CUPTI's at one moment. It comes before each batch of activities.
+struct GpuClock {
+  static constexpr bool kLasting = false;
+  std::uint64_t ticks = 0;
+  std::uint64_t nanoseconds = 0;
+
+  static auto members(auto& note) { return std::tie(note.ticks, note.nanoseconds); }
+};
+
+/// Counts since the last such note.
+struct GpuLoss {
+  static constexpr bool kLasting = false;
+  std::uint64_t dropped = 0;     ///< By CUPTI, for want of a buffer.
+  std::uint64_t untimed = 0;     ///< With no times, or an end before their start.
+  std::uint64_t unreadable = 0;  ///< Places where a buffer could not be read on.
+  std::uint64_t clock_steps = 0;
+
+  static auto members(auto& note) {
+    return std::tie(note.dropped, note.untimed, note.unreadable, note.clock_steps);
+  }
+};
+
+/// A source of stacks or calls is off, or has missed some.
+struct StackTrouble {
+  static constexpr bool kLasting = true;
+  std::string text;
+
+  static auto members(auto& note) { return std::tie(note.text); }
+};
+
+/// What goes before the reason why a kind of stack is off.
+inline constexpr std::string_view kNoPythonStacks = "Python stacks and calls are off: ";
+inline constexpr std::string_view kNoNativeStacks = "native stacks are off: ";
+
+/// Where an nn.Module stands in its model. A later note for the same module corrects it.
+struct ModuleName {
+  static constexpr bool kLasting = false;
+  std::uint64_t module = 0;
+  std::uint64_t owner = 0;  ///< If not 0, the module that `path` starts from.
+  std::string model;        ///< The outermost module, as "Class_N".
+  std::string path;
+
+  static auto members(auto& note) {
+    return std::tie(note.module, note.owner, note.model, note.path);
+  }
+};
+
+/// So many steps have ended, the last of them just now.
+struct StepEnded {
+  static constexpr bool kLasting = false;
+  std::uint64_t steps = 0;
+  std::uint64_t ticks = 0;
+
+  static auto members(auto& note) { return std::tie(note.steps, note.ticks); }
+};
+
+struct PythonLoaded {
+  static constexpr bool kLasting = true;
+  std::string release;
+
+  static auto members(auto& note) { return std::tie(note.release); }
+};
+
+using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
+                          GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource,
+                          KernelNode, IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall,
+                          PythonLoaded, ExitStatus, UncaughtException, TracebackFrame, StepMarker>;
+
+/// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
+template <class SomeNote, class Visit>
+void for_each_member(SomeNote& note, const Visit& visit) {
+  std::visit(
+      [&](auto& one) {
+        std::apply([&](auto&... member) { (visit(member), ...); }, one.members(one));
+      },
+      note);
+}
+
+inline bool is_lasting(const Note& note) {
+  return std::visit([](const auto& one) { return one.kLasting; }, note);
+}
+
+/// Whether it is about the op that its thread has just begun, and means nothing without that.
+inline bool describes_op(const Note& note) {
+  return std::holds_alternative<KernelNode>(note) || std::holds_alternative<IndexInput>(note) ||
+         std::holds_alternative<GroupCall>(note) || std::holds_alternative<StepMarker>(note);
+}
+
+/// A variant of the kind at `position`, for a reader to fill.
+template <class Variant, std::size_t First = 0>
+std::optional<Variant> blank(std::uint64_t position) {
+  if constexpr (First == std::variant_size_v<Variant>) {
+    return std::nullopt;
+  } else {
+    if (position != First) return blank<Variant, First + 1>(position);
+    return Variant(std::in_place_index<First>);
+  }
+}
+
+}  // namespace optap::wire

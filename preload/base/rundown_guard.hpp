@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+#include "preload/base/address_hash.hpp"
+#include "preload/base/wait_until.hpp"
+
+namespace optap::preload {
+
+/// Lets threads into short stretches of code until one closes it and waits for them to leave.
+/// Nobody waits to get in.
+class Gate {
+ public:
+  /// Holds its thread's place inside, if it is true.
+  class Pass {
+   public:
+    explicit Pass(Gate& gate) : count_(gate.lane()) {
+      ++count_;
+      admitted_ = gate.closers_ == 0;
+    }
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+    ~Pass() { count_.fetch_sub(1, std::memory_order_release); }
+
+    explicit operator bool() const { return admitted_; }
+
+   private:
+    std::atomic<std::uint32_t>& count_;
+    bool admitted_;
+  };
+
+  /// False if it gave up on a thread that stayed inside, such as one that a debugger has stopped.
+  bool close(std::chrono::milliseconds patience = std::chrono::seconds(2)) {
+    ++closers_;
+    const auto is_empty = [](const Lane& lane) { return lane.count == 0; };
+    return wait_until([&] { return std::ranges::all_of(lanes_, is_empty); }, patience,
+                      std::chrono::microseconds(100));
+  }
+
+  /// It stays closed until all that have closed it have called this.
+  void open() { --closers_; }
+
+  /// In a forked child, where the other threads are gone.
+  void reset() {
+    for (Lane& lane : lanes_) lane.count = 0;
+    closers_ = 0;
+  }
+
+ private:
+  struct alignas(64) Lane {
+    std::atomic<std::uint32_t> count{0};
+  };
+
+  /// Threads spread over the lanes, so that they seldom share a cache line.
+  std::atomic<std::uint32_t>& lane() {
+    return lanes_[address_hash<4>(__builtin_thread_pointer())].count;
+  }
+
+  std::array<Lane, 16> lanes_{};
+  std::atomic<std::uint32_t> closers_{0};
+};
+
+}  // namespace optap::preload

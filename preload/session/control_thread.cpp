@@ -1,0 +1,288 @@
+#include "preload/session/control_thread.hpp"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "formats/wire/futex.hpp"
+#include "preload/base/errno_guard.hpp"
+#include "preload/base/helper_thread.hpp"
+#include "preload/base/sandbox.hpp"
+#include "preload/base/wait_until.hpp"
+#include "preload/base/warn.hpp"
+#include "preload/session/session_state.hpp"
+#include "preload/session/session_transitions.hpp"
+#include "preload/stacks/native_unwinder.hpp"
+#include "preload/transport/collector_spawner.hpp"
+#include "preload/transport/connection.hpp"
+
+namespace optap::preload {
+namespace {
+
+using namespace std::chrono_literals;
+using wire::Wish;
+
+constexpr auto kFirstOrderPatience = 2s;
+/// A forked child can go on in its parent's window meanwhile.
+constexpr auto kChildsOrderPatience = 500ms;
+constexpr auto kExitPatience = 2s;
+/// These two waits have an end, since the other thread may be loading libunwind, and so need a
+/// lock that this one holds.
+constexpr auto kWakePatience = 2s;
+constexpr auto kStopPatience = 1s;
+/// Twice as long as the collector takes between two heartbeats.
+constexpr auto kWatchPeriod = 500ms;
+constexpr auto kSettlePeriod = 2ms;
+
+constinit std::atomic<wire::ControlBlock*> control{nullptr};
+constinit std::atomic<bool> in_session{false};
+constinit std::atomic<bool> expects_orders{false};
+constinit std::atomic<std::uint32_t> seen_revision{0};
+
+/// Held to start or stop the thread, and taken before the lock of the edges.
+constinit std::timed_mutex thread_lock;
+constinit std::atomic<bool> has_thread{false};
+constinit std::atomic<bool> must_stop{false};
+constinit std::atomic<pid_t> thread_id{0};
+/// A child of a bare `clone` runs no fork handler, and has not got the thread.
+constinit pid_t threads_process = 0;
+constinit std::atomic<bool> keeps_thread{false};
+constinit std::atomic<bool> is_denied_thread{false};
+
+/// No other lock is taken under this one.
+constinit std::mutex join_lock;
+constinit std::atomic<bool> has_yet_to_join{false};
+
+/// Loads what a window will need now, since its edge may come inside an op.
+void prepare(const wire::Sources& sources) {
+  if (sources.native_stacks) native::start();
+}
+
+// The collector may take an edge into its own hands only while every op comes to `wake`.
+void set_dormant(bool dormant) {
+  if (is_dormant.exchange(dormant) != dormant) turn_sources_again();
+  if (wire::ControlBlock* const block = control) block->dormant = dormant ? 1 : 0;
+}
+
+void leave() {
+  end_session();
+  expects_orders = is_dormant = false;
+  take_orders_from(nullptr);
+  in_session = false;
+}
+
+void carry_out(const wire::Order& order) {
+  if (order.wish == Wish::leave) return leave();
+  const wire::Sources sources = wire::parse_sources(order.sources.view());
+  if (order.wish != Wish::pause) prepare(sources);
+  if (order.wish != Wish::record_all) return obey(order);
+  expects_orders = false;
+  record_to_the_end(sources);
+}
+
+/// False if no new one came.
+bool carry_out_next(std::chrono::nanoseconds patience) {
+  std::uint32_t revision = seen_revision;
+  const std::optional<wire::Order> order = control.load()->await(revision, patience);
+  if (order) carry_out(*order);
+  seen_revision = revision;
+  return order.has_value();
+}
+
+// A collector that is only stopped keeps its socket. That is tried no sooner than it must be,
+// since the job may count on which descriptor it gets next.
+void* follow_orders(void* /*unused*/) {
+  thread_id = static_cast<pid_t>(syscall(SYS_gettid));
+  pthread_setname_np(pthread_self(), "optap-windows");
+  wire::ControlBlock* const block = control;
+  std::uint32_t heartbeat = block->heartbeat;
+  std::chrono::nanoseconds next_watch = wire::monotonic_now() + kWatchPeriod;
+  while (expects_orders && !must_stop) {
+    const std::uint32_t revision = block->revision;
+    if (carry_out_next({})) continue;
+    const std::chrono::nanoseconds until_due = close_if_due();
+    const std::uint32_t closed = block->closed.window;
+    if (unsettled_sources == 0) block->settled = closed;
+    const std::chrono::nanoseconds patience =
+        block->settled != closed ? kSettlePeriod : kWatchPeriod;
+    wire::wait_once(block->revision, revision,
+                    wire::monotonic_now() +
+                        std::clamp<std::chrono::nanoseconds>(until_due, kSettlePeriod, patience));
+    if (wire::monotonic_now() < next_watch) continue;
+    next_watch = wire::monotonic_now() + kWatchPeriod;
+    if (std::exchange(heartbeat, block->heartbeat) == block->heartbeat && collector_has_gone())
+      leave();
+  }
+  has_thread = false;
+  return nullptr;
+}
+
+void start_thread() {
+  const SystemCalls calls;
+  must_stop = false;
+  has_thread = true;
+  is_denied_thread = !calls || start_own_thread(follow_orders, nullptr) != 0;
+  if (is_denied_thread) has_thread = false;
+  if (calls) threads_process = getpid();
+}
+
+// The kernel counts a thread for a moment after its function has returned, and Python asks it.
+void end_thread() {
+  if (!has_thread) return;
+  const SystemCalls calls;
+  if (!calls || threads_process != getpid()) return;
+  must_stop = true;
+  const auto has_gone = [] {
+    wire::wake_all(control.load()->revision);
+    return !has_thread && syscall(SYS_tgkill, threads_process, thread_id.load(), 0) != 0;
+  };
+  wait_until(has_gone, kStopPatience, 50us);
+  set_dormant(expects_orders);
+}
+
+void before_fork() {
+  const KeepErrno keep_errno;
+  thread_lock.lock();
+  if (!keeps_thread) end_thread();
+  hold_edges();
+}
+
+void after_fork() {
+  release_edges();
+  thread_lock.unlock();
+}
+
+// It makes no system call and turns no source, since the child may be about to exec.
+void in_forked_child() {
+  SystemCalls::forget_others();
+  std::construct_at(&join_lock);
+  has_thread = keeps_thread = is_denied_thread = false;
+  begin_process();
+  control = nullptr;
+  seen_revision = 0;
+  if (!find_session()->follows_forks) end_session();
+  is_dormant = has_yet_to_join = expects_orders.load();
+  inherit_window();
+  after_fork();
+}
+
+// No launcher waits for this collector, and a container ends with its job.
+void wait_until_stored() {
+  const KeepErrno keep_errno;
+  wire::ControlBlock* const block = control;
+  if (block == nullptr || !has_collector() || collector_has_gone()) return;
+  let_go_of_lifeline();
+  block->exiting = 1;
+  std::uint32_t revision = 0;
+  while (const auto order = block->await(revision, kExitPatience)) {
+    if (order->wish == Wish::leave) break;
+  }
+  leave();
+}
+
+bool join_collector(const wire::Session& session) {
+  if (session.starter == wire::Starter::job) {
+    if (const int error = start_own_collector(session)) {
+      warn({"cannot start the collector (", std::strerror(error), "); the job runs untraced"});
+      return false;
+    }
+    static_cast<void>(std::atexit(wait_until_stored));
+  }
+  has_yet_to_join = false;
+  control = hand_over_control();
+  if (control == nullptr) return false;
+  hand_over_lifeline();
+  take_orders_from(control);
+  seen_revision = 0;
+  expects_orders = true;
+  // In slices, since a collector that has been given wrong options ends at once.
+  for (auto waited = 0ms; waited < kFirstOrderPatience && !carry_out_next(50ms); waited += 50ms) {
+    if (collector_has_gone()) return false;
+  }
+  // An attach must take its callbacks away again, even from a process that runs no op.
+  if (expects_orders && (keeps_thread || session.starter == wire::Starter::attacher))
+    start_thread();
+  set_dormant(expects_orders && !has_thread);
+  return has_collector();
+}
+
+}  // namespace
+
+bool watch_forks() {
+  return pthread_atfork(before_fork, after_fork, in_forked_child) == 0;
+}
+
+bool start_orders() {
+  const wire::Session& session = *find_session();
+  accept_present_filter();
+  if (is_sandboxed()) {
+    report_untraced(wire::Untraced::sandboxed);
+    end_session();
+    return false;
+  }
+  in_session = true;
+  if (!session.has_windows) {
+    hand_over_lifeline();
+    prepare(session.sources);
+    record_to_the_end(session.sources);
+  } else if (!join_collector(session)) {
+    leave();
+  }
+  return has_collector();
+}
+
+void join_after_fork() {
+  if (!has_yet_to_join) return;
+  const std::scoped_lock lock(join_lock);
+  if (!has_yet_to_join) return;
+  if (wire::ControlBlock* const block = has_collector() ? hand_over_control() : nullptr) {
+    block->dormant = 1;
+    report_window_to(control = block);
+  } else {
+    end_session();
+  }
+  has_yet_to_join = false;
+}
+
+void wake() {
+  if (is_denied_thread && control.load()->revision == seen_revision) return;
+  const KeepErrno keep_errno;
+  const std::unique_lock lock(thread_lock, kWakePatience);
+  if (!lock || !is_dormant || has_thread) return;
+  join_after_fork();
+  if (!has_collector()) return leave();
+  carry_out_next(seen_revision == 0 ? kChildsOrderPatience : 0ms);
+  close_if_due();
+  if (expects_orders && !is_denied_thread) start_thread();
+  set_dormant(expects_orders && is_denied_thread);
+}
+
+void keep_thread() {
+  keeps_thread = true;
+  if (is_dormant) wake();
+}
+
+void stop_thread() {
+  if (!has_thread) return;
+  const std::scoped_lock lock(thread_lock);
+  if (!keeps_thread) end_thread();
+}
+
+void stop_tracing() {
+  const std::scoped_lock lock(thread_lock);
+  end_thread();
+  leave();
+}
+
+bool is_in_session() {
+  return in_session || has_thread;
+}
+
+}  // namespace optap::preload

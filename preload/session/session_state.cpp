@@ -1,0 +1,224 @@
+#include "preload/session/session_state.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "preload/session/session_transitions.hpp"
+#include "preload/transport/thread_ring.hpp"
+
+namespace optap::preload {
+namespace {
+
+using wire::Wish;
+
+constinit std::atomic<const wire::Sources*> in_force{nullptr};
+/// The least number of ended steps at which a window opens or closes.
+constinit std::atomic<std::uint64_t> next_edge{wire::kNoStep};
+constinit std::atomic<wire::ControlBlock*> block{nullptr};
+
+/// Held at edges only, and guards the rest.
+constinit std::mutex edges;
+constinit std::array<Switch, 16> switches{};
+constinit bool is_exiting = false;
+constinit wire::Order order;
+constinit const wire::Sources* ordered_sources = nullptr;
+constinit std::uint32_t open_window = 0;
+constinit std::chrono::nanoseconds opened_at{};
+constinit std::uint32_t last_window = 0;  ///< That has been open here.
+constinit std::uint64_t steps_late = 0;   ///< By how many the open window missed its first step.
+
+void put_in_force(const wire::Sources* sources) {
+  in_force = sources;
+  for (const Switch turn : switches) {
+    if (turn != nullptr && !is_exiting) turn(sources);
+  }
+}
+
+void publish(wire::ControlBlock::Edge& edge, std::uint32_t window) {
+  edge.ticks = wire::read_ticks(find_session()->tick_source).count;
+  edge.window = window;
+}
+
+void close_window() {
+  if (open_window == 0) return;
+  put_in_force(nullptr);
+  if (wire::ControlBlock* const control = block) publish(control->closed, open_window);
+  open_window = 0;
+}
+
+bool is_awaited() {
+  return order.wish == Wish::record && order.window != last_window;
+}
+
+void open_ordered_window() {
+  publish(block.load()->opened, last_window = open_window = order.window);
+  put_in_force(ordered_sources);
+  block.load()->turned_on = open_window;
+  opened_at = wire::monotonic_now();
+}
+
+void find_next_edge() {
+  const bool stops = open_window != 0 && order.stop_step != wire::kNoStep;
+  next_edge = is_awaited() ? order.start_step
+              : stops      ? order.stop_step + steps_late
+                           : wire::kNoStep;
+}
+
+/// Other threads may still be reading the last, so none is freed, and one that repeats it shares
+/// it.
+template <class Value>
+const Value* lasting(const Value* last, Value value) {
+  return last != nullptr && *last == value ? last : new Value(std::move(value));
+}
+
+void count_by(StepTally& tally, std::string_view marker, bool counts) {
+  tally.marker = counts ? lasting(tally.marker.load(), std::string(marker)) : nullptr;
+}
+
+void restart(StepTally& tally) {
+  tally.ended = 0;
+  ++tally.round;
+}
+
+void tell_step(std::uint64_t steps) {
+  if (recording() != nullptr)
+    tell(wire::StepEnded{steps, wire::read_ticks(find_session()->tick_source).count});
+}
+
+}  // namespace
+
+const wire::Sources* recording() {
+  return in_force.load(std::memory_order_acquire);
+}
+
+void follow_windows(Switch turn) {
+  {
+    const std::scoped_lock lock(edges);
+    *std::ranges::find(switches.begin(), switches.end() - 1, nullptr) = turn;
+    turn(recording());
+  }
+  // After whatever the source has set up, so that it runs before that is torn down.
+  static_cast<void>(std::atexit([] {
+    const std::scoped_lock lock(edges);
+    is_exiting = true;
+  }));
+}
+
+void end_step(StepTally& tally, std::uint64_t steps, StepEnd end) {
+  std::uint64_t known = tally.ended;
+  while (known < steps && !tally.ended.compare_exchange_weak(known, steps)) {
+  }
+  const bool is_past = end == StepEnd::past;
+  if (known >= steps && !is_past) return;
+  wire::ControlBlock* const control = block;
+  if (control != nullptr && &tally == &job_steps) control->steps = tally.ended.load();
+  if (&tally != &recorded_tally()) return;
+
+  if (!is_past) tell_step(steps);
+  if (!is_edge_due(steps)) return;
+  const KeepErrno keep_errno;
+  const std::scoped_lock lock(edges);
+  if (!is_edge_due(steps)) return;
+  if (is_awaited()) {
+    if (is_past) return;
+    steps_late = steps - order.start_step;
+    open_ordered_window();
+    tell_step(steps);
+  } else if (end != StepEnd::likely) {
+    if (is_past) tell_step(steps);
+    close_window();
+  }
+  find_next_edge();
+}
+
+bool is_edge_due(std::uint64_t steps) {
+  return steps >= next_edge;
+}
+
+void expect_compiled_optimizer() {
+  if (has_compiled_optimizer.exchange(true)) return;
+  const std::scoped_lock lock(edges);
+  put_in_force(recording());
+}
+
+void record_to_the_end(const wire::Sources& sources) {
+  const std::scoped_lock lock(edges);
+  const wire::ControlBlock* const control = block;
+  const auto& marker = control != nullptr ? control->order.job_marker : find_session()->step_marker;
+  count_by(job_steps, marker.view(), true);
+  put_in_force(new wire::Sources(sources));
+}
+
+void take_orders_from(wire::ControlBlock* control) {
+  const std::scoped_lock lock(edges);
+  close_window();
+  block = control;
+  order = {};
+  last_window = 0;
+  find_next_edge();
+  for (StepTally* const tally : {&job_steps, &window_steps}) {
+    restart(*tally);
+    tally->marker = nullptr;
+  }
+  put_in_force(nullptr);
+}
+
+void obey(const wire::Order& next) {
+  const std::scoped_lock lock(edges);
+  if (block == nullptr) return;  // An exiting thread has left the session since this was read.
+  if (next.wish != Wish::record || next.window != open_window) close_window();
+  if (next.window != order.window) restart(window_steps);
+  order = next;
+  const std::string_view marker = order.window_marker.view();
+  count_by(job_steps, order.job_marker.view(), true);
+  count_by(window_steps, marker, order.wish == Wish::record && !marker.empty());
+  ordered_sources = lasting(ordered_sources, wire::parse_sources(order.sources.view()));
+  if (is_awaited() && order.start_step == 0) {
+    steps_late = 0;
+    open_ordered_window();
+  } else {
+    put_in_force(recording());  // The markers may have changed.
+  }
+  find_next_edge();
+}
+
+std::chrono::nanoseconds close_if_due() {
+  const std::scoped_lock lock(edges);
+  if (open_window == 0) return is_awaited() ? order.longest : std::chrono::nanoseconds::max();
+  const std::chrono::nanoseconds left = order.longest - (wire::monotonic_now() - opened_at);
+  if (left.count() > 0) return left;
+  close_window();
+  find_next_edge();
+  return std::chrono::nanoseconds::max();
+}
+
+void turn_sources_again() {
+  const std::scoped_lock lock(edges);
+  put_in_force(recording());
+}
+
+void hold_edges() {
+  edges.lock();
+}
+
+void release_edges() {
+  edges.unlock();
+}
+
+void inherit_window() {
+  block = nullptr;
+  restart(job_steps);
+  restart(window_steps);
+}
+
+void report_window_to(wire::ControlBlock* control) {
+  if (open_window != 0) {
+    control->turned_on = open_window;
+    publish(control->opened, open_window);
+  }
+  block = control;
+}
+
+}  // namespace optap::preload

@@ -1,0 +1,66 @@
+#include "preload/sources/cuda/api_calls.hpp"
+
+#include <algorithm>
+#include <string_view>
+
+namespace optap::preload {
+namespace {
+
+constexpr std::uint32_t kIds = 1536;
+
+/// The runtime calls that torch.profiler leaves out too.
+constexpr std::string_view kRuntimeNoise[] = {"cudaGetDevice",
+                                              "cudaSetDevice",
+                                              "cudaGetLastError",
+                                              "cudaEventCreate",
+                                              "cudaEventCreateWithFlags",
+                                              "cudaEventDestroy"};
+
+/// Beside launches, the driver calls that are wanted have one of these in their names. They wait,
+/// or are slow enough to show in a step. Most of the others are queries, made for every launch.
+constexpr std::string_view kWantedDriverCalls[] = {
+    "Synchronize",   "StreamWait",   "cuEventRecord",  "cuEventQuery",      "cuStreamQuery",
+    "cuMemAlloc",    "cuMemFree",    "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister",
+    "cuMemCreate",   "cuMemMap",     "cuMemUnmap",     "cuMemRelease",      "ShareableHandle",
+    "cuMemPrefetch", "cuModuleLoad", "cuLibraryLoad",  "cuGraphInstantiate"};
+
+/// "cudaLaunchKernel_v7000" is "cudaLaunchKernel", but "cuMemAlloc_v2" is a name of its own.
+std::string without_release(std::string name) {
+  const std::size_t digits = name.find_last_not_of("0123456789") + 1;
+  if (digits >= 2 && name.size() - digits >= 4 && name[digits - 2] == '_' &&
+      name[digits - 1] == 'v') {
+    name.resize(digits - 2);
+  }
+  return name;
+}
+
+void classify(CudaCall& call) {
+  const auto has = [&](std::string_view word) { return call.name.find(word) != std::string::npos; };
+  call.launches = (has("Launch") || has("Memcpy") || has("Memset")) && !has("Node");
+  call.launches_graph = has("GraphLaunch");
+  call.is_noise = call.domain == CUPTI_CB_DOMAIN_RUNTIME_API
+                      ? std::ranges::count(kRuntimeNoise, call.name) > 0
+                      : !call.launches && std::ranges::none_of(kWantedDriverCalls, has);
+}
+
+}  // namespace
+
+CudaCalls::CudaCalls(const CuptiApi& api) {
+  for (const CUpti_CallbackDomain domain :
+       {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API}) {
+    for (std::uint32_t id = 0; id < kIds; ++id) {
+      CudaCall& call = calls_.emplace_back(CudaCall{domain, id});
+      const char* name = nullptr;
+      if (id == 0 || api.callback_name(domain, id, &name) != CUPTI_SUCCESS || name == nullptr)
+        continue;
+      call.name = without_release(name);
+      classify(call);
+    }
+  }
+}
+
+const CudaCall* CudaCalls::find(CUpti_CallbackDomain domain, std::uint32_t id) const {
+  return id < kIds ? &calls_[domain == CUPTI_CB_DOMAIN_RUNTIME_API ? id : kIds + id] : nullptr;
+}
+
+}  // namespace optap::preload

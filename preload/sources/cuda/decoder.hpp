@@ -1,0 +1,64 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "formats/wire/gpu.hpp"
+#include "preload/sources/cuda/api_calls.hpp"
+#include "preload/sources/cuda/window_filter.hpp"
+#include "preload/transport/ring_writer.hpp"
+
+namespace optap::preload {
+
+/// What the decoders of all threads have met since it was last reported.
+struct GpuTally {
+  std::atomic<std::uint64_t> dropped{0};
+  std::atomic<std::uint64_t> untimed{0};
+  std::atomic<std::uint64_t> unreadable{0};
+  std::atomic<bool> driver_is_up{false};   ///< A record has come, so cuInit has returned.
+  std::atomic<bool> has_wrong_ids{false};  ///< A graph's record has been written without its id.
+  /// How much of the latest GPU work, in a row, has had no times.
+  std::atomic<std::uint64_t> untimed_run{0};
+  std::atomic<bool> has_timed_work{false};
+  /// CUPTI's ids start again when its subscriber leaves. Adding this keeps them apart.
+  std::atomic<std::uint32_t> id_offset{0};
+  std::atomic<std::uint32_t> latest_id{0};
+};
+
+/// Turns CUPTI's records into wire records, on one thread. It reads the oldest layout of each,
+/// since later ones only add fields.
+class ActivityDecoder {
+ public:
+  ActivityDecoder(const CuptiApi& api, const CudaCalls& calls, WindowFilter& filter,
+                  GpuTally& tally, RingWriter& ring)
+      : api_(api), calls_(calls), filter_(filter), tally_(tally), ring_(ring) {}
+
+  /// Only while CUPTI is handing the buffer back: the records point into its memory.
+  void decode(std::span<std::uint8_t> buffer);
+
+ private:
+  void decode_record(const CUpti_Activity& record);
+  void decode_call(const CUpti_ActivityAPI& record);
+  void write_work(const wire::GpuShape& shape, const wire::GpuInstance& instance,
+                  std::string_view name = {});
+  void write(const wire::GpuShape& shape, wire::GpuInstance instance, std::string_view name = {},
+             bool has_wrong_id = false);
+
+  const CuptiApi& api_;
+  const CudaCalls& calls_;
+  WindowFilter& filter_;
+  GpuTally& tally_;
+  RingWriter& ring_;
+  // Of the buffer at hand. The tally hears of them once for each.
+  std::uint64_t untimed_run_ = 0;
+  bool has_timed_work_ = false;
+  std::uint32_t latest_id_ = 0;
+  /// By a hash of the shape and its name.
+  tsl::robin_map<std::uint64_t, std::uint32_t> slots_;
+};
+
+}  // namespace optap::preload

@@ -1,0 +1,64 @@
+#include "preload/sources/cuda/flusher.hpp"
+
+#include <utility>
+
+#include "formats/wire/futex.hpp"
+#include "preload/base/helper_thread.hpp"
+
+namespace optap::preload {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kPeriod = 100ms;
+constexpr auto kPatience = 5s;
+
+}  // namespace
+
+bool Flusher::start(std::function<void(bool last)> work) {
+  work_ = std::move(work);
+  const auto run_this = [](void* self) -> void* {
+    static_cast<Flusher*>(self)->run();
+    return nullptr;
+  };
+  return start_own_thread(run_this, this) == 0;
+}
+
+void Flusher::run() {
+  pthread_setname_np(pthread_self(), "optap-gpu");
+  for (bool last = false; !last;) {
+    wire::wait_while(requested_, served_, wire::monotonic_now() + kPeriod);
+    const std::uint32_t request = requested_;
+    last = is_finishing_;
+    work_(last);
+    is_gone_ = last;
+    served_ = last ? UINT32_MAX : request;
+    wire::wake_all(served_);
+  }
+}
+
+std::uint32_t Flusher::request_turn() {
+  const std::uint32_t request = ++requested_;
+  wire::wake_all(requested_);
+  return request;
+}
+
+void Flusher::hurry() {
+  const std::uint32_t request = request_turn();
+  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kPatience;
+  for (std::uint32_t served = served_; served < request && !is_gone_; served = served_) {
+    if (!wire::wait_while(served_, served, deadline)) is_gone_ = true;
+  }
+}
+
+void Flusher::finish_soon() {
+  is_finishing_ = true;
+  request_turn();
+}
+
+void Flusher::finish() {
+  is_finishing_ = true;
+  hurry();
+}
+
+}  // namespace optap::preload

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "preload/sources/cuda/cupti_api.hpp"
+#include "preload/sources/cuda/interception.hpp"
+
+namespace optap::preload {
+
+/// The job's own profiler, such as torch.profiler, as optap sees it through its calls of CUPTI.
+///
+/// CUPTI has room for one pair of buffer callbacks and one clock, and cannot give either back. So
+/// it keeps optap's callbacks and its own clock. While the profiler records, optap passes each
+/// request for a buffer on to it, and puts the records on the profiler's clock before it returns
+/// them. That also spares the profiler a fault of CUPTI before 13.3, which leaves GPU work on the
+/// old clock when a new one is registered late. Any thread may call any method.
+class JobProfiler {
+ public:
+  /// `register_own` gives CUPTI optap's buffer callbacks.
+  JobProfiler(const CuptiApi& api, CUptiResult (*register_own)())
+      : api_(api), register_own_(register_own) {}
+
+  /// Around each of its calls, from before optap makes way for it.
+  void begin_call() { ++calls_in_progress_; }
+  void end_call();
+  /// Once optap has made way.
+  CUptiResult serve(const InterceptedCall& call);
+
+  /// From here on optap cannot tell when it has finished.
+  void hide_sessions() { has_hidden_sessions_ = true; }
+  /// Whether it has turned all off, has all its buffers back, and has gone quiet.
+  [[nodiscard]] bool has_finished();
+  /// Requests for buffers are optap's again. Returns whether it has had kernels on, and so has
+  /// turned them off.
+  bool retire();
+
+  [[nodiscard]] bool is_recording() const { return is_recording_; }
+  [[nodiscard]] CUpti_ActivityThreadIdType thread_ids() const { return thread_ids_; }
+
+  /// These two are false if the buffer is optap's affair.
+  bool request_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records);
+  bool complete_buffer(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
+                       std::size_t size, std::size_t filled);
+
+ private:
+  /// Both clocks at one moment.
+  struct Reading {
+    std::uint64_t cupti = 0;
+    std::uint64_t profiler = 0;
+  };
+
+  [[nodiscard]] Reading read_clocks(CUpti_TimestampCallbackFunc clock) const;
+  void convert_times(std::span<std::uint8_t> buffer);
+  CUptiResult register_clock(const InterceptedCall& call);
+  CUptiResult switch_kind(const InterceptedCall& call);
+  void give_clock_to_cupti();
+
+  const CuptiApi& api_;
+  CUptiResult (*register_own_)();
+  std::atomic<CUpti_BuffersCallbackRequestFunc> on_request_{nullptr};
+  std::atomic<CUpti_BuffersCallbackCompleteFunc> on_complete_{nullptr};
+  std::atomic<CUpti_ActivityThreadIdType> thread_ids_{CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT};
+  /// A bit for each kind that it has on, and for each that it has had on since it last retired.
+  std::atomic<std::uint64_t> kinds_{0};
+  std::atomic<std::uint64_t> used_kinds_{0};
+  std::atomic<int> calls_in_progress_{0};
+  std::atomic<std::chrono::nanoseconds> last_call_{};
+  std::atomic<bool> is_recording_{false};
+  std::atomic<bool> has_hidden_sessions_{false};
+  std::atomic<bool> cupti_has_its_clock_{false};
+
+  /// Guards the rest. It is never held during a call of CUPTI or of the profiler.
+  std::mutex mutex_;
+  std::vector<const std::uint8_t*> buffers_;
+  InterceptedCall clock_registration_;  ///< That CUPTI has not been given, if it has a function.
+  Reading first_reading_;
+};
+
+}  // namespace optap::preload

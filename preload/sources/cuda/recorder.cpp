@@ -1,0 +1,188 @@
+#include "preload/sources/cuda/recorder.hpp"
+
+#include <utility>
+
+#include "preload/session/session_state.hpp"
+#include "preload/transport/connection.hpp"
+
+namespace optap::preload {
+namespace {
+
+/// In a job that keeps the GPU busy, a buffer comes back only once it is full. So the smaller they
+/// are, the sooner a window has its last work.
+std::size_t buffer_bytes() {
+  return find_session()->has_windows ? std::size_t{128} << 10 : std::size_t{1} << 20;
+}
+
+/// So much work in a row without times shows that CUPTI's pool on the GPU has run out.
+constexpr std::uint64_t kMostUntimedInARow = 1000;
+
+}  // namespace
+
+GpuRecorder::GpuRecorder(const CuptiApi& api, const CudaCalls& calls,
+                         const Subscription::Client& client, GpuReporter& reporter)
+    : buffers(buffer_bytes()),
+      api_(api),
+      is_live_(client.is_live),
+      reporter_(reporter),
+      subscription_(api, calls, client) {}
+
+std::string GpuRecorder::subscribe() {
+  if (!buffers.is_ready()) return "there is no memory for CUPTI's buffers";
+  const std::scoped_lock lock(mutex_);
+  return subscription_.subscribe();
+}
+
+void GpuRecorder::turn(bool on, bool driver_is_up) {
+  const std::scoped_lock lock(mutex_);
+  is_wanted_ = on;
+  if (on && stage_ != Stage::recording) {
+    open(driver_is_up);
+  } else if (!on && stage_ == Stage::recording) {
+    filter.close();
+    subscription_.disable_calls();
+    has_marked_buffers_ = false;
+    enter(Stage::settling);
+  }
+}
+
+void GpuRecorder::open(bool driver_is_up) {
+  if (is_suspended_ || has_failed_ || !is_live_()) return;
+  std::string failure;
+  if (!subscription_.is_subscribed() && !has_lost_subscription_)
+    failure = subscription_.subscribe();
+  if (!failure.empty()) return reporter_.lacks(Missing::work, "all records", failure);
+
+  filter.prepare({subscription_.records_kernels(), subscription_.has_wrong_graph_ids()});
+  const bool sees_launches = subscription_.watch_launches(true);
+  if (failure = subscription_.begin_session(driver_is_up); !failure.empty()) {
+    filter.finish();
+    subscription_.watch_launches(false);
+    return reporter_.lacks(Missing::work, "all records", failure);
+  }
+  subscription_.enable_calls();
+  filter.open(sees_launches);
+  enter(Stage::recording);
+}
+
+void GpuRecorder::enter(Stage stage) {
+  if (stage == Stage::settling) ++unsettled_sources;
+  if (stage_.exchange(stage) == Stage::settling) --unsettled_sources;
+}
+
+void GpuRecorder::work() {
+  if (stage_ == Stage::settling) return settle();
+  if (stage_ == Stage::recording) {
+    // The release that deadlocks may also crash in a flush, so there buffers come back when full.
+    if (subscription_.can_end_session()) {
+      flush(0);
+    } else {
+      reporter_.send_clock();
+    }
+    check_pool();
+  } else if (!has_collector()) {
+    // An attach is over, or the collector has died.
+    const std::scoped_lock lock(mutex_);
+    if (stage_ != Stage::off || subscription_.records_kernels()) return;
+    subscription_.restore_defaults(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);
+    unsubscribe();
+  }
+}
+
+void GpuRecorder::settle() {
+  std::unique_lock lock(mutex_);
+  // Not at the edge itself, so that a launch that was under way there has its record by now.
+  if (!std::exchange(has_marked_buffers_, true)) buffers.mark_lent();
+  lock.unlock();
+  const bool may_bring_more = flush(0) && has_collector();
+  lock.lock();
+  if (stage_ != Stage::settling || !has_marked_buffers_) return;
+  if (may_bring_more && !buffers.marked_are_back()) return;
+
+  filter.finish();
+  subscription_.watch_launches(false);
+  // Where kernels must stay on, copies and memsets do too: CUPTI's pool has been seen to run out
+  // when it traces graphs for their kernels alone.
+  if (subscription_.can_end_session() && subscription_.end_session() && !buffers.all_are_back())
+    flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  if (has_collector()) reporter_.send_news();
+  enter(Stage::off);
+}
+
+// Only a new session may give the pool back. If one does not, tracing is all cost and no use.
+void GpuRecorder::check_pool() {
+  GpuTally& tally = reporter_.tally;
+  if (tally.untimed_run < kMostUntimedInARow) return;
+  const std::scoped_lock lock(mutex_);
+  if (stage_ != Stage::recording) return;
+  const bool has_stopped = stop();
+  tally.untimed_run = 0;
+  const bool had_times = tally.has_timed_work.exchange(false);
+  has_failed_ = !has_stopped || !subscription_.can_end_session() ||
+                (std::exchange(has_restarted_, true) && !had_times);
+  const std::string cause = "CUPTI gave no more times, as when its pool on the GPU runs out";
+  reporter_.add_trouble(Missing::work,
+                        has_failed_ ? "GPU tracing stopped, because " + cause
+                                    : "GPU tracing was restarted, and lacks some work: " + cause);
+  open(true);
+}
+
+// Only a forced flush brings every buffer back. It does not wait for the GPU.
+bool GpuRecorder::stop() {
+  if (stage_ == Stage::recording) filter.close();
+  if (stage_ != Stage::off) subscription_.watch_launches(false);
+  bool has_stopped = subscription_.disable_calls();
+  has_stopped &= subscription_.end_session();
+  if (stage_ != Stage::off || !buffers.all_are_back())
+    has_stopped &= flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  filter.finish();
+  if (has_collector()) reporter_.send_news();
+  enter(Stage::off);
+  return has_stopped;
+}
+
+bool GpuRecorder::suspend() {
+  const std::scoped_lock lock(mutex_);
+  is_suspended_ = true;
+  const bool has_stopped = stop();
+  reporter_.tally.untimed_run = 0;
+  return has_stopped;
+}
+
+void GpuRecorder::make_way(CUpti_ActivityThreadIdType thread_ids, bool unsubscribes) {
+  const std::scoped_lock lock(mutex_);
+  subscription_.restore_defaults(thread_ids);
+  if (!unsubscribes) return;
+  unsubscribe();
+  has_lost_subscription_ = true;
+  reporter_.cubins.note_unseen();
+}
+
+void GpuRecorder::resume(bool had_session) {
+  const std::scoped_lock lock(mutex_);
+  if (had_session) subscription_.note_session_end();
+  is_suspended_ = false;
+  if (is_wanted_) open(true);
+}
+
+bool GpuRecorder::flush(std::uint32_t flags) {
+  if (!is_live_()) return false;
+  reporter_.send_clock();
+  const CUptiResult result = api_.flush(flags);
+  if (result != CUPTI_SUCCESS && is_live_())
+    reporter_.lacks(Missing::work, "some records", api_.failure("cuptiActivityFlushAll", result));
+  std::size_t dropped = 0;
+  if (is_live_() && api_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS)
+    reporter_.tally.dropped += dropped;
+  return result == CUPTI_SUCCESS;
+}
+
+void GpuRecorder::unsubscribe() {
+  // The job has made some calls since the latest that left a record.
+  constexpr std::uint32_t kUnseenIds = 1 << 16;
+  if (!subscription_.is_subscribed()) return;
+  subscription_.unsubscribe();
+  reporter_.tally.id_offset = reporter_.tally.latest_id + kUnseenIds;
+}
+
+}  // namespace optap::preload

@@ -1,0 +1,317 @@
+#include "preload/sources/cuda/tracer.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "preload/base/loaded_objects.hpp"
+#include "preload/base/sandbox.hpp"
+#include "preload/base/wait_until.hpp"
+#include "preload/base/warn.hpp"
+#include "preload/session/control_thread.hpp"
+#include "preload/session/session_state.hpp"
+#include "preload/sources/cuda/flusher.hpp"
+#include "preload/sources/cuda/job_profiler.hpp"
+#include "preload/sources/cuda/recorder.hpp"
+#include "preload/transport/thread_ring.hpp"
+
+namespace optap::preload {
+namespace {
+
+using namespace std::chrono_literals;
+
+enum class Phase : std::uint8_t {
+  idle,
+  claimed,   ///< By the job, before we could start.
+  starting,  ///< Also when taking CUPTI back.
+  tracing,
+  yielding,
+  lent,    ///< To the job's own profiler.
+  stuck,   ///< CUPTI failed to stop, so neither we nor that profiler can use it.
+  broken,  ///< CUPTI has shut itself down.
+  exited,  ///< The job's own profiler may still be at work.
+  over,    ///< We have nothing to do with CUPTI.
+};
+
+/// The parts of GPU tracing. Never destroyed: CUPTI may call back while the process exits.
+struct Tracer {
+  Tracer(CuptiApi found, const Subscription::Client& client)
+      : api(std::move(found)),
+        calls(api),
+        reporter(api),
+        recorder(api, calls, client, reporter),
+        profiler(api, client.register_buffers) {}
+
+  const CuptiApi api;
+  const CudaCalls calls;
+  GpuReporter reporter;
+  GpuRecorder recorder;
+  JobProfiler profiler;
+  Flusher flusher;
+  const pid_t pid = getpid();
+  std::atomic<CUptiResult> fatal_error{CUPTI_SUCCESS};
+  /// The job's profiler needs CUPTI's one subscription too.
+  std::atomic<bool> must_unsubscribe{false};
+};
+
+constinit std::atomic<Phase> phase{Phase::idle};
+constinit std::atomic<Tracer*> started{nullptr};
+/// On the thread that starts tracing inside cuInit.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_in_driver_start = false;
+
+Tracer& tracer() {
+  return *started.load(std::memory_order_acquire);
+}
+
+bool advance(Phase from, Phase to) {
+  return phase.compare_exchange_strong(from, to);
+}
+
+bool is_live() {
+  const Phase now = phase.load(std::memory_order_acquire);
+  return now >= Phase::starting && now <= Phase::lent;
+}
+
+struct GpuThread {
+  explicit GpuThread(std::shared_ptr<ThreadRing> shared)
+      : ring(std::move(shared)),
+        decoder(tracer().api, tracer().calls, tracer().recorder.filter, tracer().reporter.tally,
+                ring->writer) {}
+
+  std::shared_ptr<ThreadRing> ring;
+  std::uint32_t last_launch = 0;
+  ActivityDecoder decoder;
+};
+
+/// Its place among the thread's records shows exactly which op made the call.
+void mark_launch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call) {
+  WindowFilter& filter = tracer().recorder.filter;
+  const bool enters = call.callbackSite == CUPTI_API_ENTER;
+  const CudaCall* const function =
+      filter.has_wrong_graph_ids() ? tracer().calls.find(domain, id) : nullptr;
+  if (function != nullptr && function->launches_graph) [[unlikely]] {
+    // The driver call inside a runtime call is no launch of its own.
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local bool is_in_runtime = false;
+    if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) is_in_runtime = enters;
+    if (enters && (domain == CUPTI_CB_DOMAIN_RUNTIME_API || !is_in_runtime))
+      filter.on_graph_launch();
+    return;
+  }
+  if (!enters || !filter.on_launch(call.correlationId)) return;
+  GpuThread* const thread = SourceThreads<GpuThread>::get();
+  // The driver call inside a runtime call has the same id.
+  if (thread == nullptr ||
+      std::exchange(thread->last_launch, call.correlationId) == call.correlationId)
+    return;
+  const std::uint32_t offset = tracer().reporter.tally.id_offset.load(std::memory_order_relaxed);
+  thread->ring->writer.put(wire::RecordKind::launch,
+                           wire::LaunchRecord{.correlation = call.correlationId + offset});
+}
+
+void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                 const void* data) {
+  if (!is_live()) return;
+  if (domain == CUPTI_CB_DOMAIN_RUNTIME_API || domain == CUPTI_CB_DOMAIN_DRIVER_API) [[likely]] {
+    return mark_launch(domain, id, *static_cast<const CUpti_CallbackData*>(data));
+  }
+  const KeepErrno keep_errno;
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
+    const auto* const module = static_cast<const CUpti_ModuleResourceData*>(
+        static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
+    if (module == nullptr || module->pCubin == nullptr || module->cubinSize == 0) return;
+    if (has_collector())
+      tracer().reporter.cubins.add({module->pCubin, module->cubinSize},
+                                   !tracer().recorder.is_wanted());
+  } else if (domain == CUPTI_CB_DOMAIN_STATE && id == CUPTI_CBID_STATE_FATAL_ERROR) {
+    tracer().fatal_error = static_cast<const CUpti_StateData*>(data)->notification.result;
+    phase = Phase::broken;
+    tracer().flusher.finish_soon();
+  }
+}
+
+void on_buffer_wanted(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records) {
+  const KeepErrno keep_errno;
+  if (tracer().profiler.request_buffer(buffer, size, most_records)) return;
+  BufferPool& buffers = tracer().recorder.buffers;
+  *buffer = buffers.lend(tracer().api.version >= kCuptiTakesRefusal);
+  *size = *buffer != nullptr ? buffers.bytes() : 0;
+  *most_records = 0;
+}
+
+void on_buffer_filled(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
+                      std::size_t size, std::size_t filled) {
+  const KeepErrno keep_errno;
+  if (tracer().profiler.complete_buffer(context, stream, buffer, size, filled)) return;
+  GpuRecorder& recorder = tracer().recorder;
+  if (is_live() && !recorder.filter.is_idle() && buffer != nullptr && filled > 0) {
+    GpuThread* const thread = SourceThreads<GpuThread>::get();
+    if (thread == nullptr || recorder.buffers.is_spare(buffer)) {
+      ++tracer().reporter.tally.unreadable;
+    } else {
+      tracer().reporter.send_clock();
+      thread->decoder.decode({buffer, filled});
+    }
+  }
+  recorder.buffers.take_back(buffer);
+}
+
+CUptiResult register_buffers() {
+  return tracer().api.register_buffers(on_buffer_wanted, on_buffer_filled);
+}
+
+void on_lack(Missing missing, const char* what, const std::string& failure) {
+  tracer().reporter.lacks(missing, what, failure);
+}
+
+void on_edge(const wire::Sources* sources) {
+  // A forked child may come here before it has learnt that CUPTI is not its own.
+  if (getpid() == tracer().pid && is_live())
+    tracer().recorder.turn(sources != nullptr && sources->gpu, !is_in_driver_start);
+}
+
+void on_exit() {
+  const KeepErrno keep_errno;
+  if (phase != Phase::over) tracer().flusher.finish();
+}
+
+void lend_cupti() {
+  Tracer& self = tracer();
+  const bool has_stopped = self.recorder.suspend();
+  if (has_stopped) self.recorder.make_way(self.profiler.thread_ids(), self.must_unsubscribe);
+  if (!has_stopped) {
+    self.reporter.add_trouble(
+        Missing::work,
+        "GPU tracing stopped, because the job started a profiler of its own; CUPTI failed to stop, "
+        "so that profiler was refused it");
+  }
+  advance(Phase::yielding, has_stopped ? Phase::lent : Phase::stuck);
+}
+
+// A call of the profiler's counts itself and then reads the phase. This does the reverse, so one of
+// the two sees the other.
+void take_cupti_back() {
+  Tracer& self = tracer();
+  if (!self.profiler.has_finished() || !advance(Phase::lent, Phase::starting)) return;
+  const bool has_finished = self.profiler.has_finished();
+  if (has_finished) self.recorder.resume(self.profiler.retire());
+  advance(Phase::starting, has_finished ? Phase::tracing : Phase::lent);
+}
+
+void finish_tracing() {
+  Tracer& self = tracer();
+  if (phase == Phase::yielding) lend_cupti();
+  if (advance(Phase::tracing, Phase::yielding)) self.recorder.suspend();
+  if (phase == Phase::broken) {
+    self.reporter.add_trouble(Missing::work,
+                              "GPU tracing stopped, because CUPTI met a fatal error (" +
+                                  std::to_string(self.fatal_error) + ")");
+    self.recorder.suspend();
+  }
+  phase = phase == Phase::broken ? Phase::over : Phase::exited;
+  self.reporter.send_news();
+  wait_until([&] { return self.reporter.cubins.send(); }, 1s, 10ms);
+}
+
+void take_turn(bool last) {
+  if (last) return finish_tracing();
+  Tracer& self = tracer();
+  if (phase == Phase::yielding) lend_cupti();
+  if (phase == Phase::lent && self.recorder.is_wanted()) {
+    self.reporter.lacks(Missing::work, "some work",
+                        "CUPTI serves one client, and the job ran a profiler of its own");
+  }
+  if (phase == Phase::lent) take_cupti_back();
+  if (phase == Phase::tracing) self.recorder.work();
+  if (has_collector()) self.reporter.send_news();
+}
+
+/// Returns why it could not, or "".
+std::string start_tracer(Tracer& self) {
+  // Without that, we would not see a profiler's next session begin.
+  if (!intercept_calls(reinterpret_cast<void*>(self.api.get_version), serve_cupti_call))
+    self.profiler.hide_sessions();
+  if (std::string failure = self.recorder.subscribe(); !failure.empty()) return failure;
+  // After CUPTI's own, so that it runs before them.
+  if (std::atexit(on_exit) != 0)
+    on_lack(Missing::work, "the last records before exit", "atexit failed");
+  self.reporter.send_status();
+  self.reporter.send_clock();  // It may be set before the first flush.
+  if (self.flusher.start(take_turn)) return "";
+  self.recorder.make_way(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT, true);
+  return "no thread could be started";
+}
+
+void refuse(const CuptiApi& api, const std::string& reason) {
+  phase = Phase::over;
+  warn({wire::kNoGpuTrace, reason});
+  tell(wire::GpuStatus{api.path, api.version, wire::GpuStatus::kNone, reason});
+}
+
+/// False if optap could not.
+bool make_way_for(const InterceptedCall& call, bool is_our_copy) {
+  Tracer& self = tracer();
+  const bool needs_subscription =
+      call.entry == CuptiEntry::subscribe || call.entry == CuptiEntry::other || !is_our_copy;
+  const bool is_new_need = needs_subscription && !self.must_unsubscribe.exchange(true);
+  wait_until([] { return phase != Phase::starting; }, 5s);
+  advance(Phase::tracing, Phase::yielding);
+  if (is_new_need) advance(Phase::lent, Phase::yielding);
+  if (phase == Phase::yielding) self.flusher.hurry();
+  return phase == Phase::lent || phase >= Phase::broken;
+}
+
+}  // namespace
+
+void notice_cupti(const void* address) {
+  if (find_session() == nullptr || !find_session()->sources.gpu) return;
+  if (const SystemCalls calls; calls) intercept_lookups(address, serve_cupti_call);
+}
+
+void start_gpu_tracing() {
+  const KeepErrno keep_errno;
+  if (find_session() == nullptr || !find_session()->sources.gpu || !start_tracing()) return;
+  if (advance(Phase::claimed, Phase::over)) return refuse({}, "the job uses CUPTI itself");
+  if (!advance(Phase::idle, Phase::starting)) return;
+
+  // Flushing hangs in a forked child, which has neither CUPTI's threads nor ours.
+  pthread_atfork(nullptr, nullptr, [] {
+    phase = Phase::over;
+    unsettled_sources = 0;
+  });
+  CuptiApi api = find_cupti_api();
+  if (!api.trouble.empty()) return refuse(api, api.trouble);
+  if (!SourceThreads<GpuThread>::start()) return refuse(api, "no thread key is left");
+  started = new Tracer(std::move(api), {on_callback, register_buffers, is_live, on_lack});
+  if (const std::string failure = start_tracer(tracer()); !failure.empty())
+    return refuse(tracer().api, failure);
+  keep_thread();
+  is_in_driver_start = find_session()->starter != wire::Starter::attacher;
+  follow_windows(on_edge);
+  is_in_driver_start = false;
+  advance(Phase::starting, Phase::tracing);
+}
+
+CUptiResult serve_cupti_call(const InterceptedCall& call) {
+  advance(Phase::idle, Phase::claimed);
+  wait_until([] { return phase != Phase::starting; }, 5s);
+  if (started == nullptr || phase == Phase::claimed || phase == Phase::over) return call.pass_on();
+
+  Tracer& self = tracer();
+  const bool is_our_copy = self.api.path == object_holding(call.function);
+  if (!is_our_copy) self.profiler.hide_sessions();
+  self.profiler.begin_call();
+  CUptiResult result = CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  if (make_way_for(call, is_our_copy)) {
+    const bool was_recording = self.profiler.is_recording();
+    result = is_our_copy ? self.profiler.serve(call) : call.pass_on();
+    // Where kernels cannot be disabled, its first records would go to a buffer of ours.
+    if (!was_recording && self.profiler.is_recording() && !self.recorder.buffers.all_are_back())
+      self.api.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  }
+  self.profiler.end_call();
+  return result;
+}
+
+}  // namespace optap::preload

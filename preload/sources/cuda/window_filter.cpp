@@ -1,0 +1,71 @@
+#include "preload/sources/cuda/window_filter.hpp"
+
+namespace optap::preload {
+namespace {
+
+/// Ids wrap at 32 bits.
+std::int32_t ids_after(std::int64_t edge, std::uint32_t correlation) {
+  return static_cast<std::int32_t>(correlation - static_cast<std::uint32_t>(edge));
+}
+
+}  // namespace
+
+void WindowFilter::prepare(Conditions conditions) {
+  const std::scoped_lock lock(mutex_);
+  node_runs_.clear();
+  graph_runs_.clear();
+  graph_launches_ = all_runs_ = 0;
+  has_wrong_graph_ids_ = conditions.has_wrong_graph_ids;
+  counts_graphs_ = !conditions.has_earlier_work;
+  first_id_ = conditions.has_earlier_work ? kAwaited : kNoEdge;
+  end_id_ = kAwaited;
+  stage_ = Stage::opening;
+}
+
+void WindowFilter::open(bool sees_launches) {
+  if (!sees_launches) {
+    first_id_ = end_id_ = kNoEdge;
+    counts_graphs_ = false;
+  }
+  stage_ = Stage::open;
+}
+
+bool WindowFilter::on_launch(std::uint32_t correlation) {
+  const Stage stage = stage_.load(std::memory_order_relaxed);
+  if (stage != Stage::open && stage != Stage::closed) return false;
+  std::atomic<std::int64_t>& edge = stage == Stage::open ? first_id_ : end_id_;
+  if (std::int64_t awaited = kAwaited; edge.load(std::memory_order_relaxed) == kAwaited)
+    edge.compare_exchange_strong(awaited, correlation);
+  return stage == Stage::open;
+}
+
+void WindowFilter::on_graph_launch() {
+  if (stage_ != Stage::closed) ++graph_launches_;
+}
+
+bool WindowFilter::admits(std::uint32_t correlation) {
+  constexpr std::int32_t kFarFromEdge = 1 << 30;
+  std::int64_t first = first_id_;
+  if (first == kAwaited || (first >= 0 && ids_after(first, correlation) < 0)) return false;
+  // The ids would come round to it again.
+  if (first >= 0 && ids_after(first, correlation) > kFarFromEdge)
+    first_id_.compare_exchange_strong(first, kNoEdge);
+  const std::int64_t end = end_id_;
+  return end < 0 || ids_after(end, correlation) < 0;
+}
+
+// A graph has run as often as its most frequent node. Runs come back in the order of their
+// launches, so the window's are the first, as many as it launched.
+bool WindowFilter::admits_node(std::uint32_t graph, std::uint64_t node) {
+  if (!counts_graphs_) return true;
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t run = ++node_runs_[node ^ (std::uint64_t{graph} << 40)];
+  std::uint64_t& runs = graph_runs_[graph];
+  if (run <= runs) return true;
+  if (stage_ == Stage::closed && all_runs_ >= graph_launches_) return false;
+  ++runs;
+  ++all_runs_;
+  return true;
+}
+
+}  // namespace optap::preload

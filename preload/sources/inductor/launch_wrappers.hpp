@@ -1,0 +1,19 @@
+/// For the length of a --replay window, builtins of ours stand in the place of what Inductor's
+/// code calls. Each makes a `Node` around the original. Only with the GIL.
+///
+/// Torch would report Triton launches itself if it believed that its profiler was on. But that
+/// belief is the job's to set and clear, and it changes how autotuning times its candidates.
+#pragma once
+
+#include "preload/sources/python/abi/api.hpp"
+
+namespace optap::preload::generated {
+
+/// Puts them in, or takes them out, for the C++ kernels and the allocators among a wrapper's
+/// globals.
+void set_proxies(python::Object* globals, bool in_place);
+
+/// Likewise for the method through which all Triton kernels are launched.
+void set_triton_proxy(bool in_place);
+
+}  // namespace optap::preload::generated

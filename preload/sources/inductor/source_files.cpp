@@ -1,0 +1,122 @@
+#include "preload/sources/inductor/source_files.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/stat.h>
+
+#include <unordered_map>
+#include <vector>
+
+#include "formats/wire/sealed_memfd.hpp"
+#include "preload/base/loaded_objects.hpp"
+#include "preload/transport/blob_sender.hpp"
+#include "preload/transport/thread_ring.hpp"
+
+namespace optap::preload::generated {
+namespace {
+
+constinit std::unordered_map<std::string, Source>* by_path = nullptr;
+constinit std::uint64_t last_number = 0;
+constinit std::uint32_t forks = 0;
+
+/// Empty unless it is a plain file that can be read whole.
+std::string read_file(const std::string& path) {
+  const wire::Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
+  struct stat status{};
+  if (!file || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
+      static_cast<std::size_t>(status.st_size) > wire::kMaxContentBytes) {
+    return {};
+  }
+  std::string text(static_cast<std::size_t>(status.st_size), '\0');
+  return read(file.get(), text.data(), text.size()) == std::ssize(text) ? text : "";
+}
+
+/// Empty if the mark is not there.
+std::string_view after(std::string_view text, std::string_view mark) {
+  const std::size_t found = text.find(mark);
+  text.remove_prefix(found != std::string_view::npos ? found + mark.size() : text.size());
+  return text;
+}
+
+std::string_view before(std::string_view text, char mark) {
+  return {text.data(), std::min(text.find(mark), text.size())};
+}
+
+/// From the name of the file's one kernel on. A wrapper holds copies of many, and counts as none.
+std::string_view kernel_definition(std::string_view name, std::string_view text) {
+  if (name.ends_with(".cpp")) return after(text, "extern \"C\"");
+  if (text.find("AsyncCompile") != std::string_view::npos) return {};
+  return after(after(after(text, "@triton_heuristics."), "\n@triton.jit"), "\ndef ");
+}
+
+void describe(Source& source, std::string_view text) {
+  const std::string_view definition = kernel_definition(source.note.name, text);
+  if (source.note.name.ends_with(".py")) source.note.kernel = before(definition, '(');
+  source.outputs.reset();
+  std::string_view parameters = before(after(definition, "("), ')');
+  for (std::size_t index = 0; !parameters.empty() && index < source.outputs.size(); ++index) {
+    const std::string_view parameter = before(parameters, ',');
+    source.outputs[index] = !after(parameter, "out_ptr").empty() && after(parameter, "in_").empty();
+    parameters = after(parameters, ",");
+  }
+}
+
+/// Older releases of torch put the header that all C++ kernels include into the cache too.
+std::vector<std::string> generated_headers(std::string_view text) {
+  std::vector<std::string> paths;
+  while (!(text = after(text, "#include \"")).empty()) {
+    const std::string_view path = before(text, '"');
+    if (path.starts_with('/') && path.ends_with(".h") && wire::is_inductors(file_name(path)))
+      paths.emplace_back(path);
+  }
+  return paths;
+}
+
+bool is_told(const Source& source) {
+  return source.told_in_session == session_number() && source.told_after_forks == forks;
+}
+
+// One that could not be read or sent is still named, so the capture knows that it lacks it.
+void send(Source& source, const std::string& path, const std::string& text) {
+  const std::shared_ptr<ThreadRing> ring = this_threads_ring();
+  if (!text.empty() || source.note.number == 0) {
+    const wire::ContentId content = text.empty() ? wire::ContentId{} : wire::content_id(text);
+    if (source.note.number == 0 || content != source.note.content) {
+      source = {.note = {++last_number, std::string(file_name(path)), "", content}};
+      describe(source, text);
+    }
+  }
+  if (!ring || is_told(source)) return;
+  if (!text.empty()) hand_over_content(ring->writer, text);
+  if (!ring->writer.write_note(source.note)) {
+    source.next_try = wire::monotonic_now() + std::chrono::seconds(1);
+    return;
+  }
+  source.told_in_session = session_number();
+  source.told_after_forks = forks;
+  if (!path.ends_with(".cpp")) return;
+  for (const std::string& header : generated_headers(text)) keep_source(header);
+}
+
+}  // namespace
+
+void start_sources() {
+  by_path = new std::unordered_map<std::string, Source>;
+  pthread_atfork(nullptr, nullptr, [] { ++forks; });
+}
+
+const Source& keep_source(const std::string& path, const std::function<std::string()>& recall) {
+  Source& source = (*by_path)[path];
+  if (is_told(source) || wire::monotonic_now() < source.next_try) return source;
+  const KeepErrno keep_errno;
+  const std::string text = read_file(path);
+  send(source, path, text.empty() && recall ? recall() : text);
+  return source;
+}
+
+void keep_source_again(const std::string& path) {
+  const KeepErrno keep_errno;
+  send((*by_path)[path], path, read_file(path));
+}
+
+}  // namespace optap::preload::generated

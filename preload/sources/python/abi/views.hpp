@@ -1,0 +1,211 @@
+/// CPython's objects, read in place and without the GIL. That is safe for a thread's own frames,
+/// which only it changes, and for what they hold that never changes. No other file reads
+/// CPython's memory.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "preload/base/opaque_view.hpp"
+#include "preload/sources/python/abi/api.hpp"
+
+namespace optap::preload::python {
+
+class ObjectView : public Foreign {
+ public:
+  using Foreign::Foreign;
+
+  [[nodiscard]] const Object* type() const { return pointer(fixed::kObjectType); }
+};
+
+class TypeView : public Foreign {
+ public:
+  using Foreign::Foreign;
+  using Dealloc = void (*)(Object*);
+
+  /// Without its module.
+  [[nodiscard]] std::string_view name() const {
+    std::string_view whole = read<const char*>(fixed::kTypeName);
+    whole.remove_prefix(whole.rfind('.') + 1);
+    return whole;
+  }
+
+  [[nodiscard]] std::size_t object_bytes() const {
+    return read<std::size_t>(fixed::kTypeObjectBytes);
+  }
+
+  /// 0 if it has no such member.
+  [[nodiscard]] std::size_t member_offset(std::string_view name) const;
+
+  [[nodiscard]] Dealloc dealloc() const { return read<Dealloc>(fixed::kTypeDealloc); }
+  void set_dealloc(Dealloc dealloc) const { write(fixed::kTypeDealloc, dealloc); }
+};
+
+/// A str.
+class TextView : public Foreign {
+ public:
+  using Foreign::Foreign;
+
+  /// With the bytes that a file name was decoded from put back.
+  [[nodiscard]] std::string utf8() const;
+  /// It does not allocate.
+  [[nodiscard]] bool ends_with(std::string_view ascii) const;
+
+ private:
+  struct Characters {
+    const std::byte* data = nullptr;
+    std::size_t length = 0;
+    std::size_t width = 0;
+    bool is_ascii = false;
+
+    std::uint32_t operator[](std::size_t index) const;
+  };
+
+  [[nodiscard]] Characters characters() const;
+};
+
+class CodeView : public ObjectView {
+ public:
+  using ObjectView::ObjectView;
+
+  [[nodiscard]] std::string file() const { return TextView(pointer(layout.code_file)).utf8(); }
+  [[nodiscard]] std::string name() const { return TextView(pointer(layout.code_name)).utf8(); }
+  [[nodiscard]] bool file_ends_with(std::string_view ascii) const {
+    return TextView(pointer(layout.code_file)).ends_with(ascii);
+  }
+  [[nodiscard]] std::uint32_t first_line() const {
+    return read<std::uint32_t>(layout.code_first_line);
+  }
+  [[nodiscard]] std::size_t local_count() const {
+    return read<std::uint32_t>(layout.code_local_count);
+  }
+  [[nodiscard]] std::int32_t first_traceable() const {
+    return read<std::int32_t>(layout.code_first_traceable);
+  }
+  /// 0 for an instruction that has none.
+  [[nodiscard]] std::uint32_t line_of(std::ptrdiff_t instruction) const;
+
+ private:
+  [[nodiscard]] std::span<const std::uint8_t> line_table() const;
+};
+
+class FrameView : public Foreign {
+ public:
+  using Foreign::Foreign;
+
+  explicit operator bool() const { return address() != nullptr; }
+  [[nodiscard]] FrameView previous() const { return FrameView(pointer(layout.frame_previous)); }
+  /// A code object only if the frame `is_real`.
+  [[nodiscard]] CodeView code() const { return CodeView(reference(layout.frame_code)); }
+  /// Changes whenever the instruction does.
+  [[nodiscard]] std::uint64_t position() const {
+    return read<std::uint64_t>(layout.frame_instruction);
+  }
+  [[nodiscard]] Object* local(std::size_t index) const {
+    return reference(layout.frame_locals + (index * sizeof(void*)));
+  }
+
+  /// One that the interpreter has put on the machine's stack, to mark where it was called.
+  [[nodiscard]] bool is_marker() const { return owner() >= fixed::kOwnedByInterpreter; }
+  /// Before 3.12, whether it is the outermost of its call of the interpreter.
+  [[nodiscard]] bool is_entry() const {
+    return layout.frame_is_entry != kAbsent ? read<bool>(layout.frame_is_entry)
+                                            : layout.frame_owner == kAbsent;
+  }
+  /// Whether `sys._getframe` would show it.
+  [[nodiscard]] bool is_real() const {
+    if (is_marker() || code().type() != api.code_type) return false;
+    return layout.code_first_traceable == kAbsent || owner() == fixed::kOwnedByGenerator ||
+           instruction() >= code().first_traceable();
+  }
+  [[nodiscard]] std::uint32_t line() const { return code().line_of(instruction()); }
+
+ private:
+  [[nodiscard]] std::uint8_t owner() const {
+    return layout.frame_owner != kAbsent ? read<std::uint8_t>(layout.frame_owner) : 0;
+  }
+  [[nodiscard]] std::ptrdiff_t instruction() const {
+    if (layout.code_instructions == kAbsent) return read<std::int32_t>(layout.frame_instruction);
+    return (pointer(layout.frame_instruction) - code().address() - layout.code_instructions) / 2;
+  }
+  [[nodiscard]] Object* reference(std::size_t offset) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<Object*>(read<std::uintptr_t>(offset) & ~fixed::kReferenceFlags);
+  }
+};
+
+/// Before 3.13, what each call of the interpreter keeps on the machine's stack.
+class CFrameView : public Foreign {
+ public:
+  using Foreign::Foreign;
+
+  [[nodiscard]] CFrameView previous() const { return CFrameView(pointer(layout.cframe_previous)); }
+  [[nodiscard]] FrameView frame() const { return FrameView(pointer(layout.cframe_frame)); }
+};
+
+class ThreadView : public Foreign {
+ public:
+  using Foreign::Foreign;
+
+  [[nodiscard]] FrameView top() const {
+    return layout.state_frame != kAbsent ? FrameView(pointer(layout.state_frame))
+                                         : cframe().frame();
+  }
+  [[nodiscard]] CFrameView cframe() const {
+    return CFrameView(layout.state_cframe != kAbsent ? pointer(layout.state_cframe) : nullptr);
+  }
+  [[nodiscard]] Profiler profiler() const { return read<Profiler>(layout.state_profiler); }
+  [[nodiscard]] Object* profiler_user() const {
+    return read<Object*>(layout.state_profiler + fixed::kProfilerUser);
+  }
+  /// Only in place of another, and with the GIL.
+  void set_profiler(Profiler profiler) const { write(layout.state_profiler, profiler); }
+};
+
+/// Anything that Python calls. Only with the GIL.
+class CallableView : public ObjectView {
+ public:
+  using ObjectView::ObjectView;
+
+  /// No way of calling a builtin passes more than this, and a function ignores what it does not
+  /// take.
+  using Function = Object* (*)(Object*, Object*, Object*, Object*);
+
+  /// A PyMethodDef.
+  struct Builtin : Foreign {
+    explicit Builtin(const void* definition = nullptr, const Object* type = nullptr)
+        : Foreign(definition),
+          name(definition != nullptr ? read<const char*>(0) : nullptr),
+          owner(type) {}
+
+    /// Returns the one before.
+    [[nodiscard]] Function replace_function(Function function) const {
+      const auto before = read<Function>(fixed::kDefinitionFunction);
+      write(fixed::kDefinitionFunction, function);
+      return before;
+    }
+
+    const char* name;
+    const Object* owner;  ///< The type that it is a method of, or null.
+  };
+
+  /// Its name is null unless it is a function written in C.
+  [[nodiscard]] Builtin builtin() const;
+  /// Only of a builtin: what it is bound to, or null.
+  [[nodiscard]] Object* self() const { return read<Object*>(fixed::kBuiltinSelf); }
+};
+
+/// Only with the GIL.
+template <class Visit>
+void for_each_thread(const Visit& visit) {
+  for (Object* thread = api.first_thread(api.interpreter()); thread != nullptr;
+       thread = api.next_thread(thread)) {
+    // 3.11 lists a new state before it has filled it in, and does so without the GIL.
+    if (layout.state_cframe == kAbsent || ThreadView(thread).cframe().address() != nullptr)
+      visit(thread);
+  }
+}
+
+}  // namespace optap::preload::python

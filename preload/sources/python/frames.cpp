@@ -1,0 +1,181 @@
+#include "preload/sources/python/frames.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "preload/base/address_hash.hpp"
+#include "preload/sources/python/modules.hpp"
+#include "preload/sources/python/pending_calls.hpp"
+
+namespace optap::preload::python {
+namespace {
+
+/// There may be a marker after every real frame.
+constexpr std::uint32_t kMostWalked = (2 * wire::kKeptFrames) + 8;
+
+/// By a hash of its address, whether some code has been seen in a stack.
+constinit std::array<std::atomic<bool>, 1 << 16> watched{};
+constinit TypeView::Dealloc free_code = nullptr;
+
+/// The function through which every nn.Module is called. Its first local is the module.
+constinit std::atomic<const std::byte*> module_call{nullptr};
+
+std::uint64_t word(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address);
+}
+
+std::atomic<bool>& watch_flag(const void* code) {
+  return watched[address_hash<16>(code)];
+}
+
+// The flag goes first: whoever then sets it again has either seen the new epoch or soon will.
+void on_code_freed(Object* code) {
+  // Python read our address with a plain load, which on aarch64 does not bring `free_code` with it.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (watch_flag(code).load(std::memory_order_relaxed)) {
+    watch_flag(code) = false;
+    const std::byte* expected = code;
+    module_call.compare_exchange_strong(expected, nullptr);
+    ++address_epoch;
+  }
+  free_code(code);
+}
+
+/// Null unless the frame is calling one.
+Object* module_of(FrameView frame) {
+  return frame.code().address() == module_call.load(std::memory_order_relaxed) ? frame.local(0)
+                                                                               : nullptr;
+}
+
+/// The calling thread's, whether or not stacks are recorded.
+FrameView top_frame(const Visit& visit) {
+  const Object* const thread = visit ? api.this_thread() : nullptr;
+  return thread != nullptr ? ThreadView(thread).top() : FrameView(nullptr);
+}
+
+FrameText describe(FrameView frame) {
+  FrameText text = describe_function(frame.code());
+  text.numbers.line = frame.line();
+  if (module_call == nullptr && text.function == "_wrapped_call_impl" &&
+      text.file.ends_with("nn/modules/module.py") && frame.code().local_count() > 0) {
+    module_call = frame.code().address();
+    ++address_epoch;  // The keys so far left its modules out.
+  }
+  if (Object* const module = module_of(frame)) {
+    text.numbers.module = identify_module(module);
+    text.detail = TypeView(ObjectView(module).type()).name();
+  }
+  return text;
+}
+
+}  // namespace
+
+// Before 3.12 there is no other way to learn of it, and this one needs no GIL.
+void start_watching_code() {
+  if (free_code != nullptr) return;
+  const TypeView type(api.code_type);
+  free_code = type.dealloc();
+  type.set_dealloc(on_code_freed);
+}
+
+[[gnu::hot]] std::uint64_t key_of_stack(const std::byte* top) {
+  const std::byte* const calls_module = module_call.load(std::memory_order_relaxed);
+  std::uint64_t key = 1;
+  FrameView frame(top);
+  for (std::uint32_t left = kMostWalked; frame && left > 0; --left, frame = frame.previous()) {
+    const std::byte* const code = frame.code().address();
+    key = fold(key, word(code), frame.position());
+    if (code != calls_module || code == nullptr) continue;
+    if (const Object* const module = frame.local(0))
+      key = fold(key, word(module),
+                 word(ObjectView(module).type()) +
+                     (std::uint64_t{tenancy_of(module).load(std::memory_order_relaxed)} << 48));
+  }
+  return key;
+}
+
+FrameText describe_function(CodeView code) {
+  watch_flag(code.address()) = true;
+  return {.numbers = {.kind = wire::FrameKind::python,
+                      .line = code.first_line(),
+                      .first_line = code.first_line()},
+          .function = code.name(),
+          .file = code.file()};
+}
+
+std::vector<FrameText> describe_stack(const std::byte* top) {
+  if (top == nullptr) return {};
+  greet();
+  std::vector<FrameText> frames;
+  CFrameView call = ThreadView(api.this_thread()).cframe();
+  std::size_t placed = 0;
+  const auto place_at = [&](const void* height) {
+    for (; placed < frames.size(); ++placed) frames[placed].height = word(height);
+  };
+  // Past the cut it goes on only to find where on the machine's stack the last frames stand.
+  bool is_cut = false;
+  std::uint32_t walked = 0;
+  for (FrameView frame(top); frame && (!is_cut || placed < frames.size());
+       frame = frame.previous()) {
+    ++walked;
+    if (frame.is_marker()) {
+      place_at(frame.address());
+    } else if (!is_cut && frame.is_real()) {
+      is_cut = frames.size() == wire::kKeptFrames || walked > kMostWalked;
+      frames.push_back(is_cut ? cut_frame() : describe(frame));
+    }
+    if (frame.is_entry() && call.address() != nullptr) {
+      place_at(call.address());
+      call = call.previous();
+    }
+  }
+  for (; placed < frames.size(); ++placed) frames[placed].height = UINTPTR_MAX;
+  std::ranges::reverse(frames);
+  return frames;
+}
+
+std::uint32_t script_owner(const std::byte* top) {
+  for (FrameView frame(top); frame; frame = frame.previous()) {
+    Object* const module = frame.is_real() ? module_of(frame) : nullptr;
+    if (module == nullptr) continue;
+    const std::string_view its_class = TypeView(ObjectView(module).type()).name();
+    return its_class.ends_with("ScriptModule") || its_class.ends_with("TracedModule")
+               ? identify_module(module)
+               : 0;
+  }
+  return 0;
+}
+
+const Object* nearest_instance(std::string_view its_class) {
+  constexpr std::size_t kFew = 4;
+  const Visit visit;
+  FrameView frame = locals_may_dangle ? FrameView(nullptr) : top_frame(visit);
+  for (std::size_t left = kFew; frame && left > 0; frame = frame.previous()) {
+    if (!frame.is_real()) continue;
+    --left;
+    for (std::size_t index = 0; index < std::min(frame.code().local_count(), kFew); ++index) {
+      const Object* const local = frame.local(index);
+      if (local != nullptr && TypeView(ObjectView(local).type()).name() == its_class) return local;
+    }
+  }
+  return nullptr;
+}
+
+std::uint64_t hash_of_lines() {
+  const Visit visit;
+  std::uint64_t hash = 0;
+  FrameView frame = top_frame(visit);
+  for (std::uint32_t left = kMostWalked; frame && left > 0; --left, frame = frame.previous()) {
+    if (frame.is_real()) hash = fold(hash + 1, frame.code().first_line(), frame.line());
+  }
+  return hash;
+}
+
+bool is_running_file(std::string_view suffix) {
+  const Visit visit;
+  FrameView frame = top_frame(visit);
+  while (frame && !frame.is_real()) frame = frame.previous();
+  return frame && frame.code().file_ends_with(suffix);
+}
+
+}  // namespace optap::preload::python

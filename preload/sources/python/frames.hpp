@@ -1,0 +1,68 @@
+/// Reads the calling thread's Python stack, with or without the GIL.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "preload/base/rundown_guard.hpp"
+#include "preload/sources/python/abi/views.hpp"
+#include "preload/stacks/frame_table.hpp"
+
+namespace optap::preload::python {
+
+/// Whether the process has a Python whose frames we can read.
+inline constinit std::atomic<bool> is_readable{false};
+
+/// Whether they are read for stacks now.
+inline constinit std::atomic<bool> reads_stacks{false};
+
+/// True on the thread that will finalise Python. It needs no `Visit`.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_main_thread = false;
+
+/// Finalising Python frees the frames of the threads that are still running. It closes this first.
+inline constinit Gate finalisation;
+
+/// While this is true, the calling thread's frames will not be freed under it.
+class Visit {
+ public:
+  explicit operator bool() const {
+    return pass_ && is_readable.load(std::memory_order_acquire) && api.is_finalizing() == 0;
+  }
+
+ private:
+  Gate::Pass pass_{finalisation};
+};
+
+/// Its state, or null.
+inline const Object* this_thread() {
+  return reads_stacks.load(std::memory_order_acquire) ? api.this_thread() : nullptr;
+}
+
+/// Has `address_epoch` rise whenever code that has been described is freed. It may be called again.
+void start_watching_code();
+
+/// A hash of the addresses that settle what `describe_stack` gives, within one `address_epoch`.
+std::uint64_t key_of_stack(const std::byte* top);
+
+/// Outermost first.
+std::vector<FrameText> describe_stack(const std::byte* top);
+
+/// The function that a real frame runs, at its first line.
+FrameText describe_function(CodeView code);
+
+/// The number of the innermost nn.Module that is being called, if it wraps TorchScript, or else 0.
+std::uint32_t script_owner(const std::byte* top);
+
+/// An instance of that class among the first locals of the few innermost frames, or null.
+const Object* nearest_instance(std::string_view its_class);
+
+/// A hash of the lines that the thread's frames are at, or 0 if they cannot be read. Unlike
+/// `key_of_stack`, it stays the same when Python specialises the code, and for any module.
+std::uint64_t hash_of_lines();
+
+/// Whether the innermost frame runs code from a file whose path ends so.
+bool is_running_file(std::string_view suffix);
+
+}  // namespace optap::preload::python

@@ -1,0 +1,36 @@
+/// Tells instances of nn.Module apart, and finds where each stands in its model.
+///
+/// An op sees only an address, and numbers it. The path needs the GIL, so the bridge finds it
+/// soon after, and from then on a weak reference reports when the address is given up.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+#include "preload/base/address_hash.hpp"
+#include "preload/sources/python/abi/api.hpp"
+
+namespace optap::preload::python {
+
+/// Rises when the module at an address, or at another with the same hash, may have been replaced.
+/// Jobs that make a module for one call thus keep all their other stacks.
+inline std::atomic<std::uint16_t>& tenancy_of(const Object* module) {
+  static constinit std::array<std::atomic<std::uint16_t>, 1 << 12> counts{};
+  return counts[address_hash<12>(module)];
+}
+
+/// Also in a process without Python.
+void start_modules();
+
+/// For a module that one of the calling thread's frames holds.
+std::uint32_t identify_module(Object* module);
+
+/// For a module inside TorchScript, which has no Python object.
+std::uint32_t number_script_module(std::uint32_t owner, const std::string& path);
+
+/// From the bridge.
+void name_modules();
+
+}  // namespace optap::preload::python

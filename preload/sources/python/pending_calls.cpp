@@ -1,0 +1,137 @@
+#include "preload/sources/python/pending_calls.hpp"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <string>
+#include <utility>
+
+#include "preload/base/errno_guard.hpp"
+#include "preload/sources/inductor/import_hook.hpp"
+#include "preload/sources/inductor/source_files.hpp"
+#include "preload/sources/python/call_tracer.hpp"
+#include "preload/sources/python/frames.hpp"
+#include "preload/sources/python/modules.hpp"
+#include "preload/sources/python/process_groups.hpp"
+#include "preload/transport/connection.hpp"
+#include "preload/transport/thread_ring.hpp"
+
+namespace optap::preload::python {
+namespace {
+
+constinit std::atomic<std::uint8_t> requested{0};
+constinit std::atomic<bool> queued{false};
+constinit std::atomic<bool> greeted{false};
+constinit std::atomic<bool> exiting{false};
+constinit std::atomic<bool> wants_calls{false};
+/// Why this Python cannot be read, or null.
+constinit const std::string* trouble = nullptr;
+
+Object* on_python_exit(Object* /*self*/, Object* const* /*arguments*/, std::ptrdiff_t /*count*/) {
+  exiting = true;
+  is_main_thread = true;
+  leave_groups();
+  finalisation.close();
+  return api.nothing();
+}
+
+/// False if an exception is set that belongs to the job, such as that of a Ctrl-C.
+bool watch_for_exit() {
+  static FastFunction definition{"optap_exit", on_python_exit};
+  const Reference atexit(api.import("atexit"));
+  if (!atexit && api.error_is(*api.import_error) == 0) return false;
+  if (atexit) {
+    const Reference function(api.make_function(&definition, nullptr, nullptr));
+    const Reference result(function ? api.call_method(atexit.get(), "register", "O", function.get())
+                                    : nullptr);
+  }
+  api.clear_error();
+  return true;
+}
+
+int run_errands(void* /*user*/) {
+  const KeepErrno keep_errno;
+  queued = false;
+  const std::uint8_t errands = requested.exchange(0);
+  const auto has = [errands](Errand errand) {
+    return (errands & static_cast<std::uint8_t>(errand)) != 0;
+  };
+  if (exiting || api.is_finalizing() != 0) return 0;
+  is_main_thread = true;
+  if (has(Errand::greet) && !watch_for_exit()) {
+    request(static_cast<Errand>(errands));
+    return -1;
+  }
+  if (has(Errand::turn_calls)) turn_calls(wants_calls);
+  if (has(Errand::follow_inductor)) generated::catch_up();
+  if (has(Errand::read_groups)) read_groups();
+  if (has(Errand::name_modules)) name_modules();
+  if (has(Errand::follow_threads)) follow_threads();
+  api.clear_error();
+  return 0;
+}
+
+void add_errand(Errand errand) {
+  requested |= static_cast<std::uint8_t>(errand);
+}
+
+void queue_errands() {
+  if (exiting || queued.exchange(true)) return;
+  if (api.add_pending_call(run_errands, nullptr) != 0) queued = false;
+}
+
+void on_forked_child() {
+  finalisation.reset();
+  queued = false;
+}
+
+}  // namespace
+
+void start() {
+  start_modules();
+  wire::PythonLoaded python;
+  std::string found_trouble;
+  const bool can_read = find_interpreter(python.release, found_trouble);
+  if (!python.release.empty()) tell(python);
+  if (!can_read) {
+    if (!found_trouble.empty()) trouble = new std::string(std::move(found_trouble));
+    return;
+  }
+  pthread_atfork(nullptr, nullptr, on_forked_child);
+  generated::start_sources();
+  is_readable = true;
+  if (find_session()->has_windows && api.is_initialized() != 0) greet();
+}
+
+void turn(const wire::Sources* sources) {
+  const bool stacks = sources != nullptr && sources->python_stacks;
+  const bool calls = sources != nullptr && sources->python_calls;
+  static constinit std::uint32_t told_in = 0;
+  if ((stacks || calls) && trouble != nullptr &&
+      std::exchange(told_in, session_number()) != session_number()) {
+    report_stack_trouble(std::string(wire::kNoPythonStacks) + *trouble);
+  }
+  if (!is_readable) return;
+  if (stacks || calls) start_watching_code();
+  reads_stacks = stacks;
+  if (wants_calls.exchange(calls) != calls) add_errand(Errand::turn_calls);
+  if (generated::falls_behind(sources)) {
+    add_errand(Errand::follow_inductor);
+    add_errand(Errand::read_groups);
+  }
+  // Before Python has started, the greeting takes those along.
+  if (api.is_initialized() == 0) return;
+  if (stacks || calls) greet();
+  if (requested != 0) queue_errands();
+}
+
+void request(Errand errand) {
+  add_errand(errand);
+  queue_errands();
+}
+
+void greet() {
+  if (!greeted.exchange(true)) request(Errand::greet);
+}
+
+}  // namespace optap::preload::python

@@ -1,0 +1,32 @@
+/// The only place from which we have Python do anything: a pending call, which the main thread
+/// makes between two of its own instructions.
+#pragma once
+
+#include <cstdint>
+
+#include "formats/wire/trace_config.hpp"
+
+namespace optap::preload::python {
+
+/// Finds the interpreter, if the process has one.
+void start();
+
+/// Turns stacks, calls and kernel nodes on or off, at the edge of a window.
+void turn(const wire::Sources* sources);
+
+enum class Errand : std::uint8_t {
+  greet = 1,
+  name_modules = 2,
+  follow_threads = 4,
+  turn_calls = 8,
+  follow_inductor = 16,
+  read_groups = 32
+};
+
+/// From any thread, with or without the GIL.
+void request(Errand errand);
+
+/// Requests the first errand, unless that has been done. Python may start after we do.
+void greet();
+
+}  // namespace optap::preload::python

@@ -1,0 +1,48 @@
+#include "preload/sources/torch/abi/layout.hpp"
+
+namespace optap::preload {
+namespace {
+
+constexpr RecordLayout kRecordRows[] = {
+    {.old_string_abi = false,
+     .scope = 96,
+     .function = 160,
+     .function_kind = 192,
+     .sequence = 200,
+     .inputs = 208,
+     .outputs = 280,
+     .forward_thread = 304,
+     .async = 320,
+     .schema_overload = 32,
+     .schema_arguments = 64,
+     .schema_returns = 88},
+    // The x86-64 pip wheels before 2.7.
+    {.old_string_abi = true,
+     .scope = 96,
+     .function = 160,
+     .function_kind = 168,
+     .sequence = 176,
+     .inputs = 184,
+     .outputs = 256,
+     .forward_thread = 280,
+     .async = 296,
+     .schema_overload = 8,
+     .schema_arguments = 16,
+     .schema_returns = 40},
+};
+
+constexpr TensorLayout kTensorRows[] = {
+    {.rank = 56, .sizes = 64, .offset = 144, .dtype = 160, .device = 162, .flags = 165},
+    // Older releases keep one more pointer ahead of the sizes.
+    {.rank = 64, .sizes = 72, .offset = 152, .dtype = 168, .device = 170, .flags = 173},
+};
+
+constexpr TagLayout kTagRows[] = {{.has_unsigned = true}, {.has_unsigned = false}};
+
+}  // namespace
+
+constinit const std::span<const RecordLayout> kRecordLayouts = kRecordRows;
+constinit const std::span<const TensorLayout> kTensorLayouts = kTensorRows;
+constinit const std::span<const TagLayout> kTagLayouts = kTagRows;
+
+}  // namespace optap::preload

@@ -1,0 +1,145 @@
+/// Stands in front of the functions through which torch's allocators report to its profiler.
+///
+/// Torch's own hook is for one thread only. Claiming that its profiler is on would reach them
+/// all, but has the CPU's allocator take a lock that a forked child may find held.
+#include "preload/sources/torch/allocations.hpp"
+
+#include <pthread.h>
+
+#include <atomic>
+
+#include "preload/base/loaded_objects.hpp"
+#include "preload/base/symbol_loader.hpp"
+#include "preload/session/session_state.hpp"
+#include "preload/sources/torch/abi/views.hpp"
+#include "preload/sources/torch/live_blocks.hpp"
+#include "preload/transport/thread_ring.hpp"
+
+#define OPTAP_CPU_NEW "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm"
+#define OPTAP_CPU_DELETE "_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv"
+#define OPTAP_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+#define OPTAP_EXPORT [[gnu::visibility("default")]]
+
+namespace optap::preload {
+namespace {
+
+/// One of torch's functions, which ours then calls.
+template <class... Arguments>
+class Original {
+ public:
+  explicit constexpr Original(const char* symbol) : symbol_(symbol) {}
+
+  void find_in(const Symbols& torch) {
+    if (void* function = nullptr; torch.find(function, symbol_)) function_ = function;
+  }
+
+  void call(const void* caller, Arguments... arguments) {
+    if (function_.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
+      const KeepErrno keep_errno;
+      function_ = find_hidden_function(symbol_, caller, {"libc10.so"});
+    }
+    if (void* const function = function_.load(std::memory_order_relaxed))
+      reinterpret_cast<void (*)(Arguments...)>(function)(arguments...);
+  }
+
+ private:
+  const char* symbol_;
+  std::atomic<void*> function_{nullptr};
+};
+
+constinit Original<void*, void*, std::size_t> cpu_new(OPTAP_CPU_NEW);
+constinit Original<void*, void*> cpu_delete(OPTAP_CPU_DELETE);
+constinit Original<void*, std::int64_t, std::size_t, std::size_t, RawDevice> report(OPTAP_REPORT);
+constinit std::atomic<bool> is_on{false};
+/// Outside windows too, so that each window knows what was allocated before it.
+constinit std::atomic<bool> keeps_total{false};
+constinit LiveBlocks cpu_blocks;
+alignas(64) constinit std::atomic<std::uint64_t> cpu_total{0};
+/// While the job's own profiler watches memory, the CPU's allocator reports twice.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool in_cpu_allocator = false;
+
+struct AllocatingThread {
+  explicit AllocatingThread(std::shared_ptr<ThreadRing> shared) : ring(std::move(shared)) {}
+
+  std::shared_ptr<ThreadRing> ring;
+};
+using Threads = SourceThreads<AllocatingThread>;
+
+[[gnu::noinline]] void write(const void* address, wire::MemoryChange change) {
+  const AllocatingThread* const thread = address != nullptr ? Threads::get() : nullptr;
+  if (thread == nullptr) return;
+  change.address = reinterpret_cast<std::uintptr_t>(address);
+  ThreadRing& ring = *thread->ring;
+  if (!ring.writer.put(wire::RecordKind::allocation,
+                       wire::AllocationRecord{.stack = ring.stacks.current(), .change = change})) {
+    ring.writer.drop(wire::Dropped::allocation);
+  }
+}
+
+/// `change.bytes` is 0 or less for a free.
+void count_on_cpu(const void* address, wire::MemoryChange change) {
+  if (address == nullptr) return;
+  if (change.bytes <= 0) {
+    // One that is not known is a parent's, which a forked child does not count.
+    change.bytes = -static_cast<std::int64_t>(cpu_blocks.remove(address));
+    if (change.bytes == 0) return;
+  } else if (!cpu_blocks.add(address, static_cast<std::uint64_t>(change.bytes))) [[unlikely]] {
+    if (const AllocatingThread* const thread = Threads::get())
+      thread->ring->writer.drop(wire::Dropped::allocation);
+    return;
+  }
+  const auto bytes = static_cast<std::uint64_t>(change.bytes);
+  change.allocated = cpu_total.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+  if (is_on) write(address, change);
+}
+
+}  // namespace
+
+void start_allocations(const char* library) {
+  // Looking them up inside an allocator would take the loader's lock under the allocator's.
+  const Symbols torch = Symbols::of_loaded(library);
+  cpu_new.find_in(torch);
+  cpu_delete.find_in(torch);
+  report.find_in(torch);
+  if (!Threads::start()) return;
+  pthread_atfork(nullptr, nullptr, [] {
+    cpu_blocks.forget();
+    cpu_total = 0;
+  });
+  keeps_total = find_session()->has_windows || find_session()->sources.memory;
+  follow_windows(
+      [](const wire::Sources* sources) { is_on = sources != nullptr && sources->memory; });
+}
+
+OPTAP_EXPORT void on_cpu_new(void* reporter, void* address, std::size_t bytes) asm(OPTAP_CPU_NEW);
+OPTAP_EXPORT void on_cpu_delete(void* reporter, void* address) asm(OPTAP_CPU_DELETE);
+OPTAP_EXPORT void on_report(void* address, std::int64_t bytes, std::size_t allocated,
+                            std::size_t reserved, RawDevice device) asm(OPTAP_REPORT);
+
+void on_cpu_new(void* reporter, void* address, std::size_t bytes) {
+  if (keeps_total && bytes > 0) count_on_cpu(address, {.bytes = static_cast<std::int64_t>(bytes)});
+  in_cpu_allocator = true;
+  cpu_new.call(__builtin_return_address(0), reporter, address, bytes);
+  in_cpu_allocator = false;
+}
+
+void on_cpu_delete(void* reporter, void* address) {
+  if (keeps_total) count_on_cpu(address, {});
+  in_cpu_allocator = true;
+  cpu_delete.call(__builtin_return_address(0), reporter, address);
+  in_cpu_allocator = false;
+}
+
+// For devices, and for shared and mapped memory.
+void on_report(void* address, std::int64_t bytes, std::size_t allocated, std::size_t reserved,
+               RawDevice device) {
+  const wire::MemoryChange change{0, bytes, allocated, reserved, device.type, device.index};
+  if (device.type != fixed::kCpuDevice) {
+    if (is_on && bytes != 0) write(address, change);
+  } else if (keeps_total && !in_cpu_allocator && bytes != 0) {
+    count_on_cpu(address, change);
+  }
+  report.call(__builtin_return_address(0), address, bytes, allocated, reserved, device);
+}
+
+}  // namespace optap::preload

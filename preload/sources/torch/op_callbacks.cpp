@@ -1,0 +1,435 @@
+/// The callbacks that torch runs around every op.
+#include "preload/sources/torch/op_callbacks.hpp"
+
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "preload/base/warn.hpp"
+#include "preload/session/control_thread.hpp"
+#include "preload/session/exit_status.hpp"
+#include "preload/session/session_state.hpp"
+#include "preload/sources/torch/abi/layout_check.hpp"
+#include "preload/sources/torch/allocations.hpp"
+#include "preload/sources/torch/c10d_calls.hpp"
+#include "preload/sources/torch/callback_lock.hpp"
+#include "preload/sources/torch/callback_registration.hpp"
+#include "preload/sources/torch/index_data/recorder.hpp"
+#include "preload/sources/torch/observer_context.hpp"
+#include "preload/sources/torch/schema_table.hpp"
+#include "preload/sources/torch/torchscript_frames.hpp"
+#include "preload/sources/torch/value_encoder.hpp"
+#include "preload/transport/thread_ring.hpp"
+
+namespace optap::preload {
+namespace {
+
+using wire::Coverage;
+using Outcome = RingWriter::Outcome;
+
+struct alignas(64) Settings {
+  // Set once, before the callbacks are added.
+  bool layout_known = false;
+  // These two change at the edges of windows.
+  std::atomic<bool> record_arguments{false};
+  std::atomic<Counting> counting{Counting::off};
+  Layout layout;
+};
+constinit Settings settings;
+constinit TorchApi api;
+constinit wire::TorchFacts facts;
+constinit pthread_mutex_t* callback_lock = nullptr;
+
+struct alignas(64) TracedThread {
+  explicit TracedThread(std::shared_ptr<ThreadRing> ring) : shared(std::move(ring)) {}
+  TracedThread(const TracedThread&) = delete;
+  TracedThread& operator=(const TracedThread&) = delete;
+
+  ~TracedThread() {
+    // An op that this thread began may still end on another.
+    if (!tokens->all_are_back()) static_cast<void>(tokens.release());  // NOLINT(*-unused-return-*)
+  }
+
+  [[nodiscard]] RingWriter& ring() const { return shared->writer; }
+
+  /// Tells the collector of torch, once. False if the ring had no room.
+  bool introduce() {
+    if (introduced) return true;
+    // On the heap, since the job may have given this thread very little stack.
+    const auto record = std::make_unique<wire::TorchRecord>();
+    record->torch_thread = api.current_thread();
+    record->facts = facts;
+    introduced = ring().put(wire::RecordKind::torch, *record);
+    quick = introduced && settings.layout_known;
+    return introduced;
+  }
+
+  bool quick = false;  ///< Whether its ops may try the quick way.
+  bool introduced = false;
+  std::unique_ptr<TokenPool> tokens = std::make_unique<TokenPool>();
+  std::shared_ptr<ThreadRing> shared;
+  SchemaTable schemas;
+  ThreadSteps steps{api};
+  GroupCalls group_calls;
+};
+using Threads = SourceThreads<TracedThread>;
+
+/// The inputs or outputs of one op.
+struct Operands {
+  ValuesView values;
+  Coverage coverage = Coverage::off;
+};
+
+/// An op without a schema has as many inputs and outputs as torch holds.
+constexpr std::uint32_t kAll = UINT32_MAX;
+
+/// A boxed call shows its whole stack, of which the op's own values are the last.
+[[gnu::always_inline]] inline Operands last_of(ValuesView stack, std::uint32_t count) {
+  if (count == kAll) return {stack, Coverage::complete};
+  if (stack.size() < count) [[unlikely]] {
+    return {{}, Coverage::missing};
+  }
+  return {stack.last(count), Coverage::complete};
+}
+
+// These two build their records in the ring itself. One built on the stack and then copied
+// stalls the processor, which costs more than all the rest of the encoding.
+
+struct Begin {
+  const void* record = nullptr;
+  const KnownSchema* schema = nullptr;  ///< Null for an op that has none.
+  StackId stack = 0;
+  bool leave_out_inputs = false;
+
+  [[gnu::always_inline]] Word* encode(const RingWriter& ring, Word* first, const Word* limit,
+                                      std::size_t longest = SIZE_MAX) const {
+    constexpr std::ptrdiff_t kWords = wire::kWordsOf<wire::BeginRecord>;
+    if (limit - first < kWords) return nullptr;
+    const RecordView op(record, settings.layout.record);
+    const ValueEncoder encoder(settings.layout, limit, longest);
+    auto* const begin = new (first) wire::BeginRecord{.header = {.kind = wire::RecordKind::begin,
+                                                                 .coverage = Coverage::off,
+                                                                 .scope = wire::kUnknownScope},
+                                                      .stack = stack};
+    Word* out = first + kWords;
+
+    if (settings.layout_known) [[likely]] {
+      begin->header.scope = op.scope();
+      begin->header.async = op.async();
+      begin->sequence = op.sequence();
+      begin->forward_thread = static_cast<std::uint32_t>(op.forward_thread());
+    }
+    if (schema != nullptr) [[likely]] {
+      begin->schema = schema->number;
+    } else {
+      out = encoder.string(out, settings.layout_known ? op.name() : api.name(record));
+    }
+    if (leave_out_inputs) {
+      begin->header.coverage = Coverage::lost;
+    } else if (settings.record_arguments && out != nullptr) [[likely]] {
+      const Operands inputs = last_of(op.inputs(), schema != nullptr ? schema->inputs : kAll);
+      begin->header.coverage = inputs.coverage;
+      out = encoder.values(out, inputs.values);
+    }
+    if (out == nullptr) return nullptr;
+    begin->header.words = static_cast<std::uint32_t>(out - first);
+    begin->ticks = ring.now();  // Last, so that our own work is not the op's.
+    return out;
+  }
+};
+
+struct End {
+  const void* record = nullptr;
+  const OpToken* token = nullptr;
+  wire::Ticks ticks;
+
+  [[gnu::always_inline]] [[nodiscard]] Operands outputs() const {
+    if (!settings.record_arguments) return {};
+    return last_of(RecordView(record, settings.layout.record).outputs(), token->outputs);
+  }
+
+  [[gnu::always_inline]] Word* encode(const RingWriter& /*unused*/, Word* first, const Word* limit,
+                                      std::size_t longest = SIZE_MAX) const {
+    constexpr std::ptrdiff_t kWords = wire::kWordsOf<wire::EndRecord>;
+    if (limit - first < kWords) return nullptr;
+    const auto [values, coverage] = outputs();
+    auto* const end =
+        new (first) wire::EndRecord{.header = {.kind = wire::RecordKind::end, .coverage = coverage},
+                                    .ticks = ticks,
+                                    .op = token->key};
+    Word* const out = ValueEncoder(settings.layout, limit, longest).values(first + kWords, values);
+    if (out != nullptr) end->header.words = static_cast<std::uint32_t>(out - first);
+    return out;
+  }
+};
+
+template <class Record>
+[[gnu::always_inline]] inline bool write_quickly(RingWriter& ring, const Record& record) {
+  return ring.try_write([&](Word* first, const Word* limit) __attribute__((always_inline)) {
+    return record.encode(ring, first, limit);
+  });
+}
+
+/// Writes the record whole if it fits the ring at all, and else with long values cut.
+template <class Record>
+Outcome write_patiently(TracedThread& thread, const Record& record) {
+  thread.ring().set_dropped_depth(thread.tokens->open_dropped.load(std::memory_order_relaxed));
+  Outcome outcome = Outcome::too_large;
+  for (const std::size_t longest : {SIZE_MAX, ValueEncoder::kCutLength}) {
+    outcome = thread.ring().write([&](Word* first, const Word* limit) {
+      return record.encode(thread.ring(), first, limit, longest);
+    });
+    if (outcome != Outcome::too_large) break;
+  }
+  return outcome;
+}
+
+StackId read_script(FrameTable& table, StackId outer, std::uint32_t owner) {
+  return add_script_frames(api, table, outer, owner);
+}
+
+/// For an op without a schema.
+[[gnu::noinline]] StackId stack_of_range(StackReader& stacks, RecordView op, OpToken& token) {
+  const std::uint8_t scope = settings.layout_known ? op.scope() : wire::kUnknownScope;
+  token.is_range = scope == wire::kUserScope || scope == wire::kUnknownScope;
+  return scope == wire::kScriptScope ? stacks.entering_script(read_script) : stacks.current();
+}
+
+// The dispatcher's ops, which have schemas, end before the call that began them returns.
+[[gnu::always_inline]] inline StackId stack_of(TracedThread& thread, RecordView op,
+                                               const KnownSchema* schema, OpToken& token) {
+  token.is_range = false;
+  StackReader& stacks = thread.shared->stacks;
+  return schema != nullptr ? stacks.current(op.async() ? nullptr : &token)
+                           : stack_of_range(stacks, op, token);
+}
+
+[[gnu::noinline, gnu::cold]] void add_group(TracedThread& thread, RecordView op,
+                                            const KnownSchema& schema) {
+  if (!settings.record_arguments) return;
+  thread.group_calls.describe(api, settings.layout, last_of(op.inputs(), schema.inputs).values,
+                              thread.ring());
+}
+
+[[gnu::always_inline]] inline void mark_begun(TracedThread& thread, RecordView op, OpToken& token,
+                                              const KnownSchema* schema) {
+  token.key = thread.shared->count_begin();
+  token.outputs = schema != nullptr ? schema->outputs : kAll;
+  token.dropped = false;
+  if (schema != nullptr && schema->has_group) [[unlikely]] {
+    add_group(thread, op, *schema);
+  }
+}
+
+[[gnu::always_inline]] inline bool begin_quickly(TracedThread& thread, RecordView op,
+                                                 OpToken& token) {
+  if (!thread.quick) [[unlikely]] {
+    return false;
+  }
+  const KnownSchema* schema = nullptr;
+  if (op.has_schema()) {
+    schema = thread.schemas.find(op.schema());
+    if (schema == nullptr) [[unlikely]] {
+      return false;
+    }
+  }
+  if (!write_quickly(thread.ring(), Begin{op.address(), schema,
+                                          stack_of(thread, op, schema, token)})) [[unlikely]] {
+    return false;
+  }
+  mark_begun(thread, op, token, schema);
+  return true;
+}
+
+bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
+  const KnownSchema* schema = nullptr;
+  if (settings.layout_known && op.has_schema()) {
+    schema = thread.schemas.find(op.schema());
+    if (schema == nullptr) schema = thread.schemas.define(api, settings.layout, op, thread.ring());
+    if (schema == nullptr) return false;
+  }
+  const StackId stack = stack_of(thread, op, schema, token);
+  Outcome outcome = write_patiently(thread, Begin{op.address(), schema, stack});
+  if (outcome == Outcome::too_large) {
+    outcome = write_patiently(thread, Begin{op.address(), schema, stack, true});
+  }
+  if (outcome == Outcome::written) mark_begun(thread, op, token, schema);
+  return outcome == Outcome::written;
+}
+
+[[gnu::noinline, gnu::cold]] void begin_or_drop(TracedThread& thread, RecordView op,
+                                                OpToken* token) {
+  if (token != nullptr && thread.introduce() && begin_patiently(thread, op, *token)) return;
+  thread.ring().drop(wire::Dropped::op);
+  if (token == nullptr) return;
+  thread.shared->stacks.release(token);
+  token->dropped = true;
+  thread.tokens->open_dropped.fetch_add(1, std::memory_order_relaxed);
+}
+
+[[gnu::noinline]] void add_index_data(const TracedThread& thread, RecordView op) {
+  if (!settings.record_arguments) return;
+  if (!op.has_schema()) return index::read_op(op.name(), 0, op.inputs());
+  if (const KnownSchema* const schema = thread.schemas.find(op.schema()))
+    index::read_op(op.schema().name(), schema->number, last_of(op.inputs(), schema->inputs).values);
+}
+
+[[gnu::always_inline]] inline bool is_user_range(RecordView op) {
+  return settings.layout_known && op.scope() == wire::kUserScope && !op.async();
+}
+
+[[gnu::always_inline]] inline bool may_mark_steps(RecordView op) {
+  const Counting counting = settings.counting;
+  if (counting == Counting::ops || !settings.layout_known) return counting != Counting::off;
+  if (op.has_schema()) [[likely]] {
+    return false;
+  }
+  return counting == Counting::regions || (counting == Counting::ranges && is_user_range(op));
+}
+
+[[gnu::noinline, gnu::cold]] void close_if_pass_begins(TracedThread& thread, RecordView op) {
+  const bool has_inputs = settings.record_arguments && op.has_schema() && op.sequence() >= 0;
+  thread.steps.close_if_pass_begins(has_inputs ? op.inputs() : ValuesView(), settings.layout);
+}
+
+[[gnu::hot]] std::unique_ptr<ObserverContext> on_start(const void* record) {
+  if (is_dormant.load(std::memory_order_relaxed)) [[unlikely]] {
+    wake();
+  }
+  TracedThread* const thread = Threads::get();
+  if (thread == nullptr) [[unlikely]] {
+    return nullptr;
+  }
+  const RecordView op(record, settings.layout.record);
+  if (thread->steps.awaits_pass()) [[unlikely]] {
+    close_if_pass_begins(*thread, op);
+  }
+  OpToken* const token = thread->tokens->take();
+  if (token == nullptr || !begin_quickly(*thread, op, *token)) [[unlikely]] {
+    begin_or_drop(*thread, op, token);
+  }
+  if (index::is_on() && token != nullptr && !token->dropped) [[unlikely]] {
+    add_index_data(*thread, op);
+  }
+  if (token != nullptr && may_mark_steps(op)) [[unlikely]] {
+    token->step_role = thread->steps.enter(api.name(record), is_user_range(op), !token->dropped);
+  }
+  return std::unique_ptr<ObserverContext>(token);
+}
+
+[[gnu::noinline, gnu::cold]] void end_patiently(TracedThread& thread, const void* record,
+                                                const OpToken* token, wire::Ticks ticks) {
+  const End end{record, token, ticks};
+  if (write_patiently(thread, end) == Outcome::written) return;
+  const auto [values, coverage] = end.outputs();
+  thread.ring().write_bare_end(ticks, token->key, values.size() > 0 ? Coverage::lost : coverage);
+}
+
+[[gnu::always_inline]] inline void write_end(TracedThread& thread, const void* record,
+                                             const OpToken* token) {
+  thread.shared->stacks.release(token);
+  if (token->is_range) [[unlikely]] {
+    thread.shared->stacks.write_sighting();
+  }
+  const wire::Ticks ticks = thread.ring().now();
+  if (!write_quickly(thread.ring(), End{record, token, ticks})) [[unlikely]] {
+    end_patiently(thread, record, token, ticks);
+  }
+}
+
+[[gnu::hot]] void on_end(const void* record, ObserverContext* context) {
+  auto* const token = static_cast<OpToken*>(context);
+  if (token == nullptr) [[unlikely]] {
+    return;
+  }
+  TracedThread* const thread = Threads::get();
+  if (token->dropped) [[unlikely]] {
+    token->pool->open_dropped.fetch_sub(1, std::memory_order_relaxed);
+  } else if (thread != nullptr) [[likely]] {
+    write_end(*thread, record, token);
+  }
+  if (token->step_role) [[unlikely]] {
+    const StepRole role = std::exchange(token->step_role, {});
+    if (thread != nullptr && thread->tokens.get() == token->pool) thread->steps.leave(role);
+  }
+}
+
+void turn_ops(const wire::Sources* sources) {
+  static constinit Callbacks callbacks(api, on_start, on_end);
+  const bool arguments = settings.layout_known && sources != nullptr && sources->arguments;
+  const Counting counting = counting_needed();
+  settings.counting = counting;
+  // The op that wakes a process may be the first of a window.
+  const bool awaits_op = is_dormant && sources == nullptr;
+  // No op may be asked for values that its callback was not added for.
+  if (!arguments) settings.record_arguments = false;
+  callbacks.watch(
+      {.ranges = sources != nullptr || awaits_op || counting != Counting::off,
+       .range_values = arguments || (settings.layout_known && find_session()->has_windows),
+       .ops = sources != nullptr || awaits_op || counting >= Counting::regions,
+       .op_values = arguments || (awaits_op && settings.layout_known)},
+      [arguments] { settings.record_arguments = arguments; });
+}
+
+// Another of the parent's threads may have held the lock, to copy the list. It was not changing the
+// list for us, since a fork waits for that.
+void on_forked_child() {
+  if (callback_lock != nullptr) pthread_mutex_init(callback_lock, nullptr);
+  if (is_dormant) turn_ops(recording());
+}
+
+/// False if this torch cannot be traced.
+bool set_up(const char* library) {
+  api = find_torch_api(library);
+  if (!api.can_hook()) {
+    warn({"this torch lacks ", api.missing, ", so its ops are not traced"});
+    return false;
+  }
+  check_layout(api, settings.layout, facts);
+  settings.layout_known = facts.degraded.view().empty();
+  if (!settings.layout_known) {
+    warn({"this torch has an unknown layout (", facts.degraded.view(),
+          "), so only names and times are recorded"});
+  }
+
+  if (!Threads::start()) return false;
+  facts.library.assign(library);
+  start_stacks();
+  start_allocations(library);
+  if (settings.layout_known) {
+    index::start(settings.layout);
+    seen_objects.start(settings.layout, library);
+  }
+  callback_lock = find_callback_lock(api, library);
+  pthread_atfork(nullptr, nullptr, on_forked_child);
+  follow_windows(turn_ops);
+  return true;
+}
+
+}  // namespace
+
+[[gnu::hot]] void OpToken::operator delete(OpToken* token, std::destroying_delete_t) {
+  const TracedThread* const thread = Threads::peek();
+  if (thread != nullptr && thread->tokens.get() == token->pool) [[likely]] {
+    token->pool->give_back(token);
+  } else {
+    token->pool->send_back(token);
+  }
+}
+
+const Layout* ready_for_ops() {
+  TracedThread* const thread = settings.record_arguments ? Threads::get() : nullptr;
+  return thread != nullptr && thread->introduce() ? &settings.layout : nullptr;
+}
+
+void hook_torch(const char* library) {
+  static constinit bool is_hooked = false;
+  is_hooked = is_hooked || set_up(library);
+  // The collector learns that torch is here, even if no op ever runs.
+  if (TracedThread* const thread = is_hooked ? Threads::get() : nullptr) {
+    thread->introduce();
+    watch_exit();
+  }
+}
+
+}  // namespace optap::preload

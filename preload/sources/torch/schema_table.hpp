@@ -1,0 +1,51 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <cstdint>
+
+#include "preload/base/address_hash.hpp"
+#include "preload/sources/torch/abi/api.hpp"
+#include "preload/transport/ring_writer.hpp"
+
+namespace optap::preload {
+
+struct KnownSchema {
+  /// Zero for torch's built-in operators. Others can be unregistered, and their address reused.
+  std::uint64_t fingerprint = 0;
+  std::uint32_t number : 31 = 0;
+  bool has_group : 1 = false;  ///< It takes a process group.
+  std::uint16_t inputs = 0;
+  std::uint16_t outputs = 0;
+};
+
+/// The schemas that one thread has defined in its ring. A schema enters only once its
+/// definition is written, so no op can refer to one that was dropped.
+class SchemaTable {
+ public:
+  /// Null if the schema has yet to be defined.
+  [[nodiscard]] const KnownSchema* find(SchemaView schema) const {
+    const auto found = known_.find(schema.address());
+    if (found == known_.end()) [[unlikely]] {
+      return nullptr;
+    }
+    const KnownSchema& known = found->second;
+    return known.fingerprint == 0 || known.fingerprint == fingerprint(schema) ? &known : nullptr;
+  }
+
+  /// Null if the ring had no room.
+  const KnownSchema* define(const TorchApi& api, const Layout& layout, RecordView op,
+                            RingWriter& ring);
+
+ private:
+  struct AddressHash {
+    std::size_t operator()(const std::byte* address) const { return address_hash<32>(address); }
+  };
+
+  static std::uint64_t fingerprint(SchemaView schema);
+
+  tsl::robin_map<const std::byte*, KnownSchema, AddressHash> known_;
+  std::uint32_t defined_ = 0;
+};
+
+}  // namespace optap::preload

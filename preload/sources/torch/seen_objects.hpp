@@ -1,0 +1,65 @@
+/// Tells a tensor or storage that has been recorded from a new one at the same address.
+///
+/// Torch has no serial numbers, and every constructor sets the pointer to its class's table of
+/// virtual functions. So once an object has been recorded, optap points it at an exact copy of that
+/// table. The object behaves as before, type information included, and nothing holds it alive or
+/// runs at its death. Whatever is built at its address later has torch's own table again.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "formats/wire/tensor_ages.hpp"
+#include "preload/sources/torch/abi/views.hpp"
+
+namespace optap::preload {
+
+class SeenObjects {
+ public:
+  /// Once, before any op. Objects of a class that it does not find here have no known age.
+  void start(const Layout& layout, const char* library);
+
+  [[gnu::always_inline]] [[nodiscard]] wire::Age age_of(const CountedView& object) const {
+    const auto* const table = object.class_table();
+    if (reinterpret_cast<std::uintptr_t>(table) - reinterpret_cast<std::uintptr_t>(copies_.data()) <
+        sizeof copies_) {
+      return wire::Age::seen;
+    }
+    return copy_of(table) != nullptr ? wire::Age::fresh : wire::Age::unknown;
+  }
+
+  /// Only once the record that holds it is sure to reach the ring.
+  [[gnu::always_inline]] void add(const TensorView& tensor) const {
+    add_one(tensor);
+    if (tensor.has_storage()) add_one(tensor.storage());
+  }
+
+ private:
+  struct Class {
+    const std::byte* table = nullptr;
+    const std::byte* copy = nullptr;
+  };
+
+  [[nodiscard]] const std::byte* copy_of(const std::byte* table) const {
+    const Class* known = classes_.data();
+    while (known->table != table && known->table != nullptr) ++known;
+    return known->copy;
+  }
+
+  void add_one(const CountedView& object) const {
+    const auto* const table = object.class_table();
+    if (table == classes_[0].copy || table == classes_[1].copy) return;
+    if (const std::byte* const copy = copy_of(table)) object.set_class_table(copy);
+  }
+
+  void add_class(const std::byte* table);
+
+  std::array<Class, 12> classes_{};  ///< The commonest first. The last stays empty.
+  alignas(16) std::array<std::byte, 6144> copies_{};
+  std::size_t class_count_ = 0;
+  std::size_t copied_bytes_ = 0;
+};
+
+inline constinit SeenObjects seen_objects;
+
+}  // namespace optap::preload

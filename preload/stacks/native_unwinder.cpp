@@ -1,0 +1,197 @@
+#include "preload/stacks/native_unwinder.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "preload/base/errno_guard.hpp"
+#include "preload/base/install_paths.hpp"
+#include "preload/base/loaded_objects.hpp"
+#include "preload/base/rundown_guard.hpp"
+#include "preload/base/sandbox.hpp"
+#include "preload/base/symbol_loader.hpp"
+#include "preload/base/wait_until.hpp"
+#include "preload/base/warn.hpp"
+#include "preload/stacks/native_mappings.hpp"
+#include "preload/transport/connection.hpp"
+
+// The header renames its functions by macros.
+#define OPTAP_QUOTED(name) #name
+#define OPTAP_SYMBOL(name) OPTAP_QUOTED(name)
+
+namespace optap::preload::native {
+namespace {
+
+/// Room for our own frames, and to notice that there are more.
+constexpr std::size_t kMostAddresses = wire::kKeptFrames + 32;
+
+struct Unwinder {
+  decltype(&unw_init_local) init = nullptr;
+  decltype(&unw_step) step = nullptr;
+  decltype(&unw_get_reg) read_register = nullptr;
+};
+constinit Unwinder unwinder;
+constinit std::atomic<decltype(&unw_backtrace)> backtrace{nullptr};
+
+/// libunwind and the loader have locks that a forked child must not find taken.
+constinit Gate forking;
+/// Whether the gate was empty when this thread last closed it.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool forked_cleanly = false;
+constinit bool may_be_locked = false;
+
+struct Step {
+  std::uintptr_t address = 0;
+  std::uintptr_t height = 0;
+};
+
+std::vector<Step> walk_slowly() {
+  std::vector<Step> steps;
+  const auto context = std::make_unique<ucontext_t>();
+  const auto cursor = std::make_unique<unw_cursor_t>();
+  if (getcontext(context.get()) != 0 ||
+      unwinder.init(cursor.get(), reinterpret_cast<unw_context_t*>(context.get())) != 0)
+    return steps;
+  while (steps.size() < kMostAddresses && unwinder.step(cursor.get()) > 0) {
+    unw_word_t address = 0;
+    unw_word_t height = 0;
+    unwinder.read_register(cursor.get(), UNW_REG_IP, &address);
+    unwinder.read_register(cursor.get(), UNW_REG_SP, &height);
+    steps.push_back({address, height});
+  }
+  return steps;
+}
+
+// In the global scope its _Unwind functions would replace those that the job's exceptions use.
+void* open_libunwind() {
+  constexpr const char* kName = "libunwind.so.8";
+  // One that the job has loaded comes first: a second release would call into it.
+  void* library = dlopen(kName, RTLD_NOLOAD | RTLD_LAZY);
+  if (const std::string ours = own_file(); library == nullptr && !ours.empty())
+    library = dlopen(wire::path_of_part(wire::kUnwinderPart, ours).c_str(), RTLD_NOW | RTLD_LOCAL);
+  return library != nullptr ? library : dlopen(kName, RTLD_LAZY | RTLD_LOCAL);
+}
+
+// libunwind tests an address by writing from it to a pipe. If the job closed the pipe and opened a
+// file under its number, those bytes would go into the file. So it gets numbers that are far off.
+int open_distant_pipe(int* ends, int flags) {
+  constexpr rlim_t kFar = 16'384;
+  if (pipe2(ends, flags) != 0) return -1;
+  rlimit limit{kFar, kFar};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  for (int& end : std::span(ends, 2)) {
+    const int moved = fcntl(end, F_DUPFD_CLOEXEC, std::min(limit.rlim_cur, kFar) - 2);
+    if (moved >= 0) close(std::exchange(end, moved));
+  }
+  return 0;
+}
+
+// libunwind blocks all signals around its locks, so nothing but SIGKILL would end a wait for one.
+void on_forked_child() {
+  forking.reset();
+  if (forked_cleanly) return;
+  may_be_locked = true;
+  if (backtrace.exchange(nullptr) == nullptr) return;
+  const KeepErrno keep_errno;
+  warn({"a thread was stuck in libunwind as the job forked, so the child has no native stacks"});
+}
+
+/// Returns why it could not, or "".
+std::string load() {
+  void* const library = open_libunwind();
+  if (library == nullptr) return std::string("install libunwind8 (") + dlerror() + ")";
+  Symbols symbols(library);
+  decltype(&unw_backtrace) quick = nullptr;
+  symbols.require(unwinder.init, OPTAP_SYMBOL(unw_init_local));
+  symbols.require(unwinder.step, OPTAP_SYMBOL(unw_step));
+  symbols.require(unwinder.read_register, OPTAP_SYMBOL(unw_get_reg));
+  symbols.require(quick, "unw_backtrace");
+  if (symbols.missing() != nullptr)
+    return std::string("install libunwind8 (the libunwind found lacks ") + symbols.missing() + ")";
+  redirect_calls(reinterpret_cast<void*>(quick), "pipe2",
+                 reinterpret_cast<void*>(open_distant_pipe));
+  find_our_object();
+  backtrace = quick;
+  return "";
+}
+
+}  // namespace
+
+void start() {
+  static constinit std::uint32_t tried_in = 0;
+  if (is_on() || may_be_locked || is_sandboxed() || tried_in == session_number()) return;
+  static constinit bool watches_forks = false;
+  if (!std::exchange(watches_forks, true)) {
+    start_objects();
+    pthread_atfork([] { forked_cleanly = forking.close(); }, [] { forking.open(); },
+                   on_forked_child);
+  }
+  // A trigger brings optap's own thread here, while the job's may fork.
+  std::string trouble;
+  const auto load_between_forks = [&] {
+    const Gate::Pass pass(forking);
+    if (!pass) return false;
+    tried_in = session_number();
+    trouble = load();
+    return true;
+  };
+  if (!wait_until(load_between_forks, std::chrono::seconds(10)))
+    trouble = "the job never paused from forking";
+  if (!trouble.empty()) report_stack_trouble(std::string(wire::kNoNativeStacks) + trouble);
+}
+
+void stop(std::string_view reason) {
+  if (backtrace.exchange(nullptr) == nullptr) return;
+  forking.close();
+  forking.open();
+  report_stack_trouble(std::string(wire::kNoNativeStacks).append(reason));
+}
+
+bool is_on() {
+  return backtrace != nullptr;
+}
+
+void find_addresses(std::vector<void*>& addresses) {
+  const KeepErrno keep_errno;
+  const Gate::Pass pass(forking);
+  const auto walk = backtrace.load(std::memory_order_acquire);
+  addresses.resize(kMostAddresses);
+  const int count = pass && walk != nullptr ? walk(addresses.data(), kMostAddresses) : 0;
+  addresses.resize(static_cast<std::size_t>(std::max(count, 0)));
+}
+
+std::optional<std::vector<FrameText>> describe(std::span<void* const> addresses,
+                                               bool with_heights) {
+  const Gate::Pass pass(forking);
+  if (!pass) return std::nullopt;
+  std::vector<Step> steps;
+  if (with_heights && !addresses.empty()) {
+    steps = walk_slowly();
+  } else {
+    for (const void* const address : addresses)
+      steps.push_back({reinterpret_cast<std::uintptr_t>(address)});
+  }
+  std::vector<FrameText> frames;
+  bool is_cut = steps.size() == kMostAddresses;
+  for (const Step& step : steps) {
+    if (step.address == 0 || is_ours(step.address)) continue;
+    is_cut |= frames.size() == wire::kKeptFrames;
+    if (frames.size() == wire::kKeptFrames) break;
+    // A return address may belong to the next line, or the next function.
+    frames.emplace_back(locate(step.address - 1)).height = step.height;
+  }
+  if (is_cut) frames.push_back(cut_frame());
+  std::ranges::reverse(frames);
+  return frames;
+}
+
+}  // namespace optap::preload::native

@@ -1,0 +1,63 @@
+/// This process's link to the collector.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "formats/wire/handshake.hpp"
+#include "formats/wire/liveness_token.hpp"
+#include "formats/wire/shared_ring.hpp"
+
+namespace optap::preload {
+
+/// Reads the environment on the first call. Null if the process has been given no session. What it
+/// points to is never freed.
+const wire::Session* find_session();
+
+/// Puts a session in the place of any other, which must have ended.
+void adopt_session(wire::Session next);
+
+/// The collector has gone. Nothing more is handed over, and nothing is said of that.
+void end_session();
+bool has_collector();
+
+/// Rises when the process gets another collector, which must then be told all that lasts again.
+inline constinit std::atomic<std::uint32_t> sessions_begun{1};
+inline std::uint32_t session_number() {
+  return sessions_begun.load(std::memory_order_acquire);
+}
+
+/// Makes this a new process in the collector's eyes. Called as tracing starts, and in every
+/// forked child.
+void begin_process();
+
+struct HandedRing {
+  wire::SharedRing memory;
+  std::uint32_t number = 0;
+};
+
+/// Makes a ring for the calling thread and hands it over. Says why not, once a process.
+std::optional<HandedRing> hand_over_ring();
+
+/// Likewise, for the process's control block. Null if it could not. It is never freed.
+wire::ControlBlock* hand_over_control();
+
+/// Gives the capture a file to keep. Returns 0 or an errno: EAGAIN while the collector is busy.
+int hand_over_file(wire::Enclosure enclosure, std::string_view bytes);
+
+/// Has the collector stay for the children that this process forks, though it may end first.
+void hand_over_lifeline();
+/// For a process whose exit waits for the collector, which must then not wait for it.
+void let_go_of_lifeline();
+
+/// Has the capture say that something is missing. It makes no system call.
+void report_untraced(wire::Untraced cause);
+
+/// Ends this process's part in the session, and says why.
+void give_up_for_want_of_memory();
+
+/// Whether nothing listens at the session's socket any more. False if that cannot be tried.
+bool collector_has_gone();
+
+}  // namespace optap::preload

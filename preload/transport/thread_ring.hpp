@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "formats/wire/metadata_records.hpp"
+#include "preload/base/per_thread.hpp"
+#include "preload/stacks/stack_reader.hpp"
+#include "preload/transport/connection.hpp"
+#include "preload/transport/ring_writer.hpp"
+
+namespace optap::preload {
+
+/// The one ring that every source writes to on a thread. It closes when the last lets go.
+struct alignas(64) ThreadRing {
+  explicit ThreadRing(HandedRing handed);
+  ThreadRing(const ThreadRing&) = delete;
+  ThreadRing& operator=(const ThreadRing&) = delete;
+  ~ThreadRing() { writer.close(); }
+
+  /// The key of the begin record that has just been written.
+  wire::OpKey count_begin() { return {next_key.ring, next_key.ordinal++}; }
+
+  wire::OpKey next_key;
+  RingWriter writer;
+  StackReader stacks{writer};
+  wire::SharedRing memory;
+};
+
+/// Before any thread asks for a ring. False if this process cannot be traced.
+bool start_tracing();
+
+/// Whether the calling thread has made its ring.
+bool has_ring();
+
+/// Makes the calling thread's ring if it has none. Null if it cannot have one.
+std::shared_ptr<ThreadRing> this_threads_ring();
+
+template <class State>
+std::unique_ptr<State> create_on_ring() {
+  std::shared_ptr<ThreadRing> ring = this_threads_ring();
+  return ring ? std::make_unique<State>(std::move(ring)) : nullptr;
+}
+
+/// What one source keeps for each thread. A `State` is made from the thread's ring.
+template <class State>
+struct SourceThreads : PerThread<State, create_on_ring<State>> {
+  static bool start() { return start_tracing() && SourceThreads::PerThread::start(); }
+};
+
+/// Writes to the calling thread's ring. False if it could not.
+bool tell(const wire::Note& note);
+
+}  // namespace optap::preload

@@ -1,0 +1,142 @@
+#include "tools/analysis/analyzer.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace optap::tools {
+namespace {
+
+GpuCoverage gpu_coverage_of(const collector::ProcessSurvey* process) {
+  if (process == nullptr) return GpuCoverage::whole;
+  const collector::GpuSurvey& gpu = process->gpu;
+  if (gpu.status && gpu.status->coverage == wire::GpuStatus::kPartial) return GpuCoverage::partial;
+  return gpu.loss.dropped + gpu.loss.unreadable > 0 ? GpuCoverage::lost_records
+                                                    : GpuCoverage::whole;
+}
+
+}  // namespace
+
+Analyser::Outline Analyser::Outline::of(const collector::RunSurvey& survey,
+                                        const std::optional<StepRange>& range) {
+  const collector::ProcessSurvey* const main = survey.main_process();
+  return {.steps = step_times(survey, range.value_or(StepRange{})),
+          .has_gpu_work = std::ranges::any_of(
+              survey.processes, [](const auto& one) { return one.gpu.has_activity(); }),
+          .gpu_coverage = gpu_coverage_of(main),
+          .span = range ? span_of(main, *range) : collector::TimeSpan{}};
+}
+
+void Analyser::EarlierEvents::on_allocation(const trace::Allocation& change) {
+  if (change.time < analyser_.outline_.span.begin) analyser_.memory_.on_earlier_allocation(change);
+}
+
+void Analyser::EarlierEvents::on_gpu_activity(const trace::GpuActivity& activity) {
+  const trace::Time start = analyser_.outline_.span.begin;
+  if (activity.shape->is_work() && activity.called() < start && activity.end > start)
+    analyser_.gpu_.add_earlier(activity, start);
+}
+
+Analyser::Analyser(Outline outline)
+    : outline_(std::move(outline)),
+      steps_(outline_.steps),
+      ops_(outline_.has_gpu_work),
+      gpu_(steps_) {}
+
+void Analyser::on_process(const trace::Process& process) {
+  process_ = process;
+  gpu_.on_process(process);
+  origins_.on_process(process);
+  memory_.on_process(process);
+  if (!process.is_main) return;
+  evidence_.emplace(outline_.steps, steps_, process.sources);
+  evidence_->gpu_coverage = outline_.gpu_coverage;
+}
+
+void Analyser::on_op(const trace::Op& op) {
+  if (op.call->op->role == trace::Role::step) [[unlikely]] {
+    if (process_.is_main) evidence_->host.on_step(op);
+    return;
+  }
+  const OpPlace& place = places_.of(op);
+  const OpTotal& total = ops_.add(op, place);
+  origins_.on_op(op);
+  if (process_.is_main) {
+    gather(op, place, total);
+  } else if (evidence_ && op.thread.name == kLoaderWorkerName) {
+    evidence_->host.loaders().on_worker_op(op.end);
+  }
+}
+
+void Analyser::gather(const trace::Op& op, const OpPlace& place, const OpTotal& total) {
+  Evidence& evidence = *evidence_;
+  reach(op.begin, op.end);
+  switch (place.kind) {
+    case OpKind::compiled_region:
+    case OpKind::guard_check:
+    case OpKind::compilation:
+      evidence.compilations.add(op, place);
+      break;
+    case OpKind::collective_call:
+    case OpKind::host_transfer:
+      evidence.host.add_collective(op, place);
+      break;
+    default:
+      break;
+  }
+  // The self time of a range around several steps belongs to none of them.
+  std::optional<std::size_t> step = steps_.at(op.begin);
+  if (step && op.end > steps_.end_of(*step) && place.is_range) step.reset();
+  evidence.outliers.add(op, place, total, step, evidence.host.add(op, place, step));
+  if (place.copies) evidence.host_copies.add(op.begin, op.self, op.cause.blamed());
+}
+
+void Analyser::reach(trace::Time begin, trace::Time end) {
+  first_ = std::min(first_, std::max(begin, outline_.span.begin));
+  last_ = std::max(last_, end);
+}
+
+void Analyser::on_gap(const trace::Gap& gap) {
+  if (process_.is_main && gap.dropped[wire::Dropped::op] > 0) evidence_->lacks_ops = true;
+}
+
+void Analyser::on_gpu_activity(const trace::GpuActivity& activity) {
+  const OpPlace* const place = ops_.place_of(activity.op);
+  gpu_.add(activity, place != nullptr && !place->is_range);
+  if (!activity.shape->is_work()) return;
+  origins_.on_gpu_activity(activity);
+  ops_.add(activity);
+  if (!process_.is_main) return;
+  reach(activity.begin, activity.end);
+  if (place != nullptr && place->copies) {
+    evidence_->gpu_copies.add(activity.called(), activity.end - activity.begin, activity.blamed());
+  }
+}
+
+void Analyser::on_process_end() {
+  origins_.on_process_end();
+  memory_.on_process_end();
+  std::optional<GpuTotals::Evidence> gpu = gpu_.end_process();
+  if (!process_.is_main) return;
+  if (gpu) evidence_->gpu.emplace(std::move(*gpu));
+  if (first_ < last_) evidence_->extent = last_ - first_ - paused_during(process_, first_, last_);
+  evidence_->host.finish();
+  breakdown_ = breakdown_of(*evidence_);
+}
+
+void Analyser::on_run_end() {
+  if (evidence_) findings_ = findings_of(*evidence_);
+  evidence_.reset();
+}
+
+Analysis Analyser::report(std::size_t top) const {
+  return {.steps = outline_.steps,
+          .findings = findings_,
+          .breakdown = breakdown_,
+          .ops = ops_.ranking(top),
+          .shapes = ops_.shapes(top),
+          .gpu = gpu_.report(top),
+          .origins = origins_.report(top),
+          .memory = memory_.report(top)};
+}
+
+}  // namespace optap::tools

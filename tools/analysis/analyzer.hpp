@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "tools/analysis/findings/rules.hpp"
+#include "tools/analysis/results.hpp"
+
+namespace optap::tools {
+
+/// Makes an `Analysis` of the events of one rank.
+class Analyser final : public trace::EventSink {
+ public:
+  /// What must be known before the events come.
+  struct Outline {
+    StepTimes steps;
+    bool has_gpu_work = false;
+    GpuCoverage gpu_coverage = GpuCoverage::whole;
+    collector::TimeSpan span;  ///< Of the steps that are read.
+
+    /// Throws if the run has none of those steps.
+    static Outline of(const collector::RunSurvey& survey,
+                      const std::optional<StepRange>& range = {});
+  };
+
+  /// Where only some steps are read, this must get all events. It tells the analyser what the
+  /// earlier steps left behind: memory that is still held, and GPU work that is still to run.
+  class EarlierEvents final : public trace::EventSink {
+   public:
+    explicit EarlierEvents(Analyser& analyser) : analyser_(analyser) {}
+
+    void on_allocation(const trace::Allocation& change) override;
+    void on_gpu_activity(const trace::GpuActivity& activity) override;
+
+   private:
+    Analyser& analyser_;
+  };
+
+  explicit Analyser(Outline outline);
+  Analyser(const Analyser&) = delete;
+  Analyser& operator=(const Analyser&) = delete;
+
+  void on_process(const trace::Process& process) override;
+  void on_op(const trace::Op& op) override;
+  void on_gap(const trace::Gap& gap) override;
+  void on_frame_span(const trace::FrameSpan& span) override { origins_.on_frame_span(span); }
+  void on_allocation(const trace::Allocation& change) override { memory_.on_allocation(change); }
+  void on_gpu_activity(const trace::GpuActivity& activity) override;
+  void on_process_end() override;
+  void on_run_end() override;
+
+  [[nodiscard]] const StepTimes& steps() const { return outline_.steps; }
+  /// With `top` rows in each table.
+  [[nodiscard]] Analysis report(std::size_t top) const;
+
+ private:
+  void gather(const trace::Op& op, const OpPlace& place, const OpTotal& total);
+  void reach(trace::Time begin, trace::Time end);
+
+  Outline outline_;
+  StepIndex steps_;
+  trace::Process process_;
+  OpPlaces places_;
+  OpTotals ops_;
+  GpuTotals gpu_;
+  OriginTotals origins_;
+  MemoryPeaks memory_;
+
+  std::optional<Evidence> evidence_;  ///< From the start of the main process on.
+  // From its first op or GPU work to its last.
+  trace::Time first_ = trace::Time::max();
+  trace::Time last_ = trace::Time::min();
+  std::vector<Finding> findings_;
+  Breakdown breakdown_;
+};
+
+}  // namespace optap::tools

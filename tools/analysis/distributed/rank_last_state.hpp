@@ -1,0 +1,51 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/scan/run_stats.hpp"
+#include "formats/trace/events.hpp"
+
+namespace optap::tools {
+
+/// What a rank's record can vouch for, and where it stops. Times are since 1970, on the job's
+/// timeline.
+struct RankEnding {
+  /// Every collective that it entered after this is on record. Absent if that holds for no time.
+  std::optional<std::chrono::nanoseconds> watched_since;
+  std::chrono::nanoseconds watched_until{};
+  bool is_final = false;  ///< The process has gone, and so enters nothing after that.
+  bool numbers_messages = true;
+  std::vector<std::pair<std::chrono::nanoseconds, std::chrono::nanoseconds>> pauses;
+
+  std::string op;  ///< The last that it began or ended, or empty.
+  bool is_in_op = false;
+  std::vector<std::string> around;  ///< The ops and ranges that are still open, outermost first.
+  std::vector<std::string> stack;   ///< That op's, innermost first, as "function (file:line)".
+};
+
+class RankEndingFinder final : public trace::EventSink {
+ public:
+  RankEndingFinder(const collector::RunSurvey& survey, const trace::Run& run);
+
+  void on_process(const trace::Process& process) override;
+  void on_op(const trace::Op& op) override;
+  void on_gap(const trace::Gap& gap) override;
+
+  [[nodiscard]] RankEnding report() const;
+
+ private:
+  std::chrono::nanoseconds unix_offset_;
+  RankEnding ending_;
+  std::int32_t pid_ = 0;  ///< 0 during a worker's events.
+  std::vector<std::int32_t> callers_;
+  trace::Time last_sign_ = trace::Time::min();
+  std::int32_t last_tid_ = 0;
+  trace::CallPtr last_call_;
+  trace::Stack last_stack_;
+};
+
+}  // namespace optap::tools

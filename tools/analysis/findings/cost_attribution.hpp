@@ -1,0 +1,70 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/base/pointer_cache.hpp"
+#include "tools/analysis/steps/step_index.hpp"
+#include "tools/analysis/totals/source_totals.hpp"
+
+namespace optap::tools {
+
+struct Culprit {
+  std::optional<Blame> line;
+  trace::Time time{};
+  trace::Time heaviest{};
+  std::string label;  ///< That of the heaviest charge.
+};
+
+/// A stretch in which nothing was recorded. Its cause lies somewhere between two lines, and neither
+/// is to blame.
+struct Pause {
+  trace::Time time{};
+  trace::Stack before;
+  trace::Stack after;
+};
+
+/// The time that one kind of fault has cost, by step and by the line to blame.
+class Charges {
+ public:
+  /// `sources` may be null, and must else last until `culprit` has been called.
+  Charges(const StepIndex& steps, const trace::SourceMap* sources)
+      : steps_(&steps), sources_(sources) {}
+
+  /// To the step that `when` is in. What is in none, or in the warm-up, is ignored.
+  void add(trace::Time when, trace::Time cost, const trace::Stack& stack,
+           std::string_view label = {});
+  /// A stretch of time, to each step that it reaches into.
+  void add_stretch(trace::Time begin, trace::Time end, const trace::Stack& stack,
+                   std::string_view label = {});
+
+  [[nodiscard]] std::uint64_t count() const { return count_; }
+  [[nodiscard]] const tsl::robin_map<std::size_t, trace::Time>& by_step() const { return by_step_; }
+  /// The line with the most time.
+  Culprit culprit();
+
+ private:
+  struct Tally {
+    trace::Stack stack;
+    Culprit sum;
+  };
+
+  bool charge(std::size_t step, trace::Time cost, const trace::Stack& stack,
+              std::string_view label);
+  void settle();
+
+  const StepIndex* steps_;
+  const trace::SourceMap* sources_;
+  std::uint64_t count_ = 0;
+  tsl::robin_map<std::size_t, trace::Time> by_step_;
+  tsl::robin_map<const trace::Frame*, Tally, trace::AddressHash> by_stack_;
+  std::map<std::optional<Blame>, Culprit> by_line_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,101 @@
+#include "tools/analysis/findings/outliers.hpp"
+
+#include <algorithm>
+
+#include "tools/analysis/top_k.hpp"
+
+namespace optap::tools {
+namespace {
+
+constexpr std::size_t kFewestComparedSteps = 5;
+/// The scheduler alone takes a short step's processor away for about this long.
+constexpr std::chrono::milliseconds kLeastExcess{20};
+constexpr std::size_t kMostDifferences = 3;
+
+}  // namespace
+
+Outliers::Outliers(const StepTimes& times, const StepIndex& steps, const trace::SourceMap* sources)
+    : times_(times),
+      steps_(steps),
+      sources_(sources),
+      median_(times.median),
+      is_slow_(steps.size()) {
+  if (steps.judged() < kFewestComparedSteps) return;
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    const trace::Time excess = times.steps[step].length - median_;
+    if (steps.is_warm_up(step) || excess <= std::max<trace::Time>(median_, kLeastExcess)) continue;
+    is_slow_[step] = true;
+    slow_.push_back(step);
+    excess_ += excess;
+  }
+  keep_top(slow_, slow_.size(), [&](std::size_t step) { return times.steps[step].length; });
+}
+
+void Outliers::end_pause(const trace::Op& op, const OpPlace& place) {
+  if (place.is_range && place.kind != OpKind::data_loader) return;
+  Pauses& pauses = pauses_[op.thread.tid];
+  if (pauses.latest_end) {
+    // A thread that waits for a backward pass on another is in no pause.
+    const trace::Time begin = std::min(std::max(*pauses.latest_end, backward_end_), op.begin);
+    trace::Time time{};
+    steps_.spread(begin, op.begin, [&](std::size_t step, trace::Time part) {
+      if (is_slow_[step]) time += part;
+    });
+    if (time > pauses.longest.time) pauses.longest = {time, pauses.latest, op.cause.stack};
+  }
+  pauses.latest_end = op.end;
+  pauses.latest = op.cause.stack;
+  if (place.in_backward) backward_end_ = op.end;
+}
+
+Pause Outliers::longest_pause(std::int32_t tid) const {
+  const auto found = pauses_.find(tid);
+  return found != pauses_.end() ? found->second.longest : Pause{};
+}
+
+void Outliers::count(const trace::Op& op, const OpPlace& place, const OpTotal& total,
+                     std::size_t step, trace::Time self) {
+  if (total.number >= by_op_.size()) by_op_.resize(total.number + 1);
+  Tally& tally = by_op_[total.number];
+  const std::size_t side = is_slow_[step] ? 1 : 0;
+  tally.total = &total;
+  if (!place.reenters) ++tally.calls[side];
+  tally.time[side] += self;
+  if (side == 0 || self <= tally.longest.time) return;
+  const bool holds_ops = place.is_range && self < op.end - op.begin;
+  tally.longest = {self, op.cause.blamed(), holds_ops && place.kind != OpKind::data_loader};
+}
+
+Outliers::Difference Outliers::difference_of(const Tally& tally) const {
+  const auto slow = static_cast<std::int64_t>(slow_.size());
+  const auto usual = static_cast<std::int64_t>(steps_.judged()) - slow;
+  Difference difference{
+      .op = tally.total != nullptr ? tally.total->name : "",
+      .extra = (tally.time[1] / slow) - (tally.time[0] / usual),
+      .calls = static_cast<double>(tally.calls[1]) / static_cast<double>(slow),
+      .usual_calls = static_cast<double>(tally.calls[0]) / static_cast<double>(usual)};
+  if (!tally.longest.is_between_ops || difference.calls > 2 * difference.usual_calls)
+    difference.line = Blame::of(sources_, tally.longest.stack);
+  return difference;
+}
+
+std::vector<Outliers::Difference> Outliers::differences(const HostSteps& host) const {
+  if (slow_.empty()) return {};
+  Tally outside;
+  for (std::size_t step = 0; step < steps_.size(); ++step) {
+    if (steps_.is_warm_up(step)) continue;
+    outside.time[is_slow_[step] ? 1 : 0] +=
+        std::max(trace::Time{}, times_.steps[step].length - host.account_of(step).in_ops);
+  }
+
+  std::vector<Difference> all{difference_of(outside)};
+  for (const Tally& tally : by_op_) {
+    if (tally.total != nullptr) all.push_back(difference_of(tally));
+  }
+  const trace::Time least = excess_ / static_cast<std::int64_t>(10 * slow_.size());
+  std::erase_if(all, [&](const Difference& difference) { return difference.extra < least; });
+  keep_top(all, kMostDifferences, &Difference::extra);
+  return all;
+}
+
+}  // namespace optap::tools

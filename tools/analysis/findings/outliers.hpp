@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tools/analysis/findings/cost_attribution.hpp"
+#include "tools/analysis/steps/host_steps.hpp"
+#include "tools/analysis/totals/op_totals.hpp"
+
+namespace optap::tools {
+
+/// Finds the steps that took far longer than the rest, and how they differ from those.
+class Outliers {
+ public:
+  /// Its numbers are means for one step.
+  struct Difference {
+    std::string op;  ///< Empty for the time outside ops.
+    trace::Time extra{};
+    double calls = 0;
+    double usual_calls = 0;
+    /// Absent outside ops, and for the time between the ops of a range that all steps have.
+    std::optional<Blame> line;
+  };
+
+  Outliers(const StepTimes& times, const StepIndex& steps, const trace::SourceMap* sources);
+
+  /// `self` is the op's time in `step`.
+  void add(const trace::Op& op, const OpPlace& place, const OpTotal& total,
+           std::optional<std::size_t> step, trace::Time self) {
+    if (slow_.empty()) return;
+    if (!place.in_operator && !place.in_loader && !op.call->async) end_pause(op, place);
+    if (step && !steps_.is_warm_up(*step)) count(op, place, total, *step, self);
+  }
+
+  /// Their places among the steps, the slowest first.
+  [[nodiscard]] const std::vector<std::size_t>& slow() const { return slow_; }
+  [[nodiscard]] trace::Time median() const { return median_; }
+  /// By how much they pass the median, together.
+  [[nodiscard]] trace::Time excess() const { return excess_; }
+  /// The largest first.
+  [[nodiscard]] std::vector<Difference> differences(const HostSteps& host) const;
+  /// In the slow steps, on that thread.
+  [[nodiscard]] Pause longest_pause(std::int32_t tid) const;
+
+ private:
+  struct Longest {
+    trace::Time time{};
+    trace::Stack stack;
+    bool is_between_ops = false;
+  };
+
+  struct Pauses {
+    std::optional<trace::Time> latest_end;
+    trace::Stack latest;
+    Pause longest;
+  };
+
+  struct Tally {
+    const OpTotal* total = nullptr;
+    // In the usual steps, and in the slow ones.
+    std::array<std::uint64_t, 2> calls{};
+    std::array<trace::Time, 2> time{};
+    Longest longest;
+  };
+
+  void end_pause(const trace::Op& op, const OpPlace& place);
+  void count(const trace::Op& op, const OpPlace& place, const OpTotal& total, std::size_t step,
+             trace::Time self);
+  [[nodiscard]] Difference difference_of(const Tally& tally) const;
+
+  const StepTimes& times_;
+  const StepIndex& steps_;
+  const trace::SourceMap* sources_;
+  trace::Time median_{};
+  trace::Time excess_{};
+  std::vector<std::size_t> slow_;
+  std::vector<bool> is_slow_;
+  std::vector<Tally> by_op_;
+  std::map<std::int32_t, Pauses> pauses_;  ///< By thread.
+  trace::Time backward_end_ = trace::Time::min();
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "tools/analysis/findings/cost_attribution.hpp"
+#include "tools/analysis/op_classifier.hpp"
+
+namespace optap::tools {
+
+/// Reads recompiles and graph breaks from the ops of `torch.compile`.
+class Compilations {
+ public:
+  Compilations(const StepIndex& steps, const trace::SourceMap* sources)
+      : recompiles(steps, sources), breaks(steps, sources), steps_(steps) {}
+
+  /// Takes the ops of the kinds `compiled_region`, `guard_check` and `compilation`.
+  void add(const trace::Op& op, const OpPlace& place);
+
+  Charges recompiles;
+  Charges breaks;  ///< One for each region that is entered from another.
+
+ private:
+  struct GuardCheck {
+    trace::OpId parent = trace::OpId::none;
+    trace::Time begin{};
+    trace::Time end{};
+    bool is_spent = false;  ///< The compilation after it has been charged.
+  };
+
+  const StepIndex& steps_;
+  /// The latest that no region has followed yet, by thread and depth.
+  std::map<std::pair<std::int32_t, std::size_t>, GuardCheck> checks_;
+  std::set<std::uint64_t> known_regions_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,212 @@
+#include "tools/analysis/op_classifier.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "formats/wire/step_rule.hpp"
+
+namespace optap::tools {
+namespace {
+
+constexpr std::pair<std::string_view, OpKind> kKindsByPrefix[] = {
+    {wire::kLoaderPrefix, OpKind::data_loader},
+    {"Optimizer.zero_grad#", OpKind::zero_grad},
+    {trace::kEnginePrefix, OpKind::backward_node},
+    // DDP ends a backward pass with these, after the last node.
+    {"torch.distributed.ddp.reducer::copy_bucket_to_grad", OpKind::backward_node},
+    {"c10d::", OpKind::collective_call},
+    {"_c10d_functional::", OpKind::collective_call},
+    {trace::kCollectiveRecord, OpKind::collective_call},
+    {"nccl:", OpKind::collective_call},
+    {"gloo:", OpKind::host_transfer},
+    {"mpi:", OpKind::host_transfer},
+    {"PythonDispatchMode", OpKind::python_dispatch},
+    {"PythonSubclass", OpKind::python_dispatch},
+    {wire::kCompiledRegionPrefix, OpKind::compiled_region},
+    {"TorchDynamo Cache Lookup", OpKind::guard_check},
+    {"_compile.compile_inner", OpKind::compilation},
+};
+
+OpKind kind_named(std::string_view name) {
+  if (name == "aten::clone") return OpKind::clone;
+  if (name == "aten::contiguous" || name == "aten::reshape") return OpKind::makes_contiguous;
+  for (const auto& [prefix, kind] : kKindsByPrefix) {
+    if (name.starts_with(prefix)) return kind;
+  }
+  // The phases of CUDA graphs do the job's work as they warm up.
+  const bool is_phase = name.ends_with(" (dynamo_timed)") && !name.starts_with("CUDAGraph");
+  return is_phase ? OpKind::compiler_phase : OpKind::plain;
+}
+
+bool is_of_compiler(OpKind kind) {
+  return kind == OpKind::compilation || kind == OpKind::compiler_phase;
+}
+
+/// An operator's name is "namespace::name". Backward nodes and Python functions have other forms.
+bool names_an_operator(std::string_view name) {
+  const std::size_t colons = name.find("::");
+  return colons != std::string_view::npos && colons == name.rfind("::");
+}
+
+/// A fake tensor has a storage, and leaves it to Python to say what device it is on.
+bool takes_fake_tensor(const trace::Call& call) {
+  const std::vector<trace::Value>& inputs = call.inputs.values();
+  const auto* const tensor = inputs.empty() ? nullptr : std::get_if<trace::Tensor>(&inputs[0].is);
+  // An old execution trace may lack devices, but then it has sizes and no strides.
+  return tensor != nullptr && !tensor->device && tensor->has_storage &&
+         (tensor->strides || !tensor->sizes);
+}
+
+/// Whether that op clones an input only if its strides do not suit.
+bool clones_for_strides(const OpPlace& place) {
+  return place.kind == OpKind::makes_contiguous || place.formula == Formula::product ||
+         place.formula == Formula::product_with_sum;
+}
+
+/// The part that an op belongs to wherever it is.
+std::optional<HostPart> fixed_part(const OpPlace& place) {
+  if (place.traces) return HostPart::other;
+  if (place.kind == OpKind::data_loader) return HostPart::data;
+  if (place.kind == OpKind::zero_grad) return HostPart::optimizer;
+  if (place.kind == OpKind::backward_node) return HostPart::backward;
+  return std::nullopt;
+}
+
+HostPart inherited_part(const OpPlace& place, HostPart outer) {
+  const bool computes = !place.is_range && place.kind != OpKind::collective_call &&
+                        place.kind != OpKind::host_transfer;
+  return outer == HostPart::other && computes ? HostPart::forward : outer;
+}
+
+void assign_part(OpPlace& place, const OpPlace& outer, bool is_optimizer_step) {
+  const std::optional<HostPart> fixed = fixed_part(place);
+  place.part =
+      fixed.value_or(is_optimizer_step ? HostPart::optimizer : inherited_part(place, outer.part));
+  if (outer.in_step == InStep::no) {
+    place.may_be_closure = is_optimizer_step && place.is_range && !place.in_backward && !fixed;
+    if (place.may_be_closure) place.in_step = InStep::step;
+    return;
+  }
+  place.may_be_closure = outer.may_be_closure && !fixed;
+  if (outer.in_step >= InStep::outer_op) {
+    place.in_step = InStep::inner_op;
+  } else {
+    place.in_step = place.is_range && !fixed ? InStep::range : InStep::outer_op;
+  }
+}
+
+}  // namespace
+
+std::string_view row_name(const trace::Call& call, const OpPlace& place) {
+  if (place.traces && !is_of_compiler(place.kind)) return "(tracing and compiling)";
+  return call.op->name;
+}
+
+const OpPlace& OpPlaces::of(const trace::Op& op) {
+  std::size_t depth = 0;
+  for (const trace::Ancestor& ancestor : op.ancestors) follow(depth++, *ancestor.call);
+  follow(depth, *op.call);
+
+  // The compiler wraps its fake tensors in others, which look real until they are unwrapped.
+  const bool ends_in_tracing = latest_.traces && latest_parent_ == op.id;
+  latest_parent_ = op.parent;
+  OpPlace& place = latest_ = path_[depth].place;
+  const Caller caller = caller_of(op.cause.stack);
+  if (caller == Caller::compiler ||
+      (ends_in_tracing && (place.is_dispatched || place.kind == OpKind::python_dispatch))) {
+    place.traces = true;
+    place.part = HostPart::other;
+    place.may_be_closure = false;
+  } else if (caller == Caller::clipping && place.may_be_closure) {
+    place.may_be_closure = false;
+  } else if (caller != Caller::plain && place.part == HostPart::forward) {
+    place.part = HostPart::optimizer;
+  }
+  return place;
+}
+
+void OpPlaces::follow(std::size_t depth, const trace::Call& call) {
+  const bool is_fake = takes_fake_tensor(call);
+  if (depth >= path_.size() || path_[depth].op != call.op || path_[depth].scope != call.scope ||
+      path_[depth].is_fake != is_fake)
+    branch(depth, call, is_fake);
+}
+
+void OpPlaces::branch(std::size_t depth, const trace::Call& call, bool is_fake) {
+  static constexpr OpPlace kOutside;
+  path_.resize(depth + 1);
+  const OpPlace& outer = depth > 0 ? path_[depth - 1].place : kOutside;
+  const OpMeaning meaning = meanings_.get(call.op, [&] {
+    const std::string& name = call.op->name;
+    return OpMeaning{kind_named(name), formula_of(name), names_an_operator(name)};
+  });
+  const trace::Role role = call.op->role;
+  const bool is_range =
+      call.may_be_range() && role != trace::Role::aten && role != trace::Role::backward_node;
+  Link& link = path_.back();
+  link.op = call.op;
+  link.scope = call.scope;
+  link.is_fake = is_fake;
+  OpPlace& place = link.place = {
+      .kind = meaning.kind,
+      .formula = meaning.formula,
+      .is_range = is_range,
+      .is_dispatched = meaning.is_dispatched && !is_range && call.scope != trace::Scope::backward,
+      .in_operator = outer.in_operator || (depth > 0 && !outer.is_range),
+      .in_loader = outer.in_loader || outer.kind == OpKind::data_loader,
+      .in_backward = outer.in_backward || meaning.kind == OpKind::backward_node,
+      .in_formula = outer.in_formula || outer.formula != Formula::none,
+      .in_region = outer.in_region || outer.kind == OpKind::compiled_region,
+      .copies = outer.copies || (meaning.kind == OpKind::clone && clones_for_strides(outer)),
+      .traces = outer.traces || is_fake || is_of_compiler(meaning.kind)};
+  assign_part(place, outer, role == trace::Role::optimizer_step);
+  if (!place.is_dispatched) return;
+  const auto first = std::ranges::find_if(path_, [&](const Link& one) {
+    return one.place.is_dispatched && one.op->name_hash == call.op->name_hash;
+  });
+  place.call_depth = static_cast<std::uint16_t>(first - path_.begin());
+  place.reenters = place.call_depth < depth;
+}
+
+OpPlaces::Caller OpPlaces::caller_of(const trace::Stack& stack) {
+  struct Rule {
+    std::string_view file;
+    std::string_view function;  ///< Empty for any.
+    Caller caller;
+  };
+  // Some of these files also hold wrappers that run with the compiled code.
+  static constexpr Rule kRules[] = {
+      {"torch/_dynamo/convert_frame.py", "_compile", Caller::compiler},
+      {"torch/_dynamo/symbolic_convert.py", "", Caller::compiler},
+      {"torch/_subclasses/fake_tensor.py", "dispatch", Caller::compiler},
+      {"torch/_inductor/compile_fx.py", "compile_fx_inner", Caller::compiler},
+      {"torch/_inductor/runtime/triton_heuristics.py", "bench", Caller::compiler},
+      {"torch/_inductor/runtime/triton_heuristics.py", "autotune_to_one_config", Caller::compiler},
+      {"triton/runtime/autotuner.py", "_bench", Caller::compiler},
+      {"torch/fx/experimental/proxy_tensor.py", "dispatch_trace", Caller::compiler},
+      {"torch/export/__init__.py", "export", Caller::compiler},
+      {"torch/jit/_trace.py", "trace", Caller::compiler},
+      {"torch/jit/_trace.py", "trace_module", Caller::compiler},
+      {"torch/nn/utils/clip_grad.py", "", Caller::clipping},
+      {"torch/amp/grad_scaler.py", "unscale_", Caller::optimizer},
+      {"torch/amp/grad_scaler.py", "step", Caller::optimizer},
+      {"torch/amp/grad_scaler.py", "update", Caller::optimizer},
+      {"torch/nn/modules/module.py", "zero_grad", Caller::optimizer},
+  };
+  if (!stack) return Caller::plain;
+  return callers_.get(stack, [&] {
+    Caller caller = Caller::plain;
+    for (const trace::Frame* frame = stack.get(); frame != nullptr; frame = frame->outer.get()) {
+      for (const Rule& rule : kRules) {
+        if ((rule.function.empty() || frame->function == rule.function) &&
+            frame->file.ends_with(rule.file))
+          caller = std::max(caller, rule.caller);
+      }
+    }
+    return caller;
+  });
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,101 @@
+/// What an op's name, its stack and the ops around it mean to an analysis.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "formats/base/pointer_cache.hpp"
+#include "formats/trace/events.hpp"
+#include "tools/analysis/steps/breakdown.hpp"
+#include "tools/analysis/totals/flops.hpp"
+
+namespace optap::tools {
+
+enum class OpKind : std::uint8_t {
+  plain,
+  data_loader,
+  zero_grad,
+  backward_node,
+  collective_call,
+  host_transfer,  ///< A collective's work, where the host does it.
+  clone,
+  makes_contiguous,
+  python_dispatch,  ///< A dispatch mode or a tensor subclass runs the op around it.
+  compiled_region,
+  guard_check,
+  compilation,
+  compiler_phase,
+};
+
+/// Where an op stands in an optimizer's step that may call a closure.
+enum class InStep : std::uint8_t {
+  no,
+  step,      ///< It is the outermost range of that step.
+  range,     ///< It is another range, whose own time lies between the step's ops.
+  outer_op,  ///< No op of the step is around it.
+  inner_op,
+};
+
+struct OpPlace {
+  OpKind kind = OpKind::plain;
+  Formula formula = Formula::none;
+  HostPart part = HostPart::other;
+  InStep in_step = InStep::no;
+  /// Its `part` is the optimizer's, unless later ops show that a closure ran it.
+  bool may_be_closure = false;
+  bool is_range = false;
+  bool is_dispatched = false;  ///< It is an operator of torch's dispatcher.
+  bool in_operator = false;    ///< Some op around it is not a range.
+  bool in_loader = false;
+  bool in_backward = false;  ///< It is a backward node, or inside one.
+  bool in_formula = false;
+  bool in_region = false;
+  bool copies = false;  ///< It is, or is part of, a copy that strides made necessary.
+  bool traces = false;  ///< It runs only to trace, compile or tune code.
+  /// It is inside an operator of its own name, as after autocast, a dispatch mode or an overload
+  /// has passed a call on. The outermost of those is the call.
+  bool reenters = false;
+  std::uint16_t call_depth = 0;  ///< If it does, the place of that call among its ancestors.
+};
+
+/// The row of the op tables that an op belongs to.
+std::string_view row_name(const trace::Call& call, const OpPlace& place);
+
+/// What an op's name alone says.
+struct OpMeaning {
+  OpKind kind = OpKind::plain;
+  Formula formula = Formula::none;
+  bool is_dispatched = false;
+};
+
+/// Works out the place of each op. It must be given them in the order in which they end.
+class OpPlaces {
+ public:
+  /// It lasts until the next call.
+  const OpPlace& of(const trace::Op& op);
+
+ private:
+  /// What a stack's frames say of its ops. A later one outranks an earlier.
+  enum class Caller : std::uint8_t { plain, optimizer, clipping, compiler };
+
+  struct Link {
+    trace::OperatorPtr op;
+    trace::Scope scope{};
+    bool is_fake = false;
+    OpPlace place;
+  };
+
+  /// Makes `call` the link at `depth`. Mostly it is that already.
+  void follow(std::size_t depth, const trace::Call& call);
+  void branch(std::size_t depth, const trace::Call& call, bool is_fake);
+  Caller caller_of(const trace::Stack& stack);
+
+  trace::Memo<trace::Operator, OpMeaning> meanings_;
+  trace::Memo<trace::Frame, Caller> callers_{1 << 14};
+  std::vector<Link> path_;  ///< From an outermost op inwards, as last seen.
+  OpPlace latest_;
+  trace::OpId latest_parent_ = trace::OpId::none;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,74 @@
+#include "tools/analysis/steps/gpu_steps.hpp"
+
+#include <algorithm>
+
+namespace optap::tools {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Work that is launched later than this before a device runs dry cannot start in time.
+constexpr auto kLaunchLatency = 10us;
+/// Being idle or busy for this long ends a launch-bound stretch.
+constexpr auto kLongSpell = 500us;
+constexpr std::size_t kShortestStretch = 20;
+
+}  // namespace
+
+GpuSteps::GpuSteps(const StepIndex& steps, const trace::SourceMap* sources)
+    : parts(steps.size()),
+      after_waits(steps, sources),
+      launch_bound(steps, sources),
+      other_idle(steps, sources),
+      communication(steps, sources),
+      steps_(steps) {}
+
+void GpuSteps::on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work) {
+  steps_.spread(begin, end,
+                [&](std::size_t step, trace::Time time) { parts[step].of(work.part) += time; });
+  if (work.part == GpuPart::communication) communication.add_stretch(begin, end, work.stack);
+}
+
+void GpuSteps::on_lull(const Timeline::Lull& lull) {
+  trace::Time begin = lull.before.end;
+  const trace::Time end = lull.after.begin;
+  const bool is_short = end - begin < kLongSpell;
+  const bool was_late = lull.after.launched > begin - kLaunchLatency;
+  if (!is_short || begin - busy_since_ >= kLongSpell) end_stretch();
+  if (was_late || !is_short) busy_since_ = end;
+
+  if (const Timeline::Span* const wait = lull.wait) {
+    // Without the wait, the host would have been ahead by as long as it waited, and no more.
+    const trace::Time until = std::min(end, begin + (wait->end - wait->begin));
+    after_waits.add_stretch(begin, until, wait->stack ? wait->stack : lull.before.stack,
+                            wait->stack ? "" : kOutsideOps);
+    begin = until;
+    if (begin == end) return;
+  }
+  if (!is_short || !was_late) return add_idle(begin, end, lull.before.stack, lull.after.stack);
+
+  delays_.push_back({begin, end, lull.before.stack, lull.after.stack});
+  is_launch_bound_ |= delays_.size() >= kShortestStretch;
+  if (!is_launch_bound_) return;
+  for (const Delay& delay : delays_) launch_bound.add_stretch(delay.begin, delay.end, delay.stack);
+  delays_.clear();
+}
+
+void GpuSteps::add_idle(trace::Time begin, trace::Time end, const trace::Stack& before,
+                        const trace::Stack& after) {
+  other_idle.add_stretch(begin, end, trace::kNoStack);
+  if (end - begin <= longest_idle.time) return;
+  trace::Time judged{};
+  steps_.spread(begin, end, [&](std::size_t step, trace::Time part) {
+    if (!steps_.is_warm_up(step)) judged += part;
+  });
+  if (judged > longest_idle.time) longest_idle = {judged, before, after};
+}
+
+void GpuSteps::end_stretch() {
+  for (const Delay& delay : delays_) add_idle(delay.begin, delay.end, delay.before, delay.stack);
+  delays_.clear();
+  is_launch_bound_ = false;
+}
+
+}  // namespace optap::tools

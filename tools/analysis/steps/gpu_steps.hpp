@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "tools/analysis/findings/cost_attribution.hpp"
+#include "tools/analysis/steps/interval_sweep.hpp"
+
+namespace optap::tools {
+
+/// What one device did in each step, and why it was not computing.
+class GpuSteps {
+ public:
+  /// The label of a wait that has no stack of its own.
+  static constexpr std::string_view kOutsideOps = "outside ops";
+
+  GpuSteps(const StepIndex& steps, const trace::SourceMap* sources);
+
+  void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work);
+  void on_lull(const Timeline::Lull& lull);
+
+  std::vector<GpuParts> parts;  ///< Without `idle`, which is the rest of a step.
+  // No moment is in two of these.
+  Charges after_waits;
+  Charges launch_bound;
+  Charges other_idle;
+  Charges communication;
+  Pause longest_idle;  ///< Of those in `other_idle`.
+
+  /// Call it after the last lull.
+  void end_stretch();
+
+ private:
+  struct Delay {
+    trace::Time begin{};
+    trace::Time end{};
+    trace::Stack before;
+    trace::Stack stack;
+  };
+
+  void add_idle(trace::Time begin, trace::Time end, const trace::Stack& before,
+                const trace::Stack& after);
+
+  const StepIndex& steps_;
+  trace::Time busy_since_{};
+  /// The short waits for a launch in the present stretch, until it has enough to be launch-bound.
+  std::vector<Delay> delays_;
+  bool is_launch_bound_ = false;
+};
+
+}  // namespace optap::tools

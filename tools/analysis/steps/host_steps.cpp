@@ -1,0 +1,153 @@
+#include "tools/analysis/steps/host_steps.hpp"
+
+#include <algorithm>
+
+namespace optap::tools {
+namespace {
+
+constexpr std::size_t kKeptHostSpans = 1 << 14;
+constexpr std::size_t kKeptCollectives = 1 << 10;
+/// A shorter pause between two operators is Python's, and no wait.
+constexpr std::chrono::microseconds kShortestPause{200};
+/// The timeline cannot wait for ever for a run to end.
+constexpr std::chrono::milliseconds kLongestRun{10};
+
+}  // namespace
+
+HostSteps::HostSteps(const StepIndex& steps, const trace::SourceMap* sources)
+    : steps_(steps),
+      sources_(sources),
+      in_backward_(steps.size()),
+      exposed_(steps.size()),
+      timeline_(*this, kKeptHostSpans),
+      communication_(steps, sources) {}
+
+HostSteps::Thread& HostSteps::switch_to(std::int32_t tid) {
+  tid_ = tid;
+  auto found = threads_.find(tid);
+  if (found == threads_.end()) found = threads_.emplace(tid, Thread{{steps_, sources_}}).first;
+  return *(thread_ = &found->second);
+}
+
+HostSteps::Account& HostSteps::account_of(Thread& thread, std::size_t step) {
+  if (thread.step != step) [[unlikely]] {
+    thread.step = step;
+    thread.account = &thread.accounts[step];
+  }
+  return *thread.account;
+}
+
+void HostSteps::charge(Thread& thread, HostPart part, trace::Time begin, trace::Time end) {
+  steps_.spread(begin, end, [&](std::size_t step, trace::Time time) {
+    account_of(thread, step).parts.of(part) += time;
+  });
+}
+
+trace::Time HostSteps::add(const trace::Op& op, const OpPlace& place,
+                           std::optional<std::size_t> step) {
+  Thread& thread = thread_of(op);
+  if (place.in_step != InStep::no) add_to_optimizer(thread, op, place);
+  if (place.kind == OpKind::backward_node && !place.traces) end_backward(thread, op.end);
+  if (!place.in_operator) {
+    if (const auto start = thread.loaders.add(op, place))
+      charge(thread, HostPart::data, start->begin, start->end);
+  }
+  if (!step) return {};
+
+  const bool held_closure = place.in_step == InStep::step && thread.optimizer.had_closure();
+  const trace::Time self = held_closure ? trace::Time{} : op.self;
+  Account& account = place.in_backward ? in_backward_[*step] : account_of(thread, *step);
+  account.in_ops += self;
+  if (!place.may_be_closure) account.parts.of(place.part) += self;
+  if (!place.in_backward) thread.in_ops += self;
+  if (!place.in_operator && !place.is_range && place.kind != OpKind::collective_call &&
+      !op.call->async)
+    extend_run(thread, op);
+  return self;
+}
+
+void HostSteps::add_to_optimizer(Thread& thread, const trace::Op& op, const OpPlace& place) {
+  ClosureSplitter& optimizer = thread.optimizer;
+  const bool was_open = optimizer.is_open();
+  optimizer.add(op, place);
+  thread.steps_optimizer = true;
+  if (!was_open && optimizer.is_open()) optimizing_.push_back(&thread);
+  if (was_open && !optimizer.is_open()) std::erase(optimizing_, &thread);
+  for (const auto& [part, begin, end] : optimizer.decided()) charge(thread, part, begin, end);
+  optimizer.decided().clear();
+}
+
+// A thread that steps no optimizer, such as autograd's for a GPU, works for those that do.
+void HostSteps::end_backward(Thread& thread, trace::Time end) {
+  for (Thread* const waiting : optimizing_) {
+    if (waiting == &thread || !thread.steps_optimizer) waiting->optimizer.on_backward(end);
+  }
+}
+
+void HostSteps::extend_run(Thread& thread, const trace::Op& op) {
+  const bool goes_on = thread.run && op.begin - thread.run->end < kShortestPause;
+  if (goes_on && op.begin - thread.run->begin < kLongestRun) {
+    thread.run->end = std::max(thread.run->end, op.end);
+    return;
+  }
+  if (thread.run) timeline_.add(*thread.run);
+  thread.run = {goes_on ? thread.run->end : op.begin, op.end};
+}
+
+// The work may begin on a thread of the backend's, so only the call has the user's line.
+void HostSteps::add_collective(const trace::Op& op, const OpPlace& place) {
+  const trace::OpId call = op.collective != nullptr ? op.collective->call : trace::OpId::none;
+  if (place.kind == OpKind::host_transfer) {
+    const auto found = calls_.find(call);
+    timeline_.add({op.begin,
+                   op.end,
+                   GpuPart::communication,
+                   {},
+                   found != calls_.end() ? found->second : op.cause.stack});
+  } else if (call == op.id) {
+    calls_[call] = op.cause.stack;
+    if (calls_.size() > kKeptCollectives) calls_.erase(calls_.begin());
+  }
+}
+
+void HostSteps::on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+                        bool /*communicates*/) {
+  if (work.part != GpuPart::communication) return;
+  communication_.add_stretch(begin, end, work.stack);
+  steps_.spread(begin, end, [&](std::size_t step, trace::Time time) { exposed_[step] += time; });
+}
+
+void HostSteps::finish() {
+  if (threads_.empty()) switch_to(0);
+  for (auto& [tid, thread] : threads_) {
+    if (thread.run) timeline_.add(*thread.run);
+  }
+  timeline_.finish();
+  stepping_tid_ = std::ranges::max_element(threads_, {}, [](const auto& entry) {
+                    return std::pair(entry.second.steps, entry.second.in_ops);
+                  })->first;
+}
+
+HostSteps::Account HostSteps::account_of(std::size_t step) const {
+  const auto& accounts = threads_.at(stepping_tid_).accounts;
+  const auto found = accounts.find(step);
+  Account account = found != accounts.end() ? found->second : Account{};
+  const Account& shared = in_backward_[step];
+  std::ranges::transform(account.parts, shared.parts, account.parts.begin(), std::plus());
+  account.in_ops += shared.in_ops;
+  return account;
+}
+
+// Several threads may run backward passes at once, so each part gets no more than is left.
+HostParts HostSteps::parts_of(std::size_t step, trace::Time length) const {
+  HostParts parts = account_of(step).parts;
+  parts.of(HostPart::communication) = exposed_[step];
+  parts.of(HostPart::other) = length;
+  trace::Time left = length;
+  for (const HostPart part : {HostPart::data, HostPart::forward, HostPart::optimizer,
+                              HostPart::backward, HostPart::communication, HostPart::other})
+    left -= parts.of(part) = std::min(parts.of(part), left);
+  return parts;
+}
+
+}  // namespace optap::tools

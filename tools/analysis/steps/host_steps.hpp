@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "tools/analysis/findings/cost_attribution.hpp"
+#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/steps/closure_splitter.hpp"
+#include "tools/analysis/steps/interval_sweep.hpp"
+#include "tools/analysis/steps/loader_times.hpp"
+
+namespace optap::tools {
+
+/// What the host did in each step of one process. Which thread takes the steps shows only at their
+/// ends, so it keeps account of each.
+class HostSteps final : Timeline::Reader {
+ public:
+  struct Account {
+    HostParts parts{};
+    trace::Time in_ops{};  ///< The sum of what `add` has returned.
+  };
+
+  HostSteps(const StepIndex& steps, const trace::SourceMap* sources);
+
+  void on_step(const trace::Op& step) { ++thread_of(step).steps; }
+  /// `step` is the one that the op's self time belongs to, if any. Returns that time, or zero for
+  /// an optimizer's step that has called a closure, since most of it is then the closure's.
+  trace::Time add(const trace::Op& op, const OpPlace& place, std::optional<std::size_t> step);
+  void add_collective(const trace::Op& op, const OpPlace& place);
+  void finish();
+
+  // These are for the thread that takes the steps, with the backward passes of any.
+  [[nodiscard]] Account account_of(std::size_t step) const;
+  [[nodiscard]] HostParts parts_of(std::size_t step, trace::Time length) const;
+  [[nodiscard]] std::int32_t stepping_tid() const { return stepping_tid_; }
+  LoaderTimes& loaders() { return threads_.at(stepping_tid_).loaders; }
+  /// While a collective was under way and no thread ran an op.
+  Charges& communication() { return communication_; }
+
+ private:
+  struct Thread {
+    LoaderTimes loaders;
+    ClosureSplitter optimizer;
+    std::map<std::size_t, Account> accounts;
+    std::size_t step = SIZE_MAX;
+    Account* account = nullptr;  ///< That of `step`.
+    std::uint64_t steps = 0;
+    bool steps_optimizer = false;
+    trace::Time in_ops{};
+    /// The latest run of operators with hardly a pause between them.
+    std::optional<Timeline::Span> run;
+  };
+
+  Thread& thread_of(const trace::Op& op) {
+    return thread_ != nullptr && tid_ == op.thread.tid ? *thread_ : switch_to(op.thread.tid);
+  }
+  Thread& switch_to(std::int32_t tid);
+  static Account& account_of(Thread& thread, std::size_t step);
+  void charge(Thread& thread, HostPart part, trace::Time begin, trace::Time end);
+  void add_to_optimizer(Thread& thread, const trace::Op& op, const OpPlace& place);
+  void end_backward(Thread& thread, trace::Time end);
+  void extend_run(Thread& thread, const trace::Op& op);
+  void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+               bool communicates) override;
+
+  const StepIndex& steps_;
+  const trace::SourceMap* sources_;
+  std::map<std::int32_t, Thread> threads_;
+  std::int32_t tid_ = 0;
+  Thread* thread_ = nullptr;  ///< That of `tid_`.
+  std::int32_t stepping_tid_ = 0;
+  std::vector<Thread*> optimizing_;   ///< Those that are in an optimizer's step.
+  std::vector<Account> in_backward_;  ///< By step, of all threads.
+  std::vector<trace::Time> exposed_;
+  Timeline timeline_;
+  Charges communication_;
+  std::map<trace::OpId, trace::Stack> calls_;  ///< Of the latest collectives.
+};
+
+}  // namespace optap::tools

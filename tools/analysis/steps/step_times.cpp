@@ -1,0 +1,64 @@
+#include "tools/analysis/steps/step_times.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "formats/base/escape.hpp"
+#include "formats/base/units.hpp"
+
+namespace optap::tools {
+namespace {
+
+std::vector<std::string> advice_for_steps(const collector::RunSurvey& run) {
+  std::vector<std::string> advice{"name the op or range that ends a step with --step-marker"};
+  std::set<std::string_view> markers;
+  for (const auto& [number, window] : run.journal.windows) {
+    if (run.windows.contains(number)) markers.insert(window.step_marker);
+  }
+  if (markers.size() > 1) {
+    advice.emplace_back("or read one --window, since they differ in their markers");
+  } else if (run.has_windows()) {
+    advice.emplace_back("or, if a step is longer than the window, ask for one of --steps N");
+  }
+  const collector::ProcessSurvey* const main = run.main_process();
+  if (main != nullptr && main->steps.suggestion) {
+    const collector::LoopMarker& marker = *main->steps.suggestion;
+    advice.push_back(fmt::format("a loop of {} shows with: --step-marker {}",
+                                 text::counted(marker.calls, "turn"),
+                                 text::shell_command(std::vector{marker.name})));
+  }
+  return advice;
+}
+
+}  // namespace
+
+StepTimes step_times(const collector::RunSurvey& run, StepRange range) {
+  const collector::ProcessSurvey* const main = run.main_process();
+  if (main == nullptr || main->steps.list.empty()) return {.advice = advice_for_steps(run)};
+  StepTimes times{.source = main->steps.source};
+  std::vector<trace::Time> lengths;
+  for (const collector::Step& step : main->steps.list) {
+    if (!range.holds(step.number)) continue;
+    const trace::Time begin = main->clock.time(step.begin);
+    lengths.push_back(main->clock.time(step.end) - begin);
+    times.steps.push_back({step.number, lengths.back(), begin});
+  }
+  if (lengths.empty()) {
+    times.advice = {"--steps chose only what follows the last whole step"};
+    return times;
+  }
+  const auto [fastest, slowest] = std::ranges::minmax(times.steps, {}, &StepTime::length);
+  times.fastest = fastest;
+  times.slowest = slowest;
+
+  const auto middle = lengths.begin() + static_cast<std::ptrdiff_t>(lengths.size() / 2);
+  std::ranges::nth_element(lengths, middle);
+  times.median = *middle;
+  if (lengths.size() % 2 == 0)
+    times.median = (*middle + *std::max_element(lengths.begin(), middle)) / 2;
+  return times;
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <set>
+#include <vector>
+
+#include "collector/scan/run_stats.hpp"
+#include "formats/trace/events.hpp"
+
+namespace optap::tools {
+
+/// Its place among the survey's processes.
+std::size_t index_of(const collector::RunSurvey& survey, const trace::Process& process);
+
+struct ProcessCounts {
+  std::uint64_t ops = 0;
+  std::uint64_t unfinished_ops = 0;
+  std::uint64_t threads = 0;
+  std::array<std::uint64_t, wire::kGpuKinds> gpu{};
+
+  [[nodiscard]] std::uint64_t of(wire::GpuKind kind) const {
+    return gpu[static_cast<std::size_t>(kind)];
+  }
+};
+
+/// How much a run holds, in all or in some of its steps.
+struct EventCounts {
+  std::vector<ProcessCounts> processes;  ///< One for each of the survey's.
+
+  static EventCounts of_whole(const collector::RunSurvey& survey);
+
+  [[nodiscard]] ProcessCounts total() const;
+  /// How many processes have an op or a GPU record.
+  [[nodiscard]] std::uint64_t active_processes() const;
+};
+
+/// Counts the events that it is given.
+class EventCounter final : public trace::EventSink {
+ public:
+  explicit EventCounter(const collector::RunSurvey& survey)
+      : survey_(survey), counts_{std::vector<ProcessCounts>(survey.processes.size())} {}
+
+  void on_process(const trace::Process& process) override;
+  void on_op(const trace::Op& op) override;
+  void on_gpu_activity(const trace::GpuActivity& activity) override;
+
+  [[nodiscard]] const EventCounts& counts() const { return counts_; }
+
+ private:
+  const collector::RunSurvey& survey_;
+  EventCounts counts_;
+  std::size_t process_ = 0;
+  std::set<trace::OpId> threads_;  ///< By their roots.
+};
+
+}  // namespace optap::tools

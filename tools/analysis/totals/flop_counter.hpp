@@ -1,0 +1,37 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include "tools/analysis/op_classifier.hpp"
+
+namespace optap::tools {
+
+/// What the ops inside one have shown.
+struct InnerWork {
+  double flops = 0;
+  bool has_formula = false;
+  bool is_sparse = false;
+  // Only the ops directly inside it show these.
+  bool delegates = false;      ///< It left all its work to them.
+  bool adds_tangents = false;  ///< It did its own work, and they did that of forward-mode AD.
+  bool is_meta = false;
+};
+
+/// Counts the floating-point work that an op really did. Its own shapes may not show that: vmap
+/// hides a dimension, a tensor subclass works on other tensors, and a dispatch mode may do nothing.
+/// So the ops inside it, which end first, leave word for it of what they did.
+class FlopCounter {
+ public:
+  /// Returns the work of an outermost op that has a formula. It is zero for any other op, and
+  /// wherever the work is not known.
+  double add(const trace::Op& op, const OpPlace& place) {
+    return place.in_formula || place.formula != Formula::none ? count(op, place) : 0;
+  }
+
+ private:
+  double count(const trace::Op& op, const OpPlace& place);
+
+  tsl::robin_map<trace::OpId, InnerWork> open_;  ///< Of the ops that have not ended.
+};
+
+}  // namespace optap::tools

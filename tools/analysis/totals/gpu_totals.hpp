@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/trace/kernel_table.hpp"
+#include "tools/analysis/steps/gpu_steps.hpp"
+
+namespace optap::tools {
+
+/// What one process did on one device, from its first work there to its last.
+struct DeviceUse {
+  std::int32_t pid = 0;
+  std::uint32_t id = 0;
+  std::string name;
+  trace::Time busy{};
+  trace::Time idle{};
+  GpuParts parts{};
+  trace::Time hidden_communication{};  ///< That which ran beside compute.
+};
+
+struct GpuReport {
+  std::vector<DeviceUse> devices;
+  /// A row a name, with the resources of the launch configuration that took the most time.
+  std::vector<trace::KernelRow> top_kernels;
+  trace::Time all_kernels{};
+  std::uint64_t calls = 0;
+  std::uint64_t launches_checked = 0;
+  std::uint64_t launches_misplaced = 0;
+};
+
+struct GpuRole {
+  GpuPart part = GpuPart::compute;
+  bool blocks_host = false;
+  std::string low_occupancy;  ///< The kernel and its occupancy in words, if that is low.
+};
+
+class GpuTotals {
+ public:
+  /// What findings can be drawn from, for one device of the main process.
+  struct Evidence {
+    std::uint32_t device = 0;
+    GpuSteps steps;
+    Charges low_occupancy;
+  };
+
+  explicit GpuTotals(const StepIndex& steps) : steps_(steps) {}
+
+  void on_process(const trace::Process& process) { process_ = process; }
+  void add(const trace::GpuActivity& activity, bool in_operator);
+  /// Takes work that was launched before the steps that are read, and runs on after their `start`.
+  /// It keeps its device busy, and is in no table.
+  void add_earlier(const trace::GpuActivity& work, trace::Time start);
+  /// Returns that of the busiest device, if the process is the main one and has any.
+  std::optional<Evidence> end_process();
+
+  [[nodiscard]] GpuReport report(std::size_t top) const;
+
+ private:
+  struct Device final : Timeline::Reader {
+    Device(const StepIndex& steps, const trace::Process& owner, std::uint32_t id);
+
+    void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+                 bool communicates) override;
+    void on_lull(const Timeline::Lull& lull) override;
+
+    const trace::Process& process;
+    DeviceUse use;
+    Timeline timeline;
+    std::optional<Evidence> evidence;
+  };
+
+  static GpuRole role_of(const trace::GpuActivity& activity);
+  Device& occupy(const trace::GpuActivity& work, trace::Time begin, GpuPart part);
+
+  const StepIndex& steps_;
+  trace::Process process_;
+  std::map<std::uint32_t, Device> devices_;
+  std::vector<Timeline::Span> early_waits_;
+  trace::Memo<trace::GpuShape, GpuRole> roles_;
+  trace::KernelTable kernels_;
+  GpuReport report_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "formats/base/pointer_cache.hpp"
+#include "tools/analysis/totals/source_totals.hpp"
+
+namespace optap::tools {
+
+struct Holding {
+  SourceLine line;
+  std::uint64_t bytes = 0;
+};
+
+/// The most that one process had allocated on one device.
+struct MemoryPeak {
+  std::int32_t pid = 0;
+  std::string device;
+  std::uint64_t bytes = 0;
+  std::vector<Holding> holders;  ///< At that moment.
+  /// The rest, which was allocated before the window or the trace began, by no known line.
+  std::uint64_t earlier_bytes = 0;
+  bool is_partial = false;  ///< That rest is unknown, and `bytes` leaves it out.
+};
+
+class MemoryPeaks final : public trace::EventSink {
+ public:
+  void on_process(const trace::Process& process) override { process_ = process; }
+  void on_allocation(const trace::Allocation& allocation) override;
+  void on_process_end() override;
+  /// Takes a change from before the steps that are read. What it leaves allocated counts, and the
+  /// peaks on the way there do not.
+  void on_earlier_allocation(const trace::Allocation& allocation);
+
+  /// The highest first, each with its `top` holders.
+  [[nodiscard]] std::vector<MemoryPeak> report(std::size_t top) const;
+
+ private:
+  /// What a line held at the peak is copied only when it next changes, so a new peak costs nothing.
+  struct Line {
+    std::uint64_t now = 0;
+    std::uint64_t at_peak = 0;
+    std::uint64_t peak_number = 0;  ///< Of the peak that `at_peak` is for.
+
+    void set(std::uint64_t bytes, std::uint64_t latest_peak);
+  };
+
+  struct Device {
+    std::uint64_t peak = 0;
+    std::uint64_t peak_number = 0;
+    trace::HeapKnowledge knowledge;  ///< As of the last change.
+    std::map<SourceLine, Line> lines;
+    trace::Memo<trace::Frame, Line*> by_stack;
+  };
+
+  trace::Process process_;
+  std::map<std::pair<std::int8_t, std::int8_t>, Device> devices_;
+  std::vector<MemoryPeak> peaks_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "formats/base/pointer_cache.hpp"
+#include "formats/trace/events.hpp"
+#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/totals/flop_counter.hpp"
+
+namespace optap::tools {
+
+/// The tensors among them, as in "float[2, 3], (long int[4])".
+std::string shapes_text(const trace::Signature& inputs);
+
+/// Floating-point work. Only that whose time is known counts towards the rate.
+struct Arithmetic {
+  struct Timed {
+    double flops = 0;
+    trace::Time time{};
+  };
+
+  double flops = 0;
+  Timed on_host;
+  Timed on_gpu;
+
+  /// In FLOP/s: the GPU's, if it did any of the work.
+  [[nodiscard]] std::optional<double> rate() const;
+};
+
+struct OpTotal : Arithmetic {
+  std::string name;
+  std::size_t number = 0;  ///< Counts the names from 0, as they turn up.
+  std::uint64_t calls = 0;
+  trace::Time self{};
+  trace::Time gpu{};  ///< Of the work that it launched itself.
+};
+
+/// An op with a formula has the time of the ops inside it, and those have no rows.
+struct ShapeTotal : Arithmetic {
+  std::string name;
+  std::string inputs;  ///< Its tensors, as in "float[8, 64], float[64, 32]".
+  std::uint64_t calls = 0;
+  trace::Time host{};
+  trace::Time gpu{};
+};
+
+struct OpRanking {
+  std::vector<OpTotal> top;
+  trace::Time all_self{};
+};
+
+struct OpRows {
+  OpTotal* op = nullptr;
+  ShapeTotal* shape = nullptr;  ///< Null if it has no tensor.
+  bool on_host = false;         ///< Its tensors are not on a device.
+};
+
+/// Adds up time by name, and by name and shapes, over all processes. An operator that re-enters
+/// itself is one call, with the shapes that it was first given.
+class OpTotals {
+ public:
+  /// For a run with GPU work it remembers recent ops, to charge that work to.
+  explicit OpTotals(bool has_gpu) : has_gpu_(has_gpu) {}
+
+  const OpTotal& add(const trace::Op& op, const OpPlace& place);
+  void add(const trace::GpuActivity& work);
+  /// Of a recent op, in a run with GPU work. Null if it is not known.
+  const OpPlace* place_of(trace::OpId op);
+
+  [[nodiscard]] OpRanking ranking(std::size_t count) const;
+  [[nodiscard]] std::vector<ShapeTotal> shapes(std::size_t count) const;
+
+ private:
+  struct Launcher {
+    trace::OpId id = trace::OpId::none;
+    trace::OpId parent = trace::OpId::none;
+    OpRows rows;
+    double flops = 0;
+    OpPlace place;
+    bool is_timed = false;
+  };
+
+  OpRows rows_of(const trace::Op& op, const OpPlace& place);
+  OpTotal& row_named(std::string_view name);
+  OpRows rows_for(const trace::Call& call);
+  void remember(const Launcher& launcher);
+  Launcher* launcher(trace::OpId id);
+
+  bool has_gpu_;
+  FlopCounter flops_;
+  std::map<std::string, OpTotal, std::less<>> by_name_;
+  std::map<std::pair<std::string, std::string>, ShapeTotal> by_shape_;
+  trace::Memo<trace::Call, OpRows> by_call_;
+  std::vector<Launcher> launchers_;  ///< By the low bits of their ids.
+};
+
+}  // namespace optap::tools

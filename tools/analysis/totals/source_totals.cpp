@@ -1,0 +1,119 @@
+#include "tools/analysis/totals/source_totals.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "tools/analysis/top_k.hpp"
+
+namespace optap::tools {
+namespace {
+
+constexpr std::size_t kMostTallies = 1 << 16;
+
+std::vector<LineCost> top_lines(const std::map<SourceLine, Cost>& costs, std::size_t top) {
+  std::vector<LineCost> rows;
+  rows.reserve(costs.size());
+  for (const auto& [line, cost] : costs) rows.push_back({line, cost});
+  keep_top(rows, top, [](const LineCost& row) { return row.cost.weight(); });
+  return rows;
+}
+
+}  // namespace
+
+Cost& Cost::operator+=(const Cost& other) {
+  forward += other.forward;
+  backward += other.backward;
+  gpu += other.gpu;
+  return *this;
+}
+
+SourceLine SourceLine::of(const trace::Frame* frame) {
+  if (frame == nullptr) return {};
+  return {frame->file.empty() ? frame->object : frame->file, frame->line, frame->name()};
+}
+
+std::optional<Blame> Blame::of(const trace::SourceMap* sources, const trace::Stack& stack) {
+  const trace::Frame* const own = sources != nullptr ? sources->own_line(stack) : nullptr;
+  if (own == nullptr) return std::nullopt;
+  Blame blame{SourceLine::of(own)};
+  if (const trace::Frame* const library = sources->library_line(stack))
+    blame.library = SourceLine::of(library);
+  return blame;
+}
+
+std::string SourceLine::text() const {
+  if (file.empty()) return function.empty() ? "(no stack)" : function;
+  return line != 0 ? fmt::format("{}:{} ({})", file, line, function)
+                   : fmt::format("{} ({})", file, function);
+}
+
+// A range's own time is that of the Python between its ops, which may be on any line.
+void OriginTotals::on_op(const trace::Op& op) {
+  if (op.call->scope == trace::Scope::user || !op.cause.blamed()) return;
+  Cost& cost = tally_of(op.cause.blamed()).cost;
+  (op.cause.backward ? cost.backward : cost.forward) += op.self;
+}
+
+void OriginTotals::on_gpu_activity(const trace::GpuActivity& activity) {
+  if (!activity.shape->is_work() || !activity.blamed()) return;
+  tally_of(activity.blamed()).cost.gpu += activity.end - activity.begin;
+}
+
+void OriginTotals::on_frame_span(const trace::FrameSpan& span) {
+  if (span.inferred) return;
+  Tally& tally = tally_of(span.frame);
+  ++tally.calls;
+  tally.in_calls += span.self;
+}
+
+OriginTotals::Tally& OriginTotals::tally_of(const trace::Stack& stack) {
+  if (tallies_.size() >= kMostTallies) settle();
+  Tally& tally = tallies_[stack.get()];
+  if (!tally.stack) tally.stack = stack;
+  return tally;
+}
+
+void OriginTotals::settle() {
+  for (const auto& [frame, tally] : tallies_) {
+    if (tally.calls > 0) {
+      const SourceLine function = SourceLine::of(frame);
+      FunctionTime& total = functions_.try_emplace(function, FunctionTime{function}).first->second;
+      total.calls += tally.calls;
+      total.self += tally.in_calls;
+    }
+    if (tally.cost.weight() == trace::Time{}) continue;
+    const Blame blame = Blame::of(sources_, tally.stack).value_or(Blame{});
+    lines_[blame.own] += tally.cost;
+    if (blame.library) library_lines_[*blame.library] += tally.cost;
+    charge_modules(tally);
+  }
+  tallies_.clear();
+}
+
+void OriginTotals::charge_modules(const Tally& tally) {
+  std::set<const ModuleCost*> charged;  // A module may call itself.
+  for (const trace::Frame* frame = tally.stack.get(); frame != nullptr;
+       frame = frame->outer.get()) {
+    if (frame->module == 0) continue;
+    const trace::Module module = sources_->module_of(*frame);
+    ModuleCost& row =
+        modules_.try_emplace({module.model, module.label(), module.class_name}, ModuleCost{module})
+            .first->second;
+    if (charged.empty()) row.own += tally.cost;
+    if (charged.insert(&row).second) row.total += tally.cost;
+  }
+}
+
+OriginReport OriginTotals::report(std::size_t top) const {
+  OriginReport report;
+  for (const auto& [key, module] : modules_) report.modules.push_back(module);
+  report.lines = top_lines(lines_, top);
+  report.library_lines = top_lines(library_lines_, top);
+  for (const auto& [key, function] : functions_) report.functions.push_back(function);
+  keep_top(report.modules, top, [](const ModuleCost& row) { return row.total.weight(); });
+  keep_top(report.functions, top, &FunctionTime::self);
+  return report;
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "formats/base/pointer_cache.hpp"
+#include "formats/trace/events.hpp"
+
+namespace optap::tools {
+
+struct Cost {
+  trace::Time forward{};  ///< All that is not in a backward pass.
+  trace::Time backward{};
+  trace::Time gpu{};
+
+  Cost& operator+=(const Cost& other);
+  /// What to rank by: the GPU's work and the host's overlap.
+  [[nodiscard]] trace::Time weight() const { return std::max(forward + backward, gpu); }
+};
+
+struct SourceLine {
+  std::string file;  ///< For a native frame without one, its object.
+  std::uint32_t line = 0;
+  std::string function;
+
+  static SourceLine of(const trace::Frame* frame);
+  /// "train.py:12 (main)"
+  [[nodiscard]] std::string text() const;
+  auto operator<=>(const SourceLine&) const = default;
+};
+
+/// Where a cost arose. Under a framework's training loop, the user's own line is always the same.
+struct Blame {
+  SourceLine own;
+  std::optional<SourceLine> library;
+
+  /// Absent if either is null.
+  static std::optional<Blame> of(const trace::SourceMap* sources, const trace::Stack& stack);
+  auto operator<=>(const Blame&) const = default;
+};
+
+struct ModuleCost {
+  trace::Module module;
+  Cost total;  ///< With the modules that it calls.
+  Cost own;
+};
+
+struct LineCost {
+  SourceLine line;
+  Cost cost;
+};
+
+struct FunctionTime {
+  SourceLine function;
+  std::uint64_t calls = 0;
+  trace::Time self{};
+};
+
+struct OriginReport {
+  std::vector<ModuleCost> modules;
+  std::vector<LineCost> lines;
+  std::vector<LineCost> library_lines;
+  std::vector<FunctionTime> functions;
+};
+
+/// Adds up the time of ops and of their GPU work by module and by the user's own line, and that of
+/// timed Python calls by function, over all processes.
+class OriginTotals final : public trace::EventSink {
+ public:
+  void on_process(const trace::Process& process) override { sources_ = process.sources; }
+  void on_op(const trace::Op& op) override;
+  void on_gpu_activity(const trace::GpuActivity& activity) override;
+  void on_frame_span(const trace::FrameSpan& span) override;
+  void on_process_end() override { settle(); }
+
+  [[nodiscard]] OriginReport report(std::size_t top) const;
+
+ private:
+  struct Tally {
+    trace::Stack stack;
+    Cost cost;
+    std::uint64_t calls = 0;
+    trace::Time in_calls{};
+  };
+
+  Tally& tally_of(const trace::Stack& stack);
+  /// Moves the tallies of stacks to their modules, lines and functions.
+  void settle();
+  void charge_modules(const Tally& tally);
+
+  const trace::SourceMap* sources_ = nullptr;
+  tsl::robin_map<const trace::Frame*, Tally, trace::AddressHash> tallies_;
+  std::map<std::tuple<std::string, std::string, std::string>, ModuleCost> modules_;
+  std::map<SourceLine, Cost> lines_;
+  std::map<SourceLine, Cost> library_lines_;
+  std::map<SourceLine, FunctionTime> functions_;
+};
+
+}  // namespace optap::tools

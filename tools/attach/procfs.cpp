@@ -1,0 +1,164 @@
+#include "tools/attach/procfs.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/stat.h>
+
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <sstream>
+#include <stdexcept>
+
+#include "formats/wire/unique_fd.hpp"
+
+namespace optap::tools {
+namespace {
+
+std::vector<pid_t> ids_in(const std::filesystem::path& folder) {
+  std::vector<pid_t> ids;
+  std::error_code gone;
+  for (std::filesystem::directory_iterator entry(folder, gone), end; entry != end;
+       entry.increment(gone)) {
+    const std::string name = entry->path().filename();
+    pid_t id = 0;
+    std::from_chars(name.data(), name.data() + name.size(), id);
+    if (id > 0) ids.push_back(id);
+  }
+  return ids;
+}
+
+}  // namespace
+
+bool may_trace_anything() {
+  const ProcStatus own(getpid());
+  const std::string_view digits = own.field("CapEff");
+  std::uint64_t capabilities = 0;
+  std::from_chars(digits.begin(), digits.end(), capabilities, 16);
+  return (capabilities >> CAP_SYS_PTRACE & 1) != 0;
+}
+
+void refuse_attach(pid_t pid, std::string_view cause, std::string_view remedy) {
+  throw std::runtime_error(fmt::format("cannot attach to process {}: {}{}{}", pid, cause,
+                                       remedy.empty() ? "" : "; ", remedy));
+}
+
+Denial why_denied(pid_t pid) {
+  const std::string_view privileged =
+      geteuid() == 0 ? "give optap CAP_SYS_PTRACE (for Docker: --cap-add SYS_PTRACE)"
+                     : "run optap as root or with CAP_SYS_PTRACE";
+  int yama = 0;
+  std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> yama;
+  if (yama >= 3) {
+    return {"kernel.yama.ptrace_scope is 3, which forbids it until a reboot",
+            std::string(kStartItPaused)};
+  }
+  if (may_trace_anything()) {
+    return {"permission denied, by SELinux, AppArmor, seccomp or a user namespace",
+            "allow ptrace there, or " + std::string(kStartItPaused)};
+  }
+  if (const uid_t owner = owner_of(pid); owner != geteuid()) {
+    return {fmt::format("permission denied, since it belongs to user {}", owner),
+            fmt::format("be that user, or {}", privileged)};
+  }
+  if (yama > 0) {
+    return {fmt::format("permission denied, since kernel.yama.ptrace_scope is {}", yama),
+            fmt::format("{}, or `sudo sysctl kernel.yama.ptrace_scope=0`", privileged)};
+  }
+  return {
+      "permission denied, by seccomp, or since it is not dumpable or has rights that optap lacks",
+      std::string(privileged)};
+}
+
+void refuse_for_permission(pid_t pid) {
+  const Denial denial = why_denied(pid);
+  refuse_attach(pid, denial.cause, denial.remedy);
+}
+
+// The first line holds the process's name, with any newline in it escaped.
+std::string_view ProcStatus::field(std::string_view name) const {
+  const std::string label = fmt::format("\n{}:\t", name);
+  const std::size_t found = text_.find(label);
+  if (found == std::string::npos) return {};
+  const std::string_view rest = std::string_view(text_).substr(found + label.size());
+  return rest.substr(0, rest.find('\n'));
+}
+
+int ProcStatus::number(std::string_view name) const {
+  const std::string_view digits = field(name);
+  int value = 0;
+  std::from_chars(digits.begin(), digits.end(), value);
+  return value;
+}
+
+bool ProcStatus::has_ended() const {
+  const std::string_view state = field("State");
+  return state.empty() || state.starts_with('Z') || state.starts_with('X');
+}
+
+std::vector<pid_t> threads_of(pid_t pid) {
+  return ids_in(fmt::format("/proc/{}/task", pid));
+}
+
+pid_t a_living_thread_of(pid_t pid) {
+  for (const pid_t thread : threads_of(pid)) {
+    if (!ProcStatus(thread).has_ended()) return thread;
+  }
+  refuse_attach(pid, threads_of(pid).empty() ? "there is no such process" : "it has exited");
+}
+
+std::vector<pid_t> descendants_of(pid_t pid) {
+  std::multimap<pid_t, pid_t> children;
+  for (const pid_t other : ids_in("/proc")) {
+    const ProcStatus status(other);
+    const bool lives = !status.has_ended() || status.number("Threads") > 1;
+    if (lives && other != getpid() && other != pid) children.emplace(status.number("PPid"), other);
+  }
+  std::vector<pid_t> found{pid};
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    const auto [first, last] = children.equal_range(found[next]);
+    for (auto child = first; child != last; ++child) found.push_back(child->second);
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+uid_t owner_of(pid_t pid) {
+  uid_t real = 0;
+  uid_t effective = 0;
+  if (!(std::istringstream(std::string(ProcStatus(pid).field("Uid"))) >> real >> effective)) {
+    refuse_attach(pid, "there is no such process");
+  }
+  return effective;
+}
+
+void in_network_of(pid_t pid, const std::function<void()>& work) {
+  const pid_t thread = a_living_thread_of(pid);
+  const std::string path = fmt::format("/proc/{}/ns/net", thread);
+  const wire::Descriptor theirs(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!theirs && errno == EACCES) refuse_for_permission(pid);
+  const wire::Descriptor ours(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
+  struct stat there{};
+  struct stat here{};
+  if (fstat(theirs.get(), &there) != 0 || fstat(ours.get(), &here) != 0 ||
+      there.st_ino == here.st_ino) {
+    return work();
+  }
+  // The first call proves that there is a way back.
+  if (setns(ours.get(), CLONE_NEWNET) != 0 || setns(theirs.get(), CLONE_NEWNET) != 0) {
+    refuse_attach(pid, "it is in another network namespace, which takes CAP_SYS_ADMIN to enter",
+                  "run optap as root, or inside the job's container");
+  }
+  try {
+    work();
+  } catch (...) {
+    setns(ours.get(), CLONE_NEWNET);
+    throw;
+  }
+  setns(ours.get(), CLONE_NEWNET);
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,119 @@
+/// The program and libraries of another process, read from its memory. The files on disk may
+/// have been replaced, or be out of our sight.
+#pragma once
+
+#include <elf.h>
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/wire/unique_fd.hpp"
+
+namespace optap::tools {
+
+inline constexpr std::uint64_t kPageBytes = 4096;
+
+struct AddressRange {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+
+  [[nodiscard]] bool holds(std::uint64_t address) const {
+    return begin <= address && address < end;
+  }
+};
+
+/// Stays with the program that the process ran when this was made: after an exec, reads fail.
+class RemoteMemory {
+ public:
+  /// Refuses if we may not trace the process.
+  RemoteMemory(pid_t pid, pid_t thread);
+
+  bool read(std::uint64_t address, void* into, std::size_t bytes) const;
+
+  /// All zero if it cannot be read.
+  template <typename T>
+  [[nodiscard]] T get(std::uint64_t address) const {
+    T value{};
+    return read(address, &value, sizeof value) ? value : T{};
+  }
+
+  [[nodiscard]] std::string text(std::uint64_t address) const;
+
+ private:
+  wire::Descriptor file_;
+};
+
+class RemoteObject {
+ public:
+  /// Absent if no x86-64 ELF header is at `header`.
+  static std::optional<RemoteObject> at(const RemoteMemory& memory, std::uint64_t header,
+                                        std::string path);
+
+  /// Empty for the program.
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string_view file_name() const {
+    return std::string_view(path_).substr(path_.rfind('/') + 1);
+  }
+  [[nodiscard]] std::uint64_t bias() const { return bias_; }
+  [[nodiscard]] AddressRange extent() const { return extent_; }
+  [[nodiscard]] const std::vector<Elf64_Phdr>& segments() const { return segments_; }
+
+  /// Where an exported symbol that this object defines lies.
+  [[nodiscard]] std::optional<AddressRange> symbol(std::string_view name) const;
+
+  /// The entries of the routines that were picked for this processor as the object was loaded.
+  [[nodiscard]] std::vector<std::uint64_t> picked_routines() const;
+
+ private:
+  [[nodiscard]] std::uint64_t dynamic_value(std::int64_t tag) const;
+  [[nodiscard]] std::uint64_t dynamic_address(std::int64_t tag) const;
+
+  const RemoteMemory* memory_ = nullptr;
+  std::string path_;
+  std::uint64_t bias_ = 0;
+  AddressRange extent_;
+  std::vector<Elf64_Phdr> segments_;
+  std::vector<Elf64_Dyn> dynamic_;
+};
+
+class Image {
+ public:
+  /// Refuses a process that glibc's loader did not start.
+  Image(pid_t pid, pid_t thread);
+  Image(const Image&) = delete;
+  Image& operator=(const Image&) = delete;
+
+  [[nodiscard]] const RemoteMemory& memory() const { return memory_; }
+
+  /// In the loader's order, the program first. Empty while the process starts.
+  [[nodiscard]] const std::vector<RemoteObject>& objects() const { return objects_; }
+
+  /// How many of the first objects came with the program for sure, and so are never unloaded.
+  [[nodiscard]] std::size_t lasting() const { return lasting_; }
+
+  [[nodiscard]] bool is_loader(const RemoteObject& object) const;
+  /// Before 2.34, glibc is several libraries.
+  [[nodiscard]] static bool is_glibc(const RemoteObject& object);
+  [[nodiscard]] std::optional<AddressRange> glibc_symbol(std::string_view name) const;
+
+  /// False until the libraries that came with the program have run their constructors.
+  [[nodiscard]] bool has_started() const;
+
+  /// False after an exec, and while the loader maps or unmaps a library.
+  [[nodiscard]] bool is_settled(pid_t thread) const;
+
+ private:
+  RemoteMemory memory_;
+  std::string auxiliary_;
+  std::uint64_t loader_ = 0;
+  std::uint64_t debug_ = 0;
+  std::optional<AddressRange> stack_end_;
+  std::vector<RemoteObject> objects_;
+  std::size_t lasting_ = 0;
+};
+
+}  // namespace optap::tools

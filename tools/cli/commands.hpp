@@ -1,0 +1,97 @@
+/// The subcommands. Each returns the exit status, or throws what should be said before exit 1.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/collector.hpp"
+#include "tools/control/window_options.hpp"
+#include "tools/processor/job/job_loader.hpp"
+#include "tools/processor/process_run.hpp"
+
+namespace optap::tools {
+
+struct RunOptions {
+  collector::CollectorOptions collector;
+  /// The window to open without being asked, in a job with windows.
+  std::optional<control::When> when;
+  std::vector<std::string> formats;
+  bool gzip = false;
+  bool force = false;
+  bool quiet = false;  ///< Passes on none of the collector's lines.
+};
+
+struct TriggerOptions {
+  std::string job;  ///< A capture or a pid. Empty for all.
+  WindowOptions window;
+};
+
+struct AttachOptions {
+  pid_t pid = 0;
+  std::optional<std::filesystem::path> capture;
+  WindowOptions window;
+  collector::DiskLimits limits;
+  bool children = false;
+};
+
+struct PsOptions {
+  std::string job;  ///< As for a trigger.
+  bool json = false;
+};
+
+/// Which job to read, and how.
+struct InputOptions : JobChoice {
+  std::optional<std::uint32_t> rank;
+  std::optional<std::string> step_marker;
+  std::optional<StepRange> steps;
+};
+
+struct ConvertOptions {
+  InputOptions input;
+  std::vector<std::string> formats;
+  bool gzip = false;
+  std::filesystem::path output;
+  bool force = false;
+};
+
+struct SummaryOptions {
+  InputOptions input;
+  std::size_t top = 15;
+  bool json = false;
+};
+
+struct ReportOptions {
+  InputOptions input;
+  std::filesystem::path output;
+  bool force = false;
+};
+
+struct DiffOptions {
+  std::filesystem::path before;
+  std::filesystem::path after;
+  std::optional<std::uint32_t> rank;
+  std::optional<std::string> step_marker;
+  std::optional<StepRange> steps;
+  std::optional<double> fail_above;  ///< Percent.
+  std::size_t top = 15;
+  bool json = false;
+};
+
+inline constexpr const char* kDefaultCapture = "optap-capture";
+
+int run(const RunOptions& options);
+/// The collector that a job without a launcher starts, with its socket as standard input.
+int collect(RunOptions options);
+int trigger(TriggerOptions options);
+int attach(AttachOptions options);
+int ps(const PsOptions& options);
+int convert(const ConvertOptions& options);
+int summary(const SummaryOptions& options);
+int write_report(const ReportOptions& options);
+int diff(const DiffOptions& options);
+/// With no `command`, tries the Python on the path.
+int doctor(std::vector<std::string> command);
+
+}  // namespace optap::tools

@@ -1,0 +1,128 @@
+#include <fmt/format.h>
+
+#include "formats/base/json_writer.hpp"
+#include "formats/base/units.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/control/discovery.hpp"
+#include "tools/terminal/console.hpp"
+#include "tools/terminal/text_page.hpp"
+
+namespace optap::tools {
+namespace {
+
+using control::Activity;
+
+struct ActivityName {
+  std::string_view word;
+  std::string_view phrase;
+};
+constexpr ActivityName kActivities[] = {{"recording", "recording"},
+                                        {"paused", "paused"},
+                                        {"waiting", "paused, with a window to come"},
+                                        {"window", "recording a window"},
+                                        {"keeping_last", "flight recorder on"}};
+
+const ActivityName& name_of(const RunningJob& job) {
+  return kActivities[static_cast<std::size_t>(job.activity())];
+}
+
+// Outside a window only user ranges are seen, so the op that ended last says nothing.
+void leave_out_stale_ops(RunningJob& job) {
+  if (job.activity() != Activity::paused && job.activity() != Activity::waiting) return;
+  for (RunningJob::Process& process : job.processes) {
+    std::erase_if(process.threads,
+                  [](const RunningJob::Thread& thread) { return thread.ops.empty(); });
+    for (RunningJob::Thread& thread : process.threads) {
+      thread.idle = control::kNone;
+      thread.frames.clear();
+    }
+  }
+}
+
+std::string age_text(std::uint64_t nanoseconds) {
+  return text::duration(std::chrono::nanoseconds(nanoseconds));
+}
+
+void add_thread(Page& page, const RunningJob::Thread& thread) {
+  page.line(fmt::format("    Thread {} ({})", thread.tid, thread.name));
+  if (thread.idle != control::kNone) {
+    page.line(fmt::format("      has begun no op for {}; its last was {}", age_text(thread.idle),
+                          shortened(thread.last_op)));
+  }
+  for (auto op = thread.ops.rbegin(); op != thread.ops.rend(); ++op)
+    page.line(fmt::format("      in {} for {}", shortened(op->name), age_text(op->age)));
+  for (auto frame = thread.frames.rbegin(); frame != thread.frames.rend(); ++frame) {
+    const std::string line = frame->line != 0 ? fmt::format(":{}", frame->line) : "";
+    const std::string place = frame->file.empty() ? "" : fmt::format(" ({}{})", frame->file, line);
+    page.line(fmt::format("        {}{}", shortened(frame->function), place));
+  }
+}
+
+std::string jobs_text(const std::vector<RunningJob>& jobs) {
+  Page page;
+  for (const RunningJob& job : jobs) {
+    if (&job != jobs.data()) page.line();
+    page.line(fmt::format("Job {}, {}: {}", job.state.pid, name_of(job).phrase,
+                          shortened(job.state.command, 200)));
+    page.line("  Capture " + job.state.folder);
+    if (job.processes.empty()) page.line("  No process has loaded PyTorch or started CUDA yet");
+    for (const RunningJob::Process& process : job.processes) {
+      const bool has_steps = process.steps != control::kNone && process.steps > 0;
+      page.line(fmt::format("  Process {} ({}){}", process.pid, process.program,
+                            has_steps ? fmt::format(", in step {}", process.steps) : ""));
+      for (const RunningJob::Thread& thread : process.threads) add_thread(page, thread);
+    }
+  }
+  return page.text();
+}
+
+text::JsonObject thread_json(const RunningJob::Thread& thread) {
+  const bool is_idle = thread.idle != control::kNone;
+  const auto op_json = [](const control::OpState& op) {
+    return text::JsonObject().add("name", op.name).add("age_ns", op.age);
+  };
+  const auto frame_json = [](const control::FrameState& frame) {
+    return text::JsonObject()
+        .add("function", frame.function)
+        .add("file", frame.file)
+        .add("line", frame.line);
+  };
+  return text::JsonObject()
+      .add("tid", thread.tid)
+      .add("name", thread.name)
+      .add("last_op", text::only_if(is_idle, thread.last_op))
+      .add("idle_ns", text::only_if(is_idle, thread.idle))
+      .add("ops", text::json_rows(thread.ops, op_json))
+      .add("stack", text::json_rows(thread.frames, frame_json));
+}
+
+text::JsonObject job_json(const RunningJob& job) {
+  const auto process_json = [](const RunningJob::Process& process) {
+    return text::JsonObject()
+        .add("pid", process.pid)
+        .add("program", process.program)
+        .add("step", text::only_if(process.steps != control::kNone, process.steps))
+        .add("threads", text::json_rows(process.threads, thread_json));
+  };
+  return text::JsonObject()
+      .add("pid", job.state.pid)
+      .add("state", name_of(job).word)
+      .add("command", job.state.command)
+      .add("capture", job.state.folder)
+      .add("processes", text::json_rows(job.processes, process_json));
+}
+
+}  // namespace
+
+int ps(const PsOptions& options) {
+  std::vector<RunningJob> jobs =
+      options.job.empty() ? all_jobs(true) : find_jobs(options.job, true);
+  for (RunningJob& job : jobs) leave_out_stale_ops(job);
+  if (jobs.empty() && !options.json) say("no job of yours runs under optap here");
+  print(options.json
+            ? text::JsonObject().add("jobs", text::json_rows(jobs, job_json)).block().text + '\n'
+            : jobs_text(jobs));
+  return 0;
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,61 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "formats/base/text_output.hpp"
+#include "formats/base/units.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/report/document.hpp"
+#include "tools/summary/json.hpp"
+#include "tools/terminal/console.hpp"
+
+namespace optap::tools {
+namespace {
+
+// Before the input is read, which may take long.
+void check_report_path(const ReportOptions& options) {
+  const std::filesystem::path& path = options.output;
+  if (!path.has_filename() || std::filesystem::is_directory(path)) {
+    throw std::runtime_error(fmt::format("{} is a folder; give a file, such as -o {}",
+                                         path.string(), (path / "report.html").string()));
+  }
+  if (io::if_present(path).empty()) return;
+  // The report takes the place of what was there, and must not take that of /dev/null.
+  if (std::filesystem::is_other(path))
+    throw std::runtime_error(fmt::format("{} is not a plain file; give another", path.string()));
+  if (!options.force) {
+    throw std::runtime_error(fmt::format(
+        "{} exists; give another file with -o, or --force to replace it", path.string()));
+  }
+}
+
+}  // namespace
+
+int write_report(const ReportOptions& options) {
+  check_report_path(options);
+  report::Document document;
+  Summary summary = read_summary(options.input, report::kTopRows,
+                                 [&](const StepTimes& times) { return document.sinks(times); });
+  summary.job.job.refuse_to_replace_trace(options.output);
+  if (!summary.job.job.has_times) {
+    throw std::runtime_error(
+        "an execution trace has no times to report on; give its torch.profiler trace too, after "
+        "a comma");
+  }
+  // The JSON of a million steps would take a gigabyte to make, only to be left out.
+  const StepTimes times = summary.analysis.steps;
+  summary.analysis.steps.steps.resize(std::min(times.steps.size(), report::kMostSingleSteps));
+  const std::string html = document.html(summary_json(summary), times);
+
+  if (options.output.has_parent_path()) io::make_folders(options.output.parent_path());
+  io::TextOutput out(options.output);
+  out << html;
+  out.commit();
+  for (const collector::Problem& problem : summary.job.problems) say(problem.message);
+  say(fmt::format("wrote the report to {} ({})", options.output.string(),
+                  text::byte_size(html.size())));
+  return 0;
+}
+
+}  // namespace optap::tools

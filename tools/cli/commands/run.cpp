@@ -1,0 +1,176 @@
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <memory>
+#include <utility>
+
+#include "formats/base/escape.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/launch/collector_process.hpp"
+#include "tools/launch/process_setup.hpp"
+#include "tools/launch/spawn.hpp"
+#include "tools/terminal/console.hpp"
+
+namespace optap::tools {
+namespace {
+
+/// How long the launcher waits, once the job has ended, for a collector that says nothing.
+constexpr int kCollectorPatienceMs = 10'000;
+/// What the launcher needs, and then the collector for a job of a few processes.
+constexpr std::size_t kLeastDescriptors = 13;
+
+/// Null if the disk is full, which is no reason to keep a job from running.
+std::unique_ptr<collector::Collector> open_collector(collector::CollectorOptions options) {
+  options.pid = getpid();
+  try {
+    return std::make_unique<collector::Collector>(options);
+  } catch (const std::system_error& error) {
+    const int cause = error.code().value();
+    if (cause != ENOSPC && cause != EDQUOT && cause != EFBIG) throw;
+    say(fmt::format("{}; the job runs untraced", error.what()));
+    return nullptr;
+  }
+}
+
+void prepare_environment(const RunOptions& options, const std::filesystem::path& preload,
+                         collector::Collector& collector) {
+  wire::Session session = collector.session();
+  session.step_marker.assign(options.collector.step_marker);
+  export_session(preload, session);
+  const wire::Sources& sources = options.collector.sources;
+  if (auto taken =
+          sources.gpu ? inject_through(wire::kCudaInjectionVariable, preload) : std::nullopt)
+    collector.store().note(capture::GpuUnavailable{std::move(*taken), false});
+  if (!sources.nvtx) return;
+  if (const auto taken = inject_through(wire::kNvtxInjectionVariable, preload)) {
+    collector.store().note(capture::Mishap{"NVTX ranges are not traced: " + *taken});
+  }
+}
+
+/// Stays with the job until it ends, then with the collector until it has had its say.
+class Supervisor {
+ public:
+  Supervisor(SignalRelay& relay, pid_t job, const RunOptions& options)
+      : relay_(relay),
+        job_(job),
+        capture_(options.collector.capture.string()),
+        quiet_(options.quiet) {}
+
+  void start_collector(collector::Collector& collector, const RunOptions& options) {
+    try {
+      auto [ours, theirs] = make_link();
+      collector_ = fork_or_throw();
+      if (collector_ == 0) {
+        ours = {};
+        be_collector(collector, Channel(std::move(theirs)), options);
+      }
+      channel_ = Channel(std::move(ours));
+    } catch (const std::system_error& error) {
+      say(fmt::format("{}; the job runs untraced", error.what()));
+    }
+  }
+
+  int wait_for_job() {
+    for (;;) {
+      wait(-1);
+      while (const auto signal = relay_.take()) relay_.forward(*signal, job_);
+      int status = 0;
+      while (waitpid(job_, &status, WNOHANG | WUNTRACED | WCONTINUED) > 0) {
+        if (WIFEXITED(status) || WIFSIGNALED(status)) return status;
+        relay_.follow_job(job_, status);
+      }
+    }
+  }
+
+  void wait_for_collector(int job_status) {
+    if (channel_.descriptor() < 0) return;
+    while (relay_.take()) {
+      // These came with the job's end, and were meant for it.
+    }
+    channel_.send(Channel::Kind::job_ended, std::to_string(job_status));
+    kill(collector_, SIGCONT);
+    for (bool cancelled = false; channel_.descriptor() >= 0;) {
+      const bool heard = wait(kCollectorPatienceMs);
+      const bool interrupted = is_interrupted();
+      if (interrupted && !std::exchange(cancelled, true)) {
+        channel_.send(Channel::Kind::cancel);
+      } else if (interrupted || !heard) {
+        say(fmt::format("the collector (pid {}) is still at work on {}", collector_, capture_));
+        return;
+      }
+    }
+  }
+
+ private:
+  /// Waits for a signal or a message, and deals with the message. False if time ran out.
+  bool wait(int timeout_ms) {
+    std::array<pollfd, 2> watched{
+        {{channel_.descriptor(), POLLIN, 0}, {relay_.descriptor(), POLLIN, 0}}};
+    if (poll(watched.data(), watched.size(), timeout_ms) == 0) return false;
+    if (watched[0].revents == 0) return true;
+
+    const std::optional<Channel::Message> message = channel_.receive();
+    if (!message) {
+      say("the collector has died, so tracing has stopped; for what it stored: optap summary " +
+          text::shell_quoted(capture_));
+    } else if (message->kind == Channel::Kind::line) {
+      if (!quiet_) say(message->text);
+    } else if (message->kind == Channel::Kind::status) {
+      show_status(message->text);
+    } else {
+      channel_ = Channel({});
+    }
+    return true;
+  }
+
+  bool is_interrupted() {
+    const auto signal = relay_.take();
+    return signal && (signal->ssi_signo == SIGINT || signal->ssi_signo == SIGTERM ||
+                      signal->ssi_signo == SIGQUIT);
+  }
+
+  SignalRelay& relay_;
+  pid_t job_;
+  std::string capture_;
+  bool quiet_;
+  pid_t collector_ = 0;
+  Channel channel_{{}};
+};
+
+}  // namespace
+
+int run(const RunOptions& options) try {
+  guard_standard_descriptors();
+  const std::filesystem::path preload = find_preload();
+  if (!options.force) refuse_to_overwrite(export_targets(options));
+  if (!has_spare_descriptors(kLeastDescriptors)) {
+    say("too few files may be open (ulimit -n); the job runs untraced");
+    become_job(options.collector.command);
+  }
+
+  SignalRelay relay;
+  std::unique_ptr<collector::Collector> collector = open_collector(options.collector);
+  if (collector) prepare_environment(options, preload, *collector);
+  pid_t job = 0;
+  try {
+    job = start_job(options.collector.command, relay);
+  } catch (const CannotStart&) {
+    if (collector) collector->store().discard();
+    throw;
+  }
+
+  Supervisor supervisor(relay, job, options);
+  if (collector) supervisor.start_collector(*collector, options);
+  collector.reset();
+  release_inherited_descriptors(true);
+  const int status = supervisor.wait_for_job();
+  supervisor.wait_for_collector(status);
+  relay.end_like(status);
+} catch (const CannotStart& error) {
+  say(error.what());
+  return error.code().value() == ENOENT ? 127 : 126;  // As a shell would.
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,312 @@
+#include "tools/cli/flags.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "tools/export/exporter.hpp"
+#include "tools/terminal/console.hpp"
+
+namespace optap::tools {
+namespace {
+
+constexpr std::uint64_t kSmallestCap = 64 << 10;
+constexpr std::uint64_t kSmallestKept = 256 << 10;
+
+struct Quantity {
+  double amount = -1;
+  std::string unit;
+};
+
+Quantity parse_quantity(const std::string& text) {
+  Quantity quantity;
+  const char* const end = text.data() + text.size();
+  quantity.unit.assign(std::from_chars(text.data(), end, quantity.amount).ptr, end);
+  if (quantity.unit.starts_with(' ')) quantity.unit.erase(0, 1);
+  return quantity;
+}
+
+std::optional<std::uint64_t> scaled(double amount, double factor) {
+  amount *= factor;
+  return amount >= 0 && amount < 0x1p62 ? std::optional(static_cast<std::uint64_t>(amount))
+                                        : std::nullopt;
+}
+
+/// Reads "500M", "1.5GiB" or "4096", in powers of 1024.
+std::optional<std::uint64_t> size_in(const std::string& text) {
+  const Quantity quantity = parse_quantity(CLI::detail::to_lower(text));
+  std::string_view unit = quantity.unit;
+  const std::size_t power =
+      unit.empty() ? std::string_view::npos : std::string_view("kmgt").find(unit[0]);
+  const bool has_prefix = power != std::string_view::npos;
+  if (has_prefix) unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
+  if (!unit.empty() && unit != "b") return std::nullopt;
+  return scaled(quantity.amount,
+                has_prefix ? static_cast<double>(std::uint64_t{1024} << (10 * power)) : 1);
+}
+
+/// Reads "300ms", "1.5s", "10min" or "2h", as nanoseconds. A number alone is seconds.
+std::optional<std::uint64_t> time_in(const std::string& text) {
+  constexpr std::pair<std::string_view, double> kUnits[] = {
+      {"", 1e9},   {"us", 1e3},   {"ms", 1e6},   {"s", 1e9},
+      {"m", 60e9}, {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}};
+  const Quantity quantity = parse_quantity(text);
+  for (const auto& [unit, factor] : kUnits) {
+    if (quantity.unit == unit) return scaled(quantity.amount, factor);
+  }
+  return std::nullopt;
+}
+
+std::uint64_t parse_size(const std::string& option, const std::string& text) {
+  if (const auto size = size_in(text)) return *size;
+  throw CLI::ValidationError(option, "give a size such as 500M or 4G");
+}
+
+std::optional<std::uint64_t> count_in(std::string_view digits) {
+  std::uint64_t count = 0;
+  const auto parsed = std::from_chars(digits.begin(), digits.end(), count);
+  return parsed.ptr == digits.end() && parsed.ec == std::errc{} ? std::optional(count)
+                                                                : std::nullopt;
+}
+
+StepRange parse_steps(std::string_view text) {
+  const auto number = [](std::string_view digits, std::uint64_t otherwise) {
+    if (const auto count = digits.empty() ? otherwise : count_in(digits)) return *count;
+    throw CLI::ValidationError("--steps", "give A:B, for steps A up to but without B");
+  };
+  const std::size_t colon = text.find(':');
+  const std::uint64_t first = number(text.substr(0, colon), 0);
+  const std::uint64_t end =
+      colon == std::string_view::npos ? first + 1 : number(text.substr(colon + 1), UINT64_MAX);
+  if (end <= first)
+    throw CLI::ValidationError("--steps", "B must be above A, since A:B is without B");
+  return {first, end};
+}
+
+CLI::Option* add_text(CLI::App& app, const std::string& name, const std::string& type,
+                      const std::string& help,
+                      const std::function<void(const std::string&)>& take) {
+  return app.add_option_function(name, take, help)->type_name(type);
+}
+
+void add_time(CLI::App& app, const std::string& name, std::uint64_t& time, std::uint64_t least,
+              const std::string& help) {
+  add_text(app, name, "TIME", help, [&time, name, least](const std::string& text) {
+    const auto given = time_in(text);
+    if (!given) throw CLI::ValidationError(name, "give a time such as 300ms, 10s, 5min or 2h");
+    if (*given < least) throw CLI::ValidationError(name, "it must be above 0");
+    time = *given;
+  });
+}
+
+void add_count(CLI::App& app, const std::string& name, std::uint64_t& count, std::uint64_t least,
+               const std::string& help) {
+  add_text(app, name, "N", help, [&count, name, least](const std::string& text) {
+    const auto given = count_in(text);
+    if (!given || *given < least || *given > control::kMostSteps)
+      throw CLI::ValidationError(name, "give a whole number, from " + std::to_string(least));
+    count = *given;
+  });
+}
+
+void add_index(CLI::App& app, const char* flag, const char* help,
+               std::optional<std::uint32_t>& index) {
+  add_text(app, flag, "N", help, [flag, &index](const std::string& text) {
+    const auto number = count_in(text);
+    if (!number || *number > UINT32_MAX)
+      throw CLI::ValidationError(flag, "give a whole number, from 0");
+    index = *number;
+  });
+}
+
+void add_step_marker(CLI::App& app, const std::function<void(const std::string&)>& take) {
+  add_text(app, "--step-marker", "NAME",
+           "The op or range whose end ends a step (default: optimizer steps)", take)
+      ->check(not_empty());
+}
+
+// A window that asks for these gets arguments, even in a job that was started without.
+void add_replay_sources(CLI::App& app, WindowOptions& window) {
+  using wire::Sources;
+  // A flag, so that it takes a list only after "=", and never the word that follows.
+  app.add_flag("--index-data{default}")
+      ->description("Also record the values of integer inputs: of ops that index, or =OP,...")
+      ->excludes("--no-args")
+      ->each([&window](const std::string& ops) {
+        if (ops.size() > wire::kMaxIndexOpsBytes)
+          throw CLI::ValidationError("the list of ops is too long");
+        window.changes.emplace_back([ops](Sources& sources) {
+          sources.arguments = sources.index_data = true;
+          sources.index_ops = ops != "default" ? ops : "";
+        });
+      });
+  add_text(app, "--index-budget", "SIZE", "How much of those a process stores (default: 256M)",
+           [&window](const std::string& text) {
+             window.changes.emplace_back([bytes = parse_size("--index-budget", text)](
+                                             Sources& sources) { sources.index_budget = bytes; });
+           });
+  app.add_flag_callback(
+         "--replay",
+         [&window] {
+           window.changes.emplace_back([](Sources& sources) {
+             sources.arguments = sources.index_data = sources.kernel_nodes = true;
+           });
+         },
+         "Also record index data, and the launches of generated kernels")
+      ->excludes("--no-args");
+}
+
+void add_sources(CLI::App& app, WindowOptions& window) {
+  using wire::Sources;
+  const auto change = [&window](const auto& edit) { window.changes.emplace_back(edit); };
+  const auto add_switch = [&](const std::string& name, bool Sources::* source, bool on,
+                              const std::string& help) {
+    app.add_flag_callback(
+        name, [=] { change([=](Sources& sources) { sources.*source = on; }); }, help);
+  };
+  add_switch("--no-args", &Sources::arguments, false, "Record no inputs or outputs");
+  add_text(app, "--stacks", "KIND", "The stacks that each op gets (default: python)",
+           [change](const std::string& which) {
+             change([which](Sources& sources) {
+               sources.python_stacks = which == "python" || which == "all";
+               sources.native_stacks = which == "native" || which == "all";
+             });
+           })
+      ->check(CLI::IsMember({"python", "native", "all", "none"}));
+  add_switch("--python-calls", &Sources::python_calls, true, "Also time every Python and C call");
+  add_switch("--memory", &Sources::memory, true, "Also record allocations and frees");
+  add_replay_sources(app, window);
+  add_switch("--no-gpu", &Sources::gpu, false, "Leave CUPTI alone, and record the host only");
+  add_switch("--nvtx", &Sources::nvtx, true, "Record NVTX ranges too");
+}
+
+}  // namespace
+
+CLI::Validator not_empty() {
+  return {[](const std::string& text) { return text.empty() ? "it must not be empty" : ""; }, ""};
+}
+
+CLI::Option* add_formats(CLI::App& app, std::vector<std::string>& formats,
+                         const std::string& help) {
+  const auto take = [&formats](const std::vector<std::string>& given) {
+    for (const std::string& format : given) {
+      if (std::ranges::find(formats, format) == formats.end()) formats.push_back(format);
+    }
+  };
+  return app.add_option_function<std::vector<std::string>>("--to", take, help)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->check(CLI::IsMember(export_formats()))
+      ->type_name("FORMAT,...");
+}
+
+void add_gzip(CLI::App& app, bool& gzip) {
+  app.add_flag("--gzip", gzip, "Write the JSON of et and kineto as .json.gz");
+}
+
+void check_gzip(bool gzip, const std::vector<std::string>& formats) {
+  if (gzip && std::ranges::none_of(formats, can_be_gzipped))
+    throw CLI::ValidationError("--gzip", "it is for --to et and --to kineto");
+}
+
+void add_capture(CLI::App& app, const std::function<void(const std::string&)>& take) {
+  add_text(app, "-o,--output", "DIR", "The capture folder (default: optap-capture)", take)
+      ->check(not_empty());
+}
+
+void add_input(CLI::App& app, InputOptions& input) {
+  input.show = show_status;
+  app.add_option("capture", input.capture,
+                 "The folder that `optap run` wrote, or one of its windows; or traces of "
+                 "torch.profiler and execution traces, as a file, a folder or A,B")
+      ->required()
+      ->type_name("");
+  app.add_option("--run", input.run,
+                 "Which of its runs, with the rest of its job (default: the newest)")
+      ->type_name("ID");
+  add_text(app, "--window", "N", "Which of that run's windows (default: all)",
+           [&input](const std::string& text) {
+             const auto number = count_in(text);
+             if (!number || *number == 0 || *number > UINT32_MAX)
+               throw CLI::ValidationError("--window", "windows are counted from 1");
+             input.window = *number;
+           });
+  add_steps_to_read(app, input.steps);
+  add_index(app, "--rank", "Which rank of a distributed job", input.rank);
+  add_index(app, "--attempt", "Which start of a job that was restarted, from 0 (default: the last)",
+            input.attempt);
+  add_step_marker(app, [&input](const std::string& name) { input.step_marker = name; });
+}
+
+void add_diff_flags(CLI::App& app, DiffOptions& options) {
+  add_text(app, "--fail-above", "PERCENT",
+           "Exit 3 if the typical or the mean step got slower by more than this and the noise",
+           [&options](const std::string& text) {
+             const Quantity limit = parse_quantity(text);
+             if (!scaled(limit.amount, 1) || (!limit.unit.empty() && limit.unit != "%"))
+               throw CLI::ValidationError("--fail-above", "give a percentage, such as 5 or 2.5%");
+             options.fail_above = limit.amount;
+           });
+  add_steps_to_read(app, options.steps);
+  add_index(app, "--rank", "Which rank (default: all that both have)", options.rank);
+  add_step_marker(app, [&options](const std::string& name) { options.step_marker = name; });
+}
+
+void add_steps_to_read(CLI::App& app, std::optional<StepRange>& steps) {
+  add_text(app, "--steps", "A:B", "Only steps A up to but without B",
+           [&steps](const std::string& text) { steps = parse_steps(text); });
+}
+
+void add_window(CLI::App& app, WindowOptions& window) {
+  add_sources(app, window);
+  add_time(app, "--delay", window.when.delay, 0, "Start after this time");
+  add_time(app, "--duration", window.when.duration, 1, "Stop after this time");
+  add_count(app, "--start-step", window.when.start_step, 0, "Start with this step, counted from 0");
+  add_count(app, "--steps", window.when.steps, 1, "Stop after so many whole steps");
+  add_step_marker(app, [&window](const std::string& name) {
+    if (name.size() > wire::kMaxMarkerBytes)
+      throw CLI::ValidationError("--step-marker", "the name is too long");
+    window.step_marker = name;
+  });
+}
+
+void add_config(CLI::App& app, WindowOptions& window) {
+  add_text(app, "--config", "FILE", "A Kineto on-demand config; flags win over it",
+           [&window](const std::string& path) { window.config = path; })
+      ->check(not_empty());
+  app.add_flag("--force", window.force, "Let the config's ACTIVITIES_LOG_FILE replace a file");
+}
+
+void add_limits(CLI::App& app, collector::DiskLimits& limits) {
+  add_text(app, "--max-size", "SIZE",
+           "At this size, keep the first steps and the newest (default: 4G)",
+           [&limits](const std::string& text) {
+             limits.max_bytes = parse_size("--max-size", text);
+             if (limits.max_bytes < kSmallestCap)
+               throw CLI::ValidationError("--max-size", "it must be at least 64K");
+           });
+  add_text(app, "--min-free", "SIZE",
+           "Likewise when the disk has only this much left (default: 1G, or 5% if less)",
+           [&limits](const std::string& text) {
+             limits.min_free_bytes = parse_size("--min-free", text);
+           });
+}
+
+// "5m" is minutes and "5M" megabytes. A number alone could be either.
+void add_keep_last(CLI::App& app, collector::DiskLimits& limits) {
+  add_text(app, "--keep-last", "TIME|SIZE", "Record all the time, and keep only the latest",
+           [&limits](const std::string& text) {
+             const bool has_unit = !parse_quantity(text).unit.empty();
+             if (const auto time = time_in(text); has_unit && time > 0) {
+               limits.keep_last = std::chrono::nanoseconds(*time);
+             } else if (const auto size = size_in(text); has_unit && size >= kSmallestKept) {
+               limits.keep_last = *size;
+             } else {
+               throw CLI::ValidationError("--keep-last",
+                                          "give a time such as 30s, or a size of at least 256K");
+             }
+           });
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,31 @@
+/// The options that several subcommands share, and the reading of their values.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tools/cli/commands.hpp"
+
+namespace optap::tools {
+
+CLI::Validator not_empty();
+
+CLI::Option* add_formats(CLI::App& app, std::vector<std::string>& formats, const std::string& help);
+void add_gzip(CLI::App& app, bool& gzip);
+/// Throws if no format is one that --gzip applies to.
+void check_gzip(bool gzip, const std::vector<std::string>& formats);
+void add_capture(CLI::App& app, const std::function<void(const std::string&)>& take);
+void add_input(CLI::App& app, InputOptions& input);
+void add_diff_flags(CLI::App& app, DiffOptions& options);
+void add_steps_to_read(CLI::App& app, std::optional<StepRange>& steps);
+
+/// What to record, and when.
+void add_window(CLI::App& app, WindowOptions& window);
+void add_config(CLI::App& app, WindowOptions& window);
+
+void add_limits(CLI::App& app, collector::DiskLimits& limits);
+void add_keep_last(CLI::App& app, collector::DiskLimits& limits);
+
+}  // namespace optap::tools

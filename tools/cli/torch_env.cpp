@@ -1,0 +1,69 @@
+#include "tools/cli/torch_env.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "tools/terminal/console.hpp"
+
+namespace optap::tools {
+namespace {
+
+constexpr std::string_view kTorchSwitch = "ENABLE_PYTORCH_EXECUTION_TRACE";
+
+std::optional<std::string> torch_switch(std::string_view suffix) {
+  const char* const value = std::getenv(fmt::format("{}{}", kTorchSwitch, suffix).c_str());
+  return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
+}
+
+}  // namespace
+
+// As in torch, two of them count only as "1", and the one for ranges with any value.
+void apply_torch_switches(RunOptions& options) {
+  if (torch_switch("") == "1" && std::ranges::count(options.formats, "et") == 0)
+    options.formats.emplace_back("et");
+
+  wire::Sources sources = options.collector.sources;
+  std::vector<std::string> names;
+  const auto name = [&](std::string_view suffix) {
+    names.push_back(fmt::format("{}{}", kTorchSwitch, suffix));
+  };
+  if (torch_switch("_EXTRAS") == "1") {
+    sources.index_data = sources.kernel_nodes = true;
+    name("_EXTRAS");
+  }
+  if (torch_switch("_SAVE_INTEGRAL_TENSOR_RANGE")) {
+    sources.index_ranges = true;
+    name("_SAVE_INTEGRAL_TENSOR_RANGE");
+  }
+  const std::string ops = torch_switch("_SAVE_INTEGRAL_TENSOR_DATA").value_or("");
+  if (ops.size() > wire::kMaxIndexOpsBytes) {
+    throw std::runtime_error(
+        fmt::format("{}_SAVE_INTEGRAL_TENSOR_DATA is too long: it may have {} bytes", kTorchSwitch,
+                    wire::kMaxIndexOpsBytes));
+  }
+  if (!ops.empty() && sources.index_ops.empty()) {
+    sources.index_data = true;
+    sources.index_ops = ops;
+    name("_SAVE_INTEGRAL_TENSOR_DATA");
+  }
+
+  if (sources == options.collector.sources) return;
+  if (!sources.arguments) {
+    return say(
+        fmt::format("--no-args leaves out the tensor data that {}_* asks for", kTorchSwitch));
+  }
+  say(fmt::format(
+      "the environment has {}, so the capture will hold tensor data: the {} of integer "
+      "inputs, such as token ids",
+      fmt::join(names, " and "), sources.index_data ? "values" : "least and greatest values"));
+  options.collector.sources = std::move(sources);
+}
+
+}  // namespace optap::tools

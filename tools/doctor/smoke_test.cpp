@@ -1,0 +1,181 @@
+#include "tools/doctor/smoke_test.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "collector/scan/diagnostics.hpp"
+#include "formats/base/units.hpp"
+#include "tools/doctor/binaries.hpp"
+#include "tools/processor/process_run.hpp"
+
+namespace optap::tools {
+namespace {
+
+using collector::ProcessSurvey;
+using collector::RunSurvey;
+
+/// How many ops have a frame of each kind.
+class StackCount final : public trace::EventSink {
+ public:
+  void on_op(const trace::Op& op) override {
+    const auto has = [&](wire::FrameKind kind) {
+      const trace::Frame* frame = op.cause.stack.get();
+      while (frame != nullptr && frame->kind != kind) frame = frame->outer.get();
+      return frame != nullptr;
+    };
+    python += has(wire::FrameKind::python) ? 1 : 0;
+    native += has(wire::FrameKind::native) ? 1 : 0;
+  }
+
+  std::uint64_t python = 0;
+  std::uint64_t native = 0;
+};
+
+void add_gap(Page& page, std::string_view name, std::string_view gap, std::string_view remedy) {
+  page.field(name, gap);
+  page.field("Remedy", remedy);
+}
+
+/// Takes out the problem whose message starts so, which then needs no line of its own.
+std::optional<std::string> take_problem(std::vector<collector::Problem>& problems,
+                                        std::string_view start) {
+  const auto found = std::ranges::find_if(
+      problems, [&](const collector::Problem& one) { return one.message.starts_with(start); });
+  if (found == problems.end()) return std::nullopt;
+  std::string rest = found->message.substr(start.size());
+  problems.erase(found);
+  return rest;
+}
+
+void describe_missing_torch(Page& page, const std::string& program) {
+  const auto add = [&](std::string_view cause, std::string_view remedy) {
+    add_gap(page, "PyTorch", fmt::format("not traced: {}", cause), remedy);
+  };
+  switch (find_obstacle(program)) {
+    case Obstacle::static_program:
+      return add(program + " is linked statically, so nothing can be preloaded into it",
+                 "link it with the shared libc and libtorch_cpu.so");
+    case Obstacle::static_torch:
+      return add(program + " has libtorch linked in statically", "link it with libtorch_cpu.so");
+    case Obstacle::changes_user:
+      return add(program + " runs as another user or group, for which LD_PRELOAD is ignored",
+                 "change user first, and start optap after that");
+    case Obstacle::none:
+      return add("no process loaded PyTorch",
+                 "activate the environment that has torch. If the job clears LD_PRELOAD (sudo, "
+                 "env -i, a container), start optap inside that");
+  }
+}
+
+void describe_torch(Page& page, const wire::TorchLoaded& torch, std::uint64_t ops) {
+  if (torch.degraded.empty()) {
+    page.field("PyTorch", "traced, with inputs and outputs: " + text::counted(ops, "op"));
+  } else {
+    page.field("PyTorch", "traced, with names and times only: " + text::counted(ops, "op"));
+  }
+  const TorchBuild build = read_torch_build(torch.library);
+  page.field("Build",
+             fmt::format("{}, {} CUDA, in {}",
+                         build.release.empty() ? "an unknown release" : build.release,
+                         build.has_cuda ? "with" : "without",
+                         std::filesystem::path(torch.library).lexically_normal().string()));
+  if (torch.degraded.empty()) {
+    page.field("Layout", "known");
+  } else {
+    add_gap(page, "Layout", fmt::format("unknown ({})", torch.degraded),
+            "upgrade optap, or use a torch that its docs/builds.md lists");
+  }
+  if (build.has_old_strings)
+    page.field("Strings", *build.has_old_strings ? "the old ABI" : "the C++11 ABI");
+}
+
+std::string traced_for(std::uint64_t ops) {
+  return ops > 0 ? "traced, for " + text::counted(ops, "op") : "none seen";
+}
+
+void describe_stacks(Page& page, const ProcessSurvey& process, const StackCount& count,
+                     std::vector<collector::Problem>& problems) {
+  if (process.python.empty()) {
+    page.field("Python", "none: this is a libtorch program, so ask for --stacks native");
+  } else {
+    page.field("Python", process.python);
+    if (const auto trouble = take_problem(problems, wire::kNoPythonStacks)) {
+      add_gap(page, "Stacks", "not traced: " + *trouble,
+              "use CPython 3.10 to 3.14 with the GIL, or --stacks native");
+    } else {
+      page.field("Stacks", traced_for(count.python));
+    }
+  }
+  if (const auto trouble = take_problem(problems, wire::kNoNativeStacks)) {
+    add_gap(page, "Native", "stacks are not traced", *trouble);
+  } else {
+    page.field("Native", "stacks " + traced_for(count.native));
+  }
+}
+
+/// Empty where the reason holds its own.
+std::string_view gpu_remedy(const RunSurvey& run, const std::string& reason) {
+  const auto& noted = run.journal.no_gpu;
+  if (noted && noted->reason == reason) {
+    return noted->is_expected
+               ? "none is needed without a GPU; else install the driver, or give the "
+                 "container the GPU (for Docker: --gpus all)"
+               : "run the job without that tool, or unset the variable";
+  }
+  const bool has_tried = std::ranges::any_of(
+      run.processes, [](const ProcessSurvey& process) { return process.gpu.status.has_value(); });
+  if (!has_tried) return "use a torch with CUDA, and see that nvidia-smi shows a GPU";
+  if (reason.starts_with("another tool") || reason.starts_with("the job uses"))
+    return "run the job without that profiler, or give --no-gpu";
+  if (reason.starts_with("no CUPTI")) return "";
+  return "set OPTAP_CUPTI to a libcupti.so of CUDA 12 or 13 that is no newer than the driver";
+}
+
+void describe_gpu(Page& page, const RunSurvey& run) {
+  if (const std::optional<std::string> reason = run.why_no_gpu()) {
+    page.field("GPU", "not traced: " + *reason);
+    if (const auto remedy = gpu_remedy(run, *reason); !remedy.empty()) page.field("Remedy", remedy);
+  } else {
+    page.field("GPU", "traced: " + text::counted(run.gpu_total(trace::GpuKind::kernel), "kernel"));
+  }
+  for (const ProcessSurvey& process : run.processes) {
+    const auto& status = process.gpu.status;
+    if (!status || status->library.empty()) continue;
+    page.field("CUPTI", fmt::format("{}, API version {}", status->library, status->version));
+    for (const auto& [id, device] : process.gpu.devices) {
+      page.field(fmt::format("GPU {}", id),
+                 fmt::format("{}, sm_{}{}, {}", device.name, device.major, device.minor,
+                             text::byte_size(device.memory)));
+    }
+    return;
+  }
+}
+
+}  // namespace
+
+void describe_trial(Page& page, const std::filesystem::path& capture, const std::string& program) {
+  const capture::RunFiles files = capture::open_run(capture);
+  const RunSurvey run = collector::survey_run(files, {});
+  std::vector<collector::Problem> problems = collector::find_problems(run);
+  const auto process = std::ranges::find_if(
+      run.processes, [](const ProcessSurvey& one) { return one.torch.has_value(); });
+  if (process == run.processes.end()) {
+    describe_missing_torch(page, program);
+  } else {
+    StackCount count;
+    trace::EventSink* const sinks[] = {&count};
+    const std::uint64_t ops = run.total(&ProcessSurvey::ops);
+    if (ops > 0) assemble_run(files, run, {}, sinks);
+    describe_torch(page, *process->torch, ops);
+    describe_stacks(page, *process, count, problems);
+  }
+  describe_gpu(page, run);
+  for (const collector::Problem& problem : problems) {
+    const bool is_told = problem.kind == "no_torch" || problem.kind == "degraded" ||
+                         (problem.kind == "no_gpu" && run.why_no_gpu());
+    if (!is_told) page.field("Warning", problem.message);
+  }
+}
+
+}  // namespace optap::tools

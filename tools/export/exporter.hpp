@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "tools/processor/job/job_loader.hpp"
+#include "tools/processor/process_run.hpp"
+
+namespace optap::tools {
+
+/// The names that `--to` takes.
+std::vector<std::string> export_formats();
+
+bool can_be_gzipped(const std::string& format);
+
+struct ExportTarget {
+  std::string format;
+  std::filesystem::path folder;
+  bool gzip = false;       ///< If the format is JSON.
+  bool is_shared = false;  ///< Other collectors write the ranks there that this one lacks.
+};
+
+/// Throws if writing would replace an earlier export, of that rank or of any.
+void refuse_to_overwrite(const std::vector<ExportTarget>& targets,
+                         std::optional<std::uint32_t> rank = {});
+
+/// Throws if writing would replace or remove a trace that the job was imported from.
+void refuse_to_replace_traces(const Job& job, const std::vector<ExportTarget>& targets);
+
+/// Removes the files of ranks that are not to be kept, which would pass for part of this job.
+void remove_other_ranks(const std::vector<ExportTarget>& targets,
+                        const std::function<bool(std::uint32_t)>& keeps);
+
+struct JobExport {
+  std::optional<std::string> step_marker;
+  capture::ReadProgress
+      survey_progress;  ///< This and the one in `assemble` are called on many threads.
+  AssembleOptions assemble;
+};
+
+/// Writes every target in one pass over each rank, side by side, replacing any earlier export
+/// there. Returns their problems. A rank that cannot be written stops no other.
+std::vector<collector::Problem> export_job(const Job& job, const std::vector<ExportTarget>& targets,
+                                           const JobExport& options);
+
+}  // namespace optap::tools

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <vector>
+
+#include "collector/store/run_store.hpp"
+#include "tools/export/exporter.hpp"
+#include "tools/launch/channel.hpp"
+
+namespace optap::tools {
+
+/// An export for `run --to`. It has a process of its own, since the job may be running still.
+class Exporter {
+ public:
+  /// `input` is the folder of the run or of a window. It tells `launcher` how it goes.
+  Exporter(const std::filesystem::path& input, const std::vector<ExportTarget>& targets,
+           const collector::RunStore& store, const Channel& launcher);
+
+  [[nodiscard]] bool is_done() const;
+  void cancel() const;
+
+ private:
+  pid_t pid_;
+};
+
+}  // namespace optap::tools

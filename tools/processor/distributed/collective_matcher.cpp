@@ -1,0 +1,122 @@
+#include "tools/processor/distributed/collective_matcher.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "formats/trace/hash.hpp"
+
+namespace optap::tools {
+namespace {
+
+using trace::CollectiveKind;
+
+/// A call, or one part of its work.
+struct MeetingPiece {
+  Attendance share;
+  std::uint64_t group = 0;
+  std::uint32_t peer = 0;  ///< Of a send or a receive.
+};
+
+// An empty exchange may be skipped, and a root need not wait for those that it only sends to.
+bool hears_all(const trace::Collective& collective, std::uint32_t rank) {
+  using enum CollectiveKind;
+  if (collective.kind == barrier) return true;
+  const auto& splits = collective.out_splits;
+  if (collective.bytes() == 0 || !splits || std::ranges::count(*splits, 0) > 0) return false;
+  if (collective.kind == reduce || collective.kind == gather)
+    return collective.global_peer() == rank;
+  return collective.kind != send && collective.kind != broadcast && collective.kind != scatter;
+}
+
+void merge_piece(Attendance& whole, const Attendance& piece) {
+  whole.called = std::min(whole.called, piece.called);
+  if (!piece.has_begun) return;
+  whole.has_ended = piece.has_ended && (whole.has_ended || !whole.has_begun);
+  whole.begin = whole.has_begun ? std::min(whole.begin, piece.begin) : piece.begin;
+  whole.end = whole.has_begun ? std::max(whole.end, piece.end) : piece.end;
+  whole.has_begun = true;
+}
+
+}  // namespace
+
+void Meetings::Reader::on_op(const trace::Op& op) {
+  if (op.collective == nullptr) return;
+  // Gloo starts a send or a receive before the op that stands for its work.
+  const bool is_work = op.id != op.collective->call ||
+                       (op.collective->is_point_to_point() && !op.collective->is_from_record);
+  const bool has_ended = !op.unfinished && op.straddles == trace::Straddles::none;
+  add(*op.collective, {.has_begun = is_work,
+                       .has_ended = is_work && has_ended,
+                       .called = op.begin,
+                       .begin = op.begin,
+                       .end = op.end});
+}
+
+void Meetings::Reader::on_gpu_activity(const trace::GpuActivity& activity) {
+  if (activity.collective == nullptr) return;
+  add(*activity.collective, {.has_begun = true,
+                             .has_ended = true,
+                             .called = activity.called(),
+                             .begin = activity.begin,
+                             .end = activity.end});
+}
+
+void Meetings::Reader::add(const trace::Collective& collective, Attendance share) {
+  const bool is_message = collective.is_point_to_point();
+  const std::optional<std::uint32_t> peer = collective.global_peer();
+  if (!is_main_ || !collective.sequence || collective.group_size < 2 || (is_message && !peer))
+    return;
+  share.rank = rank_;
+  share.kind = collective.kind;
+  share.hears_all = hears_all(collective, rank_);
+  for (auto* const time : {&share.called, &share.begin, &share.end}) *time += unix_offset_;
+
+  // The parts of a split group may share its name.
+  const std::vector<std::uint32_t>& ranks = collective.group_ranks;
+  const MeetingPiece piece{share, trace::mix(ranks.empty() ? 0 : ranks[0], collective.group),
+                           peer.value_or(0)};
+  std::array<std::int64_t, 5> traits{collective.group_life, collective.is_from_record ? 1 : 0};
+  if (is_message) {
+    const bool sends = collective.kind == CollectiveKind::send;
+    traits = {traits[0], traits[1], sends ? rank_ : *peer, sends ? *peer : rank_, collective.tag};
+  }
+  const std::uint64_t series = trace::mix(piece.group, traits);
+
+  const std::scoped_lock lock(meetings_.mutex_);
+  if (Group& group = meetings_.groups_[piece.group]; group.ranks.empty())
+    group = {collective.group, ranks};
+  if (!meetings_.pieces_) meetings_.pieces_.emplace(std::filesystem::temp_directory_path());
+  meetings_.pieces_->add(
+      {static_cast<std::int64_t>(series), static_cast<std::int64_t>(*collective.sequence), rank_},
+      {reinterpret_cast<const char*>(&piece), sizeof piece});
+}
+
+void Meetings::drain(const std::function<void(const Meeting&)>& take) {
+  if (!pieces_) return;
+  io::SortedSpool::Key at{};
+  MeetingPiece piece;
+  std::vector<Attendance> present;
+  const auto pass_on = [&] {
+    if (present.empty()) return;
+    const Group& group = groups_.at(piece.group);
+    const std::array ends{piece.share.rank, piece.peer};
+    take({at[0], static_cast<std::uint64_t>(at[1]), group.name,
+          trace::is_message(piece.share.kind) ? std::span<const std::uint32_t>(ends) : group.ranks,
+          present});
+    present.clear();
+  };
+  pieces_->drain([&](const io::SortedSpool::Key& key, std::string_view bytes) {
+    if (key[0] != at[0] || key[1] != at[1]) pass_on();
+    at = key;
+    std::memcpy(&piece, bytes.data(), sizeof piece);
+    if (present.empty() || present.back().rank != piece.share.rank) {
+      present.push_back(piece.share);
+    } else {
+      merge_piece(present.back(), piece.share);
+    }
+  });
+  pass_on();
+}
+
+}  // namespace optap::tools

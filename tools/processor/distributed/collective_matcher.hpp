@@ -1,0 +1,84 @@
+/// Matches collectives across ranks.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/base/external_sorter.hpp"
+#include "formats/trace/events.hpp"
+
+namespace optap::tools {
+
+/// One rank's share of a meeting. Its times are since 1970, as that rank's `trace::Run` has them.
+struct Attendance {
+  std::uint32_t rank = 0;
+  trace::CollectiveKind kind = trace::CollectiveKind::barrier;
+  bool has_begun = false;  ///< Its work has, and `begin` says when.
+  bool has_ended = false;
+  bool hears_all = false;  ///< Its work cannot succeed before every member's has begun.
+  std::chrono::nanoseconds called{};
+  std::chrono::nanoseconds begin{};
+  std::chrono::nanoseconds end{};
+
+  /// Whether the two ranks made calls that go together.
+  [[nodiscard]] bool agrees_with(const Attendance& other) const {
+    return kind == other.kind || trace::is_message(kind);
+  }
+};
+
+/// A collective, or a send with its receive, on all the ranks that were seen to take part.
+struct Meeting {
+  /// The same for all collectives of one backend of a group, or for the messages from one sender
+  /// to one receiver with one tag.
+  std::int64_t series = 0;
+  std::uint64_t sequence = 0;
+  std::string_view group;
+  std::span<const std::uint32_t> members;  ///< Empty if they are not known.
+  std::span<const Attendance> present;     ///< In the order of their ranks.
+};
+
+/// Takes ranks in any order and on any thread. What does not fit a fixed amount of memory waits in
+/// temporary files.
+class Meetings {
+ public:
+  /// Takes one rank's events.
+  class Reader final : public trace::EventSink {
+   public:
+    Reader(Meetings& meetings, const trace::Run& run)
+        : meetings_(meetings), rank_(run.rank), unix_offset_(run.unix_offset) {}
+
+    void on_process(const trace::Process& process) override { is_main_ = process.is_main; }
+    void on_op(const trace::Op& op) override;
+    void on_gpu_activity(const trace::GpuActivity& activity) override;
+
+   private:
+    void add(const trace::Collective& collective, Attendance share);
+
+    Meetings& meetings_;
+    std::uint32_t rank_;
+    std::chrono::nanoseconds unix_offset_;
+    bool is_main_ = false;
+  };
+
+  /// Gives series after series, each in order, and forgets them.
+  void drain(const std::function<void(const Meeting&)>& take);
+
+ private:
+  struct Group {
+    std::string name;
+    std::vector<std::uint32_t> ranks;
+  };
+
+  std::mutex mutex_;
+  std::map<std::uint64_t, Group> groups_;
+  std::optional<io::SortedSpool> pieces_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,369 @@
+#include "tools/processor/event_builder.hpp"
+
+#include <algorithm>
+#include <string>
+
+namespace optap::tools {
+
+namespace {
+
+using trace::OpId;
+
+const trace::Cause kNoCause;
+
+/// The name of a compiled region does not say that it is an optimizer's step, but a marker's note
+/// does.
+void mark_compiled_optimizer(trace::CallPtr& call) {
+  if (!call->op->name.starts_with(wire::kCompiledRegionPrefix)) return;
+  auto op = std::make_shared<trace::Operator>(*call->op);
+  op->role = trace::Role::optimizer_step;
+  auto marked = std::make_shared<trace::Call>(*call);
+  marked->op = std::move(op);
+  call = std::move(marked);
+}
+
+}  // namespace
+
+Assembler::Assembler(const collector::RunSurvey& run, const collector::ProcessSurvey& survey,
+                     NextIds& ids, Detail detail, collector::TimeSpan counted,
+                     trace::EventSink& sink)
+    : survey_(survey),
+      ids_(ids),
+      sink_(sink),
+      detail_(detail),
+      counted_(counted),
+      heap_(run.journal.listening.socket.empty()),
+      collectives_(survey.groups) {
+  if (detail.tensor_ids) identities_.emplace(ids.tensor);
+  if (survey.gpu.has_activity()) gpu_.emplace(run, survey, ids.last_correlation, sink);
+  if (survey.steps.inferred()) steps_to_come_ = survey.steps.list;
+}
+
+void Assembler::on_thread(const capture::ThreadInfo& info) {
+  const collector::ThreadSurvey& known = survey_.threads.at(threads_.size());
+  Thread& thread = *threads_.emplace_back(std::make_unique<Thread>(
+      trace::Thread{new_id(), info.tid, known.torch_thread, info.name}, counted_, ids_, sink_));
+  by_torch_number_[known.torch_thread] = &thread;
+  if (gpu_) gpu_->places().add_thread(info.tid);
+  if (known.active) sink_.on_thread(thread.event);
+}
+
+void Assembler::on_begin(const capture::Begin& begin) {
+  Thread& thread = *threads_[begin.thread];
+  if (!thread.step && begin.thread == survey_.steps.thread) open_step(thread, begin.ticks);
+  const trace::Time before =
+      thread.step ? std::max(thread.latest, thread.step->begin) : thread.latest;
+  const trace::Time now = advance(thread, begin.ticks);
+  const trace::Call& call = *begin.call;
+  Thread* const forward_thread = forward_thread_of(call);
+  const OpId forward_parent = forward_thread != nullptr ? around(*forward_thread).id : OpId::none;
+  std::optional<trace::ForwardOp> forward;
+  if (forward_thread != nullptr && call.scope == trace::Scope::backward)
+    forward = forward_thread->forward_ops.find(begin.sequence);
+
+  trace::Cause cause = cause_of(thread, begin, forward);
+  const Around outer = around(thread);
+  const OpId parent = outer.id;
+  if (detail_.inferred_spans && !call.async) {
+    thread.inferred_spans.move(outer.span_floor, cause.stack,
+                               trace::shared_depth(outer.cause.stack, cause.stack), before, now);
+  }
+  std::optional<Place> place;
+  if (gpu_) place = place_of(thread);
+  const OpId id = new_id();
+  CollectivePtr collective;
+  if (call.op->role == trace::Role::other) {
+    Frame* const holder = innermost(thread);
+    collective = collectives_.begin(id, begin, holder != nullptr ? &holder->collective : nullptr);
+  }
+
+  Frame& frame = thread.open.push();
+  frame.id = id;
+  frame.collective = std::move(collective);
+  frame.parent = parent;
+  frame.forward_parent = forward_parent;
+  frame.call = begin.call;
+  frame.begin = now;
+  frame.self = {};
+  frame.sequence = frame.node_sequence = begin.sequence;
+  frame.node_thread = call.forward_thread;
+  frame.straddles = begin.straddles;
+  frame.forward = std::move(forward);
+  frame.numbers.assign(begin.inputs.numbers.begin(), begin.inputs.numbers.end());
+  frame.replay.backend = {};
+  frame.replay.file = nullptr;
+  frame.replay.index_inputs.clear();
+  thread.has_just_begun =
+      call.inputs.coverage() == trace::Coverage::complete && !call.inputs.is_partial();
+  frame.cause = std::move(cause);
+  frame.span_floor = thread.inferred_spans.size();
+  if (begin.sequence >= 0 && call.forward_thread == 0) {
+    thread.forward_ops.add(begin.sequence, {frame.id, &thread.event, now, frame.cause.blamed()});
+  }
+  if (identities_) {
+    const Frame* const holder =
+        thread.open.innermost([&](const Frame& open) { return open.id <= parent; });
+    identities_->begin(call, begin.inputs, holder != nullptr ? &holder->tensors : nullptr,
+                       frame.tensors);
+  }
+  if (gpu_ && place) {
+    if (call.scope == trace::Scope::user)
+      place->range = range_inside(std::move(place->range), frame.id, call.op, false);
+    frame.place = {.op = frame.id,
+                   .range = std::move(place->range),
+                   .cause = std::make_shared<trace::Cause>(frame.cause),
+                   .collective = frame.collective ? frame.collective : place->collective};
+    // While the job's profiler runs, torch reports a launch too. The work stays the node's.
+    if (const Frame* const node = thread.open.begin() != &frame ? &frame - 1 : nullptr;
+        node != nullptr && !node->replay.backend.empty() && node->call->op->name == call.op->name)
+      frame.place = node->place;
+    gpu_->places().move(begin.thread, now, place_of(thread));
+  }
+}
+
+Assembler::Thread* Assembler::forward_thread_of(const trace::Call& call) {
+  if (call.forward_thread == 0) return nullptr;
+  const auto found = by_torch_number_.find(call.forward_thread);
+  return found != by_torch_number_.end() ? found->second : nullptr;
+}
+
+trace::Cause Assembler::cause_at(Thread& thread, const trace::Stack& stack) {
+  const trace::Cause& outer = around(thread).cause;
+  if (!outer.forward || stack == outer.stack) return {stack, outer.forward, outer.backward};
+  const Frame* const node = thread.open.innermost([](const Frame& frame) {
+    return frame.call->scope == trace::Scope::backward ||
+           frame.call->op->role == trace::Role::backward_node;
+  });
+  return {stack, backward_stacks_.forward_stack(node != nullptr ? node->cause : outer, stack),
+          true};
+}
+
+trace::Cause Assembler::cause_of(Thread& thread, const capture::Begin& begin,
+                                 const std::optional<trace::ForwardOp>& forward) {
+  const trace::Call& call = *begin.call;
+  trace::Cause cause = cause_at(
+      thread, call.may_be_range() ? survey_.ranges.lasting_part(begin.stack) : begin.stack);
+  const bool is_engines = call.op->role == trace::Role::backward_node;
+  if (!is_engines && call.scope != trace::Scope::backward) return cause;
+
+  cause.backward = true;
+  cause.forward = forward && !is_engines ? forward->stack : nullptr;
+  if (is_engines) return cause;
+  if (Frame* const engine = innermost(thread);
+      engine != nullptr && engine->call->op->role == trace::Role::backward_node) {
+    engine->node_sequence = begin.sequence;
+    engine->node_thread = call.forward_thread;
+    engine->cause.forward = cause.forward;
+    if (gpu_) engine->place.cause = std::make_shared<trace::Cause>(engine->cause);
+  }
+  return cause;
+}
+
+void Assembler::on_end(const capture::End& end) {
+  Thread& thread = *threads_[end.thread];
+  const trace::Time before = thread.latest;
+  const trace::Time now = advance(thread, end.ticks);
+  Frame& frame = thread.open.from_top(end.above);
+  if (frame.collective && frame.collective->call == frame.id)
+    collectives_.end(frame.collective, *frame.call, end);
+  thread.has_just_begun = false;
+  const bool overlaps = around(thread).id != frame.id;
+  if (!overlaps) thread.inferred_spans.close(frame.span_floor, before);
+  ancestors_.clear();
+  for (const Frame* outer = thread.open.begin(); outer != &frame; ++outer) {
+    if (!outer->call->async) ancestors_.push_back({outer->call.get(), &outer->cause});
+    if (ancestors_.size() == wire::kMaxStackDepth) break;
+  }
+  sink_.on_op({
+      .id = frame.id,
+      .parent = frame.parent,
+      .forward_parent = frame.forward_parent,
+      .thread = thread.event,
+      .end_thread = threads_[end.ended_by]->event,
+      .call = frame.call,
+      .result = end.result,
+      .cause = frame.cause,
+      .ancestors = ancestors_,
+      .inputs = {frame.numbers, frame.tensors.inputs},
+      .outputs = {end.outputs.numbers,
+                  identities_ ? identities_->end(*end.result, end.outputs, frame.tensors)
+                              : std::span<const trace::TensorIdentity>()},
+      .first_tensor_id = frame.tensors.first_id,
+      .begin = frame.begin,
+      .end = now,
+      .self = frame.self,
+      .sequence = frame.sequence,
+      .node_sequence = frame.node_sequence,
+      .node_thread = frame.node_thread,
+      .forward = frame.forward ? &*frame.forward : nullptr,
+      .unfinished = end.unfinished,
+      .straddles =
+          static_cast<trace::Straddles>((frame.straddles ? 1 : 0) + (end.straddles ? 2 : 0)),
+      .replay = frame.replay.backend.empty() && frame.replay.index_inputs.empty() ? nullptr
+                                                                                  : &frame.replay,
+      .collective = frame.collective.get(),
+      .overlaps = overlaps,
+  });
+  thread.open.remove(end.above);
+  close_step(thread, end.ticks);
+  if (gpu_) gpu_->places().move(end.thread, now, place_of(thread));
+}
+
+// An op that is missing may have made a tensor at a known address, or an autograd node.
+void Assembler::on_break() {
+  if (identities_) identities_->forget();
+  collectives_.forget();
+  for (const auto& thread : threads_) thread->forward_ops.forget_newest();
+  if (gpu_) gpu_->on_loss();
+}
+
+void Assembler::on_edge(const capture::Edge& edge) {
+  if (!edge.opens) return close_spans();
+  on_break();
+  heap_.forget();
+}
+
+void Assembler::on_gap(const capture::Gap& gap) {
+  const trace::Time begin = survey_.clock.time(gap.begin);
+  const trace::Time end = survey_.clock.time(gap.end);
+  if (gap.loses_ops()) on_break();
+  if (gpu_ && gap.loses_ops()) gpu_->places().forget(gap.thread, begin, end);
+  if (gpu_ && gap.dropped[wire::Dropped::gpu_record] > 0) gpu_->on_loss();
+  if (gap.dropped[wire::Dropped::python_call] > 0)
+    threads_[gap.thread]->calls.close(0, threads_[gap.thread]->latest_call, true);
+  sink_.on_gap({threads_[gap.thread]->event, begin, end, gap.stalled, gap.dropped, gap.depth});
+}
+
+void Assembler::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+  if (auto& open = threads_[thread]->open;
+      std::holds_alternative<wire::StepMarker>(note) && !open.empty())
+    mark_compiled_optimizer(open.from_top(0).call);
+  if (wire::describes_op(note) && threads_[thread]->has_just_begun) describe_op(thread, note);
+  if (gpu_) gpu_->on_note(note);
+}
+
+void Assembler::describe_op(capture::ThreadIndex index, const wire::Note& note) {
+  Thread& thread = *threads_[index];
+  Frame& frame = thread.open.from_top(0);
+  if (const auto* const kernel = std::get_if<wire::KernelNode>(&note)) {
+    const auto file = survey_.replay.files.find(kernel->source);
+    frame.replay.backend = kernel->backend == wire::KernelNode::cpp ? "cpp" : "triton";
+    frame.place.source = frame.replay.file =
+        file != survey_.replay.files.end() ? &file->second : nullptr;
+    if (gpu_) gpu_->places().move(index, thread.latest, place_of(thread));
+  } else if (const auto* const input = std::get_if<wire::IndexInput>(&note)) {
+    std::vector<wire::IndexInput>& inputs = frame.replay.index_inputs;
+    if (inputs.empty() || inputs.back().input < input->input) inputs.push_back(*input);
+  } else if (const auto* const group = std::get_if<wire::GroupCall>(&note)) {
+    if (frame.collective) collectives_.describe(frame.collective, *group);
+  }
+}
+
+void Assembler::on_position(const capture::Position& position) {
+  if (!position.is_call) return;
+  Thread& thread = *threads_[position.thread];
+  thread.latest_call = std::max(thread.latest_call, survey_.clock.time(position.ticks));
+  if (trace::depth_of(position.stack) == 1 && position.stack->kind == trace::FrameKind::cut)
+    return thread.calls.close(0, thread.latest_call, true);
+  thread.calls.move(0, position.stack, 0, thread.latest_call, thread.latest_call);
+}
+
+void Assembler::on_allocation(const capture::Allocation& allocation) {
+  Thread& thread = *threads_[allocation.thread];
+  const Around outer = around(thread);
+  const trace::Cause cause = cause_at(thread, allocation.stack);
+  const auto pass_on = [&](const Heap::Change& one) {
+    sink_.on_allocation({thread.event, survey_.clock.time(allocation.ticks),
+                         outer.id != thread.event.root ? outer.id : OpId::none, cause, one.owner,
+                         one.change, one.knowledge});
+  };
+  if (const std::optional<Heap::Change> freed = heap_.free(allocation.change)) pass_on(*freed);
+  if (allocation.change.bytes > 0) pass_on(heap_.allocate(allocation.change, cause.blamed()));
+}
+
+void Assembler::on_launch(const capture::Launch& launch) {
+  if (gpu_) gpu_->on_launch(launch);
+}
+
+void Assembler::on_gpu_activity(const capture::GpuActivity& activity) {
+  if (gpu_) gpu_->on_activity(activity);
+}
+
+void Assembler::finish() {
+  close_spans();
+  if (gpu_) gpu_->finish();
+}
+
+void Assembler::close_spans() {
+  for (const auto& thread : threads_) {
+    thread->inferred_spans.close(0, thread->latest);
+    thread->calls.close(0, std::max(thread->latest, thread->latest_call), true);
+  }
+}
+
+Assembler::Frame* Assembler::innermost(Thread& thread) {
+  return thread.open.innermost([](const Frame& frame) { return !frame.call->async; });
+}
+
+// Ids rise with time, so the highest is the innermost.
+Assembler::Around Assembler::around(Thread& thread) {
+  const Frame* const frame = innermost(thread);
+  if (thread.step && (frame == nullptr || frame->id < thread.step->id))
+    return {thread.step->id, thread.step->cause, thread.step->span_floor};
+  return frame != nullptr ? Around{frame->id, frame->cause, frame->span_floor}
+                          : Around{thread.event.root, kNoCause};
+}
+
+Place Assembler::place_of(Thread& thread) {
+  if (thread.step && around(thread).id == thread.step->id)
+    return {thread.step->id, thread.step->range};
+  const Frame* const frame = innermost(thread);
+  return frame != nullptr ? frame->place : Place{};
+}
+
+// The time since the thread's last record is the self time of whichever op was innermost.
+trace::Time Assembler::advance(Thread& thread, capture::Ticks ticks) const {
+  const trace::Time now = std::max(survey_.clock.time(ticks), thread.latest);
+  if (Frame* const frame = innermost(thread)) frame->self += counted_.overlap(thread.latest, now);
+  return thread.latest = now;
+}
+
+void Assembler::open_step(Thread& thread, capture::Ticks ticks) {
+  while (!steps_to_come_.empty() && steps_to_come_.front().end < ticks) {
+    steps_to_come_ = steps_to_come_.subspan(1);
+  }
+  if (steps_to_come_.empty() || ticks < steps_to_come_.front().begin) return;
+  // Calls are told apart only by their ops, so none may be taken to run on into the next step.
+  const Around outer = around(thread);
+  thread.inferred_spans.close(outer.span_floor, thread.latest);
+  const collector::Step& span = steps_to_come_.front();
+  OpenStep step{new_id(),
+                outer.id,
+                span,
+                survey_.clock.time(span.begin),
+                trace::bare_range(std::string(trace::kStepPrefix) + std::to_string(span.number)),
+                outer.cause,
+                outer.span_floor};
+  if (gpu_) step.range = range_inside(place_of(thread).range, step.id, step.call->op, true);
+  thread.step = std::move(step);
+  steps_to_come_ = steps_to_come_.subspan(1);
+}
+
+void Assembler::close_step(Thread& thread, capture::Ticks ticks) {
+  if (!thread.step || ticks < thread.step->span.end) return;
+  const OpenStep step = *thread.step;
+  thread.step.reset();
+  thread.inferred_spans.close(step.span_floor, thread.latest);
+  sink_.on_op({.id = step.id,
+               .parent = step.parent,
+               .thread = thread.event,
+               .end_thread = thread.event,
+               .call = step.call,
+               .result = trace::no_values(),
+               .cause = step.cause,
+               .begin = step.begin,
+               .end = thread.latest,
+               .inferred = true});
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,160 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "collector/scan/run_stats.hpp"
+#include "formats/capture/records.hpp"
+#include "formats/trace/events.hpp"
+#include "formats/trace/open_stack.hpp"
+#include "tools/processor/backward_stacks.hpp"
+#include "tools/processor/collective_tracker.hpp"
+#include "tools/processor/forward_ops.hpp"
+#include "tools/processor/frame_spans.hpp"
+#include "tools/processor/gpu/gpu_event_builder.hpp"
+#include "tools/processor/live_allocations.hpp"
+#include "tools/processor/tensor_identities.hpp"
+
+namespace optap::tools {
+
+/// The counters that run on through all processes of a run.
+struct NextIds {
+  std::uint64_t op = 0;
+  std::uint64_t tensor = 0;
+  std::uint64_t last_correlation = 0;
+  std::uint64_t last_span = 0;
+};
+
+/// The parts of the events that are much work, and that not every view needs.
+struct Detail {
+  bool tensor_ids = false;
+  bool inferred_spans = false;
+  bool resources = false;
+
+  Detail& operator|=(const Detail& other) {
+    tensor_ids |= other.tensor_ids;
+    inferred_spans |= other.inferred_spans;
+    resources |= other.resources;
+    return *this;
+  }
+};
+
+/// Turns the records of one surveyed process into events.
+class Assembler final : public capture::RecordSink {
+ public:
+  /// Only the time in `counted` is self time, so that a range around many steps can be cut to some.
+  Assembler(const collector::RunSurvey& run, const collector::ProcessSurvey& survey, NextIds& ids,
+            Detail detail, collector::TimeSpan counted, trace::EventSink& sink);
+
+  void on_thread(const capture::ThreadInfo& info) override;
+  void on_begin(const capture::Begin& begin) override;
+  void on_end(const capture::End& end) override;
+  void on_gap(const capture::Gap& gap) override;
+  void on_break() override;
+  void on_edge(const capture::Edge& edge) override;
+  void on_note(capture::ThreadIndex thread, const wire::Note& note) override;
+  void on_position(const capture::Position& position) override;
+  void on_allocation(const capture::Allocation& allocation) override;
+  void on_launch(const capture::Launch& launch) override;
+  void on_gpu_activity(const capture::GpuActivity& activity) override;
+
+  /// After the last record.
+  void finish();
+
+ private:
+  struct Frame {
+    trace::OpId id = trace::OpId::none;
+    trace::OpId parent = trace::OpId::none;
+    trace::OpId forward_parent = trace::OpId::none;
+    trace::CallPtr call;
+    trace::Time begin{};
+    trace::Time self{};
+    std::int64_t sequence = -1;
+    std::int64_t node_sequence = -1;
+    std::uint32_t node_thread = 0;
+    bool straddles = false;
+    std::optional<trace::ForwardOp> forward;
+    std::vector<std::uint64_t> numbers;
+    TensorIdentities::OpState tensors;
+    trace::ReplayFacts replay;
+    CollectivePtr collective;
+    trace::Cause cause;
+    std::size_t span_floor = 0;  ///< How many inferred spans are around it.
+    Place place;                 ///< Only where there is GPU work.
+  };
+
+  /// An inferred step. It is no frame, since records count their place among those.
+  struct OpenStep {
+    trace::OpId id = trace::OpId::none;
+    trace::OpId parent = trace::OpId::none;
+    collector::Step span;
+    trace::Time begin{};
+    trace::CallPtr call;
+    trace::Cause cause;
+    std::size_t span_floor = 0;
+    HostRangePtr range;
+  };
+
+  /// The innermost of a thread's ops and its step, or else the thread itself.
+  struct Around {
+    trace::OpId id = trace::OpId::none;
+    const trace::Cause& cause;
+    std::size_t span_floor = 0;
+  };
+
+  struct Thread {
+    Thread(trace::Thread thread, collector::TimeSpan counted, NextIds& ids, trace::EventSink& sink)
+        : event(std::move(thread)),
+          inferred_spans(event, true, counted, ids.last_span, sink),
+          calls(event, false, counted, ids.last_span, sink) {}
+
+    trace::Thread event;
+    FrameSpans inferred_spans;
+    FrameSpans calls;
+    trace::Time latest_call{};
+    trace::OpenStack<Frame> open;
+    std::optional<OpenStep> step;
+    trace::Time latest{};
+    ForwardOps forward_ops;
+    /// Whether its last record was a begin that holds all its inputs, which notes may describe.
+    bool has_just_begun = false;
+  };
+
+  [[gnu::always_inline]] static inline Frame* innermost(Thread& thread);
+  [[gnu::always_inline]] static inline Around around(Thread& thread);
+  /// The thread that made the autograd node of a backward op, or null.
+  Thread* forward_thread_of(const trace::Call& call);
+  /// That of something which begins now on `thread`.
+  trace::Cause cause_at(Thread& thread, const trace::Stack& stack);
+  /// Also tells the engine's range around a backward node of that node.
+  trace::Cause cause_of(Thread& thread, const capture::Begin& begin,
+                        const std::optional<trace::ForwardOp>& forward);
+  void describe_op(capture::ThreadIndex index, const wire::Note& note);
+  static Place place_of(Thread& thread);
+  [[gnu::always_inline]] inline trace::Time advance(Thread& thread, capture::Ticks ticks) const;
+  /// Each does nothing unless a step is due to open or close at `ticks`.
+  void open_step(Thread& thread, capture::Ticks ticks);
+  void close_step(Thread& thread, capture::Ticks ticks);
+  void close_spans();
+  trace::OpId new_id() { return trace::OpId{ids_.op++}; }
+
+  const collector::ProcessSurvey& survey_;
+  NextIds& ids_;
+  trace::EventSink& sink_;
+  std::optional<TensorIdentities> identities_;
+  Detail detail_;
+  collector::TimeSpan counted_;
+  Heap heap_;
+  BackwardStacks backward_stacks_;
+  Collectives collectives_;
+  std::vector<trace::Ancestor> ancestors_;
+  std::optional<GpuAssembler> gpu_;
+  std::vector<std::unique_ptr<Thread>> threads_;
+  std::map<std::uint64_t, Thread*> by_torch_number_;
+  std::span<const collector::Step> steps_to_come_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <tuple>
+
+#include "collector/scan/gpu_clock.hpp"
+#include "collector/scan/run_stats.hpp"
+#include "tools/processor/gpu/gpu_ranges.hpp"
+#include "tools/processor/gpu/kernel_catalog.hpp"
+#include "tools/processor/gpu/launch_context.hpp"
+
+namespace optap::tools {
+
+/// Turns the GPU records of one process into events, each tied to its call and its op.
+///
+/// A record may come before the call that started it, so all wait a while before they go on.
+class GpuAssembler {
+ public:
+  /// `last_correlation` is the highest of the run so far.
+  GpuAssembler(const collector::RunSurvey& run, const collector::ProcessSurvey& process,
+               std::uint64_t& last_correlation, trace::EventSink& sink);
+
+  /// The host's side keeps this up to date.
+  PlaceHistory& places() { return places_; }
+
+  void on_note(const wire::Note& note);
+  void on_launch(const capture::Launch& launch);
+  void on_activity(const capture::GpuActivity& activity);
+  /// Records are missing here.
+  void on_loss() { event_records_.clear(); }
+  void finish();
+
+ private:
+  /// What is known under one correlation id.
+  struct Origin {
+    Place place;
+    bool marked = false;  ///< The place is a callback's, and so exact.
+    std::optional<bool> times_agree;
+    /// Of the outermost call: a runtime call and the driver calls inside it share their id.
+    std::optional<trace::GpuLaunch> call;
+    std::pair<bool, std::uint64_t> call_rank;
+    std::uint64_t call_number = 0;
+  };
+
+  struct Waiting {
+    trace::GpuShapePtr shape;
+    wire::GpuInstance instance;
+    std::uint64_t correlation = 0;
+    std::uint64_t number = 0;
+    trace::Time arrival{};
+  };
+
+  using EventKey =
+      std::tuple<std::uint32_t, std::uint64_t, std::uint64_t>;  ///< Context, event, correlation.
+
+  std::uint64_t unwrap(std::uint32_t correlation);
+  /// For a record whose id is unknown, so that it is tied to no call and no op.
+  std::uint64_t unique_correlation();
+  Origin& origin_of(std::uint64_t correlation);
+  void take_call(const Waiting& call);
+  void take_event_record(const Waiting& record);
+  [[nodiscard]] std::optional<trace::EventRecord> awaited_by(const Waiting& wait) const;
+  void pass_on_oldest();
+
+  const collector::ProcessSurvey& process_;
+  trace::EventSink& sink_;
+  std::uint64_t& last_correlation_;
+  std::uint64_t first_correlation_;
+  std::optional<std::int64_t> highest_unwrapped_;
+  collector::GpuClock clock_;
+  PlaceHistory places_;
+  GpuRanges ranges_;
+  KernelCatalog kernels_;
+  std::deque<Waiting> waiting_;
+  std::uint64_t taken_ = 0;
+  std::uint64_t unknown_correlations_ = 0;
+  tsl::robin_map<std::uint64_t, Origin> origins_;
+  std::deque<std::uint64_t> origin_order_;
+  std::map<EventKey, std::uint32_t> event_records_;  ///< The stream of each.
+  std::deque<EventKey> event_order_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <tuple>
+
+#include "formats/trace/events.hpp"
+
+namespace optap::tools {
+
+/// A user range or a step, and through `outer` those around it.
+struct HostRange {
+  trace::OpId op = trace::OpId::none;
+  trace::OperatorPtr what;
+  bool inferred = false;
+  std::shared_ptr<const HostRange> outer;
+  std::uint32_t depth = 0;
+};
+using HostRangePtr = std::shared_ptr<const HostRange>;
+
+/// Stays at `outer` once ranges nest deeper than anyone would look.
+HostRangePtr range_inside(HostRangePtr outer, trace::OpId op, trace::OperatorPtr what,
+                          bool inferred);
+
+/// Finds how far the work of each host range reaches on each stream.
+class GpuRanges {
+ public:
+  explicit GpuRanges(trace::EventSink& sink) : sink_(sink) {}
+
+  void add(const HostRange* innermost, const trace::GpuActivity& work);
+  void finish() { release(UINT64_MAX); }
+
+ private:
+  struct Growing {
+    trace::GpuRange range;
+    std::uint64_t touched = 0;
+  };
+
+  /// Passes on those that nothing has touched since `before`.
+  void release(std::uint64_t before);
+
+  trace::EventSink& sink_;
+  std::map<std::tuple<trace::OpId, std::uint32_t, std::uint32_t>, Growing> growing_;
+  std::uint64_t added_ = 0;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "collector/scan/run_stats.hpp"
+#include "formats/base/pointer_cache.hpp"
+#include "formats/trace/gpu.hpp"
+
+namespace optap::tools {
+
+/// Works out what a kernel's record does not say: its name in full, its cubin, its source and its
+/// occupancy.
+class KernelCatalog {
+ public:
+  KernelCatalog(const collector::CubinIndex& cubins, const collector::ProcessSurvey& process);
+
+  /// Views take a shape to settle its facts. So a kernel gets a copy of its shape for each
+  /// `source` that its launches name.
+  trace::GpuShapePtr shape_from(const trace::GpuShapePtr& shape,
+                                const trace::GeneratedFile* source);
+
+  /// Valid until the next call.
+  const trace::KernelFacts& facts(const trace::GpuShapePtr& shape,
+                                  const trace::GeneratedFile* source) {
+    return known_.get(shape, [&] { return work_out(*shape, source); });
+  }
+
+ private:
+  using Copies = std::map<const trace::GeneratedFile*, trace::GpuShapePtr>;
+
+  [[nodiscard]] trace::KernelFacts work_out(const trace::GpuShape& shape,
+                                            const trace::GeneratedFile* source) const;
+
+  const collector::CubinIndex& cubins_;
+  const collector::GpuSurvey& process_;
+  trace::Memo<trace::GpuShape, trace::KernelFacts> known_;
+  std::map<std::string, std::set<std::string>> sources_by_kernel_;
+  trace::Memo<trace::GpuShape, Copies> copies_;
+};
+
+}  // namespace optap::tools

@@ -1,0 +1,224 @@
+#include "tools/processor/job/attempts.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
+#include "collector/host/tcp_connections.hpp"
+#include "formats/capture/directory_layout.hpp"
+
+namespace optap::tools {
+namespace {
+
+/// Two collectors that start within this may name their runs in either order.
+constexpr std::chrono::seconds kStartRace{1};
+
+struct RunsCohort {
+  std::size_t run = 0;
+  const Cohort* cohort = nullptr;
+  std::size_t epoch = 0;  ///< How often a clock was set back before its run.
+};
+
+/// The cohorts that begin with one rank, oldest first. No two of them can be of one attempt.
+using Lane = std::vector<RunsCohort>;
+
+struct GrowingAttempt {
+  std::chrono::nanoseconds start{};
+  Attempt cohorts;
+  std::set<std::uint32_t> ranks;
+
+  [[nodiscard]] bool has_room_for(const RunsCohort& one) const {
+    return !cohorts.contains(one.run) &&
+           std::ranges::none_of(one.cohort->ranks,
+                                [&](const auto& rank) { return ranks.contains(rank.first); });
+  }
+};
+
+// Restart counts differ between nodes, and clocks may too. So lanes of one length are paired in
+// order, and time decides only where some start is missing.
+std::vector<GrowingAttempt> pair_lanes(std::vector<Lane> lanes) {
+  std::ranges::stable_sort(lanes, std::greater(), &Lane::size);
+  std::vector<GrowingAttempt> attempts;
+  for (Lane& lane : lanes) {
+    std::ranges::stable_sort(
+        lane, {}, [](const RunsCohort& one) { return std::pair(one.epoch, one.cohort->start); });
+    for (std::size_t index = 0; index < lane.size(); ++index) {
+      const RunsCohort& one = lane[index];
+      const auto distance = [&](const GrowingAttempt& attempt) {
+        return std::chrono::abs(attempt.start - one.cohort->start);
+      };
+      auto home = lane.size() == lanes[0].size()
+                      ? attempts.begin() + static_cast<std::ptrdiff_t>(index)
+                      : std::ranges::min_element(attempts, {}, distance);
+      if (home == attempts.end() || !home->has_room_for(one))
+        home = attempts.insert(attempts.end(), {one.cohort->start});
+      home->cohorts[one.run] = one.cohort;
+      for (const auto& rank : one.cohort->ranks) home->ranks.insert(rank.first);
+    }
+  }
+  return attempts;
+}
+
+std::vector<GrowingAttempt> all_attempts(const std::vector<RunOutline>& runs) {
+  const std::vector<std::size_t> jobs = separate_jobs(runs);
+  std::map<std::tuple<std::string, std::uint32_t, std::size_t>, std::map<std::uint32_t, Lane>>
+      launches;
+  std::map<std::string_view, std::chrono::nanoseconds> latest_start;
+  std::size_t epoch = 0;
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    // The runs are in their true order, whatever their clocks said.
+    if (std::exchange(latest_start[runs[run].host], runs[run].start) > runs[run].start + kStartRace)
+      ++epoch;
+    for (const Cohort& cohort : runs[run].cohorts) {
+      launches[{cohort.launch, cohort.world_size, jobs[run]}][cohort.ranks.begin()->first]
+          .push_back({run, &cohort, epoch});
+    }
+  }
+  std::vector<GrowingAttempt> attempts;
+  for (auto& [launch, by_rank] : launches) {
+    std::vector<Lane> lanes;
+    for (auto& [rank, lane] : by_rank) lanes.push_back(std::move(lane));
+    std::ranges::move(pair_lanes(std::move(lanes)), std::back_inserter(attempts));
+  }
+  std::ranges::stable_sort(attempts, {}, &GrowingAttempt::start);
+  return attempts;
+}
+
+/// A task that died before it loaded torch has no rank, but another of its launch may.
+std::size_t stand_in_for(const std::vector<RunOutline>& runs, std::size_t chosen) {
+  const std::optional<capture::RankPlace>& task = runs[chosen].task;
+  if (!runs[chosen].cohorts.empty() || !task) return chosen;
+  for (std::size_t run = runs.size(); run-- > 0;) {
+    const std::optional<capture::RankPlace>& other = runs[run].task;
+    if (!other || other->launch != task->launch || other->world_size != task->world_size ||
+        runs[run].cohorts.empty())
+      continue;
+    // A launch of the same name that has this task is an earlier one.
+    const bool is_other_launch = std::ranges::any_of(runs, [&](const RunOutline& one) {
+      return one.task == task && !one.cohorts.empty() &&
+             std::chrono::abs(one.start - runs[run].start) <
+                 std::chrono::abs(runs[chosen].start - runs[run].start);
+    });
+    return is_other_launch ? chosen : run;
+  }
+  return chosen;
+}
+
+/// Whether the first ranks of two runs were there at one time, under one name and size.
+bool ran_together(const RunOutline& one, const RunOutline& other) {
+  const auto end_of = [](const RunOutline& run) {
+    return run.cohorts.size() > 1 ? run.cohorts[1].start : run.end;
+  };
+  const Cohort& first = one.cohorts[0];
+  const Cohort& second = other.cohorts[0];
+  return first.start < end_of(other) && second.start < end_of(one) &&
+         first.world_size == second.world_size && first.launch == second.launch;
+}
+
+/// The pairs of runs that held one rank at one time, and so are of two jobs.
+std::vector<std::pair<std::size_t, std::size_t>> rivals_among(const std::vector<RunOutline>& runs) {
+  std::map<std::uint32_t, std::vector<std::size_t>> holders;
+  std::set<std::pair<std::size_t, std::size_t>> rivals;
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    if (runs[run].cohorts.empty()) continue;
+    for (const auto& rank : runs[run].cohorts[0].ranks) {
+      for (const std::size_t other : holders[rank.first]) {
+        if (ran_together(runs[run], runs[other])) rivals.emplace(other, run);
+      }
+      holders[rank.first].push_back(run);
+    }
+  }
+  return {rivals.begin(), rivals.end()};
+}
+
+/// When a run that has not ended was last written to.
+std::chrono::nanoseconds last_write_in(const std::filesystem::path& folder) {
+  std::chrono::nanoseconds last{};
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(folder, error), end;
+       !error && entry != end; entry.increment(error)) {
+    struct stat status{};
+    if (entry->path().extension() == ".segment" && stat(entry->path().c_str(), &status) == 0)
+      last = std::max(last, std::chrono::seconds(status.st_mtim.tv_sec) +
+                                std::chrono::nanoseconds(status.st_mtim.tv_nsec));
+  }
+  return last;
+}
+
+}  // namespace
+
+// Connections are proof. Runs of one origin go together only if that leaves no two rivals together.
+std::vector<std::size_t> separate_jobs(const std::vector<RunOutline>& runs) {
+  const auto rivals = rivals_among(runs);
+  std::set<std::size_t> contested;
+  for (const auto& [one, other] : rivals) contested.insert({one, other});
+  collector::ConnectedGroups groups;
+  std::map<std::string_view, std::vector<std::size_t>> by_origin;
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    const auto met = [&](std::size_t rival) { return ran_together(runs[run], runs[rival]); };
+    if (runs[run].cohorts.empty() || std::ranges::none_of(contested, met)) continue;
+    groups.add(run, runs[run].connections);
+    by_origin[runs[run].origin].push_back(run);
+  }
+  for (const auto& [origin, members] : by_origin) {
+    std::set<std::size_t> joined;
+    for (const std::size_t run : members) joined.insert(groups.group_of(run));
+    if (std::ranges::any_of(rivals, [&](const auto& pair) {
+          return joined.contains(groups.group_of(pair.first)) &&
+                 joined.contains(groups.group_of(pair.second));
+        }))
+      continue;
+    for (const std::size_t run : members) groups.join(members[0], run);
+  }
+  std::vector<std::size_t> jobs(runs.size());
+  for (const auto& origin : by_origin) {
+    for (const std::size_t run : origin.second) jobs[run] = groups.group_of(run) + 1;
+  }
+  return jobs;
+}
+
+RunOutline outline_of(const std::filesystem::path& folder) {
+  RunOutline run{folder};
+  capture::Journal journal;
+  try {
+    if (const auto file = capture::journal_of(folder)) capture::read_journal(*file, journal);
+  } catch (const std::exception&) {
+    return run;  // It must not keep the others from being read. Its own survey says what is wrong.
+  }
+  if (journal.started) {
+    run.host = journal.started->host;
+    run.start = journal.started->unix_time;
+  }
+  run.task = journal.task;
+  run.cohorts = cohorts_of(journal);
+  if (run.cohorts.empty()) return run;
+  run.end = journal.ended ? run.start + journal.ended->length : last_write_in(folder);
+  for (const auto& [number, place] : journal.places) {
+    if (run.origin.empty()) run.origin = place.origin;
+    run.connections.insert(run.connections.end(), place.connections.begin(),
+                           place.connections.end());
+  }
+  return run;
+}
+
+std::vector<Attempt> attempts_around(const std::vector<RunOutline>& runs, std::size_t chosen) {
+  const std::vector<GrowingAttempt> all = all_attempts(runs);
+  std::set<std::size_t> members{stand_in_for(runs, chosen)};
+  std::vector<Attempt> attempts;
+  for (std::size_t known = 0; std::exchange(known, members.size()) != members.size();) {
+    attempts.clear();
+    for (const GrowingAttempt& attempt : all) {
+      if (std::ranges::none_of(attempt.cohorts,
+                               [&](const auto& one) { return members.contains(one.first); }))
+        continue;
+      attempts.push_back(attempt.cohorts);
+      for (const auto& one : attempt.cohorts) members.insert(one.first);
+    }
+  }
+  return attempts;
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,177 @@
+#include "tools/processor/job/rank_groups.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "collector/host/tcp_connections.hpp"
+
+namespace optap::tools {
+namespace {
+
+using capture::ProcessPlace;
+using capture::RankPlace;
+using capture::RankSource;
+using Places = std::map<std::uint32_t, ProcessPlace>;
+
+bool is_same_rank(const RankPlace& one, const RankPlace& other) {
+  return one.rank == other.rank && one.world_size == other.world_size;
+}
+
+/// Null if it has none. An ancestor's number is the lower, so no walk goes in circles.
+const Places::value_type* ancestor_of(const Places::value_type& process, const Places& all) {
+  const std::uint32_t number = process.second.ancestor.value_or(process.first);
+  const auto found = number < process.first ? all.find(number) : all.end();
+  return found != all.end() ? &*found : nullptr;
+}
+
+/// The processes whose environment names a task that starts the ranks, as in `srun torchrun`.
+std::set<std::uint32_t> find_launchers(const Places& all) {
+  std::set<std::uint32_t> launchers;
+  std::set<std::uint32_t> known_sizes;
+  for (const auto& process : all) {
+    const ProcessPlace& own = process.second;
+    if (own.by_torch) {
+      known_sizes.insert(own.by_torch->world_size);
+    } else if (own.by_launcher && own.by_launcher->source == RankSource::elastic) {
+      known_sizes.insert(own.by_launcher->world_size);
+    }
+    for (const auto* above = ancestor_of(process, all); above != nullptr;
+         above = ancestor_of(*above, all)) {
+      const std::optional<RankPlace>& task = above->second.by_launcher;
+      if (task && ((own.by_launcher && own.by_launcher != task) ||
+                   (own.by_torch && !is_same_rank(*own.by_torch, *task))))
+        launchers.insert(above->first);
+    }
+  }
+  for (const auto& [number, process] : all) {
+    if (process.by_launcher && !known_sizes.empty() &&
+        !known_sizes.contains(process.by_launcher->world_size))
+      launchers.insert(number);
+  }
+  return launchers;
+}
+
+/// Torch's rank, with the launcher's name for the launch. A world of one is not distributed.
+std::optional<RankPlace> own_place(const ProcessPlace& process, bool is_launcher) {
+  if (!process.by_torch) return is_launcher ? std::nullopt : process.by_launcher;
+  RankPlace place = *process.by_torch;
+  const std::optional<RankPlace>& task = process.by_launcher;
+  if (place.world_size == 1 && (!task || task->world_size != 1)) return std::nullopt;
+  if (task && !task->launch.empty()) place.launch = task->launch;
+  if (task) place.restarts = task->restarts;
+  return place;
+}
+
+/// For each process that torch gave a rank, those that TCP connections tie to it, by their ranks.
+/// They are of one start of one job.
+class Peers {
+ public:
+  explicit Peers(const Places& all) {
+    for (const auto& [number, process] : all) {
+      if (process.by_torch) groups_.add(number, process.connections);
+    }
+    for (const auto& [number, process] : all) {
+      if (process.by_torch) ranks_[groups_.group_of(number)].insert(process.by_torch->rank);
+    }
+  }
+
+  /// True if connections show them to be of one job, false if of two, and else absent.
+  [[nodiscard]] std::optional<bool> are_together(std::uint32_t process, const Cohort& cohort) {
+    const std::size_t own = groups_.group_of(process);
+    std::set<std::size_t> others;
+    for (const auto& rank : cohort.ranks) {
+      for (const std::uint32_t other : rank.second.processes)
+        others.insert(groups_.group_of(other));
+    }
+    if (others.contains(own)) return true;
+    for (const std::size_t other : others) {
+      for (const std::uint32_t rank : ranks_[own]) {
+        if (ranks_[other].contains(rank)) return false;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  collector::ConnectedGroups groups_;
+  std::map<std::size_t, std::set<std::uint32_t>> ranks_;
+};
+
+/// A restart for a change of nodes leaves the count of restarts as it was. It shows in that torch
+/// gives a rank twice, or that a torchrun has other ranks than before. Two jobs may also run side
+/// by side, and then their names, their torchruns and their connections tell them apart.
+std::size_t cohort_for(const RankPlace& place, const Places::value_type& entry, Peers& peers,
+                       std::vector<Cohort>& cohorts) {
+  const ProcessPlace& process = entry.second;
+  const std::optional<RankPlace>& task = process.by_launcher;
+  const bool has_agent = task && task->source == RankSource::elastic && process.ancestor;
+  const std::uint32_t agent = process.ancestor.value_or(0);
+  const std::uint32_t first = has_agent ? task->rank - task->local_rank : 0;
+  const auto admits = [&](const Cohort& cohort) {
+    const auto taken = cohort.ranks.find(place.rank);
+    if (taken != cohort.ranks.end() && taken->second.is_told_by_torch && process.by_torch)
+      return false;
+    return !has_agent || std::ranges::all_of(cohort.first_ranks, [&](const auto& known) {
+      return (known.first == agent) == (known.second == first);
+    });
+  };
+  const auto latest = [&](const auto& is_wanted) {
+    return std::find_if(cohorts.rbegin(), cohorts.rend(), [&](const Cohort& cohort) {
+      return cohort.world_size == place.world_size && cohort.restarts == place.restarts &&
+             (cohort.launch == place.launch || cohort.launch.empty() || place.launch.empty()) &&
+             is_wanted(cohort);
+    });
+  };
+  auto home =
+      latest([&](const Cohort& one) { return peers.are_together(entry.first, one) == true; });
+  if (home == cohorts.rend() && has_agent)
+    home = latest([&](const Cohort& one) { return one.first_ranks.contains(agent); });
+  if (home == cohorts.rend()) home = latest([](const Cohort& /*any*/) { return true; });
+  if (home == cohorts.rend() || !admits(*home) || peers.are_together(entry.first, *home) == false) {
+    cohorts.push_back({place.launch, place.world_size, place.restarts, process.unix_time});
+    home = cohorts.rbegin();
+  }
+  if (has_agent) home->first_ranks[agent] = first;
+  return static_cast<std::size_t>(cohorts.rend() - home) - 1;
+}
+
+}  // namespace
+
+std::vector<Cohort> cohorts_of(const capture::Journal& journal) {
+  struct Seat {
+    RankPlace place;
+    std::size_t cohort = 0;
+  };
+  const std::set<std::uint32_t> launchers = find_launchers(journal.places);
+  std::vector<Cohort> cohorts;
+  std::map<std::uint32_t, Seat> seats;
+  Peers peers(journal.places);
+  for (const auto& entry : journal.places) {
+    const auto& [number, process] = entry;
+    const std::optional<RankPlace> own = own_place(process, launchers.contains(number));
+    const auto* const ancestor = ancestor_of(entry, journal.places);
+    const bool only_inherits = ancestor != nullptr && !process.by_torch &&
+                               process.by_launcher == ancestor->second.by_launcher;
+    const auto above = ancestor != nullptr ? seats.find(ancestor->first) : seats.end();
+    if (above != seats.end() &&
+        (only_inherits || !own || is_same_rank(*own, above->second.place))) {
+      seats[number] = above->second;
+    } else if (own && !only_inherits) {
+      seats[number] = {*own, cohort_for(*own, entry, peers, cohorts)};
+    } else {
+      continue;
+    }
+    RankProcesses& rank = cohorts[seats[number].cohort].ranks[seats[number].place.rank];
+    rank.processes.insert(number);
+    // A forked worker has the rank's groups too, and leaves by _exit.
+    if (process.by_torch && !std::exchange(rank.is_told_by_torch, true)) rank.died = process.died;
+  }
+  // A collector that came with the rank's task knows how that ended.
+  const bool has_failed = journal.ended && journal.ended->wait_status.value_or(0) != 0;
+  if (has_failed && journal.task && !cohorts.empty() && cohorts.back().ranks.size() == 1)
+    cohorts.back().ranks.begin()->second.died = true;
+  return cohorts;
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,229 @@
+#include "tools/processor/process_run.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <stdexcept>
+
+#include "collector/scan/diagnostics.hpp"
+
+namespace optap::tools {
+namespace {
+
+using trace::Time;
+
+/// Passes the events that touch a span of time on to several sinks.
+class Distributor final : public trace::EventSink {
+ public:
+  Distributor(std::span<trace::EventSink* const> sinks, collector::TimeSpan span)
+      : sinks_(sinks), span_(span) {}
+
+  void on_process(const trace::Process& process) override { tell(&EventSink::on_process, process); }
+  void on_thread(const trace::Thread& thread) override { tell(&EventSink::on_thread, thread); }
+  void on_process_end() override { tell(&EventSink::on_process_end); }
+  void on_run_end() override { tell(&EventSink::on_run_end); }
+
+  void on_gap(const trace::Gap& gap) override {
+    if (gap.begin < span_.end && gap.end > span_.begin) tell(&EventSink::on_gap, gap);
+  }
+
+  void on_resource(const trace::Resource& resource) override {
+    tell(&EventSink::on_resource, resource);
+  }
+
+  void on_frame_span(const trace::FrameSpan& span) override {
+    count(span.end - span.begin);
+    if (span.begin < span_.end && span.end > span_.begin) tell(&EventSink::on_frame_span, span);
+  }
+
+  void on_allocation(const trace::Allocation& allocation) override {
+    if (span_.holds(allocation.time)) tell(&EventSink::on_allocation, allocation);
+  }
+
+  // GPU work goes with the step that asked for it, however late it ran.
+  void on_gpu_activity(const trace::GpuActivity& activity) override {
+    count(activity.end - activity.begin);
+    if (span_.holds(activity.called())) tell(&EventSink::on_gpu_activity, activity);
+  }
+
+  void on_gpu_range(const trace::GpuRange& range) override {
+    if (range.first_call < span_.end && range.last_call >= span_.begin)
+      tell(&EventSink::on_gpu_range, range);
+  }
+
+  void on_op(const trace::Op& op) override {
+    count(op.end - op.begin);
+    if (op.begin >= span_.end) return;
+    if (op.end <= span_.begin || (op.call->async && op.begin < span_.begin)) {
+      if (op.overlaps && !op.call->async) outlived_[op.id] = op.parent;
+      return;
+    }
+    if (outlived_.empty()) return tell(&EventSink::on_op, op);
+    trace::Op adopted = op;
+    while (outlived_.contains(adopted.parent)) adopted.parent = outlived_[adopted.parent];
+    tell(&EventSink::on_op, adopted);
+  }
+
+ private:
+  void count(Time length) {
+    if (__builtin_add_overflow(total_, std::max(length, Time{}).count(), &total_)) [[unlikely]] {
+      throw std::runtime_error("the spans add up to more than 292 years, which is the limit");
+    }
+  }
+
+  template <class Method, class... Event>
+  void tell(Method method, const Event&... event) {
+    for (trace::EventSink* sink : sinks_) (sink->*method)(event...);
+  }
+
+  std::span<trace::EventSink* const> sinks_;
+  collector::TimeSpan span_;
+  Time::rep total_ = 0;
+  /// The parents of ranges that were left out while something inside them was still open.
+  std::map<trace::OpId, trace::OpId> outlived_;
+};
+
+std::vector<std::pair<Time, Time>> pauses_of(const collector::ProcessSurvey& process) {
+  std::vector<std::pair<Time, Time>> pauses;
+  for (std::size_t index = 1; index < process.edges.size(); ++index) {
+    if (process.edges[index].opens && !process.edges[index - 1].opens) {
+      pauses.emplace_back(process.clock.time(process.edges[index - 1].ticks),
+                          process.clock.time(process.edges[index].ticks));
+    }
+  }
+  return pauses;
+}
+
+/// Not if the survey has several ranks in it, as that of a whole run may.
+bool knows_groups(const collector::RunSurvey& survey) {
+  const collector::ProcessSurvey* const main = survey.main_process();
+  return main != nullptr && main->rank && (survey.rank || main->rank->world_size == 1);
+}
+
+NextIds first_ids(const collector::RunSurvey& survey) {
+  const trace::OpId last_reserved = knows_groups(survey) ? trace::kGroupsId : trace::OpId::process;
+  NextIds ids{.op = static_cast<std::uint64_t>(last_reserved) + 1};
+  ids.tensor = ids.op;
+  for (const collector::ProcessSurvey& process : survey.processes) {
+    ids.tensor += process.threads.size() + process.ops + process.steps.list.size();
+  }
+  return ids;
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> unfinished_step(const collector::ProcessSurvey& process) {
+  if (process.steps.list.empty()) return std::nullopt;
+  return std::ranges::max(process.steps.list, {}, &collector::Step::end).number + 1;
+}
+
+std::optional<collector::TimeSpan> find_span(const collector::ProcessSurvey* main,
+                                             StepRange range) {
+  if (main == nullptr) return std::nullopt;
+  const std::optional<std::uint64_t> unfinished = unfinished_step(*main);
+  // A job that ends in its first step has no whole one.
+  if (!unfinished)
+    return range.first == 0 && range.is_open_ended() ? std::optional(collector::TimeSpan{})
+                                                     : std::nullopt;
+  collector::TimeSpan span{Time::max(), Time::min()};
+  Time last_end = Time::min();
+  for (const collector::Step& step : main->steps.list) {
+    const Time end = main->clock.time(step.end);
+    last_end = std::max(last_end, end);
+    if (range.holds(step.number))
+      span = {std::min(span.begin, main->clock.time(step.begin)), std::max(span.end, end)};
+  }
+  if (range.holds(*unfinished)) span = {std::min(span.begin, last_end), Time::max()};
+  return span.begin <= span.end ? std::optional(span) : std::nullopt;
+}
+
+collector::TimeSpan span_of(const collector::ProcessSurvey* main, StepRange range) {
+  if (const std::optional<collector::TimeSpan> span = find_span(main, range)) return *span;
+  if (main == nullptr || main->steps.list.empty())
+    throw std::runtime_error("this run has no steps; see --step-marker");
+  const std::vector<collector::Step>& all = main->steps.list;
+  std::string held = fmt::format("{} to {}", all.front().number, all.back().number);
+  const auto gap =
+      std::ranges::adjacent_find(all, [&](const collector::Step& one, const collector::Step& next) {
+        return one.number < range.first && next.number >= range.end;
+      });
+  if (gap != all.end())
+    held += fmt::format(", but none between {} and {}", gap->number, gap[1].number);
+  throw std::runtime_error("this run has none of those steps: it has " + held);
+}
+
+trace::Run describe_run(const collector::RunSurvey& survey) {
+  trace::Run run{.id = survey.id};
+  if (const auto& started = survey.journal.started) {
+    run.host = started->host;
+    run.start = started->origin.monotonic;
+    run.unix_offset = started->unix_time - started->origin.monotonic;
+  }
+  if (const collector::ProcessSurvey* const main = survey.main_process()) {
+    run.devices = main->gpu.device_list();
+    if (knows_groups(survey)) {
+      run.backend = main->rank->backend;
+      run.groups = main->groups;
+    }
+  }
+  if (survey.rank) {
+    run.rank = survey.rank->rank;
+    run.world_size = survey.rank->world_size;
+  }
+  for (collector::Problem& problem : collector::find_problems(survey))
+    run.problems.push_back(std::move(problem.message));
+  if (survey.journal.started && !survey.journal.started->sources.arguments) {
+    run.problems.emplace_back("inputs and outputs were not recorded (--no-args)");
+  }
+  return run;
+}
+
+void assemble_run(const capture::RunFiles& files, const collector::RunSurvey& survey,
+                  const AssembleOptions& options, std::span<trace::EventSink* const> sinks) {
+  const collector::ProcessSurvey* const main = survey.main_process();
+  const collector::TimeSpan span =
+      options.steps ? span_of(main, *options.steps) : collector::TimeSpan{};
+  Distributor filter(sinks, span);
+  std::vector<trace::EventSink*> all(options.unfiltered.begin(), options.unfiltered.end());
+  if (options.steps) {
+    all.push_back(&filter);
+  } else {
+    all.insert(all.end(), sinks.begin(), sinks.end());
+  }
+  Distributor out(all, {});
+  NextIds ids = first_ids(survey);
+
+  const auto assemble = [&](const collector::ProcessSurvey& process) {
+    std::vector<const trace::GeneratedFile*> generated;
+    generated.reserve(process.replay.files.size());
+    for (const auto& [number, file] : process.replay.files) generated.push_back(&file);
+    out.on_process({.pid = process.process.pid,
+                    .program = process.process.program,
+                    .is_main = &process == main,
+                    .sources = &process.sources,
+                    .devices = process.gpu.device_list(),
+                    .generated = std::move(generated),
+                    .read_content = [&](const auto& id) { return survey.contents.read(id); },
+                    .begin = process.clock.time(process.process.start),
+                    .end = process.clock.time(std::max(process.latest, process.process.start)),
+                    .pauses = pauses_of(process)});
+    Assembler assembler(survey, process, ids, options.detail, span, out);
+    // The work of a collective is tied to its call by a tensor. And where the survey stopped at a
+    // damaged address, this pass must stop too.
+    const bool with_addresses = options.detail.tensor_ids || process.has_async_ops ||
+                                process.allocations > 0 || !survey.damage.empty();
+    capture::read_process(files.processes.at(process.number), assembler, options.progress,
+                          with_addresses);
+    assembler.finish();
+    out.on_process_end();
+  };
+  if (main != nullptr) assemble(*main);
+  for (const collector::ProcessSurvey& process : survey.processes) {
+    if (&process != main && process.has_events()) assemble(process);
+  }
+  if (options.detail.resources) survey.cubins.export_all(files, out);
+  out.on_run_end();
+}
+
+}  // namespace optap::tools

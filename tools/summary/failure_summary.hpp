@@ -1,0 +1,13 @@
+/// The part of a summary that says how a failed job ended.
+#pragma once
+
+#include "formats/base/json_writer.hpp"
+#include "tools/analysis/failure.hpp"
+#include "tools/terminal/text_page.hpp"
+
+namespace optap::tools {
+
+void add_failure(Page& page, const Failure& failure);
+text::Json failure_json(const Failure& failure);
+
+}  // namespace optap::tools

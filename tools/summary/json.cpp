@@ -1,0 +1,253 @@
+#include "tools/summary/json.hpp"
+
+#include <sys/wait.h>
+
+#include "formats/base/json_writer.hpp"
+#include "tools/summary/failure_summary.hpp"
+
+namespace optap::tools {
+namespace {
+
+using collector::ProcessSurvey;
+using collector::RunSurvey;
+using text::json_rows;
+using text::JsonObject;
+using text::only_if;
+using trace::GpuKind;
+
+JsonObject process_json(const RunSurvey& run, const ProcessSurvey& one, const EventCounts& all) {
+  const ProcessCounts& counts =
+      all.processes[static_cast<std::size_t>(&one - run.processes.data())];
+  const wire::GpuStatus gpu = one.gpu.status.value_or(wire::GpuStatus{});
+  return JsonObject()
+      .add("pid", one.process.pid)
+      .add("parent_pid", one.process.parent_pid)
+      .add("program", one.process.program)
+      .add("main", &one == run.main_process())
+      .add("threads", counts.threads)
+      .add("ops", counts.ops)
+      .add("stalled_ns", one.stalled.count())
+      .add("cupti", only_if(!gpu.library.empty(), gpu.library))
+      .add("cupti_version", only_if(gpu.version != 0, gpu.version));
+}
+
+JsonObject gpu_json(const RunSurvey& run, const GpuReport& gpu, const ProcessCounts& counts) {
+  return JsonObject()
+      .add("traced", !run.why_no_gpu())
+      .add("reason", run.why_no_gpu())
+      .add("kernels", counts.of(GpuKind::kernel))
+      .add("copies", counts.of(GpuKind::copy))
+      .add("memsets", counts.of(GpuKind::memset))
+      .add("waits", counts.of(GpuKind::sync) + counts.of(GpuKind::event_wait))
+      .add("calls", gpu.calls)
+      .add("cubins", run.cubins.stored())
+      .add("dropped_records", run.gpu_total(&wire::GpuLoss::dropped))
+      .add("untimed_records", run.gpu_total(&wire::GpuLoss::untimed))
+      .add("unreadable_buffers", run.gpu_total(&wire::GpuLoss::unreadable))
+      .add("launches_checked", gpu.launches_checked)
+      .add("launches_misplaced", gpu.launches_misplaced)
+      .add("devices",
+           json_rows(gpu.devices,
+                     [](const DeviceUse& use) {
+                       return JsonObject()
+                           .add("pid", use.pid)
+                           .add("id", use.id)
+                           .add("name", use.name)
+                           .add("busy_ns", use.busy.count())
+                           .add("idle_ns", use.idle.count())
+                           .add("compute_ns", use.parts.of(GpuPart::compute).count())
+                           .add("communication_ns", use.parts.of(GpuPart::communication).count())
+                           .add("memory_ns", use.parts.of(GpuPart::memory).count())
+                           .add("hidden_communication_ns", use.hidden_communication.count());
+                     }))
+      .add("top_kernels", json_rows(gpu.top_kernels, trace::kernel_json));
+}
+
+JsonObject replay_json(const RunSurvey& run) {
+  using wire::IndexInput;
+  const auto inputs = [&](auto... outcomes) {
+    return run.total([&](const ProcessSurvey& one) { return (one.replay.inputs[outcomes] + ...); });
+  };
+  return JsonObject()
+      .add("generated_sources", run.total([](const ProcessSurvey& one) {
+        return one.replay.files.size() - one.replay.missing_files;
+      }))
+      .add("kernel_nodes",
+           run.total([](const ProcessSurvey& one) { return one.replay.kernel_nodes; }))
+      .add("index_inputs", inputs(IndexInput::stored))
+      .add("omitted_index_inputs", inputs(IndexInput::over_budget, IndexInput::lost,
+                                          IndexInput::capturing, IndexInput::unreachable));
+}
+
+JsonObject with_cost(JsonObject object, const Cost& cost, const std::string& prefix = "") {
+  return object.add(prefix + "forward_ns", cost.forward.count())
+      .add(prefix + "backward_ns", cost.backward.count())
+      .add(prefix + "gpu_ns", cost.gpu.count());
+}
+
+JsonObject module_json(const ModuleCost& row) {
+  const trace::Module& module = row.module;
+  const bool is_placed = !module.model.empty();
+  return with_cost(with_cost(JsonObject()
+                                 .add("name", module.label())
+                                 .add("class", module.class_name)
+                                 .add("model", only_if(is_placed, module.model))
+                                 .add("path", only_if(is_placed, module.path)),
+                             row.total),
+                   row.own, "self_");
+}
+
+JsonObject finding_json(const Finding& finding) {
+  const Blame blame = finding.line.value_or(Blame{});
+  return JsonObject()
+      .add("kind", name_of(finding.kind))
+      .add("title", finding.title)
+      .add("message", finding.message)
+      .add("advice", finding.advice)
+      .add("total_ns", finding.total.count())
+      .add("per_step_ns",
+           only_if(finding.per_step.has_value(), finding.per_step.value_or(trace::Time{}).count()))
+      .add("share", finding.share)
+      .add("source", only_if(finding.line.has_value(), line_json(blame.own).line()))
+      .add("library_source", only_if(blame.library.has_value(),
+                                     line_json(blame.library.value_or(SourceLine{})).line()))
+      .add("steps", finding.steps);
+}
+
+text::Json parts_json(std::span<const std::string_view> names, std::span<const trace::Time> times) {
+  JsonObject object;
+  for (std::size_t part = 0; part < names.size(); ++part)
+    object.add(std::string(names[part]) + "_ns", times[part].count());
+  return object.line();
+}
+
+JsonObject with_parts(JsonObject object, const StepParts& parts, bool has_gpu) {
+  return object.add("host", parts_json(kHostParts, parts.host))
+      .add("gpu", only_if(has_gpu, parts_json(kGpuParts, parts.gpu)));
+}
+
+void add_steps(JsonObject& all, const Analysis& analysis) {
+  constexpr std::string_view kSources[] = {"none", "job", "optimizer", "marker"};
+  const StepTimes& times = analysis.steps;
+  const Breakdown& breakdown = analysis.breakdown;
+  const bool has_gpu = breakdown.device.has_value();
+  all.add("step_source", kSources[static_cast<int>(times.source)]);
+  all.add("step_advice", times.advice);
+  all.add("median_step_ns", only_if(!times.steps.empty(), times.median.count()));
+  all.add("breakdown",
+          only_if(!times.steps.empty(),
+                  with_parts(JsonObject().add("device", breakdown.device), breakdown.mean, has_gpu)
+                      .line()));
+  std::size_t index = 0;
+  all.add("steps", json_rows(times.steps, [&](const StepTime& step) {
+            return with_parts(
+                JsonObject().add("number", step.number).add("duration_ns", step.length.count()),
+                breakdown.steps.at(index++), has_gpu);
+          }));
+}
+
+std::optional<text::Json> selection_json(const std::optional<StepRange>& range) {
+  if (!range) return std::nullopt;
+  return JsonObject()
+      .add("first", range->first)
+      .add("last", only_if(!range->is_open_ended(), range->end - 1))
+      .line();
+}
+
+JsonObject with_flops(JsonObject object, const Arithmetic& work) {
+  return object.add("flops", only_if(work.flops > 0, work.flops))
+      .add("flops_per_second", work.rate());
+}
+
+void add_ops(JsonObject& all, const Analysis& analysis) {
+  all.add("top_ops", json_rows(analysis.ops.top, [](const OpTotal& op) {
+            return with_flops(JsonObject()
+                                  .add("name", op.name)
+                                  .add("calls", op.calls)
+                                  .add("self_ns", op.self.count())
+                                  .add("gpu_ns", op.gpu.count()),
+                              op);
+          }));
+  all.add("top_shapes", json_rows(analysis.shapes, [](const ShapeTotal& row) {
+            return with_flops(JsonObject()
+                                  .add("name", row.name)
+                                  .add("inputs", row.inputs)
+                                  .add("calls", row.calls)
+                                  .add("host_ns", row.host.count())
+                                  .add("gpu_ns", row.gpu.count()),
+                              row);
+          }));
+}
+
+void add_origins(JsonObject& all, const Analysis& analysis) {
+  all.add("top_modules", json_rows(analysis.origins.modules, module_json));
+  const auto cost_json = [](const LineCost& row) {
+    return with_cost(line_json(row.line), row.cost);
+  };
+  all.add("top_lines", json_rows(analysis.origins.lines, cost_json));
+  all.add("top_library_lines", json_rows(analysis.origins.library_lines, cost_json));
+  all.add("top_functions", json_rows(analysis.origins.functions, [](const FunctionTime& row) {
+            return line_json(row.function).add("calls", row.calls).add("self_ns", row.self.count());
+          }));
+  all.add("memory", json_rows(analysis.memory, [](const MemoryPeak& peak) {
+            return JsonObject()
+                .add("pid", peak.pid)
+                .add("device", peak.device)
+                .add("peak_bytes", peak.bytes)
+                .add("earlier_bytes", peak.earlier_bytes)
+                .add("is_partial", peak.is_partial)
+                .add("lines", json_rows(peak.holders, [](const Holding& row) {
+                       return line_json(row.line).add("bytes", row.bytes);
+                     }));
+          }));
+}
+
+}  // namespace
+
+JsonObject line_json(const SourceLine& line) {
+  return JsonObject().add("file", line.file).add("line", line.line).add("function", line.function);
+}
+
+std::string summary_json(const Summary& summary) {
+  const RunSurvey& run = summary.survey;
+  const Analysis& analysis = summary.analysis;
+  const JobSummary& job = summary.job;
+  const capture::Journal& journal = run.journal;
+  const capture::RunStarted started = journal.started.value_or(capture::RunStarted{});
+  const capture::RunEnded ended = journal.ended.value_or(capture::RunEnded{});
+  const ProcessCounts counts = summary.counts.total();
+  const int status = ended.wait_status.value_or(0);
+
+  JsonObject all;
+  all.add("failure",
+          summary.failure ? std::optional(failure_json(*summary.failure)) : std::nullopt);
+  all.add("findings", json_rows(analysis.findings, finding_json));
+  all.add("run", run.id);
+  all.add("host", started.host);
+  all.add("command", started.command);
+  all.add("exit_status", only_if(ended.wait_status && WIFEXITED(status), WEXITSTATUS(status)));
+  all.add("exit_signal", only_if(ended.wait_status && WIFSIGNALED(status), WTERMSIG(status)));
+  all.add("windows", run.windows);
+  all.add("capture_bytes", run.bytes);
+  all.add("selected_steps", selection_json(summary.steps));
+  all.add("ops", counts.ops);
+  all.add("unfinished_ops", counts.unfinished_ops);
+  all.add("dropped_ops", run.total(&ProcessSurvey::dropped_ops));
+  all.add("unstored_ops", only_if(journal.ended.has_value(), ended.unstored_ops));
+  all.add("problems", problems_json(job.problems));
+  all.add("processes", json_rows(run.processes, [&](const ProcessSurvey& one) {
+            return process_json(run, one, summary.counts);
+          }));
+  add_steps(all, analysis);
+  add_ops(all, analysis);
+  add_origins(all, analysis);
+  all.add("replay", replay_json(run).line());
+  all.add("gpu", gpu_json(run, analysis.gpu, counts).block());
+  if (job.job.is_distributed()) {
+    all.add("rank", run.rank->rank);
+    all.add("job", json_of_job(job).block());
+  }
+  return all.block().text + '\n';
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,229 @@
+#include "tools/summary/tables.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "formats/base/units.hpp"
+
+namespace optap::tools {
+namespace {
+
+using text::duration;
+
+/// A job with many workers has a peak for each, and the rest are in the JSON.
+constexpr std::size_t kMostPeaks = 4;
+
+std::string cell(trace::Time time) {
+  return time > trace::Time{} ? duration(time) : "-";
+}
+
+std::string rate_cell(const Arithmetic& work) {
+  const std::optional<double> rate = work.rate();
+  return rate ? text::flop_rate(*rate) : "-";
+}
+
+/// The columns for GPU time and FLOP/s, each of which a table has only if some row fills it.
+class SpeedColumns {
+ public:
+  template <class Row>
+  explicit SpeedColumns(const std::vector<Row>& rows)
+      : has_gpu_(std::ranges::any_of(rows, [](const Row& row) { return row.gpu > trace::Time{}; })),
+        has_rate_(
+            std::ranges::any_of(rows, [](const Row& row) { return row.rate().has_value(); })) {}
+
+  [[nodiscard]] std::string heading() const { return cells("GPU", "Rate"); }
+  [[nodiscard]] std::string of(const auto& row) const {
+    return cells(cell(row.gpu), rate_cell(row));
+  }
+
+ private:
+  [[nodiscard]] std::string cells(std::string_view gpu, std::string_view rate) const {
+    return (has_gpu_ ? fmt::format(" {:>9}", gpu) : "") +
+           (has_rate_ ? fmt::format(" {:>13}", rate) : "");
+  }
+
+  bool has_gpu_;
+  bool has_rate_;
+};
+
+void add_parts(Page& page, std::string_view where, std::span<const std::string_view> names,
+               std::span<const trace::Time> times) {
+  const auto row = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>6}  {}", cells...));
+  };
+  const trace::Time whole = std::accumulate(times.begin(), times.end(), trace::Time{});
+  if (whole == trace::Time{}) return;
+  page.line();
+  row("Mean step", "Share", where);
+  for (std::size_t part = 0; part < names.size(); ++part) {
+    if (times[part] > trace::Time{})
+      row(duration(times[part]), share(times[part], whole), names[part]);
+  }
+}
+
+void add_ops(Page& page, const OpRanking& ops) {
+  const auto row = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>6} {:>12} {:>9}{}  {}", cells...));
+  };
+  const SpeedColumns speed(ops.top);
+  page.line();
+  row("Self time", "Share", "Calls", "Per call", speed.heading(), "Op");
+  for (const OpTotal& op : ops.top) {
+    row(duration(op.self), share(op.self, ops.all_self), text::grouped(op.calls),
+        duration(op.self / op.calls), speed.of(op), shortened(op.name));
+  }
+}
+
+void add_shapes(Page& page, const std::vector<ShapeTotal>& shapes) {
+  const auto row = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>10}{}  {}", cells...));
+  };
+  const SpeedColumns speed(shapes);
+  page.line();
+  row("Host time", "Calls", speed.heading(), "Op and shapes");
+  for (const ShapeTotal& shape : shapes) {
+    row(duration(shape.host), text::grouped(shape.calls), speed.of(shape),
+        shortened(shape.name + ' ' + shape.inputs, 120));
+  }
+}
+
+void add_kernels(Page& page, const GpuReport& gpu) {
+  const auto row = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>6} {:>9} {:>6} {:>4} {:>9}  {:<24}  {}", cells...));
+  };
+  page.line();
+  row("GPU time", "Share", "Launches", "Block", "Regs", "Shared", "Occupancy (limit)", "Kernel");
+  for (const trace::KernelRow& kernel : gpu.top_kernels) {
+    std::string occupancy = "unknown";
+    if (const auto& known = kernel.facts.occupancy) {
+      occupancy = fmt::format("{:.0f}%", 100 * known->theoretical);
+      if (known->theoretical < 1)
+        occupancy += fmt::format(" ({})", fmt::join(known->limited_by, ", "));
+    }
+    const trace::GpuShape& shape = kernel.shape;
+    const std::optional<std::uint64_t> shared = shape.shared_bytes();
+    row(duration(kernel.time), share(kernel.time, gpu.all_kernels), text::grouped(kernel.launches),
+        shape.known(shape.block) ? fmt::format("{:.0f}", trace::volume(shape.block)) : "?",
+        shape.known(shape.registers) ? std::to_string(shape.registers) : "?",
+        shared ? text::byte_size(*shared) : "?", occupancy, shortened(kernel.facts.name));
+  }
+}
+
+template <class Rows, class Name>
+void add_costs(Page& page, std::string_view title, const Rows& rows,
+               Cost Rows::value_type::* member, const Name& name) {
+  const bool has_gpu =
+      std::ranges::any_of(rows, [&](const auto& row) { return (row.*member).gpu > trace::Time{}; });
+  const auto line = [&](const auto& forward, const auto& backward, const auto& gpu,
+                        const auto& what) {
+    page.line(fmt::format("{:>10} {:>10}{}  {}", forward, backward,
+                          has_gpu ? fmt::format(" {:>10}", gpu) : "", what));
+  };
+  page.line();
+  line("Forward", "Backward", "GPU", title);
+  for (const auto& row : rows)
+    line(cell((row.*member).forward), cell((row.*member).backward), cell((row.*member).gpu),
+         name(row));
+}
+
+void add_modules(Page& page, const std::vector<ModuleCost>& rows) {
+  const auto has_path = [](const ModuleCost& row) { return !row.module.path.empty(); };
+  const auto first = std::ranges::find_if(rows, has_path);
+  const bool several_models = std::ranges::any_of(rows, [&](const ModuleCost& row) {
+    return has_path(row) && row.module.model != first->module.model;
+  });
+  add_costs(page, "Module, with those it calls", rows, &ModuleCost::total,
+            [&](const ModuleCost& row) {
+              const trace::Module& module = row.module;
+              if (!has_path(row)) return shortened(module.label());
+              return shortened(fmt::format("{}{} ({})", several_models ? module.model + ": " : "",
+                                           module.path, module.class_name));
+            });
+}
+
+void add_functions(Page& page, const std::vector<FunctionTime>& functions) {
+  const auto row = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>10}  {}", cells...));
+  };
+  page.line();
+  row("Self time", "Calls", "Python function");
+  for (const FunctionTime& one : functions)
+    row(duration(one.self), text::grouped(one.calls), line_text(one.function));
+}
+
+void add_peak(Page& page, const MemoryPeak& peak, bool with_pid) {
+  const auto row = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>6}  {}", cells...));
+  };
+  page.line();
+  row("Held", "Share",
+      fmt::format("Line, at the peak of {}{} on {}{}", peak.is_partial ? "at least " : "",
+                  text::byte_size(peak.bytes), peak.device,
+                  with_pid ? fmt::format(" in process {}", peak.pid) : ""));
+  for (const Holding& one : peak.holders)
+    row(text::byte_size(one.bytes), share(one.bytes, peak.bytes), line_text(one.line));
+  if (peak.earlier_bytes > 0 || peak.is_partial) {
+    row(peak.is_partial ? "unknown" : text::byte_size(peak.earlier_bytes),
+        peak.is_partial ? "" : share(peak.earlier_bytes, peak.bytes),
+        "(allocated before the trace)");
+  }
+}
+
+}  // namespace
+
+// The end of a path says the most.
+std::string line_text(SourceLine line) {
+  constexpr std::size_t kLongestPath = 60;
+  constexpr std::string_view kPackages = "-packages/";
+  if (const std::size_t at = line.file.rfind(kPackages); at != std::string::npos)
+    line.file.erase(0, at + kPackages.size());
+  const std::size_t slash = line.file.size() > kLongestPath
+                                ? line.file.find('/', line.file.size() - kLongestPath)
+                                : std::string::npos;
+  if (slash != std::string::npos) line.file.replace(0, slash, "...");
+  return shortened(line.text(), 120);
+}
+
+void add_findings(Page& page, std::span<const Finding> findings, std::string_view heading) {
+  constexpr std::string_view kIndent = "   ";
+  page.line(fmt::format("{}{}", heading, findings.empty() ? ": none" : ""));
+  std::size_t number = 0;
+  for (const Finding& finding : findings) {
+    page.line(fmt::format("{}. {}: {} {} ({:.1f}%)", ++number, finding.title,
+                          duration(finding.per_step.value_or(finding.total)),
+                          finding.per_step ? "a step" : "in all", 100 * finding.share));
+    if (const std::optional<Blame>& blame = finding.line) {
+      page.line(fmt::format("{}at {}", kIndent, line_text(blame->own)));
+      if (blame->library) page.line(fmt::format("{}in {}", kIndent, line_text(*blame->library)));
+    }
+    page.paragraph(kIndent, finding.message + ' ' + finding.advice);
+  }
+  page.line();
+}
+
+void add_tables(Page& page, const Analysis& analysis) {
+  const OriginReport& origins = analysis.origins;
+  const Breakdown& breakdown = analysis.breakdown;
+  if (!breakdown.steps.empty()) add_parts(page, "On the host", kHostParts, breakdown.mean.host);
+  if (breakdown.device)
+    add_parts(page, fmt::format("On GPU {}", *breakdown.device), kGpuParts, breakdown.mean.gpu);
+  if (!analysis.ops.top.empty()) add_ops(page, analysis.ops);
+  if (!analysis.shapes.empty()) add_shapes(page, analysis.shapes);
+  if (!analysis.gpu.top_kernels.empty()) add_kernels(page, analysis.gpu);
+  if (!origins.modules.empty()) add_modules(page, origins.modules);
+  const auto place = [](const LineCost& row) { return line_text(row.line); };
+  if (!origins.lines.empty()) add_costs(page, "Line", origins.lines, &LineCost::cost, place);
+  if (!origins.library_lines.empty())
+    add_costs(page, "Line in a library", origins.library_lines, &LineCost::cost, place);
+  if (!origins.functions.empty()) add_functions(page, origins.functions);
+  const std::vector<MemoryPeak>& peaks = analysis.memory;
+  const bool several =
+      std::ranges::any_of(peaks, [&](const MemoryPeak& peak) { return peak.pid != peaks[0].pid; });
+  for (const MemoryPeak& peak : std::span(peaks).first(std::min(peaks.size(), kMostPeaks)))
+    add_peak(page, peak, several);
+}
+
+}  // namespace optap::tools

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "tools/analysis/results.hpp"
+#include "tools/terminal/text_page.hpp"
+
+namespace optap::tools {
+
+/// Short enough for a table.
+std::string line_text(SourceLine line);
+
+void add_findings(Page& page, std::span<const Finding> findings, std::string_view heading);
+
+/// Each table that has a row.
+void add_tables(Page& page, const Analysis& analysis);
+
+}  // namespace optap::tools

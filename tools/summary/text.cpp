@@ -1,0 +1,180 @@
+#include "tools/summary/text.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "collector/scan/diagnostics.hpp"
+#include "formats/base/escape.hpp"
+#include "formats/base/units.hpp"
+#include "tools/analysis/steps/step_times.hpp"
+#include "tools/summary/failure_summary.hpp"
+#include "tools/summary/tables.hpp"
+#include "tools/terminal/text_page.hpp"
+
+namespace optap::tools {
+namespace {
+
+using collector::ProcessSurvey;
+using collector::RunSurvey;
+using collector::StepSource;
+using text::counted;
+using text::duration;
+
+constexpr std::size_t kLongestCommand = 300;
+
+std::string extent_of(const RunSurvey& run, const EventCounts& counts) {
+  const ProcessCounts total = counts.total();
+  const std::uint64_t kernels = total.of(trace::GpuKind::kernel);
+  const std::uint64_t active = counts.active_processes();
+  if (active == 0 && std::ranges::any_of(run.processes, &ProcessSurvey::has_events))
+    return "no ops on record in those steps";
+  const bool has_torch =
+      std::ranges::any_of(run.processes, [](const auto& one) { return one.torch.has_value(); });
+  if (active == 0 && has_torch && collector::find_problems(run).empty()) {
+    return run.has_windows() ? "no ops: none began in the window"
+                             : "no ops: the job loaded PyTorch and ran none";
+  }
+  if (active == 0) return "no ops and no GPU work";
+  return fmt::format("{}{} on {} in {}, {}", counted(total.ops, "op"),
+                     kernels > 0 ? " and " + counted(kernels, "kernel") : "",
+                     counted(total.threads, "thread"),
+                     counted(active + run.merged_processes, "process"), text::byte_size(run.bytes));
+}
+
+/// "1, 2, and what the flight recorder holds"
+std::string windows_of(const RunSurvey& run) {
+  std::vector<std::string> names;
+  for (const std::uint32_t window : run.windows) {
+    if (window != capture::kRecent) names.push_back(std::to_string(window));
+  }
+  if (run.windows.contains(capture::kRecent)) names.emplace_back("what the flight recorder holds");
+  return fmt::format("{}{}", fmt::join(names, ", "),
+                     names.size() > 1 ? "; --window N reads one" : "");
+}
+
+/// The collector's own totals of a job with windows have no steps, and count what has been evicted.
+std::string live_windows_of(const RunSurvey& run) {
+  const auto& windows = run.journal.windows;
+  if (!windows.contains(capture::kRecent)) {
+    return fmt::format("traced {} in {}, {}", counted(run.total(&ProcessSurvey::ops), "op"),
+                       counted(windows.size(), "window"), text::byte_size(run.bytes));
+  }
+  return fmt::format(
+      "the flight recorder keeps {}{}", text::byte_size(run.bytes),
+      windows.size() > 1 ? ", with " + counted(windows.size() - 1, "saved window") : "");
+}
+
+std::string origin_of(const StepTimes& times, const RunSurvey& run) {
+  if (times.source == StepSource::job) return "marked by the job";
+  if (times.source == StepSource::marker) return fmt::format("inferred from '{}'", run.step_marker);
+  return "inferred from optimizer steps";
+}
+
+std::string spread_of(const StepTimes& times) {
+  if (times.steps.size() == 1) return duration(times.median);
+  return fmt::format("median {}, fastest {}, slowest {} (#{})", duration(times.median),
+                     duration(times.fastest.length), duration(times.slowest.length),
+                     times.slowest.number);
+}
+
+std::string selection_of(StepRange range) {
+  if (range.is_open_ended()) return fmt::format("step {} and all that follows", range.first);
+  return range.end == range.first + 1 ? fmt::format("step {}", range.first)
+                                      : fmt::format("steps {} to {}", range.first, range.end - 1);
+}
+
+void add_heading(Page& page, const Summary& summary) {
+  const RunSurvey& run = summary.survey;
+  const auto& started = run.journal.started;
+  page.field("Run", started && !started->host.empty()
+                        ? fmt::format("{} on {}", run.id, started->host)
+                        : run.id);
+  if (started)
+    page.field("Command", shortened(text::shell_command(started->command), kLongestCommand));
+  if (run.journal.ended && run.journal.ended->wait_status) {
+    page.field("Ended", ending_of(*run.journal.ended->wait_status));
+  }
+  if (!run.windows.empty()) page.field("Windows", windows_of(run));
+  if (summary.steps) page.field("Only", selection_of(*summary.steps) + " (--steps)");
+  if (run.processes.empty()) return;
+  const bool bare = started && !started->sources.arguments;
+  page.field("Traced",
+             extent_of(run, summary.counts) + (bare ? "; no inputs or outputs (--no-args)" : ""));
+}
+
+void add_steps(Page& page, const RunSurvey& run, const StepTimes& times) {
+  if (times.steps.empty()) {
+    page.field("Steps", run.has_windows() || times.source != StepSource::none ? "no whole one found"
+                                                                              : "none found");
+    for (const std::string& advice : times.advice) page.field("", advice);
+    return;
+  }
+  page.field("Steps",
+             fmt::format("{}, {}", text::grouped(times.steps.size()), origin_of(times, run)));
+  page.field("", spread_of(times));
+}
+
+void add_devices(Page& page, const RunSurvey& run, const GpuReport& gpu) {
+  if (const std::optional<std::string> reason = run.why_no_gpu()) {
+    // A reason that the user did not expect is a warning, and comes with those.
+    const auto problems = collector::find_problems(run);
+    if (std::ranges::count(problems, "no_gpu", &collector::Problem::kind) == 0)
+      page.field("GPU", "not traced: " + *reason);
+  } else if (gpu.devices.empty()) {
+    page.field("GPU", "traced, and given no work");
+  }
+  const bool several = std::ranges::any_of(
+      gpu.devices, [&](const DeviceUse& use) { return use.pid != gpu.devices[0].pid; });
+  for (const DeviceUse& use : gpu.devices) {
+    page.field(fmt::format("GPU {}", use.id),
+               fmt::format("busy {} ({}), idle {}{}{}", duration(use.busy),
+                           share(use.busy, use.busy + use.idle), duration(use.idle),
+                           use.name.empty() ? "" : "; " + use.name,
+                           several ? fmt::format("; process {}", use.pid) : ""));
+  }
+}
+
+}  // namespace
+
+std::string summary_text(const Summary& summary) {
+  const RunSurvey& run = summary.survey;
+  const Analysis& analysis = summary.analysis;
+  const JobSummary& job = summary.job;
+  Page page;
+  if (summary.failure) add_failure(page, *summary.failure);
+  if (job.job.has_times && (run.total(&ProcessSurvey::ops) > 0 || !analysis.gpu.devices.empty()))
+    add_findings(page, analysis.findings,
+                 run.rank ? fmt::format("Findings on rank {}", run.rank->rank) : "Findings");
+  if (run.rank) {
+    add_job(page, job);
+    page.line();
+    page.field("Rank", fmt::format("{}; --rank N shows another", run.rank->rank));
+  }
+  add_heading(page, summary);
+  if (run.total(&ProcessSurvey::ops) > 0) add_steps(page, run, analysis.steps);
+  add_devices(page, run, analysis.gpu);
+  if (!run.rank) add_warnings(page, job);
+  add_tables(page, analysis);
+  return page.text();
+}
+
+std::vector<std::string> summary_lines(const RunSurvey& run) {
+  std::vector<std::string> lines;
+  if (run.live && run.has_windows()) {
+    if (!run.journal.windows.empty()) lines.push_back(live_windows_of(run));
+  } else if (!run.processes.empty()) {
+    lines.push_back("traced " + extent_of(run, EventCounts::of_whole(run)));
+  }
+  if (const StepTimes times = step_times(run); !times.steps.empty()) {
+    lines.push_back(fmt::format("{}: {}", counted(times.steps.size(), "step"), spread_of(times)));
+  } else if (run.counted_steps > 0 && !run.has_windows()) {
+    lines.push_back(counted(run.counted_steps, "step"));
+  }
+  for (std::string& line : rank_lines(run.journal)) lines.push_back(std::move(line));
+  for (collector::Problem& problem : collector::find_problems(run)) {
+    lines.push_back(std::move(problem.message));
+  }
+  return lines;
+}
+
+}  // namespace optap::tools
