@@ -28,11 +28,11 @@ constexpr std::chrono::nanoseconds kFlushPeriod = 500ms;
 /// The periods of the search for strays.
 constexpr std::chrono::nanoseconds kShortestSearch = 1s;
 constexpr std::chrono::nanoseconds kLongestSearch = 30s;
-constexpr std::size_t kMaxMishaps = 20;
+constexpr std::size_t kMaxUntracedEntries = 20;
 /// A job may start workers for days. Beyond so many, their totals are added up.
 constexpr std::size_t kMostEndedProcesses = 1000;
 
-wire::Session new_session(const CollectorOptions& options, const wire::Descriptor& socket) {
+wire::Session new_session(const CollectorOptions& options, const wire::UniqueFd& socket) {
   wire::Session session = wire::new_session();
   if (socket) session.socket_name.assign(name_of_socket(socket));
   session.starter = options.starter;
@@ -65,14 +65,14 @@ capture::RunStarted new_start(const CollectorOptions& options, capture::ClockSam
 }
 
 /// Aims to find the fullest ring about a fifth full. Each nap costs the processor's caches.
-std::chrono::nanoseconds next_nap(std::chrono::nanoseconds nap, double fullest) {
+std::chrono::nanoseconds next_poll_interval(std::chrono::nanoseconds nap, double fullest) {
   if (fullest > 1.0 / 2) return {};
   if (fullest > 1.0 / 3) return nap / 2;
   return fullest < 1.0 / 8 ? std::clamp(nap * 2, kShortestNap, kLongestNap) : nap;
 }
 
 /// The number of the nearest. A shell or a fork server may stand between them.
-std::optional<std::uint32_t> traced_ancestor(pid_t pid, pid_t parent, const LiveProcesses& live) {
+std::optional<std::uint32_t> traced_ancestor(pid_t pid, pid_t parent, const TracedProcesses& live) {
   constexpr int kMostGenerations = 8;
   // A short-lived worker has gone by now, and what it said of its parent is all there is.
   if (const pid_t seen = parent_of(pid); seen != 0) parent = seen;
@@ -86,25 +86,25 @@ std::optional<std::uint32_t> traced_ancestor(pid_t pid, pid_t parent, const Live
 
 }  // namespace
 
-Collector::Collector(const CollectorOptions& options, wire::Descriptor socket)
+Collector::Collector(const CollectorOptions& options, wire::UniqueFd socket)
     : options_(options),
       session_(new_session(options, socket)),
       start_(new_start(options, sample_clock(session_.tick_source))),
       listener_(
           socket ? std::move(socket) : wire::listen_at(session_.socket_name.view()), options.owner,
-          [this](std::string text) { note_mishap(std::move(text)); },
-          [this](wire::Enclosure enclosure, std::string_view bytes) {
-            if (enclosure == wire::Enclosure::content) return contents_.add(bytes);
+          [this](std::string text) { log_untraced(std::move(text)); },
+          [this](wire::PayloadKind payload_kind, std::string_view bytes) {
+            if (payload_kind == wire::PayloadKind::content) return contents_.add(bytes);
             store_.keep(bytes, capture::kCubinSuffix);
           }),
       server_(fmt::format("{}{}", session_.socket_name.view(), control::kSocketSuffix),
               options.owner),
       store_(options.capture, start_, options.limits),
       windows_(store_, live_, session_, options.step_marker,
-               [this](std::uint32_t number, control::Saved saved, std::shared_ptr<Asker> asker) {
+               [this](std::uint32_t number, control::Saved saved, std::shared_ptr<Client> client) {
                  contents_.flush();
-                 if (on_saved_) return on_saved_(number, std::move(saved), std::move(asker));
-                 asker->reply(std::move(saved));
+                 if (on_saved_) return on_saved_(number, std::move(saved), std::move(client));
+                 client->reply(std::move(saved));
                }) {
   if (options.has_windows && options.starter != wire::Starter::attacher)
     mailbox_.emplace(store_.folder());
@@ -143,29 +143,29 @@ bool Collector::work(int wake) {
 }
 
 void Collector::answer(ControlServer::Call call) {
-  Asker& asker = *call.asker;
+  Client& client = *call.client;
   if (auto* const window = std::get_if<control::AskWindow>(&call.request)) {
     longest_nap_ = {};
-    if (options_.has_windows) return windows_.ask(std::move(*window), call.asker);
-    return asker.reply(control::Refusal{
+    if (options_.has_windows) return windows_.ask(std::move(*window), call.client);
+    return client.reply(control::Refusal{
         "the job is recorded from start to end, and `optap summary` reads it as it runs; to "
         "trigger windows, start it with --paused or --keep-last"});
   }
   const auto activity =
       options_.has_windows ? windows_.activity() : control::Activity::recording_all;
-  asker.reply(control::JobState{store_.folder().string(), text::shell_command(start_.command),
-                                wire::format_sources(options_.sources),
-                                static_cast<std::uint64_t>(activity),
-                                static_cast<std::uint64_t>(options_.pid), windows_.last_number()});
+  client.reply(control::JobState{store_.folder().string(), text::shell_command(start_.command),
+                                 wire::format_sources(options_.sources),
+                                 static_cast<std::uint64_t>(activity),
+                                 static_cast<std::uint64_t>(options_.pid), windows_.last_number()});
   const capture::ClockSample now = sample_clock(session_.tick_source);
   for (const auto& process : live_) {
-    asker.reply(control::ProcessState{static_cast<std::uint64_t>(process->pid()),
-                                      process->store().process().program,
-                                      options_.has_windows ? process->steps() : control::kNone});
+    client.reply(control::ProcessState{static_cast<std::uint64_t>(process->pid()),
+                                       process->store().process().program,
+                                       options_.has_windows ? process->steps() : control::kNone});
     if (std::get<control::AskState>(call.request).with_threads != 0)
-      tell_threads(*process, start_.origin, now, asker);
+      tell_threads(*process, start_.origin, now, client);
   }
-  asker.reply(control::StateEnds{});
+  client.reply(control::StateEnds{});
 }
 
 void Collector::catch_up() {
@@ -193,26 +193,26 @@ void Collector::finish(std::optional<int> wait_status) {
 
 void Collector::release_exiting() {
   for (const wire::SharedControl& control : std::exchange(exiting_, {}))
-    control.block().give({.wish = wire::Wish::leave});
+    control.block().give({.kind = wire::CommandKind::leave});
 }
 
-RunSurvey Collector::survey() const {
-  RunSurvey run{.id = capture::run_of(store_.folder()),
-                .journal = store_.journal(),
-                .processes = ended_,
-                .step_marker = start_.step_marker,
-                .bytes = store_.bytes(),
-                .live = true};
+RunStats Collector::stats() const {
+  RunStats run{.id = capture::run_of(store_.folder()),
+               .journal = store_.journal(),
+               .processes = ended_,
+               .step_marker = start_.step_marker,
+               .bytes = store_.bytes(),
+               .live = true};
   Longest longest = longest_;
   for (const auto& process : live_) {
     const ProcessStore& one = process->store();
-    run.processes.push_back(one.survey());
+    run.processes.push_back(one.stats());
     if (one.ended_steps() > longest.steps) longest = {one.number(), one.ended_steps()};
   }
   run.merged_processes = merged_processes_;
   run.counted_steps = longest.steps;
   run.held_steps = store_.segments().steps_of(longest.process);
-  std::ranges::sort(run.processes, {}, [](const ProcessSurvey& one) { return one.process.start; });
+  std::ranges::sort(run.processes, {}, [](const ProcessStats& one) { return one.process.start; });
   return run;
 }
 
@@ -223,7 +223,7 @@ void Collector::drain() {
     admit(std::move(arrival));
   }
   double fullest = 0;
-  std::erase_if(live_, [&](const std::unique_ptr<LiveProcess>& process) {
+  std::erase_if(live_, [&](const std::unique_ptr<TracedProcess>& process) {
     if (process->is_exiting()) process->check(horizon);
     if (!process->is_gone() && !process->is_exiting()) {
       fullest = std::max(fullest, process->drain(horizon, windows_.ordered()));
@@ -236,32 +236,31 @@ void Collector::drain() {
     unstored_ops_ += process->store().unstored_ops();
     return true;
   });
-  nap_ = next_nap(nap_, fullest);
+  nap_ = next_poll_interval(nap_, fullest);
   longest_nap_ = options_.has_windows ? windows_.advance(horizon) : kLongestNap;
 }
 
 void Collector::remember(const ProcessStore& ended) {
   if (ended.ended_steps() > longest_.steps) longest_ = {ended.number(), ended.ended_steps()};
-  ProcessSurvey survey = ended.survey();
+  ProcessStats stats = ended.stats();
   if (ended_.size() < kMostEndedProcesses ||
       (longest_.process == ended.number() && longest_.steps > 0))
-    return ended_.push_back(std::move(survey));
-  ProcessSurvey& sum = ended_[kMostEndedProcesses - 1];
-  if (sum.has_events() && survey.has_events()) ++merged_processes_;
+    return ended_.push_back(std::move(stats));
+  ProcessStats& sum = ended_[kMostEndedProcesses - 1];
+  if (sum.has_events() && stats.has_events()) ++merged_processes_;
   for (const auto total :
-       {&ProcessSurvey::ops, &ProcessSurvey::active_threads, &ProcessSurvey::unfinished_ops,
-        &ProcessSurvey::partial_arguments, &ProcessSurvey::dropped_ops,
-        &ProcessSurvey::dropped_ends, &ProcessSurvey::gaps, &ProcessSurvey::dropped_allocations,
-        &ProcessSurvey::dropped_calls})
-    sum.*total += survey.*total;
-  sum.stalled += survey.stalled;
+       {&ProcessStats::ops, &ProcessStats::active_threads, &ProcessStats::unfinished_ops,
+        &ProcessStats::partial_arguments, &ProcessStats::dropped_ops, &ProcessStats::dropped_ends,
+        &ProcessStats::gaps, &ProcessStats::dropped_allocations, &ProcessStats::dropped_calls})
+    sum.*total += stats.*total;
+  sum.stalled += stats.stalled;
   for (std::size_t kind = 0; kind < sum.gpu.counts.size(); ++kind)
-    sum.gpu.counts[kind] += survey.gpu.counts[kind];
+    sum.gpu.counts[kind] += stats.gpu.counts[kind];
 }
 
 void Collector::admit(Arrival arrival) {
   const wire::Hello& hello = arrival.hello;
-  LiveProcess* owner = nullptr;
+  TracedProcess* owner = nullptr;
   for (const auto& process : live_) {
     if (process->pid() != arrival.pid) continue;
     const wire::Ticks start = process->store().process().start;
@@ -275,12 +274,12 @@ void Collector::admit(Arrival arrival) {
     const capture::ProcessInfo info{hello.pid, hello.parent_pid, std::string(hello.program.view()),
                                     hello.process_start};
     const auto make_drain = [this](ProcessStore& store) {
-      return ProcessDrain(
+      return RingMerger(
           session_.tick_source, store, symbols_,
-          [this](std::string text) { note_mishap(std::move(text)); },
+          [this](std::string text) { log_untraced(std::move(text)); },
           [this](std::string_view bytes) { contents_.add(bytes); });
     };
-    live_.push_back(std::make_unique<LiveProcess>(
+    live_.push_back(std::make_unique<TracedProcess>(
         arrival.pid, ProcessStore(store_, admitted_++, info, start_, session_), make_drain));
     owner = live_.back().get();
     owner->store().note_birth(arrival.pid, traced_ancestor(arrival.pid, hello.parent_pid, live_));
@@ -290,7 +289,7 @@ void Collector::admit(Arrival arrival) {
   owner->add_control(std::move(std::get<wire::SharedControl>(arrival.memory)));
   ++joined_;
   if (options_.has_windows) return windows_.admit(*owner);
-  wire::Order whole{.wish = wire::Wish::record_all};
+  wire::ControlCommand whole{.kind = wire::CommandKind::record_all};
   whole.sources.assign(wire::format_sources(options_.sources));
   owner->give(whole);
 }
@@ -298,7 +297,7 @@ void Collector::admit(Arrival arrival) {
 void Collector::check_processes() {
   const wire::Ticks before = wire::read_ticks(session_.tick_source);
   for (const auto& process : live_) process->check(before);
-  listener_.check_lifelines();
+  listener_.check_tokens();
 }
 
 // Ever more rarely, since a job starts its processes early and pays for the collector's time.
@@ -311,7 +310,8 @@ void Collector::look_for_strays(std::chrono::nanoseconds now) {
   const auto is_traced = [this](pid_t pid) {
     return std::ranges::any_of(live_, [pid](const auto& one) { return one->pid() == pid; });
   };
-  for (std::string& text : strays_under(options_.pid, is_traced)) note_mishap(std::move(text));
+  for (std::string& text : find_untraced_descendants(options_.pid, is_traced))
+    log_untraced(std::move(text));
 }
 
 void Collector::flush() {
@@ -319,11 +319,12 @@ void Collector::flush() {
   for (const auto& process : live_) process->store().flush();
 }
 
-void Collector::note_mishap(std::string text) {
-  const std::vector<std::string>& noted = store_.journal().mishaps;
-  if (noted.size() > kMaxMishaps || std::ranges::find(noted, text) != noted.end()) return;
-  if (noted.size() == kMaxMishaps) text = "more threads are not traced than are listed here";
-  store_.note(capture::Mishap{std::move(text)});
+void Collector::log_untraced(std::string text) {
+  const std::vector<std::string>& noted = store_.journal().untraced_entries;
+  if (noted.size() > kMaxUntracedEntries || std::ranges::find(noted, text) != noted.end()) return;
+  if (noted.size() == kMaxUntracedEntries)
+    text = "more threads are not traced than are listed here";
+  store_.note(capture::UntracedEntry{std::move(text)});
 }
 
 }  // namespace optap::collector

@@ -21,7 +21,7 @@ struct CollectorOptions {
   std::filesystem::path capture;
   std::vector<std::string> command;
   std::string step_marker;
-  wire::Sources sources;
+  wire::TraceConfig sources;
   DiskLimits limits;
   /// It stores only the windows that it is asked for. Otherwise it stores the whole job.
   bool has_windows = false;
@@ -36,17 +36,17 @@ class Collector {
  public:
   /// Opens the sockets and starts the run's folder, or throws. The job may call at once. A job
   /// without a launcher has opened its `socket` itself.
-  explicit Collector(const CollectorOptions& options, wire::Descriptor socket = {});
+  explicit Collector(const CollectorOptions& options, wire::UniqueFd socket = {});
   Collector(const Collector&) = delete;
   Collector& operator=(const Collector&) = delete;
   ~Collector();
 
   [[nodiscard]] const wire::Session& session() const { return session_; }
   [[nodiscard]] RunStore& store() { return store_; }
-  [[nodiscard]] Windows& windows() { return windows_; }
+  [[nodiscard]] SessionController& windows() { return windows_; }
 
   /// In place of only answering the asker.
-  void on_saved(Windows::OnSaved handler) { on_saved_ = std::move(handler); }
+  void on_saved(SessionController::OnSaved handler) { on_saved_ = std::move(handler); }
 
   /// Sleeps for as long as the rings allow, then drains them. Returns whether `wake`, a
   /// descriptor or -1, is readable.
@@ -57,7 +57,7 @@ class Collector {
 
   [[nodiscard]] std::size_t live_processes() const { return live_.size(); }
   /// Also counts forked children that have yet to run an op.
-  [[nodiscard]] bool has_processes() const { return !live_.empty() || listener_.has_lifelines(); }
+  [[nodiscard]] bool has_processes() const { return !live_.empty() || listener_.has_tokens(); }
   /// That have ever handed over a control block.
   [[nodiscard]] std::size_t joined_processes() const { return joined_; }
 
@@ -65,7 +65,7 @@ class Collector {
   void finish(std::optional<int> wait_status);
 
   /// From the running totals, so it takes no longer for a long run.
-  [[nodiscard]] RunSurvey survey() const;
+  [[nodiscard]] RunStats stats() const;
 
  private:
   /// The process that has ended the most steps.
@@ -82,21 +82,21 @@ class Collector {
   void flush();
   void answer(ControlServer::Call call);
   void release_exiting();
-  void note_mishap(std::string text);
+  void log_untraced(std::string text);
 
   CollectorOptions options_;
   wire::Session session_;
   capture::RunStarted start_;
-  Listener listener_;
+  ProducerListener listener_;
   ControlServer server_;
   RunStore store_;
   std::optional<MailboxServer> mailbox_;
-  ContentStore contents_{store_};
+  BlobStore contents_{store_};
   Symbolizer symbols_;
-  LiveProcesses live_;
-  Windows::OnSaved on_saved_;
-  Windows windows_;
-  std::vector<ProcessSurvey> ended_;
+  TracedProcesses live_;
+  SessionController::OnSaved on_saved_;
+  SessionController windows_;
+  std::vector<ProcessStats> ended_;
   std::uint64_t merged_processes_ = 0;
   Longest longest_;                           ///< Of those that have ended.
   std::vector<wire::SharedControl> exiting_;  ///< Processes that wait to hear that they are stored.

@@ -24,13 +24,13 @@ class OrderedWindow {
 };
 
 /// A process of the job, with its rings, its control block and its part of the capture.
-class LiveProcess {
+class TracedProcess {
  public:
   using Phase = WindowPhase;
 
   /// `make_drain` is given the store.
   template <class MakeDrain>
-  LiveProcess(pid_t pid, ProcessStore store, const MakeDrain& make_drain)
+  TracedProcess(pid_t pid, ProcessStore store, const MakeDrain& make_drain)
       : watch_(pid), store_(std::move(store)), drain_(make_drain(store_)) {}
 
   void add_ring(const wire::Hello& hello, wire::SharedRing memory) {
@@ -41,7 +41,7 @@ class LiveProcess {
   /// The window that it opens next holds it from its start, so set-up is told from the first step.
   void expect_from_start() { is_from_start_ = true; }
 
-  /// As `ProcessDrain::drain`, and opens and closes the store where the process did.
+  /// As `RingMerger::drain`, and opens and closes the store where the process did.
   double drain(wire::Ticks horizon, OrderedWindow* window);
   /// For one that has gone. Returns its control block, if it waits for an answer there.
   std::optional<wire::SharedControl> finish(wire::Ticks now, OrderedWindow* window);
@@ -51,7 +51,7 @@ class LiveProcess {
   void dismiss();
 
   /// Does nothing if it has been told so already.
-  void give(const wire::Order& order);
+  void give(const wire::ControlCommand& order);
   /// Sets `is_gone`, and shows the process that the collector is not.
   void check(wire::Ticks now);
   void mark_gone() { is_gone_ = true; }
@@ -81,9 +81,9 @@ class LiveProcess {
 
   ProcessWatch watch_;
   ProcessStore store_;
-  ProcessDrain drain_;
+  RingMerger drain_;
   std::optional<wire::SharedControl> control_;
-  std::optional<std::tuple<wire::Wish, std::uint32_t, std::uint64_t>> given_;
+  std::optional<std::tuple<wire::CommandKind, std::uint32_t, std::uint64_t>> given_;
   Phase phase_ = Phase::outside;
   bool is_from_start_ = false;
   bool has_settled_ = false;
@@ -91,6 +91,6 @@ class LiveProcess {
   wire::Ticks last_seen_;
 };
 
-using LiveProcesses = std::vector<std::unique_ptr<LiveProcess>>;
+using TracedProcesses = std::vector<std::unique_ptr<TracedProcess>>;
 
 }  // namespace optap::collector

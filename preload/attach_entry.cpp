@@ -37,7 +37,7 @@ constinit std::atomic<pid_t> joining_process{0};
 constinit std::atomic<bool> has_begun_exit{false};
 
 void wait_until_joined(std::chrono::milliseconds patience) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   wait_until([] { return joining_process != getpid(); }, patience);
 }
 

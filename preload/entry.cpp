@@ -30,7 +30,7 @@ void hook_once(const char* path) {
 void on_object_starting(const void* caller, std::uintptr_t frame) {
   loader_reports = true;
   if (native::is_on()) ++address_epoch;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   const char* const path = object_holding(caller);
   if (file_name(path).starts_with("libcupti.so")) notice_cupti(caller);
   if (hooked) return;
@@ -47,7 +47,7 @@ void on_object_starting(const void* caller, std::uintptr_t frame) {
 }
 
 [[gnu::constructor]] void on_preloaded() {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   find_session();  // Before the job can change its environment.
   watch_for_sandboxing();
   if (loader_reports) return;

@@ -74,8 +74,6 @@ preload_parts = static_library(
   cpp_args: preload_args,
   dependencies: [wire, cuda_headers],
   gnu_symbol_visibility: 'inlineshidden',
-  # Tests link single files of it.
-  override_options: ['unity=off'],
 )
 
 # All but the rows of the layout table, which the tests replace with wrong ones.

@@ -92,7 +92,7 @@ std::optional<FilterLeaves> filter_set_by(const Call& call) {
 }
 
 void prepare_for(FilterLeaves leaves) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   note_judged_filter();
   if (is_in_session() && leaves == FilterLeaves::nothing) {
     report_untraced(wire::Untraced::sandboxed);

@@ -20,9 +20,8 @@ executable(
   'unit/tools/event_builder_test.cpp',
   'unit/tools/ranks_test.cpp',
   'unit/tools/tensor_identity_test.cpp',
+  '../preload/transport/ring_writer.cpp',
   dependencies: [readers, threads],
-  # Named one by one, so that the sanitizer builds compile no more of the preload than this.
-  objects: preload_parts.extract_objects('transport/ring_writer.cpp'),
   # Under a sanitizer, optimising the tests takes far longer than it saves.
   override_options: [
     get_option('b_sanitize') == 'none' ? 'optimization=1' : 'optimization=0',
@@ -37,8 +36,8 @@ executable(
   'unit/main.cpp',
   'unit/preload/threads_test.cpp',
   '../collector/ingest/ring_reader.cpp',
+  '../preload/transport/ring_writer.cpp',
   dependencies: [wire, threads],
-  objects: preload_parts.extract_objects('transport/ring_writer.cpp'),
   build_by_default: false,
 )
 
@@ -55,6 +54,7 @@ floor = shared_library(
   'bench/floor.cpp',
   dependencies: [wire, dependency('dl')],
   link_with: preload_parts,
+  link_args: '-Wl,--exclude-libs,ALL,--gc-sections',
   build_by_default: false,
 )
 

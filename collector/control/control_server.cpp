@@ -35,7 +35,7 @@ std::vector<ControlServer::Call> ControlServer::serve() {
   for (std::size_t left = kMostServed; left > 0; --left) {
     auto caller = std::make_shared<Caller>();
     caller->link =
-        wire::Descriptor(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+        wire::UniqueFd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!caller->link) break;
     caller->deadline = now + kCallerPatience;
     // These get their answer at once, and take no place from the others.

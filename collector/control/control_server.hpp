@@ -16,9 +16,9 @@
 namespace optap::collector {
 
 /// Whoever has asked for something, and waits for the replies.
-class Asker {
+class Client {
  public:
-  virtual ~Asker() = default;
+  virtual ~Client() = default;
 
   virtual void reply(control::Reply reply) = 0;
   /// Whether it has gone, or wants its window to end now.
@@ -30,7 +30,7 @@ class ControlServer {
  public:
   struct Call {
     control::Request request;
-    std::shared_ptr<Asker> asker;
+    std::shared_ptr<Client> client;
   };
 
   /// It serves this user, root and `owner`.
@@ -50,14 +50,14 @@ class ControlServer {
   void close() { socket_ = {}; }
 
  private:
-  struct Caller final : Asker {
+  struct Caller final : Client {
     void reply(control::Reply reply) override;
     [[nodiscard]] bool has_withdrawn() const override { return is_silent; }
 
     std::optional<control::Request> read();
     void write();
 
-    wire::Descriptor link;
+    wire::UniqueFd link;
     /// While it has yet to ask, or to take its replies.
     std::chrono::nanoseconds deadline{};
     bool has_asked = false;
@@ -68,7 +68,7 @@ class ControlServer {
 
   std::string name_;
   uid_t owner_;
-  wire::Descriptor socket_;
+  wire::UniqueFd socket_;
   std::vector<std::shared_ptr<Caller>> callers_;
 };
 

@@ -19,13 +19,13 @@ constexpr std::chrono::milliseconds kLookPeriod{200};
 
 }  // namespace
 
-struct MailboxServer::Sender final : Asker {
+struct MailboxServer::Sender final : Client {
   explicit Sender(fs::path request)
       : file(std::move(request.replace_extension(control::kRepliesSuffix))) {}
 
   void reply(control::Reply reply) override {
     const bool is_awaited =
-        control::is_final(reply) || std::holds_alternative<control::News>(reply);
+        control::is_final(reply) || std::holds_alternative<control::StatusReply>(reply);
     replies.string(control::encode(std::move(reply)));
     try {
       if (is_awaited) control::post(file, replies.view());

@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using control::kNone;
-using Part = LiveProcess::Phase;
+using Part = TracedProcess::Phase;
 
 /// How long a process may take to obey, before it is taken to be stopped.
 constexpr auto kOpenPatience = 5s;
@@ -33,57 +33,58 @@ std::chrono::nanoseconds as_time(std::uint64_t count) {
 
 }  // namespace
 
-Windows::Windows(RunStore& run, const LiveProcesses& processes, const wire::Session& session,
-                 std::string_view job_marker, OnSaved on_saved)
+SessionController::SessionController(RunStore& run, const TracedProcesses& processes,
+                                     const wire::Session& session, std::string_view job_marker,
+                                     OnSaved on_saved)
     : run_(run), processes_(processes), session_(session), on_saved_(std::move(on_saved)) {
   order_.job_marker.assign(job_marker);
 }
 
 template <class Predicate>
-bool Windows::any_process(const Predicate& holds) const {
+bool SessionController::any_process(const Predicate& holds) const {
   return std::ranges::any_of(
       processes_, [&](const auto& process) { return process->takes_orders() && holds(*process); });
 }
 
-void Windows::ask(control::AskWindow request, std::shared_ptr<Asker> asker) {
+void SessionController::ask(control::AskWindow request, std::shared_ptr<Client> client) {
   if (const auto& stopped = run_.journal().stopped)
-    return asker->reply(control::Refusal{"nothing more can be stored: " + *stopped});
+    return client->reply(control::Refusal{"nothing more can be stored: " + *stopped});
   const bool is_recorder = run_.is_flight_recorder() && !recorder_sources_ && !cuts_excerpts_;
   if (is_recorder) {
-    recorder_sources_ = wire::parse_sources(request.sources);
-    excerpts_ =
-        std::make_unique<Windows>(run_, processes_, session_, order_.job_marker.view(),
-                                  [this](auto... saved) { on_saved_(std::move(saved)...); });
+    recorder_sources_ = wire::parse_trace_config(request.sources);
+    excerpts_ = std::make_unique<SessionController>(
+        run_, processes_, session_, order_.job_marker.view(),
+        [this](auto... saved) { on_saved_(std::move(saved)...); });
     excerpts_->cuts_excerpts_ = true;
   } else if (is_like_recorder(request)) {
-    if (request.when == control::When{}) return save_recent(request, asker);
-    if (can_cut_excerpt()) return excerpts_->ask(std::move(request), std::move(asker));
+    if (request.when == control::When{}) return save_recent(request, client);
+    if (can_cut_excerpt()) return excerpts_->ask(std::move(request), std::move(client));
   }
   if (active_ && active_->number && !active_->request.ask.when.has_end() && !is_recorder_active()) {
-    return asker->reply(control::Refusal{
+    return client->reply(control::Refusal{
         "a window is open to the end of the job; `optap summary` reads it as it grows"});
   }
   const Time now = wire::monotonic_now();
   const Time due =
       std::max(now + as_time(request.when.delay), as_time(request.when.start_time) - unix_offset());
-  queue_.push_back({std::move(request), std::move(asker), due});
+  queue_.push_back({std::move(request), std::move(client), due});
   queue_.back().is_recorder = is_recorder;
 }
 
-bool Windows::is_like_recorder(const control::AskWindow& request) const {
-  return wire::parse_sources(request.sources) == recorder_sources_ &&
+bool SessionController::is_like_recorder(const control::AskWindow& request) const {
+  return wire::parse_trace_config(request.sources) == recorder_sources_ &&
          (request.step_marker.empty() || request.step_marker == order_.job_marker.view());
 }
 
 // The records of GPU work come late, and only the job can wait for those of its last steps.
-bool Windows::can_cut_excerpt() const {
+bool SessionController::can_cut_excerpt() const {
   return is_recorder_active() && active_->phase != Phase::closing &&
          (active_->phase == Phase::open || order_.start_step == 0) &&
-         !any_process([](const LiveProcess& process) { return process.store().has_launched(); });
+         !any_process([](const TracedProcess& process) { return process.store().has_launched(); });
 }
 
 // It records on until a window's first step is near.
-void Windows::interrupt_recorder(Time now) {
+void SessionController::interrupt_recorder(Time now) {
   const std::uint64_t steps = most_steps();
   const std::uint64_t lately = steps - std::min(steps, pace_.steps_then);
   if (now > pace_.since + kPacePeriod) pace_ = {now, steps, lately};
@@ -96,27 +97,28 @@ void Windows::interrupt_recorder(Time now) {
   if (excerpts_->is_idle() && std::ranges::any_of(queue_, is_due)) begin_closing(now);
 }
 
-void Windows::save_recent(const control::AskWindow& request, const std::shared_ptr<Asker>& asker) {
+void SessionController::save_recent(const control::AskWindow& request,
+                                    const std::shared_ptr<Client>& client) {
   if (!run_.journal().windows.contains(capture::kRecent))
-    return asker->reply(control::Refusal{"the flight recorder has recorded nothing yet"});
+    return client->reply(control::Refusal{"the flight recorder has recorded nothing yet"});
   for (const auto& process : processes_) process->store().end_segment_for_copy();
   const std::uint32_t number = number_for(request);
-  if (auto trouble = run_.save_recent(
-          {number, wire::parse_sources(request.sources), std::string(order_.job_marker.view())}))
-    return asker->reply(control::Refusal{"it cannot be saved: " + *trouble});
-  on_saved_(number, {run_.window_folder(number).string(), ""}, asker);
+  if (auto trouble = run_.save_recent({number, wire::parse_trace_config(request.sources),
+                                       std::string(order_.job_marker.view())}))
+    return client->reply(control::Refusal{"it cannot be saved: " + *trouble});
+  on_saved_(number, {run_.window_folder(number).string(), ""}, client);
 }
 
-std::uint32_t Windows::number_for(const control::AskWindow& request) const {
+std::uint32_t SessionController::number_for(const control::AskWindow& request) const {
   return std::max(last_number() + 1, static_cast<std::uint32_t>(request.least_number));
 }
 
-std::uint32_t Windows::last_number() const {
+std::uint32_t SessionController::last_number() const {
   const auto& windows = run_.journal().windows;
   return windows.empty() ? 0 : windows.rbegin()->first;
 }
 
-void Windows::admit(LiveProcess& process) {
+void SessionController::admit(TracedProcess& process) {
   if (excerpts_) excerpts_->admit(process);
   const bool opens_at_once = !cuts_excerpts_ && active_ && active_->phase != Phase::closing &&
                              (order_.start_step == 0 || active_->phase == Phase::open);
@@ -125,18 +127,18 @@ void Windows::admit(LiveProcess& process) {
   give_order(process);
 }
 
-std::chrono::nanoseconds Windows::advance(wire::Ticks horizon) {
+std::chrono::nanoseconds SessionController::advance(wire::Ticks horizon) {
   const Time now = wire::monotonic_now();
   std::erase_if(queue_, [](const Request& request) {
-    if (request.asker->has_withdrawn())
-      request.asker->reply(control::Refusal{"it was cancelled before its window opened"});
-    return request.asker->has_withdrawn();
+    if (request.client->has_withdrawn())
+      request.client->reply(control::Refusal{"it was cancelled before its window opened"});
+    return request.client->has_withdrawn();
   });
   if (active_ && active_->phase == Phase::starting) wait_for_start(now);
   if (active_ && active_->phase == Phase::open) wait_for_end(now);
   if (is_recorder_active() && active_->phase == Phase::open) interrupt_recorder(now);
   if (active_ && active_->phase == Phase::closing) {
-    const bool is_over = !any_process([this](const LiveProcess& process) {
+    const bool is_over = !any_process([this](const TracedProcess& process) {
       return phase_of(process) == Part::recording || phase_of(process) == Part::settling;
     });
     if (is_over || (now > active_->since + kClosePatience && !waits_for_gpu(now))) save(horizon);
@@ -161,7 +163,7 @@ std::chrono::nanoseconds Windows::advance(wire::Ticks horizon) {
   return expects_answer ? 1ms : std::min(next, active_->deadline.value_or(next)) - now;
 }
 
-void Windows::start_next(Time now) {
+void SessionController::start_next(Time now) {
   // One that waits for a given step may wait for hours, and gives way to those that do not.
   const bool may_give_way = active_ && active_->phase == Phase::starting &&
                             active_->request.ask.when.start_step != kNone && order_.start_step > 0;
@@ -182,7 +184,7 @@ void Windows::start_next(Time now) {
   queue_.erase(next);
   const std::optional<std::uint64_t> first = first_step(request);
   if (!first) {
-    return request.asker->reply(control::Refusal{fmt::format(
+    return request.client->reply(control::Refusal{fmt::format(
         "step {} has passed: the job is in step {}", request.ask.when.start_step, most_steps())});
   }
   if (active_) queue_.push_front(std::move(active_->request));
@@ -200,7 +202,7 @@ void Windows::start_next(Time now) {
   active_ = {.request = std::move(request), .since = now};
 }
 
-std::optional<std::uint64_t> Windows::first_step(const Request& request) const {
+std::optional<std::uint64_t> SessionController::first_step(const Request& request) const {
   const control::When& when = request.ask.when;
   const bool counts_afresh =
       !request.ask.step_marker.empty() && request.ask.step_marker != order_.job_marker.view();
@@ -217,10 +219,10 @@ std::optional<std::uint64_t> Windows::first_step(const Request& request) const {
   return (next + when.round_up - 1) / when.round_up * when.round_up;
 }
 
-void Windows::wait_for_start(Time now) {
+void SessionController::wait_for_start(Time now) {
   Request& request = active_->request;
   const Time waited = now - active_->since;
-  if (request.asker->has_withdrawn()) return refuse("it was cancelled before its window opened");
+  if (request.client->has_withdrawn()) return refuse("it was cancelled before its window opened");
   if (processes_.empty()) {
     if (waited > kNewsAfter / 4) tell(request, "waiting for the job to load PyTorch or start CUDA");
   } else if (order_.start_step == 0) {
@@ -239,7 +241,7 @@ void Windows::wait_for_start(Time now) {
   }
 }
 
-std::uint32_t Windows::on_opened() {
+std::uint32_t SessionController::on_opened() {
   if (active_->number) return *active_->number;
   const control::AskWindow& ask = active_->request.ask;
   active_->number = is_recorder_active() ? capture::kRecent : number_for(ask);
@@ -247,46 +249,47 @@ std::uint32_t Windows::on_opened() {
   active_->since = wire::monotonic_now();
   if (run_.journal().windows.contains(*active_->number)) return *active_->number;
   run_.open_window(
-      {*active_->number, wire::parse_sources(ask.sources),
+      {*active_->number, wire::parse_trace_config(ask.sources),
        ask.step_marker.empty() ? std::string(order_.job_marker.view()) : ask.step_marker});
   return *active_->number;
 }
 
-void Windows::wait_for_end(Time now) {
+void SessionController::wait_for_end(Time now) {
   const control::When& when = active_->request.ask.when;
   std::optional<Time>& deadline = active_->deadline;
   const auto end_by = [&](Time time) { deadline = std::min(time, deadline.value_or(time)); };
   if (active_->request.is_early &&
-      !any_process([](const LiveProcess& process) { return process.store().has_seen_ops(); })) {
+      !any_process([](const TracedProcess& process) { return process.store().has_seen_ops(); })) {
     active_->since = now;
   } else {
     active_->request.is_early = false;
     if (when.duration != kNone) end_by(active_->since + as_time(when.duration));
   }
 
-  const auto has_closed = [this](const LiveProcess& one) {
+  const auto has_closed = [this](const TracedProcess& one) {
     return phase_of(one) >= Part::settling;
   };
   if (any_process(has_closed)) {
-    const bool lags = any_process(
-        [&](const LiveProcess& process) { return goes_by_steps(process) && !has_closed(process); });
+    const bool lags = any_process([&](const TracedProcess& process) {
+      return goes_by_steps(process) && !has_closed(process);
+    });
     end_by(lags ? now + std::max<Time>(kLaggardPatience, now - active_->since) : now);
   }
-  if (active_->request.asker->has_withdrawn()) return begin_closing(now, "it was cut short");
+  if (active_->request.client->has_withdrawn()) return begin_closing(now, "it was cut short");
   if (run_.journal().stopped && when.has_end()) return begin_closing(now, *run_.journal().stopped);
   if (deadline && now >= *deadline) begin_closing(now);
 }
 
-void Windows::begin_closing(Time now, std::string remark) {
+void SessionController::begin_closing(Time now, std::string remark) {
   active_->phase = Phase::closing;
   active_->since = now;
   active_->remark = std::move(remark);
 }
 
 // The asker can end this wait, unless it has cut the window itself short.
-bool Windows::waits_for_gpu(Time now) {
-  if (!any_process([this](const LiveProcess& process) {
-        return phase_of(process) == Part::settling && process.store().survey().gpu.status;
+bool SessionController::waits_for_gpu(Time now) {
+  if (!any_process([this](const TracedProcess& process) {
+        return phase_of(process) == Part::settling && process.store().stats().gpu.status;
       })) {
     return false;
   }
@@ -294,7 +297,7 @@ bool Windows::waits_for_gpu(Time now) {
   const auto is_kept_waiting = [&](const Request& other) {
     return now > std::max(other.due, active_->since) + kGpuPatienceOfOthers;
   };
-  if ((request.asker->has_withdrawn() && active_->remark.empty()) ||
+  if ((request.client->has_withdrawn() && active_->remark.empty()) ||
       std::ranges::any_of(queue_, is_kept_waiting)) {
     active_->remark = "it was saved before all of its GPU work had finished";
     return false;
@@ -303,7 +306,7 @@ bool Windows::waits_for_gpu(Time now) {
   return true;
 }
 
-void Windows::save(wire::Ticks horizon) {
+void SessionController::save(wire::Ticks horizon) {
   Active window = std::move(*active_);
   active_.reset();
   for (const auto& process : processes_) {
@@ -321,15 +324,15 @@ void Windows::save(wire::Ticks horizon) {
   }
   if (*window.number != capture::kRecent) run_.note(capture::WindowClosed{*window.number});
   on_saved_(*window.number, {run_.window_folder(*window.number).string(), std::move(window.remark)},
-            std::move(window.request.asker));
+            std::move(window.request.client));
 }
 
-void Windows::refuse(std::string reason) {
-  active_->request.asker->reply(control::Refusal{std::move(reason)});
+void SessionController::refuse(std::string reason) {
+  active_->request.client->reply(control::Refusal{std::move(reason)});
   active_.reset();
 }
 
-void Windows::finish(wire::Ticks horizon) {
+void SessionController::finish(wire::Ticks horizon) {
   if (excerpts_) excerpts_->finish(horizon);
   if (active_ && active_->number) {
     if (active_->phase == Phase::open && active_->request.ask.when.has_end())
@@ -342,25 +345,26 @@ void Windows::finish(wire::Ticks horizon) {
   for (const Request& request : std::exchange(queue_, {})) {
     if (request.is_recorder && run_.journal().windows.contains(capture::kRecent)) {
       on_saved_(capture::kRecent, {run_.window_folder(capture::kRecent).string(), ""},
-                request.asker);
+                request.client);
     } else {
-      request.asker->reply(control::Refusal{"the job ended before the window opened"});
+      request.client->reply(control::Refusal{"the job ended before the window opened"});
     }
   }
 }
 
-void Windows::tell(Request& request, std::string news) {
-  if (request.news != news) request.asker->reply(control::News{request.news = std::move(news)});
+void SessionController::tell(Request& request, std::string news) {
+  if (request.news != news)
+    request.client->reply(control::StatusReply{request.news = std::move(news)});
 }
 
-void Windows::give_orders() {
+void SessionController::give_orders() {
   for (const auto& process : processes_) give_order(*process);
 }
 
 // A process without steps, such as a loader's worker, follows the first that opens the window.
-void Windows::give_order(LiveProcess& process) {
+void SessionController::give_order(TracedProcess& process) {
   const bool is_ordered = active_ && active_->phase != Phase::closing;
-  order_.wish = is_ordered ? wire::Wish::record : wire::Wish::pause;
+  order_.kind = is_ordered ? wire::CommandKind::record : wire::CommandKind::pause;
   const bool follows = is_ordered && active_->phase == Phase::open && !goes_by_steps(process);
   const std::uint64_t start_step =
       std::exchange(order_.start_step, follows ? 0 : order_.start_step);
@@ -372,25 +376,25 @@ void Windows::give_order(LiveProcess& process) {
   order_.start_step = start_step;
 }
 
-WindowPhase Windows::phase_of(const LiveProcess& process) const {
+WindowPhase SessionController::phase_of(const TracedProcess& process) const {
   return cuts_excerpts_ ? process.store().excerpt_phase() : process.phase();
 }
 
-std::uint64_t Windows::most_steps() const {
+std::uint64_t SessionController::most_steps() const {
   std::uint64_t most = 0;
   for (const auto& process : processes_) most = std::max(most, process->steps());
   return most;
 }
 
-bool Windows::goes_by_steps(const LiveProcess& process) const {
+bool SessionController::goes_by_steps(const TracedProcess& process) const {
   return order_.window_marker.view().empty() && process.steps() > 0;
 }
 
-control::Activity Windows::activity() const {
+control::Activity SessionController::activity() const {
   using control::Activity;
   if (interrupted_recorder_) return Activity::keeping_last;
   if (is_idle()) return Activity::paused;
-  if (!active_ || !active_->number || any_process(std::mem_fn(&LiveProcess::is_opening)))
+  if (!active_ || !active_->number || any_process(std::mem_fn(&TracedProcess::is_opening)))
     return Activity::waiting;
   return is_recorder_active() ? Activity::keeping_last : Activity::recording;
 }

@@ -25,19 +25,20 @@
 
 namespace optap::collector {
 
-class Windows final : public OrderedWindow {
+class SessionController final : public OrderedWindow {
  public:
   /// Told of each window that is on disk. It gives the asker its last reply.
-  using OnSaved = std::function<void(std::uint32_t number, control::Saved, std::shared_ptr<Asker>)>;
+  using OnSaved =
+      std::function<void(std::uint32_t number, control::Saved, std::shared_ptr<Client>)>;
 
-  Windows(RunStore& run, const LiveProcesses& processes, const wire::Session& session,
-          std::string_view job_marker, OnSaved on_saved);
+  SessionController(RunStore& run, const TracedProcesses& processes, const wire::Session& session,
+                    std::string_view job_marker, OnSaved on_saved);
 
   /// The first request of a flight recorder starts it, and a later one without options saves it.
-  void ask(control::AskWindow request, std::shared_ptr<Asker> asker);
+  void ask(control::AskWindow request, std::shared_ptr<Client> client);
 
   /// For a process that has just handed over its control block.
-  void admit(LiveProcess& process);
+  void admit(TracedProcess& process);
 
   /// After each drain, which reached `horizon`. Returns the longest that the next may be put off.
   std::chrono::nanoseconds advance(wire::Ticks horizon);
@@ -60,7 +61,7 @@ class Windows final : public OrderedWindow {
 
   struct Request {
     control::AskWindow ask;
-    std::shared_ptr<Asker> asker;
+    std::shared_ptr<Client> client;
     Time due{};
     /// No process was there when it was due, so its time runs from the first op.
     bool is_early = false;
@@ -90,7 +91,7 @@ class Windows final : public OrderedWindow {
   [[nodiscard]] bool is_like_recorder(const control::AskWindow& request) const;
   [[nodiscard]] bool can_cut_excerpt() const;
   void interrupt_recorder(Time now);
-  void save_recent(const control::AskWindow& request, const std::shared_ptr<Asker>& asker);
+  void save_recent(const control::AskWindow& request, const std::shared_ptr<Client>& client);
   [[nodiscard]] std::uint32_t number_for(const control::AskWindow& request) const;
   void start_next(Time now);
   /// Absent if the step has passed.
@@ -105,24 +106,24 @@ class Windows final : public OrderedWindow {
   static void tell(Request& request, std::string news);
 
   void give_orders();
-  void give_order(LiveProcess& process);
-  [[nodiscard]] WindowPhase phase_of(const LiveProcess& process) const;
+  void give_order(TracedProcess& process);
+  [[nodiscard]] WindowPhase phase_of(const TracedProcess& process) const;
   [[nodiscard]] std::uint64_t most_steps() const;
   /// Whether it opens and closes the window at steps of its own.
-  [[nodiscard]] bool goes_by_steps(const LiveProcess& process) const;
+  [[nodiscard]] bool goes_by_steps(const TracedProcess& process) const;
   template <class Predicate>
   [[nodiscard]] bool any_process(const Predicate& holds) const;
 
   RunStore& run_;
-  const LiveProcesses& processes_;
+  const TracedProcesses& processes_;
   const wire::Session& session_;
   OnSaved on_saved_;
-  wire::Order order_;
+  wire::ControlCommand order_;
   std::deque<Request> queue_;
   std::optional<Active> active_;
-  std::optional<wire::Sources> recorder_sources_;  ///< Set once a flight recorder is asked for.
+  std::optional<wire::TraceConfig> recorder_sources_;  ///< Set once a flight recorder is asked for.
   std::optional<Request> interrupted_recorder_;
-  std::unique_ptr<Windows> excerpts_;
+  std::unique_ptr<SessionController> excerpts_;
   bool cuts_excerpts_ = false;
   Pace pace_;
 };

@@ -10,18 +10,18 @@ namespace {
 /// The innermost are told.
 constexpr std::ptrdiff_t kMostOpsTold = 64;
 
-void tell_frames(const trace::Stack& stack, Asker& asker) {
+void tell_frames(const trace::Stack& stack, Client& client) {
   if (!stack) return;
-  tell_frames(stack->outer, asker);
-  asker.reply(control::FrameState{stack->name(), stack->file.empty() ? stack->object : stack->file,
-                                  stack->line});
+  tell_frames(stack->outer, client);
+  client.reply(control::FrameState{stack->name(), stack->file.empty() ? stack->object : stack->file,
+                                   stack->line});
 }
 
 }  // namespace
 
-void tell_threads(const LiveProcess& process, capture::ClockSample origin, capture::ClockSample now,
-                  Asker& asker) {
-  ClockMap clock;
+void tell_threads(const TracedProcess& process, capture::ClockSample origin,
+                  capture::ClockSample now, Client& client) {
+  TickConverter clock;
   clock.add(origin);
   clock.add(now);
   const auto age = [&](wire::Ticks ticks) {
@@ -30,13 +30,13 @@ void tell_threads(const LiveProcess& process, capture::ClockSample origin, captu
   for (const auto& thread : process.store().threads()) {
     const auto* const last = thread.idle_since ? &thread.open.last_removed() : nullptr;
     if (thread.has_exited || (thread.open.empty() && last == nullptr)) continue;
-    asker.reply(control::ThreadState{static_cast<std::uint64_t>(thread.info.tid), thread.info.name,
-                                     last != nullptr ? last->call->op->name : "",
-                                     last != nullptr ? age(*thread.idle_since) : control::kNone});
+    client.reply(control::ThreadState{static_cast<std::uint64_t>(thread.info.tid), thread.info.name,
+                                      last != nullptr ? last->call->op->name : "",
+                                      last != nullptr ? age(*thread.idle_since) : control::kNone});
     const auto* const end = thread.open.end();
     for (const auto* op = end - std::min(end - thread.open.begin(), kMostOpsTold); op != end; ++op)
-      asker.reply(control::OpState{op->call->op->name, age(op->ticks)});
-    tell_frames(last != nullptr ? last->stack : (end - 1)->stack, asker);
+      client.reply(control::OpState{op->call->op->name, age(op->ticks)});
+    tell_frames(last != nullptr ? last->stack : (end - 1)->stack, client);
   }
 }
 

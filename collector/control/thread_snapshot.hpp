@@ -7,7 +7,7 @@ namespace optap::collector {
 
 /// Tells where each thread of a process is, from the records so far. `origin` is an earlier sample
 /// of the clock than `now`.
-void tell_threads(const LiveProcess& process, capture::ClockSample origin, capture::ClockSample now,
-                  Asker& asker);
+void tell_threads(const TracedProcess& process, capture::ClockSample origin,
+                  capture::ClockSample now, Client& client);
 
 }  // namespace optap::collector

@@ -48,7 +48,8 @@ bool has_given_up(pid_t pid) {
 
 }  // namespace
 
-std::vector<std::string> strays_under(pid_t root, const std::function<bool(pid_t)>& is_traced) {
+std::vector<std::string> find_untraced_descendants(pid_t root,
+                                                   const std::function<bool(pid_t)>& is_traced) {
   std::vector<std::string> strays;
   std::set<pid_t> seen;
   for (std::vector<pid_t> waiting{root}; !waiting.empty();) {

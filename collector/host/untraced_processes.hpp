@@ -12,6 +12,7 @@ namespace optap::collector {
 
 /// A sentence on each such descendant of `root`. It saves looking for the library in those of
 /// which `is_traced` holds.
-std::vector<std::string> strays_under(pid_t root, const std::function<bool(pid_t)>& is_traced);
+std::vector<std::string> find_untraced_descendants(pid_t root,
+                                                   const std::function<bool(pid_t)>& is_traced);
 
 }  // namespace optap::collector

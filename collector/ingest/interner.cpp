@@ -34,7 +34,7 @@ std::string take_string(std::vector<trace::Value>& values) {
   return bytes;
 }
 
-/// `Stencil::fits` checks the length, so the forward thread can take its place.
+/// `SignatureMatcher::fits` checks the length, so the forward thread can take its place.
 Word label_word(Word header, std::uint32_t forward_thread) {
   static_assert(offsetof(wire::RecordHeader, words) == 4);
   return (header & UINT32_MAX) | Word{forward_thread} << 32;
@@ -43,29 +43,29 @@ Word label_word(Word header, std::uint32_t forward_thread) {
 }  // namespace
 
 template <class Make>
-const Interner::Entry& Interner::intern(Stencil::Label label, std::span<const Word> values,
+const Interner::Entry& Interner::intern(SignatureMatcher::Label label, std::span<const Word> values,
                                         const Make& make) {
   __builtin_prefetch(history(followed_ + 6));
   __builtin_prefetch(&history(followed_ + 6)->last_seen, 1);
   const Entry& soon = *history(followed_ + 3);
-  soon.stencil.prefetch();
+  soon.matcher.prefetch();
   __builtin_prefetch(soon.call.get());
   __builtin_prefetch(soon.call ? &soon.call->inputs : soon.result.get());
 
   Entry* entry = history(followed_);
-  if (!entry->stencil.fits(label, values)) [[unlikely]] {
+  if (!entry->matcher.fits(label, values)) [[unlikely]] {
     entry = &look_up(label, values, make);
     if (entry->last_seen != 0) followed_ = entry->last_seen;
   }
   ++followed_;
   history(entry->last_seen = ++position_) = entry;
   index_ = entry->index;
-  operands_ = entry->stencil.lift(values, numbers_.data(), tensors_.data());
+  operands_ = entry->matcher.lift(values, numbers_.data(), tensors_.data());
   return *entry;
 }
 
 template <class Make>
-[[gnu::noinline]] Interner::Entry& Interner::look_up(Stencil::Label label,
+[[gnu::noinline]] Interner::Entry& Interner::look_up(SignatureMatcher::Label label,
                                                      std::span<const Word> values,
                                                      const Make& make) {
   scratch_.cut(label, values);
@@ -82,10 +82,10 @@ template <class Make>
   numbers_.resize(std::max(numbers_.size(), values.size()));
   tensors_.resize(numbers_.size());
   Entry& entry = entries_.emplace_back(make(parse_values(values, torch_)));
-  entry.stencil = scratch_;
+  entry.matcher = scratch_;
   entry.index = static_cast<std::uint32_t>(entries_.size() - 1);
-  key_bytes_ += entry.stencil.key().size();
-  by_key_.emplace(entry.stencil.key(), &entry);
+  key_bytes_ += entry.matcher.key().size();
+  by_key_.emplace(entry.matcher.key(), &entry);
   return entry;
 }
 
@@ -108,8 +108,8 @@ const trace::CallPtr& Interner::call(std::span<const Word> record, const trace::
                                  .inputs = {std::move(inputs), coverage_of(header)}})};
   };
   // The entry keeps its operator alive, so the address in its label stays unique.
-  const Stencil::Label label{label_word(record[0], begin().forward_thread),
-                             reinterpret_cast<Word>(op.get())};
+  const SignatureMatcher::Label label{label_word(record[0], begin().forward_thread),
+                                      reinterpret_cast<Word>(op.get())};
   return intern(label, record.subspan(wire::kWordsOf<wire::BeginRecord>), make).call;
 }
 

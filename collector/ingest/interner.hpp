@@ -47,7 +47,7 @@ class Interner {
   static constexpr std::size_t kHistoryLength = 1 << 17;
 
   struct alignas(64) Entry {
-    Stencil stencil;
+    SignatureMatcher matcher;
     trace::CallPtr call;
     trace::SignaturePtr result;
     std::uint32_t index = 0;
@@ -61,9 +61,10 @@ class Interner {
   };
 
   template <class Make>
-  const Entry& intern(Stencil::Label label, std::span<const Word> values, const Make& make);
+  const Entry& intern(SignatureMatcher::Label label, std::span<const Word> values,
+                      const Make& make);
   template <class Make>
-  Entry& look_up(Stencil::Label label, std::span<const Word> values, const Make& make);
+  Entry& look_up(SignatureMatcher::Label label, std::span<const Word> values, const Make& make);
   trace::OperatorPtr find_operator(std::string name, std::string schema);
 
   Entry*& history(std::uint32_t position) { return history_[position % kHistoryLength]; }
@@ -77,7 +78,7 @@ class Interner {
   std::vector<std::uint64_t> numbers_;
   std::vector<capture::TensorAddress> tensors_;
 
-  Stencil scratch_;
+  SignatureMatcher scratch_;
   std::deque<Entry> entries_;
   tsl::robin_map<std::string_view, Entry*, KeyHash> by_key_;
   std::size_t key_bytes_ = 0;

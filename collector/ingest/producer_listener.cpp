@@ -20,54 +20,55 @@ constexpr std::size_t kMaxCallers = 256;
 /// More than its queue holds, so that one turn empties it.
 constexpr int kMostAtOnce = 1024;
 
-wire::Descriptor enclosed_file(wire::HelloEnvelope& envelope) {
+wire::UniqueFd enclosed_file(wire::HelloEnvelope& envelope) {
   const cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.message);
   int number = -1;
   if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
       rights->cmsg_len >= CMSG_LEN(sizeof number)) {
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
   }
-  return wire::Descriptor(number);
+  return wire::UniqueFd(number);
 }
 
 }  // namespace
 
-bool Listener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
+bool ProducerListener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
   wire::Hello hello;
   wire::HelloEnvelope envelope(hello);
   const ssize_t size = recvmsg(caller.link.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_TRUNC);
   if (size <= 0) return size == 0 || errno != EAGAIN;
 
-  wire::Descriptor file = enclosed_file(envelope);
+  wire::UniqueFd file = enclosed_file(envelope);
   if (size != sizeof(wire::Hello) || hello.version != wire::kProtocolVersion || hello.pid < 0 ||
       hello.parent_pid < 0 || hello.tid < 0) {
-    on_mishap_(
+    on_untraced_(
         fmt::format("process {} is not traced: it has another optap's library loaded", caller.pid));
-  } else if (hello.enclosure == wire::Enclosure::control) {
+  } else if (hello.payload_kind == wire::PayloadKind::control) {
     if (wire::SharedControl control(file); control)
       arrivals.push_back({hello, caller.pid, std::move(control)});
-  } else if (hello.enclosure == wire::Enclosure::lifeline) {
-    if (check_lifeline(file)) lifelines_.push_back(std::move(file));
-  } else if (hello.enclosure == wire::Enclosure::out_of_memory) {
-    on_mishap_(fmt::format("process {} ran out of memory; its later ops are missing", caller.pid));
-  } else if (hello.enclosure == wire::Enclosure::inner_launcher) {
-    on_mishap_("the job started another optap, and what ran under that is in its capture alone");
-  } else if (hello.enclosure != wire::Enclosure::ring) {
+  } else if (hello.payload_kind == wire::PayloadKind::token) {
+    if (check_token(file)) tokens_.push_back(std::move(file));
+  } else if (hello.payload_kind == wire::PayloadKind::out_of_memory) {
+    on_untraced_(
+        fmt::format("process {} ran out of memory; its later ops are missing", caller.pid));
+  } else if (hello.payload_kind == wire::PayloadKind::inner_launcher) {
+    on_untraced_("the job started another optap, and what ran under that is in its capture alone");
+  } else if (hello.payload_kind != wire::PayloadKind::ring) {
     // One that is lost here shows as missing when the capture is read.
-    if (const auto bytes = wire::unpack(file)) on_parcel_(hello.enclosure, *bytes);
+    if (const auto bytes = wire::unpack(file)) on_memfd_(hello.payload_kind, *bytes);
   } else if (wire::SharedRing memory(file); memory) {
     arrivals.push_back({hello, caller.pid, std::move(memory)});
   } else {
     // The kernel cuts off a descriptor that this process has no number left for.
     const int own_error = (envelope.message.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : errno;
     const int error = hello.ring_error != 0 ? hello.ring_error : own_error;
-    on_mishap_(fmt::format("thread {} of process {} is not traced: it has no ring ({})", hello.tid,
-                           hello.pid, std::generic_category().message(error)));
+    on_untraced_(fmt::format("thread {} of process {} is not traced: it has no ring ({})",
+                             hello.tid, hello.pid, std::generic_category().message(error)));
   }
   return true;
 }
 
-std::string name_of_socket(const wire::Descriptor& socket) {
+std::string name_of_socket(const wire::UniqueFd& socket) {
   sockaddr_un address{};
   socklen_t length = sizeof address - 1;
   if (getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) != 0)
@@ -75,10 +76,10 @@ std::string name_of_socket(const wire::Descriptor& socket) {
   return &address.sun_path[1];
 }
 
-Listener::Listener(wire::Descriptor socket, uid_t owner, MishapHandler on_mishap,
-                   ParcelHandler on_parcel)
-    : on_mishap_(std::move(on_mishap)),
-      on_parcel_(std::move(on_parcel)),
+ProducerListener::ProducerListener(wire::UniqueFd socket, uid_t owner, UntracedHandler on_untraced,
+                                   MemfdHandler on_memfd)
+    : on_untraced_(std::move(on_untraced)),
+      on_memfd_(std::move(on_memfd)),
       socket_(std::move(socket)),
       owner_(owner) {
   if (!socket_) {
@@ -86,35 +87,35 @@ Listener::Listener(wire::Descriptor socket, uid_t owner, MishapHandler on_mishap
   }
 }
 
-void Listener::close() {
+void ProducerListener::close() {
   socket_ = {};
-  check_lifelines();
+  check_tokens();
 }
 
-bool Listener::has_lifelines() const {
-  return std::ranges::any_of(lifelines_, wire::is_held);
+bool ProducerListener::has_tokens() const {
+  return std::ranges::any_of(tokens_, wire::is_held);
 }
 
-void Listener::check_lifelines() {
-  std::erase_if(lifelines_, [this](const auto& lifeline) { return !check_lifeline(lifeline); });
+void ProducerListener::check_tokens() {
+  std::erase_if(tokens_, [this](const auto& token) { return !check_token(token); });
 }
 
-bool Listener::check_lifeline(const wire::Descriptor& lifeline) {
-  const bool is_held = wire::is_held(lifeline);  // First, so that no report can follow the last.
-  const auto has = [reports = wire::reports_on(lifeline)](wire::Untraced cause) {
+bool ProducerListener::check_token(const wire::UniqueFd& token) {
+  const bool is_held = wire::is_held(token);  // First, so that no report can follow the last.
+  const auto has = [reports = wire::reports_on(token)](wire::Untraced cause) {
     return (reports & static_cast<std::uint8_t>(cause)) != 0;
   };
   if (has(wire::Untraced::sandboxed)) {
-    on_mishap_(
+    on_untraced_(
         "a process or thread of the job went untraced, since its seccomp filter forbids system "
         "calls that optap needs");
   }
   if (has(wire::Untraced::unreached))
-    on_mishap_("a process of the job could not reach the collector, and went untraced");
+    on_untraced_("a process of the job could not reach the collector, and went untraced");
   return is_held;
 }
 
-std::vector<Arrival> Listener::take_arrivals() {
+std::vector<Arrival> ProducerListener::take_arrivals() {
   std::vector<Arrival> arrivals;
   const auto heard = [&](const Caller& caller) { return receive(caller, arrivals); };
   std::erase_if(callers_, heard);
@@ -123,11 +124,11 @@ std::vector<Arrival> Listener::take_arrivals() {
   if (poll(&calling, 1, 0) == 0) return arrivals;
   for (int taken = 0; taken < kMostAtOnce && callers_.size() < kMaxCallers; ++taken) {
     Caller caller{
-        wire::Descriptor(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))};
+        wire::UniqueFd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))};
     if (!caller.link) break;
     const std::optional<ucred> peer = wire::trusted_peer(caller.link.get(), owner_);
     if (!peer) {
-      on_mishap_("a process of another user was turned away, and is not traced");
+      on_untraced_("a process of another user was turned away, and is not traced");
       continue;
     }
     caller.pid = peer->pid;

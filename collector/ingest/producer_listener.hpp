@@ -21,16 +21,17 @@ struct Arrival {
   std::variant<wire::SharedRing, wire::SharedControl> memory;
 };
 
-using ParcelHandler = std::function<void(wire::Enclosure, std::string_view bytes)>;
+using MemfdHandler = std::function<void(wire::PayloadKind, std::string_view bytes)>;
 
 /// In the abstract namespace.
-std::string name_of_socket(const wire::Descriptor& socket);
+std::string name_of_socket(const wire::UniqueFd& socket);
 
 /// The socket that the threads of a job call at.
-class Listener {
+class ProducerListener {
  public:
   /// It accepts this user, root and `owner`. If `socket` is empty, it throws what errno says.
-  Listener(wire::Descriptor socket, uid_t owner, MishapHandler on_mishap, ParcelHandler on_parcel);
+  ProducerListener(wire::UniqueFd socket, uid_t owner, UntracedHandler on_untraced,
+                   MemfdHandler on_memfd);
 
   /// Readable when a thread is calling.
   [[nodiscard]] int descriptor() const { return socket_.get(); }
@@ -42,13 +43,13 @@ class Listener {
   std::vector<Arrival> take_arrivals();
 
   /// Whether a process that has called, or any fork of one, is still there.
-  [[nodiscard]] bool has_lifelines() const;
+  [[nodiscard]] bool has_tokens() const;
   /// Passes on what those processes report, and forgets the ones that have gone.
-  void check_lifelines();
+  void check_tokens();
 
  private:
   struct Caller {
-    wire::Descriptor link;
+    wire::UniqueFd link;
     pid_t pid = 0;
   };
 
@@ -56,14 +57,14 @@ class Listener {
   bool receive(const Caller& caller, std::vector<Arrival>& arrivals);
 
   /// Returns whether it is still held.
-  bool check_lifeline(const wire::Descriptor& lifeline);
+  bool check_token(const wire::UniqueFd& token);
 
-  MishapHandler on_mishap_;
-  ParcelHandler on_parcel_;
-  wire::Descriptor socket_;
+  UntracedHandler on_untraced_;
+  MemfdHandler on_memfd_;
+  wire::UniqueFd socket_;
   uid_t owner_;
   std::vector<Caller> callers_;
-  std::vector<wire::Descriptor> lifelines_;
+  std::vector<wire::UniqueFd> tokens_;
 };
 
 }  // namespace optap::collector

@@ -53,15 +53,15 @@ Ticks advance(Ticks& latest, Ticks ticks) {
 
 }  // namespace
 
-ProcessDrain::ProcessDrain(wire::TickSource tick_source, capture::RecordSink& sink,
-                           Symbolizer& symbols, MishapHandler on_mishap, ContentHandler on_content)
+RingMerger::RingMerger(wire::TickSource tick_source, capture::RecordSink& sink, Symbolizer& symbols,
+                       UntracedHandler on_untraced, ContentHandler on_content)
     : tick_source_(tick_source),
       sink_(sink),
       symbols_(symbols),
-      on_mishap_(std::move(on_mishap)),
+      on_untraced_(std::move(on_untraced)),
       on_content_(std::move(on_content)) {}
 
-void ProcessDrain::add_ring(const wire::Hello& hello, wire::SharedRing memory) {
+void RingMerger::add_ring(const wire::Hello& hello, wire::SharedRing memory) {
   const capture::ThreadInfo info{.tid = hello.tid, .name = std::string(hello.thread_name.view())};
   auto index = static_cast<capture::ThreadIndex>(threads_.size());
   if (free_indices_.size() > kMostEndedThreads) {
@@ -78,19 +78,19 @@ void ProcessDrain::add_ring(const wire::Hello& hello, wire::SharedRing memory) {
 }
 
 template <class Work>
-void ProcessDrain::guarded(Ring& ring, const Work& work) {
+void RingMerger::guarded(Ring& ring, const Work& work) {
   try {
     work();
   } catch (const CorruptRing& corruption) {
     ring.corrupt = true;
     ring.next.reset();
-    on_mishap_(
+    on_untraced_(
         fmt::format("the job overwrote the ring of thread {} ({}); its later ops are missing",
                     threads_[ring.thread].tid, corruption.what()));
   }
 }
 
-double ProcessDrain::drain(Ticks horizon) {
+double RingMerger::drain(Ticks horizon) {
   double fullest = 0;
   for (const auto& ring : rings_) {
     guarded(*ring, [&] {
@@ -107,21 +107,21 @@ double ProcessDrain::drain(Ticks horizon) {
   return fullest;
 }
 
-void ProcessDrain::take_open_gaps(Ticks until) {
+void RingMerger::take_open_gaps(Ticks until) {
   for (const auto& ring : rings_) take_open_gap(*ring, until);
 }
 
-void ProcessDrain::finish(Ticks last_seen) {
+void RingMerger::finish(Ticks last_seen) {
   drain({wire::read_ticks(tick_source_).count + kClockSlack});
   for (const auto& ring : rings_) retire(*ring, last_seen);
   rings_.clear();
 }
 
-void ProcessDrain::discard_rings() {
+void RingMerger::discard_rings() {
   for (const auto& ring : std::exchange(rings_, {})) ring->memory.discard();
 }
 
-void ProcessDrain::merge(Ticks horizon) {
+void RingMerger::merge(Ticks horizon) {
   for (;;) {
     Ring* first = nullptr;
     Ticks second = horizon;
@@ -140,7 +140,7 @@ void ProcessDrain::merge(Ticks horizon) {
 }
 
 // Takes records up to `limit`, and notes when the next one is due.
-void ProcessDrain::take_until(Ring& ring, Ticks limit, Ticks horizon) {
+void RingMerger::take_until(Ring& ring, Ticks limit, Ticks horizon) {
   ring.next.reset();
   for (auto words = ring.reader.peek(); !words.empty(); words = ring.reader.peek()) {
     const RecordKind kind = load<wire::RecordHeader>(words).kind;
@@ -169,7 +169,7 @@ void ProcessDrain::take_until(Ring& ring, Ticks limit, Ticks horizon) {
   }
 }
 
-void ProcessDrain::take_begin(Ring& ring, std::span<const Word> words) {
+void RingMerger::take_begin(Ring& ring, std::span<const Word> words) {
   const auto& record = load<wire::BeginRecord>(words);
   const trace::Stack& stack = filled_slot(ring.frames, record.stack);
   const trace::CallPtr& call = interner_.call(words, filled_slot(ring.schemas, record.schema));
@@ -179,7 +179,7 @@ void ProcessDrain::take_begin(Ring& ring, std::span<const Word> words) {
                   interner_.operands(), interner_.index(), stack});
 }
 
-void ProcessDrain::take_end(const Ring& ring, std::span<const Word> words) {
+void RingMerger::take_end(const Ring& ring, std::span<const Word> words) {
   const auto& record = load<wire::EndRecord>(words);
   Thread& thread = threads_[ring.thread];
   capture::ThreadIndex owner = ring.thread;
@@ -208,15 +208,15 @@ void ProcessDrain::take_end(const Ring& ring, std::span<const Word> words) {
   }
 }
 
-void ProcessDrain::take_other(Ring& ring, RecordKind kind, std::span<const Word> words) {
+void RingMerger::take_other(Ring& ring, RecordKind kind, std::span<const Word> words) {
   switch (kind) {
     case RecordKind::gap:
       return take_gap(ring, load<wire::GapRecord>(words));
     case RecordKind::torch:
       return take_torch(ring, load<wire::TorchRecord>(words));
     case RecordKind::note:
-      return sink_.on_note(ring.thread, parse_note(load<wire::NoteRecord>(words).position,
-                                                   after<wire::NoteRecord>(words)));
+      return sink_.on_metadata(ring.thread, parse_note(load<wire::MetadataHeader>(words).position,
+                                                       after<wire::MetadataHeader>(words)));
     case RecordKind::content:
       if (on_content_) on_content_(parse_string(after<wire::ContentRecord>(words)));
       return;
@@ -255,7 +255,7 @@ void ProcessDrain::take_other(Ring& ring, RecordKind kind, std::span<const Word>
   throw CorruptRing("a record is of no known kind");
 }
 
-void ProcessDrain::take_frame(Ring& ring, std::span<const Word> words) {
+void RingMerger::take_frame(Ring& ring, std::span<const Word> words) {
   const auto record = load<wire::FrameRecord>(words);
   const std::string texts = parse_string(after<wire::FrameRecord>(words));
   const std::size_t detail = std::size_t{record.function_bytes} + record.file_bytes;
@@ -275,16 +275,16 @@ void ProcessDrain::take_frame(Ring& ring, std::span<const Word> words) {
       std::make_shared<trace::Frame>(std::move(outer), std::move(content));
 }
 
-void ProcessDrain::take_torch(const Ring& ring, const wire::TorchRecord& record) {
+void RingMerger::take_torch(const Ring& ring, const wire::TorchRecord& record) {
   if (!std::exchange(has_torch_, true)) {
     interner_.learn(record.facts);
-    sink_.on_note(ring.thread, wire::TorchLoaded{std::string(record.facts.degraded.view()),
-                                                 std::string(record.facts.library.view())});
+    sink_.on_metadata(ring.thread, wire::TorchLoaded{std::string(record.facts.degraded.view()),
+                                                     std::string(record.facts.library.view())});
   }
-  sink_.on_note(ring.thread, wire::TorchThread{record.torch_thread});
+  sink_.on_metadata(ring.thread, wire::TorchThread{record.torch_thread});
 }
 
-void ProcessDrain::take_gap(Ring& ring, const wire::GapRecord& record) {
+void RingMerger::take_gap(Ring& ring, const wire::GapRecord& record) {
   const wire::Drops before = std::exchange(ring.recorded, record.dropped);
   if (!std::ranges::equal(before.counts, record.dropped.counts, std::less_equal()) ||
       record.since > record.ticks || record.stalled_ns > UINT64_MAX / 16) {
@@ -293,7 +293,7 @@ void ProcessDrain::take_gap(Ring& ring, const wire::GapRecord& record) {
   pass_on_gap(ring, record);
 }
 
-void ProcessDrain::take_open_gap(Ring& ring, Ticks until) {
+void RingMerger::take_open_gap(Ring& ring, Ticks until) {
   const wire::Drops dropped = ring.reader.header().drops();
   if (ring.corrupt || dropped == ring.passed_on) return;
   const Ticks latest = threads_[ring.thread].latest;
@@ -301,7 +301,7 @@ void ProcessDrain::take_open_gap(Ring& ring, Ticks until) {
   pass_on_gap(ring, {.ticks = std::max(until, latest), .since = latest, .dropped = dropped});
 }
 
-void ProcessDrain::pass_on_gap(Ring& ring, const wire::GapRecord& record) {
+void RingMerger::pass_on_gap(Ring& ring, const wire::GapRecord& record) {
   capture::Gap gap{.thread = ring.thread,
                    .begin = record.since,
                    .end = record.ticks,
@@ -315,18 +315,18 @@ void ProcessDrain::pass_on_gap(Ring& ring, const wire::GapRecord& record) {
   if (gap.dropped != wire::Drops{} || record.since > ring.passed_on_at) sink_.on_gap(gap);
 }
 
-void ProcessDrain::retire(Ring& ring, Ticks now) {
+void RingMerger::retire(Ring& ring, Ticks now) {
   take_open_gap(ring, now);
   if (const std::uint64_t unreached = ring.reader.header().unreached_threads) {
-    on_mishap_(fmt::format("{} beside thread {} could not reach the collector, and went untraced",
-                           text::counted(unreached, "thread"), threads_[ring.thread].tid));
+    on_untraced_(fmt::format("{} beside thread {} could not reach the collector, and went untraced",
+                             text::counted(unreached, "thread"), threads_[ring.thread].tid));
   }
   sink_.on_thread_exit(ring.thread);
   threads_[ring.thread].has_exited = true;
   free_if_done(ring.thread);
 }
 
-void ProcessDrain::free_if_done(capture::ThreadIndex index) {
+void RingMerger::free_if_done(capture::ThreadIndex index) {
   const Thread& thread = threads_[index];
   if (!thread.has_exited || !thread.open.empty()) return;
   thread_of_ring_.erase(thread.ring);

@@ -18,14 +18,14 @@
 
 namespace optap::collector {
 
-using MishapHandler = std::function<void(std::string)>;
+using UntracedHandler = std::function<void(std::string)>;
 using ContentHandler = std::function<void(std::string_view)>;
 
 /// Merges the rings of one process into one checked stream of records.
-class ProcessDrain {
+class RingMerger {
  public:
-  ProcessDrain(wire::TickSource tick_source, capture::RecordSink& sink, Symbolizer& symbols,
-               MishapHandler on_mishap, ContentHandler on_content = {});
+  RingMerger(wire::TickSource tick_source, capture::RecordSink& sink, Symbolizer& symbols,
+             UntracedHandler on_untraced, ContentHandler on_content = {});
 
   void add_ring(const wire::Hello& hello, wire::SharedRing memory);
 
@@ -94,7 +94,7 @@ class ProcessDrain {
   wire::TickSource tick_source_;
   capture::RecordSink& sink_;
   Symbolizer& symbols_;
-  MishapHandler on_mishap_;
+  UntracedHandler on_untraced_;
   ContentHandler on_content_;
   std::vector<std::unique_ptr<Ring>> rings_;
   std::vector<Thread> threads_;

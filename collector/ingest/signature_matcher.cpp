@@ -4,7 +4,7 @@ namespace optap::collector {
 
 using wire::ValueKind;
 
-void Stencil::cut(Label label, std::span<const Word> values) {
+void SignatureMatcher::cut(Label label, std::span<const Word> values) {
   size_ = values.size();
   words_.assign({label.header, label.op});
   words_.insert(words_.end(), values.begin(), values.end());
@@ -39,14 +39,14 @@ void Stencil::cut(Label label, std::span<const Word> values) {
   }
 }
 
-void Stencil::open(std::size_t position, unsigned shift) {
+void SignatureMatcher::open(std::size_t position, unsigned shift) {
   if (position >= size_) throw CorruptRing("a value runs past its record");
   const Word kept = (Word{1} << shift) - 1;
   words_[kLabelWords + position] &= kept;
   words_[kLabelWords + size_ + position] = kept;
 }
 
-void Stencil::add_hole(std::size_t position, std::uint16_t shift, bool is_offset) {
+void SignatureMatcher::add_hole(std::size_t position, std::uint16_t shift, bool is_offset) {
   open(position, shift);
   holes_.push_back(
       {static_cast<std::uint32_t>(position), shift, static_cast<std::uint16_t>(is_offset)});

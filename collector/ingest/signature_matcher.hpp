@@ -12,7 +12,7 @@
 namespace optap::collector {
 
 /// Recognises the records of one call or result without parsing them, and lifts out what varies.
-class Stencil {
+class SignatureMatcher {
  public:
   /// What a record shows of itself outside its values: header, forward thread and operator.
   struct Label {

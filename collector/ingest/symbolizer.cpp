@@ -112,7 +112,7 @@ class Symbolizer::Object {
     return false;
   }
 
-  wire::Descriptor file_;
+  wire::UniqueFd file_;
   std::unique_ptr<Elf, int (*)(Elf*)> elf_;
   std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_;
   std::vector<Symbol> symbols_;

@@ -139,8 +139,8 @@ std::string parse_string(std::span<const Word> value) {
   return in.text(in.next());
 }
 
-wire::Note parse_note(std::uint64_t position, std::span<const Word> members) {
-  std::optional<wire::Note> note = wire::blank<wire::Note>(position);
+wire::MetadataRecord parse_note(std::uint64_t position, std::span<const Word> members) {
+  std::optional<wire::MetadataRecord> note = wire::blank<wire::MetadataRecord>(position);
   if (!note) throw CorruptRing("a note is of no known kind");
   Words in(members);
   wire::for_each_member(*note,

@@ -17,6 +17,6 @@ std::vector<trace::Value> parse_values(std::span<const Word> values, const wire:
 std::string parse_string(std::span<const Word> value);
 
 /// Reads a note of the kind at `position`. Throws likewise.
-wire::Note parse_note(std::uint64_t position, std::span<const Word> members);
+wire::MetadataRecord parse_note(std::uint64_t position, std::span<const Word> members);
 
 }  // namespace optap::collector

@@ -8,7 +8,7 @@
 
 namespace optap::collector {
 
-std::vector<std::string> ContentIndex::add_packs(const capture::RunFiles& files) {
+std::vector<std::string> BlobIndex::add_packs(const capture::RunFiles& files) {
   std::vector<std::string> damage;
   for (const auto& [name, file] : files.resources) {
     if (!name.ends_with(capture::kPackSuffix)) continue;
@@ -20,7 +20,7 @@ std::vector<std::string> ContentIndex::add_packs(const capture::RunFiles& files)
         const std::size_t offset = pack.size() - in.rest().size() - bytes.size();
         places_.try_emplace(wire::content_id(bytes), packs_.size() - 1, offset, bytes.size());
       }
-    } catch (const capture::Damage& cause) {
+    } catch (const capture::CorruptionError& cause) {
       damage.push_back(
           fmt::format("{} is damaged: {}", file.path.filename().string(), cause.what()));
     }
@@ -28,7 +28,7 @@ std::vector<std::string> ContentIndex::add_packs(const capture::RunFiles& files)
   return damage;
 }
 
-std::optional<std::string_view> ContentIndex::read(const wire::ContentId& id) const {
+std::optional<std::string_view> BlobIndex::read(const wire::ContentId& id) const {
   const auto found = places_.find(id);
   if (found == places_.end()) return std::nullopt;
   const Place& place = found->second;

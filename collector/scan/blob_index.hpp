@@ -13,7 +13,7 @@
 namespace optap::collector {
 
 /// Where each generated source and each tensor's values lie in the packs of a run.
-class ContentIndex {
+class BlobIndex {
  public:
   /// Reads them all once. Returns a sentence for each that is damaged.
   std::vector<std::string> add_packs(const capture::RunFiles& files);

@@ -53,7 +53,7 @@ void CubinIndex::add(const capture::RunFiles& files, const std::string& name) {
     const Kernels kernels = kernels_in(file->second);
     whole_[name] = true;
     for (const auto& [hash, kernel] : kernels) by_name_hash_.emplace(hash, Entry{&*seen, kernel});
-  } catch (const capture::Damage& damage) {
+  } catch (const capture::CorruptionError& damage) {
     damage_.push_back(
         fmt::format("{} is damaged: {}", file->second.path.filename().string(), damage.what()));
   } catch (const cubin::Unreadable& cause) {

@@ -31,9 +31,9 @@ std::string steps_in_words(const StepSpans& spans) {
   return words;
 }
 
-std::string what_is_held(const RunSurvey& run) {
+std::string what_is_held(const RunStats& run) {
   StepSpans spans = run.held_steps;
-  const ProcessSurvey* const main = run.live ? nullptr : run.main_process();
+  const ProcessStats* const main = run.live ? nullptr : run.main_process();
   for (const Step& step : main != nullptr ? main->steps.list : std::span<const Step>()) {
     if (spans.empty() || step.number != spans.back().second + 1)
       spans.emplace_back(step.number, step.number);
@@ -50,50 +50,52 @@ std::string what_is_held(const RunSurvey& run) {
   return "it holds " + steps_in_words(spans);
 }
 
-void add_storage_problems(const RunSurvey& run, std::vector<Problem>& problems) {
+void add_storage_problems(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
   const capture::Journal& journal = run.journal;
-  for (const std::string& damage : run.damage) problems.push_back({"damaged", damage});
+  for (const std::string& damage : run.damage) diagnostics.push_back({"damaged", damage});
   if (journal.started && !run.is_closed() && !run.live) {
-    problems.push_back({"incomplete",
-                        "the collector did not finish: it was killed, or is still running. Ops "
-                        "after its last flush are missing, and were not counted"});
+    diagnostics.push_back({"incomplete",
+                           "the collector did not finish: it was killed, or is still running. Ops "
+                           "after its last flush are missing, and were not counted"});
   }
   if (const std::optional<std::string> reason = run.why_evicted()) {
-    problems.push_back(
+    diagnostics.push_back(
         {"evicted", fmt::format("{}{}; {}", trace::kEvictionWarning, *reason, what_is_held(run))});
   }
   if (journal.stopped) {
     const std::string lost = journal.ended && journal.evictions.empty()
                                  ? counted(journal.ended->unstored_ops, "later op")
                                  : "later ops";
-    problems.push_back({"stopped", fmt::format("{}, so {} went unstored", *journal.stopped, lost)});
+    diagnostics.push_back(
+        {"stopped", fmt::format("{}, so {} went unstored", *journal.stopped, lost)});
   }
-  for (const std::string& mishap : journal.mishaps) problems.push_back({"untraced", mishap});
+  for (const std::string& untraced : journal.untraced_entries)
+    diagnostics.push_back({"untraced", untraced});
 }
 
-void add_ring_problems(const RunSurvey& run, std::vector<Problem>& problems) {
-  if (const std::uint64_t gaps = run.total(&ProcessSurvey::gaps)) {
+void add_ring_problems(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
+  if (const std::uint64_t gaps = run.total(&ProcessStats::gaps)) {
     std::string message =
         fmt::format("dropped {} in {}, because the collector fell behind",
-                    counted(run.total(&ProcessSurvey::dropped_ops), "op"), counted(gaps, "gap"));
-    if (const std::uint64_t ends = run.total(&ProcessSurvey::dropped_ends)) {
+                    counted(run.total(&ProcessStats::dropped_ops), "op"), counted(gaps, "gap"));
+    if (const std::uint64_t ends = run.total(&ProcessStats::dropped_ends)) {
       message += fmt::format("; also the ends of {}", counted(ends, "op"));
     }
-    problems.push_back({"dropped", message});
+    diagnostics.push_back({"dropped", message});
   }
   std::chrono::nanoseconds stalled{};
-  for (const ProcessSurvey& process : run.processes) stalled += process.stalled;
+  for (const ProcessStats& process : run.processes) stalled += process.stalled;
   if (stalled >= kNotableStall) {
-    problems.push_back({"stalled", fmt::format("the job waited {} in all for the collector",
-                                               text::duration(stalled))});
+    diagnostics.push_back({"stalled", fmt::format("the job waited {} in all for the collector",
+                                                  text::duration(stalled))});
   }
   // Only a process that has loaded torch puts arguments in a ring. Any other's were imported.
   for (const bool is_live : {true, false}) {
-    const std::uint64_t partial = run.total([&](const ProcessSurvey& process) {
+    const std::uint64_t partial = run.total([&](const ProcessStats& process) {
       return process.torch.has_value() == is_live ? process.partial_arguments : 0;
     });
     if (partial == 0) continue;
-    problems.push_back(
+    diagnostics.push_back(
         {"arguments", fmt::format("cut or left out {}, {}", counted(partial, "argument list"),
                                   is_live ? "for want of room in a ring"
                                           : "past an import's limits of 4,097 inputs or elements "
@@ -101,56 +103,58 @@ void add_ring_problems(const RunSurvey& run, std::vector<Problem>& problems) {
   }
 }
 
-void add_origin_problems(const RunSurvey& run, std::vector<Problem>& problems) {
+void add_origin_problems(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
   std::set<std::string> troubles;
-  for (const ProcessSurvey& process : run.processes)
+  for (const ProcessStats& process : run.processes)
     troubles.insert(process.stack_troubles.begin(), process.stack_troubles.end());
-  for (const std::string& trouble : troubles) problems.push_back({"stacks", trouble});
-  const bool has_ops = run.total(&ProcessSurvey::ops) > 0;
-  const wire::Sources sources = run.journal.started.value_or(capture::RunStarted{}).sources;
+  for (const std::string& trouble : troubles) diagnostics.push_back({"stacks", trouble});
+  const bool has_ops = run.total(&ProcessStats::ops) > 0;
+  const wire::TraceConfig sources = run.journal.started.value_or(capture::RunStarted{}).sources;
   if (sources.python_calls && has_ops && troubles.empty() &&
-      run.total(&ProcessSurvey::call_records) == 0) {
-    problems.push_back({"stacks",
-                        "saw no Python call (--python-calls): the job ran no Python, or its main "
-                        "thread was blocked all the while"});
+      run.total(&ProcessStats::call_records) == 0) {
+    diagnostics.push_back(
+        {"stacks",
+         "saw no Python call (--python-calls): the job ran no Python, or its main "
+         "thread was blocked all the while"});
   }
-  if (const std::uint64_t calls = run.total(&ProcessSurvey::dropped_calls)) {
-    problems.push_back(
+  if (const std::uint64_t calls = run.total(&ProcessStats::dropped_calls)) {
+    diagnostics.push_back(
         {"dropped",
          fmt::format("dropped {} of Python calls and returns, because the collector fell behind",
                      counted(calls, "record"))});
   }
-  if (const std::uint64_t changes = run.total(&ProcessSurvey::dropped_allocations)) {
-    problems.push_back(
+  if (const std::uint64_t changes = run.total(&ProcessStats::dropped_allocations)) {
+    diagnostics.push_back(
         {"memory", fmt::format("dropped {} of allocations and frees, so totals may be off",
                                counted(changes, "record"))});
   }
-  if (sources.memory && has_ops && run.total(&ProcessSurvey::allocations) == 0) {
-    problems.push_back({"memory",
-                        "saw no allocation (--memory): the job made none, or this build of torch "
-                        "does not show them"});
+  if (sources.memory && has_ops && run.total(&ProcessStats::allocations) == 0) {
+    diagnostics.push_back(
+        {"memory",
+         "saw no allocation (--memory): the job made none, or this build of torch "
+         "does not show them"});
   }
 }
 
-void add_gpu_status(const RunSurvey& run, std::vector<Problem>& problems) {
+void add_gpu_status(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
   std::set<std::string> troubles;
   if (run.journal.no_gpu && !run.journal.no_gpu->is_expected) {
     troubles.insert(fmt::format("{}{}", wire::kNoGpuTrace, run.journal.no_gpu->reason));
   }
-  for (const ProcessSurvey& process : run.processes) {
+  for (const ProcessStats& process : run.processes) {
     const auto& status = process.gpu.status;
     if (!status || status->trouble.empty()) continue;
     troubles.insert(fmt::format("{}{}",
                                 status->coverage == wire::GpuStatus::kNone ? wire::kNoGpuTrace : "",
                                 status->trouble));
   }
-  for (const std::string& trouble : troubles) problems.push_back({"no_gpu", trouble});
+  for (const std::string& trouble : troubles) diagnostics.push_back({"no_gpu", trouble});
 }
 
-void add_gpu_losses(const RunSurvey& run, std::vector<Problem>& problems) {
+void add_gpu_losses(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
   const auto add = [&](std::string_view kind, std::uint64_t count, std::string_view noun,
                        fmt::format_string<std::string> sentence) {
-    if (count > 0) problems.push_back({kind, fmt::format(sentence, counted(count, noun))});
+    if (count > 0) diagnostics.push_back({kind, fmt::format(sentence, counted(count, noun))});
   };
   add("gpu_lost", run.gpu_total(&wire::GpuLoss::dropped), "GPU record",
       "dropped {}, for want of room in CUPTI or in a ring");
@@ -158,7 +162,7 @@ void add_gpu_losses(const RunSurvey& run, std::vector<Problem>& problems) {
       "left out {} without usable times, as of work that had not finished when tracing ended");
   add("gpu_lost", run.gpu_total(&wire::GpuLoss::unreadable), "buffer",
       "could not read {} of GPU records to the end");
-  add("gpu_lost", run.total([](const ProcessSurvey& one) { return one.gpu.unanswered_launches(); }),
+  add("gpu_lost", run.total([](const ProcessStats& one) { return one.gpu.unanswered_launches(); }),
       "launch",
       "found no GPU records for the last {} or more, as when a process is killed or leaves by "
       "_exit, or a flight recorder is saved");
@@ -168,13 +172,13 @@ void add_gpu_losses(const RunSurvey& run, std::vector<Problem>& problems) {
   add("cubin", run.cubins.missing(), "cubin",
       "the capture lacks {}: too large, or left out for want of room");
   if (const auto& unreadable = run.cubins.unreadable(); !unreadable.empty()) {
-    problems.push_back(
+    diagnostics.push_back(
         {"cubin", fmt::format("cannot tell which kernels are in {} ({})",
                               counted(unreadable.size(), "cubin"), unreadable.front())});
   }
 }
 
-void add_replay_problems(const RunSurvey& run, std::vector<Problem>& problems) {
+void add_replay_problems(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
   using wire::IndexInput;
   constexpr std::pair<IndexInput::Outcome, std::string_view> kOmissions[] = {
       {IndexInput::over_budget, ", past the budget (--index-budget); ranges are kept"},
@@ -183,14 +187,14 @@ void add_replay_problems(const RunSurvey& run, std::vector<Problem>& problems) {
       {IndexInput::unreachable, " (and any range), since the device could not be copied from"}};
   for (const auto& [outcome, why] : kOmissions) {
     const std::uint64_t count =
-        run.total([&](const ProcessSurvey& one) { return one.replay.inputs[outcome]; });
+        run.total([&](const ProcessStats& one) { return one.replay.inputs[outcome]; });
     if (count == 0) continue;
-    problems.push_back({"index_data", fmt::format("left out the values of {}{}",
-                                                  counted(count, "integer input"), why)});
+    diagnostics.push_back({"index_data", fmt::format("left out the values of {}{}",
+                                                     counted(count, "integer input"), why)});
   }
   if (const std::uint64_t count =
-          run.total([](const ProcessSurvey& one) { return one.replay.missing_files; })) {
-    problems.push_back(
+          run.total([](const ProcessStats& one) { return one.replay.missing_files; })) {
+    diagnostics.push_back(
         {"generated", fmt::format("the capture lacks {} of torch.compile: deleted before optap "
                                   "came, or left out for want of room",
                                   counted(count, "source file"))});
@@ -199,16 +203,16 @@ void add_replay_problems(const RunSurvey& run, std::vector<Problem>& problems) {
 
 }  // namespace
 
-std::vector<Problem> find_problems(const RunSurvey& run) {
-  std::vector<Problem> problems;
-  add_storage_problems(run, problems);
+std::vector<Diagnostic> find_problems(const RunStats& run) {
+  std::vector<Diagnostic> diagnostics;
+  add_storage_problems(run, diagnostics);
   if (run.has_windows() && run.journal.windows.empty() && !(run.live && run.processes.empty())) {
     std::string message = "no window was opened, so nothing was recorded";
     if (!run.journal.ended && !run.live)
       message += "; the collector was killed, or is still running";
-    problems.push_back({"no_window", message});
-  } else if (run.processes.empty() && problems.empty()) {
-    problems.push_back(
+    diagnostics.push_back({"no_window", message});
+  } else if (run.processes.empty() && diagnostics.empty()) {
+    diagnostics.push_back(
         {"no_torch",
          "no process of the job loaded PyTorch or started CUDA, so there was nothing to trace. If "
          "one did, it lost LD_PRELOAD on the way (sudo, env -i, a container), has torch "
@@ -216,31 +220,32 @@ std::vector<Problem> find_problems(const RunSurvey& run) {
          "said on standard error what went wrong"});
   }
   std::set<std::string> unknown_parts;
-  for (const ProcessSurvey& process : run.processes) {
+  for (const ProcessStats& process : run.processes) {
     const std::string part = process.torch ? process.torch->degraded : "";
     if (part.empty() || !unknown_parts.insert(part).second) continue;
-    problems.push_back({"degraded", fmt::format("this torch has an unknown layout ({}), so only "
-                                                "names and times were recorded",
-                                                part)});
+    diagnostics.push_back({"degraded", fmt::format("this torch has an unknown layout ({}), so only "
+                                                   "names and times were recorded",
+                                                   part)});
   }
-  add_gpu_status(run, problems);
-  add_ring_problems(run, problems);
-  add_gpu_losses(run, problems);
-  add_origin_problems(run, problems);
-  add_replay_problems(run, problems);
-  if (const std::uint64_t unfinished = run.total(&ProcessSurvey::unfinished_ops)) {
-    problems.push_back(
+  add_gpu_status(run, diagnostics);
+  add_ring_problems(run, diagnostics);
+  add_gpu_losses(run, diagnostics);
+  add_origin_problems(run, diagnostics);
+  add_replay_problems(run, diagnostics);
+  if (const std::uint64_t unfinished = run.total(&ProcessStats::unfinished_ops)) {
+    diagnostics.push_back(
         {"unfinished", fmt::format("found no end for {}; the exports say \"unfinished\"",
                                    counted(unfinished, "op"))});
   }
-  const ProcessSurvey* const main = run.main_process();
+  const ProcessStats* const main = run.main_process();
   if (!run.step_marker.empty() && main != nullptr && main->steps.source == StepSource::none &&
       !run.has_windows() && !run.why_evicted() && run.counted_steps == 0) {
-    problems.push_back({"no_marker", fmt::format("no op or range is named '{}' (--step-marker), so "
-                                                 "there are no steps",
-                                                 run.step_marker)});
+    diagnostics.push_back(
+        {"no_marker", fmt::format("no op or range is named '{}' (--step-marker), so "
+                                  "there are no steps",
+                                  run.step_marker)});
   }
-  return problems;
+  return diagnostics;
 }
 
 }  // namespace optap::collector

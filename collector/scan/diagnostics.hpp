@@ -9,12 +9,12 @@
 namespace optap::collector {
 
 /// Something that a run lacks, or that a reader of it should know.
-struct Problem {
+struct Diagnostic {
   std::string_view kind;  ///< A fixed word for scripts. docs/command-line.md lists them.
   std::string message;
 };
 
 /// The gravest first.
-std::vector<Problem> find_problems(const RunSurvey& run);
+std::vector<Diagnostic> find_problems(const RunStats& run);
 
 }  // namespace optap::collector

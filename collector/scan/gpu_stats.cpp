@@ -12,7 +12,7 @@ bool has_unknown_correlation(const capture::GpuActivity& activity) {
   return shape.is_call() ? shape.name.find("GraphLaunch") != std::string::npos : shape.graph != 0;
 }
 
-void GpuSurvey::add(const wire::Note& note) {
+void GpuStats::add(const wire::MetadataRecord& note) {
   std::visit(trace::Overloaded{
                  [&](const wire::GpuStatus& latest) { status = latest; },
                  [&](const wire::GpuDevice& device) { devices[device.id] = device; },
@@ -33,7 +33,7 @@ void GpuSurvey::add(const wire::Note& note) {
              note);
 }
 
-void GpuSurvey::add(const capture::GpuActivity& activity) {
+void GpuStats::add(const capture::GpuActivity& activity) {
   const wire::GpuShape& shape = *activity.shape;
   ++counts[static_cast<std::size_t>(shape.kind)];
   if (const auto found = shape.is_call() ? unanswered.find(shape.thread) : unanswered.end();
@@ -49,26 +49,26 @@ void GpuSurvey::add(const capture::GpuActivity& activity) {
   }
 }
 
-void GpuSurvey::add_launch(std::int32_t tid, std::uint32_t correlation) {
+void GpuStats::add_launch(std::int32_t tid, std::uint32_t correlation) {
   constexpr std::size_t kMostCounted = 1 << 16;
   std::deque<std::uint32_t>& launches = unanswered[static_cast<std::uint32_t>(tid)];
   if (launches.size() == kMostCounted) launches.pop_front();
   launches.push_back(correlation);
 }
 
-void GpuSurvey::close_window() {
+void GpuStats::close_window() {
   for (auto& [tid, launches] : unanswered) {
     if (!launches.empty()) launches.pop_back();
   }
 }
 
-std::uint64_t GpuSurvey::unanswered_launches() const {
+std::uint64_t GpuStats::unanswered_launches() const {
   std::uint64_t count = 0;
   for (const auto& [tid, launches] : unanswered) count += launches.size();
   return count;
 }
 
-std::vector<wire::GpuDevice> GpuSurvey::device_list() const {
+std::vector<wire::GpuDevice> GpuStats::device_list() const {
   std::vector<wire::GpuDevice> list;
   list.reserve(devices.size());
   for (const auto& [id, device] : devices) list.push_back(device);

@@ -18,8 +18,8 @@ namespace optap::collector {
 bool has_unknown_correlation(const capture::GpuActivity& activity);
 
 /// What the records of one process say of its GPUs as a whole.
-struct GpuSurvey {
-  void add(const wire::Note& note);
+struct GpuStats {
+  void add(const wire::MetadataRecord& note);
   void add(const capture::GpuActivity& activity);
   void add_launch(std::int32_t tid, std::uint32_t correlation);
   /// Each thread may have been inside its last launch, of which CUPTI then gives no record.

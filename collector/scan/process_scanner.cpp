@@ -15,7 +15,7 @@ void add_group(const wire::GroupJoined& note, std::vector<trace::ProcessGroup>& 
 
 }  // namespace
 
-void ExitSurvey::add(std::int32_t tid, const wire::Note& note) {
+void ExitStats::add(std::int32_t tid, const wire::MetadataRecord& note) {
   if (const auto* const status = std::get_if<wire::ExitStatus>(&note)) {
     if (!exit || status->has_exited != 0) exit = *status;
   } else if (const auto* const uncaught = std::get_if<wire::UncaughtException>(&note)) {
@@ -28,12 +28,12 @@ void ExitSurvey::add(std::int32_t tid, const wire::Note& note) {
   }
 }
 
-void Surveyor::on_thread(const capture::ThreadInfo& thread) {
+void ProcessScanner::on_thread(const capture::ThreadInfo& thread) {
   totals_.threads.push_back({thread.tid, thread.torch_thread});
   if (!live_) totals_.ranges.on_thread();
 }
 
-void Surveyor::on_begin(const capture::Begin& begin) {
+void ProcessScanner::on_begin(const capture::Begin& begin) {
   ++totals_.ops;
   ++totals_.unfinished_ops;
   totals_.has_async_ops |= begin.call->async;
@@ -44,7 +44,7 @@ void Surveyor::on_begin(const capture::Begin& begin) {
   if (!live_) totals_.ranges.on_begin(begin);
 }
 
-void Surveyor::on_end(const capture::End& end) {
+void ProcessScanner::on_end(const capture::End& end) {
   if (!end.unfinished) --totals_.unfinished_ops;
   if (end.result->is_partial()) ++totals_.partial_arguments;
   totals_.latest = std::max(totals_.latest, end.ticks);
@@ -52,7 +52,7 @@ void Surveyor::on_end(const capture::End& end) {
   if (!live_) totals_.ranges.on_end(end);
 }
 
-void Surveyor::on_gap(const capture::Gap& gap) {
+void ProcessScanner::on_gap(const capture::Gap& gap) {
   if (gap.loses_ops()) ++totals_.gaps;
   totals_.dropped_ops += gap.dropped[wire::Dropped::op];
   totals_.dropped_ends += gap.dropped[wire::Dropped::end];
@@ -62,17 +62,17 @@ void Surveyor::on_gap(const capture::Gap& gap) {
   totals_.stalled = std::min(totals_.stalled + gap.stalled, std::chrono::nanoseconds::max() / 1024);
 }
 
-void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+void ProcessScanner::on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) {
   if (const auto* const torch = std::get_if<wire::TorchLoaded>(&note)) totals_.torch = *torch;
   if (const auto* const torch = std::get_if<wire::TorchThread>(&note))
     totals_.threads[thread].torch_thread = torch->number;
   if (const auto* const python = std::get_if<wire::PythonLoaded>(&note))
     totals_.python = python->release;
-  if (const auto* const trouble = std::get_if<wire::StackTrouble>(&note))
+  if (const auto* const trouble = std::get_if<wire::StackDiagnostic>(&note))
     totals_.stack_troubles.insert(trouble->text);
   if (const auto* const batch = std::get_if<wire::GpuClock>(&note))
     gpu_batches_ = {gpu_batches_.second, {batch->ticks}};
-  step_finder_.on_note(thread, note);
+  step_finder_.on_metadata(thread, note);
   if (const auto* const rank = std::get_if<wire::RankJoined>(&note)) totals_.rank = *rank;
   if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
     add_group(*group, totals_.groups);
@@ -82,28 +82,28 @@ void Surveyor::on_note(capture::ThreadIndex thread, const wire::Note& note) {
   totals_.replay.add(note, live_);
 }
 
-void Surveyor::on_position(const capture::Position& position) {
+void ProcessScanner::on_position(const capture::Position& position) {
   totals_.threads[position.thread].active = true;
   totals_.latest = std::max(totals_.latest, position.ticks);
   if (position.is_call) ++totals_.call_records;
   if (!live_ && !position.is_call) totals_.ranges.on_stack(position.thread, position.stack);
 }
 
-void Surveyor::on_allocation(const capture::Allocation& allocation) {
+void ProcessScanner::on_allocation(const capture::Allocation& allocation) {
   totals_.threads[allocation.thread].active = true;
   ++totals_.allocations;
 }
 
-void Surveyor::on_launch(const capture::Launch& launch) {
+void ProcessScanner::on_launch(const capture::Launch& launch) {
   totals_.threads[launch.thread].active = true;
   totals_.gpu.add_launch(totals_.threads[launch.thread].tid, launch.correlation);
 }
 
-void Surveyor::on_thread_exit(capture::ThreadIndex thread) {
+void ProcessScanner::on_thread_exit(capture::ThreadIndex thread) {
   step_finder_.on_thread_exit(thread);
 }
 
-void Surveyor::on_edge(const capture::Edge& edge) {
+void ProcessScanner::on_edge(const capture::Edge& edge) {
   totals_.edges.push_back(edge);
   if (!edge.opens) totals_.gpu.close_window();
   if (!edge.opens && totals_.gpu.unanswered_launches() > 0)
@@ -111,16 +111,16 @@ void Surveyor::on_edge(const capture::Edge& edge) {
   step_finder_.on_edge(edge);
 }
 
-void Surveyor::on_clock(const capture::ClockSample& sample) {
+void ProcessScanner::on_clock(const capture::ClockSample& sample) {
   totals_.clock.add(sample);
 }
 
-ProcessSurvey Surveyor::survey() const {
-  ProcessSurvey survey = totals_;
-  survey.active_threads =
-      static_cast<std::uint64_t>(std::ranges::count(survey.threads, true, &ThreadSurvey::active));
-  survey.steps = step_finder_.steps();
-  return survey;
+ProcessStats ProcessScanner::stats() const {
+  ProcessStats stats = totals_;
+  stats.active_threads =
+      static_cast<std::uint64_t>(std::ranges::count(stats.threads, true, &ThreadStats::active));
+  stats.steps = step_finder_.steps();
+  return stats;
 }
 
 }  // namespace optap::collector

@@ -18,24 +18,24 @@
 
 namespace optap::collector {
 
-struct ThreadSurvey {
+struct ThreadStats {
   std::int32_t tid = 0;
   std::uint64_t torch_thread = 0;
   bool active = false;  ///< It has records of its own, beyond CUPTI's.
 };
 
 /// What a process has said of its own end.
-struct ExitSurvey {
+struct ExitStats {
   std::optional<wire::ExitStatus> exit;
   std::optional<wire::UncaughtException> exception;
   std::int32_t exception_tid = 0;
   std::vector<wire::TracebackFrame> traceback;
 
-  void add(std::int32_t tid, const wire::Note& note);
+  void add(std::int32_t tid, const wire::MetadataRecord& note);
 };
 
 /// What must be known of a whole process before its events can be made.
-struct ProcessSurvey {
+struct ProcessStats {
   capture::ProcessInfo process;
   std::uint32_t number = 0;  ///< In the names of its files.
   std::optional<wire::TorchLoaded> torch;
@@ -43,7 +43,7 @@ struct ProcessSurvey {
   std::optional<wire::RankJoined> rank;
   std::vector<trace::ProcessGroup> groups;
   bool is_outsider = false;  ///< Of no rank, in a distributed job.
-  std::vector<ThreadSurvey> threads;
+  std::vector<ThreadStats> threads;
   std::uint64_t active_threads = 0;
   std::uint64_t ops = 0;
   std::uint64_t unfinished_ops = 0;
@@ -57,11 +57,11 @@ struct ProcessSurvey {
   std::uint64_t gaps = 0;  ///< In which something was dropped.
   std::chrono::nanoseconds stalled{};
   capture::Ticks latest;
-  ClockMap clock;
+  TickConverter clock;
   Steps steps;
-  GpuSurvey gpu;
-  ReplaySurvey replay;
-  ExitSurvey ending;
+  GpuStats gpu;
+  ReplayStats replay;
+  ExitStats ending;
   std::set<std::string> stack_troubles;
   std::uint64_t allocations = 0;
   std::uint64_t dropped_allocations = 0;
@@ -75,17 +75,17 @@ struct ProcessSurvey {
 };
 
 /// Keeps the totals of one process: live in the collector, and again as a capture is opened.
-class Surveyor final : public capture::RecordSink {
+class ProcessScanner final : public capture::RecordSink {
  public:
   /// A `live` one leaves out what only the assembler needs.
-  explicit Surveyor(std::string step_marker, bool live = false, bool is_jobs_marker = true)
+  explicit ProcessScanner(std::string step_marker, bool live = false, bool is_jobs_marker = true)
       : live_(live), step_finder_(std::move(step_marker), is_jobs_marker) {}
 
   void on_thread(const capture::ThreadInfo& thread) override;
   void on_begin(const capture::Begin& begin) override;
   void on_end(const capture::End& end) override;
   void on_gap(const capture::Gap& gap) override;
-  void on_note(capture::ThreadIndex thread, const wire::Note& note) override;
+  void on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) override;
   void on_position(const capture::Position& position) override;
   void on_allocation(const capture::Allocation& allocation) override;
   void on_launch(const capture::Launch& launch) override;
@@ -95,11 +95,11 @@ class Surveyor final : public capture::RecordSink {
   void on_clock(const capture::ClockSample& sample) override;
 
   /// All but `process` and `number`. An op that is still open counts as unfinished.
-  [[nodiscard]] ProcessSurvey survey() const;
+  [[nodiscard]] ProcessStats stats() const;
 
  private:
   bool live_;
-  ProcessSurvey totals_;
+  ProcessStats totals_;
   StepFinder step_finder_;
   /// When the last two batches of GPU records came, the earlier first.
   std::pair<capture::Ticks, capture::Ticks> gpu_batches_;

@@ -22,7 +22,7 @@ std::string harmless_file_name(std::string name) {
 
 }  // namespace
 
-void ReplaySurvey::add(const wire::Note& note, bool live) {
+void ReplayStats::add(const wire::MetadataRecord& note, bool live) {
   if (const auto* const input = std::get_if<wire::IndexInput>(&note)) {
     ++inputs[std::min<std::uint64_t>(input->outcome, inputs.size() - 1)];
     inputs[wire::IndexInput::lost] += input->dropped_before;
@@ -34,7 +34,7 @@ void ReplaySurvey::add(const wire::Note& note, bool live) {
   }
 }
 
-void ReplaySurvey::add_file(const wire::GeneratedSource& source) {
+void ReplayStats::add_file(const wire::GeneratedSource& source) {
   if (files.contains(source.number)) return;
   std::string name = harmless_file_name(source.name);
   // A file can be edited and loaded again.
@@ -44,7 +44,7 @@ void ReplaySurvey::add_file(const wire::GeneratedSource& source) {
   if (source.content == wire::ContentId{}) ++missing_files;
 }
 
-void ReplaySurvey::check_against(const ContentIndex& contents) {
+void ReplayStats::check_against(const BlobIndex& contents) {
   missing_files = static_cast<std::uint64_t>(std::ranges::count_if(
       files, [&](const auto& file) { return !contents.has(file.second.content); }));
   for (const auto& [content, uses] : std::exchange(uses_, {})) {

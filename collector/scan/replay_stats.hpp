@@ -14,13 +14,13 @@
 namespace optap::collector {
 
 /// The generated sources and the index data of one process.
-class ReplaySurvey {
+class ReplayStats {
  public:
   /// A `live` survey only counts.
-  void add(const wire::Note& note, bool live);
+  void add(const wire::MetadataRecord& note, bool live);
 
   /// After the last note. Counts what the notes name and the capture lacks.
-  void check_against(const ContentIndex& contents);
+  void check_against(const BlobIndex& contents);
 
   /// By the numbers that the process gave them.
   std::map<std::uint64_t, trace::GeneratedFile> files;

@@ -11,7 +11,7 @@ namespace optap::collector {
 namespace {
 
 /// Puts the options of the windows in the place of the launcher's. False if their markers differ.
-bool take_options_of_windows(RunSurvey& run) {
+bool take_options_of_windows(RunStats& run) {
   std::optional<capture::WindowOpened> all;
   bool has_one_marker = true;
   for (const auto& [number, window] : run.journal.windows) {
@@ -20,8 +20,8 @@ bool take_options_of_windows(RunSurvey& run) {
     has_one_marker &= window.step_marker == all->step_marker;
     all->sources.arguments &= window.sources.arguments;
     for (const auto source :
-         {&wire::Sources::gpu, &wire::Sources::python_calls, &wire::Sources::memory,
-          &wire::Sources::index_data, &wire::Sources::kernel_nodes})
+         {&wire::TraceConfig::gpu, &wire::TraceConfig::python_calls, &wire::TraceConfig::memory,
+          &wire::TraceConfig::index_data, &wire::TraceConfig::kernel_nodes})
       all->sources.*source |= window.sources.*source;
   }
   if (!all || !run.journal.started) return true;
@@ -34,7 +34,7 @@ bool take_options_of_windows(RunSurvey& run) {
 
 /// GPU records come late, so those of the last steps before a hole were evicted with it. Such a
 /// step is not whole: it would show an idle GPU.
-void drop_steps_without_gpu_work(ProcessSurvey& process) {
+void drop_steps_without_gpu_work(ProcessStats& process) {
   std::erase_if(process.steps.list, [&](const Step& step) {
     return std::ranges::any_of(process.awaiting_gpu, [&](const auto& stretch) {
       return step.end > stretch.first && step.end <= stretch.second;
@@ -44,15 +44,15 @@ void drop_steps_without_gpu_work(ProcessSurvey& process) {
 
 }  // namespace
 
-bool RunSurvey::is_closed() const {
+bool RunStats::is_closed() const {
   return journal.ended ||
          (has_windows() && std::ranges::all_of(windows, [&](std::uint32_t window) {
             return window != capture::kRecent && window <= journal.last_closed_window;
           }));
 }
 
-const ProcessSurvey* RunSurvey::main_process() const {
-  const auto best = std::ranges::max_element(processes, {}, [&](const ProcessSurvey& process) {
+const ProcessStats* RunStats::main_process() const {
+  const auto best = std::ranges::max_element(processes, {}, [&](const ProcessStats& process) {
     const bool has_only_steps = process.steps.source == StepSource::job &&
                                 process.ops == process.steps.list.size() &&
                                 !process.gpu.has_activity();
@@ -63,16 +63,16 @@ const ProcessSurvey* RunSurvey::main_process() const {
   return best != processes.end() ? &*best : nullptr;
 }
 
-std::optional<std::string> RunSurvey::why_evicted() const {
+std::optional<std::string> RunStats::why_evicted() const {
   for (const auto& [window, reason] : journal.evictions) {
     if (live || windows.empty() || windows.contains(window)) return reason;
   }
   return std::nullopt;
 }
 
-std::optional<std::string> RunSurvey::why_no_gpu() const {
+std::optional<std::string> RunStats::why_no_gpu() const {
   std::string reason = journal.no_gpu ? journal.no_gpu->reason : "the job did not start CUDA";
-  for (const ProcessSurvey& process : processes) {
+  for (const ProcessStats& process : processes) {
     if (!process.gpu.status) continue;
     if (process.gpu.status->coverage != wire::GpuStatus::kNone) return std::nullopt;
     reason = process.gpu.status->trouble;
@@ -80,9 +80,9 @@ std::optional<std::string> RunSurvey::why_no_gpu() const {
   return reason;
 }
 
-RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::string>& step_marker,
-                     const capture::ReadProgress& progress) {
-  RunSurvey run{.id = files.id, .windows = files.windows, .rank = files.rank, .bytes = files.bytes};
+RunStats scan_run(const capture::RunFiles& files, const std::optional<std::string>& step_marker,
+                  const capture::ReadProgress& progress) {
+  RunStats run{.id = files.id, .windows = files.windows, .rank = files.rank, .bytes = files.bytes};
   const auto damage = files.journal ? capture::read_journal(*files.journal, run.journal)
                                     : std::string("the journal is missing");
   if (damage) run.damage.push_back(*damage);
@@ -94,8 +94,9 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
   for (std::string& pack : run.contents.add_packs(files)) run.damage.push_back(std::move(pack));
 
   for (const auto& [number, segments] : files.processes) {
-    Surveyor surveyor(run.step_marker, false, has_one_marker && run.step_marker == recorded_marker);
-    const capture::ProcessReading reading = capture::read_process(segments, surveyor, progress);
+    ProcessScanner scanner(run.step_marker, false,
+                           has_one_marker && run.step_marker == recorded_marker);
+    const capture::ProcessReading reading = capture::read_process(segments, scanner, progress);
     run.damage.insert(run.damage.end(), reading.damage.begin(), reading.damage.end());
     if (should_be_whole && !reading.is_whole && reading.damage.empty()) {
       run.damage.push_back(fmt::format("{} is truncated, or the segments after it are missing",
@@ -105,7 +106,7 @@ RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::st
     if (auto& ended = run.journal.ended; ended && !run.has_windows())
       ended->unstored_ops -= std::min(ended->unstored_ops, reading.straddling_ops);
     if (!reading.process) continue;
-    ProcessSurvey& process = run.processes.emplace_back(surveyor.survey());
+    ProcessStats& process = run.processes.emplace_back(scanner.stats());
     process.process = *reading.process;
     process.number = number;
     if (run.why_evicted()) drop_steps_without_gpu_work(process);

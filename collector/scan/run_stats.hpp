@@ -19,18 +19,18 @@ namespace optap::collector {
 using StepSpans = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
 
 /// A run as a whole: its processes, their steps, and all that it lacks.
-struct RunSurvey {
+struct RunStats {
   std::string id;
   /// What it says was recorded is what the windows that were read recorded.
   capture::Journal journal;
   std::set<std::uint32_t> windows;        ///< Those that were read.
-  std::vector<ProcessSurvey> processes;   ///< Oldest first.
+  std::vector<ProcessStats> processes;    ///< Oldest first.
   std::optional<capture::RankPart> rank;  ///< Set if these are the processes of one rank.
   std::string step_marker;
   std::vector<std::string> damage;
   // These two are empty in a live survey.
   CubinIndex cubins;
-  ContentIndex contents;
+  BlobIndex contents;
   std::uint64_t bytes = 0;
   bool live = false;  ///< Taken by the collector itself, so the journal need not have ended.
   // These three are of a live survey, which does not keep every process and step of a long run.
@@ -44,21 +44,21 @@ struct RunSurvey {
 
   /// The first with steps and work in them, else the first with any work, else the first. Null if
   /// there is none. Of a rank, it is one that torch gave the rank, and never the launcher.
-  [[nodiscard]] const ProcessSurvey* main_process() const;
+  [[nodiscard]] const ProcessStats* main_process() const;
 
   /// Adds up `count(process)`.
   template <class Count>
   [[nodiscard]] std::uint64_t total(const Count& count) const {
     std::uint64_t sum = 0;
-    for (const ProcessSurvey& process : processes) sum += std::invoke(count, process);
+    for (const ProcessStats& process : processes) sum += std::invoke(count, process);
     return sum;
   }
 
   [[nodiscard]] std::uint64_t gpu_total(wire::GpuKind kind) const {
-    return total([kind](const ProcessSurvey& process) { return process.gpu.count(kind); });
+    return total([kind](const ProcessStats& process) { return process.gpu.count(kind); });
   }
   [[nodiscard]] std::uint64_t gpu_total(std::uint64_t wire::GpuLoss::* count) const {
-    return total([count](const ProcessSurvey& process) { return process.gpu.loss.*count; });
+    return total([count](const ProcessStats& process) { return process.gpu.loss.*count; });
   }
 
   /// Absent unless segments were evicted from what was read.
@@ -69,7 +69,7 @@ struct RunSurvey {
 };
 
 /// Reads the whole run once. `step_marker` overrides the one that it was recorded with.
-RunSurvey survey_run(const capture::RunFiles& files, const std::optional<std::string>& step_marker,
-                     const capture::ReadProgress& progress = {});
+RunStats scan_run(const capture::RunFiles& files, const std::optional<std::string>& step_marker,
+                  const capture::ReadProgress& progress = {});
 
 }  // namespace optap::collector

@@ -83,7 +83,7 @@ void StepFinder::on_end(const capture::End& end) {
   thread.open.remove(end.above);
 }
 
-void StepFinder::on_note(capture::ThreadIndex index, const wire::Note& note) {
+void StepFinder::on_metadata(capture::ThreadIndex index, const wire::MetadataRecord& note) {
   if (!is_jobs_marker_) return;
   if (const auto* const step = std::get_if<wire::StepEnded>(&note)) {
     last_counted_ = {step->ticks};

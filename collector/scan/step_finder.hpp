@@ -29,8 +29,8 @@ struct Steps {
 
 /// Watches the records of one process for what marks its steps.
 ///
-/// A `Surveyor` owns it. It takes the job's own verdict on each marker where the capture has one,
-/// and otherwise runs the same `wire::StepRule` on what the records show.
+/// A `ProcessScanner` owns it. It takes the job's own verdict on each marker where the capture has
+/// one, and otherwise runs the same `wire::StepRule` on what the records show.
 class StepFinder {
  public:
   /// With no `marker`, optimizer steps are the markers. If the job counted its steps by the same
@@ -40,7 +40,7 @@ class StepFinder {
 
   void on_begin(const capture::Begin& begin);
   void on_end(const capture::End& end);
-  void on_note(capture::ThreadIndex index, const wire::Note& note);
+  void on_metadata(capture::ThreadIndex index, const wire::MetadataRecord& note);
   void on_thread_exit(capture::ThreadIndex index);
   void on_edge(const capture::Edge& edge);
 

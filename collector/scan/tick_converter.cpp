@@ -4,7 +4,7 @@
 
 namespace optap::collector {
 
-void ClockMap::add(const capture::ClockSample& sample) {
+void TickConverter::add(const capture::ClockSample& sample) {
   if (!samples_.empty() &&
       (sample.ticks <= samples_.back().ticks || sample.monotonic <= samples_.back().monotonic)) {
     return;
@@ -17,7 +17,7 @@ void ClockMap::add(const capture::ClockSample& sample) {
   line_ = {};
 }
 
-trace::Time ClockMap::find_time(capture::Ticks ticks) const {
+trace::Time TickConverter::find_time(capture::Ticks ticks) const {
   const auto to = std::ranges::upper_bound(samples_, ticks, {}, &capture::ClockSample::ticks);
   // The samples bracket every record, so nothing true lies outside them.
   if (to == samples_.end()) return end();

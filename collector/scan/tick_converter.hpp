@@ -9,7 +9,7 @@
 namespace optap::collector {
 
 /// Turns ticks into time, along straight lines between the collector's samples.
-class ClockMap {
+class TickConverter {
  public:
   /// Ignores a sample that is not later than the last, and keeps about one a second.
   void add(const capture::ClockSample& sample);

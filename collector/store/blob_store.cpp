@@ -5,7 +5,7 @@
 
 namespace optap::collector {
 
-void ContentStore::add(std::string_view bytes) {
+void BlobStore::add(std::string_view bytes) {
   constexpr std::size_t kFullPack = 1 << 20;
   if (bytes.size() > wire::kMaxContentBytes || !known_.insert(wire::content_id(bytes)).second)
     return;
@@ -19,7 +19,7 @@ void ContentStore::add(std::string_view bytes) {
   run_.keep(alone.view(), capture::kPackSuffix);
 }
 
-void ContentStore::flush() {
+void BlobStore::flush() {
   if (pack_.size() > 0) run_.keep(pack_.view(), capture::kPackSuffix);
   pack_.clear();
 }

@@ -11,9 +11,9 @@ namespace optap::collector {
 
 /// Keeps generated sources and index data, each once. They go into packs, since a job can make
 /// them faster than a disk makes files.
-class ContentStore {
+class BlobStore {
  public:
-  explicit ContentStore(RunStore& run) : run_(run) {}
+  explicit BlobStore(RunStore& run) : run_(run) {}
 
   void add(std::string_view bytes);
 

@@ -14,7 +14,7 @@ namespace {
 constexpr std::chrono::seconds kQuietSample{1};
 
 /// The collector times so many steps of a plain run for its closing lines.
-constexpr std::uint64_t kMostSurveyedSteps = 1 << 17;
+constexpr std::uint64_t kMostScannedSteps = 1 << 17;
 constexpr std::uint64_t kMostConnections = 4096;
 
 /// Since 1970. It runs on evenly when the clock is set during the run.
@@ -32,12 +32,12 @@ ProcessStore::ProcessStore(RunStore& run, std::uint32_t number, const capture::P
       process_(process),
       tick_source_(session.tick_source),
       writer_({process, start.origin}),
-      surveyor_(start.step_marker, true),
+      scanner_(start.step_marker, true),
       has_windows_(session.has_windows),
-      surveys_ops_(!has_windows_),
+      scans_ops_(!has_windows_),
       is_in_window_(!has_windows_) {
   size_segments();
-  surveyor_.on_clock(start.origin);
+  scanner_.on_clock(start.origin);
   if (has_windows_) writer_.pause();
 }
 
@@ -48,7 +48,7 @@ void ProcessStore::write(const Tell& tell) {
 }
 
 void ProcessStore::on_thread(const capture::ThreadInfo& thread) {
-  surveyor_.on_thread(thread);
+  scanner_.on_thread(thread);
   writer_.on_thread(thread);
 }
 
@@ -61,18 +61,18 @@ void ProcessStore::on_thread_replaced(capture::ThreadIndex index,
 
 void ProcessStore::on_begin(const capture::Begin& begin) {
   if (is_in_window_) ++seen_ops_;
-  if (surveys_ops_) surveyor_.on_begin(begin);
+  if (scans_ops_) scanner_.on_begin(begin);
   write([&](auto& writer) { writer.on_begin(begin); });
 }
 
 void ProcessStore::on_end(const capture::End& end) {
-  if (surveys_ops_) surveyor_.on_end(end);
+  if (scans_ops_) scanner_.on_end(end);
   writer_.on_end(end);
 }
 
 void ProcessStore::on_gap(const capture::Gap& gap) {
   if (is_in_window_) {
-    surveyor_.on_gap(gap);
+    scanner_.on_gap(gap);
     unstored_drops_ += gap.dropped[wire::Dropped::op];
   }
   writer_.on_gap(gap);
@@ -86,7 +86,7 @@ void ProcessStore::note_birth(pid_t pid, std::optional<std::uint32_t> ancestor) 
   if (!ancestor) run_.note(capture::RendezvousSeen{number(), origin_of(pid)});
 }
 
-void ProcessStore::follow_rank(const wire::Note& note) {
+void ProcessStore::follow_rank(const wire::MetadataRecord& note) {
   constexpr std::size_t kLongestPort = 16;
   if (std::holds_alternative<wire::RankLeft>(note)) is_in_world_ = false;
   const auto* const joined = std::get_if<wire::RankJoined>(&note);
@@ -104,12 +104,12 @@ void ProcessStore::follow_rank(const wire::Note& note) {
       connections_of(pid_, std::min(kMostConnections, run_.room_to_save() / 2048))});
 }
 
-void ProcessStore::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+void ProcessStore::on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) {
   follow_rank(note);
-  if (surveys_ops_ || wire::is_lasting(note)) surveyor_.on_note(thread, note);
+  if (scans_ops_ || wire::is_lasting(note)) scanner_.on_metadata(thread, note);
   const auto* const step = std::get_if<wire::StepEnded>(&note);
   if (step != nullptr) count_step(*step);
-  write([&](auto& writer) { writer.on_note(thread, note); });
+  write([&](auto& writer) { writer.on_metadata(thread, note); });
   if (step != nullptr && step->steps >= excerpt_.stop_step) close_excerpt({step->ticks});
 }
 
@@ -117,37 +117,37 @@ void ProcessStore::count_step(const wire::StepEnded& step) {
   ended_steps_ = step.steps;
   if (step.steps >= excerpt_.start_step) open_excerpt({step.ticks});
   if (writer_.is_recording()) segment_.steps.add({1, step.steps, step.steps});
-  if (step.steps > kMostSurveyedSteps) surveys_ops_ = false;
+  if (step.steps > kMostScannedSteps) scans_ops_ = false;
 }
 
 void ProcessStore::on_position(const capture::Position& position) {
-  surveyor_.on_position(position);
+  scanner_.on_position(position);
   write([&](auto& writer) { writer.on_position(position); });
 }
 
 void ProcessStore::on_allocation(const capture::Allocation& allocation) {
-  surveyor_.on_allocation(allocation);
+  scanner_.on_allocation(allocation);
   write([&](auto& writer) { writer.on_allocation(allocation); });
 }
 
 void ProcessStore::on_launch(const capture::Launch& launch) {
   has_launched_ |= is_in_window_;
-  if (surveys_ops_) surveyor_.on_launch(launch);
+  if (scans_ops_) scanner_.on_launch(launch);
   write([&](auto& writer) { writer.on_launch(launch); });
 }
 
 void ProcessStore::on_gpu_activity(const capture::GpuActivity& activity) {
-  surveyor_.on_gpu_activity(activity);
+  scanner_.on_gpu_activity(activity);
   write([&](auto& writer) { writer.on_gpu_activity(activity); });
 }
 
 void ProcessStore::on_thread_exit(capture::ThreadIndex thread) {
-  surveyor_.on_thread_exit(thread);
+  scanner_.on_thread_exit(thread);
   writer_.on_thread_exit(thread);
 }
 
 void ProcessStore::flush() {
-  if (surveys_ops_) surveyor_.on_clock(sample_clock(tick_source_));
+  if (scans_ops_) scanner_.on_clock(sample_clock(tick_source_));
   const std::chrono::nanoseconds now = wire::monotonic_now();
   const bool is_old = segment_begun_ && writer_.is_recording() &&
                       (now - *segment_begun_ > run_.segments().segment_age() ||
@@ -179,7 +179,7 @@ void ProcessStore::store_piece(bool ends_segment, bool ends_process) {
   if (outcome == RunStore::Outcome::stopped) return writer_.pause();
   stored_ops_ += piece.ops;
   unstored_drops_ = 0;
-  if (!run_.journal().evictions.empty()) surveys_ops_ = false;
+  if (!run_.journal().evictions.empty()) scans_ops_ = false;
   if (outcome == RunStore::Outcome::stored) return;
   writer_.abandon(piece.segment);
   segment_begun_.reset();
@@ -189,7 +189,7 @@ void ProcessStore::close(wire::Ticks last_seen) {
   const bool has_died = std::exchange(is_in_world_, false);
   if (has_died) run_.note(capture::RankDied{number()});
   writer_.process_exit(last_seen);
-  if (surveys_ops_) surveyor_.on_clock(sample_clock(tick_source_));
+  if (scans_ops_) scanner_.on_clock(sample_clock(tick_source_));
   if (writer_.has_pending()) store_piece(false, true);
   run_.end_process(segment_, has_died);
   closed_ = true;
@@ -231,9 +231,9 @@ void ProcessStore::end_segment_at(wire::Ticks ticks) {
   store_piece(true);
 }
 
-void ProcessStore::order_excerpt(const wire::Order& order,
+void ProcessStore::order_excerpt(const wire::ControlCommand& order,
                                  std::function<std::uint32_t()> on_opened) {
-  const bool records = order.wish == wire::Wish::record;
+  const bool records = order.kind == wire::CommandKind::record;
   excerpt_ = {excerpt_.phase, records ? order.start_step : wire::kNoStep, order.stop_step,
               std::move(on_opened)};
   if (!records) close_excerpt(wire::read_ticks(tick_source_));
@@ -259,17 +259,17 @@ void ProcessStore::leave_excerpt() {
   excerpt_ = {};
 }
 
-ProcessSurvey ProcessStore::survey() const {
-  ProcessSurvey survey = surveyor_.survey();
-  survey.process = process_;
-  survey.ops = stored_ops_;
-  survey.active_threads += replaced_threads_;
-  if (!surveys_ops_) survey.steps = {};
-  if (!closed_ || !surveys_ops_) {
-    survey.unfinished_ops = 0;
-    survey.gpu.unanswered.clear();
+ProcessStats ProcessStore::stats() const {
+  ProcessStats stats = scanner_.stats();
+  stats.process = process_;
+  stats.ops = stored_ops_;
+  stats.active_threads += replaced_threads_;
+  if (!scans_ops_) stats.steps = {};
+  if (!closed_ || !scans_ops_) {
+    stats.unfinished_ops = 0;
+    stats.gpu.unanswered.clear();
   }
-  return survey;
+  return stats;
 }
 
 }  // namespace optap::collector

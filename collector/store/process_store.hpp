@@ -31,7 +31,7 @@ class ProcessStore final : public capture::RecordSink {
   void on_begin(const capture::Begin& begin) override;
   void on_end(const capture::End& end) override;
   void on_gap(const capture::Gap& gap) override;
-  void on_note(capture::ThreadIndex thread, const wire::Note& note) override;
+  void on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) override;
   void on_position(const capture::Position& position) override;
   void on_allocation(const capture::Allocation& allocation) override;
   void on_launch(const capture::Launch& launch) override;
@@ -56,7 +56,7 @@ class ProcessStore final : public capture::RecordSink {
 
   /// Cuts a window out of a flight recorder, at the edges that the process itself would choose for
   /// this order. `on_opened` gives the window's number.
-  void order_excerpt(const wire::Order& order, std::function<std::uint32_t()> on_opened);
+  void order_excerpt(const wire::ControlCommand& order, std::function<std::uint32_t()> on_opened);
   /// The excerpt is over for all processes.
   void leave_excerpt();
   [[nodiscard]] WindowPhase excerpt_phase() const { return excerpt_.phase; }
@@ -71,7 +71,7 @@ class ProcessStore final : public capture::RecordSink {
   /// By the job's own count.
   [[nodiscard]] std::uint64_t ended_steps() const { return ended_steps_; }
   /// Its op count is of those that were stored. The rest covers all that the job ran.
-  [[nodiscard]] ProcessSurvey survey() const;
+  [[nodiscard]] ProcessStats stats() const;
   [[nodiscard]] std::uint64_t unstored_ops() const {
     return seen_ops_ - stored_ops_ + unstored_drops_;
   }
@@ -87,7 +87,7 @@ class ProcessStore final : public capture::RecordSink {
   /// Calls `tell` with the writer, and flushes if that is due.
   template <class Tell>
   void write(const Tell& tell);
-  void follow_rank(const wire::Note& note);
+  void follow_rank(const wire::MetadataRecord& note);
   void count_step(const wire::StepEnded& step);
   void open_excerpt(wire::Ticks ticks);
   void close_excerpt(wire::Ticks ticks);
@@ -102,7 +102,7 @@ class ProcessStore final : public capture::RecordSink {
   pid_t pid_ = 0;
   std::size_t chunk_bytes_ = 0;
   capture::ProcessWriter writer_;
-  Surveyor surveyor_;
+  ProcessScanner scanner_;
   Excerpt excerpt_;
   std::uint64_t seen_ops_ = 0;
   std::uint64_t unstored_drops_ = 0;  ///< Dropped ops whose gaps are not on disk.
@@ -111,7 +111,7 @@ class ProcessStore final : public capture::RecordSink {
   std::uint64_t ended_steps_ = 0;
   std::uint64_t replaced_threads_ = 0;
   bool has_windows_;
-  bool surveys_ops_;
+  bool scans_ops_;
   bool has_launched_ = false;
   bool is_in_window_;
   /// When the segment that is being written got its first bytes.

@@ -12,7 +12,7 @@
 
 namespace optap::io {
 
-class PackedInput::Codec {
+class DecompressingReader::Codec {
  public:
   struct Fault {
     const char* words = nullptr;
@@ -37,7 +37,7 @@ constexpr std::size_t kPackedBlock = std::size_t{1} << 16;
 constexpr std::uint64_t kMostExpansion = 500;
 constexpr std::uint64_t kFreeBytes = std::uint64_t{64} << 20;
 
-class GzipCodec final : public PackedInput::Codec {
+class GzipCodec final : public DecompressingReader::Codec {
  public:
   GzipCodec() {
     constexpr int kGzipWrapper = 16;
@@ -64,7 +64,7 @@ class GzipCodec final : public PackedInput::Codec {
   z_stream stream_{};
 };
 
-class ZstdCodec final : public PackedInput::Codec {
+class ZstdCodec final : public DecompressingReader::Codec {
  public:
   ZstdCodec() {
     if (context_ == nullptr) throw std::bad_alloc();
@@ -130,7 +130,7 @@ class ZstdCodec final : public PackedInput::Codec {
   Frame frame_;
 };
 
-std::unique_ptr<PackedInput::Codec> codec_for(std::string_view start) {
+std::unique_ptr<DecompressingReader::Codec> codec_for(std::string_view start) {
   if (start.starts_with("\x1f\x8b")) return std::make_unique<GzipCodec>();
   // pzstd begins with a frame that readers skip.
   if (start.starts_with(kZstdMagic) || start.starts_with("\x50\x2a\x4d\x18"))
@@ -140,7 +140,7 @@ std::unique_ptr<PackedInput::Codec> codec_for(std::string_view start) {
 
 }  // namespace
 
-PackedInput::PackedInput(const std::filesystem::path& path)
+DecompressingReader::DecompressingReader(const std::filesystem::path& path)
     : path_(path),
       file_(File::open_to_read(path)),
       held_(file_.read(kPackedBlock)),
@@ -148,9 +148,9 @@ PackedInput::PackedInput(const std::filesystem::path& path)
       bytes_read_(held_.size()),
       codec_(codec_for(held_)) {}
 
-PackedInput::~PackedInput() = default;
+DecompressingReader::~DecompressingReader() = default;
 
-std::size_t PackedInput::read(std::span<char> out) {
+std::size_t DecompressingReader::read(std::span<char> out) {
   if (!codec_) {
     const std::size_t held = std::min(rest_.size(), out.size());
     std::ranges::copy(rest_.first(held), out.begin());

@@ -12,14 +12,14 @@
 namespace optap::io {
 
 /// Reads a plain, gzip or zstd file, whatever its name.
-class PackedInput {
+class DecompressingReader {
  public:
   class Codec;
 
-  explicit PackedInput(const std::filesystem::path& path);
-  PackedInput(const PackedInput&) = delete;
-  PackedInput& operator=(const PackedInput&) = delete;
-  ~PackedInput();
+  explicit DecompressingReader(const std::filesystem::path& path);
+  DecompressingReader(const DecompressingReader&) = delete;
+  DecompressingReader& operator=(const DecompressingReader&) = delete;
+  ~DecompressingReader();
 
   /// Fills less than `out` only at the end. A file that was cut short just ends early. It throws
   /// for one that is damaged, or that unpacks to far more than any trace would.

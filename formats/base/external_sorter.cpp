@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kMaxOpenBatches = 32;
 
 struct RecordHead {
-  SortedSpool::Key key;
+  ExternalSorter::Key key;
   std::size_t size;
 };
 
@@ -32,7 +32,7 @@ class BatchReader {
     return true;
   }
 
-  [[nodiscard]] const SortedSpool::Key& key() const { return head_.key; }
+  [[nodiscard]] const ExternalSorter::Key& key() const { return head_.key; }
   [[nodiscard]] std::string_view record() const {
     return std::string_view(buffer_).substr(position_, head_.size);
   }
@@ -53,19 +53,19 @@ class BatchReader {
 
 }  // namespace
 
-SortedSpool::SortedSpool(std::filesystem::path folder, std::size_t memory)
+ExternalSorter::ExternalSorter(std::filesystem::path folder, std::size_t memory)
     : folder_(std::move(folder)), memory_(memory) {
   bytes_.reserve(memory);
 }
 
-void SortedSpool::add(const Key& key, std::string_view record) {
+void ExternalSorter::add(const Key& key, std::string_view record) {
   if (bytes_.size() + record.size() + (held_.size() * sizeof(Held)) > memory_)
     write_batch([this](const Take& take) { drain_held(take); });
   held_.push_back({key, bytes_.size(), record.size()});
   bytes_ += record;
 }
 
-void SortedSpool::drain(const Take& take) {
+void ExternalSorter::drain(const Take& take) {
   if (!batches_) return drain_held(take);
   write_batch([this](const Take& write) { drain_held(write); });
   while (next_batch_ - oldest_batch_ > kMaxOpenBatches) {
@@ -77,7 +77,7 @@ void SortedSpool::drain(const Take& take) {
   batches_.reset();
 }
 
-void SortedSpool::drain_held(const Take& take) {
+void ExternalSorter::drain_held(const Take& take) {
   std::ranges::sort(held_, {}, &Held::key);
   for (const Held& one : held_)
     take(one.key, std::string_view(bytes_).substr(one.offset, one.size));
@@ -86,7 +86,7 @@ void SortedSpool::drain_held(const Take& take) {
 }
 
 // A batch gives its disk space back as soon as it has been read.
-void SortedSpool::merge_oldest(std::size_t batches, const Take& take) {
+void ExternalSorter::merge_oldest(std::size_t batches, const Take& take) {
   std::vector<std::unique_ptr<BatchReader>> heap;
   for (; batches > 0; --batches) {
     const std::filesystem::path path = path_of(oldest_batch_++);
@@ -105,7 +105,7 @@ void SortedSpool::merge_oldest(std::size_t batches, const Take& take) {
   }
 }
 
-void SortedSpool::write_batch(const std::function<void(const Take&)>& source) {
+void ExternalSorter::write_batch(const std::function<void(const Take&)>& source) {
   if (!batches_) batches_.emplace(folder_);
   TextOutput out(path_of(next_batch_++));
   source([&](const Key& key, std::string_view record) {
@@ -115,7 +115,7 @@ void SortedSpool::write_batch(const std::function<void(const Take&)>& source) {
   out.commit();
 }
 
-std::filesystem::path SortedSpool::path_of(std::size_t batch) const {
+std::filesystem::path ExternalSorter::path_of(std::size_t batch) const {
   return batches_->path() / std::to_string(batch);
 }
 

@@ -15,13 +15,13 @@
 namespace optap::io {
 
 /// Sorts any number of records in a fixed amount of memory. The rest waits in temporary files.
-class SortedSpool {
+class ExternalSorter {
  public:
   using Key = std::array<std::int64_t, 3>;
   using Take = std::function<void(const Key&, std::string_view)>;
 
   /// The files go into a new folder inside `folder`.
-  explicit SortedSpool(std::filesystem::path folder, std::size_t memory = std::size_t{16} << 20);
+  explicit ExternalSorter(std::filesystem::path folder, std::size_t memory = std::size_t{16} << 20);
 
   void add(const Key& key, std::string_view record);
 

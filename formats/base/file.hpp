@@ -35,7 +35,7 @@ class File {
   [[noreturn]] void fail(std::string_view verb) const;
 
   std::filesystem::path path_;
-  wire::Descriptor descriptor_;
+  wire::UniqueFd descriptor_;
 };
 
 /// Makes every later read and write of a `File` throw, on any thread, so that long work unwinds and

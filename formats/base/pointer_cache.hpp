@@ -23,15 +23,15 @@ struct AddressHash {
 
 /// Remembers something about each shared call, signature or the like. It holds on to the key,
 /// so an address is never mistaken for an earlier object's.
-template <class Key, class Note>
-class Memo {
+template <class Key, class MetadataRecord>
+class PointerCache {
  public:
   /// It starts afresh when its keys weigh `limit` together.
-  explicit Memo(std::size_t limit = 1 << 17) : limit_(limit) {}
+  explicit PointerCache(std::size_t limit = 1 << 17) : limit_(limit) {}
 
   /// The reference lasts until the next call.
   template <class Make>
-  Note& get(const std::shared_ptr<const Key>& key, const Make& make) {
+  MetadataRecord& get(const std::shared_ptr<const Key>& key, const Make& make) {
     auto found = notes_.find(key.get());
     if (found == notes_.end()) [[unlikely]] {
       if (weight_ >= limit_) {
@@ -45,7 +45,7 @@ class Memo {
   }
 
   /// Null if there is none.
-  [[nodiscard]] const Note* find(const Key* key) const {
+  [[nodiscard]] const MetadataRecord* find(const Key* key) const {
     const auto found = notes_.find(key);
     return found != notes_.end() ? &found->second.note : nullptr;
   }
@@ -64,7 +64,7 @@ class Memo {
 
   struct Entry {
     std::shared_ptr<const Key> key;
-    Note note;
+    MetadataRecord note;
   };
 
   tsl::robin_map<const Key*, Entry, AddressHash> notes_;

@@ -10,7 +10,7 @@
 
 namespace optap::text {
 
-struct BytesHash {
+struct StringHash {
   using is_transparent = void;
   std::size_t operator()(std::string_view bytes) const {
     return XXH3_64bits(bytes.data(), bytes.size());
@@ -18,14 +18,14 @@ struct BytesHash {
 };
 
 template <class Item>
-using BytesMap = tsl::robin_map<std::string, Item, BytesHash, std::equal_to<>>;
+using StringMap = tsl::robin_map<std::string, Item, StringHash, std::equal_to<>>;
 
 /// Remembers what was made of some bytes, and starts afresh when it is full.
 template <class Item>
-class BytesCache {
+class StringCache {
  public:
   /// `limit` is for the bytes of its keys.
-  explicit BytesCache(std::size_t limit) : limit_(limit) {}
+  explicit StringCache(std::size_t limit) : limit_(limit) {}
 
   /// The reference lasts until the next call.
   template <class Make>
@@ -40,7 +40,7 @@ class BytesCache {
   }
 
  private:
-  BytesMap<Item> items_;
+  StringMap<Item> items_;
   std::size_t limit_;
   std::size_t bytes_ = 0;
 };

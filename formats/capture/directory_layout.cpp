@@ -48,7 +48,7 @@ std::optional<std::uint32_t> window_of(const fs::path& folder) {
 
 /// Opens a file that a collector may remove. It gives up before the reader runs out of descriptors
 /// for its own work.
-wire::Descriptor hold_open(const fs::path& path) {
+wire::UniqueFd hold_open(const fs::path& path) {
   static const rlim_t kMost = [] {
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
@@ -56,16 +56,16 @@ wire::Descriptor hold_open(const fs::path& path) {
     setrlimit(RLIMIT_NOFILE, &files);
     return files.rlim_max / 4 * 3;
   }();
-  wire::Descriptor held(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  return held && static_cast<rlim_t>(held.get()) < kMost ? std::move(held) : wire::Descriptor();
+  wire::UniqueFd held(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  return held && static_cast<rlim_t>(held.get()) < kMost ? std::move(held) : wire::UniqueFd();
 }
 
 /// Absent if it has gone.
 std::optional<StoredFile> stored_file(const fs::path& path, bool hold) {
   StoredFile file{path};
   struct stat status{};
-  if (wire::Descriptor held = hold ? hold_open(path) : wire::Descriptor(); held)
-    file.held = std::make_shared<wire::Descriptor>(std::move(held));
+  if (wire::UniqueFd held = hold ? hold_open(path) : wire::UniqueFd(); held)
+    file.held = std::make_shared<wire::UniqueFd>(std::move(held));
   if ((file.held ? fstat(file.held->get(), &status) : stat(path.c_str(), &status)) != 0 ||
       !S_ISREG(status.st_mode))
     return std::nullopt;

@@ -47,7 +47,7 @@ class Source {
 
   std::string read(std::size_t size) {
     std::string bytes = position_ + size <= size_ ? file_.read(size) : "";
-    if (bytes.size() < size) throw Damage("it is truncated");
+    if (bytes.size() < size) throw CorruptionError("it is truncated");
     position_ += size;
     return bytes;
   }
@@ -62,7 +62,7 @@ class Source {
 
 void check_header(std::string_view header, const StoredFile& file, FileKind kind) {
   const std::uint32_t version = read_u32(header, kMagicBytes);
-  if (header != file_header(kind, version)) throw Damage("its header is not optap's");
+  if (header != file_header(kind, version)) throw CorruptionError("its header is not optap's");
   if (version > kFormatVersion) {
     throw NewerFormat(
         fmt::format("{} has capture format {}, and this optap reads up to {}; use a newer optap",
@@ -97,9 +97,10 @@ std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
       intact = source.position();
       const std::string header = source.read(kFrameHeaderBytes);
       const std::uint32_t size = read_u32(header, 0);
-      if (size > kMaxFrameBytes) throw Damage("a frame's length is wrong");
+      if (size > kMaxFrameBytes) throw CorruptionError("a frame's length is wrong");
       const std::string payload = source.read(size);
-      if (checksum(payload) != read_u32(header, 4)) throw Damage("a checksum does not match");
+      if (checksum(payload) != read_u32(header, 4))
+        throw CorruptionError("a checksum does not match");
       take(payload);
     }
   } catch (const PastLimit& excess) {
@@ -110,7 +111,7 @@ std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
         "{} was removed while it was being read; if its job is running, try again on the job's "
         "own machine, with a higher limit of open files (ulimit -n)",
         file.path.string()));
-  } catch (const Damage& damage) {
+  } catch (const CorruptionError& damage) {
     return fmt::format("{} is damaged from byte {} of {} on: {}", file.path.filename().string(),
                        intact, file.bytes, damage.what());
   }

@@ -34,13 +34,13 @@ struct StoredFile {
   std::filesystem::path path;
   std::uint64_t bytes = 0;
   /// For a file that a collector may remove meanwhile.
-  std::shared_ptr<const wire::Descriptor> held;
+  std::shared_ptr<const wire::UniqueFd> held;
   /// Segments of its window were evicted, so one that is missing beside it is no damage.
   bool is_beside_evicted = false;
 };
 
-/// Calls `take` with each frame, up to the first that is not whole or that `take` finds `Damage`
-/// in. Returns a sentence about that place, if there is one.
+/// Calls `take` with each frame, up to the first that is not whole or that `take` finds
+/// `CorruptionError` in. Returns a sentence about that place, if there is one.
 std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
                                        const std::function<void(std::string_view)>& take);
 

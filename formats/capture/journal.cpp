@@ -17,8 +17,8 @@ RunStarted read_started(ByteReader& in) {
   std::vector<std::string> command;
   for (std::size_t left = in.count(); left > 0; --left) command.push_back(in.string());
   // An earlier optap stored the command as it was.
-  return {text::mask_secrets(command),      in.string(),    in.string(),
-          wire::parse_sources(in.string()), read_clock(in), read_unix_time(in)};
+  return {text::mask_secrets(command),           in.string(),    in.string(),
+          wire::parse_trace_config(in.string()), read_clock(in), read_unix_time(in)};
 }
 
 RunEnded read_ended(ByteReader& in) {
@@ -36,7 +36,7 @@ RankPlace read_place(ByteReader& in) {
                   in.string(),
                   in.narrow<std::uint32_t>()};
   if (place.rank >= place.world_size || place.world_size > wire::kMostRanks)
-    throw Damage("a rank is outside its world");
+    throw CorruptionError("a rank is outside its world");
   return place;
 }
 
@@ -83,7 +83,7 @@ JournalEntry read_entry(ByteReader in) {
     case 0:
       return read_started(in);
     case 1:
-      return Mishap{in.string()};
+      return UntracedEntry{in.string()};
     case 2:
       return StoringStopped{in.string()};
     case 3:
@@ -93,7 +93,7 @@ JournalEntry read_entry(ByteReader in) {
     case 5:
       return Listening{in.string(), in.byte() != 0};
     case 6:
-      return WindowOpened{in.narrow<std::uint32_t>(), wire::parse_sources(in.string()),
+      return WindowOpened{in.narrow<std::uint32_t>(), wire::parse_trace_config(in.string()),
                           in.string()};
     case 7:
       return WindowClosed{in.narrow<std::uint32_t>()};
@@ -110,7 +110,7 @@ JournalEntry read_entry(ByteReader in) {
     case 13:
       return read_rendezvous(in);
     default:
-      throw Damage("an entry is of no known kind");
+      throw CorruptionError("an entry is of no known kind");
   }
 }
 
@@ -119,7 +119,7 @@ JournalEntry read_entry(ByteReader in) {
 void Journal::add(const JournalEntry& entry) {
   std::visit(trace::Overloaded{
                  [&](const RunStarted& start) { started = start; },
-                 [&](const Mishap& mishap) { mishaps.push_back(mishap.text); },
+                 [&](const UntracedEntry& untraced) { untraced_entries.push_back(untraced.text); },
                  [&](const StoringStopped& stop) { stopped = stop.reason; },
                  [&](const RunEnded& end) { ended = end; },
                  [&](const GpuUnavailable& gpu) { no_gpu = gpu; },
@@ -171,7 +171,7 @@ std::string journal_frame(const JournalEntry& entry) {
                    write_clock(start.origin, out);
                    out.varint(static_cast<std::uint64_t>(start.unix_time.count()));
                  },
-                 [&](const Mishap& mishap) { out.string(mishap.text); },
+                 [&](const UntracedEntry& untraced) { out.string(untraced.text); },
                  [&](const StoringStopped& stop) { out.string(stop.reason); },
                  [&](const GpuUnavailable& gpu) {
                    out.string(gpu.reason);

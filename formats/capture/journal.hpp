@@ -21,14 +21,14 @@ struct RunStarted {
   std::vector<std::string> command;
   std::string host;
   std::string step_marker;  ///< Empty for optimizer steps.
-  wire::Sources sources;
+  wire::TraceConfig sources;
   ClockSample origin;
   std::chrono::nanoseconds unix_time{};  ///< At `origin`.
   bool operator==(const RunStarted&) const = default;
 };
 
 /// Something that kept a thread or process from being traced.
-struct Mishap {
+struct UntracedEntry {
   std::string text;
 };
 
@@ -62,7 +62,7 @@ struct Listening {
 /// A folder of segments has been begun.
 struct WindowOpened {
   std::uint32_t number = 0;
-  wire::Sources sources;
+  wire::TraceConfig sources;
   std::string step_marker;
 };
 
@@ -79,13 +79,13 @@ struct EvictionBegan {
 
 /// An entry is stored under its position here: a new kind goes at the end.
 using JournalEntry =
-    std::variant<RunStarted, Mishap, StoringStopped, RunEnded, GpuUnavailable, Listening,
+    std::variant<RunStarted, UntracedEntry, StoringStopped, RunEnded, GpuUnavailable, Listening,
                  WindowOpened, WindowClosed, CollectorPlaced, ProcessBorn, ProcessRanked, RankDied,
                  EvictionBegan, RendezvousSeen>;
 
 struct Journal {
   std::optional<RunStarted> started;
-  std::vector<std::string> mishaps;
+  std::vector<std::string> untraced_entries;
   std::optional<std::string> stopped;
   std::map<std::uint32_t, std::string> evictions;  ///< Their reasons, by window.
   std::optional<RunEnded> ended;

@@ -12,7 +12,7 @@ namespace optap::capture {
 ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
                             const ReadProgress& progress, bool with_addresses) {
   ProcessReading reading;
-  Stitcher stitcher(sink);
+  SegmentMerger merger(sink);
   std::uint32_t next_number = 0;
   std::size_t breaks = 0;
   const StoredFile* seemed_whole = nullptr;
@@ -24,7 +24,7 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
     if (!is_next) seemed_whole = nullptr;
     const bool follows_hole = !is_next && (was_beside_evicted || file.is_beside_evicted);
     was_beside_evicted = file.is_beside_evicted;
-    if (follows_hole && !is_first) stitcher.cut();
+    if (follows_hole && !is_first) merger.cut();
     std::optional<SegmentDecoder> decoder;
     const auto damage = read_frames(file, FileKind::segment, [&](std::string_view frame) {
       if (progress) progress(frame.size());
@@ -34,7 +34,7 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
       const bool opens =
           follows_hole || header.lead == Lead::edge || (header.lead == Lead::either && !is_next);
       // Between two windows nothing is missing, if the first has its end.
-      const bool is_between = opens && (is_first || stitcher.is_whole());
+      const bool is_between = opens && (is_first || merger.is_whole());
       if (!is_next && !is_between) {
         reading.damage.push_back(
             fmt::format("a segment is missing before {}", file.path.filename().string()));
@@ -48,16 +48,16 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
       if (reading.damage.size() > std::exchange(breaks, reading.damage.size())) sink.on_break();
       reading.process = header.process;
       sink.on_clock(header.origin);
-      if (opens) stitcher.open_window(header.since);
-      decoder.emplace(stitcher, with_addresses);
+      if (opens) merger.open_window(header.since);
+      decoder.emplace(merger, with_addresses);
     });
     if (damage) reading.damage.push_back(*damage);
     seemed_whole = damage ? nullptr : &file;
   }
-  if (was_beside_evicted && stitcher.has_successor()) stitcher.cut();
-  reading.is_whole = stitcher.is_whole();
-  reading.straddling_ops = stitcher.straddling_ops();
-  stitcher.finish();
+  if (was_beside_evicted && merger.has_successor()) merger.cut();
+  reading.is_whole = merger.is_whole();
+  reading.straddling_ops = merger.straddling_ops();
+  merger.finish();
   return reading;
 }
 

@@ -76,7 +76,7 @@ void ProcessWriter::on_gap(const Gap& gap) {
   if (segment_) on(gap.thread).gap(gap);
 }
 
-void ProcessWriter::on_note(ThreadIndex thread, const wire::Note& note) {
+void ProcessWriter::on_metadata(ThreadIndex thread, const wire::MetadataRecord& note) {
   if (wire::describes_op(note) ? records_ops_ : segment_ != nullptr) on(thread).note(note);
   if (wire::is_lasting(note)) lasting_notes_.push_back(note);
   if (const auto* const torch = std::get_if<wire::TorchThread>(&note)) {
@@ -202,7 +202,7 @@ void ProcessWriter::start_segment() {
                   [&](const auto& name) { return !named_modules_.contains(name.first); });
   named_modules_.clear();
   header_.previous_bytes = std::exchange(segment_bytes_, 0);
-  for (const wire::Note& note : lasting_notes_) {
+  for (const wire::MetadataRecord& note : lasting_notes_) {
     segment_->select(threads_[0].stored, threads_[0].info);
     segment_->note(note);
   }

@@ -55,7 +55,7 @@ class ProcessWriter final : public RecordSink {
   void on_begin(const Begin& begin) override;
   void on_end(const End& end) override;
   void on_gap(const Gap& gap) override;
-  void on_note(ThreadIndex thread, const wire::Note& note) override;
+  void on_metadata(ThreadIndex thread, const wire::MetadataRecord& note) override;
   void on_position(const Position& position) override;
   void on_allocation(const Allocation& allocation) override;
   void on_launch(const Launch& launch) override;
@@ -103,7 +103,7 @@ class ProcessWriter final : public RecordSink {
   SegmentHeader header_;
   std::uint64_t segment_limit_;
   std::vector<Thread> threads_;
-  std::vector<wire::Note> lasting_notes_;
+  std::vector<wire::MetadataRecord> lasting_notes_;
   std::map<std::uint64_t, wire::ModuleName> module_names_;
   std::set<std::uint64_t> named_modules_;    ///< In this segment.
   std::unique_ptr<SegmentEncoder> segment_;  ///< Null while paused.

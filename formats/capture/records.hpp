@@ -145,7 +145,7 @@ class RecordSink {
   virtual void on_end(const End& end) = 0;
   virtual void on_gap(const Gap& gap) = 0;
   /// A lasting note may come again, and then from any thread.
-  virtual void on_note(ThreadIndex /*thread*/, const wire::Note& /*note*/) {}
+  virtual void on_metadata(ThreadIndex /*thread*/, const wire::MetadataRecord& /*note*/) {}
   virtual void on_position(const Position& /*position*/) {}
   virtual void on_allocation(const Allocation& /*allocation*/) {}
   virtual void on_launch(const Launch& /*launch*/) {}

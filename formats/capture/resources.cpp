@@ -19,14 +19,15 @@ std::string pack_resource(std::string_view bytes) {
 }
 
 std::string read_resource(const StoredFile& file) {
-  if (file.bytes > ZSTD_compressBound(wire::kMaxParcelBytes)) throw Damage("it is too large");
+  if (file.bytes > ZSTD_compressBound(wire::kMaxMemfdBytes))
+    throw CorruptionError("it is too large");
   const std::string packed = io::File::open_to_read(file.path).read(file.bytes);
   const auto size = ZSTD_getFrameContentSize(packed.data(), packed.size());
-  if (size > wire::kMaxParcelBytes) throw Damage("its header is wrong");
+  if (size > wire::kMaxMemfdBytes) throw CorruptionError("its header is wrong");
   std::string bytes(size, '\0');
   if (ZSTD_decompress(bytes.data(), bytes.size(), packed.data(), packed.size()) != size ||
       !file.path.filename().string().starts_with(wire::content_name(bytes))) {
-    throw Damage("it does not hold what its name says");
+    throw CorruptionError("it does not hold what its name says");
   }
   return bytes;
 }

@@ -18,7 +18,7 @@ inline constexpr std::string_view kPackedSuffix = ".zst";
 /// The bytes to store.
 std::string pack_resource(std::string_view bytes);
 
-/// Throws `Damage` unless the file holds what its name says.
+/// Throws `CorruptionError` unless the file holds what its name says.
 std::string read_resource(const StoredFile& file);
 
 }  // namespace optap::capture

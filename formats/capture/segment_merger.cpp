@@ -12,7 +12,7 @@ constexpr std::uint64_t kMostStraddling = 256;
 
 }  // namespace
 
-ThreadIndex Stitcher::thread(std::uint64_t stored, const ThreadInfo& info) {
+ThreadIndex SegmentMerger::thread(std::uint64_t stored, const ThreadInfo& info) {
   const auto [place, is_new] = indices_.try_emplace(stored, threads_.size());
   if (is_new) {
     threads_.emplace_back();
@@ -21,21 +21,21 @@ ThreadIndex Stitcher::thread(std::uint64_t stored, const ThreadInfo& info) {
   return place->second;
 }
 
-void Stitcher::open_window(Ticks ticks) {
+void SegmentMerger::open_window(Ticks ticks) {
   finish();
   window_start_ = ticks;
   sink_.on_edge({ticks, true});
 }
 
-void Stitcher::window_end(Ticks ticks) {
+void SegmentMerger::window_end(Ticks ticks) {
   window_end_ = std::max(latest_, ticks);
 }
 
-void Stitcher::cut() {
+void SegmentMerger::cut() {
   if (!is_whole()) window_end(latest_);
 }
 
-void Stitcher::start_segment() {
+void SegmentMerger::start_segment() {
   window_end_.reset();
   has_successor_ = false;
   resuming_ = true;
@@ -43,8 +43,8 @@ void Stitcher::start_segment() {
   for (const ThreadIndex index : recent_) threads_[index].confirmed = 0;
 }
 
-void Stitcher::resumed() {
-  if (!resuming_) throw Damage("a segment resumes twice");
+void SegmentMerger::resumed() {
+  if (!resuming_) throw CorruptionError("a segment resumes twice");
   for (const ThreadIndex index : recent_) {
     Thread& thread = threads_[index];
     while (thread.open.size() > thread.confirmed) abandon(index, thread.open.size() - 1);
@@ -55,7 +55,7 @@ void Stitcher::resumed() {
   window_start_.reset();
 }
 
-void Stitcher::begin(const Begin& begin) {
+void SegmentMerger::begin(const Begin& begin) {
   if (resuming_ && confirm(begin)) return;
   std::vector<Ticks>& open = threads_[begin.thread].open;
   if (!threads_[begin.thread].is_recent) [[unlikely]] {
@@ -81,21 +81,21 @@ void Stitcher::begin(const Begin& begin) {
   sink_.on_begin(at_edge);
 }
 
-void Stitcher::end(const End& end) {
+void SegmentMerger::end(const End& end) {
   std::vector<Ticks>& open = threads_[end.thread].open;
-  if (resuming_ || end.above >= open.size()) throw Damage("an op ends that has not begun");
+  if (resuming_ || end.above >= open.size()) throw CorruptionError("an op ends that has not begun");
   open.erase(open.end() - 1 - end.above);
   --open_ops_;
   latest_ = std::max(latest_, end.ticks);
   sink_.on_end(end);
 }
 
-void Stitcher::process_exit(Ticks last_seen) {
+void SegmentMerger::process_exit(Ticks last_seen) {
   latest_ = std::max(latest_, last_seen);
   exited_ = true;
 }
 
-void Stitcher::finish() {
+void SegmentMerger::finish() {
   if (window_end_) {
     Ticks ticks = *window_end_;
     for (const ThreadIndex index : recent_) {
@@ -111,7 +111,7 @@ void Stitcher::finish() {
   resumed();
 }
 
-bool Stitcher::confirm(const Begin& begin) {
+bool SegmentMerger::confirm(const Begin& begin) {
   Thread& thread = threads_[begin.thread];
   const auto unconfirmed = thread.open.begin() + static_cast<std::ptrdiff_t>(thread.confirmed);
   const auto found = std::find(unconfirmed, thread.open.end(), begin.ticks);
@@ -125,7 +125,7 @@ bool Stitcher::confirm(const Begin& begin) {
   return known;
 }
 
-void Stitcher::abandon(ThreadIndex thread, std::size_t position) {
+void SegmentMerger::abandon(ThreadIndex thread, std::size_t position) {
   std::vector<Ticks>& open = threads_[thread].open;
   const auto above = static_cast<std::uint32_t>(open.size() - 1 - position);
   open.erase(open.begin() + static_cast<std::ptrdiff_t>(position));

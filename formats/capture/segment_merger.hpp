@@ -11,9 +11,9 @@ namespace optap::capture {
 
 /// Joins the segments of a process, some of which may be cut short or missing, into one stream
 /// in which every op begins once and ends once.
-class Stitcher {
+class SegmentMerger {
  public:
-  explicit Stitcher(RecordSink& sink) : sink_(sink) {}
+  explicit SegmentMerger(RecordSink& sink) : sink_(sink) {}
 
   /// The sink's index for the thread that segments know as `stored`.
   ThreadIndex thread(std::uint64_t stored, const ThreadInfo& info);

@@ -24,7 +24,7 @@ void write_members(const Variant& value, ByteWriter& out) {
 template <class Variant>
 Variant read_members(std::uint64_t position, ByteReader& in) {
   std::optional<Variant> value = wire::blank<Variant>(position);
-  if (!value) throw Damage("a record is of no known kind");
+  if (!value) throw CorruptionError("a record is of no known kind");
   wire::for_each_member(*value,
                         trace::Overloaded{[&](std::uint64_t& number) { number = in.varint(); },
                                           [&](std::string& text) { text = in.string(); }});

@@ -33,7 +33,7 @@ void check(const AskWindow& ask) {
   const auto is_given_up_to = [](std::uint64_t number, std::uint64_t most) {
     return number == kNone || number <= most;
   };
-  if (ask.sources.size() > sizeof(wire::Order::sources) ||
+  if (ask.sources.size() > sizeof(wire::ControlCommand::sources) ||
       ask.step_marker.size() > wire::kMaxMarkerBytes) {
     throw std::runtime_error("a name in it is too long");
   }

@@ -74,7 +74,7 @@ struct Refusal {
 };
 
 /// Why the window has not opened yet.
-struct News {
+struct StatusReply {
   std::string text;
 
   static auto members(auto& reply) { return std::tie(reply.text); }
@@ -146,8 +146,8 @@ struct StateEnds {
   static auto members(auto& /*reply*/) { return std::tie(); }
 };
 
-using Reply = std::variant<Refusal, News, Saved, JobState, ProcessState, ThreadState, OpState,
-                           FrameState, StateEnds>;
+using Reply = std::variant<Refusal, StatusReply, Saved, JobState, ProcessState, ThreadState,
+                           OpState, FrameState, StateEnds>;
 
 inline bool is_final(const Reply& reply) {
   return std::holds_alternative<Refusal>(reply) || std::holds_alternative<Saved>(reply) ||

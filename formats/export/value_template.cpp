@@ -18,8 +18,9 @@ struct StringOutput {
 };
 
 template <class Out>
-void write_real(Out& out, double value, Pattern::Hole kind) {
-  if (kind == Pattern::Hole::signed_real && (std::isnan(value) || !std::signbit(value))) out << "+";
+void write_real(Out& out, double value, ValueTemplate::Hole kind) {
+  if (kind == ValueTemplate::Hole::signed_real && (std::isnan(value) || !std::signbit(value)))
+    out << "+";
   if (std::isfinite(value)) {
     std::array<char, 32> digits{};
     const std::string_view text(digits.data(),
@@ -28,14 +29,14 @@ void write_real(Out& out, double value, Pattern::Hole kind) {
     if (text.find_first_of(".e") == std::string_view::npos) out << ".0";
     return;
   }
-  const std::string_view quote = kind == Pattern::Hole::json_real ? "\"" : "";
+  const std::string_view quote = kind == ValueTemplate::Hole::json_real ? "\"" : "";
   out << quote << (value < 0 ? "-" : "") << (std::isnan(value) ? "nan" : "inf") << quote;
 }
 
 }  // namespace
 
 template <class Out>
-void Pattern::fill(Out& out, const trace::Operands& operands) const {
+void ValueTemplate::fill(Out& out, const trace::Operands& operands) const {
   const std::string_view text = text_;
   std::size_t done = 0;
   for (const Place& hole : holes_) {
@@ -61,17 +62,17 @@ void Pattern::fill(Out& out, const trace::Operands& operands) const {
   out << text.substr(done);
 }
 
-void Pattern::write(io::TextBuffer& out, const trace::Operands& operands) const {
+void ValueTemplate::write(io::TextBuffer& out, const trace::Operands& operands) const {
   fill(out, operands);
 }
 
-std::string Pattern::filled(const trace::Operands& operands) const {
+std::string ValueTemplate::filled(const trace::Operands& operands) const {
   StringOutput out;
   fill(out, operands);
   return std::move(out.text);
 }
 
-void add_extents(Pattern& out, const trace::Value& value,
+void add_extents(ValueTemplate& out, const trace::Value& value,
                  std::optional<trace::Extents> trace::Tensor::* which) {
   const auto* const tensor = std::get_if<trace::Tensor>(&value.is);
   if (const auto* const sequence = std::get_if<trace::Sequence>(&value.is)) {

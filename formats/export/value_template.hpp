@@ -12,7 +12,7 @@
 namespace optap::text {
 
 /// Text that is the same for every op of one signature, with holes for what is not.
-class Pattern {
+class ValueTemplate {
  public:
   enum class Hole : std::uint8_t {
     integer,
@@ -24,7 +24,7 @@ class Pattern {
     storage_id,
   };
 
-  Pattern& operator<<(std::string_view text) {
+  ValueTemplate& operator<<(std::string_view text) {
     text_ += text;
     return *this;
   }
@@ -69,7 +69,7 @@ void add_list(Out& out, const Items& items, const Add& add, std::string_view com
 
 /// A JSON list of the sizes or strides of a tensor, or of those of each element of a sequence.
 /// Anything else has an empty one.
-void add_extents(Pattern& out, const trace::Value& value,
+void add_extents(ValueTemplate& out, const trace::Value& value,
                  std::optional<trace::Extents> trace::Tensor::* which);
 
 }  // namespace optap::text

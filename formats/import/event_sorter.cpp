@@ -58,15 +58,15 @@ bool Values::has_room(trace::Sequence& list) {
   return false;
 }
 
-Timeline::Timeline(const std::filesystem::path& scratch)
+EventSorter::EventSorter(const std::filesystem::path& scratch)
     : calls(decode_call),
       results(capture::read_signature),
       shapes(capture::read_gpu_shape),
       frames(decode_frame),
-      spool_(scratch),
+      sorter_(scratch),
       undecided_(scratch) {}
 
-std::string_view Timeline::write_op(const OpFacts& op) {
+std::string_view EventSorter::write_op(const OpFacts& op) {
   body_.clear();
   definition_.clear();
   definition_.string(op.name);
@@ -81,7 +81,7 @@ std::string_view Timeline::write_op(const OpFacts& op) {
 }
 
 template <class Item>
-void Timeline::write_values(const Values& values, Definitions<Item>& definitions) {
+void EventSorter::write_values(const Values& values, InternTable<Item>& definitions) {
   if (count_of(values.values) > capture::kMostValues)
     return write_values({.coverage = trace::Coverage::lost}, definitions);
   capture::write_signature({values.values, values.coverage}, definition_);
@@ -103,8 +103,8 @@ void read_operands(ByteReader& in, const trace::Signature& signature, Values& va
   }
 }
 
-std::string_view Timeline::write_gpu(const trace::GpuShape& shape,
-                                     const wire::GpuInstance& instance) {
+std::string_view EventSorter::write_gpu(const trace::GpuShape& shape,
+                                        const wire::GpuInstance& instance) {
   body_.clear();
   definition_.clear();
   capture::write_gpu_shape(shape, definition_);
@@ -120,7 +120,7 @@ wire::GpuInstance read_instance(ByteReader& in) {
       .amount = in.varint(), .graph_node = in.varint(), .correlation = in.narrow<std::uint32_t>()};
 }
 
-std::string_view Timeline::write_frame(const trace::FrameContent& frame) {
+std::string_view EventSorter::write_frame(const trace::FrameContent& frame) {
   body_.clear();
   definition_.clear();
   definition_.byte(static_cast<std::uint8_t>(frame.kind));
@@ -133,25 +133,25 @@ std::string_view Timeline::write_frame(const trace::FrameContent& frame) {
   return body_.view();
 }
 
-void Timeline::add(const Event& event, std::string_view body, std::string_view more) {
+void EventSorter::add(const Event& event, std::string_view body, std::string_view more) {
   first_ = std::min(first_, event.begin);
   last_ = std::max(last_, event.end);
   const auto kind = static_cast<std::uint32_t>(event.kind);
   record_.assign(bytes_of(StoredEvent{event.end, event.tid, kind})).append(body).append(more);
   const std::int64_t order = std::clamp(event.order, -kFarthestOrder, kFarthestOrder);
-  (event.process == Event::kUndecided ? undecided_ : spool_)
+  (event.process == Event::kUndecided ? undecided_ : sorter_)
       .add({event.process, event.begin, (std::int64_t{kind} << kOrderBits) + order}, record_);
 }
 
-void Timeline::decide(std::uint32_t process) {
-  undecided_.drain([&](const io::SortedSpool::Key& key, std::string_view record) {
-    spool_.add({process, key[1], key[2]}, record);
+void EventSorter::decide(std::uint32_t process) {
+  undecided_.drain([&](const io::ExternalSorter::Key& key, std::string_view record) {
+    sorter_.add({process, key[1], key[2]}, record);
   });
 }
 
-void Timeline::drain(const Take& take_event) {
+void EventSorter::drain(const Take& take_event) {
   decide(0);
-  spool_.drain([&](const io::SortedSpool::Key& key, std::string_view record) {
+  sorter_.drain([&](const io::ExternalSorter::Key& key, std::string_view record) {
     const auto stored = take<StoredEvent>(record);
     take_event({static_cast<EventKind>(stored.kind), static_cast<std::uint32_t>(key[0]), stored.tid,
                 key[1], stored.end},

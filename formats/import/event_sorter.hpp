@@ -84,11 +84,11 @@ Plain take(std::string_view& bytes) {
   return plain;
 }
 
-class Timeline {
+class EventSorter {
  public:
   using Take = std::function<void(const Event&, std::string_view body)>;
 
-  explicit Timeline(const std::filesystem::path& scratch);
+  explicit EventSorter(const std::filesystem::path& scratch);
 
   /// Each of these returns part of a body, which lasts until the next call.
   std::string_view write_op(const OpFacts& op);
@@ -107,18 +107,18 @@ class Timeline {
   [[nodiscard]] std::int64_t first() const { return first_; }
   [[nodiscard]] std::int64_t last() const { return last_; }
 
-  Definitions<trace::Call> calls;
-  Definitions<trace::Signature> results;
-  Definitions<trace::GpuShape> shapes;
-  Definitions<trace::FrameContent> frames;
+  InternTable<trace::Call> calls;
+  InternTable<trace::Signature> results;
+  InternTable<trace::GpuShape> shapes;
+  InternTable<trace::FrameContent> frames;
 
  private:
   /// Ends the definition so far with their signature, and adds it and their operands to the body.
   template <class Item>
-  void write_values(const Values& values, Definitions<Item>& definitions);
+  void write_values(const Values& values, InternTable<Item>& definitions);
 
-  io::SortedSpool spool_;
-  io::SortedSpool undecided_;
+  io::ExternalSorter sorter_;
+  io::ExternalSorter undecided_;
   ByteWriter definition_;
   ByteWriter body_;
   std::string record_;

@@ -134,7 +134,7 @@ class Outliner {
 
   fs::path path_;
   std::optional<JsonStream> stream_;
-  Header header_;
+  TraceHeader header_;
   std::optional<TraceKind> kind_;
   std::optional<std::int32_t> pid_;
   std::uint64_t peeked_ = 0;

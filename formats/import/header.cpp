@@ -63,7 +63,7 @@ std::int64_t nanoseconds_of(const Field& local_time) {
 
 }  // namespace
 
-void Header::add(const Field& member) {
+void TraceHeader::add(const Field& member) {
   if (member.name == "baseTimeNanoseconds") {
     // Tools that rewrite a trace in doubles keep all that matters of it.
     const double rough = member.real();
@@ -86,14 +86,14 @@ void Header::add(const Field& member) {
   }
 }
 
-void Header::add_of_execution(const Field& member) {
+void TraceHeader::add_of_execution(const Field& member) {
   if (member.name == "pid") pid = static_cast<std::int32_t>(member.id());
   if (member.name == "start_ts" && member.value->is_int64()) start = member.integer();
   if (member.name == "finish_ts" && member.value->is_int64()) finish = member.integer();
   if (member.name == "time") base = nanoseconds_of(member);
 }
 
-void Header::add_groups(const Field& list) {
+void TraceHeader::add_groups(const Field& list) {
   if (!groups.empty()) return;
   std::size_t members = 0;
   for (const dom::element one : list.list()) {

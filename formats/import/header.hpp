@@ -13,7 +13,7 @@
 
 namespace optap::imports {
 
-struct Header {
+struct TraceHeader {
   std::int64_t base = 0;  ///< Nanoseconds since 1970, from which times count.
   std::string host;
   std::optional<std::int32_t> pid;  ///< Of an execution trace.

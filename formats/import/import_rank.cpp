@@ -17,7 +17,7 @@ using text::counted;
 
 /// Whether an execution trace can have been recorded between two times since 1970. It tells its
 /// start in a zone that it does not name, and zones differ by quarters of an hour.
-bool may_coincide(const Header& execution, std::int64_t first, std::int64_t last) {
+bool may_coincide(const TraceHeader& execution, std::int64_t first, std::int64_t last) {
   constexpr double kSecond = 1e9;
   constexpr double kQuarter = 900;
   constexpr int kFarthestZone = 26 * 4;
@@ -42,7 +42,7 @@ class RankImport {
       : traces_(traces), folder_(folder), progress_(progress), timeline_(folder) {}
 
   ImportedRank run() {
-    std::optional<Pairing> pairing;
+    std::optional<TraceLinker> pairing;
     if (traces_.kineto && traces_.execution) pairing.emplace(folder_);
     if (traces_.kineto) read_kineto(*traces_.kineto, pairing ? &*pairing : nullptr);
     if (traces_.execution) read_execution(*traces_.execution, pairing ? &*pairing : nullptr);
@@ -92,7 +92,7 @@ class RankImport {
     return stream.is_cut();
   }
 
-  void read_kineto(const fs::path& path, Pairing* pairing) {
+  void read_kineto(const fs::path& path, TraceLinker* pairing) {
     KinetoReader reader(header_, timeline_, pairing);
     const auto member = [&](const Field& field) { header_.add(field); };
     is_kineto_cut_ = read(path, member, "event", [&](const Field& event) { reader.add(event); });
@@ -110,7 +110,7 @@ class RankImport {
     }
   }
 
-  void read_execution(const fs::path& path, Pairing* pairing) {
+  void read_execution(const fs::path& path, TraceLinker* pairing) {
     EtReader reader(header_, timeline_, pairing, folder_);
     const auto member = [&](const Field& field) {
       (pairing != nullptr ? observed_ : header_).add_of_execution(field);
@@ -124,11 +124,11 @@ class RankImport {
         "too");
   }
 
-  void finish_pairing(Pairing& pairing) {
+  void finish_pairing(TraceLinker& pairing) {
     try {
       // Ids begin anew in each run, so those of two runs can agree on every op.
       const auto process = observed_.pid ? std::ranges::find(pids_, *observed_.pid) : pids_.begin();
-      const Pairing::Counts counts =
+      const TraceLinker::Counts counts =
           pairing.finish(timeline_, static_cast<std::uint32_t>(process - pids_.begin()));
       if (counts.paired > 0 && !pairing.has_shapes() &&
           !may_coincide(observed_, header_.base + timeline_.first(),
@@ -228,9 +228,9 @@ class RankImport {
   const RankTraces& traces_;
   const fs::path& folder_;
   const Progress& progress_;
-  Timeline timeline_;
-  Header header_;
-  Header observed_;  ///< Of the execution trace of a pair.
+  EventSorter timeline_;
+  TraceHeader header_;
+  TraceHeader observed_;  ///< Of the execution trace of a pair.
   std::vector<std::string> files_;
   std::vector<std::int32_t> pids_;
   DeviceEvents devices_;

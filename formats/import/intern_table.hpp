@@ -20,14 +20,14 @@ inline constexpr std::size_t kTableBytes = std::size_t{2} << 20;
 
 /// Numbers the first definitions that it meets. Later ones stand in full in each record.
 template <class Item>
-class Definitions {
+class InternTable {
  public:
   struct Found {
     const std::shared_ptr<const Item>& item;  ///< Lasts until the next call.
     std::uint32_t number;                     ///< 0 if it has none.
   };
 
-  explicit Definitions(Item (*decode)(ByteReader&)) : decode_(decode) {}
+  explicit InternTable(Item (*decode)(ByteReader&)) : decode_(decode) {}
 
   void write(std::string_view bytes, ByteWriter& out) {
     auto found = numbers_.find(bytes);
@@ -56,10 +56,10 @@ class Definitions {
   }
 
   Item (*decode_)(ByteReader&);
-  text::BytesMap<std::uint32_t> numbers_;
+  text::StringMap<std::uint32_t> numbers_;
   std::vector<std::shared_ptr<const Item>> items_;
   std::size_t bytes_ = 0;
-  text::BytesCache<std::shared_ptr<const Item>> others_{kTableBytes};
+  text::StringCache<std::shared_ptr<const Item>> others_{kTableBytes};
 };
 
 }  // namespace optap::imports

@@ -67,7 +67,7 @@ Overlap longest_overlap(const OpOrder& nodes, const std::vector<OpOrder>& thread
 }
 
 /// The asynchronous ops count as a thread of their own.
-std::int64_t thread_of(const Pairing::Op& op, std::int64_t thread) {
+std::int64_t thread_of(const TraceLinker::Op& op, std::int64_t thread) {
   return op.fingerprint.is_async ? INT64_MAX : thread;
 }
 
@@ -99,25 +99,25 @@ Fingerprint::Fingerprint(std::string_view op_name, const Values& inputs)
   if (hides_lists) listed_shapes = 0;
 }
 
-void Pairing::add_span(const Op& op, bool has_record_id, const Event& event,
-                       std::string_view body) {
+void TraceLinker::add_span(const Op& op, bool has_record_id, const Event& event,
+                           std::string_view body) {
   has_record_ids_ |= has_record_id;
   has_shapes_ |= op.fingerprint.shapes != 0;
   has_sequences_ |= op.head.sequence >= 0;
   if (!has_record_ids_ && op.id != 0)
     old_spans_[{event.process, thread_of(op, event.tid)}].push_back(op);
-  spool_.add({op.id, span_side, 0},
-             record_.assign(bytes_of(op)).append(bytes_of(event)).append(body));
+  sorter_.add({op.id, span_side, 0},
+              record_.assign(bytes_of(op)).append(bytes_of(event)).append(body));
 }
 
-void Pairing::add_node(const Op& op, std::string_view body) {
+void TraceLinker::add_node(const Op& op, std::string_view body) {
   if (!has_record_ids_)
     node_threads_[thread_of(op, op.head.torch_thread)].emplace_back(op.id, token_of(op));
-  (has_record_ids_ ? spool_ : old_nodes_)
+  (has_record_ids_ ? sorter_ : old_nodes_)
       .add({op.id, node_side, 0}, record_.assign(bytes_of(op)).append(body));
 }
 
-std::uint64_t Pairing::token_of(const Op& op) const {
+std::uint64_t TraceLinker::token_of(const Op& op) const {
   // Kineto gives an op that has no inputs no shapes.
   const std::uint64_t shapes =
       has_shapes_ && op.fingerprint.shapes != 1 ? op.fingerprint.shapes : 0;
@@ -125,7 +125,7 @@ std::uint64_t Pairing::token_of(const Op& op) const {
   return trace::mix(0, std::array{op.fingerprint.name, shapes, sequence});
 }
 
-bool Pairing::align(std::uint32_t process) {
+bool TraceLinker::align(std::uint32_t process) {
   std::vector<OpOrder> threads;
   std::size_t span_count = 0;
   for (const auto& [thread, spans] : std::exchange(old_spans_, {})) {
@@ -160,20 +160,20 @@ bool Pairing::align(std::uint32_t process) {
         "those "
         "of the other in several places");
   }
-  old_nodes_.drain([&](const io::SortedSpool::Key& key, std::string_view record) {
-    spool_.add({is_aligned ? span_of_node[key[0]] : key[0], node_side, 0}, record);
+  old_nodes_.drain([&](const io::ExternalSorter::Key& key, std::string_view record) {
+    sorter_.add({is_aligned ? span_of_node[key[0]] : key[0], node_side, 0}, record);
   });
   return is_aligned;
 }
 
-Pairing::Counts Pairing::finish(Timeline& timeline, std::uint32_t process) {
+TraceLinker::Counts TraceLinker::finish(EventSorter& timeline, std::uint32_t process) {
   const bool are_ids_sure = has_record_ids_ || align(process);
   Counts counts;
   std::uint64_t other_names = 0;
   std::uint64_t other_shapes = 0;
   std::int64_t node_id = 0;
   Op node;
-  spool_.drain([&](const io::SortedSpool::Key& key, std::string_view record) {
+  sorter_.drain([&](const io::ExternalSorter::Key& key, std::string_view record) {
     const auto op = take<Op>(record);
     if (key[1] == node_side) {
       ++counts.lone_nodes;

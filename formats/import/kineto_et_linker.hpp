@@ -37,7 +37,7 @@ struct Fingerprint {
 /// them. Either way an op takes only a node that has its name and its shapes.
 ///
 /// All spans come before the first node.
-class Pairing {
+class TraceLinker {
  public:
   struct Op {
     std::int64_t id = 0;  ///< 0 if it has none.
@@ -51,14 +51,15 @@ class Pairing {
     std::uint64_t lone_spans = 0;
   };
 
-  explicit Pairing(const std::filesystem::path& scratch) : spool_(scratch), old_nodes_(scratch) {}
+  explicit TraceLinker(const std::filesystem::path& scratch)
+      : sorter_(scratch), old_nodes_(scratch) {}
 
   void add_span(const Op& op, bool has_record_id, const Event& event, std::string_view body);
   void add_node(const Op& op, std::string_view body);
 
   /// Adds every span to `timeline`. A node without one has no time, and is left out. Only the spans
   /// of `process` get nodes. Throws `BadValue`, with the reason, if the files are no pair.
-  Counts finish(Timeline& timeline, std::uint32_t process);
+  Counts finish(EventSorter& timeline, std::uint32_t process);
 
   [[nodiscard]] bool has_shapes() const { return has_shapes_; }
 
@@ -67,12 +68,12 @@ class Pairing {
   using ThreadOps = std::vector<std::pair<std::int64_t, std::uint64_t>>;
 
   [[nodiscard]] std::uint64_t token_of(const Op& op) const;
-  /// Moves the nodes of an old pair to `spool_`, under the ids of their spans. Returns false if the
-  /// order of the ops does not tell those, and the nodes keep their own.
+  /// Moves the nodes of an old pair to `sorter_`, under the ids of their spans. Returns false if
+  /// the order of the ops does not tell those, and the nodes keep their own.
   bool align(std::uint32_t process);
 
-  io::SortedSpool spool_;
-  io::SortedSpool old_nodes_;
+  io::ExternalSorter sorter_;
+  io::ExternalSorter old_nodes_;
   std::map<std::pair<std::uint32_t, std::int64_t>, std::vector<Op>> old_spans_;  ///< By thread.
   std::map<std::int64_t, ThreadOps> node_threads_;
   std::string record_;

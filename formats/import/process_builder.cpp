@@ -17,17 +17,17 @@ constexpr std::size_t kMostSearchedThreads = 1024;
 
 }  // namespace
 
-ProcessBuilder::ProcessBuilder(ProcessPlan plan, Timeline& timeline, TraceClock clock,
+ProcessBuilder::ProcessBuilder(ProcessPlan plan, EventSorter& timeline, TraceClock clock,
                                std::filesystem::path folder)
     : plan_(std::move(plan)),
       timeline_(timeline),
       clock_(clock),
       folder_(std::move(folder)),
       writer_({.process = plan_.info, .origin = clock.sample(clock.first)}),
-      stacks_([this](const wire::ModuleName& name) { writer_.on_note(0, name); }),
+      stacks_([this](const wire::ModuleName& name) { writer_.on_metadata(0, name); }),
       latest_(clock.first) {
   thread_of(plan_.info.pid);  // Notes need a thread. One without events is never shown.
-  for (const wire::Note& note : plan_.notes) writer_.on_note(0, note);
+  for (const wire::MetadataRecord& note : plan_.notes) writer_.on_metadata(0, note);
 }
 
 ProcessBuilder::Thread& ProcessBuilder::thread_of(std::int32_t tid) {
@@ -112,7 +112,7 @@ void ProcessBuilder::begin_op(const Event& event, std::string_view body) {
                     {inputs_.numbers, inputs_.tensors},
                     2 * number,
                     thread.stack()});
-  if (head.backend != 0) writer_.on_note(thread.index, wire::KernelNode{head.backend});
+  if (head.backend != 0) writer_.on_metadata(thread.index, wire::KernelNode{head.backend});
 }
 
 void ProcessBuilder::end_op(const Ending& ending) {
@@ -160,7 +160,7 @@ void ProcessBuilder::add_gpu(const Event& event, std::string_view body) {
 void ProcessBuilder::number_thread(Thread& thread, std::uint32_t number) {
   if (thread.torch_number != 0 || !torch_numbers_.insert(number).second) return;
   thread.torch_number = number;
-  writer_.on_note(thread.index, wire::TorchThread{number});
+  writer_.on_metadata(thread.index, wire::TorchThread{number});
 }
 
 // Kineto names a backward op's forward thread by a number that it gives no thread. It is the only

@@ -41,7 +41,7 @@ struct ProcessPlan {
   std::uint32_t number = 0;
   capture::ProcessInfo info;
   std::map<std::int32_t, std::string> thread_names;
-  std::vector<wire::Note> notes;
+  std::vector<wire::MetadataRecord> notes;
 };
 
 /// Writes the segments of one process, from its events in the order of their beginnings.
@@ -49,7 +49,7 @@ class ProcessBuilder {
  public:
   static constexpr std::size_t kMostOpenOps = 4096;
 
-  ProcessBuilder(ProcessPlan plan, Timeline& timeline, TraceClock clock,
+  ProcessBuilder(ProcessPlan plan, EventSorter& timeline, TraceClock clock,
                  std::filesystem::path folder);
 
   void add(const Event& event, std::string_view body);
@@ -110,7 +110,7 @@ class ProcessBuilder {
   void flush(std::int64_t time);
 
   ProcessPlan plan_;
-  Timeline& timeline_;
+  EventSorter& timeline_;
   TraceClock clock_;
   std::filesystem::path folder_;
   capture::ProcessWriter writer_;

@@ -30,7 +30,7 @@ struct Run {
   std::string host;
   Time start{};
   std::chrono::nanoseconds unix_offset{};  ///< Add to a `Time` for time since 1970.
-  std::vector<std::string> problems;       ///< What was lost or degraded, a sentence each.
+  std::vector<std::string> diagnostics;    ///< What was lost or degraded, a sentence each.
   std::vector<GpuDevice> devices;          ///< Those that the main process used.
   std::uint32_t rank = 0;
   std::uint32_t world_size = 0;      ///< 0 if the job is not distributed.

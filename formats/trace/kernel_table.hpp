@@ -32,7 +32,7 @@ class KernelTable final : public EventSink {
   KernelRow& row_for(const GpuActivity& kernel);
 
   std::map<std::string, KernelRow> rows_;
-  Memo<GpuShape, KernelRow*> by_shape_;
+  PointerCache<GpuShape, KernelRow*> by_shape_;
 };
 
 /// Scripts rely on these fields: add to them, and never rename or remove one.

@@ -76,7 +76,7 @@ std::string Module::label() const {
   return path.empty() ? model : path;
 }
 
-void SourceMap::add(const wire::Note& note) {
+void SourceMap::add(const wire::MetadataRecord& note) {
   if (const auto* const name = std::get_if<wire::ModuleName>(&note)) names_[name->module] = *name;
   if (const auto* const torch = std::get_if<wire::TorchLoaded>(&note)) {
     const std::filesystem::path package =

@@ -80,7 +80,7 @@ struct Module {
 /// What must be known of a process to read its stacks.
 class SourceMap {
  public:
-  void add(const wire::Note& note);
+  void add(const wire::MetadataRecord& note);
 
   /// `frame` must call one.
   [[nodiscard]] Module module_of(const Frame& frame) const;

@@ -4,7 +4,7 @@
 
 namespace optap::wire {
 
-void ControlBlock::give(const Order& next) {
+void ControlBlock::give(const ControlCommand& next) {
   const std::uint32_t writing = revision | 1;
   revision = writing;
   std::atomic_thread_fence(std::memory_order_release);
@@ -13,12 +13,12 @@ void ControlBlock::give(const Order& next) {
   wake_all(revision);
 }
 
-std::optional<Order> ControlBlock::await(std::uint32_t& seen,
-                                         std::chrono::nanoseconds patience) const {
+std::optional<ControlCommand> ControlBlock::await(std::uint32_t& seen,
+                                                  std::chrono::nanoseconds patience) const {
   const std::chrono::nanoseconds end = monotonic_now() + patience;
   for (std::uint32_t now = seen; wait_while(revision, now, end);) {
     now = revision;
-    const Order copy = order;
+    const ControlCommand copy = order;
     std::atomic_thread_fence(std::memory_order_acquire);
     if (now % 2 != 0 || now != revision) continue;
     seen = now;

@@ -17,9 +17,9 @@
 
 namespace optap::wire {
 
-enum class Wish : std::uint32_t {
+enum class CommandKind : std::uint32_t {
   pause,       ///< Only count steps.
-  record,      ///< Open `Order::window`, unless it has been open here already.
+  record,      ///< Open `ControlCommand::window`, unless it has been open here already.
   record_all,  ///< To the end of the process. No other order follows.
   leave,       ///< The collector is going.
 };
@@ -27,8 +27,8 @@ enum class Wish : std::uint32_t {
 inline constexpr std::uint64_t kNoStep = UINT64_MAX;
 inline constexpr std::size_t kMaxMarkerBytes = 512;
 
-struct Order {
-  Wish wish = Wish::pause;
+struct ControlCommand {
+  CommandKind kind = CommandKind::pause;
   std::uint32_t window = 0;
   /// These two are numbers of ended steps. With `start_step` 0 the window opens at once.
   std::uint64_t start_step = 0;
@@ -51,23 +51,24 @@ struct ControlBlock {
   // Changed by the collector only.
   std::atomic<std::uint32_t> revision;  ///< 0 before the first order, and odd while one is written.
   std::atomic<std::uint32_t> heartbeat;
-  Order order;
+  ControlCommand order;
 
   // Changed by the process only.
   Edge opened;                           ///< Before any record of that window.
   std::atomic<std::uint32_t> turned_on;  ///< The last window for which every source is on.
   Edge closed;                           ///< After its last op began.
   std::atomic<std::uint32_t> settled;    ///< The last window whose records are all in the rings.
-  std::atomic<std::uint32_t> exiting;    ///< Not 0 while it waits at its exit for `Wish::leave`.
+  std::atomic<std::uint32_t>
+      exiting;  ///< Not 0 while it waits at its exit for `CommandKind::leave`.
   /// Not 0 while it has no thread for orders. It then reads them before each op, so the collector
   /// may set an edge for it once it has given the order.
   std::atomic<std::uint32_t> dormant;
   std::atomic<std::uint64_t> steps;  ///< By the job's marker.
 
-  void give(const Order& next);
+  void give(const ControlCommand& next);
 
   /// The order, and its revision in `seen`. Absent if it is still that of `seen` at the deadline.
-  std::optional<Order> await(std::uint32_t& seen, std::chrono::nanoseconds patience) const;
+  std::optional<ControlCommand> await(std::uint32_t& seen, std::chrono::nanoseconds patience) const;
 };
 
 inline constexpr std::size_t kControlBytes = 4096;

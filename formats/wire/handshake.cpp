@@ -19,15 +19,15 @@ namespace {
 constexpr int kQueueLength = 512;
 
 template <class Use>
-Descriptor new_socket(std::string_view name, const Use& use) {
-  Descriptor link(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  return link && use(link.get(), SocketAddress(name)) ? std::move(link) : Descriptor();
+UniqueFd new_socket(std::string_view name, const Use& use) {
+  UniqueFd link(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return link && use(link.get(), SocketAddress(name)) ? std::move(link) : UniqueFd();
 }
 
 }  // namespace
 
 TickSource best_tick_source() {
-  const Descriptor file(open(kClockSourceFile, O_RDONLY | O_CLOEXEC));
+  const UniqueFd file(open(kClockSourceFile, O_RDONLY | O_CLOEXEC));
   FixedText<32> name;
   const bool is_known = file && read(file.get(), name.bytes.data(), name.bytes.size()) > 0;
   const bool is_in_use = is_known && name.view() == std::string(kCounterName) + '\n';
@@ -81,7 +81,7 @@ std::optional<Session> parse_session(std::string_view text) {
   if (!text.starts_with(':') || length >= text.size()) return std::nullopt;
   session.step_marker.assign({text.data() + 1, length});
   text.remove_prefix(length + 1);
-  session.sources = parse_sources(text);
+  session.sources = parse_trace_config(text);
   return session;
 }
 
@@ -92,13 +92,13 @@ SocketAddress::SocketAddress(std::string_view name) {
   length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
 }
 
-Descriptor listen_at(std::string_view name) {
+UniqueFd listen_at(std::string_view name) {
   return new_socket(name, [](int link, const SocketAddress& address) {
     return bind(link, address.get(), address.length) == 0 && listen(link, kQueueLength) == 0;
   });
 }
 
-Descriptor call(std::string_view name) {
+UniqueFd call(std::string_view name) {
   return new_socket(name, [](int link, const SocketAddress& address) {
     return connect(link, address.get(), address.length) == 0;
   });
@@ -119,8 +119,8 @@ HelloEnvelope::HelloEnvelope(Hello& hello) : payload{&hello, sizeof hello} {
   message.msg_controllen = control.size();
 }
 
-int send_hello(const Session& session, Hello hello, const Descriptor& file) {
-  const Descriptor link = call(session.socket_name.view());
+int send_hello(const Session& session, Hello hello, const UniqueFd& file) {
+  const UniqueFd link = call(session.socket_name.view());
   if (!link) return errno;
   if (!trusted_peer(link.get())) return EPERM;
 

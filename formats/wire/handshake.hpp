@@ -33,7 +33,7 @@ struct Session {
   /// Each process takes orders through a control block. Otherwise it records `sources` throughout.
   bool has_windows = false;
   bool follows_forks = true;
-  Sources sources;
+  TraceConfig sources;
   /// For a session without windows. Empty for optimizer steps.
   FixedText<kMaxMarkerBytes> step_marker;
 };
@@ -69,19 +69,19 @@ struct SocketAddress {
 };
 
 /// Neither of these two sockets ever blocks. On failure it is empty and errno says why.
-Descriptor listen_at(std::string_view name);
-Descriptor call(std::string_view name);
+UniqueFd listen_at(std::string_view name);
+UniqueFd call(std::string_view name);
 
 /// The other end of a connection, if it belongs to this user, to root or to `also`. Abstract
 /// sockets have no permissions, so both sides ask.
 std::optional<ucred> trusted_peer(int socket, uid_t also = 0);
 
-enum class Enclosure : std::uint32_t {
+enum class PayloadKind : std::uint32_t {
   ring,
   control,
   cubin,
   content,
-  lifeline,
+  token,
   // These come without a descriptor.
   out_of_memory,   ///< The process records nothing more.
   inner_launcher,  ///< The process is another `optap run`, which takes its descendants over.
@@ -90,7 +90,7 @@ enum class Enclosure : std::uint32_t {
 /// Sent with the descriptor of what it encloses.
 struct Hello {
   std::uint32_t version = kProtocolVersion;
-  Enclosure enclosure = Enclosure::ring;
+  PayloadKind payload_kind = PayloadKind::ring;
   std::int32_t ring_error = 0;  ///< The errno that kept the thread from making a ring, or 0.
   Ticks process_start;          ///< Tells apart the programs that run under one pid.
   std::int32_t pid = 0;
@@ -114,6 +114,6 @@ struct HelloEnvelope {
 };
 
 /// `file` may be empty. Returns 0, or the errno of the step that failed.
-int send_hello(const Session& session, Hello hello, const Descriptor& file);
+int send_hello(const Session& session, Hello hello, const UniqueFd& file);
 
 }  // namespace optap::wire

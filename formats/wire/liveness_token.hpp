@@ -17,17 +17,17 @@ namespace optap::wire {
 enum class Untraced : std::uint8_t { sandboxed = 1, unreached = 2 };
 
 /// The bits of all that the processes have reported.
-using Lifeline = std::atomic<std::uint8_t>;
+using LivenessToken = std::atomic<std::uint8_t>;
 
-/// Maps a new one until this process ends or execs, in place of `lifeline` if that is not null.
+/// Maps a new one until this process ends or execs, in place of `token` if that is not null.
 /// The descriptor is empty on failure.
-Descriptor hold_lifeline(Lifeline*& lifeline);
+UniqueFd hold_token(LivenessToken*& token);
 
 /// Puts private memory in its place.
-void release_lifeline(Lifeline* lifeline);
+void release_token(LivenessToken* token);
 
-bool is_held(const Descriptor& lifeline);
+bool is_held(const UniqueFd& token);
 
-std::uint8_t reports_on(const Descriptor& lifeline);
+std::uint8_t reports_on(const UniqueFd& token);
 
 }  // namespace optap::wire

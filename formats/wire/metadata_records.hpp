@@ -1,7 +1,7 @@
 /// The rare things that a process says about itself, beside its ops.
 ///
-/// A capture stores a note as its position in `Note` and then its `members` in order. So a new
-/// kind goes at the end, and changing a kind changes the capture format.
+/// A capture stores a note as its position in `MetadataRecord` and then its `members` in order. So
+/// a new kind goes at the end, and changing a kind changes the capture format.
 #pragma once
 
 #include <cstddef>
@@ -124,7 +124,7 @@ struct GpuLoss {
 };
 
 /// A source of stacks or calls is off, or has missed some.
-struct StackTrouble {
+struct StackDiagnostic {
   static constexpr bool kLasting = true;
   std::string text;
 
@@ -164,10 +164,11 @@ struct PythonLoaded {
   static auto members(auto& note) { return std::tie(note.release); }
 };
 
-using Note = std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule,
-                          GpuClock, GpuLoss, StackTrouble, ModuleName, StepEnded, GeneratedSource,
-                          KernelNode, IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall,
-                          PythonLoaded, ExitStatus, UncaughtException, TracebackFrame, StepMarker>;
+using MetadataRecord =
+    std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule, GpuClock,
+                 GpuLoss, StackDiagnostic, ModuleName, StepEnded, GeneratedSource, KernelNode,
+                 IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall, PythonLoaded, ExitStatus,
+                 UncaughtException, TracebackFrame, StepMarker>;
 
 /// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>
@@ -179,12 +180,12 @@ void for_each_member(SomeNote& note, const Visit& visit) {
       note);
 }
 
-inline bool is_lasting(const Note& note) {
+inline bool is_lasting(const MetadataRecord& note) {
   return std::visit([](const auto& one) { return one.kLasting; }, note);
 }
 
 /// Whether it is about the op that its thread has just begun, and means nothing without that.
-inline bool describes_op(const Note& note) {
+inline bool describes_op(const MetadataRecord& note) {
   return std::holds_alternative<KernelNode>(note) || std::holds_alternative<IndexInput>(note) ||
          std::holds_alternative<GroupCall>(note) || std::holds_alternative<StepMarker>(note);
 }

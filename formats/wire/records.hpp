@@ -129,8 +129,8 @@ struct TorchRecord {
   TorchFacts facts;
 };
 
-/// The members of a `Note` follow: a word for a number, and a string value for a string.
-struct NoteRecord {
+/// The members of a `MetadataRecord` follow: a word for a number, and a string value for a string.
+struct MetadataHeader {
   RecordHeader header;
   Ticks ticks;
   std::uint64_t position = 0;

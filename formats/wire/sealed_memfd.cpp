@@ -34,7 +34,7 @@ ContentId content_id(std::string_view bytes) {
   return {hash.high64, hash.low64};
 }
 
-Descriptor create_memory_file(const char* name, std::size_t bytes) {
+UniqueFd create_memory_file(const char* name, std::size_t bytes) {
   // Growing a file past `ulimit -f` raises SIGXFSZ, even a file in memory.
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_FSIZE, &limit);
@@ -42,18 +42,18 @@ Descriptor create_memory_file(const char* name, std::size_t bytes) {
     errno = EFBIG;
     return {};
   }
-  Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  UniqueFd file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) return {};
   return file;
 }
 
-Descriptor create_sealed_file(const char* name, std::size_t bytes) {
-  Descriptor file = create_memory_file(name, bytes);
+UniqueFd create_sealed_file(const char* name, std::size_t bytes) {
+  UniqueFd file = create_memory_file(name, bytes);
   if (!file || fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) return {};
   return file;
 }
 
-std::optional<std::size_t> sealed_size(const Descriptor& file) {
+std::optional<std::size_t> sealed_size(const UniqueFd& file) {
   struct stat status{};
   const int seals = fcntl(file.get(), F_GET_SEALS);
   if (seals < 0 || (seals & kSeals) != kSeals || fstat(file.get(), &status) != 0)
@@ -61,15 +61,15 @@ std::optional<std::size_t> sealed_size(const Descriptor& file) {
   return static_cast<std::size_t>(status.st_size);
 }
 
-Descriptor pack(std::string_view bytes) {
-  Descriptor file = create_sealed_file("optap-parcel", bytes.size());
+UniqueFd pack(std::string_view bytes) {
+  UniqueFd file = create_sealed_file("optap-parcel", bytes.size());
   if (!file || write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) return {};
   return file;
 }
 
-std::optional<std::string> unpack(const Descriptor& file) {
+std::optional<std::string> unpack(const UniqueFd& file) {
   const std::optional<std::size_t> size = sealed_size(file);
-  if (!size || *size > kMaxParcelBytes) return std::nullopt;
+  if (!size || *size > kMaxMemfdBytes) return std::nullopt;
   std::string bytes(*size, '\0');
   if (pread(file.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes)) return std::nullopt;
   return bytes;

@@ -11,7 +11,7 @@
 
 namespace optap::wire {
 
-inline constexpr std::size_t kMaxParcelBytes = std::size_t{256} << 20;
+inline constexpr std::size_t kMaxMemfdBytes = std::size_t{256} << 20;
 
 std::string hexadecimal(std::string_view bytes);
 
@@ -22,18 +22,18 @@ std::string content_name(std::string_view bytes);
 ContentId content_id(std::string_view bytes);
 
 /// A nameless file of `bytes` zeros. On failure it is empty and errno says why.
-Descriptor create_memory_file(const char* name, std::size_t bytes);
+UniqueFd create_memory_file(const char* name, std::size_t bytes);
 
 /// Likewise, with its size sealed.
-Descriptor create_sealed_file(const char* name, std::size_t bytes);
+UniqueFd create_sealed_file(const char* name, std::size_t bytes);
 
 /// Absent for a file whose size could still change.
-std::optional<std::size_t> sealed_size(const Descriptor& file);
+std::optional<std::size_t> sealed_size(const UniqueFd& file);
 
 /// On failure it is empty and errno says why.
-Descriptor pack(std::string_view bytes);
+UniqueFd pack(std::string_view bytes);
 
-/// Absent for anything but a sealed file of at most `kMaxParcelBytes`.
-std::optional<std::string> unpack(const Descriptor& file);
+/// Absent for anything but a sealed file of at most `kMaxMemfdBytes`.
+std::optional<std::string> unpack(const UniqueFd& file);
 
 }  // namespace optap::wire

@@ -35,14 +35,14 @@ bool is_ring_size(std::size_t bytes) {
 
 }  // namespace
 
-Descriptor create_ring_file(std::size_t capacity_words) {
+UniqueFd create_ring_file(std::size_t capacity_words) {
   for (;; capacity_words /= 2) {
-    Descriptor file = create_sealed_file("optap-ring", file_bytes(capacity_words));
+    UniqueFd file = create_sealed_file("optap-ring", file_bytes(capacity_words));
     if (file || errno != EFBIG || capacity_words <= kMinRingWords) return file;
   }
 }
 
-SharedMemory::SharedMemory(const Descriptor& file, bool (*is_right_size)(std::size_t)) noexcept {
+SharedMemory::SharedMemory(const UniqueFd& file, bool (*is_right_size)(std::size_t)) noexcept {
   if (!is_right_size(sealed_size(file).value_or(0))) {
     errno = EINVAL;
     return;
@@ -63,7 +63,7 @@ std::span<Word> SharedMemory::words() const {
   return {static_cast<Word*>(region_->get_address()), region_->get_size() / sizeof(Word)};
 }
 
-SharedRing::SharedRing(const Descriptor& file) noexcept : SharedMemory(file, is_ring_size) {}
+SharedRing::SharedRing(const UniqueFd& file) noexcept : SharedMemory(file, is_ring_size) {}
 
 RingView SharedRing::view() const {
   return {reinterpret_cast<RingHeader*>(words().data()),
@@ -77,7 +77,7 @@ void SharedRing::discard() const {
   madvise(records.data(), records.size_bytes(), MADV_REMOVE);
 }
 
-SharedControl::SharedControl(const Descriptor& file) noexcept
+SharedControl::SharedControl(const UniqueFd& file) noexcept
     : SharedMemory(file, [](std::size_t bytes) { return bytes == kControlBytes; }) {}
 
 }  // namespace optap::wire

@@ -25,7 +25,7 @@ class SharedMemory {
 
  protected:
   /// On failure it is empty and errno says why. A file that could shrink under us is refused.
-  SharedMemory(const Descriptor& file, bool (*is_right_size)(std::size_t bytes)) noexcept;
+  SharedMemory(const UniqueFd& file, bool (*is_right_size)(std::size_t bytes)) noexcept;
 
   [[nodiscard]] std::span<Word> words() const;
 
@@ -35,11 +35,11 @@ class SharedMemory {
 
 /// Makes the file behind a ring, smaller if `ulimit -f` demands it. On failure it is empty and
 /// errno says why.
-Descriptor create_ring_file(std::size_t capacity_words);
+UniqueFd create_ring_file(std::size_t capacity_words);
 
 class SharedRing : public SharedMemory {
  public:
-  explicit SharedRing(const Descriptor& file) noexcept;
+  explicit SharedRing(const UniqueFd& file) noexcept;
 
   [[nodiscard]] RingView view() const;
 
@@ -49,7 +49,7 @@ class SharedRing : public SharedMemory {
 
 class SharedControl : public SharedMemory {
  public:
-  explicit SharedControl(const Descriptor& file) noexcept;
+  explicit SharedControl(const UniqueFd& file) noexcept;
 
   [[nodiscard]] ControlBlock& block() const {
     return *reinterpret_cast<ControlBlock*>(words().data());

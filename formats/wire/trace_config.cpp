@@ -7,15 +7,16 @@
 namespace optap::wire {
 namespace {
 
-constexpr std::pair<char, bool Sources::*> kLetters[] = {
-    {'a', &Sources::arguments},     {'g', &Sources::gpu},          {'p', &Sources::python_stacks},
-    {'n', &Sources::native_stacks}, {'l', &Sources::python_calls}, {'m', &Sources::memory},
-    {'x', &Sources::nvtx},          {'i', &Sources::index_data},   {'k', &Sources::kernel_nodes},
-    {'r', &Sources::index_ranges}};
+constexpr std::pair<char, bool TraceConfig::*> kLetters[] = {
+    {'a', &TraceConfig::arguments},     {'g', &TraceConfig::gpu},
+    {'p', &TraceConfig::python_stacks}, {'n', &TraceConfig::native_stacks},
+    {'l', &TraceConfig::python_calls},  {'m', &TraceConfig::memory},
+    {'x', &TraceConfig::nvtx},          {'i', &TraceConfig::index_data},
+    {'k', &TraceConfig::kernel_nodes},  {'r', &TraceConfig::index_ranges}};
 
 }  // namespace
 
-std::string format_sources(const Sources& sources) {
+std::string format_sources(const TraceConfig& sources) {
   std::string text;
   for (const auto& [letter, source] : kLetters) {
     if (sources.*source) text += letter;
@@ -25,9 +26,9 @@ std::string format_sources(const Sources& sources) {
   return sources.index_ops.empty() ? text : text + '=' + sources.index_ops;
 }
 
-Sources parse_sources(std::string_view text) {
+TraceConfig parse_trace_config(std::string_view text) {
   const std::size_t letters = std::min(text.find('='), text.size());
-  Sources sources;
+  TraceConfig sources;
   for (const auto& [letter, source] : kLetters) sources.*source = text.find(letter) < letters;
   if (const std::size_t mark = text.find('#'); mark < letters)
     std::from_chars(text.data() + mark + 1, text.data() + letters, sources.index_budget);

@@ -10,7 +10,7 @@ namespace optap::wire {
 inline constexpr std::uint64_t kDefaultIndexBudget = 256 << 20;
 
 /// What is recorded beside the names and times of ops.
-struct Sources {
+struct TraceConfig {
   bool arguments = true;
   bool gpu = true;
   bool python_stacks = true;
@@ -25,14 +25,14 @@ struct Sources {
   /// The bytes of distinct values that a process may store in one window.
   std::uint64_t index_budget = kDefaultIndexBudget;
 
-  bool operator==(const Sources&) const = default;
+  bool operator==(const TraceConfig&) const = default;
 };
 
 inline constexpr std::size_t kMaxIndexOpsBytes = 2000;
 
 /// A letter for each source that is on, then any other `index_budget` than the default after "#",
 /// then any `index_ops` after "=". Captures store this too.
-std::string format_sources(const Sources& sources);
-Sources parse_sources(std::string_view text);
+std::string format_sources(const TraceConfig& sources);
+TraceConfig parse_trace_config(std::string_view text);
 
 }  // namespace optap::wire

@@ -33,11 +33,11 @@ void* from_heap(std::size_t bytes, std::align_val_t alignment) {
 }
 
 [[gnu::cold]] void* from_reserve(std::size_t bytes, std::size_t alignment) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   const std::size_t start = reserve_used.fetch_add(bytes + alignment);
   const std::size_t end = start + bytes + alignment;
   if (reserve == nullptr || end > kReserveBytes) std::abort();
-  if (start <= kTolerableBytes && end > kTolerableBytes) give_up_for_want_of_memory();
+  if (start <= kTolerableBytes && end > kTolerableBytes) disable_on_oom();
   return reserve + ((start + alignment - 1) / alignment * alignment);
 }
 

@@ -5,12 +5,12 @@
 namespace optap::preload {
 
 /// Hides our system calls from a job that is about to read errno.
-class KeepErrno {
+class ErrnoGuard {
  public:
-  KeepErrno() = default;
-  KeepErrno(const KeepErrno&) = delete;
-  KeepErrno& operator=(const KeepErrno&) = delete;
-  ~KeepErrno() { errno = saved_; }
+  ErrnoGuard() = default;
+  ErrnoGuard(const ErrnoGuard&) = delete;
+  ErrnoGuard& operator=(const ErrnoGuard&) = delete;
+  ~ErrnoGuard() { errno = saved_; }
 
  private:
   int saved_ = errno;

@@ -6,9 +6,9 @@
 namespace optap::preload {
 
 /// The address of an object whose type we cannot name. Views of such objects derive from it.
-class Foreign {
+class OpaqueView {
  public:
-  explicit Foreign(const void* address) : address_(static_cast<const std::byte*>(address)) {}
+  explicit OpaqueView(const void* address) : address_(static_cast<const std::byte*>(address)) {}
 
   [[nodiscard]] const std::byte* address() const { return address_; }
 

@@ -43,7 +43,7 @@ class PerThread {
 
  private:
   [[gnu::noinline, gnu::cold]] static State* create() {
-    const KeepErrno keep_errno;
+    const ErrnoGuard keep_errno;
     // One that is made while the session changes may hold the ring of either.
     while (made_for != session_number()) {
       on_thread_exit(current);

@@ -13,12 +13,12 @@ namespace optap::preload {
 
 /// Lets threads into short stretches of code until one closes it and waits for them to leave.
 /// Nobody waits to get in.
-class Gate {
+class RundownGuard {
  public:
   /// Holds its thread's place inside, if it is true.
   class Pass {
    public:
-    explicit Pass(Gate& gate) : count_(gate.lane()) {
+    explicit Pass(RundownGuard& gate) : count_(gate.lane()) {
       ++count_;
       admitted_ = gate.closers_ == 0;
     }

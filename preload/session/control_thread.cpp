@@ -27,7 +27,7 @@ namespace optap::preload {
 namespace {
 
 using namespace std::chrono_literals;
-using wire::Wish;
+using wire::CommandKind;
 
 constexpr auto kFirstOrderPatience = 2s;
 /// A forked child can go on in its parent's window meanwhile.
@@ -61,7 +61,7 @@ constinit std::mutex join_lock;
 constinit std::atomic<bool> has_yet_to_join{false};
 
 /// Loads what a window will need now, since its edge may come inside an op.
-void prepare(const wire::Sources& sources) {
+void prepare(const wire::TraceConfig& sources) {
   if (sources.native_stacks) native::start();
 }
 
@@ -78,11 +78,11 @@ void leave() {
   in_session = false;
 }
 
-void carry_out(const wire::Order& order) {
-  if (order.wish == Wish::leave) return leave();
-  const wire::Sources sources = wire::parse_sources(order.sources.view());
-  if (order.wish != Wish::pause) prepare(sources);
-  if (order.wish != Wish::record_all) return obey(order);
+void carry_out(const wire::ControlCommand& order) {
+  if (order.kind == CommandKind::leave) return leave();
+  const wire::TraceConfig sources = wire::parse_trace_config(order.sources.view());
+  if (order.kind != CommandKind::pause) prepare(sources);
+  if (order.kind != CommandKind::record_all) return apply_command(order);
   expects_orders = false;
   record_to_the_end(sources);
 }
@@ -90,7 +90,7 @@ void carry_out(const wire::Order& order) {
 /// False if no new one came.
 bool carry_out_next(std::chrono::nanoseconds patience) {
   std::uint32_t revision = seen_revision;
-  const std::optional<wire::Order> order = control.load()->await(revision, patience);
+  const std::optional<wire::ControlCommand> order = control.load()->await(revision, patience);
   if (order) carry_out(*order);
   seen_revision = revision;
   return order.has_value();
@@ -148,7 +148,7 @@ void end_thread() {
 }
 
 void before_fork() {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   thread_lock.lock();
   if (!keeps_thread) end_thread();
   hold_edges();
@@ -175,14 +175,14 @@ void in_forked_child() {
 
 // No launcher waits for this collector, and a container ends with its job.
 void wait_until_stored() {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   wire::ControlBlock* const block = control;
   if (block == nullptr || !has_collector() || collector_has_gone()) return;
-  let_go_of_lifeline();
+  drop_token();
   block->exiting = 1;
   std::uint32_t revision = 0;
   while (const auto order = block->await(revision, kExitPatience)) {
-    if (order->wish == Wish::leave) break;
+    if (order->kind == CommandKind::leave) break;
   }
   leave();
 }
@@ -198,7 +198,7 @@ bool join_collector(const wire::Session& session) {
   has_yet_to_join = false;
   control = hand_over_control();
   if (control == nullptr) return false;
-  hand_over_lifeline();
+  send_liveness_token();
   take_orders_from(control);
   seen_revision = 0;
   expects_orders = true;
@@ -229,7 +229,7 @@ bool start_orders() {
   }
   in_session = true;
   if (!session.has_windows) {
-    hand_over_lifeline();
+    send_liveness_token();
     prepare(session.sources);
     record_to_the_end(session.sources);
   } else if (!join_collector(session)) {
@@ -253,7 +253,7 @@ void join_after_fork() {
 
 void wake() {
   if (is_denied_thread && control.load()->revision == seen_revision) return;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   const std::unique_lock lock(thread_lock, kWakePatience);
   if (!lock || !is_dormant || has_thread) return;
   join_after_fork();

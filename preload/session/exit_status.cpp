@@ -16,9 +16,9 @@ constinit pid_t watched_pid = 0;
 
 // A child inherits the handler, and must not be made to connect by it.
 void tell_exit_status(int status, void* /*user*/) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   if (watched_pid != 0 && (is_sandboxed() || getpid() == watched_pid) && has_collector())
-    tell(wire::ExitStatus{.has_exited = 1, .status = static_cast<std::uint8_t>(status)});
+    emit_metadata(wire::ExitStatus{.has_exited = 1, .status = static_cast<std::uint8_t>(status)});
 }
 
 }  // namespace
@@ -28,7 +28,7 @@ void watch_exit() {
   has_handler = has_handler || (pthread_atfork(nullptr, nullptr, [] { watched_pid = 0; }) == 0 &&
                                 on_exit(tell_exit_status, nullptr) == 0);
   watched_pid = getpid();
-  if (has_handler) tell(wire::ExitStatus{});
+  if (has_handler) emit_metadata(wire::ExitStatus{});
 }
 
 }  // namespace optap::preload

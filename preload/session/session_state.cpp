@@ -11,9 +11,9 @@
 namespace optap::preload {
 namespace {
 
-using wire::Wish;
+using wire::CommandKind;
 
-constinit std::atomic<const wire::Sources*> in_force{nullptr};
+constinit std::atomic<const wire::TraceConfig*> in_force{nullptr};
 /// The least number of ended steps at which a window opens or closes.
 constinit std::atomic<std::uint64_t> next_edge{wire::kNoStep};
 constinit std::atomic<wire::ControlBlock*> block{nullptr};
@@ -22,14 +22,14 @@ constinit std::atomic<wire::ControlBlock*> block{nullptr};
 constinit std::mutex edges;
 constinit std::array<Switch, 16> switches{};
 constinit bool is_exiting = false;
-constinit wire::Order order;
-constinit const wire::Sources* ordered_sources = nullptr;
+constinit wire::ControlCommand order;
+constinit const wire::TraceConfig* ordered_sources = nullptr;
 constinit std::uint32_t open_window = 0;
 constinit std::chrono::nanoseconds opened_at{};
 constinit std::uint32_t last_window = 0;  ///< That has been open here.
 constinit std::uint64_t steps_late = 0;   ///< By how many the open window missed its first step.
 
-void put_in_force(const wire::Sources* sources) {
+void put_in_force(const wire::TraceConfig* sources) {
   in_force = sources;
   for (const Switch turn : switches) {
     if (turn != nullptr && !is_exiting) turn(sources);
@@ -49,7 +49,7 @@ void close_window() {
 }
 
 bool is_awaited() {
-  return order.wish == Wish::record && order.window != last_window;
+  return order.kind == CommandKind::record && order.window != last_window;
 }
 
 void open_ordered_window() {
@@ -84,12 +84,12 @@ void restart(StepTally& tally) {
 
 void tell_step(std::uint64_t steps) {
   if (recording() != nullptr)
-    tell(wire::StepEnded{steps, wire::read_ticks(find_session()->tick_source).count});
+    emit_metadata(wire::StepEnded{steps, wire::read_ticks(find_session()->tick_source).count});
 }
 
 }  // namespace
 
-const wire::Sources* recording() {
+const wire::TraceConfig* recording() {
   return in_force.load(std::memory_order_acquire);
 }
 
@@ -118,7 +118,7 @@ void end_step(StepTally& tally, std::uint64_t steps, StepEnd end) {
 
   if (!is_past) tell_step(steps);
   if (!is_edge_due(steps)) return;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   const std::scoped_lock lock(edges);
   if (!is_edge_due(steps)) return;
   if (is_awaited()) {
@@ -143,12 +143,12 @@ void expect_compiled_optimizer() {
   put_in_force(recording());
 }
 
-void record_to_the_end(const wire::Sources& sources) {
+void record_to_the_end(const wire::TraceConfig& sources) {
   const std::scoped_lock lock(edges);
   const wire::ControlBlock* const control = block;
   const auto& marker = control != nullptr ? control->order.job_marker : find_session()->step_marker;
   count_by(job_steps, marker.view(), true);
-  put_in_force(new wire::Sources(sources));
+  put_in_force(new wire::TraceConfig(sources));
 }
 
 void take_orders_from(wire::ControlBlock* control) {
@@ -165,16 +165,16 @@ void take_orders_from(wire::ControlBlock* control) {
   put_in_force(nullptr);
 }
 
-void obey(const wire::Order& next) {
+void apply_command(const wire::ControlCommand& next) {
   const std::scoped_lock lock(edges);
   if (block == nullptr) return;  // An exiting thread has left the session since this was read.
-  if (next.wish != Wish::record || next.window != open_window) close_window();
+  if (next.kind != CommandKind::record || next.window != open_window) close_window();
   if (next.window != order.window) restart(window_steps);
   order = next;
   const std::string_view marker = order.window_marker.view();
   count_by(job_steps, order.job_marker.view(), true);
-  count_by(window_steps, marker, order.wish == Wish::record && !marker.empty());
-  ordered_sources = lasting(ordered_sources, wire::parse_sources(order.sources.view()));
+  count_by(window_steps, marker, order.kind == CommandKind::record && !marker.empty());
+  ordered_sources = lasting(ordered_sources, wire::parse_trace_config(order.sources.view()));
   if (is_awaited() && order.start_step == 0) {
     steps_late = 0;
     open_ordered_window();

@@ -9,14 +9,14 @@
 namespace optap::preload {
 
 /// Null outside a window. What it points to never changes, and is never freed.
-const wire::Sources* recording();
+const wire::TraceConfig* recording();
 
 /// Turns a source on or off. It may be called again with nothing changed.
 ///
 /// It runs on any thread, with or without the GIL, perhaps inside an op callback, and under a lock
 /// that `fork` waits for. So it must be brief, and must neither load a library nor add a fork
 /// handler, as a `PerThread` does when it starts.
-using Switch = void (*)(const wire::Sources* sources);
+using Switch = void (*)(const wire::TraceConfig* sources);
 
 /// Calls `turn` now, at each edge of a window, and when a collector comes or goes. Only after
 /// `start_tracing`.

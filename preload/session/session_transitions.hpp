@@ -41,11 +41,11 @@ inline constinit std::atomic<bool> has_compiled_optimizer{false};
 void expect_compiled_optimizer();
 
 /// For a job without windows.
-void record_to_the_end(const wire::Sources& sources);
+void record_to_the_end(const wire::TraceConfig& sources);
 
 /// Closes any window and starts afresh. With null, every source is turned off altogether.
 void take_orders_from(wire::ControlBlock* control);
-void obey(const wire::Order& next);
+void apply_command(const wire::ControlCommand& next);
 /// Closes a window whose time is up. Returns how soon that may next be so.
 std::chrono::nanoseconds close_if_due();
 

@@ -24,7 +24,7 @@ std::uint64_t fold_text(std::uint64_t hash, std::string_view text) {
 
 void report_stack_trouble(const std::string& text) {
   warn({text});
-  tell(wire::StackTrouble{text});
+  emit_metadata(wire::StackDiagnostic{text});
 }
 
 void FrameTable::forget_addresses(std::uint32_t epoch) {

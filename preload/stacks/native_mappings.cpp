@@ -28,7 +28,7 @@ struct Mappings {
   std::uint32_t epoch = 0;
   std::map<std::uintptr_t, Mapping> by_end;
 };
-using Threads = PerThread<Mappings, Mappings::create>;
+using MappingThreads = PerThread<Mappings, Mappings::create>;
 
 constinit bool has_threads = false;
 constinit std::uintptr_t our_begin = 0;
@@ -87,7 +87,7 @@ FrameText frame_in(const Mapping& mapping, std::uintptr_t address) {
 }  // namespace
 
 void start_objects() {
-  has_threads = Threads::start();
+  has_threads = MappingThreads::start();
 }
 
 void find_our_object() {
@@ -103,7 +103,7 @@ bool is_ours(std::uintptr_t address) {
 
 FrameText locate(std::uintptr_t address) {
   Mappings none;
-  Mappings& known = has_threads ? *Threads::get() : none;
+  Mappings& known = has_threads ? *MappingThreads::get() : none;
   if (const std::uint32_t now = address_epoch; std::exchange(known.epoch, now) != now)
     known.by_end.clear();
   const auto next = known.by_end.upper_bound(address);

@@ -44,7 +44,7 @@ constinit Unwinder unwinder;
 constinit std::atomic<decltype(&unw_backtrace)> backtrace{nullptr};
 
 /// libunwind and the loader have locks that a forked child must not find taken.
-constinit Gate forking;
+constinit RundownGuard forking;
 /// Whether the gate was empty when this thread last closed it.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool forked_cleanly = false;
 constinit bool may_be_locked = false;
@@ -96,12 +96,12 @@ int open_distant_pipe(int* ends, int flags) {
 }
 
 // libunwind blocks all signals around its locks, so nothing but SIGKILL would end a wait for one.
-void on_forked_child() {
+void reset_unwinder_in_child() {
   forking.reset();
   if (forked_cleanly) return;
   may_be_locked = true;
   if (backtrace.exchange(nullptr) == nullptr) return;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   warn({"a thread was stuck in libunwind as the job forked, so the child has no native stacks"});
 }
 
@@ -133,12 +133,12 @@ void start() {
   if (!std::exchange(watches_forks, true)) {
     start_objects();
     pthread_atfork([] { forked_cleanly = forking.close(); }, [] { forking.open(); },
-                   on_forked_child);
+                   reset_unwinder_in_child);
   }
   // A trigger brings optap's own thread here, while the job's may fork.
   std::string trouble;
   const auto load_between_forks = [&] {
-    const Gate::Pass pass(forking);
+    const RundownGuard::Pass pass(forking);
     if (!pass) return false;
     tried_in = session_number();
     trouble = load();
@@ -161,8 +161,8 @@ bool is_on() {
 }
 
 void find_addresses(std::vector<void*>& addresses) {
-  const KeepErrno keep_errno;
-  const Gate::Pass pass(forking);
+  const ErrnoGuard keep_errno;
+  const RundownGuard::Pass pass(forking);
   const auto walk = backtrace.load(std::memory_order_acquire);
   addresses.resize(kMostAddresses);
   const int count = pass && walk != nullptr ? walk(addresses.data(), kMostAddresses) : 0;
@@ -171,7 +171,7 @@ void find_addresses(std::vector<void*>& addresses) {
 
 std::optional<std::vector<FrameText>> describe(std::span<void* const> addresses,
                                                bool with_heights) {
-  const Gate::Pass pass(forking);
+  const RundownGuard::Pass pass(forking);
   if (!pass) return std::nullopt;
   std::vector<Step> steps;
   if (with_heights && !addresses.empty()) {

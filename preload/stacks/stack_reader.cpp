@@ -34,7 +34,7 @@ std::vector<FrameText> interleave(std::vector<FrameText> native, std::vector<Fra
   return frames;
 }
 
-void turn_stacks(const wire::Sources* sources) {
+void turn_stacks(const wire::TraceConfig* sources) {
   python::turn(sources);
   reads_native_stacks = sources != nullptr && sources->native_stacks;
   reads_any_stacks = reads_native_stacks || (sources != nullptr && sources->python_stacks);
@@ -83,7 +83,7 @@ StackId StackReader::current_on_other_thread(const void* holder) {
 }
 
 [[gnu::noinline, gnu::cold]] StackId StackReader::define(const std::byte* top, std::uint64_t key) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   std::vector<FrameText> frames = python::describe_stack(top);
   if (native_) {
     auto outside = native::describe(addresses_, !frames.empty());
@@ -98,7 +98,7 @@ StackId StackReader::current_on_other_thread(const void* holder) {
 
 [[gnu::noinline, gnu::cold]] StackId StackReader::with_script(const std::byte* top, StackId stack) {
   if (std::ranges::find(script_keys_, python_key_) == script_keys_.end()) return stack;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   return script_reader_(table_, stack, python::script_owner(top));
 }
 
@@ -110,7 +110,7 @@ StackId StackReader::entering_script(ScriptReader reader) {
     std::shift_right(script_keys_.begin(), script_keys_.end(), 1);
     script_keys_[0] = python_key_;
   }
-  if (const wire::Sources* const sources = recording();
+  if (const wire::TraceConfig* const sources = recording();
       sources != nullptr && sources->python_stacks)
     script_reader_ = reader;
   return stack;

@@ -10,9 +10,9 @@ bool hand_over_content(RingWriter& ring, std::string_view bytes) {
   constexpr std::size_t kMostInRing = 120 << 10;
   if (bytes.size() <= kMostInRing)
     return ring.put(wire::RecordKind::content, wire::ContentRecord{}, bytes);
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   return bytes.size() <= wire::kMaxContentBytes &&
-         hand_over_file(wire::Enclosure::content, bytes) == 0;
+         hand_over_file(wire::PayloadKind::content, bytes) == 0;
 }
 
 }  // namespace optap::preload

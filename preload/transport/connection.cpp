@@ -30,16 +30,16 @@ constinit std::atomic<std::uint32_t> rings_made{0};
 constinit std::atomic<bool> warned{false};
 /// A mapping of the first ring that stays when its thread goes.
 constinit std::atomic<wire::SharedRing*> first_ring{nullptr};
-constinit wire::Lifeline* lifeline = nullptr;
+constinit wire::LivenessToken* token = nullptr;
 
 /// Returns 0, or the errno of the step that failed.
-int tell_collector(const wire::Hello& hello, const wire::Descriptor& file) {
+int tell_collector(const wire::Hello& hello, const wire::UniqueFd& file) {
   if (!has_collector()) return ECONNREFUSED;
   return wire::send_hello(*find_session(), hello, file);
 }
 
-wire::Hello introduction(wire::Enclosure enclosure) {
-  wire::Hello hello{.enclosure = enclosure,
+wire::Hello introduction(wire::PayloadKind payload_kind) {
+  wire::Hello hello{.payload_kind = payload_kind,
                     .process_start = process_start,
                     .pid = getpid(),
                     .parent_pid = getppid(),
@@ -127,10 +127,10 @@ std::optional<HandedRing> hand_over_ring() {
     report_untraced(wire::Untraced::sandboxed);
     return std::nullopt;
   }
-  wire::Hello hello = introduction(wire::Enclosure::ring);
+  wire::Hello hello = introduction(wire::PayloadKind::ring);
   hello.ring = ++rings_made;
 
-  wire::Descriptor file = wire::create_ring_file(wire::kMaxRingWords);
+  wire::UniqueFd file = wire::create_ring_file(wire::kMaxRingWords);
   if (!file) hello.ring_error = errno;
   wire::SharedRing memory(file);
   if (file && !memory) {
@@ -160,8 +160,8 @@ wire::ControlBlock* hand_over_control() {
     report_untraced(wire::Untraced::sandboxed);
     return nullptr;
   }
-  const wire::Hello hello = introduction(wire::Enclosure::control);
-  const wire::Descriptor file = wire::create_sealed_file("optap-control", wire::kControlBytes);
+  const wire::Hello hello = introduction(wire::PayloadKind::control);
+  const wire::UniqueFd file = wire::create_sealed_file("optap-control", wire::kControlBytes);
   auto memory = file ? std::make_unique<wire::SharedControl>(file) : nullptr;
   if (const int error = memory && *memory ? tell_collector(hello, file) : errno) {
     report_unreached(error);
@@ -170,34 +170,34 @@ wire::ControlBlock* hand_over_control() {
   return in_place_of_the_last(&memory.release()->block());
 }
 
-int hand_over_file(wire::Enclosure enclosure, std::string_view bytes) {
+int hand_over_file(wire::PayloadKind payload_kind, std::string_view bytes) {
   const SystemCalls calls;
   if (!calls) return EPERM;
-  const wire::Descriptor file = wire::pack(bytes);
-  return file ? tell_collector(introduction(enclosure), file) : errno;
+  const wire::UniqueFd file = wire::pack(bytes);
+  return file ? tell_collector(introduction(payload_kind), file) : errno;
 }
 
-void hand_over_lifeline() {
-  if (const wire::Descriptor file = wire::hold_lifeline(lifeline))
-    tell_collector(introduction(wire::Enclosure::lifeline), file);
+void send_liveness_token() {
+  if (const wire::UniqueFd file = wire::hold_token(token))
+    tell_collector(introduction(wire::PayloadKind::token), file);
 }
 
-void let_go_of_lifeline() {
-  if (lifeline != nullptr && !is_sandboxed()) wire::release_lifeline(lifeline);
+void drop_token() {
+  if (token != nullptr && !is_sandboxed()) wire::release_token(token);
 }
 
 void report_untraced(wire::Untraced cause) {
-  if (lifeline != nullptr) {
-    *lifeline |= static_cast<std::uint8_t>(cause);
+  if (token != nullptr) {
+    *token |= static_cast<std::uint8_t>(cause);
   } else if (char* const text = std::getenv(wire::kSessionVariable);
              text != nullptr && *text == wire::kSandboxedSession) {
     *text = wire::kUntracedSession;
   }
 }
 
-void give_up_for_want_of_memory() {
+void disable_on_oom() {
   if (const SystemCalls calls; calls) {
-    tell_collector(introduction(wire::Enclosure::out_of_memory), {});
+    tell_collector(introduction(wire::PayloadKind::out_of_memory), {});
   } else {
     report_untraced(wire::Untraced::sandboxed);
   }

@@ -44,18 +44,18 @@ std::optional<HandedRing> hand_over_ring();
 wire::ControlBlock* hand_over_control();
 
 /// Gives the capture a file to keep. Returns 0 or an errno: EAGAIN while the collector is busy.
-int hand_over_file(wire::Enclosure enclosure, std::string_view bytes);
+int hand_over_file(wire::PayloadKind payload_kind, std::string_view bytes);
 
 /// Has the collector stay for the children that this process forks, though it may end first.
-void hand_over_lifeline();
+void send_liveness_token();
 /// For a process whose exit waits for the collector, which must then not wait for it.
-void let_go_of_lifeline();
+void drop_token();
 
 /// Has the capture say that something is missing. It makes no system call.
 void report_untraced(wire::Untraced cause);
 
 /// Ends this process's part in the session, and says why.
-void give_up_for_want_of_memory();
+void disable_on_oom();
 
 /// Whether nothing listens at the session's socket any more. False if that cannot be tried.
 bool collector_has_gone();

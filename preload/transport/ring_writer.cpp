@@ -24,8 +24,8 @@ RingWriter::RingWriter(wire::RingView ring, wire::TickSource tick_source, StallB
       budget_left_(budget.burst),
       budget_updated_(wire::monotonic_now()) {}
 
-bool RingWriter::write_note(const wire::Note& note) {
-  std::uint32_t words = wire::kWordsOf<wire::NoteRecord>;
+bool RingWriter::write_note(const wire::MetadataRecord& note) {
+  std::uint32_t words = wire::kWordsOf<wire::MetadataHeader>;
   wire::for_each_member(note, [&]<class Member>(const Member& member) {
     ++words;
     if constexpr (!std::is_integral_v<Member>) words += wire::words_for_bytes(member.size());
@@ -33,9 +33,9 @@ bool RingWriter::write_note(const wire::Note& note) {
   return Outcome::written == write([&](Word* first, const Word* limit) -> Word* {
            if (limit - first < words) return nullptr;
            wire::store_record(
-               first, wire::NoteRecord{
+               first, wire::MetadataHeader{
                           {.kind = wire::RecordKind::note, .words = words}, now(), note.index()});
-           Word* out = first + wire::kWordsOf<wire::NoteRecord>;
+           Word* out = first + wire::kWordsOf<wire::MetadataHeader>;
            wire::for_each_member(note, [&]<class Member>(const Member& member) {
              if constexpr (std::is_integral_v<Member>) {
                *out++ = member;
@@ -103,7 +103,7 @@ bool RingWriter::wait_for(std::size_t words, std::size_t keep_back) {
   open_gap();
   if (header_->consumed.load(std::memory_order_relaxed) == stuck_at_) return false;
 
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   const std::chrono::nanoseconds start = wire::monotonic_now();
   budget_left_ =
       std::min(budget_.burst, budget_left_ + (start - budget_updated_) / budget_.refill_divisor);

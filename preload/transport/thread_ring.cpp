@@ -48,7 +48,7 @@ std::shared_ptr<ThreadRing> this_threads_ring() {
   return ring != nullptr ? *ring : nullptr;
 }
 
-bool tell(const wire::Note& note) {
+bool emit_metadata(const wire::MetadataRecord& note) {
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();
   return ring && ring->writer.write_note(note);
 }

@@ -48,6 +48,6 @@ struct SourceThreads : PerThread<State, create_on_ring<State>> {
 };
 
 /// Writes to the calling thread's ring. False if it could not.
-bool tell(const wire::Note& note);
+bool emit_metadata(const wire::MetadataRecord& note);
 
 }  // namespace optap::preload

@@ -28,8 +28,8 @@ class Clone final : public RecordSink {
   void on_gap(const Gap& gap) override { writer_.on_gap(gap); }
   void on_position(const Position& position) override { writer_.on_position(position); }
 
-  void on_note(ThreadIndex thread, const wire::Note& original) override {
-    wire::Note note = original;
+  void on_metadata(ThreadIndex thread, const wire::MetadataRecord& original) override {
+    wire::MetadataRecord note = original;
     if (auto* const rank = std::get_if<wire::RankJoined>(&note)) {
       rank->rank = place_.rank;
       rank->world_size = place_.world_size;
@@ -38,7 +38,7 @@ class Clone final : public RecordSink {
     } else if (auto* const call = std::get_if<wire::GroupCall>(&note)) {
       call->size = place_.world_size;
     }
-    writer_.on_note(thread, note);
+    writer_.on_metadata(thread, note);
   }
 
   void on_clock(const ClockSample& sample) override {

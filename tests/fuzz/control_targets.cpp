@@ -30,7 +30,7 @@ void run_messages(std::string_view input) {
   const auto encode = [](const auto& message) { return control::encode(message); };
   require_round_trip(input, control::decode_request, encode);
   require_round_trip(input, control::decode_reply, encode);
-  require_round_trip(input, wire::parse_sources, wire::format_sources);
+  require_round_trip(input, wire::parse_trace_config, wire::format_sources);
   require_round_trip(input, wire::parse_ranks, wire::format_ranks);
   if (const auto session = wire::parse_session(input)) wire::format_session(*session);
   if (const auto place = collector::place_in(input))
@@ -65,11 +65,11 @@ class Callers {
 
   void add(const Part& part) {
     if (part.kind == 'Q') {
-      const wire::Descriptor& link =
-          askers_.emplace_back(wire::call(socket_ + std::string(control::kSocketSuffix)));
+      const wire::UniqueFd& link =
+          clients_.emplace_back(wire::call(socket_ + std::string(control::kSocketSuffix)));
       send(link.get(), part.bytes.data(), part.bytes.size(), MSG_NOSIGNAL);
     } else if (part.kind == 'X') {
-      if (!askers_.empty()) askers_.erase(askers_.begin());
+      if (!clients_.empty()) clients_.erase(clients_.begin());
     } else if (part.kind == 'C') {
       constexpr std::size_t kFirst = offsetof(wire::ControlBlock, opened);
       if (control_) {
@@ -88,7 +88,7 @@ class Callers {
     wire::Hello hello;
     wire::HelloEnvelope envelope(hello);
     envelope.payload.iov_len = bytes.copy(reinterpret_cast<char*>(&hello), sizeof hello);
-    const wire::Descriptor file = enclosure_of(hello, bytes.substr(envelope.payload.iov_len));
+    const wire::UniqueFd file = payload_kind_of(hello, bytes.substr(envelope.payload.iov_len));
     const int number = file.get();
     cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.message);
     *rights = {CMSG_LEN(sizeof number), SOL_SOCKET, SCM_RIGHTS};
@@ -97,19 +97,19 @@ class Callers {
     sendmsg(wire::call(socket_).get(), &envelope.message, MSG_NOSIGNAL);
   }
 
-  wire::Descriptor enclosure_of(const wire::Hello& hello, std::string_view parcel) {
-    if (!parcel.empty()) return wire::pack(parcel);
-    if (hello.enclosure == wire::Enclosure::ring)
+  wire::UniqueFd payload_kind_of(const wire::Hello& hello, std::string_view memfd) {
+    if (!memfd.empty()) return wire::pack(memfd);
+    if (hello.payload_kind == wire::PayloadKind::ring)
       return wire::create_ring_file(wire::kMinRingWords);
-    wire::Descriptor file = wire::create_sealed_file("control", wire::kControlBytes);
+    wire::UniqueFd file = wire::create_sealed_file("control", wire::kControlBytes);
     control_.emplace(file);
     return file;
   }
 
   collector::Collector& collector_;
   std::string socket_;
-  wire::Descriptor awake_{eventfd(1, EFD_CLOEXEC)};
-  std::vector<wire::Descriptor> askers_;
+  wire::UniqueFd awake_{eventfd(1, EFD_CLOEXEC)};
+  std::vector<wire::UniqueFd> clients_;
   std::optional<wire::SharedControl> control_;
 };
 
@@ -128,12 +128,12 @@ void run_handshake(std::string_view input) {
 }
 
 std::vector<std::string> handshake_seeds(const fs::path& /*tests*/) {
-  const auto hello = [](wire::Enclosure enclosure, const std::string& parcel = "") {
+  const auto hello = [](wire::PayloadKind payload_kind, const std::string& memfd = "") {
     wire::Hello message;
     std::memset(static_cast<void*>(&message), 0, sizeof message);
     message.version = wire::kProtocolVersion;
-    message.enclosure = enclosure;
-    return Part{'H', bytes_of(message) + parcel};
+    message.payload_kind = payload_kind;
+    return Part{'H', bytes_of(message) + memfd};
   };
   // Every field of the process's half, up to `fields`, says window 1.
   const auto progress = [](std::size_t fields) {
@@ -141,16 +141,16 @@ std::vector<std::string> handshake_seeds(const fs::path& /*tests*/) {
     for (std::size_t field = 0; field < fields; ++field) part.bytes += bytes_of(std::uint64_t{1});
     return part;
   };
-  const Parts calls{hello(wire::Enclosure::control),
-                    hello(wire::Enclosure::ring),
+  const Parts calls{hello(wire::PayloadKind::control),
+                    hello(wire::PayloadKind::ring),
                     {'Q', ask({.duration = 1000})},
                     progress(3),
-                    hello(wire::Enclosure::cubin, "a cubin"),
-                    hello(wire::Enclosure::content, "values"),
+                    hello(wire::PayloadKind::cubin, "a cubin"),
+                    hello(wire::PayloadKind::content, "values"),
                     {'Q', control::encode(control::AskState{1})},
                     progress(6),
                     {'Q', ask({.start_step = 3, .steps = 2})},
-                    {'N', hello(wire::Enclosure::ring).bytes},
+                    {'N', hello(wire::PayloadKind::ring).bytes},
                     {'X'}};
   return {'w' + joined(calls), 'p' + joined(calls), 'f' + joined(calls)};
 }

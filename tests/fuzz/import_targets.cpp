@@ -54,7 +54,7 @@ std::vector<std::string> import_seeds(const fs::path& tests) {
 /// Absent for a refusal.
 std::optional<std::string> unpacked(const fs::path& file, std::size_t block_bytes) {
   constexpr std::size_t kEnough = 1 << 20;
-  io::PackedInput input(file);
+  io::DecompressingReader input(file);
   std::string bytes;
   std::string block(block_bytes, '\0');
   try {

@@ -106,7 +106,7 @@ class RingRecorder final : public capture::RecordSink {
     add(gap.thread, wire::GapRecord{{RecordKind::gap}, now(), {}, 1, gap.dropped, gap.depth});
   }
 
-  void on_note(capture::ThreadIndex thread, const wire::Note& note) override {
+  void on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) override {
     if (std::holds_alternative<wire::TorchLoaded>(note)) {
       wire::TorchRecord record;
       std::memset(static_cast<void*>(&record), 0, sizeof record);
@@ -118,7 +118,7 @@ class RingRecorder final : public capture::RecordSink {
     wire::for_each_member(
         note, trace::Overloaded{[&](std::uint64_t number) { members += bytes_of(number); },
                                 [&](const std::string& text) { members += string_value(text); }});
-    add(thread, wire::NoteRecord{{RecordKind::note}, now(), note.index()}, members);
+    add(thread, wire::MetadataHeader{{RecordKind::note}, now(), note.index()}, members);
   }
 
   void on_position(const capture::Position& position) override {

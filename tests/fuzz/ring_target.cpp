@@ -26,9 +26,10 @@ class DrainedProcess {
   explicit DrainedProcess(const fs::path& capture)
       : run_(capture, start_, {.min_free_bytes = 0}),
         store_(run_, 0, {.pid = 1}, start_, {}),
-        drain_(kClock, store_, symbols_, [this](const std::string& text) { mishaps += text; }) {
+        drain_(kClock, store_, symbols_,
+               [this](const std::string& text) { untraced_entries += text; }) {
     for (std::uint32_t ring = 0; ring < kRings; ++ring) {
-      const wire::Descriptor file = wire::create_ring_file(wire::kMinRingWords);
+      const wire::UniqueFd file = wire::create_ring_file(wire::kMinRingWords);
       rings_.emplace_back(file);
       drain_.add_ring({.tid = static_cast<std::int32_t>(ring + 1), .ring = ring},
                       wire::SharedRing(file));
@@ -60,7 +61,7 @@ class DrainedProcess {
     run_.note(capture::RunEnded{1});
   }
 
-  std::string mishaps;
+  std::string untraced_entries;
 
  private:
   static constexpr auto kClock = wire::TickSource::monotonic;
@@ -76,7 +77,7 @@ class DrainedProcess {
   collector::RunStore run_;
   collector::ProcessStore store_;
   collector::Symbolizer symbols_;
-  collector::ProcessDrain drain_;
+  collector::RingMerger drain_;
   std::vector<wire::SharedRing> rings_;
 };
 
@@ -99,7 +100,7 @@ std::string drain_into(const fs::path& capture, Parts parts) {
   DrainedProcess process(capture);
   for (Part& part : parts) process.add(std::move(part));
   process.finish();
-  return process.mishaps;
+  return process.untraced_entries;
 }
 
 void run_ring(std::string_view input) {
@@ -108,7 +109,7 @@ void run_ring(std::string_view input) {
   if (input.starts_with('v'))
     return view_in_every_way(scratch.path() / "capture", scratch.path(), Author::optap);
   const capture::RunFiles run = capture::open_run(scratch.path() / "capture");
-  for (const std::string& damage : collector::survey_run(run, {}).damage) require(false, damage);
+  for (const std::string& damage : collector::scan_run(run, {}).damage) require(false, damage);
 }
 
 std::vector<std::string> ring_seeds(const fs::path& tests) {
@@ -116,8 +117,8 @@ std::vector<std::string> ring_seeds(const fs::path& tests) {
   std::vector<std::string> seeds;
   for_each_seed_run(tests, [&](const fs::path& run) {
     Parts parts = ring_records_of(capture::list_run(run, {}).processes.at(0));
-    const std::string mishaps = drain_into(io::TemporaryFolder().path(), parts);
-    require(mishaps.empty(), "a seed is not as a job would write it: " + mishaps);
+    const std::string untraced_entries = drain_into(io::TemporaryFolder().path(), parts);
+    require(untraced_entries.empty(), "a seed is not as a job would write it: " + untraced_entries);
     parts.insert(parts.begin() + (std::ssize(parts) / 2), {'D'});
     seeds.push_back(joined(parts));
     if (seeds.back().size() < kLongestViewed) seeds.push_back('v' + seeds.back());

@@ -44,7 +44,7 @@ void summarise(const tools::InputOptions& input, Author author) {
           "the summary holds a control character");
   if (summary.job.job.has_times)
     require(!document.html(json, summary.analysis.steps).empty(), "the report is empty");
-  for (const std::string& damage : summary.survey.damage) require(author != Author::optap, damage);
+  for (const std::string& damage : summary.stats.damage) require(author != Author::optap, damage);
 }
 
 /// An input that opens can be refused only for being empty or too large.

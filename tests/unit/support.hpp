@@ -62,7 +62,7 @@ class Recorder final : public capture::RecordSink {
   void on_begin(const capture::Begin& begin) override;
   void on_end(const capture::End& end) override;
   void on_gap(const capture::Gap& gap) override { gaps.push_back(gap); }
-  void on_note(capture::ThreadIndex /*thread*/, const wire::Note& note) override {
+  void on_metadata(capture::ThreadIndex /*thread*/, const wire::MetadataRecord& note) override {
     notes.push_back(note);
   }
   void on_launch(const capture::Launch& launch) override {
@@ -84,7 +84,7 @@ class Recorder final : public capture::RecordSink {
   std::vector<std::tuple<std::uint64_t, std::vector<trace::FrameContent>,
                          std::variant<bool, wire::MemoryChange>>>
       moments;
-  std::vector<wire::Note> notes;
+  std::vector<wire::MetadataRecord> notes;
   std::vector<std::pair<std::int32_t, std::uint32_t>> launches;
   std::vector<std::pair<trace::GpuShape, wire::GpuInstance>> gpu;
 

@@ -6,9 +6,9 @@
 namespace optap::tools {
 namespace {
 
-GpuCoverage gpu_coverage_of(const collector::ProcessSurvey* process) {
+GpuCoverage gpu_coverage_of(const collector::ProcessStats* process) {
   if (process == nullptr) return GpuCoverage::whole;
-  const collector::GpuSurvey& gpu = process->gpu;
+  const collector::GpuStats& gpu = process->gpu;
   if (gpu.status && gpu.status->coverage == wire::GpuStatus::kPartial) return GpuCoverage::partial;
   return gpu.loss.dropped + gpu.loss.unreadable > 0 ? GpuCoverage::lost_records
                                                     : GpuCoverage::whole;
@@ -16,33 +16,33 @@ GpuCoverage gpu_coverage_of(const collector::ProcessSurvey* process) {
 
 }  // namespace
 
-Analyser::Outline Analyser::Outline::of(const collector::RunSurvey& survey,
+Analyzer::Outline Analyzer::Outline::of(const collector::RunStats& stats,
                                         const std::optional<StepRange>& range) {
-  const collector::ProcessSurvey* const main = survey.main_process();
-  return {.steps = step_times(survey, range.value_or(StepRange{})),
+  const collector::ProcessStats* const main = stats.main_process();
+  return {.steps = step_times(stats, range.value_or(StepRange{})),
           .has_gpu_work = std::ranges::any_of(
-              survey.processes, [](const auto& one) { return one.gpu.has_activity(); }),
+              stats.processes, [](const auto& one) { return one.gpu.has_activity(); }),
           .gpu_coverage = gpu_coverage_of(main),
           .span = range ? span_of(main, *range) : collector::TimeSpan{}};
 }
 
-void Analyser::EarlierEvents::on_allocation(const trace::Allocation& change) {
-  if (change.time < analyser_.outline_.span.begin) analyser_.memory_.on_earlier_allocation(change);
+void Analyzer::EarlierEvents::on_allocation(const trace::Allocation& change) {
+  if (change.time < analyzer_.outline_.span.begin) analyzer_.memory_.on_earlier_allocation(change);
 }
 
-void Analyser::EarlierEvents::on_gpu_activity(const trace::GpuActivity& activity) {
-  const trace::Time start = analyser_.outline_.span.begin;
+void Analyzer::EarlierEvents::on_gpu_activity(const trace::GpuActivity& activity) {
+  const trace::Time start = analyzer_.outline_.span.begin;
   if (activity.shape->is_work() && activity.called() < start && activity.end > start)
-    analyser_.gpu_.add_earlier(activity, start);
+    analyzer_.gpu_.add_earlier(activity, start);
 }
 
-Analyser::Analyser(Outline outline)
+Analyzer::Analyzer(Outline outline)
     : outline_(std::move(outline)),
       steps_(outline_.steps),
       ops_(outline_.has_gpu_work),
       gpu_(steps_) {}
 
-void Analyser::on_process(const trace::Process& process) {
+void Analyzer::on_process(const trace::Process& process) {
   process_ = process;
   gpu_.on_process(process);
   origins_.on_process(process);
@@ -52,12 +52,12 @@ void Analyser::on_process(const trace::Process& process) {
   evidence_->gpu_coverage = outline_.gpu_coverage;
 }
 
-void Analyser::on_op(const trace::Op& op) {
+void Analyzer::on_op(const trace::Op& op) {
   if (op.call->op->role == trace::Role::step) [[unlikely]] {
     if (process_.is_main) evidence_->host.on_step(op);
     return;
   }
-  const OpPlace& place = places_.of(op);
+  const OpClass& place = places_.of(op);
   const OpTotal& total = ops_.add(op, place);
   origins_.on_op(op);
   if (process_.is_main) {
@@ -67,7 +67,7 @@ void Analyser::on_op(const trace::Op& op) {
   }
 }
 
-void Analyser::gather(const trace::Op& op, const OpPlace& place, const OpTotal& total) {
+void Analyzer::gather(const trace::Op& op, const OpClass& place, const OpTotal& total) {
   Evidence& evidence = *evidence_;
   reach(op.begin, op.end);
   switch (place.kind) {
@@ -90,17 +90,17 @@ void Analyser::gather(const trace::Op& op, const OpPlace& place, const OpTotal& 
   if (place.copies) evidence.host_copies.add(op.begin, op.self, op.cause.blamed());
 }
 
-void Analyser::reach(trace::Time begin, trace::Time end) {
+void Analyzer::reach(trace::Time begin, trace::Time end) {
   first_ = std::min(first_, std::max(begin, outline_.span.begin));
   last_ = std::max(last_, end);
 }
 
-void Analyser::on_gap(const trace::Gap& gap) {
+void Analyzer::on_gap(const trace::Gap& gap) {
   if (process_.is_main && gap.dropped[wire::Dropped::op] > 0) evidence_->lacks_ops = true;
 }
 
-void Analyser::on_gpu_activity(const trace::GpuActivity& activity) {
-  const OpPlace* const place = ops_.place_of(activity.op);
+void Analyzer::on_gpu_activity(const trace::GpuActivity& activity) {
+  const OpClass* const place = ops_.place_of(activity.op);
   gpu_.add(activity, place != nullptr && !place->is_range);
   if (!activity.shape->is_work()) return;
   origins_.on_gpu_activity(activity);
@@ -112,7 +112,7 @@ void Analyser::on_gpu_activity(const trace::GpuActivity& activity) {
   }
 }
 
-void Analyser::on_process_end() {
+void Analyzer::on_process_end() {
   origins_.on_process_end();
   memory_.on_process_end();
   std::optional<GpuTotals::Evidence> gpu = gpu_.end_process();
@@ -123,12 +123,12 @@ void Analyser::on_process_end() {
   breakdown_ = breakdown_of(*evidence_);
 }
 
-void Analyser::on_run_end() {
+void Analyzer::on_run_end() {
   if (evidence_) findings_ = findings_of(*evidence_);
   evidence_.reset();
 }
 
-Analysis Analyser::report(std::size_t top) const {
+Analysis Analyzer::report(std::size_t top) const {
   return {.steps = outline_.steps,
           .findings = findings_,
           .breakdown = breakdown_,

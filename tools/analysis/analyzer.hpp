@@ -9,7 +9,7 @@
 namespace optap::tools {
 
 /// Makes an `Analysis` of the events of one rank.
-class Analyser final : public trace::EventSink {
+class Analyzer final : public trace::EventSink {
  public:
   /// What must be known before the events come.
   struct Outline {
@@ -19,26 +19,25 @@ class Analyser final : public trace::EventSink {
     collector::TimeSpan span;  ///< Of the steps that are read.
 
     /// Throws if the run has none of those steps.
-    static Outline of(const collector::RunSurvey& survey,
-                      const std::optional<StepRange>& range = {});
+    static Outline of(const collector::RunStats& stats, const std::optional<StepRange>& range = {});
   };
 
   /// Where only some steps are read, this must get all events. It tells the analyser what the
   /// earlier steps left behind: memory that is still held, and GPU work that is still to run.
   class EarlierEvents final : public trace::EventSink {
    public:
-    explicit EarlierEvents(Analyser& analyser) : analyser_(analyser) {}
+    explicit EarlierEvents(Analyzer& analyzer) : analyzer_(analyzer) {}
 
     void on_allocation(const trace::Allocation& change) override;
     void on_gpu_activity(const trace::GpuActivity& activity) override;
 
    private:
-    Analyser& analyser_;
+    Analyzer& analyzer_;
   };
 
-  explicit Analyser(Outline outline);
-  Analyser(const Analyser&) = delete;
-  Analyser& operator=(const Analyser&) = delete;
+  explicit Analyzer(Outline outline);
+  Analyzer(const Analyzer&) = delete;
+  Analyzer& operator=(const Analyzer&) = delete;
 
   void on_process(const trace::Process& process) override;
   void on_op(const trace::Op& op) override;
@@ -54,16 +53,16 @@ class Analyser final : public trace::EventSink {
   [[nodiscard]] Analysis report(std::size_t top) const;
 
  private:
-  void gather(const trace::Op& op, const OpPlace& place, const OpTotal& total);
+  void gather(const trace::Op& op, const OpClass& place, const OpTotal& total);
   void reach(trace::Time begin, trace::Time end);
 
   Outline outline_;
   StepIndex steps_;
   trace::Process process_;
-  OpPlaces places_;
+  OpClassifier places_;
   OpTotals ops_;
   GpuTotals gpu_;
-  OriginTotals origins_;
+  SourceTotals origins_;
   MemoryPeaks memory_;
 
   std::optional<Evidence> evidence_;  ///< From the start of the main process on.

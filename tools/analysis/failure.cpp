@@ -29,27 +29,27 @@ bool is_torch_operator(const trace::Call& call) {
   return !call.op->schema.empty() || call.op->role == trace::Role::aten;
 }
 
-bool has_called_exit(const collector::ProcessSurvey& process) {
+bool has_called_exit(const collector::ProcessStats& process) {
   return process.ending.exit && process.ending.exit->has_exited != 0;
 }
 
 /// An exception that no C++ code catches ends in SIGABRT.
-bool was_killed(const collector::RunSurvey& survey) {
-  const int status = survey.journal.ended ? survey.journal.ended->wait_status.value_or(0) : 0;
+bool was_killed(const collector::RunStats& stats) {
+  const int status = stats.journal.ended ? stats.journal.ended->wait_status.value_or(0) : 0;
   return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT;
 }
 
-std::optional<std::string> why_cut_short(const collector::RunSurvey& survey,
-                                         const collector::ProcessSurvey& process) {
+std::optional<std::string> why_cut_short(const collector::RunStats& stats,
+                                         const collector::ProcessStats& process) {
   if (has_called_exit(process) || process.ending.exception) return std::nullopt;
   if (is_paused_at_end(process)) return "its last window had closed";
-  if (survey.journal.stopped) return "storing had stopped";
-  if (!survey.journal.ended) return "the collector did not finish";
-  if (!survey.damage.empty()) return "the capture is damaged";
+  if (stats.journal.stopped) return "storing had stopped";
+  if (!stats.journal.ended) return "the collector did not finish";
+  if (!stats.damage.empty()) return "the capture is damaged";
   return std::nullopt;
 }
 
-FinalException exception_of(const collector::ProcessSurvey& process, const std::string& type) {
+FinalException exception_of(const collector::ProcessStats& process, const std::string& type) {
   FinalException exception{type};
   trace::Stack stack;
   for (const wire::TracebackFrame& frame : process.ending.traceback | std::views::reverse) {
@@ -61,7 +61,7 @@ FinalException exception_of(const collector::ProcessSurvey& process, const std::
     exception.stack.push_back(SourceLine::of(stack.get()));
   }
   std::ranges::reverse(exception.stack);
-  exception.line = Blame::of(&process.sources, stack);
+  exception.line = SourceLocation::of(&process.sources, stack);
   return exception;
 }
 
@@ -71,7 +71,7 @@ const trace::Frame* python_frame_of(const trace::Stack& stack) {
   return frame;
 }
 
-void find_step(const collector::ProcessSurvey& main, trace::Time time, ThreadEnding& ending) {
+void find_step(const collector::ProcessStats& main, trace::Time time, ThreadEnding& ending) {
   ending.step = unfinished_step(main);
   for (const collector::Step& step : main.steps.list) {
     if (time < main.clock.time(step.begin) || time >= main.clock.time(step.end)) continue;
@@ -82,24 +82,24 @@ void find_step(const collector::ProcessSurvey& main, trace::Time time, ThreadEnd
 
 }  // namespace
 
-bool is_paused_at_end(const collector::ProcessSurvey& process) {
+bool is_paused_at_end(const collector::ProcessStats& process) {
   return !process.edges.empty() && !process.edges.back().opens;
 }
 
-bool has_failed(const collector::RunSurvey& survey) {
+bool has_failed(const collector::RunStats& stats) {
   const std::optional<int> status =
-      survey.journal.ended ? survey.journal.ended->wait_status : std::nullopt;
+      stats.journal.ended ? stats.journal.ended->wait_status : std::nullopt;
   if (status.value_or(0) != 0) return true;
-  const collector::ProcessSurvey* const main = survey.main_process();
+  const collector::ProcessStats* const main = stats.main_process();
   if (main == nullptr) return false;
-  const collector::ExitSurvey& ending = main->ending;
+  const collector::ExitStats& ending = main->ending;
   if (ending.exit && ending.exit->has_exited != 0) return ending.exit->status != 0;
   if (ending.exception) return true;
-  if (why_cut_short(survey, *main)) return false;
+  if (why_cut_short(stats, *main)) return false;
   // Where the command ended well, a process that only skipped exit() is taken to have meant that.
-  const auto place = survey.journal.places.find(main->number);
+  const auto place = stats.journal.places.find(main->number);
   const bool skipped_exit =
-      ending.exit || (place != survey.journal.places.end() && place->second.died);
+      ending.exit || (place != stats.journal.places.end() && place->second.died);
   return skipped_exit && !status;
 }
 
@@ -107,15 +107,15 @@ bool FailureFinder::Thread::is_in_operator() const {
   return std::ranges::any_of(open, [](const SeenOp& op) { return is_torch_operator(*op.call); });
 }
 
-FailureFinder::FailureFinder(const collector::RunSurvey& survey, const trace::Run& run)
-    : survey_(survey), main_(survey.main_process()), unix_offset_(run.unix_offset) {
+FailureFinder::FailureFinder(const collector::RunStats& stats, const trace::Run& run)
+    : stats_(stats), main_(stats.main_process()), unix_offset_(run.unix_offset) {
   // An exception ends the ranges that it passes, so the step that it broke may look whole.
   if (main_ != nullptr && !main_->steps.list.empty())
     last_step_begin_ = main_->clock.time(main_->steps.list.back().begin);
 }
 
 void FailureFinder::on_process(const trace::Process& process) {
-  const collector::ProcessSurvey& found = survey_.processes[index_of(survey_, process)];
+  const collector::ProcessStats& found = stats_.processes[index_of(stats_, process)];
   process_ = found.is_outsider ? nullptr : &found;
   const std::optional<wire::UncaughtException>& uncaught = found.ending.exception;
   uncaught_at_ = uncaught ? found.clock.time({uncaught->ticks}) : trace::Time::max();
@@ -197,10 +197,10 @@ RaiseLink FailureFinder::link_of(const SeenOp& op) const {
 }
 
 void FailureFinder::weed(std::int32_t tid, Thread& thread) const {
-  const collector::ExitSurvey& ending = process_->ending;
+  const collector::ExitStats& ending = process_->ending;
   // A thread that is still at work as its process exits has no part in that.
   if (has_called_exit(*process_) || ending.exception || process_->dropped_ends > 0 ||
-      why_cut_short(survey_, *process_))
+      why_cut_short(stats_, *process_))
     thread.open.clear();
   // Nor has a worker that is stopped in an op which it began after the failure.
   if (!thread.open.empty() && thread.open.front().begin > failed_at_) thread.open.clear();
@@ -214,7 +214,7 @@ void FailureFinder::weed(std::int32_t tid, Thread& thread) const {
       ending.exception && tid == ending.exception_tid && python_frame_of(op.cause.stack) != nullptr;
   const bool was_caught =
       thread.raise->link == RaiseLink::none &&
-      (is_other_exception || thread.is_in_operator() || (is_main_thread && was_killed(survey_)));
+      (is_other_exception || thread.is_in_operator() || (is_main_thread && was_killed(stats_)));
   if (!is_recent || was_caught || op.end > failed_at_) thread.raise.reset();
 }
 
@@ -230,14 +230,15 @@ std::int32_t FailureFinder::leading_tid() const {
 }
 
 FinalOp FailureFinder::describe(const SeenOp& op) const {
-  const std::optional<Blame> blame = Blame::of(&process_->sources, op.cause.blamed());
+  const std::optional<SourceLocation> blame =
+      SourceLocation::of(&process_->sources, op.cause.blamed());
   return {op.call->op->name, shapes_text(op.call->inputs),
           blame ? std::optional(blame->own) : std::nullopt,
           op.cause.backward && (op.cause.forward || !blame), op.outcome};
 }
 
 ThreadEnding FailureFinder::describe(std::int32_t tid, const Thread& thread) const {
-  ThreadEnding ending{.rank = survey_.rank ? std::optional(survey_.rank->rank) : std::nullopt,
+  ThreadEnding ending{.rank = stats_.rank ? std::optional(stats_.rank->rank) : std::nullopt,
                       .pid = process_->process.pid,
                       .tid = tid,
                       .is_main_process = process_ == main_,
@@ -264,7 +265,7 @@ void FailureFinder::end_main_process() {
   failed_at_ = std::min(uncaught_at_, main_->clock.end());
   failure_.time = unix_offset_ + std::min(uncaught_at_, main_->clock.end() - kExitLag);
   if (thread.raise) failure_.time = unix_offset_ + thread.raise->ops.back().end;
-  failure_.cut_short = why_cut_short(survey_, *main_);
+  failure_.cut_short = why_cut_short(stats_, *main_);
   if (!thread.recent.empty() && last_loss_ > thread.recent.back().end && !thread.raise)
     failure_.cut_short = "its last ops were dropped";
   ThreadEnding& ending = failure_.threads.emplace_back(describe(tid, thread));
@@ -293,7 +294,7 @@ std::optional<RankFailure> FailureFinder::report() const {
   if (main_ == nullptr || main_->is_outsider) return std::nullopt;
   const std::optional<wire::ExitStatus>& exit = main_->ending.exit;
   const bool ended_well = exit && exit->has_exited != 0 && exit->status == 0;
-  return survey_.rank && ended_well ? std::nullopt : std::optional(failure_);
+  return stats_.rank && ended_well ? std::nullopt : std::optional(failure_);
 }
 
 }  // namespace optap::tools

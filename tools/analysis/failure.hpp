@@ -16,9 +16,9 @@
 namespace optap::tools {
 
 /// Whether the job, or the rank's main process, is known not to have ended well.
-bool has_failed(const collector::RunSurvey& survey);
+bool has_failed(const collector::RunStats& stats);
 /// Whether the process ran on after its last window.
-bool is_paused_at_end(const collector::ProcessSurvey& process);
+bool is_paused_at_end(const collector::ProcessStats& process);
 
 enum class OpOutcome : std::uint8_t { ended, raised, unfinished };
 
@@ -32,7 +32,7 @@ struct FinalOp {
 
 struct FinalException {
   std::string type;
-  std::optional<Blame> line;
+  std::optional<SourceLocation> line;
   std::vector<SourceLine> stack;  ///< Innermost first.
 };
 
@@ -78,10 +78,10 @@ struct Failure {
 };
 
 /// Follows the last ops of each thread of one rank. It copies something of every op, so it is for
-/// ranks that have failed. `RankEndingFinder` is the cheap one that every rank gets.
+/// ranks that have failed. `LastStateFinder` is the cheap one that every rank gets.
 class FailureFinder final : public trace::EventSink {
  public:
-  FailureFinder(const collector::RunSurvey& survey, const trace::Run& run);
+  FailureFinder(const collector::RunStats& stats, const trace::Run& run);
 
   void on_process(const trace::Process& process) override;
   void on_op(const trace::Op& op) override;
@@ -128,14 +128,14 @@ class FailureFinder final : public trace::EventSink {
   [[nodiscard]] ThreadEnding describe(std::int32_t tid, const Thread& thread) const;
   void end_main_process();
 
-  const collector::RunSurvey& survey_;
-  const collector::ProcessSurvey* main_;
+  const collector::RunStats& stats_;
+  const collector::ProcessStats* main_;
   std::chrono::nanoseconds unix_offset_;
   trace::Time last_step_begin_ = trace::Time::min();
   trace::Time failed_at_ = trace::Time::max();
   RankFailure failure_;
 
-  const collector::ProcessSurvey* process_ = nullptr;  ///< Null for a process of no rank.
+  const collector::ProcessStats* process_ = nullptr;  ///< Null for a process of no rank.
   trace::Time uncaught_at_ = trace::Time::max();
   trace::Time last_loss_ = trace::Time::min();
   std::map<std::int32_t, Thread> threads_;

@@ -60,13 +60,13 @@ bool takes_fake_tensor(const trace::Call& call) {
 }
 
 /// Whether that op clones an input only if its strides do not suit.
-bool clones_for_strides(const OpPlace& place) {
+bool clones_for_strides(const OpClass& place) {
   return place.kind == OpKind::makes_contiguous || place.formula == Formula::product ||
          place.formula == Formula::product_with_sum;
 }
 
 /// The part that an op belongs to wherever it is.
-std::optional<HostPart> fixed_part(const OpPlace& place) {
+std::optional<HostPart> fixed_part(const OpClass& place) {
   if (place.traces) return HostPart::other;
   if (place.kind == OpKind::data_loader) return HostPart::data;
   if (place.kind == OpKind::zero_grad) return HostPart::optimizer;
@@ -74,13 +74,13 @@ std::optional<HostPart> fixed_part(const OpPlace& place) {
   return std::nullopt;
 }
 
-HostPart inherited_part(const OpPlace& place, HostPart outer) {
+HostPart inherited_part(const OpClass& place, HostPart outer) {
   const bool computes = !place.is_range && place.kind != OpKind::collective_call &&
                         place.kind != OpKind::host_transfer;
   return outer == HostPart::other && computes ? HostPart::forward : outer;
 }
 
-void assign_part(OpPlace& place, const OpPlace& outer, bool is_optimizer_step) {
+void assign_part(OpClass& place, const OpClass& outer, bool is_optimizer_step) {
   const std::optional<HostPart> fixed = fixed_part(place);
   place.part =
       fixed.value_or(is_optimizer_step ? HostPart::optimizer : inherited_part(place, outer.part));
@@ -99,12 +99,12 @@ void assign_part(OpPlace& place, const OpPlace& outer, bool is_optimizer_step) {
 
 }  // namespace
 
-std::string_view row_name(const trace::Call& call, const OpPlace& place) {
+std::string_view row_name(const trace::Call& call, const OpClass& place) {
   if (place.traces && !is_of_compiler(place.kind)) return "(tracing and compiling)";
   return call.op->name;
 }
 
-const OpPlace& OpPlaces::of(const trace::Op& op) {
+const OpClass& OpClassifier::of(const trace::Op& op) {
   std::size_t depth = 0;
   for (const trace::Ancestor& ancestor : op.ancestors) follow(depth++, *ancestor.call);
   follow(depth, *op.call);
@@ -112,7 +112,7 @@ const OpPlace& OpPlaces::of(const trace::Op& op) {
   // The compiler wraps its fake tensors in others, which look real until they are unwrapped.
   const bool ends_in_tracing = latest_.traces && latest_parent_ == op.id;
   latest_parent_ = op.parent;
-  OpPlace& place = latest_ = path_[depth].place;
+  OpClass& place = latest_ = path_[depth].place;
   const Caller caller = caller_of(op.cause.stack);
   if (caller == Caller::compiler ||
       (ends_in_tracing && (place.is_dispatched || place.kind == OpKind::python_dispatch))) {
@@ -127,17 +127,17 @@ const OpPlace& OpPlaces::of(const trace::Op& op) {
   return place;
 }
 
-void OpPlaces::follow(std::size_t depth, const trace::Call& call) {
+void OpClassifier::follow(std::size_t depth, const trace::Call& call) {
   const bool is_fake = takes_fake_tensor(call);
   if (depth >= path_.size() || path_[depth].op != call.op || path_[depth].scope != call.scope ||
       path_[depth].is_fake != is_fake)
     branch(depth, call, is_fake);
 }
 
-void OpPlaces::branch(std::size_t depth, const trace::Call& call, bool is_fake) {
-  static constexpr OpPlace kOutside;
+void OpClassifier::branch(std::size_t depth, const trace::Call& call, bool is_fake) {
+  static constexpr OpClass kOutside;
   path_.resize(depth + 1);
-  const OpPlace& outer = depth > 0 ? path_[depth - 1].place : kOutside;
+  const OpClass& outer = depth > 0 ? path_[depth - 1].place : kOutside;
   const OpMeaning meaning = meanings_.get(call.op, [&] {
     const std::string& name = call.op->name;
     return OpMeaning{kind_named(name), formula_of(name), names_an_operator(name)};
@@ -149,7 +149,7 @@ void OpPlaces::branch(std::size_t depth, const trace::Call& call, bool is_fake) 
   link.op = call.op;
   link.scope = call.scope;
   link.is_fake = is_fake;
-  OpPlace& place = link.place = {
+  OpClass& place = link.place = {
       .kind = meaning.kind,
       .formula = meaning.formula,
       .is_range = is_range,
@@ -170,7 +170,7 @@ void OpPlaces::branch(std::size_t depth, const trace::Call& call, bool is_fake) 
   place.reenters = place.call_depth < depth;
 }
 
-OpPlaces::Caller OpPlaces::caller_of(const trace::Stack& stack) {
+OpClassifier::Caller OpClassifier::caller_of(const trace::Stack& stack) {
   struct Rule {
     std::string_view file;
     std::string_view function;  ///< Empty for any.

@@ -37,7 +37,7 @@ enum class InStep : std::uint8_t {
   inner_op,
 };
 
-struct OpPlace {
+struct OpClass {
   OpKind kind = OpKind::plain;
   Formula formula = Formula::none;
   HostPart part = HostPart::other;
@@ -60,7 +60,7 @@ struct OpPlace {
 };
 
 /// The row of the op tables that an op belongs to.
-std::string_view row_name(const trace::Call& call, const OpPlace& place);
+std::string_view row_name(const trace::Call& call, const OpClass& place);
 
 /// What an op's name alone says.
 struct OpMeaning {
@@ -70,10 +70,10 @@ struct OpMeaning {
 };
 
 /// Works out the place of each op. It must be given them in the order in which they end.
-class OpPlaces {
+class OpClassifier {
  public:
   /// It lasts until the next call.
-  const OpPlace& of(const trace::Op& op);
+  const OpClass& of(const trace::Op& op);
 
  private:
   /// What a stack's frames say of its ops. A later one outranks an earlier.
@@ -83,7 +83,7 @@ class OpPlaces {
     trace::OperatorPtr op;
     trace::Scope scope{};
     bool is_fake = false;
-    OpPlace place;
+    OpClass place;
   };
 
   /// Makes `call` the link at `depth`. Mostly it is that already.
@@ -91,10 +91,10 @@ class OpPlaces {
   void branch(std::size_t depth, const trace::Call& call, bool is_fake);
   Caller caller_of(const trace::Stack& stack);
 
-  trace::Memo<trace::Operator, OpMeaning> meanings_;
-  trace::Memo<trace::Frame, Caller> callers_{1 << 14};
+  trace::PointerCache<trace::Operator, OpMeaning> meanings_;
+  trace::PointerCache<trace::Frame, Caller> callers_{1 << 14};
   std::vector<Link> path_;  ///< From an outermost op inwards, as last seen.
-  OpPlace latest_;
+  OpClass latest_;
   trace::OpId latest_parent_ = trace::OpId::none;
 };
 

@@ -20,7 +20,7 @@ struct Analysis {
   OpRanking ops;
   std::vector<ShapeTotal> shapes;
   GpuReport gpu;
-  OriginReport origins;
+  SourceReport origins;
   std::vector<MemoryPeak> memory;
 };
 

@@ -66,7 +66,7 @@ struct TargetView {
     if (stub) safe_points.emplace(image, thread, stub->extent());
   }
 
-  Image image;
+  RemoteImage image;
   std::optional<Stub> stub;
   std::optional<SafePoints> safe_points;
 };
@@ -88,7 +88,8 @@ class Injector {
       const bool is_ready = prepare(view);
       for (const auto stale = steady_clock::now() + 200ms; steady_clock::now() < stale;) {
         for (const pid_t thread : is_ready ? candidates() : std::vector<pid_t>{}) {
-          if (auto errand = try_to_borrow(view, thread)) return {paused_, errand->run_loader()};
+          if (auto remote_call = try_to_borrow(view, thread))
+            return {paused_, remote_call->run_loader()};
         }
         std::this_thread::sleep_for(1ms);
       }
@@ -130,7 +131,7 @@ class Injector {
 
   /// Best first. The main thread comes last of its kind, since signals are most often meant for it.
   std::vector<pid_t> candidates() {
-    std::vector<std::tuple<Interruption, bool, pid_t>> ranked;
+    std::vector<std::tuple<InterruptedCall, bool, pid_t>> ranked;
     for (const pid_t thread : threads_of(pid_)) {
       const ProcStatus status(thread);
       if (status.has_ended()) continue;
@@ -143,8 +144,8 @@ class Injector {
       if (status.field("x86_Thread_features").find("shstk") != std::string_view::npos) {
         refuse_attach(pid_, "it uses a shadow stack", kStartItPaused);
       }
-      const Interruption effect = effect_of_interrupting(thread);
-      if (effect != Interruption::harms && !status.field("State").starts_with('D')) {
+      const InterruptedCall effect = effect_of_interrupting(thread);
+      if (effect != InterruptedCall::harms && !status.field("State").starts_with('D')) {
         ranked.emplace_back(effect, thread == status.number("Tgid"), thread);
       }
     }
@@ -156,15 +157,15 @@ class Injector {
     for (const auto& [effect, is_main, thread] : ranked) {
       // Each look would put off the end of such a wait, so those threads get one.
       const bool spare =
-          effect == Interruption::restarts && std::ranges::count(restarted_, thread) > 0;
+          effect == InterruptedCall::restarts && std::ranges::count(restarted_, thread) > 0;
       if (!spare) threads.push_back(thread);
     }
     return threads;
   }
 
-  std::optional<Errand> try_to_borrow(TargetView& view, pid_t id) {
-    const Interruption effect = effect_of_interrupting(id);
-    if (effect == Interruption::harms) return std::nullopt;
+  std::optional<RemoteCall> try_to_borrow(TargetView& view, pid_t id) {
+    const InterruptedCall effect = effect_of_interrupting(id);
+    if (effect == InterruptedCall::harms) return std::nullopt;
     std::optional<Tracee> thread = Tracee::seize(id);
     if (!thread) {
       const bool denied = errno == EPERM;
@@ -175,14 +176,14 @@ class Injector {
     }
     denials_ = 0;
     const auto begin = steady_clock::now();
-    std::optional<Errand> errand = borrow(view, *thread);
+    std::optional<RemoteCall> remote_call = borrow(view, *thread);
     thread.reset();
     paused_ = std::max(paused_, steady_clock::now() - begin);
-    if (effect == Interruption::restarts) restarted_.push_back(id);
-    return errand;
+    if (effect == InterruptedCall::restarts) restarted_.push_back(id);
+    return remote_call;
   }
 
-  std::optional<Errand> borrow(TargetView& view, Tracee& thread) {
+  std::optional<RemoteCall> borrow(TargetView& view, Tracee& thread) {
     const Tracee::Stop stop = thread.interrupt(steady_clock::now() + kSearchPatience);
     if (stop == Tracee::Stop::ended) return std::nullopt;
     if (stop == Tracee::Stop::late) {
@@ -204,8 +205,9 @@ class Injector {
       obstacle_ = {fmt::format("it stays busy in {}", *place)};
       return std::nullopt;
     }
-    Errand errand(pid_, view.image.memory(), *view.stub, steady_clock::now() + kLoadPatience);
-    if (errand.start_loader(thread, request_)) return errand;
+    RemoteCall remote_call(pid_, view.image.memory(), *view.stub,
+                           steady_clock::now() + kLoadPatience);
+    if (remote_call.start_loader(thread, request_)) return remote_call;
     obstacle_ = {"its stack is full"};
     return std::nullopt;
   }

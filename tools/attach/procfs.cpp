@@ -138,9 +138,9 @@ uid_t owner_of(pid_t pid) {
 void in_network_of(pid_t pid, const std::function<void()>& work) {
   const pid_t thread = a_living_thread_of(pid);
   const std::string path = fmt::format("/proc/{}/ns/net", thread);
-  const wire::Descriptor theirs(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const wire::UniqueFd theirs(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!theirs && errno == EACCES) refuse_for_permission(pid);
-  const wire::Descriptor ours(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
+  const wire::UniqueFd ours(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
   struct stat there{};
   struct stat here{};
   if (fstat(theirs.get(), &there) != 0 || fstat(ours.get(), &here) != 0 ||

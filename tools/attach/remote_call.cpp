@@ -11,7 +11,7 @@
 
 namespace optap::tools {
 
-bool Errand::start_loader(Tracee& thread, const StubRequest& request) {
+bool RemoteCall::start_loader(Tracee& thread, const StubRequest& request) {
   const user_regs_struct original = thread.registers();
   const auto signal_mask = thread.signal_mask();
   if (!signal_mask || !stub_.install(memory_, thread)) {
@@ -41,7 +41,8 @@ bool Errand::start_loader(Tracee& thread, const StubRequest& request) {
   return true;
 }
 
-bool Errand::divert(Tracee& thread, const user_regs_struct& original, std::uint64_t signal_mask) {
+bool RemoteCall::divert(Tracee& thread, const user_regs_struct& original,
+                        std::uint64_t signal_mask) {
   const user_regs_struct r = as_resumed(original);
   const SavedThread saved{signal_mask, r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp,    r.r8,
                           r.r9,        r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.eflags, r.rip};
@@ -60,7 +61,7 @@ bool Errand::divert(Tracee& thread, const user_regs_struct& original, std::uint6
   return true;
 }
 
-void Errand::hand_over(Tracee& thread, const StubRequest& request, std::uint64_t mapping) {
+void RemoteCall::hand_over(Tracee& thread, const StubRequest& request, std::uint64_t mapping) {
   const std::uint64_t address = mapping + StubRequest::kOffset;
   if (!thread.write(address, std::as_bytes(std::span(&request, 1)))) return;
   const auto left = deadline_ - std::chrono::steady_clock::now();
@@ -69,7 +70,7 @@ void Errand::hand_over(Tracee& thread, const StubRequest& request, std::uint64_t
   thread.force(address + offsetof(StubRequest, is_complete), 1);
 }
 
-int Errand::run_loader() {
+int RemoteCall::run_loader() {
   Tracee loader = std::move(*loader_);
   loader.follow_clones(false);
   const user_regs_struct registers = run_to(loader, stub_.loaded());
@@ -83,7 +84,7 @@ int Errand::run_loader() {
   return static_cast<int>(registers.r13);
 }
 
-user_regs_struct Errand::run_to(Tracee& thread, std::uint64_t address) {
+user_regs_struct RemoteCall::run_to(Tracee& thread, std::uint64_t address) {
   while (true) {
     const Tracee::Stop stop = thread.step(deadline_);
     expect_stop(stop);
@@ -99,7 +100,7 @@ user_regs_struct Errand::run_to(Tracee& thread, std::uint64_t address) {
   }
 }
 
-void Errand::expect_stop(Tracee::Stop stop) const {
+void RemoteCall::expect_stop(Tracee::Stop stop) const {
   if (stop == Tracee::Stop::ended) {
     refuse_attach(pid_, "it exited or started another program meanwhile");
   }

@@ -9,9 +9,9 @@ namespace optap::tools {
 
 /// Takes a thread through the stub, and then the thread that the stub makes. Throws refusals.
 /// Each change that it makes leaves a state from which the target goes on well without us.
-class Errand {
+class RemoteCall {
  public:
-  Errand(pid_t pid, const RemoteMemory& memory, Stub stub, Deadline deadline)
+  RemoteCall(pid_t pid, const RemoteMemory& memory, Stub stub, Deadline deadline)
       : pid_(pid), memory_(memory), stub_(stub), deadline_(deadline) {}
 
   /// Borrows a thread that is stopped at a safe point, and leaves it stopped there again.

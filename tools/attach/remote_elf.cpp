@@ -131,7 +131,7 @@ std::vector<std::uint64_t> RemoteObject::picked_routines() const {
   return entries;
 }
 
-Image::Image(pid_t pid, pid_t thread)
+RemoteImage::RemoteImage(pid_t pid, pid_t thread)
     : memory_(pid, thread), auxiliary_(proc_file(thread, "auxv")) {
   const std::uint64_t program = auxiliary_value(auxiliary_, AT_PHDR) & -kPageBytes;
   // A loader that was run as a command is itself the program.
@@ -163,16 +163,16 @@ Image::Image(pid_t pid, pid_t thread)
   if (!glibc_symbol("__libc_start_main")) objects_.clear();
 }
 
-bool Image::is_loader(const RemoteObject& object) const {
+bool RemoteImage::is_loader(const RemoteObject& object) const {
   return object.extent().begin == loader_;
 }
 
-bool Image::is_glibc(const RemoteObject& object) {
+bool RemoteImage::is_glibc(const RemoteObject& object) {
   const std::string_view name = object.file_name();
   return name == "libc.so.6" || name == "libpthread.so.0" || name == "libdl.so.2";
 }
 
-std::optional<AddressRange> Image::glibc_symbol(std::string_view name) const {
+std::optional<AddressRange> RemoteImage::glibc_symbol(std::string_view name) const {
   for (const RemoteObject& object : objects_) {
     if (const auto found = is_glibc(object) ? object.symbol(name) : std::nullopt) return found;
   }
@@ -180,7 +180,7 @@ std::optional<AddressRange> Image::glibc_symbol(std::string_view name) const {
 }
 
 // Only then is __libc_start_main called, which leaves a return address at the top of the stack.
-bool Image::has_started() const {
+bool RemoteImage::has_started() const {
   const auto start = glibc_symbol("__libc_start_main");
   if (!start || !stack_end_) return false;
   using Words = std::array<std::uint64_t, 128>;
@@ -189,7 +189,7 @@ bool Image::has_started() const {
   return std::ranges::any_of(top, [&](std::uint64_t word) { return start->holds(word - 1); });
 }
 
-bool Image::is_settled(pid_t thread) const {
+bool RemoteImage::is_settled(pid_t thread) const {
   const auto debug = memory_.get<r_debug>(debug_);
   return debug.r_map != nullptr && debug.r_state == r_debug::RT_CONSISTENT &&
          proc_file(thread, "auxv") == auxiliary_;

@@ -44,7 +44,7 @@ class RemoteMemory {
   [[nodiscard]] std::string text(std::uint64_t address) const;
 
  private:
-  wire::Descriptor file_;
+  wire::UniqueFd file_;
 };
 
 class RemoteObject {
@@ -80,12 +80,12 @@ class RemoteObject {
   std::vector<Elf64_Dyn> dynamic_;
 };
 
-class Image {
+class RemoteImage {
  public:
   /// Refuses a process that glibc's loader did not start.
-  Image(pid_t pid, pid_t thread);
-  Image(const Image&) = delete;
-  Image& operator=(const Image&) = delete;
+  RemoteImage(pid_t pid, pid_t thread);
+  RemoteImage(const RemoteImage&) = delete;
+  RemoteImage& operator=(const RemoteImage&) = delete;
 
   [[nodiscard]] const RemoteMemory& memory() const { return memory_; }
 

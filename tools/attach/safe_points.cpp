@@ -26,13 +26,13 @@ bool may_wait_for_lock(const user_regs_struct& registers) {
 
 }  // namespace
 
-SafePoints::SafePoints(const Image& image, pid_t thread, AddressRange stub)
+SafePoints::SafePoints(const RemoteImage& image, pid_t thread, AddressRange stub)
     : unwinder_(image, thread), regions_{{stub, Code::loader}} {
   for (const RemoteObject& object : image.objects()) {
     const std::string_view name = object.file_name();
     if (image.is_loader(object)) {
       regions_.push_back({object.extent(), Code::loader});
-    } else if (Image::is_glibc(object) || name.starts_with("linux-vdso")) {
+    } else if (RemoteImage::is_glibc(object) || name.starts_with("linux-vdso")) {
       regions_.push_back({object.extent(), Code::glibc});
     } else if (object.symbol("malloc") || name.find("malloc") != std::string_view::npos) {
       regions_.push_back(
@@ -48,7 +48,7 @@ SafePoints::SafePoints(const Image& image, pid_t thread, AddressRange stub)
   for (const std::string_view name : {"pthread_mutex_lock", "syscall"}) {
     // Before 2.34 libc has a forwarder, and libpthread the routine.
     for (const RemoteObject& object : image.objects()) {
-      const auto range = Image::is_glibc(object) ? object.symbol(name) : std::nullopt;
+      const auto range = RemoteImage::is_glibc(object) ? object.symbol(name) : std::nullopt;
       if (range) lock_routines_.push_back(*range);
     }
   }

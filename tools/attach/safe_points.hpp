@@ -15,7 +15,7 @@ namespace optap::tools {
 class SafePoints {
  public:
   /// `stub` is where an earlier attach may still be at work.
-  SafePoints(const Image& image, pid_t thread, AddressRange stub);
+  SafePoints(const RemoteImage& image, pid_t thread, AddressRange stub);
 
   /// What the thread is in the middle of, such as "malloc". Absent at a safe point.
   std::optional<std::string_view> hindrance(const user_regs_struct& registers, bool is_main);

@@ -203,7 +203,7 @@ StubPlace state_of_place(const RemoteMemory& memory, std::uint64_t begin) {
 
 }  // namespace
 
-std::optional<Stub> Stub::place_in(const Image& image) {
+std::optional<Stub> Stub::place_in(const RemoteImage& image) {
   for (const RemoteObject& object : std::span(image.objects()).first(image.lasting())) {
     if (object.path().starts_with("linux-vdso")) continue;
     for (const Elf64_Phdr& segment : object.segments()) {

@@ -40,7 +40,7 @@ static_assert(sizeof(StubRequest) == 16 << 10);
 class Stub {
  public:
   /// Absent if no object has room.
-  static std::optional<Stub> place_in(const Image& image);
+  static std::optional<Stub> place_in(const RemoteImage& image);
 
   /// Every attach finds the same place and writes the same bytes, so it stays there.
   bool install(const RemoteMemory& memory, Tracee& through) const;

@@ -29,18 +29,18 @@ std::int64_t result_of_call(const user_regs_struct& registers) {
 
 }  // namespace
 
-Interruption effect_of_interrupting(pid_t thread) {
+InterruptedCall effect_of_interrupting(pid_t thread) {
   std::istringstream line(proc_file(thread, "syscall"));
   long number = -1;
   std::array<std::uint64_t, 4> arguments{};
   // The word "running" stands for a thread that does. A kernel may lack the file.
-  if (!(line >> number) || number < 0) return Interruption::delays;
+  if (!(line >> number) || number < 0) return InterruptedCall::delays;
   for (std::uint64_t& argument : arguments) line >> std::hex >> argument;
   switch (number) {
     case SYS_recvfrom:
     case SYS_recvmsg: {
       const std::uint64_t flags = arguments[number == SYS_recvfrom ? 3 : 2];
-      return (flags & MSG_WAITALL) != 0 ? Interruption::harms : Interruption::unnoticed;
+      return (flags & MSG_WAITALL) != 0 ? InterruptedCall::harms : InterruptedCall::unnoticed;
     }
     case SYS_accept:
     case SYS_accept4:
@@ -63,7 +63,7 @@ Interruption effect_of_interrupting(pid_t thread) {
     case SYS_select:
     case SYS_wait4:
     case SYS_waitid:
-      return Interruption::unnoticed;
+      return InterruptedCall::unnoticed;
     case SYS_epoll_pwait:
     case kEpollPwait2:
     case SYS_epoll_wait:
@@ -71,9 +71,9 @@ Interruption effect_of_interrupting(pid_t thread) {
     case SYS_rt_sigtimedwait:
     case SYS_semop:
     case SYS_semtimedop:
-      return Interruption::restarts;
+      return InterruptedCall::restarts;
     default:
-      return Interruption::harms;
+      return InterruptedCall::harms;
   }
 }
 

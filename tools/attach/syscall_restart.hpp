@@ -7,7 +7,7 @@
 namespace optap::tools {
 
 /// From best to worst.
-enum class Interruption {
+enum class InterruptedCall {
   /// The thread waits, and the kernel will take the wait up again.
   unnoticed,
   /// It is at work.
@@ -19,7 +19,7 @@ enum class Interruption {
 };
 
 /// Looks without stopping the thread.
-Interruption effect_of_interrupting(pid_t thread);
+InterruptedCall effect_of_interrupting(pid_t thread);
 
 /// Whether the thread was stopped in a call that had not finished.
 bool was_waiting(const user_regs_struct& registers);

@@ -35,7 +35,7 @@ class TableSource {
                                  : fmt::format("/proc/{}/root/{}", thread_, object_.path());
     std::error_code unseen;
     if (!std::filesystem::is_regular_file(path, unseen)) return -1;
-    const wire::Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+    const wire::UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
     std::array<char, 1024> start{};
     const bool same = pread(file.get(), start.data(), start.size(), 0) > 0 &&
                       start == memory_.get<decltype(start)>(object_.extent().begin);
@@ -87,14 +87,14 @@ constexpr Dwfl_Callbacks kTableCallbacks{
 };
 
 struct RemoteUnwinder::State {
-  using Page = std::array<char, kPageBytes>;
+  using TextPage = std::array<char, kPageBytes>;
 
   static bool read_word(Dwfl*, Dwarf_Addr address, Dwarf_Word* word, void* state) {
     auto& self = *static_cast<State*>(state);
     const std::uint64_t offset = address % kPageBytes;
     if (offset % sizeof *word != 0) return self.memory.read(address, word, sizeof *word);
     const auto [page, is_new] = self.pages.try_emplace(address - offset);
-    if (is_new) page->second = self.memory.get<Page>(address - offset);
+    if (is_new) page->second = self.memory.get<TextPage>(address - offset);
     std::memcpy(word, &page->second[offset], sizeof *word);
     return true;
   }
@@ -111,10 +111,10 @@ struct RemoteUnwinder::State {
   std::deque<TableSource> sources;
   std::unique_ptr<Dwfl, decltype(&dwfl_end)> session{dwfl_begin(&kTableCallbacks), &dwfl_end};
   user_regs_struct registers{};
-  std::unordered_map<std::uint64_t, Page> pages;
+  std::unordered_map<std::uint64_t, TextPage> pages;
 };
 
-RemoteUnwinder::RemoteUnwinder(const Image& image, pid_t thread)
+RemoteUnwinder::RemoteUnwinder(const RemoteImage& image, pid_t thread)
     : state_(new State{image.memory()}) {
   Dwfl* const session = state_->session.get();
   std::vector<Dwfl_Module*> modules;

@@ -14,7 +14,7 @@ namespace optap::tools {
 class RemoteUnwinder {
  public:
   /// Opens every object's unwind tables, so that no thread has to wait for that.
-  RemoteUnwinder(const Image& image, pid_t thread);
+  RemoteUnwinder(const RemoteImage& image, pid_t thread);
   RemoteUnwinder(const RemoteUnwinder&) = delete;
   RemoteUnwinder& operator=(const RemoteUnwinder&) = delete;
   ~RemoteUnwinder();

@@ -127,7 +127,7 @@ void add_step_marker(CLI::App& app, const std::function<void(const std::string&)
 
 // A window that asks for these gets arguments, even in a job that was started without.
 void add_replay_sources(CLI::App& app, WindowOptions& window) {
-  using wire::Sources;
+  using wire::TraceConfig;
   // A flag, so that it takes a list only after "=", and never the word that follows.
   app.add_flag("--index-data{default}")
       ->description("Also record the values of integer inputs: of ops that index, or =OP,...")
@@ -135,20 +135,22 @@ void add_replay_sources(CLI::App& app, WindowOptions& window) {
       ->each([&window](const std::string& ops) {
         if (ops.size() > wire::kMaxIndexOpsBytes)
           throw CLI::ValidationError("the list of ops is too long");
-        window.changes.emplace_back([ops](Sources& sources) {
+        window.changes.emplace_back([ops](TraceConfig& sources) {
           sources.arguments = sources.index_data = true;
           sources.index_ops = ops != "default" ? ops : "";
         });
       });
   add_text(app, "--index-budget", "SIZE", "How much of those a process stores (default: 256M)",
            [&window](const std::string& text) {
-             window.changes.emplace_back([bytes = parse_size("--index-budget", text)](
-                                             Sources& sources) { sources.index_budget = bytes; });
+             window.changes.emplace_back(
+                 [bytes = parse_size("--index-budget", text)](TraceConfig& sources) {
+                   sources.index_budget = bytes;
+                 });
            });
   app.add_flag_callback(
          "--replay",
          [&window] {
-           window.changes.emplace_back([](Sources& sources) {
+           window.changes.emplace_back([](TraceConfig& sources) {
              sources.arguments = sources.index_data = sources.kernel_nodes = true;
            });
          },
@@ -157,27 +159,28 @@ void add_replay_sources(CLI::App& app, WindowOptions& window) {
 }
 
 void add_sources(CLI::App& app, WindowOptions& window) {
-  using wire::Sources;
+  using wire::TraceConfig;
   const auto change = [&window](const auto& edit) { window.changes.emplace_back(edit); };
-  const auto add_switch = [&](const std::string& name, bool Sources::* source, bool on,
+  const auto add_switch = [&](const std::string& name, bool TraceConfig::* source, bool on,
                               const std::string& help) {
     app.add_flag_callback(
-        name, [=] { change([=](Sources& sources) { sources.*source = on; }); }, help);
+        name, [=] { change([=](TraceConfig& sources) { sources.*source = on; }); }, help);
   };
-  add_switch("--no-args", &Sources::arguments, false, "Record no inputs or outputs");
+  add_switch("--no-args", &TraceConfig::arguments, false, "Record no inputs or outputs");
   add_text(app, "--stacks", "KIND", "The stacks that each op gets (default: python)",
            [change](const std::string& which) {
-             change([which](Sources& sources) {
+             change([which](TraceConfig& sources) {
                sources.python_stacks = which == "python" || which == "all";
                sources.native_stacks = which == "native" || which == "all";
              });
            })
       ->check(CLI::IsMember({"python", "native", "all", "none"}));
-  add_switch("--python-calls", &Sources::python_calls, true, "Also time every Python and C call");
-  add_switch("--memory", &Sources::memory, true, "Also record allocations and frees");
+  add_switch("--python-calls", &TraceConfig::python_calls, true,
+             "Also time every Python and C call");
+  add_switch("--memory", &TraceConfig::memory, true, "Also record allocations and frees");
   add_replay_sources(app, window);
-  add_switch("--no-gpu", &Sources::gpu, false, "Leave CUPTI alone, and record the host only");
-  add_switch("--nvtx", &Sources::nvtx, true, "Record NVTX ranges too");
+  add_switch("--no-gpu", &TraceConfig::gpu, false, "Leave CUPTI alone, and record the host only");
+  add_switch("--nvtx", &TraceConfig::nvtx, true, "Record NVTX ranges too");
 }
 
 }  // namespace

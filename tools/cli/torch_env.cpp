@@ -29,7 +29,7 @@ void apply_torch_switches(RunOptions& options) {
   if (torch_switch("") == "1" && std::ranges::count(options.formats, "et") == 0)
     options.formats.emplace_back("et");
 
-  wire::Sources sources = options.collector.sources;
+  wire::TraceConfig sources = options.collector.sources;
   std::vector<std::string> names;
   const auto name = [&](std::string_view suffix) {
     names.push_back(fmt::format("{}{}", kTorchSwitch, suffix));

@@ -20,9 +20,9 @@ namespace fs = std::filesystem;
 
 const control::Refusal kDied{"the collector has died; `optap summary` reads what it stored"};
 
-class BySocket final : public Conversation {
+class BySocket final : public ControlClient {
  public:
-  BySocket(wire::Descriptor link, const std::string& request) : link_(std::move(link)) {
+  BySocket(wire::UniqueFd link, const std::string& request) : link_(std::move(link)) {
     if (geteuid() != 0 && !wire::trusted_peer(link_.get()))
       throw Refused(std::string(control::kNotYours));
     send(link_.get(), request.data(), request.size(), MSG_NOSIGNAL);
@@ -47,7 +47,7 @@ class BySocket final : public Conversation {
   }
 
  private:
-  wire::Descriptor link_;
+  wire::UniqueFd link_;
 };
 
 /// With room for the clocks of two nodes to differ, and for a file system's caches.
@@ -57,7 +57,7 @@ bool is_tended(const fs::path& mailbox) {
   return !absent && fs::file_time_type::clock::now() - touched < 24 * control::kMailboxHeartbeat;
 }
 
-class ByMailbox final : public Conversation {
+class ByMailbox final : public ControlClient {
  public:
   ByMailbox(const fs::path& mailbox, const std::string& request)
       : stem_(mailbox / wire::new_session().socket_name.view()),
@@ -129,7 +129,7 @@ class ByMailbox final : public Conversation {
   }
 
   fs::path stem_;
-  wire::Descriptor timer_;
+  wire::UniqueFd timer_;
   std::size_t taken_ = 0;
   std::deque<control::Reply> waiting_;
   bool is_withdrawn_ = false;
@@ -138,9 +138,9 @@ class ByMailbox final : public Conversation {
 
 }  // namespace
 
-std::unique_ptr<Conversation> Conversation::start(const Address& address,
-                                                  const control::Request& request) {
-  wire::Descriptor link = wire::call(address.socket);
+std::unique_ptr<ControlClient> ControlClient::start(const Address& address,
+                                                    const control::Request& request) {
+  wire::UniqueFd link = wire::call(address.socket);
   if (link) return std::make_unique<BySocket>(std::move(link), control::encode(request));
   if (errno != ECONNREFUSED)
     throw std::system_error(errno, std::generic_category(), "cannot reach the collector");

@@ -23,14 +23,14 @@ struct Address {
   std::filesystem::path run_folder;  ///< As we see it. Empty if it was found by its socket.
 };
 
-class Conversation {
+class ControlClient {
  public:
   /// By the socket if that is here, and else through the run's folder. Null if the collector has
   /// gone. Throws if it is another user's.
-  static std::unique_ptr<Conversation> start(const Address& address,
-                                             const control::Request& request);
+  static std::unique_ptr<ControlClient> start(const Address& address,
+                                              const control::Request& request);
 
-  virtual ~Conversation() = default;
+  virtual ~ControlClient() = default;
 
   /// Readable when `receive` is worth calling.
   [[nodiscard]] virtual int descriptor() const = 0;

@@ -51,25 +51,25 @@ void take(const control::Reply& reply, RunningJob& job) {
 
 struct Inquiry {
   RunningJob job;
-  std::unique_ptr<Conversation> conversation;  ///< Until its last reply.
+  std::unique_ptr<ControlClient> client;  ///< Until its last reply.
   std::optional<std::string> refusal;
 };
 
 void wait_for_states(std::vector<Inquiry>& inquiries) {
   const std::chrono::nanoseconds deadline = wire::monotonic_now() + kAnswerPatience;
   for (Inquiry& one : inquiries) {
-    while (one.conversation) {
-      pollfd answer{one.conversation->descriptor(), POLLIN, 0};
-      if (const std::optional<control::Reply> reply = one.conversation->receive()) {
+    while (one.client) {
+      pollfd answer{one.client->descriptor(), POLLIN, 0};
+      if (const std::optional<control::Reply> reply = one.client->receive()) {
         take(*reply, one.job);
         if (const auto* const refusal = std::get_if<control::Refusal>(&*reply))
           one.refusal = refusal->reason;
-        if (control::is_final(*reply)) one.conversation.reset();
+        if (control::is_final(*reply)) one.client.reset();
       } else if (poll(&answer, 1, 100) >= 0 && wire::monotonic_now() > deadline) {
         one.refusal =
             fmt::format("the collector of {} does not answer: it is stopped, or was killed",
-                        one.conversation->whose());
-        one.conversation.reset();
+                        one.client->whose());
+        one.client.reset();
       }
     }
   }
@@ -108,7 +108,7 @@ std::vector<RunningJob> jobs_here(const std::function<bool(pid_t)>& is_wanted, b
   std::vector<Address> addresses;
   for (const std::string& socket : listed_sockets()) {
     // Anybody can take a name.
-    const wire::Descriptor link = wire::call(socket);
+    const wire::UniqueFd link = wire::call(socket);
     if (link && (geteuid() == 0 || wire::trusted_peer(link.get())) &&
         is_wanted(collector::peer_of(link.get()).pid))
       addresses.push_back({socket});
@@ -159,8 +159,8 @@ bool RunningJob::has_process(pid_t pid) const {
 std::vector<RunningJob> ask_jobs(const std::vector<Address>& addresses, bool with_threads) {
   std::vector<Inquiry> inquiries;
   for (const Address& address : addresses) {
-    if (auto conversation = Conversation::start(address, control::AskState{with_threads ? 1U : 0U}))
-      inquiries.push_back({{address}, std::move(conversation)});
+    if (auto client = ControlClient::start(address, control::AskState{with_threads ? 1U : 0U}))
+      inquiries.push_back({{address}, std::move(client)});
   }
   wait_for_states(inquiries);
   const bool none_answers =

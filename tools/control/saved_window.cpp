@@ -95,7 +95,7 @@ void present(const control::Saved& window, const std::optional<fs::path>& log_fi
 
   const capture::RunFiles files = capture::open_run(window.folder);
   if (files.bytes <= kMostBytesDescribed) {
-    for (const std::string& line : summary_lines(collector::survey_run(files, {}, {}))) say(line);
+    for (const std::string& line : summary_lines(collector::scan_run(files, {}, {}))) say(line);
   } else {
     say("saved " + text::byte_size(files.bytes));
   }

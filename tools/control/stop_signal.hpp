@@ -15,7 +15,7 @@ class StopSignal {
     sigemptyset(&signals_);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals_, signal);
     sigprocmask(SIG_BLOCK, &signals_, nullptr);
-    reader_ = wire::Descriptor(signalfd(-1, &signals_, SFD_CLOEXEC | SFD_NONBLOCK));
+    reader_ = wire::UniqueFd(signalfd(-1, &signals_, SFD_CLOEXEC | SFD_NONBLOCK));
   }
   StopSignal(const StopSignal&) = delete;
   StopSignal& operator=(const StopSignal&) = delete;
@@ -34,7 +34,7 @@ class StopSignal {
 
  private:
   sigset_t signals_{};
-  wire::Descriptor reader_;
+  wire::UniqueFd reader_;
 };
 
 }  // namespace optap::tools

@@ -27,7 +27,7 @@ void take_sources(const kineto::Config& config, WindowOptions& options) {
   if (config.host == false) say("ACTIVITY_TYPES leaves the host out, but optap always records it");
   if (config.modules == true && config.stacks == false)
     say("optap finds modules through Python stacks, so it records those too");
-  options.changes.insert(options.changes.begin(), [config](wire::Sources& sources) {
+  options.changes.insert(options.changes.begin(), [config](wire::TraceConfig& sources) {
     sources.arguments = config.shapes.value_or(sources.arguments);
     sources.python_stacks = config.modules == true || config.stacks.value_or(sources.python_stacks);
     sources.memory = config.memory.value_or(sources.memory);
@@ -60,12 +60,12 @@ void take_start(const kineto::Config& config, control::When& when) {
 
 }  // namespace
 
-wire::Sources WindowOptions::sources_from(wire::Sources job) const {
+wire::TraceConfig WindowOptions::sources_from(wire::TraceConfig job) const {
   for (const auto& change : changes) change(job);
   return job;
 }
 
-control::AskWindow WindowOptions::request(const wire::Sources& job) const {
+control::AskWindow WindowOptions::request(const wire::TraceConfig& job) const {
   control::AskWindow ask{wire::format_sources(sources_from(job)), step_marker, when};
   if (!when.has_end()) ask.when.duration = nanoseconds_in(kDefaultWindow);
   return ask;

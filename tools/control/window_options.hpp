@@ -14,17 +14,17 @@ namespace optap::tools {
 
 struct WindowOptions {
   /// Only what was asked for, so that the rest stays as the job was started.
-  std::vector<std::function<void(wire::Sources&)>> changes;
+  std::vector<std::function<void(wire::TraceConfig&)>> changes;
   std::string step_marker;
   control::When when;
   std::optional<std::filesystem::path> config;
   std::optional<std::filesystem::path> log_file;  ///< Where the config wants the Kineto export.
   bool force = false;
 
-  [[nodiscard]] wire::Sources sources_from(wire::Sources job) const;
+  [[nodiscard]] wire::TraceConfig sources_from(wire::TraceConfig job) const;
 
   /// One that is given no end lasts a second.
-  [[nodiscard]] control::AskWindow request(const wire::Sources& job) const;
+  [[nodiscard]] control::AskWindow request(const wire::TraceConfig& job) const;
 };
 
 /// Fills in from the config, if there is one, whatever the flags have left open, and says its

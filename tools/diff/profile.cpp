@@ -30,7 +30,7 @@ struct ComparedSpan : collector::TimeSpan {
 };
 
 /// In the order of their times. If there is no whole step, one span holds what there is.
-std::vector<ComparedSpan> spans_to_compare(const collector::ProcessSurvey& main,
+std::vector<ComparedSpan> spans_to_compare(const collector::ProcessStats& main,
                                            const std::optional<StepRange>& chosen,
                                            StepProfile& profile) {
   const std::vector<collector::Step>& steps = main.steps.list;
@@ -93,10 +93,10 @@ void add_parts(const Breakdown& breakdown, std::span<const ComparedSpan> spans,
   if (breakdown.device) profile.gpu_parts = series_of(kGpuParts, &StepParts::gpu, breakdown, spans);
 }
 
-StepLosses losses_of(const collector::RunSurvey& survey,
-                     std::span<const collector::Problem> problems) {
+StepLosses losses_of(const collector::RunStats& stats,
+                     std::span<const collector::Diagnostic> diagnostics) {
   StepLosses losses;
-  for (const auto& [kind, message] : problems) {
+  for (const auto& [kind, message] : diagnostics) {
     if (kind == "damaged") losses.within = message;
     if (kind == "evicted") losses.evicted = message;
     if (kind == "stopped" || kind == "incomplete" ||
@@ -104,7 +104,7 @@ StepLosses losses_of(const collector::RunSurvey& survey,
       losses.end = message;
     if (kind == "untraced") losses.failure = message;
   }
-  if (has_failed(survey) && !is_paused_at_end(*survey.main_process()))
+  if (has_failed(stats) && !is_paused_at_end(*stats.main_process()))
     losses.failure = "the job failed";
   return losses;
 }
@@ -128,7 +128,7 @@ class StepProfiler final : public trace::EventSink {
 
   void on_op(const trace::Op& op) override {
     widen(op.begin, op.end);
-    const OpPlace& place = places_.of(op);
+    const OpClass& place = places_.of(op);
     const std::optional<std::size_t> step = step_at(op.begin);
     const bool is_range = op.call->scope == trace::Scope::user;
     // A range around many steps has its own time between them.
@@ -210,10 +210,10 @@ class StepProfiler final : public trace::EventSink {
   std::span<const ComparedSpan> spans_;
   std::optional<collector::TimeSpan> extent_;
   const trace::SourceMap* sources_ = nullptr;
-  OpPlaces places_;
-  trace::Memo<trace::Call, StepSeries*> ops_;
-  trace::Memo<trace::GpuShape, StepSeries*> kernels_;
-  trace::Memo<trace::Frame, ModuleRows> modules_;
+  OpClassifier places_;
+  trace::PointerCache<trace::Call, StepSeries*> ops_;
+  trace::PointerCache<trace::GpuShape, StepSeries*> kernels_;
+  trace::PointerCache<trace::Frame, ModuleRows> modules_;
 };
 
 }  // namespace
@@ -233,19 +233,18 @@ StepProfile read_profile(const Job& job, std::size_t index,
                          const std::optional<StepRange>& steps, Progress& progress) {
   if (!job.has_times) throw std::runtime_error("an execution trace has no times");
   const capture::RunFiles& files = job.ranks[index].files;
-  const collector::RunSurvey survey =
-      collector::survey_run(files, step_marker, progress.first_pass());
-  const collector::ProcessSurvey* const main = survey.main_process();
+  const collector::RunStats stats = collector::scan_run(files, step_marker, progress.first_pass());
+  const collector::ProcessStats* const main = stats.main_process();
   constexpr const char* kEmpty = "it holds no op and no GPU work";
   if (main == nullptr) throw std::runtime_error(kEmpty);
 
-  StepProfile profile{.run = survey.id,
+  StepProfile profile{.run = stats.id,
                       .rank = job.ranks[index].rank,
                       .is_distributed = job.is_distributed(),
                       .steps = main->steps.list.size(),
-                      .problems = job.problems};
-  std::ranges::copy(collector::find_problems(survey), std::back_inserter(profile.problems));
-  profile.losses = losses_of(survey, profile.problems);
+                      .diagnostics = job.diagnostics};
+  std::ranges::copy(collector::find_problems(stats), std::back_inserter(profile.diagnostics));
+  profile.losses = losses_of(stats, profile.diagnostics);
   const std::vector<ComparedSpan> spans = spans_to_compare(*main, steps, profile);
   // Steps that are found by another marker than the job's are numbered on through an eviction.
   const collector::TimeSpan compared{spans.front().begin, spans.back().end};
@@ -254,9 +253,9 @@ StepProfile read_profile(const Job& job, std::size_t index,
       }))
     profile.losses.within = profile.losses.evicted;
   StepProfiler profiler(profile, spans);
-  Analyser analyser(Analyser::Outline::of(survey));
-  trace::EventSink* const sinks[] = {&profiler, &analyser};
-  assemble_run(files, survey, {.progress = progress.second_pass()}, sinks);
+  Analyzer analyzer(Analyzer::Outline::of(stats));
+  trace::EventSink* const sinks[] = {&profiler, &analyzer};
+  process_run(files, stats, {.progress = progress.second_pass()}, sinks);
 
   const std::optional<collector::TimeSpan> extent = profiler.extent();
   if (!extent) throw std::runtime_error(steps ? fmt::format("{} in those steps", kEmpty) : kEmpty);
@@ -264,7 +263,7 @@ StepProfile read_profile(const Job& job, std::size_t index,
     profile.lengths = {as_nanoseconds(spans[0].overlap(extent->begin, extent->end))};
     profile.gaps = {0};
   } else {
-    add_parts(analyser.report(0).breakdown, spans, profile);
+    add_parts(analyzer.report(0).breakdown, spans, profile);
   }
   for (auto& table : profile.tables)
     std::erase_if(table, [](const auto& row) { return row.second.calls == 0; });

@@ -50,7 +50,7 @@ struct StepProfile {
   std::vector<PartSeries> gpu_parts;  ///< Empty without GPU work.
   std::array<std::map<std::string, StepSeries>, kDiffTables> tables;
   ModuleNames module_names = ModuleNames::none;
-  std::vector<collector::Problem> problems;
+  std::vector<collector::Diagnostic> diagnostics;
   StepLosses losses;
 
   /// Each step's length with its gap.

@@ -54,17 +54,18 @@ std::string change_in_words(const TimeChange& change) {
                      change.noise ? size_in_words(*change.noise) : "unknown");
 }
 
-void add_compared_input(Page& page, std::string_view side, const std::filesystem::path& input,
+void add_compared_input(TextPage& page, std::string_view side, const std::filesystem::path& input,
                         const StepProfile& profile) {
   std::string steps = profile.steps == 0 ? "no steps" : "what follows the last whole step";
   if (!profile.numbers.empty())
     steps = fmt::format("{} of {}", text::grouped(profile.numbers.size()),
                         text::counted(profile.steps, "step"));
   page.field(side, fmt::format("{}, {}", profile.label(input), steps));
-  for (const collector::Problem& problem : profile.problems) page.field("warning", problem.message);
+  for (const collector::Diagnostic& diagnostic : profile.diagnostics)
+    page.field("warning", diagnostic.message);
 }
 
-void add_step_changes(Page& page, const Comparison& comparison) {
+void add_step_changes(TextPage& page, const Comparison& comparison) {
   const StepChanges& step = comparison.changes.step;
   if (comparison.before.numbers.empty()) return page.field("run", change_in_words(step.typical));
   page.field("step", change_in_words(step.typical) + ", in a typical step");
@@ -76,7 +77,7 @@ void add_step_changes(Page& page, const Comparison& comparison) {
                                  step.slowest_after));
 }
 
-void add_rank_changes(Page& page, const Comparison& comparison) {
+void add_rank_changes(TextPage& page, const Comparison& comparison) {
   if (comparison.ranks.size() < 2) return;
   std::vector<std::uint32_t> slow;
   for (const RankChange& rank : comparison.ranks) {
@@ -87,18 +88,18 @@ void add_rank_changes(Page& page, const Comparison& comparison) {
                          comparison.ranks.size(), slow.empty() ? "none" : ranks_in_words(slow)));
 }
 
-void add_cells(Page& page, const auto&... cells) {
+void add_cells(TextPage& page, const auto&... cells) {
   page.line(fmt::format("{:>10} {:>8} {:>9} {:>9} {:>9} {:>13}  {}", cells...));
 }
 
-void add_change_row(Page& page, const TimeChange& time, const std::string& calls,
+void add_change_row(TextPage& page, const TimeChange& time, const std::string& calls,
                     const std::string& name) {
   add_cells(page, difference_in_words(time), percent_in_words(time),
             time.noise ? size_in_words(*time.noise) : "?", size_in_words(time.before),
             size_in_words(time.after), calls, name);
 }
 
-void add_changed_parts(Page& page, std::span<const RowChange> parts, std::string_view title) {
+void add_changed_parts(TextPage& page, std::span<const RowChange> parts, std::string_view title) {
   if (parts.empty()) return;
   page.line();
   add_cells(page, "change", "", "noise", "before", "after", "", title);
@@ -111,8 +112,8 @@ void add_changed_parts(Page& page, std::span<const RowChange> parts, std::string
   }
 }
 
-void add_changed_rows(Page& page, const Comparison& comparison, std::span<const RowChange> changed,
-                      std::string_view title) {
+void add_changed_rows(TextPage& page, const Comparison& comparison,
+                      std::span<const RowChange> changed, std::string_view title) {
   page.line();
   if (changed.empty()) return page.line(fmt::format("By {}: no change stands out", title));
   add_cells(page, "change", "", "noise", "before", "after", "calls", title);
@@ -177,7 +178,7 @@ text::Json json_of_input(const std::filesystem::path& input, const StepProfile& 
       .add("rank", profile.rank)
       .add("steps", profile.steps)
       .add("compared_steps", profile.numbers.size())
-      .add("problems", problems_json(profile.problems))
+      .add("problems", problems_json(profile.diagnostics))
       .block();
 }
 
@@ -190,7 +191,7 @@ bool Comparison::is_too_slow() const {
 std::string diff_text(const Comparison& comparison) {
   const DiffOptions& options = comparison.options;
   const Changes& changes = comparison.changes;
-  Page page;
+  TextPage page;
   add_compared_input(page, "before", options.before, comparison.before);
   add_compared_input(page, "after", options.after, comparison.after);
   add_rank_changes(page, comparison);

@@ -51,7 +51,7 @@ class Binary {
   }
 
  private:
-  wire::Descriptor file_;
+  wire::UniqueFd file_;
   std::unique_ptr<Elf, int (*)(Elf*)> elf_{nullptr, elf_end};
 };
 

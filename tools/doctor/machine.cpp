@@ -18,7 +18,7 @@
 namespace optap::tools {
 namespace {
 
-void describe_system(Page& page) {
+void describe_system(TextPage& page) {
   utsname names{};
   uname(&names);
   page.field("System", fmt::format("{}, Linux {}, glibc {}, pages of {}", +names.machine,
@@ -26,7 +26,7 @@ void describe_system(Page& page) {
                                    text::byte_size(static_cast<std::uint64_t>(getpagesize()))));
 }
 
-void describe_preload(Page& page, const std::filesystem::path& preload) {
+void describe_preload(TextPage& page, const std::filesystem::path& preload) {
   // Outside a traced job, loading it starts nothing.
   if (dlopen(preload.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr)
     return page.field("Preload", preload.string());
@@ -34,7 +34,7 @@ void describe_preload(Page& page, const std::filesystem::path& preload) {
   page.field("Remedy", "install optap's wheel, which needs only glibc 2.28, or build it here");
 }
 
-void describe_clock(Page& page) {
+void describe_clock(TextPage& page) {
   if (wire::best_tick_source() == wire::TickSource::cycles)
     return page.field("Clock", fmt::format("the processor's counter ({})", wire::kCounterName));
   constexpr std::string_view kFallback = "CLOCK_MONOTONIC, which is as true but slower to read";
@@ -65,7 +65,7 @@ std::optional<Denial> try_ptrace() {
   return denial;
 }
 
-void describe_attach(Page& page) {
+void describe_attach(TextPage& page) {
   const std::optional<Denial> denial =
       kHasInjector ? try_ptrace() : Denial{std::string(kNoInjector), std::string(kStartItPaused)};
   if (!denial) {
@@ -78,7 +78,7 @@ void describe_attach(Page& page) {
 
 }  // namespace
 
-void describe_machine(Page& page, const std::filesystem::path& preload) {
+void describe_machine(TextPage& page, const std::filesystem::path& preload) {
   describe_system(page);
   describe_preload(page, preload);
   describe_clock(page);

@@ -7,6 +7,6 @@
 
 namespace optap::tools {
 
-void describe_machine(Page& page, const std::filesystem::path& preload);
+void describe_machine(TextPage& page, const std::filesystem::path& preload);
 
 }  // namespace optap::tools

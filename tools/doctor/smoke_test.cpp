@@ -12,8 +12,8 @@
 namespace optap::tools {
 namespace {
 
-using collector::ProcessSurvey;
-using collector::RunSurvey;
+using collector::ProcessStats;
+using collector::RunStats;
 
 /// How many ops have a frame of each kind.
 class StackCount final : public trace::EventSink {
@@ -32,23 +32,24 @@ class StackCount final : public trace::EventSink {
   std::uint64_t native = 0;
 };
 
-void add_gap(Page& page, std::string_view name, std::string_view gap, std::string_view remedy) {
+void add_gap(TextPage& page, std::string_view name, std::string_view gap, std::string_view remedy) {
   page.field(name, gap);
   page.field("Remedy", remedy);
 }
 
 /// Takes out the problem whose message starts so, which then needs no line of its own.
-std::optional<std::string> take_problem(std::vector<collector::Problem>& problems,
+std::optional<std::string> take_problem(std::vector<collector::Diagnostic>& diagnostics,
                                         std::string_view start) {
-  const auto found = std::ranges::find_if(
-      problems, [&](const collector::Problem& one) { return one.message.starts_with(start); });
-  if (found == problems.end()) return std::nullopt;
+  const auto found = std::ranges::find_if(diagnostics, [&](const collector::Diagnostic& one) {
+    return one.message.starts_with(start);
+  });
+  if (found == diagnostics.end()) return std::nullopt;
   std::string rest = found->message.substr(start.size());
-  problems.erase(found);
+  diagnostics.erase(found);
   return rest;
 }
 
-void describe_missing_torch(Page& page, const std::string& program) {
+void describe_missing_torch(TextPage& page, const std::string& program) {
   const auto add = [&](std::string_view cause, std::string_view remedy) {
     add_gap(page, "PyTorch", fmt::format("not traced: {}", cause), remedy);
   };
@@ -68,7 +69,7 @@ void describe_missing_torch(Page& page, const std::string& program) {
   }
 }
 
-void describe_torch(Page& page, const wire::TorchLoaded& torch, std::uint64_t ops) {
+void describe_torch(TextPage& page, const wire::TorchLoaded& torch, std::uint64_t ops) {
   if (torch.degraded.empty()) {
     page.field("PyTorch", "traced, with inputs and outputs: " + text::counted(ops, "op"));
   } else {
@@ -94,20 +95,20 @@ std::string traced_for(std::uint64_t ops) {
   return ops > 0 ? "traced, for " + text::counted(ops, "op") : "none seen";
 }
 
-void describe_stacks(Page& page, const ProcessSurvey& process, const StackCount& count,
-                     std::vector<collector::Problem>& problems) {
+void describe_stacks(TextPage& page, const ProcessStats& process, const StackCount& count,
+                     std::vector<collector::Diagnostic>& diagnostics) {
   if (process.python.empty()) {
     page.field("Python", "none: this is a libtorch program, so ask for --stacks native");
   } else {
     page.field("Python", process.python);
-    if (const auto trouble = take_problem(problems, wire::kNoPythonStacks)) {
+    if (const auto trouble = take_problem(diagnostics, wire::kNoPythonStacks)) {
       add_gap(page, "Stacks", "not traced: " + *trouble,
               "use CPython 3.10 to 3.14 with the GIL, or --stacks native");
     } else {
       page.field("Stacks", traced_for(count.python));
     }
   }
-  if (const auto trouble = take_problem(problems, wire::kNoNativeStacks)) {
+  if (const auto trouble = take_problem(diagnostics, wire::kNoNativeStacks)) {
     add_gap(page, "Native", "stacks are not traced", *trouble);
   } else {
     page.field("Native", "stacks " + traced_for(count.native));
@@ -115,7 +116,7 @@ void describe_stacks(Page& page, const ProcessSurvey& process, const StackCount&
 }
 
 /// Empty where the reason holds its own.
-std::string_view gpu_remedy(const RunSurvey& run, const std::string& reason) {
+std::string_view gpu_remedy(const RunStats& run, const std::string& reason) {
   const auto& noted = run.journal.no_gpu;
   if (noted && noted->reason == reason) {
     return noted->is_expected
@@ -124,7 +125,7 @@ std::string_view gpu_remedy(const RunSurvey& run, const std::string& reason) {
                : "run the job without that tool, or unset the variable";
   }
   const bool has_tried = std::ranges::any_of(
-      run.processes, [](const ProcessSurvey& process) { return process.gpu.status.has_value(); });
+      run.processes, [](const ProcessStats& process) { return process.gpu.status.has_value(); });
   if (!has_tried) return "use a torch with CUDA, and see that nvidia-smi shows a GPU";
   if (reason.starts_with("another tool") || reason.starts_with("the job uses"))
     return "run the job without that profiler, or give --no-gpu";
@@ -132,14 +133,14 @@ std::string_view gpu_remedy(const RunSurvey& run, const std::string& reason) {
   return "set OPTAP_CUPTI to a libcupti.so of CUDA 12 or 13 that is no newer than the driver";
 }
 
-void describe_gpu(Page& page, const RunSurvey& run) {
+void describe_gpu(TextPage& page, const RunStats& run) {
   if (const std::optional<std::string> reason = run.why_no_gpu()) {
     page.field("GPU", "not traced: " + *reason);
     if (const auto remedy = gpu_remedy(run, *reason); !remedy.empty()) page.field("Remedy", remedy);
   } else {
     page.field("GPU", "traced: " + text::counted(run.gpu_total(trace::GpuKind::kernel), "kernel"));
   }
-  for (const ProcessSurvey& process : run.processes) {
+  for (const ProcessStats& process : run.processes) {
     const auto& status = process.gpu.status;
     if (!status || status->library.empty()) continue;
     page.field("CUPTI", fmt::format("{}, API version {}", status->library, status->version));
@@ -154,27 +155,28 @@ void describe_gpu(Page& page, const RunSurvey& run) {
 
 }  // namespace
 
-void describe_trial(Page& page, const std::filesystem::path& capture, const std::string& program) {
+void describe_trial(TextPage& page, const std::filesystem::path& capture,
+                    const std::string& program) {
   const capture::RunFiles files = capture::open_run(capture);
-  const RunSurvey run = collector::survey_run(files, {});
-  std::vector<collector::Problem> problems = collector::find_problems(run);
+  const RunStats run = collector::scan_run(files, {});
+  std::vector<collector::Diagnostic> diagnostics = collector::find_problems(run);
   const auto process = std::ranges::find_if(
-      run.processes, [](const ProcessSurvey& one) { return one.torch.has_value(); });
+      run.processes, [](const ProcessStats& one) { return one.torch.has_value(); });
   if (process == run.processes.end()) {
     describe_missing_torch(page, program);
   } else {
     StackCount count;
     trace::EventSink* const sinks[] = {&count};
-    const std::uint64_t ops = run.total(&ProcessSurvey::ops);
-    if (ops > 0) assemble_run(files, run, {}, sinks);
+    const std::uint64_t ops = run.total(&ProcessStats::ops);
+    if (ops > 0) process_run(files, run, {}, sinks);
     describe_torch(page, *process->torch, ops);
-    describe_stacks(page, *process, count, problems);
+    describe_stacks(page, *process, count, diagnostics);
   }
   describe_gpu(page, run);
-  for (const collector::Problem& problem : problems) {
-    const bool is_told = problem.kind == "no_torch" || problem.kind == "degraded" ||
-                         (problem.kind == "no_gpu" && run.why_no_gpu());
-    if (!is_told) page.field("Warning", problem.message);
+  for (const collector::Diagnostic& diagnostic : diagnostics) {
+    const bool is_told = diagnostic.kind == "no_torch" || diagnostic.kind == "degraded" ||
+                         (diagnostic.kind == "no_gpu" && run.why_no_gpu());
+    if (!is_told) page.field("Warning", diagnostic.message);
   }
 }
 

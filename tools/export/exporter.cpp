@@ -26,24 +26,25 @@ using WriterPtr = std::unique_ptr<trace::EventSink>;
 /// These are written as the capture is read, and so have no progress of their own.
 template <auto Make>
 WriterPtr as_json(const trace::Run& run, const ExportTarget& target,
-                  const chakra::Pulse& /*pulse*/) {
+                  const chakra::ProgressCallback& /*pulse*/) {
   return Make(run, target.folder, target.gzip);
 }
 
 template <auto Make>
 WriterPtr streamed(const trace::Run& run, const ExportTarget& target,
-                   const chakra::Pulse& /*pulse*/) {
+                   const chakra::ProgressCallback& /*pulse*/) {
   return Make(run, target.folder);
 }
 
 template <auto Make>
-WriterPtr sorted(const trace::Run& run, const ExportTarget& target, const chakra::Pulse& pulse) {
+WriterPtr sorted(const trace::Run& run, const ExportTarget& target,
+                 const chakra::ProgressCallback& pulse) {
   return Make(run, target.folder, pulse);
 }
 
 struct Format {
   std::string_view name;
-  WriterPtr (*make_writer)(const trace::Run&, const ExportTarget&, const chakra::Pulse&);
+  WriterPtr (*make_writer)(const trace::Run&, const ExportTarget&, const chakra::ProgressCallback&);
   std::vector<fs::path> (*existing_files)(const fs::path&, std::uint32_t rank);
   Detail detail;
   bool is_json = false;
@@ -89,14 +90,14 @@ std::set<std::uint32_t> ranks_named_in(const fs::path& folder) {
   return ranks;
 }
 
-void write_targets(const capture::RunFiles& files, const collector::RunSurvey& survey,
+void write_targets(const capture::RunFiles& files, const collector::RunStats& stats,
                    const trace::Run& run, const std::vector<ExportTarget>& targets,
-                   AssembleOptions options) {
-  if (survey.processes.empty()) {
+                   ProcessOptions options) {
+  if (stats.processes.empty()) {
     throw std::runtime_error("nothing to export: " +
-                             collector::find_problems(survey).front().message);
+                             collector::find_problems(stats).front().message);
   }
-  const chakra::Pulse pulse = [&] {
+  const chakra::ProgressCallback pulse = [&] {
     if (options.progress) options.progress(0);
   };
   std::vector<WriterPtr> writers;
@@ -106,15 +107,16 @@ void write_targets(const capture::RunFiles& files, const collector::RunSurvey& s
     sinks.push_back(writers.emplace_back(format.make_writer(run, target, pulse)).get());
     options.detail |= format.detail;
   }
-  assemble_run(files, survey, options, sinks);
+  process_run(files, stats, options, sinks);
 }
 
-trace::Run describe_rank(const Job& job, const JobRank& rank, const collector::RunSurvey& survey) {
-  trace::Run run = describe_run(survey);
+trace::Run describe_rank(const Job& job, const JobRank& rank, const collector::RunStats& stats) {
+  trace::Run run = describe_run(stats);
   run.clock = rank.clock;
   run.unix_offset += rank.clock.shift;
   if (job.is_distributed()) run.job_start = job.start;
-  for (const collector::Problem& problem : job.problems) run.problems.push_back(problem.message);
+  for (const collector::Diagnostic& diagnostic : job.diagnostics)
+    run.diagnostics.push_back(diagnostic.message);
   return run;
 }
 
@@ -175,8 +177,9 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
   }
 }
 
-std::vector<collector::Problem> export_job(const Job& job, const std::vector<ExportTarget>& targets,
-                                           const JobExport& options) {
+std::vector<collector::Diagnostic> export_job(const Job& job,
+                                              const std::vector<ExportTarget>& targets,
+                                              const JobExport& options) {
   // Chakra's edges follow the order of times, too.
   const auto is_graph = [](const ExportTarget& one) { return one.format == "et"; };
   if (!job.has_times && (options.assemble.steps || !std::ranges::all_of(targets, is_graph))) {
@@ -184,23 +187,23 @@ std::vector<collector::Problem> export_job(const Job& job, const std::vector<Exp
         "an execution trace has no times, so it converts only whole, to et; give its "
         "torch.profiler trace too, after a comma");
   }
-  std::vector<std::vector<collector::Problem>> problems(job.ranks.size());
+  std::vector<std::vector<collector::Diagnostic>> diagnostics(job.ranks.size());
   for_each_rank(job, [&](std::size_t index) {
     const JobRank& rank = job.ranks[index];
-    const collector::RunSurvey survey =
-        collector::survey_run(rank.files, options.step_marker, options.survey_progress);
-    problems[index] = collector::find_problems(survey);
+    const collector::RunStats stats =
+        collector::scan_run(rank.files, options.step_marker, options.scan_progress);
+    diagnostics[index] = collector::find_problems(stats);
     // Its problems say why, and the others are worth having.
-    if (survey.processes.empty() && job.ranks.size() > 1) {
-      problems[index].push_back({"damaged", "nothing is left to export"});
+    if (stats.processes.empty() && job.ranks.size() > 1) {
+      diagnostics[index].push_back({"damaged", "nothing is left to export"});
       return remove_other_ranks(targets, [&](std::uint32_t other) { return other != rank.rank; });
     }
-    write_targets(rank.files, survey, describe_rank(job, rank, survey), targets, options.assemble);
+    write_targets(rank.files, stats, describe_rank(job, rank, stats), targets, options.assemble);
   });
   for (const ExportTarget& target : targets) {
     if (target.format == kPerfetto) join_ranks(job, target);
   }
-  return merge_problems(job, problems);
+  return merge_diagnostics(job, diagnostics);
 }
 
 }  // namespace optap::tools

@@ -35,13 +35,14 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
 struct JobExport {
   std::optional<std::string> step_marker;
   capture::ReadProgress
-      survey_progress;  ///< This and the one in `assemble` are called on many threads.
-  AssembleOptions assemble;
+      scan_progress;  ///< This and the one in `assemble` are called on many threads.
+  ProcessOptions assemble;
 };
 
 /// Writes every target in one pass over each rank, side by side, replacing any earlier export
 /// there. Returns their problems. A rank that cannot be written stops no other.
-std::vector<collector::Problem> export_job(const Job& job, const std::vector<ExportTarget>& targets,
-                                           const JobExport& options);
+std::vector<collector::Diagnostic> export_job(const Job& job,
+                                              const std::vector<ExportTarget>& targets,
+                                              const JobExport& options);
 
 }  // namespace optap::tools

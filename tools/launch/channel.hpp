@@ -24,7 +24,7 @@ class Channel {
     std::string text;
   };
 
-  explicit Channel(wire::Descriptor link) : link_(std::move(link)) {}
+  explicit Channel(wire::UniqueFd link) : link_(std::move(link)) {}
 
   /// -1 once the other side has gone.
   [[nodiscard]] int descriptor() const { return link_.get(); }
@@ -36,7 +36,7 @@ class Channel {
   std::optional<Message> receive();
 
  private:
-  wire::Descriptor link_;
+  wire::UniqueFd link_;
 };
 
 }  // namespace optap::tools

@@ -26,7 +26,7 @@ constexpr std::chrono::seconds kFirstCallPatience{10};
 constexpr std::uint64_t kMostBytesReadAgain = 8 << 20;
 
 /// Has asked for the window that the command line names.
-class Launcher final : public collector::Asker {
+class Launcher final : public collector::Client {
  public:
   explicit Launcher(const Channel& channel) : channel_(channel) {}
 
@@ -75,8 +75,8 @@ class Service {
 
  private:
   struct Export {
-    Exporter process;
-    std::shared_ptr<collector::Asker> asker;  ///< Hears of its window once that is exported.
+    ExportProcess process;
+    std::shared_ptr<collector::Client> client;  ///< Hears of its window once that is exported.
     control::Saved saved;
   };
 
@@ -87,10 +87,10 @@ class Service {
                                std::make_shared<Launcher>(launcher_));
     }
     if (wants_exports()) {
-      collector_.on_saved([this](std::uint32_t number, control::Saved saved, auto asker) {
+      collector_.on_saved([this](std::uint32_t number, control::Saved saved, auto client) {
         const bool is_first = !std::exchange(has_exported_, true);
         const std::string input = saved.folder;
-        start_export(input, is_first ? "" : capture::window_folder_name(number), std::move(asker),
+        start_export(input, is_first ? "" : capture::window_folder_name(number), std::move(client),
                      std::move(saved));
       });
     }
@@ -138,19 +138,18 @@ class Service {
   }
 
   void report() {
-    const collector::RunSurvey survey = collector_.survey();
-    has_traces_ =
-        survey.has_windows() ? !survey.journal.windows.empty() : !survey.processes.empty();
-    const std::optional<collector::RunSurvey> held = read_again(survey);
-    for (const std::string& line : summary_lines(held ? *held : survey)) say(line);
+    const collector::RunStats stats = collector_.stats();
+    has_traces_ = stats.has_windows() ? !stats.journal.windows.empty() : !stats.processes.empty();
+    const std::optional<collector::RunStats> held = read_again(stats);
+    for (const std::string& line : summary_lines(held ? *held : stats)) say(line);
   }
 
   /// The running totals count what has been evicted too. A small capture can speak for itself.
-  [[nodiscard]] std::optional<collector::RunSurvey> read_again(
-      const collector::RunSurvey& totals) const try {
+  [[nodiscard]] std::optional<collector::RunStats> read_again(
+      const collector::RunStats& totals) const try {
     if (!totals.why_evicted() || !totals.journal.ended || totals.bytes > kMostBytesReadAgain)
       return std::nullopt;
-    return collector::survey_run(capture::list_run(collector_.store().folder(), {}), {});
+    return collector::scan_run(capture::list_run(collector_.store().folder(), {}), {});
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
@@ -158,19 +157,19 @@ class Service {
   [[nodiscard]] bool wants_exports() const { return !options_.formats.empty(); }
 
   void start_export(const std::filesystem::path& input, const std::string& inner_folder,
-                    std::shared_ptr<collector::Asker> asker, control::Saved saved) {
+                    std::shared_ptr<collector::Client> client, control::Saved saved) {
     std::vector<ExportTarget> targets = export_targets(options_);
     for (ExportTarget& target : targets) {
       if (!inner_folder.empty()) target.folder /= inner_folder;
     }
     exports_.push_back(
-        {{input, targets, collector_.store(), launcher_}, std::move(asker), std::move(saved)});
+        {{input, targets, collector_.store(), launcher_}, std::move(client), std::move(saved)});
   }
 
   void check_exports() {
     std::erase_if(exports_, [](const Export& one) {
       const bool is_done = one.process.is_done();
-      if (is_done && one.asker) one.asker->reply(one.saved);
+      if (is_done && one.client) one.client->reply(one.saved);
       return is_done;
     });
   }

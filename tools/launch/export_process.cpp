@@ -29,7 +29,7 @@ void write_exports(const std::filesystem::path& input, const std::vector<ExportT
                     [&](std::string_view text) { launcher.send(Channel::Kind::status, text); });
   const auto advance = [&, count = progress.second_pass()](std::uint64_t bytes) {
     count(bytes);
-    if (const auto objection = store.disk_objection(0)) throw std::runtime_error(*objection);
+    if (const auto check_quota = store.disk_objection(0)) throw std::runtime_error(*check_quota);
     if (is_cancelled()) throw std::runtime_error("it was cancelled");
   };
   export_job(job, targets, {{}, progress.first_pass(), {.progress = advance}});
@@ -40,8 +40,9 @@ void write_exports(const std::filesystem::path& input, const std::vector<ExportT
 
 }  // namespace
 
-Exporter::Exporter(const std::filesystem::path& input, const std::vector<ExportTarget>& targets,
-                   const collector::RunStore& store, const Channel& launcher)
+ExportProcess::ExportProcess(const std::filesystem::path& input,
+                             const std::vector<ExportTarget>& targets,
+                             const collector::RunStore& store, const Channel& launcher)
     : pid_(fork()) {
   const auto say_why_not = [&](std::string_view cause) {
     launcher.send(Channel::Kind::line,
@@ -63,11 +64,11 @@ Exporter::Exporter(const std::filesystem::path& input, const std::vector<ExportT
   _exit(0);
 }
 
-bool Exporter::is_done() const {
+bool ExportProcess::is_done() const {
   return pid_ < 0 || waitpid(pid_, nullptr, WNOHANG) != 0;
 }
 
-void Exporter::cancel() const {
+void ExportProcess::cancel() const {
   if (pid_ > 0) kill(pid_, SIGRTMIN);
 }
 

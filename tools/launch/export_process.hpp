@@ -12,11 +12,11 @@
 namespace optap::tools {
 
 /// An export for `run --to`. It has a process of its own, since the job may be running still.
-class Exporter {
+class ExportProcess {
  public:
   /// `input` is the folder of the run or of a window. It tells `launcher` how it goes.
-  Exporter(const std::filesystem::path& input, const std::vector<ExportTarget>& targets,
-           const collector::RunStore& store, const Channel& launcher);
+  ExportProcess(const std::filesystem::path& input, const std::vector<ExportTarget>& targets,
+                const collector::RunStore& store, const Channel& launcher);
 
   [[nodiscard]] bool is_done() const;
   void cancel() const;

@@ -43,7 +43,7 @@ void release_inherited_descriptors(bool keep_standard_error) {
   for (const int number : further_descriptors()) {
     if (fcntl(number, F_GETFD) == 0) close(number);
   }
-  const wire::Descriptor nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  const wire::UniqueFd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   dup2(nothing.get(), STDIN_FILENO);
   dup2(nothing.get(), STDOUT_FILENO);
   if (!keep_standard_error) dup2(nothing.get(), STDERR_FILENO);
@@ -56,9 +56,9 @@ void close_descriptors_but(int kept) {
 }
 
 bool has_spare_descriptors(std::size_t count) {
-  std::vector<wire::Descriptor> tried(count);
-  for (wire::Descriptor& one : tried) one = wire::Descriptor(dup(STDERR_FILENO));
-  return std::ranges::all_of(tried, &wire::Descriptor::operator bool);
+  std::vector<wire::UniqueFd> tried(count);
+  for (wire::UniqueFd& one : tried) one = wire::UniqueFd(dup(STDERR_FILENO));
+  return std::ranges::all_of(tried, &wire::UniqueFd::operator bool);
 }
 
 void raise_descriptor_limit() {
@@ -77,12 +77,12 @@ void retitle(std::string_view title) {
   std::copy_n(title.begin(), std::min(title.size(), room - 1), program_invocation_name);
 }
 
-std::pair<wire::Descriptor, wire::Descriptor> make_link() {
+std::pair<wire::UniqueFd, wire::UniqueFd> make_link() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot make a socket");
   }
-  return {wire::Descriptor(ends[0]), wire::Descriptor(ends[1])};
+  return {wire::UniqueFd(ends[0]), wire::UniqueFd(ends[1])};
 }
 
 pid_t fork_or_throw() {

@@ -29,7 +29,7 @@ void raise_descriptor_limit();
 void retitle(std::string_view title);
 
 /// Two connected ends that keep messages apart.
-std::pair<wire::Descriptor, wire::Descriptor> make_link();
+std::pair<wire::UniqueFd, wire::UniqueFd> make_link();
 
 /// Throws on failure.
 pid_t fork_or_throw();

@@ -36,13 +36,13 @@ void suffer(int number) {
 }
 
 bool pass_terminal_to(pid_t group) {
-  const wire::Descriptor terminal(open("/dev/tty", O_RDWR | O_CLOEXEC));
+  const wire::UniqueFd terminal(open("/dev/tty", O_RDWR | O_CLOEXEC));
   return terminal && tcgetpgrp(terminal.get()) == getpgrp() &&
          tcsetpgrp(terminal.get(), group) == 0;
 }
 
 /// With every signal blocked, answers whether the one asked about is pending, and clears it.
-[[noreturn]] void be_witness(pid_t launcher, const wire::Descriptor& link) {
+[[noreturn]] void be_witness(pid_t launcher, const wire::UniqueFd& link) {
   die_with(launcher);
   retitle("signal-witness");
   release_inherited_descriptors(false);
@@ -63,7 +63,7 @@ SignalRelay::SignalRelay() {
   // With SIGCHLD ignored, the job's status would be thrown away.
   const struct sigaction standard{};
   sigaction(SIGCHLD, &standard, &original_child_action_);
-  signals_ = wire::Descriptor(signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK));
+  signals_ = wire::UniqueFd(signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!signals_)
     throw std::system_error(errno, std::generic_category(), "cannot watch for signals");
 

@@ -49,8 +49,8 @@ class SignalRelay {
 
   sigset_t original_mask_{};
   struct sigaction original_child_action_{};
-  wire::Descriptor signals_;
-  wire::Descriptor witness_link_;
+  wire::UniqueFd signals_;
+  wire::UniqueFd witness_link_;
   pid_t witness_ = 0;
   int stop_signal_ = 0;
   bool job_stopped_ = false;

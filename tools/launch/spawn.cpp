@@ -37,7 +37,7 @@ void leave_outer_session() {
   const char* const libraries = std::getenv("LD_PRELOAD");
   if (outer == nullptr || libraries == nullptr) return;
   if (const auto session = wire::parse_session(outer))
-    wire::send_hello(*session, {.enclosure = wire::Enclosure::inner_launcher}, {});
+    wire::send_hello(*session, {.payload_kind = wire::PayloadKind::inner_launcher}, {});
 
   std::string entries = libraries;
   std::ranges::replace(entries, ':', ' ');

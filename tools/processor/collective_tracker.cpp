@@ -57,8 +57,8 @@ std::uint64_t first_address(const FlatValue& input, const capture::Begin& begin)
 
 }  // namespace
 
-CollectivePtr Collectives::begin(trace::OpId id, const capture::Begin& begin,
-                                 CollectivePtr* outer) {
+CollectivePtr CollectiveTracker::begin(trace::OpId id, const capture::Begin& begin,
+                                       CollectivePtr* outer) {
   const trace::Call& call = *begin.call;
   if (call.inputs.coverage() != trace::Coverage::complete || call.inputs.is_partial())
     return nullptr;
@@ -73,7 +73,7 @@ CollectivePtr Collectives::begin(trace::OpId id, const capture::Begin& begin,
 }
 
 // Every schema has outputs and inputs, or tensors that are both; then the group; then options.
-CollectivePtr Collectives::from_operator(trace::OpId id, const capture::Begin& begin) {
+CollectivePtr CollectiveTracker::from_operator(trace::OpId id, const capture::Begin& begin) {
   std::string_view name = std::string_view(begin.call->op->name).substr(kOperatorPrefix.size());
   if (name.ends_with('_')) name.remove_suffix(1);
   const std::optional<CollectiveKind> kind = collective_kind(name);
@@ -114,7 +114,7 @@ CollectivePtr Collectives::from_operator(trace::OpId id, const capture::Begin& b
 }
 
 // An old torch.profiler shows a list's tensors only in the range around NCCL's launch.
-void Collectives::take_sizes(const capture::Begin& range) {
+void CollectiveTracker::take_sizes(const capture::Begin& range) {
   const auto call = unsized_.extract(range.thread);
   if (!call) return;
   const FlatValue input = all_inputs(range);
@@ -123,7 +123,7 @@ void Collectives::take_sizes(const capture::Begin& range) {
   input.lend_dtype(*call.mapped());
 }
 
-void Collectives::describe(const CollectivePtr& collective, const wire::GroupCall& note) {
+void CollectiveTracker::describe(const CollectivePtr& collective, const wire::GroupCall& note) {
   collective->group = note.group;
   complete_group(*collective);
   collective->group_size = note.size;
@@ -135,8 +135,8 @@ void Collectives::describe(const CollectivePtr& collective, const wire::GroupCal
   if (queued != queued_.rend()) queued->is_gloo = true;
 }
 
-CollectivePtr Collectives::from_record(trace::OpId id, const capture::Begin& begin,
-                                       CollectivePtr* outer) {
+CollectivePtr CollectiveTracker::from_record(trace::OpId id, const capture::Begin& begin,
+                                             CollectivePtr* outer) {
   std::optional<trace::CommRecord> record =
       read_comm_record(begin.call->inputs, begin.inputs.numbers);
   if (!record) return nullptr;
@@ -169,7 +169,7 @@ CollectivePtr Collectives::from_record(trace::OpId id, const capture::Begin& beg
 // Two threads serve each group's queue, so work may start out of turn. Its first input tells whose
 // it is, unless it has none or has a copy, as the all-reduces do of which Gloo makes a
 // reduce-scatter.
-CollectivePtr Collectives::claim_work(const capture::Begin& begin, std::string_view name) {
+CollectivePtr CollectiveTracker::claim_work(const capture::Begin& begin, std::string_view name) {
   const std::optional<CollectiveKind> kind = collective_kind(name);
   const FlatValue input = all_inputs(begin);
   auto found = std::ranges::find_if(queued_, [&](const Queued& queued) {
@@ -192,7 +192,8 @@ CollectivePtr Collectives::claim_work(const capture::Begin& begin, std::string_v
   return collective;
 }
 
-void Collectives::end(CollectivePtr& collective, const trace::Call& call, const capture::End& end) {
+void CollectiveTracker::end(CollectivePtr& collective, const trace::Call& call,
+                            const capture::End& end) {
   unsized_.erase(end.thread);
   if (call.op->name == trace::kCollectiveRecord) {
     add_outputs(*collective, *end.result, end.outputs.numbers);
@@ -206,25 +207,25 @@ void Collectives::end(CollectivePtr& collective, const trace::Call& call, const 
   }
 }
 
-void Collectives::forget() {
+void CollectiveTracker::forget() {
   queued_.clear();
   has_breaks_ = true;
   for (auto& [group, backend] : backends_) backend.are_all_seen = false;
 }
 
-void Collectives::complete_group(trace::Collective& collective) const {
+void CollectiveTracker::complete_group(trace::Collective& collective) const {
   const auto known = std::ranges::find(known_, collective.group, &trace::ProcessGroup::name);
   if (known == known_.end()) return;
   collective.group_description = known->description;
   if (!known->ranks.empty()) collective.group_ranks = known->ranks;
 }
 
-Collectives::Backend& Collectives::backend_of(const trace::Collective& collective) {
+CollectiveTracker::Backend& CollectiveTracker::backend_of(const trace::Collective& collective) {
   return backends_[{collective.group, collective.is_from_record}];
 }
 
 // A job that destroys its groups and makes them again gets the same names.
-void Collectives::count(trace::Collective& collective, bool is_groups_first) {
+void CollectiveTracker::count(trace::Collective& collective, bool is_groups_first) {
   Backend& backend = backend_of(collective);
   if (is_groups_first)
     backend = {.life = backend.life + (backend.is_used ? 1 : 0), .are_all_seen = true};

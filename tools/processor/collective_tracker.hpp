@@ -17,9 +17,9 @@ namespace optap::tools {
 using CollectivePtr = std::shared_ptr<trace::Collective>;
 
 /// Recognises the calls of collectives among one process's ops, and finds the work of each.
-class Collectives {
+class CollectiveTracker {
  public:
-  explicit Collectives(std::span<const trace::ProcessGroup> groups) : known_(groups) {}
+  explicit CollectiveTracker(std::span<const trace::ProcessGroup> groups) : known_(groups) {}
 
   /// The collective whose call or work this op is, or null. `outer` is that of the op around it,
   /// which loses it to a `record_param_comms`.

@@ -24,23 +24,23 @@ void mark_compiled_optimizer(trace::CallPtr& call) {
 
 }  // namespace
 
-Assembler::Assembler(const collector::RunSurvey& run, const collector::ProcessSurvey& survey,
-                     NextIds& ids, Detail detail, collector::TimeSpan counted,
-                     trace::EventSink& sink)
-    : survey_(survey),
+EventBuilder::EventBuilder(const collector::RunStats& run, const collector::ProcessStats& stats,
+                           NextIds& ids, Detail detail, collector::TimeSpan counted,
+                           trace::EventSink& sink)
+    : stats_(stats),
       ids_(ids),
       sink_(sink),
       detail_(detail),
       counted_(counted),
       heap_(run.journal.listening.socket.empty()),
-      collectives_(survey.groups) {
+      collectives_(stats.groups) {
   if (detail.tensor_ids) identities_.emplace(ids.tensor);
-  if (survey.gpu.has_activity()) gpu_.emplace(run, survey, ids.last_correlation, sink);
-  if (survey.steps.inferred()) steps_to_come_ = survey.steps.list;
+  if (stats.gpu.has_activity()) gpu_.emplace(run, stats, ids.last_correlation, sink);
+  if (stats.steps.inferred()) steps_to_come_ = stats.steps.list;
 }
 
-void Assembler::on_thread(const capture::ThreadInfo& info) {
-  const collector::ThreadSurvey& known = survey_.threads.at(threads_.size());
+void EventBuilder::on_thread(const capture::ThreadInfo& info) {
+  const collector::ThreadStats& known = stats_.threads.at(threads_.size());
   Thread& thread = *threads_.emplace_back(std::make_unique<Thread>(
       trace::Thread{new_id(), info.tid, known.torch_thread, info.name}, counted_, ids_, sink_));
   by_torch_number_[known.torch_thread] = &thread;
@@ -48,9 +48,9 @@ void Assembler::on_thread(const capture::ThreadInfo& info) {
   if (known.active) sink_.on_thread(thread.event);
 }
 
-void Assembler::on_begin(const capture::Begin& begin) {
+void EventBuilder::on_begin(const capture::Begin& begin) {
   Thread& thread = *threads_[begin.thread];
-  if (!thread.step && begin.thread == survey_.steps.thread) open_step(thread, begin.ticks);
+  if (!thread.step && begin.thread == stats_.steps.thread) open_step(thread, begin.ticks);
   const trace::Time before =
       thread.step ? std::max(thread.latest, thread.step->begin) : thread.latest;
   const trace::Time now = advance(thread, begin.ticks);
@@ -68,7 +68,7 @@ void Assembler::on_begin(const capture::Begin& begin) {
     thread.inferred_spans.move(outer.span_floor, cause.stack,
                                trace::shared_depth(outer.cause.stack, cause.stack), before, now);
   }
-  std::optional<Place> place;
+  std::optional<LaunchContext> place;
   if (gpu_) place = place_of(thread);
   const OpId id = new_id();
   CollectivePtr collective;
@@ -121,13 +121,13 @@ void Assembler::on_begin(const capture::Begin& begin) {
   }
 }
 
-Assembler::Thread* Assembler::forward_thread_of(const trace::Call& call) {
+EventBuilder::Thread* EventBuilder::forward_thread_of(const trace::Call& call) {
   if (call.forward_thread == 0) return nullptr;
   const auto found = by_torch_number_.find(call.forward_thread);
   return found != by_torch_number_.end() ? found->second : nullptr;
 }
 
-trace::Cause Assembler::cause_at(Thread& thread, const trace::Stack& stack) {
+trace::Cause EventBuilder::cause_at(Thread& thread, const trace::Stack& stack) {
   const trace::Cause& outer = around(thread).cause;
   if (!outer.forward || stack == outer.stack) return {stack, outer.forward, outer.backward};
   const Frame* const node = thread.open.innermost([](const Frame& frame) {
@@ -138,11 +138,11 @@ trace::Cause Assembler::cause_at(Thread& thread, const trace::Stack& stack) {
           true};
 }
 
-trace::Cause Assembler::cause_of(Thread& thread, const capture::Begin& begin,
-                                 const std::optional<trace::ForwardOp>& forward) {
+trace::Cause EventBuilder::cause_of(Thread& thread, const capture::Begin& begin,
+                                    const std::optional<trace::ForwardOp>& forward) {
   const trace::Call& call = *begin.call;
-  trace::Cause cause = cause_at(
-      thread, call.may_be_range() ? survey_.ranges.lasting_part(begin.stack) : begin.stack);
+  trace::Cause cause =
+      cause_at(thread, call.may_be_range() ? stats_.ranges.lasting_part(begin.stack) : begin.stack);
   const bool is_engines = call.op->role == trace::Role::backward_node;
   if (!is_engines && call.scope != trace::Scope::backward) return cause;
 
@@ -159,7 +159,7 @@ trace::Cause Assembler::cause_of(Thread& thread, const capture::Begin& begin,
   return cause;
 }
 
-void Assembler::on_end(const capture::End& end) {
+void EventBuilder::on_end(const capture::End& end) {
   Thread& thread = *threads_[end.thread];
   const trace::Time before = thread.latest;
   const trace::Time now = advance(thread, end.ticks);
@@ -210,22 +210,22 @@ void Assembler::on_end(const capture::End& end) {
 }
 
 // An op that is missing may have made a tensor at a known address, or an autograd node.
-void Assembler::on_break() {
+void EventBuilder::on_break() {
   if (identities_) identities_->forget();
   collectives_.forget();
   for (const auto& thread : threads_) thread->forward_ops.forget_newest();
   if (gpu_) gpu_->on_loss();
 }
 
-void Assembler::on_edge(const capture::Edge& edge) {
+void EventBuilder::on_edge(const capture::Edge& edge) {
   if (!edge.opens) return close_spans();
   on_break();
   heap_.forget();
 }
 
-void Assembler::on_gap(const capture::Gap& gap) {
-  const trace::Time begin = survey_.clock.time(gap.begin);
-  const trace::Time end = survey_.clock.time(gap.end);
+void EventBuilder::on_gap(const capture::Gap& gap) {
+  const trace::Time begin = stats_.clock.time(gap.begin);
+  const trace::Time end = stats_.clock.time(gap.end);
   if (gap.loses_ops()) on_break();
   if (gpu_ && gap.loses_ops()) gpu_->places().forget(gap.thread, begin, end);
   if (gpu_ && gap.dropped[wire::Dropped::gpu_record] > 0) gpu_->on_loss();
@@ -234,22 +234,22 @@ void Assembler::on_gap(const capture::Gap& gap) {
   sink_.on_gap({threads_[gap.thread]->event, begin, end, gap.stalled, gap.dropped, gap.depth});
 }
 
-void Assembler::on_note(capture::ThreadIndex thread, const wire::Note& note) {
+void EventBuilder::on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) {
   if (auto& open = threads_[thread]->open;
       std::holds_alternative<wire::StepMarker>(note) && !open.empty())
     mark_compiled_optimizer(open.from_top(0).call);
   if (wire::describes_op(note) && threads_[thread]->has_just_begun) describe_op(thread, note);
-  if (gpu_) gpu_->on_note(note);
+  if (gpu_) gpu_->on_metadata(note);
 }
 
-void Assembler::describe_op(capture::ThreadIndex index, const wire::Note& note) {
+void EventBuilder::describe_op(capture::ThreadIndex index, const wire::MetadataRecord& note) {
   Thread& thread = *threads_[index];
   Frame& frame = thread.open.from_top(0);
   if (const auto* const kernel = std::get_if<wire::KernelNode>(&note)) {
-    const auto file = survey_.replay.files.find(kernel->source);
+    const auto file = stats_.replay.files.find(kernel->source);
     frame.replay.backend = kernel->backend == wire::KernelNode::cpp ? "cpp" : "triton";
     frame.place.source = frame.replay.file =
-        file != survey_.replay.files.end() ? &file->second : nullptr;
+        file != stats_.replay.files.end() ? &file->second : nullptr;
     if (gpu_) gpu_->places().move(index, thread.latest, place_of(thread));
   } else if (const auto* const input = std::get_if<wire::IndexInput>(&note)) {
     std::vector<wire::IndexInput>& inputs = frame.replay.index_inputs;
@@ -259,54 +259,55 @@ void Assembler::describe_op(capture::ThreadIndex index, const wire::Note& note) 
   }
 }
 
-void Assembler::on_position(const capture::Position& position) {
+void EventBuilder::on_position(const capture::Position& position) {
   if (!position.is_call) return;
   Thread& thread = *threads_[position.thread];
-  thread.latest_call = std::max(thread.latest_call, survey_.clock.time(position.ticks));
+  thread.latest_call = std::max(thread.latest_call, stats_.clock.time(position.ticks));
   if (trace::depth_of(position.stack) == 1 && position.stack->kind == trace::FrameKind::cut)
     return thread.calls.close(0, thread.latest_call, true);
   thread.calls.move(0, position.stack, 0, thread.latest_call, thread.latest_call);
 }
 
-void Assembler::on_allocation(const capture::Allocation& allocation) {
+void EventBuilder::on_allocation(const capture::Allocation& allocation) {
   Thread& thread = *threads_[allocation.thread];
   const Around outer = around(thread);
   const trace::Cause cause = cause_at(thread, allocation.stack);
-  const auto pass_on = [&](const Heap::Change& one) {
-    sink_.on_allocation({thread.event, survey_.clock.time(allocation.ticks),
+  const auto pass_on = [&](const LiveAllocations::Change& one) {
+    sink_.on_allocation({thread.event, stats_.clock.time(allocation.ticks),
                          outer.id != thread.event.root ? outer.id : OpId::none, cause, one.owner,
                          one.change, one.knowledge});
   };
-  if (const std::optional<Heap::Change> freed = heap_.free(allocation.change)) pass_on(*freed);
+  if (const std::optional<LiveAllocations::Change> freed = heap_.free(allocation.change))
+    pass_on(*freed);
   if (allocation.change.bytes > 0) pass_on(heap_.allocate(allocation.change, cause.blamed()));
 }
 
-void Assembler::on_launch(const capture::Launch& launch) {
+void EventBuilder::on_launch(const capture::Launch& launch) {
   if (gpu_) gpu_->on_launch(launch);
 }
 
-void Assembler::on_gpu_activity(const capture::GpuActivity& activity) {
+void EventBuilder::on_gpu_activity(const capture::GpuActivity& activity) {
   if (gpu_) gpu_->on_activity(activity);
 }
 
-void Assembler::finish() {
+void EventBuilder::finish() {
   close_spans();
   if (gpu_) gpu_->finish();
 }
 
-void Assembler::close_spans() {
+void EventBuilder::close_spans() {
   for (const auto& thread : threads_) {
     thread->inferred_spans.close(0, thread->latest);
     thread->calls.close(0, std::max(thread->latest, thread->latest_call), true);
   }
 }
 
-Assembler::Frame* Assembler::innermost(Thread& thread) {
+EventBuilder::Frame* EventBuilder::innermost(Thread& thread) {
   return thread.open.innermost([](const Frame& frame) { return !frame.call->async; });
 }
 
 // Ids rise with time, so the highest is the innermost.
-Assembler::Around Assembler::around(Thread& thread) {
+EventBuilder::Around EventBuilder::around(Thread& thread) {
   const Frame* const frame = innermost(thread);
   if (thread.step && (frame == nullptr || frame->id < thread.step->id))
     return {thread.step->id, thread.step->cause, thread.step->span_floor};
@@ -314,21 +315,21 @@ Assembler::Around Assembler::around(Thread& thread) {
                           : Around{thread.event.root, kNoCause};
 }
 
-Place Assembler::place_of(Thread& thread) {
+LaunchContext EventBuilder::place_of(Thread& thread) {
   if (thread.step && around(thread).id == thread.step->id)
     return {thread.step->id, thread.step->range};
   const Frame* const frame = innermost(thread);
-  return frame != nullptr ? frame->place : Place{};
+  return frame != nullptr ? frame->place : LaunchContext{};
 }
 
 // The time since the thread's last record is the self time of whichever op was innermost.
-trace::Time Assembler::advance(Thread& thread, capture::Ticks ticks) const {
-  const trace::Time now = std::max(survey_.clock.time(ticks), thread.latest);
+trace::Time EventBuilder::advance(Thread& thread, capture::Ticks ticks) const {
+  const trace::Time now = std::max(stats_.clock.time(ticks), thread.latest);
   if (Frame* const frame = innermost(thread)) frame->self += counted_.overlap(thread.latest, now);
   return thread.latest = now;
 }
 
-void Assembler::open_step(Thread& thread, capture::Ticks ticks) {
+void EventBuilder::open_step(Thread& thread, capture::Ticks ticks) {
   while (!steps_to_come_.empty() && steps_to_come_.front().end < ticks) {
     steps_to_come_ = steps_to_come_.subspan(1);
   }
@@ -340,7 +341,7 @@ void Assembler::open_step(Thread& thread, capture::Ticks ticks) {
   OpenStep step{new_id(),
                 outer.id,
                 span,
-                survey_.clock.time(span.begin),
+                stats_.clock.time(span.begin),
                 trace::bare_range(std::string(trace::kStepPrefix) + std::to_string(span.number)),
                 outer.cause,
                 outer.span_floor};
@@ -349,7 +350,7 @@ void Assembler::open_step(Thread& thread, capture::Ticks ticks) {
   steps_to_come_ = steps_to_come_.subspan(1);
 }
 
-void Assembler::close_step(Thread& thread, capture::Ticks ticks) {
+void EventBuilder::close_step(Thread& thread, capture::Ticks ticks) {
   if (!thread.step || ticks < thread.step->span.end) return;
   const OpenStep step = *thread.step;
   thread.step.reset();

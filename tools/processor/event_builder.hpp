@@ -43,11 +43,11 @@ struct Detail {
 };
 
 /// Turns the records of one surveyed process into events.
-class Assembler final : public capture::RecordSink {
+class EventBuilder final : public capture::RecordSink {
  public:
   /// Only the time in `counted` is self time, so that a range around many steps can be cut to some.
-  Assembler(const collector::RunSurvey& run, const collector::ProcessSurvey& survey, NextIds& ids,
-            Detail detail, collector::TimeSpan counted, trace::EventSink& sink);
+  EventBuilder(const collector::RunStats& run, const collector::ProcessStats& stats, NextIds& ids,
+               Detail detail, collector::TimeSpan counted, trace::EventSink& sink);
 
   void on_thread(const capture::ThreadInfo& info) override;
   void on_begin(const capture::Begin& begin) override;
@@ -55,7 +55,7 @@ class Assembler final : public capture::RecordSink {
   void on_gap(const capture::Gap& gap) override;
   void on_break() override;
   void on_edge(const capture::Edge& edge) override;
-  void on_note(capture::ThreadIndex thread, const wire::Note& note) override;
+  void on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) override;
   void on_position(const capture::Position& position) override;
   void on_allocation(const capture::Allocation& allocation) override;
   void on_launch(const capture::Launch& launch) override;
@@ -83,7 +83,7 @@ class Assembler final : public capture::RecordSink {
     CollectivePtr collective;
     trace::Cause cause;
     std::size_t span_floor = 0;  ///< How many inferred spans are around it.
-    Place place;                 ///< Only where there is GPU work.
+    LaunchContext place;         ///< Only where there is GPU work.
   };
 
   /// An inferred step. It is no frame, since records count their place among those.
@@ -132,8 +132,8 @@ class Assembler final : public capture::RecordSink {
   /// Also tells the engine's range around a backward node of that node.
   trace::Cause cause_of(Thread& thread, const capture::Begin& begin,
                         const std::optional<trace::ForwardOp>& forward);
-  void describe_op(capture::ThreadIndex index, const wire::Note& note);
-  static Place place_of(Thread& thread);
+  void describe_op(capture::ThreadIndex index, const wire::MetadataRecord& note);
+  static LaunchContext place_of(Thread& thread);
   [[gnu::always_inline]] inline trace::Time advance(Thread& thread, capture::Ticks ticks) const;
   /// Each does nothing unless a step is due to open or close at `ticks`.
   void open_step(Thread& thread, capture::Ticks ticks);
@@ -141,17 +141,17 @@ class Assembler final : public capture::RecordSink {
   void close_spans();
   trace::OpId new_id() { return trace::OpId{ids_.op++}; }
 
-  const collector::ProcessSurvey& survey_;
+  const collector::ProcessStats& stats_;
   NextIds& ids_;
   trace::EventSink& sink_;
   std::optional<TensorIdentities> identities_;
   Detail detail_;
   collector::TimeSpan counted_;
-  Heap heap_;
+  LiveAllocations heap_;
   BackwardStacks backward_stacks_;
-  Collectives collectives_;
+  CollectiveTracker collectives_;
   std::vector<trace::Ancestor> ancestors_;
-  std::optional<GpuAssembler> gpu_;
+  std::optional<GpuEventBuilder> gpu_;
   std::vector<std::unique_ptr<Thread>> threads_;
   std::map<std::uint64_t, Thread*> by_torch_number_;
   std::span<const collector::Step> steps_to_come_;

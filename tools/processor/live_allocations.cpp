@@ -5,7 +5,7 @@
 
 namespace optap::tools {
 
-std::optional<Heap::Change> Heap::free(const wire::MemoryChange& record) {
+std::optional<LiveAllocations::Change> LiveAllocations::free(const wire::MemoryChange& record) {
   Device& device = device_of(record);
   auto entry = device.blocks.extract(record.address);
   if (!entry) {
@@ -22,7 +22,8 @@ std::optional<Heap::Change> Heap::free(const wire::MemoryChange& record) {
   return completed(device, change, std::move(entry.mapped().owner));
 }
 
-Heap::Change Heap::allocate(const wire::MemoryChange& record, trace::Stack owner) {
+LiveAllocations::Change LiveAllocations::allocate(const wire::MemoryChange& record,
+                                                  trace::Stack owner) {
   Device& device = device_of(record);
   const auto bytes = static_cast<std::uint64_t>(record.bytes);
   device.blocks[record.address] = {bytes, owner};
@@ -30,19 +31,19 @@ Heap::Change Heap::allocate(const wire::MemoryChange& record, trace::Stack owner
   return completed(device, record, std::move(owner));
 }
 
-void Heap::forget() {
+void LiveAllocations::forget() {
   ++stretch_;
   for (auto& [which, device] : devices_) device = {.has_totals = device.has_totals};
 }
 
-Heap::Device& Heap::device_of(const wire::MemoryChange& record) {
+LiveAllocations::Device& LiveAllocations::device_of(const wire::MemoryChange& record) {
   Device& device = devices_[{record.device_type, record.device_index}];
   device.has_totals |= record.device_type != 0 || (record.allocated > 0 && !is_imported_);
   return device;
 }
 
-Heap::Change Heap::completed(const Device& device, wire::MemoryChange change,
-                             trace::Stack owner) const {
+LiveAllocations::Change LiveAllocations::completed(const Device& device, wire::MemoryChange change,
+                                                   trace::Stack owner) const {
   if (!device.has_totals) change.allocated = device.sum;
   const bool is_partial = !device.has_totals && (is_imported_ || stretch_ > 0);
   return {change, std::move(owner), {.stretch = stretch_, .has_partial_total = is_partial}};

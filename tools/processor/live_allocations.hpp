@@ -15,7 +15,7 @@ namespace optap::tools {
 /// It pairs each free with its allocation, and makes each change hold its size and its device's
 /// total. The job records true totals. For the CPU, older captures and other tools' traces have
 /// none, so there it adds up the blocks that it has seen, and says when those are not all.
-class Heap {
+class LiveAllocations {
  public:
   struct Change {
     wire::MemoryChange change;
@@ -24,7 +24,7 @@ class Heap {
   };
 
   /// Torch's profiler keeps a total for the CPU that misses whatever happened while it was off.
-  explicit Heap(bool is_imported) : is_imported_(is_imported) {}
+  explicit LiveAllocations(bool is_imported) : is_imported_(is_imported) {}
 
   /// The free that `record` is. An allocation where a block is known shows that its free was lost.
   std::optional<Change> free(const wire::MemoryChange& record);

@@ -84,7 +84,7 @@ class Distributor final : public trace::EventSink {
   std::map<trace::OpId, trace::OpId> outlived_;
 };
 
-std::vector<std::pair<Time, Time>> pauses_of(const collector::ProcessSurvey& process) {
+std::vector<std::pair<Time, Time>> pauses_of(const collector::ProcessStats& process) {
   std::vector<std::pair<Time, Time>> pauses;
   for (std::size_t index = 1; index < process.edges.size(); ++index) {
     if (process.edges[index].opens && !process.edges[index - 1].opens) {
@@ -96,16 +96,16 @@ std::vector<std::pair<Time, Time>> pauses_of(const collector::ProcessSurvey& pro
 }
 
 /// Not if the survey has several ranks in it, as that of a whole run may.
-bool knows_groups(const collector::RunSurvey& survey) {
-  const collector::ProcessSurvey* const main = survey.main_process();
-  return main != nullptr && main->rank && (survey.rank || main->rank->world_size == 1);
+bool knows_groups(const collector::RunStats& stats) {
+  const collector::ProcessStats* const main = stats.main_process();
+  return main != nullptr && main->rank && (stats.rank || main->rank->world_size == 1);
 }
 
-NextIds first_ids(const collector::RunSurvey& survey) {
-  const trace::OpId last_reserved = knows_groups(survey) ? trace::kGroupsId : trace::OpId::process;
+NextIds first_ids(const collector::RunStats& stats) {
+  const trace::OpId last_reserved = knows_groups(stats) ? trace::kGroupsId : trace::OpId::process;
   NextIds ids{.op = static_cast<std::uint64_t>(last_reserved) + 1};
   ids.tensor = ids.op;
-  for (const collector::ProcessSurvey& process : survey.processes) {
+  for (const collector::ProcessStats& process : stats.processes) {
     ids.tensor += process.threads.size() + process.ops + process.steps.list.size();
   }
   return ids;
@@ -113,13 +113,12 @@ NextIds first_ids(const collector::RunSurvey& survey) {
 
 }  // namespace
 
-std::optional<std::uint64_t> unfinished_step(const collector::ProcessSurvey& process) {
+std::optional<std::uint64_t> unfinished_step(const collector::ProcessStats& process) {
   if (process.steps.list.empty()) return std::nullopt;
   return std::ranges::max(process.steps.list, {}, &collector::Step::end).number + 1;
 }
 
-std::optional<collector::TimeSpan> find_span(const collector::ProcessSurvey* main,
-                                             StepRange range) {
+std::optional<collector::TimeSpan> find_span(const collector::ProcessStats* main, StepRange range) {
   if (main == nullptr) return std::nullopt;
   const std::optional<std::uint64_t> unfinished = unfinished_step(*main);
   // A job that ends in its first step has no whole one.
@@ -138,7 +137,7 @@ std::optional<collector::TimeSpan> find_span(const collector::ProcessSurvey* mai
   return span.begin <= span.end ? std::optional(span) : std::nullopt;
 }
 
-collector::TimeSpan span_of(const collector::ProcessSurvey* main, StepRange range) {
+collector::TimeSpan span_of(const collector::ProcessStats* main, StepRange range) {
   if (const std::optional<collector::TimeSpan> span = find_span(main, range)) return *span;
   if (main == nullptr || main->steps.list.empty())
     throw std::runtime_error("this run has no steps; see --step-marker");
@@ -153,35 +152,35 @@ collector::TimeSpan span_of(const collector::ProcessSurvey* main, StepRange rang
   throw std::runtime_error("this run has none of those steps: it has " + held);
 }
 
-trace::Run describe_run(const collector::RunSurvey& survey) {
-  trace::Run run{.id = survey.id};
-  if (const auto& started = survey.journal.started) {
+trace::Run describe_run(const collector::RunStats& stats) {
+  trace::Run run{.id = stats.id};
+  if (const auto& started = stats.journal.started) {
     run.host = started->host;
     run.start = started->origin.monotonic;
     run.unix_offset = started->unix_time - started->origin.monotonic;
   }
-  if (const collector::ProcessSurvey* const main = survey.main_process()) {
+  if (const collector::ProcessStats* const main = stats.main_process()) {
     run.devices = main->gpu.device_list();
-    if (knows_groups(survey)) {
+    if (knows_groups(stats)) {
       run.backend = main->rank->backend;
       run.groups = main->groups;
     }
   }
-  if (survey.rank) {
-    run.rank = survey.rank->rank;
-    run.world_size = survey.rank->world_size;
+  if (stats.rank) {
+    run.rank = stats.rank->rank;
+    run.world_size = stats.rank->world_size;
   }
-  for (collector::Problem& problem : collector::find_problems(survey))
-    run.problems.push_back(std::move(problem.message));
-  if (survey.journal.started && !survey.journal.started->sources.arguments) {
-    run.problems.emplace_back("inputs and outputs were not recorded (--no-args)");
+  for (collector::Diagnostic& diagnostic : collector::find_problems(stats))
+    run.diagnostics.push_back(std::move(diagnostic.message));
+  if (stats.journal.started && !stats.journal.started->sources.arguments) {
+    run.diagnostics.emplace_back("inputs and outputs were not recorded (--no-args)");
   }
   return run;
 }
 
-void assemble_run(const capture::RunFiles& files, const collector::RunSurvey& survey,
-                  const AssembleOptions& options, std::span<trace::EventSink* const> sinks) {
-  const collector::ProcessSurvey* const main = survey.main_process();
+void process_run(const capture::RunFiles& files, const collector::RunStats& stats,
+                 const ProcessOptions& options, std::span<trace::EventSink* const> sinks) {
+  const collector::ProcessStats* const main = stats.main_process();
   const collector::TimeSpan span =
       options.steps ? span_of(main, *options.steps) : collector::TimeSpan{};
   Distributor filter(sinks, span);
@@ -192,9 +191,9 @@ void assemble_run(const capture::RunFiles& files, const collector::RunSurvey& su
     all.insert(all.end(), sinks.begin(), sinks.end());
   }
   Distributor out(all, {});
-  NextIds ids = first_ids(survey);
+  NextIds ids = first_ids(stats);
 
-  const auto assemble = [&](const collector::ProcessSurvey& process) {
+  const auto assemble = [&](const collector::ProcessStats& process) {
     std::vector<const trace::GeneratedFile*> generated;
     generated.reserve(process.replay.files.size());
     for (const auto& [number, file] : process.replay.files) generated.push_back(&file);
@@ -204,25 +203,25 @@ void assemble_run(const capture::RunFiles& files, const collector::RunSurvey& su
                     .sources = &process.sources,
                     .devices = process.gpu.device_list(),
                     .generated = std::move(generated),
-                    .read_content = [&](const auto& id) { return survey.contents.read(id); },
+                    .read_content = [&](const auto& id) { return stats.contents.read(id); },
                     .begin = process.clock.time(process.process.start),
                     .end = process.clock.time(std::max(process.latest, process.process.start)),
                     .pauses = pauses_of(process)});
-    Assembler assembler(survey, process, ids, options.detail, span, out);
+    EventBuilder builder(stats, process, ids, options.detail, span, out);
     // The work of a collective is tied to its call by a tensor. And where the survey stopped at a
     // damaged address, this pass must stop too.
     const bool with_addresses = options.detail.tensor_ids || process.has_async_ops ||
-                                process.allocations > 0 || !survey.damage.empty();
-    capture::read_process(files.processes.at(process.number), assembler, options.progress,
+                                process.allocations > 0 || !stats.damage.empty();
+    capture::read_process(files.processes.at(process.number), builder, options.progress,
                           with_addresses);
-    assembler.finish();
+    builder.finish();
     out.on_process_end();
   };
   if (main != nullptr) assemble(*main);
-  for (const collector::ProcessSurvey& process : survey.processes) {
+  for (const collector::ProcessStats& process : stats.processes) {
     if (&process != main && process.has_events()) assemble(process);
   }
-  if (options.detail.resources) survey.cubins.export_all(files, out);
+  if (options.detail.resources) stats.cubins.export_all(files, out);
   out.on_run_end();
 }
 

@@ -21,14 +21,14 @@ struct StepRange {
 };
 
 /// What follows the last whole step counts as one more. Absent if there is no whole step.
-std::optional<std::uint64_t> unfinished_step(const collector::ProcessSurvey& process);
+std::optional<std::uint64_t> unfinished_step(const collector::ProcessStats& process);
 
 /// When the process ran those steps, the unfinished one included. Absent if it has none of them.
-std::optional<collector::TimeSpan> find_span(const collector::ProcessSurvey* main, StepRange range);
+std::optional<collector::TimeSpan> find_span(const collector::ProcessStats* main, StepRange range);
 /// The same, but it throws, and says which steps there are.
-collector::TimeSpan span_of(const collector::ProcessSurvey* main, StepRange range);
+collector::TimeSpan span_of(const collector::ProcessStats* main, StepRange range);
 
-struct AssembleOptions {
+struct ProcessOptions {
   Detail detail;
   /// Keeps only the ops that run during these steps of the main process. Ids do not change.
   std::optional<StepRange> steps;
@@ -37,11 +37,11 @@ struct AssembleOptions {
   std::span<trace::EventSink* const> unfiltered;
 };
 
-trace::Run describe_run(const collector::RunSurvey& survey);
+trace::Run describe_run(const collector::RunStats& stats);
 
 /// Reads a surveyed run again, and gives its events to every sink. Throws if the times of
 /// the events add up to more than a `trace::Time` holds, so that no sink's total can overflow.
-void assemble_run(const capture::RunFiles& files, const collector::RunSurvey& survey,
-                  const AssembleOptions& options, std::span<trace::EventSink* const> sinks);
+void process_run(const capture::RunFiles& files, const collector::RunStats& stats,
+                 const ProcessOptions& options, std::span<trace::EventSink* const> sinks);
 
 }  // namespace optap::tools

@@ -26,7 +26,7 @@ static_assert(kSummaryBytes + kHostFlameBytes + kGpuFlameBytes + kTimelineBytes 
 
 std::vector<trace::EventSink*> Document::sinks(const tools::StepTimes& times) {
   std::vector<trace::EventSink*> all{&flames_, &memory_, &sources_};
-  for (const Timeline::Stretch& stretch : stretches_of(times))
+  for (const ReportTimeline::Stretch& stretch : stretches_of(times))
     all.push_back(&timelines_.emplace_back(stretch));
   return all;
 }
@@ -36,7 +36,7 @@ std::string Document::html(std::string_view summary_json, const tools::StepTimes
   const bool has_groups = times.steps.size() > std::min(summary.most_items, kMostSingleSteps);
   std::vector<text::Json> timelines;
   timelines.reserve(timelines_.size());
-  for (const Timeline& timeline : timelines_)
+  for (const ReportTimeline& timeline : timelines_)
     timelines.push_back(timeline.json(kTimelineBytes / timelines_.size()));
 
   text::JsonObject data;

@@ -31,9 +31,9 @@ class Document {
 
  private:
   FlameGraphs flames_;
-  std::deque<Timeline> timelines_;
+  std::deque<ReportTimeline> timelines_;
   MemoryCurves memory_;
-  Sources sources_;
+  GeneratedCode sources_;
 };
 
 }  // namespace optap::report

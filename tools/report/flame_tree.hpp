@@ -60,8 +60,8 @@ class FlameGraphs final : public trace::EventSink {
  private:
   FlameTree host_;
   FlameTree gpu_;
-  folded::Folding ops_{std::bind_front(&FlameTree::add, &host_)};
-  folded::Folding work_{std::bind_front(&FlameTree::add, &gpu_)};
+  folded::StackCollapser ops_{std::bind_front(&FlameTree::add, &host_)};
+  folded::StackCollapser work_{std::bind_front(&FlameTree::add, &gpu_)};
 };
 
 }  // namespace optap::report

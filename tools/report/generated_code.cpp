@@ -14,12 +14,12 @@ constexpr std::size_t kLongestSource = std::size_t{48} << 10;
 
 }  // namespace
 
-void Sources::on_process(const trace::Process& process) {
+void GeneratedCode::on_process(const trace::Process& process) {
   for (const trace::GeneratedFile* file : process.generated)
     files_.try_emplace(file->name, File{*file, process.read_content});
 }
 
-void Sources::on_gpu_activity(const trace::GpuActivity& activity) {
+void GeneratedCode::on_gpu_activity(const trace::GpuActivity& activity) {
   if (activity.kernel == nullptr) return;
   for (const std::string& name : activity.kernel->sources) {
     if (const auto file = files_.find(name); file != files_.end())
@@ -27,7 +27,7 @@ void Sources::on_gpu_activity(const trace::GpuActivity& activity) {
   }
 }
 
-void Sources::on_run_end() {
+void GeneratedCode::on_run_end() {
   std::vector<const File*> files;
   files.reserve(files_.size());
   for (const auto& [name, file] : files_) files.push_back(&file);
@@ -44,7 +44,7 @@ void Sources::on_run_end() {
   }
 }
 
-text::Json Sources::json(std::size_t bytes) const {
+text::Json GeneratedCode::json(std::size_t bytes) const {
   return fitted(bytes, texts_.size(), [this](std::size_t count) {
     return text::JsonObject()
         .add("left_out", files_.size() - count)

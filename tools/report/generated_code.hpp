@@ -11,7 +11,7 @@
 namespace optap::report {
 
 /// The code that torch.compile generated, with that of the costliest kernels first.
-class Sources final : public trace::EventSink {
+class GeneratedCode final : public trace::EventSink {
  public:
   void on_process(const trace::Process& process) override;
   void on_gpu_activity(const trace::GpuActivity& activity) override;

@@ -27,11 +27,11 @@ text::JsonObject group_json(std::span<const StepTime> steps) {
 
 }  // namespace
 
-std::vector<Timeline::Stretch> stretches_of(const tools::StepTimes& times) {
+std::vector<ReportTimeline::Stretch> stretches_of(const tools::StepTimes& times) {
   if (times.steps.empty()) return {{.role = "run"}};
-  std::vector<Timeline::Stretch> stretches;
+  std::vector<ReportTimeline::Stretch> stretches;
   const auto add = [&](std::string_view role, const StepTime& step) {
-    if (std::ranges::count(stretches, step.begin, &Timeline::Stretch::begin) == 0)
+    if (std::ranges::count(stretches, step.begin, &ReportTimeline::Stretch::begin) == 0)
       stretches.push_back({role, step.begin, step.begin + step.length, step.number});
   };
   // The first step warms up, so it is often the slowest and tells little of the others.

@@ -55,17 +55,17 @@ std::string detail_of(const trace::GpuActivity& activity) {
 
 }  // namespace
 
-void Timeline::on_process(const trace::Process& process) {
+void ReportTimeline::on_process(const trace::Process& process) {
   process_ = process;
   ++process_number_;
   thread_names_.clear();
 }
 
-void Timeline::on_thread(const trace::Thread& thread) {
+void ReportTimeline::on_thread(const trace::Thread& thread) {
   thread_names_[thread.tid] = thread.name;
 }
 
-std::string Timeline::name_of(const TrackKey& track) const {
+std::string ReportTimeline::name_of(const TrackKey& track) const {
   constexpr std::string_view kLanes[] = {"", ", overlapping", ", Python calls", "", ", waits"};
   const auto& [process, is_device, id, lane, stream] = track;
   const std::string whose = process_.is_main ? "" : fmt::format("Process {}: ", process_.pid);
@@ -80,13 +80,13 @@ std::string Timeline::name_of(const TrackKey& track) const {
                      kLanes[static_cast<std::size_t>(lane)]);
 }
 
-std::string Timeline::source_of(const trace::Stack& stack) const {
-  const auto blame = tools::Blame::of(process_.sources, stack);
+std::string ReportTimeline::source_of(const trace::Stack& stack) const {
+  const auto blame = tools::SourceLocation::of(process_.sources, stack);
   return blame ? short_name(blame->own.text()) : "";
 }
 
 template <class Describe>
-void Timeline::add(const TrackKey& key, Time begin, Time end, const Describe& describe) {
+void ReportTimeline::add(const TrackKey& key, Time begin, Time end, const Describe& describe) {
   auto track = tracks_.find(key);
   if (track == tracks_.end()) {
     if (tracks_.size() >= (std::get<bool>(key) ? kMostTracks : kMostHostTracks)) {
@@ -111,7 +111,7 @@ void Timeline::add(const TrackKey& key, Time begin, Time end, const Describe& de
   std::ranges::push_heap(spans_, std::greater(), &Span::length);
 }
 
-void Timeline::on_op(const trace::Op& op) {
+void ReportTimeline::on_op(const trace::Op& op) {
   if (!touches(op.begin, op.end)) return;
   add(thread_track(op.thread.tid, op.overlaps ? Lane::overlapping : Lane::ops), op.begin, op.end,
       [&] {
@@ -120,7 +120,7 @@ void Timeline::on_op(const trace::Op& op) {
       });
 }
 
-void Timeline::on_gap(const trace::Gap& gap) {
+void ReportTimeline::on_gap(const trace::Gap& gap) {
   if (!touches(gap.begin, gap.end)) return;
   add(thread_track(gap.thread.tid, Lane::overlapping), gap.begin, gap.end, [&] {
     return Words{"gap", "optap's ring was full",
@@ -130,7 +130,7 @@ void Timeline::on_gap(const trace::Gap& gap) {
   });
 }
 
-void Timeline::on_frame_span(const trace::FrameSpan& span) {
+void ReportTimeline::on_frame_span(const trace::FrameSpan& span) {
   if (span.inferred || !touches(span.begin, span.end)) return;
   add(thread_track(span.thread.tid, Lane::calls), span.begin, span.end, [&] {
     return Words{"function", short_name(span.frame->name()), span.unfinished ? "unfinished" : "",
@@ -138,7 +138,7 @@ void Timeline::on_frame_span(const trace::FrameSpan& span) {
   });
 }
 
-void Timeline::on_gpu_activity(const trace::GpuActivity& activity) {
+void ReportTimeline::on_gpu_activity(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
   if (shape.is_work() && activity.called() >= stretch_.begin && activity.called() < stretch_.end) {
     last_ = std::max(last_, activity.end);
@@ -155,7 +155,7 @@ void Timeline::on_gpu_activity(const trace::GpuActivity& activity) {
   });
 }
 
-text::Json Timeline::render(std::span<const Span> longest_first, std::size_t count) const {
+text::Json ReportTimeline::render(std::span<const Span> longest_first, std::size_t count) const {
   Time origin = stretch_.step ? stretch_.begin : first_;
   Time end = stretch_.step ? stretch_.end : last_;
   if (origin > end) origin = end = {};
@@ -195,7 +195,7 @@ text::Json Timeline::render(std::span<const Span> longest_first, std::size_t cou
       .line();
 }
 
-text::Json Timeline::json(std::size_t bytes) const {
+text::Json ReportTimeline::json(std::size_t bytes) const {
   std::vector<Span> spans = spans_;
   std::ranges::sort_heap(spans, std::greater(), &Span::length);
   return fitted(bytes, spans.size(), [&](std::size_t count) { return render(spans, count); });

@@ -15,7 +15,7 @@
 namespace optap::report {
 
 /// What ran during one stretch of time. It keeps the longest spans, and where the others were.
-class Timeline final : public trace::EventSink {
+class ReportTimeline final : public trace::EventSink {
  public:
   struct Stretch {
     std::string_view role;
@@ -24,7 +24,7 @@ class Timeline final : public trace::EventSink {
     std::optional<std::uint64_t> step;  ///< Absent for the whole run.
   };
 
-  explicit Timeline(const Stretch& stretch) : stretch_(stretch) {}
+  explicit ReportTimeline(const Stretch& stretch) : stretch_(stretch) {}
 
   void on_process(const trace::Process& process) override;
   void on_thread(const trace::Thread& thread) override;

@@ -17,12 +17,12 @@ constexpr std::size_t kShownHangs = 4;
 constexpr std::size_t kShownPlaces = 4;
 constexpr std::size_t kShownFrames = 12;
 
-std::string in_words(const MeetingName& name) {
+std::string in_words(const CollectiveName& name) {
   return fmt::format("{} #{} of group {}", name_of(name.kind), name.sequence,
                      shortened(name.group));
 }
 
-std::string place_in_words(const RankEnding& ending) {
+std::string place_in_words(const RankLastState& ending) {
   if (ending.op.empty()) return "before any op";
   std::string words = (ending.is_in_op ? "in " : "after ") + shortened(ending.op);
   if (!ending.around.empty()) words += ", inside " + shortened(ending.around.back());
@@ -30,14 +30,14 @@ std::string place_in_words(const RankEnding& ending) {
 }
 
 // Many ranks may be absent, but seldom in many places.
-void add_places(Page& page, const Hang& hang, const CollectiveReport& report,
+void add_places(TextPage& page, const Hang& hang, const CollectiveReport& report,
                 std::set<std::uint32_t>& shown) {
-  std::vector<std::pair<const RankEnding*, std::vector<std::uint32_t>>> places;
+  std::vector<std::pair<const RankLastState*, std::vector<std::uint32_t>>> places;
   for (const std::uint32_t rank : hang.absent) {
     if (!shown.insert(rank).second) continue;
-    const RankEnding& ending = report.endings.at(rank);
+    const RankLastState& ending = report.endings.at(rank);
     auto same = std::ranges::find_if(places, [&](const auto& place) {
-      const RankEnding& other = *place.first;
+      const RankLastState& other = *place.first;
       return other.op == ending.op && other.is_in_op == ending.is_in_op &&
              other.stack == ending.stack;
     });
@@ -55,7 +55,7 @@ void add_places(Page& page, const Hang& hang, const CollectiveReport& report,
   if (places.size() > kShownPlaces) page.field("", "and others elsewhere (--json)");
 }
 
-void add_hangs(Page& page, const CollectiveReport& report) {
+void add_hangs(TextPage& page, const CollectiveReport& report) {
   const std::span hangs(report.hangs);
   std::set<std::uint32_t> shown;
   for (const Hang& hang : hangs.first(std::min(hangs.size(), kShownHangs))) {
@@ -81,7 +81,7 @@ void add_hangs(Page& page, const CollectiveReport& report) {
   }
 }
 
-void add_waits(Page& page, const WaitReport& waits) {
+void add_waits(TextPage& page, const StragglerReport& waits) {
   if (waits.matched == 0) return;
   page.field("Matched", text::counted(waits.matched, "collective") + " across ranks");
   if (const auto& rank = waits.straggler) {
@@ -100,7 +100,7 @@ void add_waits(Page& page, const WaitReport& waits) {
                              duration(once.longest_delay), once.rank, in_words(once.longest_in)));
 }
 
-JsonObject name_json(const MeetingName& name) {
+JsonObject name_json(const CollectiveName& name) {
   return JsonObject()
       .add("kind", name_of(name.kind))
       .add("group", name.group)
@@ -131,7 +131,7 @@ text::Json absent_json(const CollectiveReport& report) {
   std::set<std::uint32_t> absent;
   for (const Hang& hang : report.hangs) absent.insert(hang.absent.begin(), hang.absent.end());
   return text::json_rows(absent, [&](std::uint32_t rank) {
-    const RankEnding& ending = report.endings.at(rank);
+    const RankLastState& ending = report.endings.at(rank);
     return JsonObject()
         .add("rank", rank)
         .add("op", text::only_if(!ending.op.empty(), ending.op))
@@ -157,19 +157,19 @@ JsonObject host_json(const HostClock& clock) {
 
 }  // namespace
 
-void CollectiveReport::match(Meetings& meetings) {
-  Waits all_waits(clocks);
+void CollectiveReport::match(CollectiveMatcher& matcher) {
+  Stragglers all_waits(clocks);
   Hangs all_hangs(endings);
   const auto is_read = [&](std::uint32_t rank, std::chrono::nanoseconds time) {
     const std::optional<collector::TimeSpan>& span = spans.at(rank);
     return span && span->holds(time);
   };
   // Every collective is matched, since a rank that enters one in another step is not absent.
-  meetings.drain([&](const Meeting& meeting) {
-    if (std::ranges::any_of(meeting.present,
+  matcher.drain([&](const MatchedCollective& match) {
+    if (std::ranges::any_of(match.present,
                             [&](const auto& share) { return is_read(share.rank, share.called); }))
-      all_waits.add(meeting);
-    all_hangs.add(meeting);
+      all_waits.add(match);
+    all_hangs.add(match);
   });
   waits = all_waits.report(endings.begin()->second.pauses);
   hangs = all_hangs.hangs();
@@ -210,14 +210,14 @@ std::vector<std::string> clocks_in_words(const std::vector<HostClock>& clocks) {
   return lines;
 }
 
-void add_collectives(Page& page, const CollectiveReport& report) {
+void add_collectives(TextPage& page, const CollectiveReport& report) {
   add_hangs(page, report);
   add_waits(page, report.waits);
   for (const std::string& line : clocks_in_words(report.clocks)) page.field("Clocks", line);
 }
 
 void add_collectives(JsonObject& job, const CollectiveReport& report) {
-  const WaitReport& waits = report.waits;
+  const StragglerReport& waits = report.waits;
   std::optional<text::Json> straggler;
   if (waits.straggler)
     straggler =

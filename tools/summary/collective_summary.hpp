@@ -15,21 +15,21 @@ namespace optap::tools {
 
 struct CollectiveReport {
   std::vector<HostClock> clocks;
-  std::map<std::uint32_t, RankEnding> endings;
+  std::map<std::uint32_t, RankLastState> endings;
   /// By rank, when it ran the steps that are read, on the job's timeline. Absent if it has none.
   std::map<std::uint32_t, std::optional<collector::TimeSpan>> spans;
-  WaitReport waits;
+  StragglerReport waits;
   std::vector<Hang> hangs;
   std::optional<Mismatch> mismatch;
 
   /// Fills in the rest, once `clocks`, `endings` and `spans` are there.
-  void match(Meetings& meetings);
+  void match(CollectiveMatcher& matcher);
 };
 
 /// What was done about the clocks, and the error that is left. Empty for a single clock.
 std::vector<std::string> clocks_in_words(const std::vector<HostClock>& clocks);
 
-void add_collectives(Page& page, const CollectiveReport& report);
+void add_collectives(TextPage& page, const CollectiveReport& report);
 /// Adds members to the job's object.
 void add_collectives(text::JsonObject& job, const CollectiveReport& report);
 

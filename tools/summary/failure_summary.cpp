@@ -77,7 +77,7 @@ std::vector<std::string> facts_of(const ListedEnding& listed) {
   const ThreadEnding& ending = *listed.thread;
   std::vector<std::string> facts;
   if (const std::optional<FinalException>& exception = ending.exception) {
-    const std::optional<Blame>& line = exception->line;
+    const std::optional<SourceLocation>& line = exception->line;
     facts.push_back(fmt::format("uncaught {}{}{}", shortened(exception->type),
                                 line ? " at " + line_text(line->own) : "",
                                 line && line->library ? ", in " + line_text(*line->library) : ""));
@@ -115,7 +115,7 @@ std::string_view heading_of_ops(const ListedEnding& listed) {
   return listed.rank->cut_short ? "Last ops on record" : "Last ops before the end";
 }
 
-void add_last_ops(Page& page, const ListedEnding& listed) {
+void add_last_ops(TextPage& page, const ListedEnding& listed) {
   const std::vector<FinalOp>& ops = listed.thread->last_ops;
   if (ops.empty()) return;
   std::size_t width = 0;
@@ -142,7 +142,7 @@ text::JsonObject final_op_json(const FinalOp& op) {
 }
 
 text::Json exception_json(const FinalException& exception) {
-  const Blame blame = exception.line.value_or(Blame{});
+  const SourceLocation blame = exception.line.value_or(SourceLocation{});
   return text::JsonObject()
       .add("type", exception.type)
       .add("source", source_json(text::only_if(exception.line.has_value(), blame.own)))
@@ -185,7 +185,7 @@ std::string ending_json(const ListedEnding& listed) {
 
 }  // namespace
 
-void add_failure(Page& page, const Failure& failure) {
+void add_failure(TextPage& page, const Failure& failure) {
   page.field("Failed", status_in_words(failure));
   const std::vector<ListedEnding> endings = endings_of(failure);
   for (std::size_t index = 0; index < std::min(endings.size(), kShownEndings); ++index) {

@@ -7,7 +7,7 @@
 
 namespace optap::tools {
 
-void add_failure(Page& page, const Failure& failure);
+void add_failure(TextPage& page, const Failure& failure);
 text::Json failure_json(const Failure& failure);
 
 }  // namespace optap::tools

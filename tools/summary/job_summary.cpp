@@ -11,7 +11,7 @@
 namespace optap::tools {
 namespace {
 
-void add_rank_table(Page& page, std::vector<RankRow> rows, std::size_t top) {
+void add_rank_table(TextPage& page, std::vector<RankRow> rows, std::size_t top) {
   const auto line = [&](const auto&... cells) {
     page.line(fmt::format("{:>6} {:>12} {:>10} {:>7} {:>12} {:>8}  {}", cells...));
   };
@@ -51,15 +51,15 @@ text::JsonObject rank_json(const RankRow& row) {
 
 }  // namespace
 
-RankRow row_of(const JobRank& rank, const collector::RunSurvey& survey, StepRange range,
+RankRow row_of(const JobRank& rank, const collector::RunStats& stats, StepRange range,
                const EventCounts& counts) {
-  const StepTimes times = step_times(survey, range);
-  const collector::ProcessSurvey* const main = survey.main_process();
+  const StepTimes times = step_times(stats, range);
+  const collector::ProcessStats* const main = stats.main_process();
   return {.rank = rank.rank,
           .host = rank.host,
-          .run = survey.id,
+          .run = stats.id,
           .pid = main != nullptr ? main->process.pid : 0,
-          .processes = survey.total([](const auto& one) { return one.is_outsider ? 0U : 1U; }),
+          .processes = stats.total([](const auto& one) { return one.is_outsider ? 0U : 1U; }),
           .ops = counts.total().ops,
           .kernels = counts.total().of(trace::GpuKind::kernel),
           .steps = times.steps.size(),
@@ -71,22 +71,23 @@ std::string attempt_in_words(const Job& job) {
                      job.attempts - 1);
 }
 
-text::Json problems_json(std::span<const collector::Problem> problems) {
-  return text::json_rows(problems, [](const collector::Problem& problem) {
-    return text::JsonObject().add("kind", problem.kind).add("message", problem.message);
+text::Json problems_json(std::span<const collector::Diagnostic> diagnostics) {
+  return text::json_rows(diagnostics, [](const collector::Diagnostic& diagnostic) {
+    return text::JsonObject().add("kind", diagnostic.kind).add("message", diagnostic.message);
   });
 }
 
-void add_warnings(Page& page, const JobSummary& summary) {
-  if (summary.problems.empty()) {
+void add_warnings(TextPage& page, const JobSummary& summary) {
+  if (summary.diagnostics.empty()) {
     page.field("Lost", std::ranges::any_of(summary.job.ranks, lacks_its_start)
                            ? "only what was older than --keep-last keeps"
                            : "nothing");
   }
-  for (const collector::Problem& problem : summary.problems) page.field("Warning", problem.message);
+  for (const collector::Diagnostic& diagnostic : summary.diagnostics)
+    page.field("Warning", diagnostic.message);
 }
 
-void add_job(Page& page, const JobSummary& summary) {
+void add_job(TextPage& page, const JobSummary& summary) {
   const Job& job = summary.job;
   std::set<std::string_view> hosts;
   for (const RankRow& row : summary.rows) hosts.insert(row.host);

@@ -28,25 +28,25 @@ struct RankRow {
 };
 
 /// `counts` are those of the steps in `range`.
-RankRow row_of(const JobRank& rank, const collector::RunSurvey& survey, StepRange range,
+RankRow row_of(const JobRank& rank, const collector::RunStats& stats, StepRange range,
                const EventCounts& counts);
 
 struct JobSummary {
   Job job;
   std::vector<RankRow> rows;
-  std::vector<collector::Problem> problems;  ///< Of the job and of all its ranks.
-  std::size_t top = 0;                       ///< How many rows the text may show.
+  std::vector<collector::Diagnostic> diagnostics;  ///< Of the job and of all its ranks.
+  std::size_t top = 0;                             ///< How many rows the text may show.
   CollectiveReport collectives;
 };
 
 /// For a job with more than one.
 std::string attempt_in_words(const Job& job);
 
-text::Json problems_json(std::span<const collector::Problem> problems);
-void add_warnings(Page& page, const JobSummary& summary);
+text::Json problems_json(std::span<const collector::Diagnostic> diagnostics);
+void add_warnings(TextPage& page, const JobSummary& summary);
 
 /// These two are for a distributed job.
-void add_job(Page& page, const JobSummary& summary);
+void add_job(TextPage& page, const JobSummary& summary);
 text::JsonObject json_of_job(const JobSummary& summary);
 
 }  // namespace optap::tools

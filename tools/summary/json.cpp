@@ -8,14 +8,14 @@
 namespace optap::tools {
 namespace {
 
-using collector::ProcessSurvey;
-using collector::RunSurvey;
+using collector::ProcessStats;
+using collector::RunStats;
 using text::json_rows;
 using text::JsonObject;
 using text::only_if;
 using trace::GpuKind;
 
-JsonObject process_json(const RunSurvey& run, const ProcessSurvey& one, const EventCounts& all) {
+JsonObject process_json(const RunStats& run, const ProcessStats& one, const EventCounts& all) {
   const ProcessCounts& counts =
       all.processes[static_cast<std::size_t>(&one - run.processes.data())];
   const wire::GpuStatus gpu = one.gpu.status.value_or(wire::GpuStatus{});
@@ -31,7 +31,7 @@ JsonObject process_json(const RunSurvey& run, const ProcessSurvey& one, const Ev
       .add("cupti_version", only_if(gpu.version != 0, gpu.version));
 }
 
-JsonObject gpu_json(const RunSurvey& run, const GpuReport& gpu, const ProcessCounts& counts) {
+JsonObject gpu_json(const RunStats& run, const GpuReport& gpu, const ProcessCounts& counts) {
   return JsonObject()
       .add("traced", !run.why_no_gpu())
       .add("reason", run.why_no_gpu())
@@ -63,17 +63,17 @@ JsonObject gpu_json(const RunSurvey& run, const GpuReport& gpu, const ProcessCou
       .add("top_kernels", json_rows(gpu.top_kernels, trace::kernel_json));
 }
 
-JsonObject replay_json(const RunSurvey& run) {
+JsonObject replay_json(const RunStats& run) {
   using wire::IndexInput;
   const auto inputs = [&](auto... outcomes) {
-    return run.total([&](const ProcessSurvey& one) { return (one.replay.inputs[outcomes] + ...); });
+    return run.total([&](const ProcessStats& one) { return (one.replay.inputs[outcomes] + ...); });
   };
   return JsonObject()
-      .add("generated_sources", run.total([](const ProcessSurvey& one) {
+      .add("generated_sources", run.total([](const ProcessStats& one) {
         return one.replay.files.size() - one.replay.missing_files;
       }))
       .add("kernel_nodes",
-           run.total([](const ProcessSurvey& one) { return one.replay.kernel_nodes; }))
+           run.total([](const ProcessStats& one) { return one.replay.kernel_nodes; }))
       .add("index_inputs", inputs(IndexInput::stored))
       .add("omitted_index_inputs", inputs(IndexInput::over_budget, IndexInput::lost,
                                           IndexInput::capturing, IndexInput::unreachable));
@@ -98,7 +98,7 @@ JsonObject module_json(const ModuleCost& row) {
 }
 
 JsonObject finding_json(const Finding& finding) {
-  const Blame blame = finding.line.value_or(Blame{});
+  const SourceLocation blame = finding.line.value_or(SourceLocation{});
   return JsonObject()
       .add("kind", name_of(finding.kind))
       .add("title", finding.title)
@@ -209,7 +209,7 @@ JsonObject line_json(const SourceLine& line) {
 }
 
 std::string summary_json(const Summary& summary) {
-  const RunSurvey& run = summary.survey;
+  const RunStats& run = summary.stats;
   const Analysis& analysis = summary.analysis;
   const JobSummary& job = summary.job;
   const capture::Journal& journal = run.journal;
@@ -232,10 +232,10 @@ std::string summary_json(const Summary& summary) {
   all.add("selected_steps", selection_json(summary.steps));
   all.add("ops", counts.ops);
   all.add("unfinished_ops", counts.unfinished_ops);
-  all.add("dropped_ops", run.total(&ProcessSurvey::dropped_ops));
+  all.add("dropped_ops", run.total(&ProcessStats::dropped_ops));
   all.add("unstored_ops", only_if(journal.ended.has_value(), ended.unstored_ops));
-  all.add("problems", problems_json(job.problems));
-  all.add("processes", json_rows(run.processes, [&](const ProcessSurvey& one) {
+  all.add("problems", problems_json(job.diagnostics));
+  all.add("processes", json_rows(run.processes, [&](const ProcessStats& one) {
             return process_json(run, one, summary.counts);
           }));
   add_steps(all, analysis);

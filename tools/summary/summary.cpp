@@ -21,7 +21,7 @@ class SummaryReader {
         job_(summary.job.job),
         more_(more),
         shown_(input.rank ? job_.index_of(*input.rank) : 0),
-        problems_(job_.ranks.size()) {}
+        diagnostics_(job_.ranks.size()) {}
 
   void read() {
     summary_.job.rows.resize(job_.ranks.size());
@@ -34,28 +34,28 @@ class SummaryReader {
     }
     Progress progress("reading", job_.bytes);
     for_each_rank(job_, [&](std::size_t index) { read_rank(index, progress); }, kMostReaders);
-    collectives.match(meetings_);
-    summary_.job.problems = merge_problems(job_, problems_);
+    collectives.match(matcher_);
+    summary_.job.diagnostics = merge_diagnostics(job_, diagnostics_);
   }
 
  private:
   /// Notes when a rank ran the chosen steps. False if it has none of them.
-  bool find_steps(std::uint32_t rank, const collector::RunSurvey& survey, const trace::Run& run) {
+  bool find_steps(std::uint32_t rank, const collector::RunStats& stats, const trace::Run& run) {
     if (!input_.steps) return false;
     std::optional<collector::TimeSpan>& span = summary_.job.collectives.spans.at(rank);
-    span = find_span(survey.main_process(), *input_.steps);
+    span = find_span(stats.main_process(), *input_.steps);
     if (!span) return false;
     if (span->begin != trace::Time::min()) span->begin += run.unix_offset;
     if (span->end != trace::Time::max()) span->end += run.unix_offset;
     return true;
   }
 
-  void add_failure(const collector::RunSurvey& survey, std::optional<RankFailure> rank) {
+  void add_failure(const collector::RunStats& stats, std::optional<RankFailure> rank) {
     const std::scoped_lock lock(mutex_);
     Failure& failure = summary_.failure ? *summary_.failure : summary_.failure.emplace();
     // Each node has a status of its own, and the first to fail has the one that counts.
     const bool is_first = failure.ranks.empty() || (rank && rank->time < failure.ranks[0].time);
-    if (is_first && survey.journal.ended) failure.wait_status = survey.journal.ended->wait_status;
+    if (is_first && stats.journal.ended) failure.wait_status = stats.journal.ended->wait_status;
     if (!rank) return;
     const auto place = std::ranges::upper_bound(failure.ranks, rank->time, {}, &RankFailure::time);
     failure.ranks.insert(place, std::move(*rank));
@@ -63,45 +63,45 @@ class SummaryReader {
 
   void read_rank(std::size_t index, Progress& progress) {
     const JobRank& rank = job_.ranks[index];
-    collector::RunSurvey survey =
-        collector::survey_run(rank.files, input_.step_marker, progress.first_pass());
-    problems_[index] = collector::find_problems(survey);
-    trace::Run run = describe_run(survey);
+    collector::RunStats stats =
+        collector::scan_run(rank.files, input_.step_marker, progress.first_pass());
+    diagnostics_[index] = collector::find_problems(stats);
+    trace::Run run = describe_run(stats);
     run.unix_offset += rank.clock.shift;
 
     std::vector<trace::EventSink*> unfiltered;
-    Meetings::Reader reader(meetings_, run);
-    RankEndingFinder ending(survey, run);
+    CollectiveMatcher::Reader reader(matcher_, run);
+    LastStateFinder ending(stats, run);
     if (job_.ranks.size() > 1) unfiltered = {&reader, &ending};
     std::optional<FailureFinder> failure;
-    if (has_failed(survey)) unfiltered.push_back(&failure.emplace(survey, run));
+    if (has_failed(stats)) unfiltered.push_back(&failure.emplace(stats, run));
 
     std::vector<trace::EventSink*> sinks;
-    const bool is_filtered = find_steps(rank.rank, survey, run);
-    EventCounter counter(survey);
+    const bool is_filtered = find_steps(rank.rank, stats, run);
+    EventCounter counter(stats);
     if (is_filtered) sinks.push_back(&counter);
-    std::optional<Analyser> analyser;
-    std::optional<Analyser::EarlierEvents> earlier;
+    std::optional<Analyzer> analyzer;
+    std::optional<Analyzer::EarlierEvents> earlier;
     if (index == shown_) {
-      sinks.push_back(&analyser.emplace(Analyser::Outline::of(survey, input_.steps)));
-      if (is_filtered) unfiltered.push_back(&earlier.emplace(*analyser));
-      if (more_) std::ranges::copy(more_(analyser->steps()), std::back_inserter(sinks));
+      sinks.push_back(&analyzer.emplace(Analyzer::Outline::of(stats, input_.steps)));
+      if (is_filtered) unfiltered.push_back(&earlier.emplace(*analyzer));
+      if (more_) std::ranges::copy(more_(analyzer->steps()), std::back_inserter(sinks));
     }
-    assemble_run(rank.files, survey,
-                 {.steps = is_filtered ? input_.steps : std::nullopt,
-                  .progress = progress.second_pass(),
-                  .unfiltered = unfiltered},
-                 sinks);
+    process_run(rank.files, stats,
+                {.steps = is_filtered ? input_.steps : std::nullopt,
+                 .progress = progress.second_pass(),
+                 .unfiltered = unfiltered},
+                sinks);
 
-    EventCounts counts = input_.steps ? counter.counts() : EventCounts::of_whole(survey);
-    summary_.job.rows[index] = row_of(rank, survey, input_.steps.value_or(StepRange{}), counts);
+    EventCounts counts = input_.steps ? counter.counts() : EventCounts::of_whole(stats);
+    summary_.job.rows[index] = row_of(rank, stats, input_.steps.value_or(StepRange{}), counts);
     summary_.job.collectives.endings.at(rank.rank) = ending.report();
-    if (failure) add_failure(survey, failure->report());
-    if (!analyser) return;
-    summary_.analysis = analyser->report(summary_.job.top);
+    if (failure) add_failure(stats, failure->report());
+    if (!analyzer) return;
+    summary_.analysis = analyzer->report(summary_.job.top);
     if (!job_.has_times) summary_.analysis.findings.clear();
     summary_.counts = std::move(counts);
-    summary_.survey = std::move(survey);
+    summary_.stats = std::move(stats);
   }
 
   const InputOptions& input_;
@@ -109,8 +109,8 @@ class SummaryReader {
   Job& job_;
   const ExtraSinks& more_;
   std::size_t shown_;
-  std::vector<std::vector<collector::Problem>> problems_;
-  Meetings meetings_;
+  std::vector<std::vector<collector::Diagnostic>> diagnostics_;
+  CollectiveMatcher matcher_;
   std::mutex mutex_;
 };
 

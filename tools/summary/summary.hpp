@@ -17,7 +17,7 @@ namespace optap::tools {
 /// kept.
 struct Summary {
   JobSummary job;
-  collector::RunSurvey survey;
+  collector::RunStats stats;
   std::optional<StepRange> steps;  ///< What the counts and the analysis are limited to.
   EventCounts counts;
   Analysis analysis;

@@ -49,7 +49,7 @@ class SpeedColumns {
   bool has_rate_;
 };
 
-void add_parts(Page& page, std::string_view where, std::span<const std::string_view> names,
+void add_parts(TextPage& page, std::string_view where, std::span<const std::string_view> names,
                std::span<const trace::Time> times) {
   const auto row = [&](const auto&... cells) {
     page.line(fmt::format("{:>10} {:>6}  {}", cells...));
@@ -64,7 +64,7 @@ void add_parts(Page& page, std::string_view where, std::span<const std::string_v
   }
 }
 
-void add_ops(Page& page, const OpRanking& ops) {
+void add_ops(TextPage& page, const OpRanking& ops) {
   const auto row = [&](const auto&... cells) {
     page.line(fmt::format("{:>10} {:>6} {:>12} {:>9}{}  {}", cells...));
   };
@@ -77,7 +77,7 @@ void add_ops(Page& page, const OpRanking& ops) {
   }
 }
 
-void add_shapes(Page& page, const std::vector<ShapeTotal>& shapes) {
+void add_shapes(TextPage& page, const std::vector<ShapeTotal>& shapes) {
   const auto row = [&](const auto&... cells) {
     page.line(fmt::format("{:>10} {:>10}{}  {}", cells...));
   };
@@ -90,7 +90,7 @@ void add_shapes(Page& page, const std::vector<ShapeTotal>& shapes) {
   }
 }
 
-void add_kernels(Page& page, const GpuReport& gpu) {
+void add_kernels(TextPage& page, const GpuReport& gpu) {
   const auto row = [&](const auto&... cells) {
     page.line(fmt::format("{:>10} {:>6} {:>9} {:>6} {:>4} {:>9}  {:<24}  {}", cells...));
   };
@@ -113,7 +113,7 @@ void add_kernels(Page& page, const GpuReport& gpu) {
 }
 
 template <class Rows, class Name>
-void add_costs(Page& page, std::string_view title, const Rows& rows,
+void add_costs(TextPage& page, std::string_view title, const Rows& rows,
                Cost Rows::value_type::* member, const Name& name) {
   const bool has_gpu =
       std::ranges::any_of(rows, [&](const auto& row) { return (row.*member).gpu > trace::Time{}; });
@@ -129,7 +129,7 @@ void add_costs(Page& page, std::string_view title, const Rows& rows,
          name(row));
 }
 
-void add_modules(Page& page, const std::vector<ModuleCost>& rows) {
+void add_modules(TextPage& page, const std::vector<ModuleCost>& rows) {
   const auto has_path = [](const ModuleCost& row) { return !row.module.path.empty(); };
   const auto first = std::ranges::find_if(rows, has_path);
   const bool several_models = std::ranges::any_of(rows, [&](const ModuleCost& row) {
@@ -144,7 +144,7 @@ void add_modules(Page& page, const std::vector<ModuleCost>& rows) {
             });
 }
 
-void add_functions(Page& page, const std::vector<FunctionTime>& functions) {
+void add_functions(TextPage& page, const std::vector<FunctionTime>& functions) {
   const auto row = [&](const auto&... cells) {
     page.line(fmt::format("{:>10} {:>10}  {}", cells...));
   };
@@ -154,7 +154,7 @@ void add_functions(Page& page, const std::vector<FunctionTime>& functions) {
     row(duration(one.self), text::grouped(one.calls), line_text(one.function));
 }
 
-void add_peak(Page& page, const MemoryPeak& peak, bool with_pid) {
+void add_peak(TextPage& page, const MemoryPeak& peak, bool with_pid) {
   const auto row = [&](const auto&... cells) {
     page.line(fmt::format("{:>10} {:>6}  {}", cells...));
   };
@@ -187,7 +187,7 @@ std::string line_text(SourceLine line) {
   return shortened(line.text(), 120);
 }
 
-void add_findings(Page& page, std::span<const Finding> findings, std::string_view heading) {
+void add_findings(TextPage& page, std::span<const Finding> findings, std::string_view heading) {
   constexpr std::string_view kIndent = "   ";
   page.line(fmt::format("{}{}", heading, findings.empty() ? ": none" : ""));
   std::size_t number = 0;
@@ -195,7 +195,7 @@ void add_findings(Page& page, std::span<const Finding> findings, std::string_vie
     page.line(fmt::format("{}. {}: {} {} ({:.1f}%)", ++number, finding.title,
                           duration(finding.per_step.value_or(finding.total)),
                           finding.per_step ? "a step" : "in all", 100 * finding.share));
-    if (const std::optional<Blame>& blame = finding.line) {
+    if (const std::optional<SourceLocation>& blame = finding.line) {
       page.line(fmt::format("{}at {}", kIndent, line_text(blame->own)));
       if (blame->library) page.line(fmt::format("{}in {}", kIndent, line_text(*blame->library)));
     }
@@ -204,8 +204,8 @@ void add_findings(Page& page, std::span<const Finding> findings, std::string_vie
   page.line();
 }
 
-void add_tables(Page& page, const Analysis& analysis) {
-  const OriginReport& origins = analysis.origins;
+void add_tables(TextPage& page, const Analysis& analysis) {
+  const SourceReport& origins = analysis.origins;
   const Breakdown& breakdown = analysis.breakdown;
   if (!breakdown.steps.empty()) add_parts(page, "On the host", kHostParts, breakdown.mean.host);
   if (breakdown.device)

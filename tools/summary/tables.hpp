@@ -11,9 +11,9 @@ namespace optap::tools {
 /// Short enough for a table.
 std::string line_text(SourceLine line);
 
-void add_findings(Page& page, std::span<const Finding> findings, std::string_view heading);
+void add_findings(TextPage& page, std::span<const Finding> findings, std::string_view heading);
 
 /// Each table that has a row.
-void add_tables(Page& page, const Analysis& analysis);
+void add_tables(TextPage& page, const Analysis& analysis);
 
 }  // namespace optap::tools

@@ -14,19 +14,19 @@
 namespace optap::tools {
 namespace {
 
-using collector::ProcessSurvey;
-using collector::RunSurvey;
+using collector::ProcessStats;
+using collector::RunStats;
 using collector::StepSource;
 using text::counted;
 using text::duration;
 
 constexpr std::size_t kLongestCommand = 300;
 
-std::string extent_of(const RunSurvey& run, const EventCounts& counts) {
+std::string extent_of(const RunStats& run, const EventCounts& counts) {
   const ProcessCounts total = counts.total();
   const std::uint64_t kernels = total.of(trace::GpuKind::kernel);
   const std::uint64_t active = counts.active_processes();
-  if (active == 0 && std::ranges::any_of(run.processes, &ProcessSurvey::has_events))
+  if (active == 0 && std::ranges::any_of(run.processes, &ProcessStats::has_events))
     return "no ops on record in those steps";
   const bool has_torch =
       std::ranges::any_of(run.processes, [](const auto& one) { return one.torch.has_value(); });
@@ -42,7 +42,7 @@ std::string extent_of(const RunSurvey& run, const EventCounts& counts) {
 }
 
 /// "1, 2, and what the flight recorder holds"
-std::string windows_of(const RunSurvey& run) {
+std::string windows_of(const RunStats& run) {
   std::vector<std::string> names;
   for (const std::uint32_t window : run.windows) {
     if (window != capture::kRecent) names.push_back(std::to_string(window));
@@ -53,10 +53,10 @@ std::string windows_of(const RunSurvey& run) {
 }
 
 /// The collector's own totals of a job with windows have no steps, and count what has been evicted.
-std::string live_windows_of(const RunSurvey& run) {
+std::string live_windows_of(const RunStats& run) {
   const auto& windows = run.journal.windows;
   if (!windows.contains(capture::kRecent)) {
-    return fmt::format("traced {} in {}, {}", counted(run.total(&ProcessSurvey::ops), "op"),
+    return fmt::format("traced {} in {}, {}", counted(run.total(&ProcessStats::ops), "op"),
                        counted(windows.size(), "window"), text::byte_size(run.bytes));
   }
   return fmt::format(
@@ -64,7 +64,7 @@ std::string live_windows_of(const RunSurvey& run) {
       windows.size() > 1 ? ", with " + counted(windows.size() - 1, "saved window") : "");
 }
 
-std::string origin_of(const StepTimes& times, const RunSurvey& run) {
+std::string origin_of(const StepTimes& times, const RunStats& run) {
   if (times.source == StepSource::job) return "marked by the job";
   if (times.source == StepSource::marker) return fmt::format("inferred from '{}'", run.step_marker);
   return "inferred from optimizer steps";
@@ -83,8 +83,8 @@ std::string selection_of(StepRange range) {
                                       : fmt::format("steps {} to {}", range.first, range.end - 1);
 }
 
-void add_heading(Page& page, const Summary& summary) {
-  const RunSurvey& run = summary.survey;
+void add_heading(TextPage& page, const Summary& summary) {
+  const RunStats& run = summary.stats;
   const auto& started = run.journal.started;
   page.field("Run", started && !started->host.empty()
                         ? fmt::format("{} on {}", run.id, started->host)
@@ -102,7 +102,7 @@ void add_heading(Page& page, const Summary& summary) {
              extent_of(run, summary.counts) + (bare ? "; no inputs or outputs (--no-args)" : ""));
 }
 
-void add_steps(Page& page, const RunSurvey& run, const StepTimes& times) {
+void add_steps(TextPage& page, const RunStats& run, const StepTimes& times) {
   if (times.steps.empty()) {
     page.field("Steps", run.has_windows() || times.source != StepSource::none ? "no whole one found"
                                                                               : "none found");
@@ -114,11 +114,11 @@ void add_steps(Page& page, const RunSurvey& run, const StepTimes& times) {
   page.field("", spread_of(times));
 }
 
-void add_devices(Page& page, const RunSurvey& run, const GpuReport& gpu) {
+void add_devices(TextPage& page, const RunStats& run, const GpuReport& gpu) {
   if (const std::optional<std::string> reason = run.why_no_gpu()) {
     // A reason that the user did not expect is a warning, and comes with those.
-    const auto problems = collector::find_problems(run);
-    if (std::ranges::count(problems, "no_gpu", &collector::Problem::kind) == 0)
+    const auto diagnostics = collector::find_problems(run);
+    if (std::ranges::count(diagnostics, "no_gpu", &collector::Diagnostic::kind) == 0)
       page.field("GPU", "not traced: " + *reason);
   } else if (gpu.devices.empty()) {
     page.field("GPU", "traced, and given no work");
@@ -137,12 +137,12 @@ void add_devices(Page& page, const RunSurvey& run, const GpuReport& gpu) {
 }  // namespace
 
 std::string summary_text(const Summary& summary) {
-  const RunSurvey& run = summary.survey;
+  const RunStats& run = summary.stats;
   const Analysis& analysis = summary.analysis;
   const JobSummary& job = summary.job;
-  Page page;
+  TextPage page;
   if (summary.failure) add_failure(page, *summary.failure);
-  if (job.job.has_times && (run.total(&ProcessSurvey::ops) > 0 || !analysis.gpu.devices.empty()))
+  if (job.job.has_times && (run.total(&ProcessStats::ops) > 0 || !analysis.gpu.devices.empty()))
     add_findings(page, analysis.findings,
                  run.rank ? fmt::format("Findings on rank {}", run.rank->rank) : "Findings");
   if (run.rank) {
@@ -151,14 +151,14 @@ std::string summary_text(const Summary& summary) {
     page.field("Rank", fmt::format("{}; --rank N shows another", run.rank->rank));
   }
   add_heading(page, summary);
-  if (run.total(&ProcessSurvey::ops) > 0) add_steps(page, run, analysis.steps);
+  if (run.total(&ProcessStats::ops) > 0) add_steps(page, run, analysis.steps);
   add_devices(page, run, analysis.gpu);
   if (!run.rank) add_warnings(page, job);
   add_tables(page, analysis);
   return page.text();
 }
 
-std::vector<std::string> summary_lines(const RunSurvey& run) {
+std::vector<std::string> summary_lines(const RunStats& run) {
   std::vector<std::string> lines;
   if (run.live && run.has_windows()) {
     if (!run.journal.windows.empty()) lines.push_back(live_windows_of(run));
@@ -171,8 +171,8 @@ std::vector<std::string> summary_lines(const RunSurvey& run) {
     lines.push_back(counted(run.counted_steps, "step"));
   }
   for (std::string& line : rank_lines(run.journal)) lines.push_back(std::move(line));
-  for (collector::Problem& problem : collector::find_problems(run)) {
-    lines.push_back(std::move(problem.message));
+  for (collector::Diagnostic& diagnostic : collector::find_problems(run)) {
+    lines.push_back(std::move(diagnostic.message));
   }
   return lines;
 }

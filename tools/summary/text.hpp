@@ -11,6 +11,6 @@ namespace optap::tools {
 std::string summary_text(const Summary& summary);
 
 /// The few lines of it that `optap run` ends with.
-std::vector<std::string> summary_lines(const collector::RunSurvey& run);
+std::vector<std::string> summary_lines(const collector::RunStats& run);
 
 }  // namespace optap::tools

@@ -10,11 +10,11 @@
 
 namespace optap::tools {
 
-void Page::line(std::string_view content) {
+void TextPage::line(std::string_view content) {
   text_ += text::terminal_safe(content) + '\n';
 }
 
-void Page::paragraph(std::string_view indent, std::string_view content) {
+void TextPage::paragraph(std::string_view indent, std::string_view content) {
   const std::size_t width = 100 - indent.size();
   while (!content.empty()) {
     std::size_t end = content.size() <= width ? content.size() : content.rfind(' ', width);
@@ -24,7 +24,7 @@ void Page::paragraph(std::string_view indent, std::string_view content) {
   }
 }
 
-void Page::field(std::string_view name, std::string_view value) {
+void TextPage::field(std::string_view name, std::string_view value) {
   line(fmt::format("{:<9}{}", name, value));
 }
 

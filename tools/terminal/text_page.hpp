@@ -8,7 +8,7 @@
 namespace optap::tools {
 
 /// Text for a terminal. Whatever a line holds is shown as text.
-class Page {
+class TextPage {
  public:
   void line(std::string_view content = {});
   /// Broken at spaces into lines of about 100 characters.

@@ -111,7 +111,7 @@ std::span<const TensorAddress> AddressReader::read(std::size_t count, Columns<By
         more = code % 4;
         if ((code / 4) - 1 >= std::min<std::uint64_t>(size_, kAddressReach) ||
             field + more >= kFields.size()) [[unlikely]] {
-          throw Damage("a tensor refers to one that is not there");
+          throw CorruptionError("a tensor refers to one that is not there");
         }
         earlier = &address - (code / 4);
       }

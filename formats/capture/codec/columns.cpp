@@ -52,7 +52,8 @@ Columns<ByteReader> ChunkDecompressor::decompress(std::string_view chunk) {
   std::size_t total = 0;
   for (std::size_t& size : sizes) {
     size = header.varint();
-    if (size > kMaxChunkBytes - total) throw Damage("a chunk claims more bytes than any may hold");
+    if (size > kMaxChunkBytes - total)
+      throw CorruptionError("a chunk claims more bytes than any may hold");
     total += size;
   }
 
@@ -61,9 +62,10 @@ Columns<ByteReader> ChunkDecompressor::decompress(std::string_view chunk) {
   ZSTD_inBuffer in{header.rest().data(), header.rest().size(), 0};
   while (in.pos < in.size && out.pos < out.size) {
     const std::size_t status = ZSTD_decompressStream(context_.get(), &out, &in);
-    if (ZSTD_isError(status) != 0) throw Damage(std::string("zstd: ") + ZSTD_getErrorName(status));
+    if (ZSTD_isError(status) != 0)
+      throw CorruptionError(std::string("zstd: ") + ZSTD_getErrorName(status));
   }
-  if (out.pos != total) throw Damage("a chunk is not as long as it says");
+  if (out.pos != total) throw CorruptionError("a chunk is not as long as it says");
 
   std::string_view rest = plain_;
   auto size = sizes.begin();

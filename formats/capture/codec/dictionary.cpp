@@ -128,11 +128,11 @@ Value read_value(ByteReader& in, unsigned depth, std::size_t& left) {
     case Tag::tuple:
       return {trace::Sequence{tag == Tag::tuple, read_values(in, depth + 1, left), in.varint()}};
   }
-  throw Damage("a value is of no known kind");
+  throw CorruptionError("a value is of no known kind");
 }
 
 std::vector<Value> read_values(ByteReader& in, unsigned depth, std::size_t& left) {
-  if (depth > trace::kMaxNesting) throw Damage("values are nested too deeply");
+  if (depth > trace::kMaxNesting) throw CorruptionError("values are nested too deeply");
   std::vector<Value> values(read_length(in, left));
   for (Value& value : values) value = read_value(in, depth, left);
   return values;
@@ -198,12 +198,12 @@ Gap read_gap(ByteReader& in) {
   return gap;
 }
 
-void write_note(const wire::Note& note, ByteWriter& out) {
+void write_note(const wire::MetadataRecord& note, ByteWriter& out) {
   write_members(note, out);
 }
 
-wire::Note read_note(ByteReader& in) {
-  return read_members<wire::Note>(in.varint(), in);
+wire::MetadataRecord read_note(ByteReader& in) {
+  return read_members<wire::MetadataRecord>(in.varint(), in);
 }
 
 void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out) {
@@ -224,14 +224,14 @@ trace::GpuShape read_gpu_shape(ByteReader& in) {
   for (std::uint32_t& field : fields) field = in.narrow<std::uint32_t>();
   const bool is_imported = (fields[0] & kImportedShape) != 0;
   fields[0] &= ~kImportedShape;
-  if (fields[0] >= wire::kGpuKinds) throw Damage("a GPU record is of no known kind");
+  if (fields[0] >= wire::kGpuKinds) throw CorruptionError("a GPU record is of no known kind");
   trace::GpuShape shape{std::bit_cast<wire::GpuShape>(fields), in.string()};
   if (!is_imported) return shape;
   trace::ImportedFigures& figures = shape.imported.emplace();
   for (const auto member : kImportedFigures) {
     if (in.byte() == 0) continue;
     const auto figure = std::bit_cast<double>(in.varint());
-    if (!std::isfinite(figure)) throw Damage("a kernel's figure is no number");
+    if (!std::isfinite(figure)) throw CorruptionError("a kernel's figure is no number");
     figures.*member = figure;
   }
   return shape;

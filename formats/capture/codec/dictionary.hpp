@@ -14,8 +14,8 @@ namespace optap::capture {
 /// Writes the number of a definition, counted from 1. For a new one it writes 0, and then calls
 /// `define`.
 template <class Key, class Define>
-void write_number(trace::Memo<Key, std::uint32_t>& defined, const std::shared_ptr<const Key>& key,
-                  ByteWriter& out, const Define& define) {
+void write_number(trace::PointerCache<Key, std::uint32_t>& defined,
+                  const std::shared_ptr<const Key>& key, ByteWriter& out, const Define& define) {
   const std::size_t known = defined.size();
   const std::uint32_t number =
       defined.get(key, [&] { return static_cast<std::uint32_t>(known + 1); });
@@ -29,7 +29,7 @@ Item& find_or_define(std::vector<Item>& items, std::uint64_t number, const Defin
   if (number == 0) [[unlikely]] {
     return items.emplace_back(define());
   }
-  if (number > items.size()) throw Damage("a record uses a definition that is not there");
+  if (number > items.size()) throw CorruptionError("a record uses a definition that is not there");
   return items[number - 1];
 }
 
@@ -46,8 +46,8 @@ ThreadInfo read_thread(ByteReader& in);
 void write_gap(const Gap& gap, ByteWriter& out);
 Gap read_gap(ByteReader& in);
 
-void write_note(const wire::Note& note, ByteWriter& out);
-wire::Note read_note(ByteReader& in);
+void write_note(const wire::MetadataRecord& note, ByteWriter& out);
+wire::MetadataRecord read_note(ByteReader& in);
 
 void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out);
 trace::GpuShape read_gpu_shape(ByteReader& in);

@@ -37,7 +37,7 @@ class GpuWriter {
 
  private:
   GpuHistory last_;
-  trace::Memo<trace::GpuShape, std::uint32_t> shapes_{SIZE_MAX};
+  trace::PointerCache<trace::GpuShape, std::uint32_t> shapes_{SIZE_MAX};
 };
 
 class GpuReader {

@@ -7,7 +7,7 @@
 
 namespace optap::capture {
 
-SegmentDecoder::SegmentDecoder(Stitcher& out, bool with_addresses)
+SegmentDecoder::SegmentDecoder(SegmentMerger& out, bool with_addresses)
     : out_(out), with_addresses_(with_addresses) {
   out_.start_segment();
 }
@@ -96,7 +96,7 @@ void SegmentDecoder::read_rare(std::uint64_t kind) {
     case Rare::segment_end:
       return out_.segment_end();
     case Rare::note:
-      return out_.sink().on_note(current().index, define_note());
+      return out_.sink().on_metadata(current().index, define_note());
     case Rare::sighting:
     case Rare::python_call:
       return out_.sink().on_position(
@@ -109,7 +109,7 @@ void SegmentDecoder::read_rare(std::uint64_t kind) {
     case Rare::gpu_activity:
       return out_.sink().on_gpu_activity(gpu_.activity(in_));
   }
-  throw Damage("a record is of no known kind");
+  throw CorruptionError("a record is of no known kind");
 }
 
 trace::CallPtr SegmentDecoder::read_call() {
@@ -136,9 +136,9 @@ trace::Signature SegmentDecoder::define_signature() {
   return signature;
 }
 
-wire::Note SegmentDecoder::define_note() {
+wire::MetadataRecord SegmentDecoder::define_note() {
   const std::size_t before = in_.details.rest().size();
-  wire::Note note = read_note(in_.details);
+  wire::MetadataRecord note = read_note(in_.details);
   if (wire::is_lasting(note)) memory_.spend(before - in_.details.rest().size());
   if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
     memory_.spend(wire::parse_ranks(group->ranks).size() * sizeof(std::uint32_t));
@@ -162,12 +162,12 @@ Ticks SegmentDecoder::read_ticks() {
 
 SegmentDecoder::ThreadState& SegmentDecoder::read_known_thread() {
   const auto found = threads_.find(in_.details.varint());
-  if (found == threads_.end()) throw Damage("a record names a thread that is not there");
+  if (found == threads_.end()) throw CorruptionError("a record names a thread that is not there");
   return found->second;
 }
 
 SegmentDecoder::ThreadState& SegmentDecoder::current() {
-  if (current_ == nullptr) throw Damage("a record belongs to no thread");
+  if (current_ == nullptr) throw CorruptionError("a record belongs to no thread");
   return *current_;
 }
 

@@ -19,9 +19,9 @@ namespace optap::capture {
 class SegmentDecoder {
  public:
   /// Without `with_addresses`, those of all tensors are zeros.
-  SegmentDecoder(Stitcher& out, bool with_addresses);
+  SegmentDecoder(SegmentMerger& out, bool with_addresses);
 
-  /// Throws `Damage` or `PastLimit`, after which the rest of the segment cannot be read.
+  /// Throws `CorruptionError` or `PastLimit`, after which the rest of the segment cannot be read.
   void decode(std::string_view chunk);
 
  private:
@@ -56,20 +56,20 @@ class SegmentDecoder {
   void read_rare(std::uint64_t kind);
   trace::CallPtr read_call();
   trace::Signature define_signature();
-  wire::Note define_note();
+  wire::MetadataRecord define_note();
   [[gnu::always_inline]] inline RawOperands read_operands(std::uint64_t code, Layout& layout);
   [[gnu::always_inline]] inline Ticks read_ticks();
   ThreadState& read_known_thread();
   [[gnu::always_inline]] inline ThreadState& current();
 
-  Stitcher& out_;
+  SegmentMerger& out_;
   bool with_addresses_;
   Columns<ByteReader> in_;
   ChunkDecompressor decompressor_;
   AddressReader addresses_;
   DefinedMemory memory_;
   GpuReader gpu_{memory_};
-  OriginReader origins_{memory_};
+  StackReader origins_{memory_};
   std::map<std::uint64_t, ThreadState> threads_;
   ThreadState* current_ = nullptr;
   std::optional<Place> next_end_;

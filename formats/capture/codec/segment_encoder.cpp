@@ -12,7 +12,7 @@ constexpr std::size_t kThreadWeight = 512;
 
 // Definitions count from 1. Number 0 says that the next one follows in `details`.
 template <class Key, class Write>
-void SegmentEncoder::write_use(Code code, trace::Memo<Key, Definition>& defined,
+void SegmentEncoder::write_use(Code code, trace::PointerCache<Key, Definition>& defined,
                                const std::shared_ptr<const Key>& key, std::uint32_t hint,
                                const RawOperands& operands, const Write& write_definition) {
   for (const TensorAddress& address : operands.tensors) addresses_.prefetch(address);
@@ -74,7 +74,7 @@ void SegmentEncoder::gap(const Gap& gap) {
   write_gap(gap, out_.details);
 }
 
-void SegmentEncoder::note(const wire::Note& note) {
+void SegmentEncoder::note(const wire::MetadataRecord& note) {
   write_rare(Rare::note);
   write_note(note, out_.details);
 }

@@ -28,7 +28,7 @@ class SegmentEncoder {
   /// With the thread that ended it selected. `owner` is the stored index of the one that began it.
   void end(const End& end, ThreadIndex owner);
   void gap(const Gap& gap);
-  void note(const wire::Note& note);
+  void note(const wire::MetadataRecord& note);
   void position(const Position& position);
   void allocation(const Allocation& allocation);
   void launch(std::uint32_t correlation);
@@ -65,7 +65,7 @@ class SegmentEncoder {
   };
 
   template <class Key, class Write>
-  void write_use(Code code, trace::Memo<Key, Definition>& defined,
+  void write_use(Code code, trace::PointerCache<Key, Definition>& defined,
                  const std::shared_ptr<const Key>& key, std::uint32_t hint,
                  const RawOperands& operands, const Write& write_definition);
   void switch_to(ThreadIndex thread, const ThreadInfo& info);
@@ -77,13 +77,13 @@ class SegmentEncoder {
   ChunkCompressor compressor_;
   AddressWriter addresses_;
   GpuWriter gpu_;
-  OriginWriter origins_;
+  StackWriter origins_;
   tsl::robin_map<ThreadIndex, ThreadState> threads_;
   ThreadState* current_ = nullptr;
   ThreadIndex current_index_ = 0;
-  trace::Memo<trace::Operator, std::uint32_t> operators_{SIZE_MAX};
-  trace::Memo<trace::Call, Definition> calls_{SIZE_MAX};
-  trace::Memo<trace::Signature, Definition> results_{SIZE_MAX};
+  trace::PointerCache<trace::Operator, std::uint32_t> operators_{SIZE_MAX};
+  trace::PointerCache<trace::Call, Definition> calls_{SIZE_MAX};
+  trace::PointerCache<trace::Signature, Definition> results_{SIZE_MAX};
   /// Dense, and so kinder to the cache than the two above.
   std::vector<Hinted> by_hint_;
   std::vector<std::uint64_t> last_numbers_;

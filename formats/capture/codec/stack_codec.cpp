@@ -15,14 +15,14 @@ constexpr std::size_t kFrameWeight = 8;
 
 }  // namespace
 
-std::size_t OriginWriter::change_stack(const trace::Stack& stack, Columns<ByteWriter>& out) {
+std::size_t StackWriter::change_stack(const trace::Stack& stack, Columns<ByteWriter>& out) {
   const std::size_t known = frames_.size();
   last_ = stack.get();
   out.stacks.delta(number_of(stack, out.details), last_number_);
   return (frames_.size() - known) * kFrameWeight;
 }
 
-std::uint32_t OriginWriter::number_of(const trace::Stack& stack, ByteWriter& out) {
+std::uint32_t StackWriter::number_of(const trace::Stack& stack, ByteWriter& out) {
   if (!stack) return 0;
   if (const std::uint32_t* const known = frames_.find(stack.get())) return *known;
   const std::uint32_t outer = number_of(stack->outer, out);
@@ -37,25 +37,25 @@ std::uint32_t OriginWriter::number_of(const trace::Stack& stack, ByteWriter& out
   return frames_.get(stack, [number] { return number; });
 }
 
-void OriginWriter::write_text(const std::string& text, ByteWriter& out) {
+void StackWriter::write_text(const std::string& text, ByteWriter& out) {
   const auto [place, is_new] = texts_.try_emplace(text, texts_.size() + 1);
   out.varint(is_new ? 0 : place->second);
   if (is_new) out.string(std::string_view(text).substr(0, kLongestText));
 }
 
-const trace::Stack& OriginReader::stack(Columns<ByteReader>& in) {
+const trace::Stack& StackReader::stack(Columns<ByteReader>& in) {
   const std::uint64_t number = in.stacks.delta(last_number_);
   if (number >= frames_.size() + wire::kMaxStackDepth)
-    throw Damage("a record uses a stack that is not there");
+    throw CorruptionError("a record uses a stack that is not there");
   while (number >= frames_.size()) read_frame(in.details);
   return frames_[number];
 }
 
-void OriginReader::read_frame(ByteReader& in) {
+void StackReader::read_frame(ByteReader& in) {
   const std::uint64_t distance = in.below(frames_.size() + 1);
-  if (distance == 0) throw Damage("a frame is its own caller");
+  if (distance == 0) throw CorruptionError("a frame is its own caller");
   trace::Stack outer = frames_[frames_.size() - distance];
-  if (trace::depth_of(outer) >= wire::kMaxStackDepth) throw Damage("a stack is too deep");
+  if (trace::depth_of(outer) >= wire::kMaxStackDepth) throw CorruptionError("a stack is too deep");
   trace::FrameContent content{
       {in.varint(), static_cast<wire::FrameKind>(in.below(wire::kFrameKinds)),
        in.narrow<std::uint32_t>(), in.narrow<std::uint32_t>(), in.narrow<std::uint32_t>()},
@@ -68,7 +68,7 @@ void OriginReader::read_frame(ByteReader& in) {
   frames_.push_back(std::make_shared<trace::Frame>(std::move(outer), std::move(content)));
 }
 
-std::string OriginReader::read_text(ByteReader& in) {
+std::string StackReader::read_text(ByteReader& in) {
   return find_or_define(texts_, in.varint(), [&] {
     std::string text = in.string().substr(0, kLongestText);
     memory_.spend(text.size());
@@ -76,7 +76,7 @@ std::string OriginReader::read_text(ByteReader& in) {
   });
 }
 
-void OriginWriter::change(const wire::MemoryChange& change, Columns<ByteWriter>& out) {
+void StackWriter::change(const wire::MemoryChange& change, Columns<ByteWriter>& out) {
   out.memory.byte(static_cast<std::uint8_t>(change.device_type));
   out.memory.byte(static_cast<std::uint8_t>(change.device_index));
   out.memory.signed_varint(change.bytes);
@@ -85,7 +85,7 @@ void OriginWriter::change(const wire::MemoryChange& change, Columns<ByteWriter>&
   out.addresses.delta(change.address, last_change_.address);
 }
 
-wire::MemoryChange OriginReader::change(Columns<ByteReader>& in) {
+wire::MemoryChange StackReader::change(Columns<ByteReader>& in) {
   last_change_.device_type = static_cast<std::int8_t>(in.memory.byte());
   last_change_.device_index = static_cast<std::int8_t>(in.memory.byte());
   last_change_.bytes = in.memory.signed_varint();

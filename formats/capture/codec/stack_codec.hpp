@@ -15,7 +15,7 @@ namespace optap::capture {
 
 /// A stack is stored as how far its number is from the last one's, which repeats from step to step
 /// and is 0 for most ops inside others.
-class OriginWriter {
+class StackWriter {
  public:
   /// Returns how many bytes of definitions that took.
   std::size_t stack(const trace::Stack& stack, Columns<ByteWriter>& out) {
@@ -33,14 +33,14 @@ class OriginWriter {
 
   const trace::Frame* last_ = nullptr;
   std::uint64_t last_number_ = 0;
-  trace::Memo<trace::Frame, std::uint32_t> frames_{SIZE_MAX};
+  trace::PointerCache<trace::Frame, std::uint32_t> frames_{SIZE_MAX};
   std::map<std::string, std::uint32_t> texts_;
   wire::MemoryChange last_change_;
 };
 
-class OriginReader {
+class StackReader {
  public:
-  explicit OriginReader(DefinedMemory& memory) : memory_(memory) {}
+  explicit StackReader(DefinedMemory& memory) : memory_(memory) {}
 
   /// Valid until the next call.
   const trace::Stack& stack(Columns<ByteReader>& in);

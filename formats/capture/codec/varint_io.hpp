@@ -12,7 +12,7 @@
 namespace optap::capture {
 
 /// Stored bytes that no writer of ours wrote.
-class Damage : public std::runtime_error {
+class CorruptionError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
@@ -81,7 +81,7 @@ class ByteWriter {
   char* end_ = nullptr;
 };
 
-/// Throws `Damage` rather than read past its end.
+/// Throws `CorruptionError` rather than read past its end.
 class ByteReader {
  public:
   ByteReader() = default;
@@ -89,7 +89,7 @@ class ByteReader {
 
   [[gnu::always_inline]] std::uint8_t byte() {
     if (rest_.empty()) [[unlikely]] {
-      throw Damage("a record is cut short");
+      throw CorruptionError("a record is cut short");
     }
     const auto value = static_cast<std::uint8_t>(rest_.front());
     rest_.remove_prefix(1);
@@ -112,7 +112,7 @@ class ByteReader {
   /// A varint that must be less than `bound`.
   std::uint64_t below(std::uint64_t bound) {
     const std::uint64_t value = varint();
-    if (value >= bound) throw Damage("a number is out of range");
+    if (value >= bound) throw CorruptionError("a number is out of range");
     return value;
   }
 
@@ -135,7 +135,7 @@ class ByteReader {
 
   std::string string() {
     const std::size_t size = varint();
-    if (size > rest_.size()) throw Damage("a string is cut short");
+    if (size > rest_.size()) throw CorruptionError("a string is cut short");
     std::string bytes(rest_.substr(0, size));
     rest_.remove_prefix(size);
     return bytes;
@@ -152,7 +152,7 @@ class ByteReader {
       value |= (part & 0x7f) << shift;
       if (part < 0x80) return value;
     }
-    throw Damage("a number is too long");
+    throw CorruptionError("a number is too long");
   }
 
   std::string_view rest_;

@@ -45,12 +45,12 @@ bool blocks(const trace::Call& call) {
 
 }  // namespace
 
-Transfers::Transfers(const std::filesystem::path& folder, std::uint32_t rank)
+CommNodes::CommNodes(const std::filesystem::path& folder, std::uint32_t rank)
     : rank_(rank), parts_(folder, std::size_t{4} << 20) {}
 
-void Transfers::add_call(const trace::Op& call) {
-  Task task;
-  task.reset({.kind = Task::Kind::transfer,
+void CommNodes::add_call(const trace::Op& call) {
+  PendingNode task;
+  task.reset({.kind = PendingNode::Kind::transfer,
               .tid = call.thread.tid,
               .parent = call.id,
               .called = call.end,
@@ -65,9 +65,9 @@ void Transfers::add_call(const trace::Op& call) {
   keep(*call.collective, Part::call, task);
 }
 
-void Transfers::add_work(const trace::Op& work) {
-  Task task;
-  task.reset({.kind = Task::Kind::transfer,
+void CommNodes::add_work(const trace::Op& work) {
+  PendingNode task;
+  task.reset({.kind = PendingNode::Kind::transfer,
               .tid = work.thread.tid,
               .id = work.id,
               .parent = work.collective->call,
@@ -82,7 +82,7 @@ void Transfers::add_work(const trace::Op& work) {
   keep(*work.collective, Part::work, task);
 }
 
-void Transfers::add_kernel(const trace::GpuActivity& kernel, std::string& node) {
+void CommNodes::add_kernel(const trace::GpuActivity& kernel, std::string& node) {
   if (kernel.collective != nullptr) {
     describe(*kernel.collective, kernel.name(), node);
     return keep(*kernel.collective, Part::kernel, {});
@@ -95,7 +95,7 @@ void Transfers::add_kernel(const trace::GpuActivity& kernel, std::string& node) 
     attributes.add_int64("comm_type", comm_type_of(*kind));
 }
 
-void Transfers::describe(const trace::Collective& collective, const std::string& name,
+void CommNodes::describe(const trace::Collective& collective, const std::string& name,
                          std::string& node) const {
   add_name_and_type(node, text::valid_utf8(name), node_type_of(collective.kind));
   Attributes attributes(node);
@@ -119,7 +119,7 @@ void Transfers::describe(const trace::Collective& collective, const std::string&
   }
 }
 
-void Transfers::keep(const trace::Collective& collective, Part part, const Task& task) {
+void CommNodes::keep(const trace::Collective& collective, Part part, const PendingNode& task) {
   std::string bytes;
   task.store(bytes);
   parts_.add({static_cast<std::int64_t>(collective.call), static_cast<std::int64_t>(part),
@@ -127,11 +127,11 @@ void Transfers::keep(const trace::Collective& collective, Part part, const Task&
              bytes);
 }
 
-void Transfers::drain(const std::function<void(const Task&)>& take) {
-  std::optional<Task> whole;
+void CommNodes::drain(const std::function<void(const PendingNode&)>& take) {
+  std::optional<PendingNode> whole;
   std::int64_t call = 0;
-  Task next;
-  parts_.drain([&](const io::SortedSpool::Key& key, std::string_view bytes) {
+  PendingNode next;
+  parts_.drain([&](const io::ExternalSorter::Key& key, std::string_view bytes) {
     if (std::exchange(call, key[0]) != key[0] && whole) take(*std::exchange(whole, std::nullopt));
     if (static_cast<Part>(key[1]) == Part::kernel) return whole.reset();
     next.load(bytes);

@@ -12,9 +12,9 @@ namespace optap::chakra {
 
 /// Gives each collective, send and receive its node. The call knows the tensors and the work knows
 /// the times, and the two may come far apart and in either order.
-class Transfers {
+class CommNodes {
  public:
-  Transfers(const std::filesystem::path& folder, std::uint32_t rank);
+  CommNodes(const std::filesystem::path& folder, std::uint32_t rank);
 
   void add_call(const trace::Op& call);
   void add_work(const trace::Op& work);
@@ -22,7 +22,7 @@ class Transfers {
   void add_kernel(const trace::GpuActivity& kernel, std::string& node);
 
   /// Hands over the nodes that are no kernels.
-  void drain(const std::function<void(const Task&)>& take);
+  void drain(const std::function<void(const PendingNode&)>& take);
 
  private:
   /// In the order in which those of one collective are sorted.
@@ -30,10 +30,10 @@ class Transfers {
 
   void describe(const trace::Collective& collective, const std::string& name,
                 std::string& node) const;
-  void keep(const trace::Collective& collective, Part part, const Task& task);
+  void keep(const trace::Collective& collective, Part part, const PendingNode& task);
 
   std::uint32_t rank_;
-  io::SortedSpool parts_;
+  io::ExternalSorter parts_;
 };
 
 }  // namespace optap::chakra

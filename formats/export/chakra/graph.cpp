@@ -25,21 +25,21 @@ void Graph::Stream::record(std::uint64_t correlation, Frontier frontier) {
   if (history.size() > kStreamHistory) history.pop_front();
 }
 
-const Graph::Links* Graph::add(const Task& task) {
+const Graph::Links* Graph::add(const PendingNode& task) {
   end_ops_until(task.called);
   switch (task.kind) {
-    case Task::Kind::op:
-    case Task::Kind::background:
+    case PendingNode::Kind::op:
+    case PendingNode::Kind::background:
       add_op(task);
       break;
-    case Task::Kind::transfer:
+    case PendingNode::Kind::transfer:
       add_transfer(task);
       break;
-    case Task::Kind::gpu_work:
+    case PendingNode::Kind::gpu_work:
       add_gpu_work(task);
       break;
-    case Task::Kind::stream_wait:
-    case Task::Kind::host_wait:
+    case PendingNode::Kind::stream_wait:
+    case PendingNode::Kind::host_wait:
       add_wait(task);
       return nullptr;
   }
@@ -69,7 +69,7 @@ void Graph::depend_on(std::uint64_t node) {
   if (node != 0) links_.data.push_back(node);
 }
 
-void Graph::start_node(const Task& task) {
+void Graph::start_node(const PendingNode& task) {
   const auto parent = static_cast<std::uint64_t>(task.parent);
   links_.id = task.id != trace::OpId::none ? static_cast<std::uint64_t>(task.id) : spare_id_++;
   links_.parent = open_ids_.contains(parent) || ended_.find(parent) != nullptr ? parent : 0;
@@ -79,7 +79,7 @@ void Graph::start_node(const Task& task) {
   for (const auto& [stream, work] : thread.awaited) depend_on(work.node);
 }
 
-void Graph::follow_tensors(const Task& task) {
+void Graph::follow_tensors(const PendingNode& task) {
   for (const std::uint64_t id : task.reads) {
     if (const Source* const source = sources_.find(id)) {
       depend_on(source->node);
@@ -91,10 +91,10 @@ void Graph::follow_tensors(const Task& task) {
   }
 }
 
-void Graph::add_op(const Task& task) {
+void Graph::add_op(const PendingNode& task) {
   start_node(task);
   follow_tensors(task);
-  const bool holds_ops = task.kind == Task::Kind::op;
+  const bool holds_ops = task.kind == PendingNode::Kind::op;
   if (holds_ops) {
     Thread& thread = threads_[task.tid];
     if (thread.transfer && thread.transfer->returned <= task.begin) {
@@ -108,7 +108,7 @@ void Graph::add_op(const Task& task) {
   open_ids_.insert(links_.id);
 }
 
-void Graph::add_transfer(const Task& task) {
+void Graph::add_transfer(const PendingNode& task) {
   start_node(task);
   follow_tensors(task);
   Thread& thread = threads_[task.tid];
@@ -122,7 +122,7 @@ void Graph::add_transfer(const Task& task) {
   thread.transfer = {links_.id, task.returned, task.blocks ? task.returned : task.end};
 }
 
-void Graph::add_gpu_work(const Task& task) {
+void Graph::add_gpu_work(const PendingNode& task) {
   start_node(task);
   depend_on(links_.parent);
   const StreamKey key(task.context, task.stream);
@@ -139,8 +139,8 @@ void Graph::add_gpu_work(const Task& task) {
   stream.record(task.correlation, std::move(next));
 }
 
-void Graph::add_wait(const Task& task) {
-  const bool on_host = task.kind == Task::Kind::host_wait;
+void Graph::add_wait(const PendingNode& task) {
+  const bool on_host = task.kind == PendingNode::Kind::host_wait;
   const StreamKey own(task.context, task.stream);
   Frontier waiting = on_host ? threads_[task.tid].awaited : streams_[own].before(UINT64_MAX);
   const auto wait_for = [&](const Frontier& frontier) {

@@ -28,7 +28,7 @@ class Graph {
   explicit Graph(std::uint64_t first_spare_id) : spare_id_(first_spare_id) {}
 
   /// Tasks come in the order in which they were called. Null for one that is no node.
-  const Links* add(const Task& task);
+  const Links* add(const PendingNode& task);
 
  private:
   using StreamKey = std::pair<std::uint32_t, std::uint32_t>;  ///< Context and stream.
@@ -79,12 +79,12 @@ class Graph {
   };
 
   void end_ops_until(trace::Time time);
-  void start_node(const Task& task);
-  void follow_tensors(const Task& task);
-  void add_op(const Task& task);
-  void add_transfer(const Task& task);
-  void add_gpu_work(const Task& task);
-  void add_wait(const Task& task);
+  void start_node(const PendingNode& task);
+  void follow_tensors(const PendingNode& task);
+  void add_op(const PendingNode& task);
+  void add_transfer(const PendingNode& task);
+  void add_gpu_work(const PendingNode& task);
+  void add_wait(const PendingNode& task);
   void depend_on(std::uint64_t node);
 
   std::uint64_t spare_id_;
@@ -94,8 +94,8 @@ class Graph {
   /// By their ends, and the innermost first.
   std::map<std::pair<trace::Time, std::uint64_t>, OpenOp> open_;
   std::unordered_set<std::uint64_t> open_ids_;
-  Recent<bool> ended_;
-  Recent<Source> sources_;
+  LruMap<bool> ended_;
+  LruMap<Source> sources_;
 };
 
 }  // namespace optap::chakra

@@ -12,9 +12,9 @@ namespace optap::chakra {
 
 /// Values by id. It forgets one only after `capacity` others have been used since.
 template <class Value>
-class Recent {
+class LruMap {
  public:
-  explicit Recent(std::size_t capacity = 125'000) : capacity_(capacity) {}
+  explicit LruMap(std::size_t capacity = 125'000) : capacity_(capacity) {}
 
   /// Null if there is none. The pointer lasts until the next call.
   Value* find(std::uint64_t id) {

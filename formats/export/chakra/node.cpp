@@ -6,15 +6,15 @@
 
 namespace optap::chakra {
 
-void Task::reset(const TaskHead& head) {
-  TaskHead::operator=(head);
+void PendingNode::reset(const NodeHead& head) {
+  NodeHead::operator=(head);
   reads.clear();
   writes.clear();
   fields.clear();
 }
 
-void Task::store(std::string& bytes) const {
-  bytes.assign(reinterpret_cast<const char*>(static_cast<const TaskHead*>(this)), sizeof(TaskHead));
+void PendingNode::store(std::string& bytes) const {
+  bytes.assign(reinterpret_cast<const char*>(static_cast<const NodeHead*>(this)), sizeof(NodeHead));
   for (const auto* const ids : {&reads, &writes}) {
     protozero::add_varint_to_buffer(&bytes, ids->size());
     for (const std::uint64_t id : *ids) protozero::add_varint_to_buffer(&bytes, id);
@@ -22,8 +22,8 @@ void Task::store(std::string& bytes) const {
   bytes += fields;
 }
 
-void Task::load(std::string_view bytes) {
-  TaskHead head;
+void PendingNode::load(std::string_view bytes) {
+  NodeHead head;
   std::memcpy(&head, bytes.data(), sizeof head);
   reset(head);
   const char* next = bytes.data() + sizeof head;

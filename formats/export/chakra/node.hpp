@@ -10,7 +10,7 @@
 namespace optap::chakra {
 
 /// All of a task that has a fixed size.
-struct TaskHead {
+struct NodeHead {
   enum class Kind : std::uint8_t {
     op,          ///< It takes its turn on its thread.
     background,  ///< An asynchronous op, which runs beside its thread.
@@ -37,7 +37,7 @@ struct TaskHead {
 };
 
 /// A node that lacks its id, its times and its edges, or a wait.
-struct Task : TaskHead {
+struct PendingNode : NodeHead {
   /// Ids of tensors, which are written when they are made, and of storages.
   std::vector<std::uint64_t> reads;
   std::vector<std::uint64_t> writes;
@@ -53,7 +53,7 @@ struct Task : TaskHead {
   }
 
   /// Keeps its memory.
-  void reset(const TaskHead& head);
+  void reset(const NodeHead& head);
 
   /// For this process alone to read back.
   void store(std::string& bytes) const;

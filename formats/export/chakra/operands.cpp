@@ -32,7 +32,7 @@ std::vector<std::string_view> argument_types(std::string_view schema) {
 }
 
 std::string fixed_list(const trace::Signature& signature, et::List which) {
-  text::Pattern list;
+  text::ValueTemplate list;
   et::add_list_of(list, signature, which);
   return python_literal(list.filled({}));
 }
@@ -90,7 +90,7 @@ Effects::Effects(const trace::Call& call) {
   }
 }
 
-void Effects::add_to(Task& task, const trace::Op& op) const {
+void Effects::add_to(PendingNode& task, const trace::Op& op) const {
   const std::span<const trace::TensorIdentity> inputs = op.inputs.tensors;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     task.read(inputs[index].tensor);

@@ -24,7 +24,7 @@ class OperandText {
               const trace::Operands& operands) const;
 
  private:
-  text::Pattern values_;
+  text::ValueTemplate values_;
   std::string shapes_;
   std::string types_;
 };
@@ -34,7 +34,7 @@ class Effects {
  public:
   explicit Effects(const trace::Call& call);
 
-  void add_to(Task& task, const trace::Op& op) const;
+  void add_to(PendingNode& task, const trace::Op& op) const;
 
  private:
   enum class Use : std::uint8_t { read, view, write };

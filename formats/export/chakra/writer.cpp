@@ -64,7 +64,7 @@ struct ResultFields {
 /// on. So they are sorted by when they were called before they are linked and written.
 class Writer final : public trace::EventSink {
  public:
-  Writer(trace::Run run, const fs::path& folder, Pulse pulse)
+  Writer(trace::Run run, const fs::path& folder, ProgressCallback pulse)
       : run_(std::move(run)),
         pulse_(std::move(pulse)),
         out_(path_of(folder, run_.rank)),
@@ -85,7 +85,7 @@ class Writer final : public trace::EventSink {
       transfers_.add_call(op);
     }
 
-    task_.reset({.kind = op.call->async ? Task::Kind::background : Task::Kind::op,
+    task_.reset({.kind = op.call->async ? PendingNode::Kind::background : PendingNode::Kind::op,
                  .tid = op.thread.tid,
                  .id = op.id,
                  .parent = op.parent,
@@ -116,7 +116,7 @@ class Writer final : public trace::EventSink {
   void on_gpu_activity(const trace::GpuActivity& activity) override {
     const trace::GpuShape& shape = *activity.shape;
     if (!in_main_ || shape.is_call()) return;
-    task_.reset({.kind = Task::Kind::gpu_work,
+    task_.reset({.kind = PendingNode::Kind::gpu_work,
                  .tid = activity.launch ? activity.launch->tid : 0,
                  .parent = activity.op,
                  .called = activity.called(),
@@ -134,7 +134,7 @@ class Writer final : public trace::EventSink {
       const bool on_host = !for_event || shape.stream == trace::kNoId;
       if ((for_event && task_.awaited.stream == trace::kNoId) || (on_host && !activity.launch))
         return;
-      task_.kind = on_host ? Task::Kind::host_wait : Task::Kind::stream_wait;
+      task_.kind = on_host ? PendingNode::Kind::host_wait : PendingNode::Kind::stream_wait;
     }
     task_.store(bytes_);
     on_gpu_.add({-static_cast<std::int64_t>(task_.correlation), -task_.begin.count(), 0}, bytes_);
@@ -143,11 +143,11 @@ class Writer final : public trace::EventSink {
   void on_run_end() override {
     write_metadata();
     if (!run_.groups.empty()) write_groups();
-    transfers_.drain([this](const Task& transfer) { keep(transfer); });
+    transfers_.drain([this](const PendingNode& transfer) { keep(transfer); });
     keep_gpu_tasks();
     Graph graph(last_id_ + 1);
     std::uint64_t done = 0;
-    tasks_.drain([&](const io::SortedSpool::Key& /*key*/, std::string_view bytes) {
+    tasks_.drain([&](const io::ExternalSorter::Key& /*key*/, std::string_view bytes) {
       if (++done % kTasksInAPulse == 0) pulse_();
       task_.load(bytes);
       if (const Graph::Links* const links = graph.add(task_)) write_node(task_, *links);
@@ -176,7 +176,7 @@ class Writer final : public trace::EventSink {
   // calls. Correlation ids still tell which of those it came before.
   void keep_gpu_tasks() {
     trace::Time next_call = trace::Time::max();
-    on_gpu_.drain([&](const io::SortedSpool::Key& /*key*/, std::string_view bytes) {
+    on_gpu_.drain([&](const io::ExternalSorter::Key& /*key*/, std::string_view bytes) {
       task_.load(bytes);
       if (task_.tid == 0) task_.called = std::min(task_.called, next_call);
       next_call = task_.called;
@@ -185,7 +185,7 @@ class Writer final : public trace::EventSink {
   }
 
   // Ops that begin at once go by id, outermost first, and ahead of the GPU's share.
-  void keep(const Task& task) {
+  void keep(const PendingNode& task) {
     const bool is_op = task.id != trace::OpId::none;
     task.store(bytes_);
     tasks_.add(
@@ -202,7 +202,7 @@ class Writer final : public trace::EventSink {
     attributes.add_string("time", et::local_time(process_.begin + run_.unix_offset));
     attributes.add_uint64("start_ts", static_cast<std::uint64_t>(et::milliseconds(process_.begin)));
     attributes.add_uint64("finish_ts", static_cast<std::uint64_t>(et::milliseconds(process_.end)));
-    attributes.add_string("optap_problems", text::json_of(run_.problems));
+    attributes.add_string("optap_problems", text::json_of(run_.diagnostics));
     write_message();
   }
 
@@ -222,7 +222,7 @@ class Writer final : public trace::EventSink {
     write_message();
   }
 
-  void write_node(const Task& task, const Graph::Links& links) {
+  void write_node(const PendingNode& task, const Graph::Links& links) {
     bytes_.clear();
     protozero::pbf_writer node(bytes_);
     node.add_uint64(field::kId, links.id);
@@ -242,24 +242,24 @@ class Writer final : public trace::EventSink {
   }
 
   trace::Run run_;
-  Pulse pulse_;
+  ProgressCallback pulse_;
   trace::Process process_;
   bool in_main_ = false;
   io::TextOutput out_;
-  io::SortedSpool tasks_;
-  io::SortedSpool on_gpu_;  ///< The last to be called first.
-  Transfers transfers_;
+  io::ExternalSorter tasks_;
+  io::ExternalSorter on_gpu_;  ///< The last to be called first.
+  CommNodes transfers_;
   std::uint64_t last_id_ = static_cast<std::uint64_t>(trace::kGroupsId);
-  trace::Memo<trace::Call, CallFields> calls_;
-  trace::Memo<trace::Signature, ResultFields> results_;
-  Task task_;
+  trace::PointerCache<trace::Call, CallFields> calls_;
+  trace::PointerCache<trace::Signature, ResultFields> results_;
+  PendingNode task_;
   std::string bytes_;
 };
 
 }  // namespace
 
 std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder,
-                                              const Pulse& pulse) {
+                                              const ProgressCallback& pulse) {
   io::make_folders(folder);
   return std::make_unique<Writer>(run, folder, pulse);
 }

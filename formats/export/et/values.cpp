@@ -8,14 +8,14 @@ namespace optap::et {
 namespace {
 
 using text::add_list;
-using text::Pattern;
-using Hole = Pattern::Hole;
+using text::ValueTemplate;
+using Hole = ValueTemplate::Hole;
 using Kind = trace::Number::Kind;
 
 /// Walks the values in the order that numbers their holes.
 class ValueWriter {
  public:
-  explicit ValueWriter(Pattern& out) : out_(out) {}
+  explicit ValueWriter(ValueTemplate& out) : out_(out) {}
 
   void operator()(const trace::Value& value) { std::visit(*this, value.is); }
 
@@ -59,12 +59,12 @@ class ValueWriter {
   }
 
  private:
-  Pattern& out_;
+  ValueTemplate& out_;
   std::size_t numbers_ = 0;
   std::size_t tensors_ = 0;
 };
 
-void add_type(Pattern& out, const trace::Value& value) {
+void add_type(ValueTemplate& out, const trace::Value& value) {
   constexpr std::string_view kNumberTypes[] = {"Int", "UInt", "Double", "ComplexDouble"};
   std::visit(
       trace::Overloaded{
@@ -88,7 +88,7 @@ void add_type(Pattern& out, const trace::Value& value) {
 
 }  // namespace
 
-void add_list_of(Pattern& out, const trace::Signature& signature, List which) {
+void add_list_of(ValueTemplate& out, const trace::Signature& signature, List which) {
   ValueWriter write_value(out);
   add_list(out, signature.values(), [&](const trace::Value& value) {
     switch (which) {
@@ -105,7 +105,7 @@ void add_list_of(Pattern& out, const trace::Signature& signature, List which) {
   });
 }
 
-void add_values(Pattern& out, const trace::Signature& signature) {
+void add_values(ValueTemplate& out, const trace::Signature& signature) {
   add_list_of(out << R"({"values":)", signature, List::values);
   add_list_of(out << R"(,"shapes":)", signature, List::shapes);
   add_list_of(out << R"(,"types":)", signature, List::types);

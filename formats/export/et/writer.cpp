@@ -35,7 +35,7 @@ struct RankNames {
 
 /// The text of a node that depends only on its inputs or on its outputs.
 struct Part {
-  text::Pattern values;
+  text::ValueTemplate values;
   std::string absent;
 
   Part(const trace::Signature& signature, std::string_view role) {
@@ -78,8 +78,8 @@ class Writer final : public trace::EventSink {
     out_ = std::make_unique<io::TextOutput>(path);
     *out_ << R"({"schema":")" << kSchema << R"(","pid":)" << process.pid << R"(,"time":")"
           << local_time(process.begin + run_.unix_offset) << R"(","start_ts":)"
-          << milliseconds(process.begin) << R"(,"optap_problems":)" << text::json_of(run_.problems)
-          << ",\n\"nodes\":[\n";
+          << milliseconds(process.begin) << R"(,"optap_problems":)"
+          << text::json_of(run_.diagnostics) << ",\n\"nodes\":[\n";
   }
 
   void on_thread(const trace::Thread& thread) override {
@@ -224,8 +224,8 @@ class Writer final : public trace::EventSink {
   bool owes_groups_ = false;
   IndexFiles index_files_;
   trace::KernelTable kernels_;
-  trace::Memo<trace::Call, CallText> calls_;
-  trace::Memo<trace::Signature, Part> results_;
+  trace::PointerCache<trace::Call, CallText> calls_;
+  trace::PointerCache<trace::Signature, Part> results_;
 };
 
 }  // namespace

@@ -60,7 +60,7 @@ std::string chain_text(const std::vector<trace::Ancestor>& chain) {
 }  // namespace
 
 template <class MakeLine>
-void Folding::charge(std::uint64_t key, trace::Time time, const MakeLine& make_line) {
+void StackCollapser::charge(std::uint64_t key, trace::Time time, const MakeLine& make_line) {
   trace::Time*& total = totals_[key];
   if (total == nullptr) {
     const auto line = lines_.try_emplace(make_line()).first;
@@ -71,7 +71,7 @@ void Folding::charge(std::uint64_t key, trace::Time time, const MakeLine& make_l
   if (held_bytes_ > kMostHeldBytes) flush();
 }
 
-void Folding::add(const trace::Op& op) {
+void StackCollapser::add(const trace::Op& op) {
   if (op.call->op->role == trace::Role::step || op.call->async) return;
   chain_.clear();
   std::ranges::copy_if(op.ancestors, std::back_inserter(chain_),
@@ -83,7 +83,7 @@ void Folding::add(const trace::Op& op) {
   charge(key, op.self, [this] { return chain_text(chain_); });
 }
 
-void Folding::add(const trace::GpuActivity& activity) {
+void StackCollapser::add(const trace::GpuActivity& activity) {
   if (!activity.shape->is_work()) return;
   const Stack& stack = activity.blamed();
   charge(trace::mix(hash_of(stack), activity.shape->name), activity.end - activity.begin, [&] {
@@ -94,7 +94,7 @@ void Folding::add(const trace::GpuActivity& activity) {
   });
 }
 
-void Folding::flush() {
+void StackCollapser::flush() {
   for (const auto& [line, time] : lines_) take_(line, time);
   lines_.clear();
   totals_.clear();

@@ -14,12 +14,12 @@
 namespace optap::folded {
 
 /// Adds up time by line of a flame graph: frames and ops, outermost first, with ';' between them.
-class Folding {
+class StackCollapser {
  public:
   /// A line may come more than once, and its times then add up.
   using Take = std::function<void(std::string_view line, trace::Time time)>;
 
-  explicit Folding(Take take) : take_(std::move(take)) {}
+  explicit StackCollapser(Take take) : take_(std::move(take)) {}
 
   /// Its self time.
   void add(const trace::Op& op);

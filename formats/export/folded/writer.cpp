@@ -20,10 +20,10 @@ class Writer final : public trace::EventSink {
  public:
   // The format has no comments. A stack without time shows in no flame graph.
   Writer(const trace::Run& run, const fs::path& path) : out_(path) {
-    for (std::string problem : run.problems) {
-      if (!problem.starts_with(trace::kEvictionWarning)) continue;
-      std::ranges::replace(problem, ';', ',');
-      out_ << "[optap: " << text::terminal_safe(problem) << "] 0\n";
+    for (std::string diagnostic : run.diagnostics) {
+      if (!diagnostic.starts_with(trace::kEvictionWarning)) continue;
+      std::ranges::replace(diagnostic, ';', ',');
+      out_ << "[optap: " << text::terminal_safe(diagnostic) << "] 0\n";
     }
   }
 
@@ -36,7 +36,7 @@ class Writer final : public trace::EventSink {
 
  private:
   io::TextOutput out_;
-  Folding folding_{[this](std::string_view line, trace::Time time) {
+  StackCollapser folding_{[this](std::string_view line, trace::Time time) {
     out_ << line << " " << time.count() << "\n";
   }};
 };

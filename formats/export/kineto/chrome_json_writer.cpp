@@ -80,7 +80,7 @@ EventFile::EventFile(const trace::Run& run, const std::filesystem::path& path)
        << ", \"host_name\": " << text::json_string(run.host)
        << ", \"traceName\": " << text::json_string(run.id);
   if (run.job_start) out_ << ", \"optap_clock\": " << clock_json(run.clock).line().text;
-  out_ << ",\n\"optap_problems\": " << text::json_of(run.problems) << ",\n\"traceEvents\": [";
+  out_ << ",\n\"optap_problems\": " << text::json_of(run.diagnostics) << ",\n\"traceEvents\": [";
 }
 
 void EventFile::add(const Span& span) {

@@ -17,7 +17,7 @@ struct Microseconds {
 io::TextBuffer& operator<<(io::TextBuffer& out, Microseconds value);
 
 /// A timeline as Chrome trace JSON.
-class EventFile final : public Timeline {
+class EventFile final : public TimelineSink {
  public:
   EventFile(const trace::Run& run, const std::filesystem::path& path);
 

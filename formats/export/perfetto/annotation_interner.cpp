@@ -52,16 +52,17 @@ bool reads_as(std::string_view json, Number& number) {
 
 }  // namespace
 
-std::string Describer::of_name(std::string_view bytes) {
+std::string AnnotationInterner::of_name(std::string_view bytes) {
   return text::valid_utf8(bytes);
 }
 
-std::string Describer::of_json(std::string_view json) {
+std::string AnnotationInterner::of_json(std::string_view json) {
   return json.starts_with('"') ? text::json_unescaped(json.substr(1, json.size() - 2))
                                : std::string(json);
 }
 
-void Describer::describe(std::string& fields, const kineto::Label& label, std::string_view args) {
+void AnnotationInterner::describe(std::string& fields, const kineto::Label& label,
+                                  std::string_view args) {
   Message out(fields);
   add_text(out, categories_, label.category);
   add_text(out, names_, label.name);
@@ -83,7 +84,7 @@ void Describer::describe(std::string& fields, const kineto::Label& label, std::s
   });
 }
 
-void Describer::add_arg(Message& out, std::string_view key, std::string_view value) {
+void AnnotationInterner::add_arg(Message& out, std::string_view key, std::string_view value) {
   // One of these two repeats "External id", and the other only counts the spans of a JSON file.
   if (value == "null" || key == R"("Record function id")" || key == R"("Ev Idx")") return;
   Message member(out, event::kAnnotation);
@@ -91,7 +92,7 @@ void Describer::add_arg(Message& out, std::string_view key, std::string_view val
   add_value(member, value);
 }
 
-void Describer::add_value(Message& out, std::string_view json) {
+void AnnotationInterner::add_value(Message& out, std::string_view json) {
   if (json.starts_with('"') || json.starts_with('[')) return add_text(out, texts_, json);
   if (std::int64_t integer = 0; reads_as(json, integer))
     return out.add_int64(annotation::kInteger, integer);
@@ -102,7 +103,7 @@ void Describer::add_value(Message& out, std::string_view json) {
   add_text(out, texts_, json);
 }
 
-void Describer::add_text(Message& out, Table& table, std::string_view text) {
+void AnnotationInterner::add_text(Message& out, Table& table, std::string_view text) {
   if (const auto known = table.ids.find(text); known != table.ids.end())
     return out.add_uint64(table.by_id, known->second);
   if (table.bytes + text.size() > kMaxTableBytes)

@@ -13,9 +13,9 @@ namespace optap::perfetto {
 
 /// Gives events their names and args. A text is interned when it first comes, in a packet of its
 /// own, so the events can follow in any order.
-class Describer {
+class AnnotationInterner {
  public:
-  explicit Describer(PacketFile& file) : file_(file) {}
+  explicit AnnotationInterner(PacketFile& file) : file_(file) {}
 
   /// Adds to the `fields` of a TrackEvent. `args` are the members of a JSON object that optap
   /// wrote.
@@ -27,7 +27,7 @@ class Describer {
     Tag by_id;  ///< This and the next are in the message that has the text.
     Tag in_full;
     std::string (*decode)(std::string_view);
-    text::BytesMap<std::uint64_t> ids;
+    text::StringMap<std::uint64_t> ids;
     std::size_t bytes = 0;
   };
 
@@ -41,7 +41,7 @@ class Describer {
 
   PacketFile& file_;
   /// An event's args begin with its own numbers. The rest, here with its fields, mostly repeats.
-  text::BytesCache<std::string> tails_{std::size_t{4} << 20};
+  text::StringCache<std::string> tails_{std::size_t{4} << 20};
   Table categories_{interned::kCategories, event::kCategoryId, event::kCategory, of_name};
   Table names_{interned::kNames, event::kNameId, event::kName, of_name};
   Table keys_{interned::kAnnotationNames, annotation::kNameId, annotation::kName, of_json};

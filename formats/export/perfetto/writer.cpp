@@ -36,7 +36,7 @@ struct Entry {
 
 /// Perfetto needs a slice's begin before those inside it, and on it the flows that start there.
 /// Both are known only later, so all events are sorted on disk first.
-class SortedTimeline final : public kineto::Timeline {
+class SortedTimeline final : public kineto::TimelineSink {
  public:
   SortedTimeline(const trace::Run& run, const fs::path& folder, std::function<void()> pulse)
       : unix_offset_(run.unix_offset),
@@ -52,7 +52,7 @@ class SortedTimeline final : public kineto::Timeline {
       rank_ = tracks_.add_row(
           {fmt::format("rank {:0{}}{}", run.rank, digits, host), RowId::none, run.rank});
     }
-    problems_ = run.problems;
+    diagnostics_ = run.diagnostics;
   }
 
   void add(const kineto::Span& span) override {
@@ -117,12 +117,12 @@ class SortedTimeline final : public kineto::Timeline {
 
   void commit() override {
     const RowId warnings = tracks_.add_row({"optap warnings", rank_, -1});
-    for (const std::string& problem : problems_) {
+    for (const std::string& diagnostic : diagnostics_) {
       hold_instant({"optap", "warning"}, warnings, earliest_.value_or(0),
-                   text::JsonObject().add("message", problem).members());
+                   text::JsonObject().add("message", diagnostic).members());
     }
     std::uint64_t done = 0;
-    entries_.drain([&](const io::SortedSpool::Key& key, std::string_view bytes) {
+    entries_.drain([&](const io::ExternalSorter::Key& key, std::string_view bytes) {
       if (++done % kEntriesInAPulse == 0) pulse_();
       Entry entry;
       std::memcpy(&entry, std::to_address(bytes.begin()), sizeof entry);
@@ -159,7 +159,7 @@ class SortedTimeline final : public kineto::Timeline {
     return place->second;
   }
 
-  void hold(const io::SortedSpool::Key& key, const Entry& entry, std::string_view fields = {}) {
+  void hold(const io::ExternalSorter::Key& key, const Entry& entry, std::string_view fields = {}) {
     if (entry.kind != Entry::Kind::flow_start)
       earliest_ = std::min(earliest_.value_or(key[0]), key[0]);
     bytes_.assign(reinterpret_cast<const char*>(&entry), sizeof entry);
@@ -200,10 +200,10 @@ class SortedTimeline final : public kineto::Timeline {
   std::function<void()> pulse_;
   std::uint64_t last_flow_;
   PacketFile file_;
-  Describer describer_{file_};
+  AnnotationInterner describer_{file_};
   Tracks tracks_;
-  io::SortedSpool entries_;
-  std::vector<std::string> problems_;
+  io::ExternalSorter entries_;
+  std::vector<std::string> diagnostics_;
   RowId rank_ = RowId::none;
   std::map<std::int64_t, Group> groups_;
   std::int64_t held_ = 0;

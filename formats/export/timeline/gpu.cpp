@@ -75,7 +75,7 @@ void write_own_args(io::TextBuffer& out, const trace::GpuActivity& activity) {
 
 }  // namespace
 
-GpuWriter::ShapeText GpuWriter::text_of(const trace::GpuActivity& activity) {
+GpuSpans::ShapeText GpuSpans::text_of(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
   text::JsonObject args;
   if (shape.is_call()) {
@@ -95,12 +95,12 @@ GpuWriter::ShapeText GpuWriter::text_of(const trace::GpuActivity& activity) {
           args.members()};
 }
 
-void GpuWriter::start_process(const trace::Process& process) {
+void GpuSpans::start_process(const trace::Process& process) {
   process_ = process;
   device_pids_.clear();
 }
 
-void GpuWriter::write(const trace::GpuActivity& activity) {
+void GpuSpans::write(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
   const Track track = shape.is_call() ? Track{process_.pid, static_cast<std::int32_t>(shape.thread)}
                                       : stream_track(activity.device, shape.stream);
@@ -122,7 +122,7 @@ void GpuWriter::write(const trace::GpuActivity& activity) {
   timeline_.add(span);
 }
 
-void GpuWriter::write(const trace::GpuRange& range) {
+void GpuSpans::write(const trace::GpuRange& range) {
   const Track track = stream_track(range.device, range.stream);
   own_args_ << R"("External id":)" << range.op << (range.inferred ? R"(,"inferred":true)" : "");
   timeline_.add(
@@ -130,7 +130,7 @@ void GpuWriter::write(const trace::GpuRange& range) {
 }
 
 // Device 0 of two processes need not be one GPU, so only the main process's has the pid 0.
-Track GpuWriter::stream_track(std::uint32_t device, std::uint32_t stream) {
+Track GpuSpans::stream_track(std::uint32_t device, std::uint32_t stream) {
   const auto [place, is_new] = device_pids_.try_emplace(device, signed_id(device));
   if (is_new) {
     if (!process_.is_main || place->second == process_.pid || device == trace::kNoId)

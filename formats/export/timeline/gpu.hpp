@@ -12,9 +12,9 @@
 namespace optap::kineto {
 
 /// Writes the GPU events of one process after another.
-class GpuWriter {
+class GpuSpans {
  public:
-  explicit GpuWriter(Timeline& timeline) : timeline_(timeline) {}
+  explicit GpuSpans(TimelineSink& timeline) : timeline_(timeline) {}
 
   void start_process(const trace::Process& process);
   void write(const trace::GpuActivity& activity);
@@ -30,13 +30,13 @@ class GpuWriter {
   static ShapeText text_of(const trace::GpuActivity& activity);
   Track stream_track(std::uint32_t device, std::uint32_t stream);
 
-  Timeline& timeline_;
+  TimelineSink& timeline_;
   io::TextBuffer own_args_;
   trace::Process process_;
   std::map<std::uint32_t, std::int64_t> device_pids_;
   std::int64_t spare_pids_ = 0;
   std::set<Track> named_;
-  trace::Memo<trace::GpuShape, ShapeText> texts_;
+  trace::PointerCache<trace::GpuShape, ShapeText> texts_;
 };
 
 }  // namespace optap::kineto

@@ -9,9 +9,9 @@ namespace optap::kineto {
 namespace {
 
 using text::add_list;
-using text::Pattern;
+using text::ValueTemplate;
 using trace::Value;
-using Hole = Pattern::Hole;
+using Hole = ValueTemplate::Hole;
 using Kind = trace::Number::Kind;
 
 template <class... Kinds>
@@ -44,7 +44,7 @@ std::string type_of(const Value& value) {
 /// Writes each input as the inside of a string, in the order that numbers the holes.
 class ConcreteWriter {
  public:
-  explicit ConcreteWriter(Pattern& out) : out_(out) {}
+  explicit ConcreteWriter(ValueTemplate& out) : out_(out) {}
 
   void write(const Value& value) {
     if (const auto* const number = std::get_if<trace::Number>(&value.is)) {
@@ -71,11 +71,11 @@ class ConcreteWriter {
     out_ << "j";
   }
 
-  Pattern& out_;
+  ValueTemplate& out_;
   std::size_t numbers_ = 0;
 };
 
-void add_each_extent(Pattern& out, const std::vector<Value>& values,
+void add_each_extent(ValueTemplate& out, const std::vector<Value>& values,
                      std::optional<trace::Extents> trace::Tensor::* which) {
   add_list(out, values, [&](const Value& value) {
     const bool flat = is_one_of<trace::Sequence>(value) && !is_tensor_list(value);
@@ -85,7 +85,7 @@ void add_each_extent(Pattern& out, const std::vector<Value>& values,
 
 }  // namespace
 
-void add_inputs(Pattern& out, const trace::Signature& inputs) {
+void add_inputs(ValueTemplate& out, const trace::Signature& inputs) {
   const std::vector<Value>& values = inputs.values();
   if (!values.empty()) {
     ConcreteWriter concrete(out);

@@ -6,6 +6,6 @@
 namespace optap::kineto {
 
 /// Adds the members of `args` that describe an op's inputs, each after a comma.
-void add_inputs(text::Pattern& out, const trace::Signature& inputs);
+void add_inputs(text::ValueTemplate& out, const trace::Signature& inputs);
 
 }  // namespace optap::kineto

@@ -19,12 +19,12 @@ std::string after_comma(const text::JsonObject& args) {
 
 }  // namespace
 
-void OriginWriter::start_process(const trace::Process& process) {
+void StackArgs::start_process(const trace::Process& process) {
   process_ = process;
   threads_with_calls_.clear();
 }
 
-const std::string& OriginWriter::args_of(const trace::Cause& cause) {
+const std::string& StackArgs::args_of(const trace::Cause& cause) {
   const trace::Stack& stack = cause.blamed();
   if (!stack) return none_;
   return args_.get(stack, [&] {
@@ -37,7 +37,7 @@ const std::string& OriginWriter::args_of(const trace::Cause& cause) {
   });
 }
 
-OriginWriter::SpanText OriginWriter::text_of(const trace::Frame& frame) const {
+StackArgs::SpanText StackArgs::text_of(const trace::Frame& frame) const {
   text::JsonObject args;
   std::string name = frame.name();
   if (frame.module != 0) {
@@ -56,7 +56,7 @@ OriginWriter::SpanText OriginWriter::text_of(const trace::Frame& frame) const {
 }
 
 // Timed calls do not nest with user ranges, which begin in one call and end in another.
-void OriginWriter::write(const trace::FrameSpan& span) {
+void StackArgs::write(const trace::FrameSpan& span) {
   const trace::Thread& thread = span.thread;
   const Track track{process_.pid, span.inferred ? thread.tid : lane_tid(thread.tid, kCallsLane)};
   if (!span.inferred && threads_with_calls_.insert(thread.tid).second)
@@ -75,7 +75,7 @@ void OriginWriter::write(const trace::FrameSpan& span) {
   timeline_.add({text.label, track, span.begin, span.end, out.take()});
 }
 
-void OriginWriter::write(const trace::Allocation& allocation) {
+void StackArgs::write(const trace::Allocation& allocation) {
   const wire::MemoryChange& change = allocation.change;
   io::TextBuffer& out = own_args_;
   out << R"("Total Reserved":)" << change.reserved << R"(,"Total Allocated":)" << change.allocated

@@ -11,9 +11,9 @@
 namespace optap::kineto {
 
 /// Writes what says where events came from, and allocations, of one process after another.
-class OriginWriter {
+class StackArgs {
  public:
-  explicit OriginWriter(Timeline& timeline) : timeline_(timeline) {}
+  explicit StackArgs(TimelineSink& timeline) : timeline_(timeline) {}
 
   void start_process(const trace::Process& process);
 
@@ -31,12 +31,12 @@ class OriginWriter {
 
   [[nodiscard]] SpanText text_of(const trace::Frame& frame) const;
 
-  Timeline& timeline_;
+  TimelineSink& timeline_;
   io::TextBuffer own_args_;
   trace::Process process_;
   std::set<std::int32_t> threads_with_calls_;
-  trace::Memo<trace::Frame, std::string> args_;
-  trace::Memo<trace::Frame, SpanText> spans_;
+  trace::PointerCache<trace::Frame, std::string> args_;
+  trace::PointerCache<trace::Frame, SpanText> spans_;
   std::string none_;
   Label memory_{"cpu_instant_event", "[memory]"};
 };

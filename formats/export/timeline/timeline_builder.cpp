@@ -27,13 +27,13 @@ struct CallText {
   }
 
   Label label;
-  text::Pattern inputs;
+  text::ValueTemplate inputs;
 };
 
 class Writer final : public trace::EventSink {
  public:
   /// `replaced` is a file to remove once the timeline is whole.
-  explicit Writer(std::unique_ptr<Timeline> timeline, fs::path replaced = {})
+  explicit Writer(std::unique_ptr<TimelineSink> timeline, fs::path replaced = {})
       : timeline_(std::move(timeline)), replaced_(std::move(replaced)) {}
 
   void on_process(const trace::Process& process) override {
@@ -116,16 +116,16 @@ class Writer final : public trace::EventSink {
     return tid;
   }
 
-  std::unique_ptr<Timeline> timeline_;
+  std::unique_ptr<TimelineSink> timeline_;
   fs::path replaced_;
   io::TextBuffer args_;
-  GpuWriter gpu_{*timeline_};
-  OriginWriter origins_{*timeline_};
+  GpuSpans gpu_{*timeline_};
+  StackArgs origins_{*timeline_};
   std::int32_t pid_ = 0;
   std::int64_t processes_ = 0;
   std::uint64_t spans_ = 0;
   std::map<std::int32_t, std::vector<Time>> lanes_;
-  trace::Memo<trace::Call, CallText> calls_;
+  trace::PointerCache<trace::Call, CallText> calls_;
 };
 
 }  // namespace
@@ -138,7 +138,7 @@ std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::p
       trace_in(folder, run.rank, !gzip));
 }
 
-std::unique_ptr<trace::EventSink> draw_on(std::unique_ptr<Timeline> timeline) {
+std::unique_ptr<trace::EventSink> draw_on(std::unique_ptr<TimelineSink> timeline) {
   return std::make_unique<Writer>(std::move(timeline));
 }
 

@@ -13,7 +13,7 @@ std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run,
                                               const std::filesystem::path& folder, bool gzip);
 
 /// Puts the same spans, with the same args, on any timeline.
-std::unique_ptr<trace::EventSink> draw_on(std::unique_ptr<Timeline> timeline);
+std::unique_ptr<trace::EventSink> draw_on(std::unique_ptr<TimelineSink> timeline);
 
 /// The files that an earlier export has left in `folder`, gzipped or not.
 std::vector<std::filesystem::path> existing_files(const std::filesystem::path& folder,

@@ -13,7 +13,7 @@ Label::Label(std::string_view kind, std::string text)
       name(std::move(text)),
       json(fmt::format(R"("cat":"{}","name":{})", category, text::json_string(name))) {}
 
-void Timeline::name_thread(Track track, const trace::Thread& thread, std::string_view suffix) {
+void TimelineSink::name_thread(Track track, const trace::Thread& thread, std::string_view suffix) {
   name_track(track, fmt::format("thread {} ({}){}", thread.tid, thread.name, suffix), thread.tid);
 }
 

@@ -69,9 +69,9 @@ struct Span {
   const trace::GpuActivity* activity = nullptr;  ///< If it is one.
 };
 
-class Timeline {
+class TimelineSink {
  public:
-  virtual ~Timeline() = default;
+  virtual ~TimelineSink() = default;
 
   virtual void add(const Span& span) = 0;
   virtual void add_instant(const Label& label, Track track, trace::Time time,

@@ -78,7 +78,7 @@ void EtReader::add_groups(const Values& inputs) {
 // A node takes its id as it begins. It lasts until all that name it as their parent have ended.
 void EtReader::finish() {
   std::map<std::int64_t, std::int64_t> last_inside;
-  nodes_.drain([&](const io::SortedSpool::Key& key, std::string_view body) {
+  nodes_.drain([&](const io::ExternalSorter::Key& key, std::string_view body) {
     const std::int64_t id = -key[0];
     const auto own = last_inside.find(id);
     const std::int64_t last = own != last_inside.end() ? own->second : id;

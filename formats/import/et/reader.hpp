@@ -13,7 +13,7 @@ namespace optap::imports {
 class EtReader {
  public:
   /// Nodes go to `pairing` instead, unless that is null.
-  EtReader(Header& header, Timeline& timeline, Pairing* pairing,
+  EtReader(TraceHeader& header, EventSorter& timeline, TraceLinker* pairing,
            const std::filesystem::path& scratch)
       : header_(header), timeline_(timeline), pairing_(pairing), nodes_(scratch) {}
 
@@ -23,10 +23,10 @@ class EtReader {
  private:
   void add_groups(const Values& inputs);
 
-  Header& header_;
-  Timeline& timeline_;
-  Pairing* pairing_;
-  io::SortedSpool nodes_;  ///< The highest id first.
+  TraceHeader& header_;
+  EventSorter& timeline_;
+  TraceLinker* pairing_;
+  io::ExternalSorter nodes_;  ///< The highest id first.
   std::string record_;
 };
 

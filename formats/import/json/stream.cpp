@@ -228,7 +228,7 @@ void JsonStream::finish(const Take& member) {
 
 // Lines are counted only now, so that a good file does not pay for it.
 void JsonStream::fail(std::uint64_t offset, std::string_view what) const {
-  io::PackedInput again(path_);
+  io::DecompressingReader again(path_);
   std::string block(kBatchBytes, '\0');
   std::uint64_t line = 1;
   for (std::uint64_t left = offset, size = 1; left > 0 && size > 0; left -= size) {

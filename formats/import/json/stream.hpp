@@ -68,7 +68,7 @@ class JsonStream {
   [[noreturn]] void fail(std::uint64_t offset, std::string_view what) const;
 
   std::filesystem::path path_;
-  io::PackedInput input_;
+  io::DecompressingReader input_;
   Progress progress_;
   std::uint64_t reported_ = 0;
   dom::parser parser_;

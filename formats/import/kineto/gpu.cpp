@@ -32,7 +32,7 @@ void read_kernel(const Field& args, trace::GpuShape& shape) {
 
 /// Kineto tells with a wait where its event was recorded. A capture has a record for that.
 void read_wait(const Field& args, const Event& event, trace::GpuShape& shape,
-               wire::GpuInstance& instance, Timeline& timeline) {
+               wire::GpuInstance& instance, EventSorter& timeline) {
   const auto [id, stream, correlation] =
       args.pick("wait_on_cuda_event_id", "wait_on_stream", "wait_on_cuda_event_record_corr_id");
   if (!id) return;
@@ -58,7 +58,7 @@ std::optional<GpuKind> gpu_kind_of(std::string_view category) {
 }
 
 bool add_gpu_event(GpuKind kind, std::string_view name, const Field& args, Event event,
-                   const Field& pid, Timeline& timeline) {
+                   const Field& pid, EventSorter& timeline) {
   trace::GpuShape shape{{.kind = kind}, std::string(name), trace::ImportedFigures{}};
   wire::GpuInstance instance;
   if (shape.is_call()) {

@@ -25,7 +25,7 @@ struct DeviceEvents {
 class KinetoReader {
  public:
   /// Ops go by way of `pairing`, unless that is null.
-  KinetoReader(Header& header, Timeline& timeline, Pairing* pairing)
+  KinetoReader(TraceHeader& header, EventSorter& timeline, TraceLinker* pairing)
       : header_(header), timeline_(timeline), pairing_(pairing) {}
 
   void add(const Field& event);
@@ -53,9 +53,9 @@ class KinetoReader {
   void add_allocation(const Field& args, Event event);
   void leave_out(std::string words);
 
-  Header& header_;
-  Timeline& timeline_;
-  Pairing* pairing_;
+  TraceHeader& header_;
+  EventSorter& timeline_;
+  TraceLinker* pairing_;
   std::vector<std::int32_t> pids_;
   std::map<std::int32_t, std::uint32_t> processes_;
   std::map<std::string, std::int32_t, std::less<>> named_ids_;
@@ -63,8 +63,8 @@ class KinetoReader {
   std::uint32_t calling_process_ = Event::kUndecided;
   std::int64_t allocations_ = 0;
   ByteWriter key_;
-  text::BytesCache<OpBody> ops_{kTableBytes};
-  text::BytesCache<std::string> functions_{kTableBytes};
+  text::StringCache<OpBody> ops_{kTableBytes};
+  text::StringCache<std::string> functions_{kTableBytes};
   std::map<std::string, std::uint64_t> left_out_;
   DeviceEvents devices_;
   bool has_python_ = false;

@@ -35,7 +35,7 @@ void CubinQueue::add(std::string_view bytes, bool is_paused) {
   const std::scoped_lock lock(mutex_);
   if (!seen_.insert(name).second) return;
   Waiting& cubin = waiting_.emplace_back(Waiting{std::move(name)});
-  if (waiting_bytes_ + bytes.size() <= wire::kMaxParcelBytes)
+  if (waiting_bytes_ + bytes.size() <= wire::kMaxMemfdBytes)
     cubin.bytes.reset(new (std::nothrow) char[bytes.size()]);
   if (!cubin.bytes) return;
   std::ranges::copy(bytes, cubin.bytes.get());
@@ -51,11 +51,11 @@ bool CubinQueue::send() {
     Waiting& next = waiting_.front();  // It stays where it is while others are added.
     lock.unlock();
     if (next.bytes &&
-        hand_over_file(wire::Enclosure::cubin, {next.bytes.get(), next.size}) == EAGAIN)
+        hand_over_file(wire::PayloadKind::cubin, {next.bytes.get(), next.size}) == EAGAIN)
       return false;
     next.bytes.reset();
     const std::size_t freed = std::exchange(next.size, 0);
-    const bool told = tell(wire::GpuModule{next.name});
+    const bool told = emit_metadata(wire::GpuModule{next.name});
     lock.lock();
     waiting_bytes_ -= freed;
     if (!told) return false;

@@ -60,13 +60,13 @@ std::uintptr_t forwarder_address(std::size_t slot) {
 class OwnMemory {
  public:
   bool write(const void* place, std::uintptr_t value) {
-    if (!file_) file_ = wire::Descriptor(open("/proc/self/mem", O_WRONLY | O_CLOEXEC));
+    if (!file_) file_ = wire::UniqueFd(open("/proc/self/mem", O_WRONLY | O_CLOEXEC));
     return pwrite(file_.get(), &value, sizeof value, reinterpret_cast<off_t>(place)) ==
            sizeof value;
   }
 
  private:
-  wire::Descriptor file_;
+  wire::UniqueFd file_;
 };
 
 // NOLINTBEGIN(performance-no-int-to-ptr)

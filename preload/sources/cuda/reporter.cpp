@@ -34,7 +34,7 @@ void GpuReporter::send_status() {
   std::unique_lock lock(mutex_);
   const wire::GpuStatus status{api_.path, api_.version, coverage_, troubles_};
   lock.unlock();
-  if (!tell(status)) status_is_told_ = false;
+  if (!emit_metadata(status)) status_is_told_ = false;
 }
 
 void GpuReporter::send_clock() {
@@ -50,13 +50,13 @@ void GpuReporter::send_clock() {
   const auto offset = static_cast<std::int64_t>(steady.other - steady.ticks.count);
   const std::int64_t before = clock_offset_.exchange(offset);
   if (before != 0 && std::abs(offset - before) > kClockStepNanoseconds) ++clock_steps_;
-  tell(wire::GpuClock{pair.ticks.count, pair.other});
+  emit_metadata(wire::GpuClock{pair.ticks.count, pair.other});
 }
 
 void GpuReporter::greet_collector() {
   if (std::exchange(greeted_session_, session_number()) == session_number()) return;
   status_is_told_ = has_asked_for_devices_ = false;
-  if (find_session()->starter == wire::Starter::attacher) tell(wire::GpuModule{});
+  if (find_session()->starter == wire::Starter::attacher) emit_metadata(wire::GpuModule{});
 }
 
 void GpuReporter::send_news() {
@@ -66,13 +66,15 @@ void GpuReporter::send_news() {
   loss.untimed += tally.untimed.exchange(0);
   loss.unreadable += tally.unreadable.exchange(0);
   loss.clock_steps += clock_steps_.exchange(0);
-  if (loss.dropped + loss.untimed + loss.unreadable + loss.clock_steps > 0 && tell(loss)) loss = {};
+  if (loss.dropped + loss.untimed + loss.unreadable + loss.clock_steps > 0 && emit_metadata(loss))
+    loss = {};
 
   if (tally.driver_is_up && !std::exchange(has_asked_for_devices_, true) &&
       !device_query_.ask(untold_devices_)) {
     lacks(Missing::details, "device properties and occupancy", "the driver did not give them");
   }
-  std::erase_if(untold_devices_, [](const wire::GpuDevice& device) { return tell(device); });
+  std::erase_if(untold_devices_,
+                [](const wire::GpuDevice& device) { return emit_metadata(device); });
   if (tally.has_wrong_ids.exchange(false)) {
     lacks(Missing::details, "the calls and ops of some CUDA graphs' work",
           "CUPTI before 13.1 Update 1 gives graphs wrong ids once it has been stopped and started");

@@ -116,7 +116,7 @@ void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId i
   if (domain == CUPTI_CB_DOMAIN_RUNTIME_API || domain == CUPTI_CB_DOMAIN_DRIVER_API) [[likely]] {
     return mark_launch(domain, id, *static_cast<const CUpti_CallbackData*>(data));
   }
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
     const auto* const module = static_cast<const CUpti_ModuleResourceData*>(
         static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
@@ -132,7 +132,7 @@ void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId i
 }
 
 void on_buffer_wanted(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   if (tracer().profiler.request_buffer(buffer, size, most_records)) return;
   BufferPool& buffers = tracer().recorder.buffers;
   *buffer = buffers.lend(tracer().api.version >= kCuptiTakesRefusal);
@@ -142,7 +142,7 @@ void on_buffer_wanted(std::uint8_t** buffer, std::size_t* size, std::size_t* mos
 
 void on_buffer_filled(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
                       std::size_t size, std::size_t filled) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   if (tracer().profiler.complete_buffer(context, stream, buffer, size, filled)) return;
   GpuRecorder& recorder = tracer().recorder;
   if (is_live() && !recorder.filter.is_idle() && buffer != nullptr && filled > 0) {
@@ -165,14 +165,14 @@ void on_lack(Missing missing, const char* what, const std::string& failure) {
   tracer().reporter.lacks(missing, what, failure);
 }
 
-void on_edge(const wire::Sources* sources) {
+void on_edge(const wire::TraceConfig* sources) {
   // A forked child may come here before it has learnt that CUPTI is not its own.
   if (getpid() == tracer().pid && is_live())
     tracer().recorder.turn(sources != nullptr && sources->gpu, !is_in_driver_start);
 }
 
 void on_exit() {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   if (phase != Phase::over) tracer().flusher.finish();
 }
 
@@ -246,7 +246,7 @@ std::string start_tracer(Tracer& self) {
 void refuse(const CuptiApi& api, const std::string& reason) {
   phase = Phase::over;
   warn({wire::kNoGpuTrace, reason});
-  tell(wire::GpuStatus{api.path, api.version, wire::GpuStatus::kNone, reason});
+  emit_metadata(wire::GpuStatus{api.path, api.version, wire::GpuStatus::kNone, reason});
 }
 
 /// False if optap could not.
@@ -270,7 +270,7 @@ void notice_cupti(const void* address) {
 }
 
 void start_gpu_tracing() {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   if (find_session() == nullptr || !find_session()->sources.gpu || !start_tracing()) return;
   if (advance(Phase::claimed, Phase::over)) return refuse({}, "the job uses CUPTI itself");
   if (!advance(Phase::idle, Phase::starting)) return;

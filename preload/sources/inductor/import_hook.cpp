@@ -50,7 +50,7 @@ void take_module(Object* module) {
 
 /// `name` is the module's. The one argument is our weak reference.
 Object* on_module_loaded(Object* name, Object* const* arguments, std::ptrdiff_t /*count*/) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   if (api.is_finalizing() == 0) {
     take_module(Reference::to(item(api.modules(), text_of(name).c_str())).get());
     set_triton_proxy(nodes_are_asked_for());
@@ -72,7 +72,7 @@ void await_end_of(Object* code, const std::string& module) {
 /// Dynamo makes a code object for each frame that it compiles. Its file is the second argument.
 void look_for_optimizer(Object* arguments) {
   if (has_compiled_optimizer || api.tuple_size(arguments) < 2) return;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   if (text_of(api.tuple_item(arguments, 1)).find("/torch/optim/") != std::string::npos)
     expect_compiled_optimizer();
 }
@@ -86,7 +86,7 @@ int on_audit(const char* event, Object* arguments, void* /*user*/) {
   if (event[0] != 'e' || std::strcmp(event, "exec") != 0 || api.tuple_size(arguments) < 1) return 0;
   Object* const code = api.tuple_item(arguments, 0);
   if (python::ObjectView(code).type() != api.code_type || api.is_finalizing() != 0) return 0;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   python::watch_groups();
   const std::string path = python::CodeView(code).file();
   const std::string_view name = file_name(path);
@@ -101,7 +101,7 @@ int on_audit(const char* event, Object* arguments, void* /*user*/) {
 
 }  // namespace
 
-bool falls_behind(const wire::Sources* sources) {
+bool falls_behind(const wire::TraceConfig* sources) {
   static constinit std::pair<std::uint32_t, bool> last{};
   const std::pair now(session_number(), sources != nullptr && sources->kernel_nodes);
   return std::exchange(last, now) != now;

@@ -93,11 +93,11 @@ bool write(RingWriter& ring, const Layout& layout, Record record, const Add& add
 }  // namespace
 
 bool nodes_are_asked_for() {
-  const wire::Sources* const sources = recording();
+  const wire::TraceConfig* const sources = recording();
   return sources != nullptr && sources->kernel_nodes && sources->arguments;
 }
 
-Node::Node(std::string_view name, std::vector<Object*> inputs)
+KernelEvent::KernelEvent(std::string_view name, std::vector<Object*> inputs)
     : name_(name), inputs_(std::move(inputs)) {
   if (nodes_are_asked_for()) layout_ = ready_for_ops();
   if (layout_ == nullptr) return;
@@ -118,7 +118,7 @@ Node::Node(std::string_view name, std::vector<Object*> inputs)
   ring_ = std::move(ring);
 }
 
-void Node::mark_as_kernel(wire::KernelNode::Backend backend, const Source* source) {
+void KernelEvent::mark_as_kernel(wire::KernelNode::Backend backend, const SourceFile* source) {
   if (!ring_) return;
   ring_->writer.write_note(wire::KernelNode{backend, source != nullptr ? source->note.number : 0});
   if (!index::is_on()) return;
@@ -138,7 +138,7 @@ void Node::mark_as_kernel(wire::KernelNode::Backend backend, const Source* sourc
   }
 }
 
-void Node::end(Object* output) {
+void KernelEvent::end(Object* output) {
   if (!ring_) return;
   const wire::EndRecord end{.header = {.kind = wire::RecordKind::end}, .op = key_};
   if (!write(ring_->writer, *layout_, end, [&](const ObjectEncoder& encoder, Word* out) {

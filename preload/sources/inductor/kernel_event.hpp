@@ -16,13 +16,13 @@ bool nodes_are_asked_for();
 
 /// An op for a call that Inductor's code makes past torch's callbacks. It goes straight into the
 /// thread's ring, so a profiler of the job's sees nothing of it. Only with the GIL.
-class Node {
+class KernelEvent {
  public:
   /// Begins it, if nodes are asked for. The inputs must last as long as it does.
-  Node(std::string_view name, std::vector<python::Object*> inputs);
+  KernelEvent(std::string_view name, std::vector<python::Object*> inputs);
 
   /// Straight after that.
-  void mark_as_kernel(wire::KernelNode::Backend backend, const Source* source);
+  void mark_as_kernel(wire::KernelNode::Backend backend, const SourceFile* source);
 
   /// `output` may be null.
   void end(python::Object* output);

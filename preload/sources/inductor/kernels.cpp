@@ -38,7 +38,7 @@ Reference triton_launcher_class() {
   return python::global_of("torch._inductor.runtime.triton_heuristics", "CachingAutotuner");
 }
 
-const Source* keep_triton_source(Object* launcher) {
+const SourceFile* keep_triton_source(Object* launcher) {
   const std::string path = text_of(own_entry(launcher, "filename").get());
   if (path.empty()) return nullptr;
   return &keep_source(path, [launcher] { return source_held_by(launcher); });

@@ -12,7 +12,7 @@ namespace optap::preload::generated {
 python::Reference triton_launcher_class();
 
 /// Keeps the source of such an object's kernel. Null if it names no file.
-const Source* keep_triton_source(python::Object* launcher);
+const SourceFile* keep_triton_source(python::Object* launcher);
 
 /// The path of the C++ that a function was compiled from, or "" if Inductor did not compile it.
 std::string cpp_source_of(python::Object* function);

@@ -37,8 +37,8 @@ struct Proxy {
 
 Object* call_through(Object* self, Object* arguments, Object* keywords) {
   const Proxy& proxy = *static_cast<const Proxy*>(api.unwrap_address(self));
-  const Source* const source = proxy.source.empty() ? nullptr : &keep_source(proxy.source);
-  Node node(proxy.name, elements_of(arguments));
+  const SourceFile* const source = proxy.source.empty() ? nullptr : &keep_source(proxy.source);
+  KernelEvent node(proxy.name, elements_of(arguments));
   if (source != nullptr) node.mark_as_kernel(wire::KernelNode::cpp, source);
   Object* const result = api.call(proxy.original, arguments, keywords);
   node.end(source == nullptr ? result : nullptr);
@@ -90,7 +90,7 @@ Object* run_through(Object* launcher, Object* arguments, Object* keywords) {
   if (stream == nullptr || !nodes_are_asked_for())
     return call_original_run(launcher, arguments, keywords);
 
-  const Source* const source = keep_triton_source(launcher);
+  const SourceFile* const source = keep_triton_source(launcher);
   std::string name = text_of(item(own_entry(launcher, "inductor_meta").get(), "kernel_name"));
   if (name.empty()) name = "triton kernel";
   const Reference grid = grid_text(item(keywords, "grid"));
@@ -99,7 +99,7 @@ Object* run_through(Object* launcher, Object* arguments, Object* keywords) {
   if (grid) inputs.push_back(grid.get());
   inputs.push_back(stream);
 
-  Node node(name, std::move(inputs));
+  KernelEvent node(name, std::move(inputs));
   node.mark_as_kernel(wire::KernelNode::triton, source);
   Object* const result = call_original_run(launcher, arguments, keywords);
   node.end(nullptr);

@@ -1,5 +1,5 @@
 /// For the length of a --replay window, builtins of ours stand in the place of what Inductor's
-/// code calls. Each makes a `Node` around the original. Only with the GIL.
+/// code calls. Each makes a `KernelEvent` around the original. Only with the GIL.
 ///
 /// Torch would report Triton launches itself if it believed that its profiler was on. But that
 /// belief is the job's to set and clear, and it changes how autotuning times its candidates.

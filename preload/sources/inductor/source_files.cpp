@@ -15,13 +15,13 @@
 namespace optap::preload::generated {
 namespace {
 
-constinit std::unordered_map<std::string, Source>* by_path = nullptr;
+constinit std::unordered_map<std::string, SourceFile>* by_path = nullptr;
 constinit std::uint64_t last_number = 0;
 constinit std::uint32_t forks = 0;
 
 /// Empty unless it is a plain file that can be read whole.
 std::string read_file(const std::string& path) {
-  const wire::Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
+  const wire::UniqueFd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
   struct stat status{};
   if (!file || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
       static_cast<std::size_t>(status.st_size) > wire::kMaxContentBytes) {
@@ -49,7 +49,7 @@ std::string_view kernel_definition(std::string_view name, std::string_view text)
   return after(after(after(text, "@triton_heuristics."), "\n@triton.jit"), "\ndef ");
 }
 
-void describe(Source& source, std::string_view text) {
+void describe(SourceFile& source, std::string_view text) {
   const std::string_view definition = kernel_definition(source.note.name, text);
   if (source.note.name.ends_with(".py")) source.note.kernel = before(definition, '(');
   source.outputs.reset();
@@ -72,12 +72,12 @@ std::vector<std::string> generated_headers(std::string_view text) {
   return paths;
 }
 
-bool is_told(const Source& source) {
+bool is_told(const SourceFile& source) {
   return source.told_in_session == session_number() && source.told_after_forks == forks;
 }
 
 // One that could not be read or sent is still named, so the capture knows that it lacks it.
-void send(Source& source, const std::string& path, const std::string& text) {
+void send(SourceFile& source, const std::string& path, const std::string& text) {
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();
   if (!text.empty() || source.note.number == 0) {
     const wire::ContentId content = text.empty() ? wire::ContentId{} : wire::content_id(text);
@@ -101,21 +101,21 @@ void send(Source& source, const std::string& path, const std::string& text) {
 }  // namespace
 
 void start_sources() {
-  by_path = new std::unordered_map<std::string, Source>;
+  by_path = new std::unordered_map<std::string, SourceFile>;
   pthread_atfork(nullptr, nullptr, [] { ++forks; });
 }
 
-const Source& keep_source(const std::string& path, const std::function<std::string()>& recall) {
-  Source& source = (*by_path)[path];
+const SourceFile& keep_source(const std::string& path, const std::function<std::string()>& recall) {
+  SourceFile& source = (*by_path)[path];
   if (is_told(source) || wire::monotonic_now() < source.next_try) return source;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   const std::string text = read_file(path);
   send(source, path, text.empty() && recall ? recall() : text);
   return source;
 }
 
 void keep_source_again(const std::string& path) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   send((*by_path)[path], path, read_file(path));
 }
 

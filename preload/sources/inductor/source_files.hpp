@@ -11,7 +11,7 @@
 
 namespace optap::preload::generated {
 
-struct Source {
+struct SourceFile {
   wire::GeneratedSource note;
   /// Which arguments of its kernel are only written to. What they hold before is of no use.
   std::bitset<256> outputs;
@@ -26,7 +26,8 @@ void start_sources();
 
 /// Gives the file to the capture, unless it has it. If the file is not there, `recall` may still
 /// know its text. The result lasts.
-const Source& keep_source(const std::string& path, const std::function<std::string()>& recall = {});
+const SourceFile& keep_source(const std::string& path,
+                              const std::function<std::string()>& recall = {});
 
 /// For a file that is being loaded. It may have been edited since it last was.
 void keep_source_again(const std::string& path);

@@ -197,7 +197,7 @@ void fill_tables(const NvtxExportTableCallbacks& callbacks) {
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
     NvtxGetExportTableFunc_t find_table) {
-  const optap::preload::KeepErrno keep_errno;
+  const optap::preload::ErrnoGuard keep_errno;
   const auto* const callbacks =
       static_cast<const NvtxExportTableCallbacks*>(find_table(NVTX_ETID_CALLBACKS));
   if (callbacks == nullptr || !optap::preload::Threads::start()) return 0;

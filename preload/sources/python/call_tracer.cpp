@@ -10,19 +10,19 @@
 namespace optap::preload::python {
 namespace {
 
-using Threads = SourceThreads<CallStack>;
+using CallThreads = SourceThreads<CallStack>;
 
 // From 3.12, sys.monitoring serves several tools at once.
 
 template <void (CallStack::*Method)()>
 Object* on_frame(Object* /*self*/, Object* const* /*arguments*/, std::ptrdiff_t /*count*/) {
-  if (CallStack* const calls = Threads::get()) (calls->*Method)();
+  if (CallStack* const calls = CallThreads::get()) (calls->*Method)();
   return api.nothing();
 }
 
 template <void (CallStack::*Method)(const Object*)>
 Object* on_callable(Object* /*self*/, Object* const* arguments, std::ptrdiff_t count) {
-  CallStack* const calls = Threads::get();
+  CallStack* const calls = CallThreads::get();
   if (calls != nullptr && count > 2) (calls->*Method)(arguments[2]);
   return api.nothing();
 }
@@ -89,7 +89,7 @@ constinit bool has_told_of_loss = false;
 int on_profile_event(Object* /*user*/, Object* /*frame*/, int event, Object* argument) {
   // A new thread has its state before it can run, and its parent comes here first.
   if (api.thread_number(api.first_thread(api.interpreter())) > newest_thread) follow_threads();
-  CallStack* const calls = Threads::get();
+  CallStack* const calls = CallThreads::get();
   if (calls == nullptr) return 0;
   if (event == kCall) calls->enter();
   if (event == kReturn) calls->leave();
@@ -98,15 +98,15 @@ int on_profile_event(Object* /*user*/, Object* /*frame*/, int event, Object* arg
   return 0;
 }
 
-int on_audit(const char* event, Object* /*arguments*/, void* /*user*/) {
+int on_setprofile(const char* event, Object* /*arguments*/, void* /*user*/) {
   if (!is_on || std::string_view(event) != "sys.setprofile" || is_taking_hooks) return 0;
-  if (CallStack* const calls = Threads::get()) calls->lose_track();
+  if (CallStack* const calls = CallThreads::get()) calls->lose_track();
   if (!std::exchange(has_told_of_loss, true)) {
-    tell(
-        wire::StackTrouble{"the job set a profile hook of its own, so Python calls are missing "
-                           "while it held that; from Python 3.12 on they are not"});
+    emit_metadata(
+        wire::StackDiagnostic{"the job set a profile hook of its own, so Python calls are missing "
+                              "while it held that; from Python 3.12 on they are not"});
   }
-  request(Errand::follow_threads);
+  request(PendingCall::follow_threads);
   return 0;
 }
 
@@ -119,14 +119,14 @@ void give_hooks_back() {
 }  // namespace
 
 void turn_calls(bool on) {
-  if (on == is_on || (on && !Threads::start())) return;
+  if (on == is_on || (on && !CallThreads::start())) return;
   is_on = on;
   const bool by_hook = api.set_profiler != nullptr;
   if (!on) {
     by_hook ? give_hooks_back() : stop_monitoring();
     CallStack::forget_all();
   } else if (by_hook) {
-    if (!std::exchange(has_audit_hook, true)) api.add_audit_hook(on_audit, nullptr);
+    if (!std::exchange(has_audit_hook, true)) api.add_audit_hook(on_setprofile, nullptr);
     follow_threads();
   } else if (!start_monitoring()) {
     report_stack_trouble(

@@ -22,7 +22,7 @@ inline constinit std::atomic<bool> reads_stacks{false};
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_main_thread = false;
 
 /// Finalising Python frees the frames of the threads that are still running. It closes this first.
-inline constinit Gate finalisation;
+inline constinit RundownGuard finalisation;
 
 /// While this is true, the calling thread's frames will not be freed under it.
 class Visit {
@@ -32,7 +32,7 @@ class Visit {
   }
 
  private:
-  Gate::Pass pass_{finalisation};
+  RundownGuard::Pass pass_{finalisation};
 };
 
 /// Its state, or null.

@@ -54,7 +54,8 @@ constinit Registry* registry = nullptr;
 
 void tell_name(Known& module) {
   if (module.called && module.watcher != nullptr && module.told_in != session_number() &&
-      tell(wire::ModuleName{.module = module.number, .model = module.model, .path = module.path})) {
+      emit_metadata(
+          wire::ModuleName{.module = module.number, .model = module.model, .path = module.path})) {
     module.told_in = session_number();
   }
 }
@@ -192,7 +193,7 @@ std::uint32_t identify_module(Object* module) {
   tell_name(known);
   const std::uint32_t number = known.number;
   lock.unlock();
-  if (is_new) request(Errand::name_modules);
+  if (is_new) request(PendingCall::name_modules);
   return number;
 }
 

@@ -49,38 +49,38 @@ bool watch_for_exit() {
   return true;
 }
 
-int run_errands(void* /*user*/) {
-  const KeepErrno keep_errno;
+int run_pending_calls(void* /*user*/) {
+  const ErrnoGuard keep_errno;
   queued = false;
-  const std::uint8_t errands = requested.exchange(0);
-  const auto has = [errands](Errand errand) {
-    return (errands & static_cast<std::uint8_t>(errand)) != 0;
+  const std::uint8_t calls = requested.exchange(0);
+  const auto has = [calls](PendingCall call) {
+    return (calls & static_cast<std::uint8_t>(call)) != 0;
   };
   if (exiting || api.is_finalizing() != 0) return 0;
   is_main_thread = true;
-  if (has(Errand::greet) && !watch_for_exit()) {
-    request(static_cast<Errand>(errands));
+  if (has(PendingCall::greet) && !watch_for_exit()) {
+    request(static_cast<PendingCall>(calls));
     return -1;
   }
-  if (has(Errand::turn_calls)) turn_calls(wants_calls);
-  if (has(Errand::follow_inductor)) generated::catch_up();
-  if (has(Errand::read_groups)) read_groups();
-  if (has(Errand::name_modules)) name_modules();
-  if (has(Errand::follow_threads)) follow_threads();
+  if (has(PendingCall::turn_calls)) turn_calls(wants_calls);
+  if (has(PendingCall::follow_inductor)) generated::catch_up();
+  if (has(PendingCall::read_groups)) read_groups();
+  if (has(PendingCall::name_modules)) name_modules();
+  if (has(PendingCall::follow_threads)) follow_threads();
   api.clear_error();
   return 0;
 }
 
-void add_errand(Errand errand) {
-  requested |= static_cast<std::uint8_t>(errand);
+void add_pending_call(PendingCall call) {
+  requested |= static_cast<std::uint8_t>(call);
 }
 
-void queue_errands() {
+void queue_pending_calls() {
   if (exiting || queued.exchange(true)) return;
-  if (api.add_pending_call(run_errands, nullptr) != 0) queued = false;
+  if (api.add_pending_call(run_pending_calls, nullptr) != 0) queued = false;
 }
 
-void on_forked_child() {
+void reset_calls_in_child() {
   finalisation.reset();
   queued = false;
 }
@@ -92,18 +92,18 @@ void start() {
   wire::PythonLoaded python;
   std::string found_trouble;
   const bool can_read = find_interpreter(python.release, found_trouble);
-  if (!python.release.empty()) tell(python);
+  if (!python.release.empty()) emit_metadata(python);
   if (!can_read) {
     if (!found_trouble.empty()) trouble = new std::string(std::move(found_trouble));
     return;
   }
-  pthread_atfork(nullptr, nullptr, on_forked_child);
+  pthread_atfork(nullptr, nullptr, reset_calls_in_child);
   generated::start_sources();
   is_readable = true;
   if (find_session()->has_windows && api.is_initialized() != 0) greet();
 }
 
-void turn(const wire::Sources* sources) {
+void turn(const wire::TraceConfig* sources) {
   const bool stacks = sources != nullptr && sources->python_stacks;
   const bool calls = sources != nullptr && sources->python_calls;
   static constinit std::uint32_t told_in = 0;
@@ -114,24 +114,24 @@ void turn(const wire::Sources* sources) {
   if (!is_readable) return;
   if (stacks || calls) start_watching_code();
   reads_stacks = stacks;
-  if (wants_calls.exchange(calls) != calls) add_errand(Errand::turn_calls);
+  if (wants_calls.exchange(calls) != calls) add_pending_call(PendingCall::turn_calls);
   if (generated::falls_behind(sources)) {
-    add_errand(Errand::follow_inductor);
-    add_errand(Errand::read_groups);
+    add_pending_call(PendingCall::follow_inductor);
+    add_pending_call(PendingCall::read_groups);
   }
   // Before Python has started, the greeting takes those along.
   if (api.is_initialized() == 0) return;
   if (stacks || calls) greet();
-  if (requested != 0) queue_errands();
+  if (requested != 0) queue_pending_calls();
 }
 
-void request(Errand errand) {
-  add_errand(errand);
-  queue_errands();
+void request(PendingCall call) {
+  add_pending_call(call);
+  queue_pending_calls();
 }
 
 void greet() {
-  if (!greeted.exchange(true)) request(Errand::greet);
+  if (!greeted.exchange(true)) request(PendingCall::greet);
 }
 
 }  // namespace optap::preload::python

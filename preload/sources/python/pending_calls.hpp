@@ -12,9 +12,9 @@ namespace optap::preload::python {
 void start();
 
 /// Turns stacks, calls and kernel nodes on or off, at the edge of a window.
-void turn(const wire::Sources* sources);
+void turn(const wire::TraceConfig* sources);
 
-enum class Errand : std::uint8_t {
+enum class PendingCall : std::uint8_t {
   greet = 1,
   name_modules = 2,
   follow_threads = 4,
@@ -24,7 +24,7 @@ enum class Errand : std::uint8_t {
 };
 
 /// From any thread, with or without the GIL.
-void request(Errand errand);
+void request(PendingCall call);
 
 /// Requests the first errand, unless that has been done. Python may start after we do.
 void greet();

@@ -61,7 +61,7 @@ bool tell_rank(Object* group, std::size_t world_size) {
   greet();
   const char* const port = std::getenv("MASTER_PORT");
   return rank < world_size &&
-         tell(wire::RankJoined{rank, world_size, backend, port != nullptr ? port : ""});
+         emit_metadata(wire::RankJoined{rank, world_size, backend, port != nullptr ? port : ""});
 }
 
 bool tell_group(Object* group, const std::string& name) {
@@ -74,25 +74,26 @@ bool tell_group(Object* group, const std::string& name) {
     return false;
   const Reference description(api.attribute(group, "group_desc"));
   api.clear_error();
-  return tell(wire::GroupJoined{name, text_of(description.get()),
-                                text_of(entry_for(group, global_of(kC10d, "_pg_backend_config"))),
-                                wire::format_ranks(ranks)});
+  return emit_metadata(
+      wire::GroupJoined{name, text_of(description.get()),
+                        text_of(entry_for(group, global_of(kC10d, "_pg_backend_config"))),
+                        wire::format_ranks(ranks)});
 }
 
 Object* on_register(Object* original, Object* arguments, Object* keywords) {
   Object* const result = api.call(original, arguments, keywords);
   if (result == nullptr || api.tuple_size(arguments) != 2) return result;
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   groups().told.erase(text_of(api.tuple_item(arguments, 0)));
   groups().awaited = api.tuple_item(arguments, 1);
   groups().looks_left = kMostLooks;
-  request(Errand::read_groups);
+  request(PendingCall::read_groups);
   return result;
 }
 
 void tell_of_leaving() {
-  const KeepErrno keep_errno;
-  if (!groups().told.empty() && has_collector()) tell(wire::RankLeft{});
+  const ErrnoGuard keep_errno;
+  if (!groups().told.empty() && has_collector()) emit_metadata(wire::RankLeft{});
 }
 
 Object* on_unregister_all(Object* original, Object* arguments, Object* keywords) {
@@ -127,7 +128,7 @@ void read_groups() {
   if (state.looks_left > 0) {
     const bool is_made = entry_for(state.awaited, global_of(kC10d, "_pg_group_ranks")) != nullptr;
     state.looks_left = is_made ? 0 : state.looks_left - 1;
-    if (state.looks_left > 0) return request(Errand::read_groups);
+    if (state.looks_left > 0) return request(PendingCall::read_groups);
   }
   if (!has_collector()) return;
   if (std::exchange(state.session, session_number()) != session_number()) state.told.clear();

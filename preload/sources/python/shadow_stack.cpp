@@ -136,7 +136,7 @@ bool CallStack::push(Entry entry, std::uint64_t key, const Describe& describe) {
     if (const StackId* const known = table_.find(key)) {
       entry.stack = *known;
     } else {
-      const KeepErrno keep_errno;
+      const ErrnoGuard keep_errno;
       const FrameText text = is_last ? cut_frame() : describe();
       const std::optional<StackId> stack = table_.define(entry.stack, {&text, 1});
       if (!stack) return false;

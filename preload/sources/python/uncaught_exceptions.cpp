@@ -32,20 +32,20 @@ void tell_traceback(Object* exception, std::uint64_t depth) {
                        CodeView(code.get()).file(), CodeView(code.get()).name()});
     if (frames.size() > wire::kMostTracebackFrames) frames.pop_back();
   }
-  for (const wire::TracebackFrame& frame : frames) tell(frame);
+  for (const wire::TracebackFrame& frame : frames) emit_metadata(frame);
 }
 
 }  // namespace
 
 void tell_uncaught_exception(Object* arguments) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   // A prompt carries on. A forked child that has run no op is not made to connect.
   if (!has_ring() || global_of("sys", "ps1") || api.tuple_size(arguments) < 3) return;
   Object* const uncaught = api.tuple_item(arguments, 2);
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();
   if (!ring || !is_instance(uncaught, *api.base_exception)) return;
-  if (!tell(wire::UncaughtException{ring->writer.now().count,
-                                    std::string(TypeView(ObjectView(uncaught).type()).name())}))
+  if (!emit_metadata(wire::UncaughtException{
+          ring->writer.now().count, std::string(TypeView(ObjectView(uncaught).type()).name())}))
     return;
   std::optional<Reference> exception(Reference::to(uncaught));
   for (std::uint64_t depth = 0;

@@ -35,7 +35,7 @@ class Original {
 
   void call(const void* caller, Arguments... arguments) {
     if (function_.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
-      const KeepErrno keep_errno;
+      const ErrnoGuard keep_errno;
       function_ = find_hidden_function(symbol_, caller, {"libc10.so"});
     }
     if (void* const function = function_.load(std::memory_order_relaxed))
@@ -50,7 +50,7 @@ class Original {
 constinit Original<void*, void*, std::size_t> cpu_new(OPTAP_CPU_NEW);
 constinit Original<void*, void*> cpu_delete(OPTAP_CPU_DELETE);
 constinit Original<void*, std::int64_t, std::size_t, std::size_t, RawDevice> report(OPTAP_REPORT);
-constinit std::atomic<bool> is_on{false};
+constinit std::atomic<bool> records_allocations{false};
 /// Outside windows too, so that each window knows what was allocated before it.
 constinit std::atomic<bool> keeps_total{false};
 constinit LiveBlocks cpu_blocks;
@@ -63,10 +63,10 @@ struct AllocatingThread {
 
   std::shared_ptr<ThreadRing> ring;
 };
-using Threads = SourceThreads<AllocatingThread>;
+using AllocatingThreads = SourceThreads<AllocatingThread>;
 
-[[gnu::noinline]] void write(const void* address, wire::MemoryChange change) {
-  const AllocatingThread* const thread = address != nullptr ? Threads::get() : nullptr;
+[[gnu::noinline]] void write_allocation(const void* address, wire::MemoryChange change) {
+  const AllocatingThread* const thread = address != nullptr ? AllocatingThreads::get() : nullptr;
   if (thread == nullptr) return;
   change.address = reinterpret_cast<std::uintptr_t>(address);
   ThreadRing& ring = *thread->ring;
@@ -84,13 +84,13 @@ void count_on_cpu(const void* address, wire::MemoryChange change) {
     change.bytes = -static_cast<std::int64_t>(cpu_blocks.remove(address));
     if (change.bytes == 0) return;
   } else if (!cpu_blocks.add(address, static_cast<std::uint64_t>(change.bytes))) [[unlikely]] {
-    if (const AllocatingThread* const thread = Threads::get())
+    if (const AllocatingThread* const thread = AllocatingThreads::get())
       thread->ring->writer.drop(wire::Dropped::allocation);
     return;
   }
   const auto bytes = static_cast<std::uint64_t>(change.bytes);
   change.allocated = cpu_total.fetch_add(bytes, std::memory_order_relaxed) + bytes;
-  if (is_on) write(address, change);
+  if (records_allocations) write_allocation(address, change);
 }
 
 }  // namespace
@@ -101,14 +101,15 @@ void start_allocations(const char* library) {
   cpu_new.find_in(torch);
   cpu_delete.find_in(torch);
   report.find_in(torch);
-  if (!Threads::start()) return;
+  if (!AllocatingThreads::start()) return;
   pthread_atfork(nullptr, nullptr, [] {
     cpu_blocks.forget();
     cpu_total = 0;
   });
   keeps_total = find_session()->has_windows || find_session()->sources.memory;
-  follow_windows(
-      [](const wire::Sources* sources) { is_on = sources != nullptr && sources->memory; });
+  follow_windows([](const wire::TraceConfig* sources) {
+    records_allocations = sources != nullptr && sources->memory;
+  });
 }
 
 OPTAP_EXPORT void on_cpu_new(void* reporter, void* address, std::size_t bytes) asm(OPTAP_CPU_NEW);
@@ -135,7 +136,7 @@ void on_report(void* address, std::int64_t bytes, std::size_t allocated, std::si
                RawDevice device) {
   const wire::MemoryChange change{0, bytes, allocated, reserved, device.type, device.index};
   if (device.type != fixed::kCpuDevice) {
-    if (is_on && bytes != 0) write(address, change);
+    if (records_allocations && bytes != 0) write_allocation(address, change);
   } else if (keeps_total && !in_cpu_allocator && bytes != 0) {
     count_on_cpu(address, change);
   }

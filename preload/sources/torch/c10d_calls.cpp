@@ -38,7 +38,7 @@ bool takes_group(std::string_view schema_text) {
 }
 
 bool GroupCalls::learn(const TorchApi& api, GroupView group) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   layout_.backends = group.address() != nullptr ? group.find_backends() : 0;
   if (layout_.backends != 0 && api.group_name != nullptr) {
     const BackendView first = group.backend(layout_, std::nullopt);

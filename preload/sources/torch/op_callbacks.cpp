@@ -221,8 +221,8 @@ StackId read_script(FrameTable& table, StackId outer, std::uint32_t owner) {
   }
 }
 
-[[gnu::always_inline]] inline bool begin_quickly(TracedThread& thread, RecordView op,
-                                                 OpToken& token) {
+[[gnu::always_inline]] inline bool begin_fast_path(TracedThread& thread, RecordView op,
+                                                   OpToken& token) {
   if (!thread.quick) [[unlikely]] {
     return false;
   }
@@ -241,7 +241,7 @@ StackId read_script(FrameTable& table, StackId outer, std::uint32_t owner) {
   return true;
 }
 
-bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
+bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
   const KnownSchema* schema = nullptr;
   if (settings.layout_known && op.has_schema()) {
     schema = thread.schemas.find(op.schema());
@@ -259,7 +259,7 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
 
 [[gnu::noinline, gnu::cold]] void begin_or_drop(TracedThread& thread, RecordView op,
                                                 OpToken* token) {
-  if (token != nullptr && thread.introduce() && begin_patiently(thread, op, *token)) return;
+  if (token != nullptr && thread.introduce() && begin_slow_path(thread, op, *token)) return;
   thread.ring().drop(wire::Dropped::op);
   if (token == nullptr) return;
   thread.shared->stacks.release(token);
@@ -305,7 +305,7 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
     close_if_pass_begins(*thread, op);
   }
   OpToken* const token = thread->tokens->take();
-  if (token == nullptr || !begin_quickly(*thread, op, *token)) [[unlikely]] {
+  if (token == nullptr || !begin_fast_path(*thread, op, *token)) [[unlikely]] {
     begin_or_drop(*thread, op, token);
   }
   if (index::is_on() && token != nullptr && !token->dropped) [[unlikely]] {
@@ -354,7 +354,7 @@ bool begin_patiently(TracedThread& thread, RecordView op, OpToken& token) {
   }
 }
 
-void turn_ops(const wire::Sources* sources) {
+void turn_ops(const wire::TraceConfig* sources) {
   static constinit Callbacks callbacks(api, on_start, on_end);
   const bool arguments = settings.layout_known && sources != nullptr && sources->arguments;
   const Counting counting = counting_needed();

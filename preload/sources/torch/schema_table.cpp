@@ -10,7 +10,7 @@ namespace optap::preload {
 
 const KnownSchema* SchemaTable::define(const TorchApi& api, const Layout& layout, RecordView op,
                                        RingWriter& ring) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   const SchemaView schema = op.schema();
   std::string text;
   const auto encode = [&](Word* first, const Word* limit) {

@@ -73,7 +73,7 @@ StepRole ThreadSteps::enter(std::string_view name, bool is_range, bool is_writte
     }
     const wire::StepMarker verdict = counter->enter_marker(
         marker->empty() ? facts_of_optimizer(name) : wire::MarkerFacts{.optimizer = 1});
-    if (is_written && &tally == &recorded_tally() && recording() != nullptr) tell(verdict);
+    if (is_written && &tally == &recorded_tally() && recording() != nullptr) emit_metadata(verdict);
     awaits_pass_ = false;
     if (verdict.step > 0) end_step(tally, verdict.step, StepEnd::past);
   }

@@ -100,7 +100,7 @@ void mark_modules(const Snapshot& script, std::uint32_t owner, std::vector<Frame
     frames[index].detail = its_class;
     name.module = frames[index].numbers.module =
         python::number_script_module(owner, owner != 0 ? name.path : name.model + '.' + name.path);
-    tell(name);
+    emit_metadata(name);
   }
 }
 

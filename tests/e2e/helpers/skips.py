@@ -33,7 +33,5 @@ def refuse_unlisted(report):
         reason = reason.removeprefix("Skipped: ")
         if not fnmatch(report.nodeid, "*" + LISTED.get(reason, "\0")):
             report.outcome = "failed"
-            report.longrepr = (
-                f"skipped for a reason that skips.py lacks: {reason}"
-            )
+            report.longrepr = f"skipped for a reason that skips.py lacks: {reason}"
     return report

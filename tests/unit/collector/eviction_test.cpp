@@ -77,10 +77,10 @@ TEST_CASE("a reader keeps what it has listed, however much is evicted meanwhile"
   };
   fill();
   const capture::RunFiles files = capture::open_run(live.capture.path());
-  const std::uint64_t ops = collector::survey_run(files, {}).processes.at(0).ops;
+  const std::uint64_t ops = collector::scan_run(files, {}).processes.at(0).ops;
   fill();
   CHECK(!std::filesystem::exists(files.processes.at(0).rbegin()->second.path));
-  const collector::RunSurvey later = collector::survey_run(files, {});
+  const collector::RunStats later = collector::scan_run(files, {});
   CHECK(later.damage.empty());
   CHECK(later.processes.at(0).ops == ops);
 }

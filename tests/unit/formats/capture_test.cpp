@@ -333,8 +333,8 @@ TEST_CASE("the segments after a lost one are read, and no op comes twice") {
 TEST_CASE("a segment read alone holds the lasting notes from before it, and no others") {
   capture::ProcessWriter writer({}, 1);
   writer.on_thread({.tid = 7});
-  writer.on_note(0, wire::GpuDevice{.id = 3, .name = "card", .multiprocessor_shared = 9});
-  writer.on_note(0, wire::GpuLoss{.dropped = 1});
+  writer.on_metadata(0, wire::GpuDevice{.id = 3, .name = "card", .multiprocessor_shared = 9});
+  writer.on_metadata(0, wire::GpuLoss{.dropped = 1});
   writer.flush({});
   const capture::ProcessWriter::Piece second = writer.flush({});
   const Reading reading({{second.segment, second.bytes}});
@@ -380,13 +380,13 @@ TEST_CASE("a journal comes back as it was written") {
   const capture::RunEnded end{3, 1ULL << 40, 9};
   const std::string bytes =
       capture::file_header(capture::FileKind::journal) + capture::journal_frame(start) +
-      capture::journal_frame(capture::Mishap{"oops"}) +
+      capture::journal_frame(capture::UntracedEntry{"oops"}) +
       capture::journal_frame(capture::StoringStopped{"full"}) + capture::journal_frame(end);
   capture::Journal journal;
   CHECK_FALSE(
       capture::read_journal({put(io::TemporaryFolder(), "journal", bytes), bytes.size()}, journal));
   CHECK(journal.started == start);
-  CHECK(journal.mishaps == std::vector<std::string>{"oops"});
+  CHECK(journal.untraced_entries == std::vector<std::string>{"oops"});
   CHECK(journal.stopped == "full");
   CHECK(journal.ended == end);
 }

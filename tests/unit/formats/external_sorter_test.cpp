@@ -10,22 +10,23 @@
 namespace optap::test {
 
 TEST_CASE("a spool sorts more than its memory holds, and leaves no file") {
-  using Record = std::pair<io::SortedSpool::Key, std::string>;
+  using Record = std::pair<io::ExternalSorter::Key, std::string>;
   // No file, a few, and more than one pass can merge.
   for (const std::int64_t count : {0, 5, 200, 4000}) {
     const io::TemporaryFolder folder;
-    io::SortedSpool spool(folder.path(), 2000);
+    io::ExternalSorter sorter(folder.path(), 2000);
     Random random(7);
     std::vector<Record> records;
     for (std::int64_t index = 0; index < count; ++index) {
       const auto time = static_cast<std::int64_t>(random.below(100)) - 50;
       records.push_back({{time, 0, -index}, random.bytes(random.one_in(500) ? 200'000 : 60)});
-      spool.add(records.back().first, records.back().second);
+      sorter.add(records.back().first, records.back().second);
     }
     CHECK(std::filesystem::is_empty(folder.path()) == (count < 200));
 
     std::vector<Record> drained;
-    spool.drain([&](const auto& key, std::string_view bytes) { drained.emplace_back(key, bytes); });
+    sorter.drain(
+        [&](const auto& key, std::string_view bytes) { drained.emplace_back(key, bytes); });
     std::ranges::sort(records);
     CHECK((drained == records));
     CHECK(std::filesystem::is_empty(folder.path()));
@@ -33,7 +34,7 @@ TEST_CASE("a spool sorts more than its memory holds, and leaves no file") {
 }
 
 TEST_CASE("the table of recent ids forgets only what is out of use") {
-  chakra::Recent<std::uint64_t> recent(10);
+  chakra::LruMap<std::uint64_t> recent(10);
   recent.put(1, 100);
   for (std::uint64_t id = 2; id < 100; ++id) {
     recent.put(id, id);

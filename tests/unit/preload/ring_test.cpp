@@ -22,7 +22,7 @@ constexpr preload::StallBudget kNoWaiting{.burst = 0ns};
 /// The job's side of one thread, writing ops by hand.
 class Writer {
  public:
-  Writer(collector::ProcessDrain& drain, std::uint32_t number)
+  Writer(collector::RingMerger& drain, std::uint32_t number)
       : file_(wire::create_ring_file(wire::kMinRingWords)),
         memory_(file_),
         ring_(memory_.view(), kClock, kNoWaiting),
@@ -53,7 +53,7 @@ class Writer {
   [[nodiscard]] wire::RingView view() const { return memory_.view(); }
 
  private:
-  wire::Descriptor file_;
+  wire::UniqueFd file_;
   wire::SharedRing memory_;
   RingWriter ring_;
   wire::OpKey next_;
@@ -69,10 +69,11 @@ struct Drained {
   }
 
   Recorder seen;
-  std::vector<std::string> mishaps;
+  std::vector<std::string> untraced_entries;
   collector::Symbolizer symbols;
-  collector::ProcessDrain process{kClock, seen, symbols,
-                                  [this](std::string text) { mishaps.push_back(std::move(text)); }};
+  collector::RingMerger process{kClock, seen, symbols, [this](std::string text) {
+                                  untraced_entries.push_back(std::move(text));
+                                }};
 };
 
 std::vector<Word> tensor_and_int(Word address, Word size, std::int64_t number) {
@@ -97,7 +98,7 @@ TEST_CASE("a record above a quarter of the ring is refused as too large") {
 }
 
 TEST_CASE("a file that could shrink is not mapped") {
-  const wire::Descriptor file(memfd_create("unsealed", MFD_ALLOW_SEALING | MFD_CLOEXEC));
+  const wire::UniqueFd file(memfd_create("unsealed", MFD_ALLOW_SEALING | MFD_CLOEXEC));
   REQUIRE(ftruncate(file.get(), wire::kRingHeaderBytes + (wire::kMinRingWords * sizeof(Word))) ==
           0);
   CHECK_FALSE(wire::SharedRing(file));
@@ -125,7 +126,7 @@ TEST_CASE("a full ring counts what it drops, and keeps the ends of the ops it ho
     CHECK(out.dropped() > 0);
     CHECK(out.seen.begins() + out.dropped() == kOps);
     CHECK(out.seen.still_open() == 0);
-    CHECK(out.mishaps.empty());
+    CHECK(out.untraced_entries.empty());
   }
 }
 
@@ -188,7 +189,7 @@ TEST_CASE("every op keeps its own shape, numbers and addresses, however well it 
     if (!right) FAIL("op " << count << " came out wrong");
     out.seen.records.clear();
   }
-  CHECK(out.mishaps.empty());
+  CHECK(out.untraced_entries.empty());
 }
 
 TEST_CASE("a ring that the job scribbles on costs only that thread's ops") {
@@ -214,7 +215,7 @@ TEST_CASE("a ring that the job scribbles on costs only that thread's ops") {
     CHECK(std::ranges::count_if(out.seen.records, [](const Kept& kept) {
             return kept.is_begin && kept.thread.tid == 2;
           }) == 20);
-    noticed += out.mishaps.size();
+    noticed += out.untraced_entries.size();
   }
   CHECK(noticed > 200);
 }

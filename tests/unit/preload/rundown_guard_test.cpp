@@ -7,12 +7,12 @@
 namespace optap::test {
 namespace {
 
-bool lets_in(preload::Gate& gate) {
-  return static_cast<bool>(preload::Gate::Pass(gate));
+bool lets_in(preload::RundownGuard& gate) {
+  return static_cast<bool>(preload::RundownGuard::Pass(gate));
 }
 
 TEST_CASE("a gate that two have closed stays closed until both have opened it") {
-  preload::Gate gate;
+  preload::RundownGuard gate;
   CHECK(gate.close());
   CHECK(gate.close());
   gate.open();
@@ -22,9 +22,9 @@ TEST_CASE("a gate that two have closed stays closed until both have opened it") 
 }
 
 TEST_CASE("closing a gate tells of a thread that stayed inside") {
-  preload::Gate gate;
+  preload::RundownGuard gate;
   {
-    const preload::Gate::Pass inside(gate);
+    const preload::RundownGuard::Pass inside(gate);
     CHECK_FALSE(gate.close(std::chrono::milliseconds(1)));
   }
   CHECK(gate.close());

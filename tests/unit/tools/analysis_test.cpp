@@ -16,7 +16,7 @@ using tools::FindingKind;
 using tools::HostPart;
 using trace::Time;
 
-/// Plays a job written as words, and gives its events to an `Analyser`.
+/// Plays a job written as words, and gives its events to an `Analyzer`.
 ///
 /// A number is that many microseconds, and "|" ends a step. "name{" opens an op, "}" closes it, and
 /// "name=5" is an op of 5 microseconds. "[" before a name makes it a range, and "+" turns gradients
@@ -29,16 +29,16 @@ class Script {
   }
 
   [[nodiscard]] tools::Analysis analyse() const {
-    tools::Analyser analyser({.steps = steps_});
+    tools::Analyzer analyzer({.steps = steps_});
     for (const bool is_main : {true, false}) {
-      analyser.on_process({.is_main = is_main, .sources = &sources_});
+      analyzer.on_process({.is_main = is_main, .sources = &sources_});
       for (const Node& node : ended_) {
-        if (node.is_workers != is_main) play(node, analyser);
+        if (node.is_workers != is_main) play(node, analyzer);
       }
-      analyser.on_process_end();
+      analyzer.on_process_end();
     }
-    analyser.on_run_end();
-    return analyser.report(99);
+    analyzer.on_run_end();
+    return analyzer.report(99);
   }
 
  private:
@@ -332,7 +332,7 @@ TEST_CASE("a pause outside ops blames no line") {
   }
   CHECK_FALSE(says(outlier(plain, plain + repeated("9000 neg=0", 10)).message, "between"));
   const tools::Finding saved = outlier(plain, plain + " #5 [Save{ detach=1 90000 }");
-  CHECK(saved.line.value_or(tools::Blame{}).own.line == 5);
+  CHECK(saved.line.value_or(tools::SourceLocation{}).own.line == 5);
 }
 
 }  // namespace

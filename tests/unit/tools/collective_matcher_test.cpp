@@ -13,9 +13,9 @@ void meet(ClockBounds& bounds, std::uint32_t first, std::uint32_t second, nanose
           nanoseconds ahead, trace::CollectiveKind kind = trace::CollectiveKind::all_reduce) {
   const auto share = [&](std::uint32_t rank, nanoseconds begin) {
     const bool hears_all = kind == trace::CollectiveKind::all_reduce;
-    return Attendance{rank, kind, true, true, hears_all, begin, begin, begin + 1ms};
+    return Participant{rank, kind, true, true, hears_all, begin, begin, begin + 1ms};
   };
-  const Attendance present[] = {share(first, time), share(second, time + ahead)};
+  const Participant present[] = {share(first, time), share(second, time + ahead)};
   bounds.add({.series = first, .present = present});
 }
 
@@ -49,8 +49,9 @@ TEST_CASE("a rank that is always late is not taken for a wrong clock") {
   ClockBounds bounds;
   for (nanoseconds time = 0s; time < 1000s; time += 1s) {
     constexpr auto kKind = trace::CollectiveKind::all_reduce;
-    const Attendance present[] = {{0, kKind, true, true, true, time, time, time + 51ms},
-                                  {1, kKind, true, true, true, time, time + 7050ms, time + 7051ms}};
+    const Participant present[] = {
+        {0, kKind, true, true, true, time, time, time + 51ms},
+        {1, kKind, true, true, true, time, time + 7050ms, time + 7051ms}};
     bounds.add({.present = present});
   }
   const trace::ClockCorrection found = bounds.corrections(0).at(1);

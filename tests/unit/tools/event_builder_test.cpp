@@ -73,14 +73,14 @@ class Transcriber final : public trace::EventSink {
 };
 
 std::string with_steps(const std::string& script, const std::string& marker = "") {
-  collector::Surveyor surveyor(marker);
-  play(script, surveyor);
-  const collector::ProcessSurvey survey = surveyor.survey();
+  collector::ProcessScanner scanner(marker);
+  play(script, scanner);
+  const collector::ProcessStats stats = scanner.stats();
   tools::NextIds ids{2, 1000};
   Transcriber transcriber;
-  const collector::RunSurvey run;
-  tools::Assembler assembler(run, survey, ids, {.tensor_ids = true}, {}, transcriber);
-  play(script, assembler);
+  const collector::RunStats run;
+  tools::EventBuilder builder(run, stats, ids, {.tensor_ids = true}, {}, transcriber);
+  play(script, builder);
   return transcriber.script();
 }
 
@@ -160,19 +160,19 @@ TEST_CASE("whatever the ranges, steps only group ops and never move one") {
 }
 
 TEST_CASE("only the launch that a thread was making as its window closed may lack records") {
-  collector::Surveyor surveyor("");
-  surveyor.on_thread({.tid = 1});
-  surveyor.on_thread({.tid = 2});
-  surveyor.on_edge({{10}, true});
-  for (const std::uint32_t correlation : {1, 2, 3}) surveyor.on_launch({0, correlation});
-  surveyor.on_launch({1, 4});
-  CHECK(surveyor.survey().gpu.unanswered_launches() == 4);
-  surveyor.on_edge({{20}, false});
-  CHECK(surveyor.survey().gpu.unanswered_launches() == 2);
+  collector::ProcessScanner scanner("");
+  scanner.on_thread({.tid = 1});
+  scanner.on_thread({.tid = 2});
+  scanner.on_edge({{10}, true});
+  for (const std::uint32_t correlation : {1, 2, 3}) scanner.on_launch({0, correlation});
+  scanner.on_launch({1, 4});
+  CHECK(scanner.stats().gpu.unanswered_launches() == 4);
+  scanner.on_edge({{20}, false});
+  CHECK(scanner.stats().gpu.unanswered_launches() == 2);
 }
 
 TEST_CASE("ticks follow the clock where its rate changes") {
-  collector::ClockMap clock;
+  collector::TickConverter clock;
   clock.add({{1000}, 10s});
   clock.add({{3000}, 12s});
   clock.add({{1000}, 10s});  // Every segment repeats the origin.

@@ -65,8 +65,8 @@ std::string job_around(const std::vector<RunOutline>& runs, std::size_t chosen) 
   std::string text;
   for (const tools::Attempt& attempt : tools::attempts_around(runs, chosen)) {
     if (!text.empty()) text += " |";
-    for (const auto& [run, cohort] : attempt) {
-      for (const auto& [rank, own] : cohort->ranks) {
+    for (const auto& [run, rank_group] : attempt) {
+      for (const auto& [rank, own] : rank_group->ranks) {
         text += fmt::format("{}{}:{}", text.empty() ? "" : " ", rank, run);
         for (const std::uint32_t number : own.processes)
           text += fmt::format("{}{}", number == *own.processes.begin() ? '.' : '+', number);

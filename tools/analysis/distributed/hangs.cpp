@@ -13,30 +13,29 @@ constexpr std::size_t kMostHangs = 256;
 
 }  // namespace
 
-void Hangs::add(const Meeting& meeting) {
-  if (std::exchange(series_, meeting.series) != meeting.series) {
+void Hangs::add(const MatchedCollective& match) {
+  if (std::exchange(series_, match.series) != match.series) {
     has_hang_ = false;
     followed_.clear();
   }
-  const nanoseconds since = std::ranges::min(meeting.present, {}, &Attendance::called).called;
-  find_mismatch(meeting, since);
-  if (!has_hang_ && meeting.present.size() < meeting.members.size()) find_hang(meeting, since);
-  for (const Attendance& share : meeting.present) {
+  const nanoseconds since = std::ranges::min(match.present, {}, &Participant::called).called;
+  find_mismatch(match, since);
+  if (!has_hang_ && match.present.size() < match.members.size()) find_hang(match, since);
+  for (const Participant& share : match.present) {
     const std::optional<nanoseconds>& watched = endings_.at(share.rank).watched_since;
     if (watched > nanoseconds::min() && share.called >= watched) followed_.insert(share.rank);
   }
 }
 
-void Hangs::find_mismatch(const Meeting& meeting, nanoseconds since) {
-  const auto agrees = [&](const Attendance& one) { return one.agrees_with(meeting.present[0]); };
-  if (std::ranges::all_of(meeting.present, agrees) || (mismatch_ && mismatch_->since <= since))
+void Hangs::find_mismatch(const MatchedCollective& match, nanoseconds since) {
+  const auto agrees = [&](const Participant& one) { return one.agrees_with(match.present[0]); };
+  if (std::ranges::all_of(match.present, agrees) || (mismatch_ && mismatch_->since <= since))
     return;
-  mismatch_ = {{meeting.present[0].kind, std::string(meeting.group), meeting.sequence}, since};
-  for (const Attendance& share : meeting.present)
-    mismatch_->ranks[share.kind].push_back(share.rank);
+  mismatch_ = {{match.present[0].kind, std::string(match.group), match.sequence}, since};
+  for (const Participant& share : match.present) mismatch_->ranks[share.kind].push_back(share.rank);
 }
 
-const RankEnding* Hangs::witness(std::uint32_t rank, bool is_message) const {
+const RankLastState* Hangs::witness(std::uint32_t rank, bool is_message) const {
   const auto found = endings_.find(rank);
   if (found == endings_.end() || (is_message && !found->second.numbers_messages)) return nullptr;
   const bool is_whole = found->second.watched_since == nanoseconds::min();
@@ -44,21 +43,21 @@ const RankEnding* Hangs::witness(std::uint32_t rank, bool is_message) const {
 }
 
 // The wait may have ended in a timeout, so it need not be open still.
-void Hangs::find_hang(const Meeting& meeting, nanoseconds since) {
-  const auto until = [&](const Attendance& share) {
+void Hangs::find_hang(const MatchedCollective& match, nanoseconds since) {
+  const auto until = [&](const Participant& share) {
     return share.has_ended ? share.end : endings_.at(share.rank).watched_until;
   };
-  const Attendance& longest = *std::ranges::max_element(
-      meeting.present, {}, [&](const Attendance& share) { return until(share) - share.called; });
+  const Participant& longest = *std::ranges::max_element(
+      match.present, {}, [&](const Participant& share) { return until(share) - share.called; });
   if (until(longest) - longest.called < kShortestHang) return;
 
-  Hang hang{{longest.kind, std::string(meeting.group), meeting.sequence}, since};
-  for (const std::uint32_t rank : meeting.members) {
-    if (std::ranges::binary_search(meeting.present, rank, {}, &Attendance::rank)) {
+  Hang hang{{longest.kind, std::string(match.group), match.sequence}, since};
+  for (const std::uint32_t rank : match.members) {
+    if (std::ranges::binary_search(match.present, rank, {}, &Participant::rank)) {
       hang.entered.push_back(rank);
       continue;
     }
-    const RankEnding* const ending = witness(rank, trace::is_message(longest.kind));
+    const RankLastState* const ending = witness(rank, trace::is_message(longest.kind));
     nanoseconds waited{};
     if (ending != nullptr) {
       waited =

@@ -14,7 +14,7 @@
 namespace optap::tools {
 
 struct Hang {
-  MeetingName name;
+  CollectiveName name;
   std::chrono::nanoseconds since{};   ///< When the first rank entered.
   std::chrono::nanoseconds waited{};  ///< At least.
   std::vector<std::uint32_t> entered;
@@ -24,16 +24,16 @@ struct Hang {
 
 /// A place in a group's order at which its ranks made different calls.
 struct Mismatch {
-  MeetingName name;
+  CollectiveName name;
   std::chrono::nanoseconds since{};
   std::map<trace::CollectiveKind, std::vector<std::uint32_t>> ranks;
 };
 
 class Hangs {
  public:
-  explicit Hangs(const std::map<std::uint32_t, RankEnding>& endings) : endings_(endings) {}
+  explicit Hangs(const std::map<std::uint32_t, RankLastState>& endings) : endings_(endings) {}
 
-  void add(const Meeting& meeting);
+  void add(const MatchedCollective& match);
 
   /// The first of each series, oldest first, and no more than a few hundred.
   [[nodiscard]] const std::vector<Hang>& hangs() const { return hangs_; }
@@ -41,12 +41,12 @@ class Hangs {
   [[nodiscard]] const std::optional<Mismatch>& mismatch() const { return mismatch_; }
 
  private:
-  void find_mismatch(const Meeting& meeting, std::chrono::nanoseconds since);
-  void find_hang(const Meeting& meeting, std::chrono::nanoseconds since);
+  void find_mismatch(const MatchedCollective& match, std::chrono::nanoseconds since);
+  void find_hang(const MatchedCollective& match, std::chrono::nanoseconds since);
   /// Null unless the rank would be in the meeting, had it entered.
-  [[nodiscard]] const RankEnding* witness(std::uint32_t rank, bool is_message) const;
+  [[nodiscard]] const RankLastState* witness(std::uint32_t rank, bool is_message) const;
 
-  const std::map<std::uint32_t, RankEnding>& endings_;
+  const std::map<std::uint32_t, RankLastState>& endings_;
   std::int64_t series_ = 0;
   bool has_hang_ = false;
   /// The ranks that have entered one of the series since their record was last broken.

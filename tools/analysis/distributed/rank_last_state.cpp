@@ -6,17 +6,17 @@
 
 namespace optap::tools {
 
-RankEndingFinder::RankEndingFinder(const collector::RunSurvey& survey, const trace::Run& run)
+LastStateFinder::LastStateFinder(const collector::RunStats& stats, const trace::Run& run)
     : unix_offset_(run.unix_offset) {
-  const collector::ProcessSurvey* const main = survey.main_process();
-  const capture::Journal& journal = survey.journal;
+  const collector::ProcessStats* const main = stats.main_process();
+  const capture::Journal& journal = stats.journal;
   if (main == nullptr) return;
   const auto time_of = [&](capture::Ticks ticks) { return main->clock.time(ticks) + unix_offset_; };
   const bool is_paused = !main->edges.empty() && !main->edges.back().opens;
   ending_.watched_until =
       is_paused ? time_of(main->edges.back().ticks) : main->clock.end() + unix_offset_;
-  ending_.is_final = survey.is_closed() && !survey.has_windows() && !journal.stopped && !is_paused;
-  if (!survey.damage.empty() || !journal.started || !journal.started->sources.arguments ||
+  ending_.is_final = stats.is_closed() && !stats.has_windows() && !journal.stopped && !is_paused;
+  if (!stats.damage.empty() || !journal.started || !journal.started->sources.arguments ||
       !main->torch || !main->torch->degraded.empty())
     return;
   ending_.watched_since = std::chrono::nanoseconds::min();
@@ -25,20 +25,20 @@ RankEndingFinder::RankEndingFinder(const collector::RunSurvey& survey, const tra
   }
 }
 
-void RankEndingFinder::on_process(const trace::Process& process) {
+void LastStateFinder::on_process(const trace::Process& process) {
   pid_ = process.is_main ? process.pid : 0;
   if (!process.is_main) return;
   for (const auto& [begin, end] : process.pauses)
     ending_.pauses.emplace_back(begin + unix_offset_, end + unix_offset_);
 }
 
-void RankEndingFinder::on_gap(const trace::Gap& gap) {
+void LastStateFinder::on_gap(const trace::Gap& gap) {
   if (pid_ != 0 && ending_.watched_since && gap.dropped[wire::Dropped::op] > 0)
     ending_.watched_since = std::max(*ending_.watched_since, gap.end + unix_offset_);
 }
 
 // Threads that load data, or do Gloo's work, say nothing of where the rank is held up.
-void RankEndingFinder::on_op(const trace::Op& op) {
+void LastStateFinder::on_op(const trace::Op& op) {
   if (pid_ == 0 || op.inferred || op.call->async) return;
   const std::int32_t tid = op.thread.tid;
   const bool is_caller = std::ranges::find(callers_, tid) != callers_.end();
@@ -62,8 +62,8 @@ void RankEndingFinder::on_op(const trace::Op& op) {
   }
 }
 
-RankEnding RankEndingFinder::report() const {
-  RankEnding ending = ending_;
+RankLastState LastStateFinder::report() const {
+  RankLastState ending = ending_;
   std::ranges::reverse(ending.around);
   if (last_call_) ending.op = last_call_->op->name;
   for (const trace::Frame* frame = last_stack_.get(); frame != nullptr; frame = frame->outer.get())

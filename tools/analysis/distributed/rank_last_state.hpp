@@ -13,7 +13,7 @@ namespace optap::tools {
 
 /// What a rank's record can vouch for, and where it stops. Times are since 1970, on the job's
 /// timeline.
-struct RankEnding {
+struct RankLastState {
   /// Every collective that it entered after this is on record. Absent if that holds for no time.
   std::optional<std::chrono::nanoseconds> watched_since;
   std::chrono::nanoseconds watched_until{};
@@ -27,19 +27,19 @@ struct RankEnding {
   std::vector<std::string> stack;   ///< That op's, innermost first, as "function (file:line)".
 };
 
-class RankEndingFinder final : public trace::EventSink {
+class LastStateFinder final : public trace::EventSink {
  public:
-  RankEndingFinder(const collector::RunSurvey& survey, const trace::Run& run);
+  LastStateFinder(const collector::RunStats& stats, const trace::Run& run);
 
   void on_process(const trace::Process& process) override;
   void on_op(const trace::Op& op) override;
   void on_gap(const trace::Gap& gap) override;
 
-  [[nodiscard]] RankEnding report() const;
+  [[nodiscard]] RankLastState report() const;
 
  private:
   std::chrono::nanoseconds unix_offset_;
-  RankEnding ending_;
+  RankLastState ending_;
   std::int32_t pid_ = 0;  ///< 0 during a worker's events.
   std::vector<std::int32_t> callers_;
   trace::Time last_sign_ = trace::Time::min();

@@ -26,16 +26,16 @@ nanoseconds own_delay(const RankWaits& rank) {
 
 }  // namespace
 
-Waits::Waits(const std::vector<HostClock>& clocks) {
+Stragglers::Stragglers(const std::vector<HostClock>& clocks) {
   for (const HostClock& clock : clocks) {
     for (const std::uint32_t rank : clock.ranks) ranks_[rank] = {{.rank = rank}, &clock};
   }
 }
 
-void Waits::add(const Meeting& meeting) {
+void Stragglers::add(const MatchedCollective& match) {
   arrivals_.clear();
-  for (const Attendance& share : meeting.present) {
-    if (!share.agrees_with(meeting.present[0])) return;
+  for (const Participant& share : match.present) {
+    if (!share.agrees_with(match.present[0])) return;
     if (share.has_ended) arrivals_.push_back({&share, &ranks_.at(share.rank)});
   }
   if (arrivals_.size() < 2) return;
@@ -57,7 +57,7 @@ void Waits::add(const Meeting& meeting) {
         arrivals_, std::max(arrival.share->end, arrival.share->begin), {}, begin_of)[-1];
     const std::optional<nanoseconds> error = error_between(*rank.clock, *awaited.rank->clock);
     if (!error || awaited.share->begin - arrival.share->begin <= *error) continue;
-    if (std::exchange(rank.series, meeting.series) != meeting.series) rank.counted_until = {};
+    if (std::exchange(rank.series, match.series) != match.series) rank.counted_until = {};
     const nanoseconds wait =
         awaited.share->begin - std::max(arrival.share->begin, rank.counted_until);
     if (wait <= nanoseconds{}) continue;
@@ -71,13 +71,14 @@ void Waits::add(const Meeting& meeting) {
     totals.delay += delay;
     if (delay <= totals.longest_delay) continue;
     totals.longest_delay = delay;
-    totals.longest_in = {arrival.share->kind, std::string(meeting.group), meeting.sequence};
+    totals.longest_in = {arrival.share->kind, std::string(match.group), match.sequence};
   }
 }
 
-WaitReport Waits::report(const Pauses& pauses) const {
+StragglerReport Stragglers::report(const Pauses& pauses) const {
   if (matched_ == 0) return {};
-  WaitReport report{.matched = matched_, .span = first_ < last_ ? last_ - first_ : nanoseconds{}};
+  StragglerReport report{.matched = matched_,
+                         .span = first_ < last_ ? last_ - first_ : nanoseconds{}};
   for (const auto& [begin, end] : pauses) {
     if (begin >= first_ && end <= last_) report.span -= end - begin;
   }

@@ -14,7 +14,7 @@
 namespace optap::tools {
 
 /// Enough to find a collective in the exports.
-struct MeetingName {
+struct CollectiveName {
   trace::CollectiveKind kind = trace::CollectiveKind::barrier;
   std::string group;
   std::uint64_t sequence = 0;
@@ -28,10 +28,10 @@ struct RankWaits {
   /// How long the others waited for it: in each collective, their mean.
   std::chrono::nanoseconds delay{};
   std::chrono::nanoseconds longest_delay{};
-  MeetingName longest_in;
+  CollectiveName longest_in;
 };
 
-struct WaitReport {
+struct StragglerReport {
   std::uint64_t matched = 0;
   std::chrono::nanoseconds span{};  ///< From the first of them to the last, while they were traced.
   std::vector<RankWaits> ranks;     ///< In order, and only those with a matched collective.
@@ -39,14 +39,14 @@ struct WaitReport {
   std::chrono::nanoseconds others_waited{};  ///< The mean of all ranks but the straggler.
 };
 
-class Waits {
+class Stragglers {
  public:
   using Pauses = std::vector<std::pair<std::chrono::nanoseconds, std::chrono::nanoseconds>>;
 
-  explicit Waits(const std::vector<HostClock>& clocks);
+  explicit Stragglers(const std::vector<HostClock>& clocks);
 
-  void add(const Meeting& meeting);
-  [[nodiscard]] WaitReport report(const Pauses& pauses) const;
+  void add(const MatchedCollective& match);
+  [[nodiscard]] StragglerReport report(const Pauses& pauses) const;
 
  private:
   struct Rank {
@@ -58,7 +58,7 @@ class Waits {
   };
 
   struct Arrival {
-    const Attendance* share = nullptr;
+    const Participant* share = nullptr;
     Rank* rank = nullptr;
     std::chrono::nanoseconds caused{};
   };

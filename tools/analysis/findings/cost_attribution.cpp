@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kMostChargedStacks = 1 << 12;
 
-void add_to(Culprit& sum, trace::Time time, trace::Time heaviest, std::string_view label) {
+void add_to(TopContributor& sum, trace::Time time, trace::Time heaviest, std::string_view label) {
   sum.time += time;
   if (heaviest < sum.heaviest) return;
   sum.heaviest = heaviest;
@@ -16,13 +16,13 @@ void add_to(Culprit& sum, trace::Time time, trace::Time heaviest, std::string_vi
 
 }  // namespace
 
-void Charges::add(trace::Time when, trace::Time cost, const trace::Stack& stack,
-                  std::string_view label) {
+void CostAttribution::add(trace::Time when, trace::Time cost, const trace::Stack& stack,
+                          std::string_view label) {
   if (const auto step = steps_->at(when); step && charge(*step, cost, stack, label)) ++count_;
 }
 
-void Charges::add_stretch(trace::Time begin, trace::Time end, const trace::Stack& stack,
-                          std::string_view label) {
+void CostAttribution::add_stretch(trace::Time begin, trace::Time end, const trace::Stack& stack,
+                                  std::string_view label) {
   bool counts = false;
   steps_->spread(begin, end, [&](std::size_t step, trace::Time part) {
     counts |= charge(step, part, stack, label);
@@ -30,8 +30,8 @@ void Charges::add_stretch(trace::Time begin, trace::Time end, const trace::Stack
   if (counts) ++count_;
 }
 
-bool Charges::charge(std::size_t step, trace::Time cost, const trace::Stack& stack,
-                     std::string_view label) {
+bool CostAttribution::charge(std::size_t step, trace::Time cost, const trace::Stack& stack,
+                             std::string_view label) {
   if (steps_->is_warm_up(step)) return false;
   by_step_[step] += cost;
   if (by_stack_.size() >= kMostChargedStacks) settle();
@@ -41,20 +41,20 @@ bool Charges::charge(std::size_t step, trace::Time cost, const trace::Stack& sta
   return true;
 }
 
-void Charges::settle() {
+void CostAttribution::settle() {
   for (const auto& [key, tally] : by_stack_) {
-    const std::optional<Blame> line = Blame::of(sources_, tally.stack);
-    add_to(by_line_.try_emplace(line, Culprit{line}).first->second, tally.sum.time,
+    const std::optional<SourceLocation> line = SourceLocation::of(sources_, tally.stack);
+    add_to(by_line_.try_emplace(line, TopContributor{line}).first->second, tally.sum.time,
            tally.sum.heaviest, tally.sum.label);
   }
   by_stack_.clear();
 }
 
-Culprit Charges::culprit() {
+TopContributor CostAttribution::top_contributor() {
   settle();
   const auto most =
       std::ranges::max_element(by_line_, {}, [](const auto& entry) { return entry.second.time; });
-  return most != by_line_.end() ? most->second : Culprit{};
+  return most != by_line_.end() ? most->second : TopContributor{};
 }
 
 }  // namespace optap::tools

@@ -15,8 +15,8 @@
 
 namespace optap::tools {
 
-struct Culprit {
-  std::optional<Blame> line;
+struct TopContributor {
+  std::optional<SourceLocation> line;
   trace::Time time{};
   trace::Time heaviest{};
   std::string label;  ///< That of the heaviest charge.
@@ -31,10 +31,10 @@ struct Pause {
 };
 
 /// The time that one kind of fault has cost, by step and by the line to blame.
-class Charges {
+class CostAttribution {
  public:
-  /// `sources` may be null, and must else last until `culprit` has been called.
-  Charges(const StepIndex& steps, const trace::SourceMap* sources)
+  /// `sources` may be null, and must else last until `top_contributor` has been called.
+  CostAttribution(const StepIndex& steps, const trace::SourceMap* sources)
       : steps_(&steps), sources_(sources) {}
 
   /// To the step that `when` is in. What is in none, or in the warm-up, is ignored.
@@ -47,12 +47,12 @@ class Charges {
   [[nodiscard]] std::uint64_t count() const { return count_; }
   [[nodiscard]] const tsl::robin_map<std::size_t, trace::Time>& by_step() const { return by_step_; }
   /// The line with the most time.
-  Culprit culprit();
+  TopContributor top_contributor();
 
  private:
   struct Tally {
     trace::Stack stack;
-    Culprit sum;
+    TopContributor sum;
   };
 
   bool charge(std::size_t step, trace::Time cost, const trace::Stack& stack,
@@ -64,7 +64,7 @@ class Charges {
   std::uint64_t count_ = 0;
   tsl::robin_map<std::size_t, trace::Time> by_step_;
   tsl::robin_map<const trace::Frame*, Tally, trace::AddressHash> by_stack_;
-  std::map<std::optional<Blame>, Culprit> by_line_;
+  std::map<std::optional<SourceLocation>, TopContributor> by_line_;
 };
 
 }  // namespace optap::tools

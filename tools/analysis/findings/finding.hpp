@@ -43,7 +43,7 @@ struct Finding {
   trace::Time total{};
   std::optional<trace::Time> per_step;  ///< Absent if the run has no steps.
   double share = 0;                     ///< Of the steps' time, or else of the run's; 0 to 1.
-  std::optional<Blame> line;            ///< The one with the most of the cost, if it is known.
+  std::optional<SourceLocation> line;   ///< The one with the most of the cost, if it is known.
   std::vector<std::uint64_t> steps;     ///< Of outliers: their numbers, the slowest first.
 };
 

@@ -31,7 +31,7 @@ Outliers::Outliers(const StepTimes& times, const StepIndex& steps, const trace::
   keep_top(slow_, slow_.size(), [&](std::size_t step) { return times.steps[step].length; });
 }
 
-void Outliers::end_pause(const trace::Op& op, const OpPlace& place) {
+void Outliers::end_pause(const trace::Op& op, const OpClass& place) {
   if (place.is_range && place.kind != OpKind::data_loader) return;
   Pauses& pauses = pauses_[op.thread.tid];
   if (pauses.latest_end) {
@@ -53,7 +53,7 @@ Pause Outliers::longest_pause(std::int32_t tid) const {
   return found != pauses_.end() ? found->second.longest : Pause{};
 }
 
-void Outliers::count(const trace::Op& op, const OpPlace& place, const OpTotal& total,
+void Outliers::count(const trace::Op& op, const OpClass& place, const OpTotal& total,
                      std::size_t step, trace::Time self) {
   if (total.number >= by_op_.size()) by_op_.resize(total.number + 1);
   Tally& tally = by_op_[total.number];
@@ -75,7 +75,7 @@ Outliers::Difference Outliers::difference_of(const Tally& tally) const {
       .calls = static_cast<double>(tally.calls[1]) / static_cast<double>(slow),
       .usual_calls = static_cast<double>(tally.calls[0]) / static_cast<double>(usual)};
   if (!tally.longest.is_between_ops || difference.calls > 2 * difference.usual_calls)
-    difference.line = Blame::of(sources_, tally.longest.stack);
+    difference.line = SourceLocation::of(sources_, tally.longest.stack);
   return difference;
 }
 

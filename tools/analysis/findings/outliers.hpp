@@ -22,13 +22,13 @@ class Outliers {
     double calls = 0;
     double usual_calls = 0;
     /// Absent outside ops, and for the time between the ops of a range that all steps have.
-    std::optional<Blame> line;
+    std::optional<SourceLocation> line;
   };
 
   Outliers(const StepTimes& times, const StepIndex& steps, const trace::SourceMap* sources);
 
   /// `self` is the op's time in `step`.
-  void add(const trace::Op& op, const OpPlace& place, const OpTotal& total,
+  void add(const trace::Op& op, const OpClass& place, const OpTotal& total,
            std::optional<std::size_t> step, trace::Time self) {
     if (slow_.empty()) return;
     if (!place.in_operator && !place.in_loader && !op.call->async) end_pause(op, place);
@@ -66,8 +66,8 @@ class Outliers {
     Longest longest;
   };
 
-  void end_pause(const trace::Op& op, const OpPlace& place);
-  void count(const trace::Op& op, const OpPlace& place, const OpTotal& total, std::size_t step,
+  void end_pause(const trace::Op& op, const OpClass& place);
+  void count(const trace::Op& op, const OpClass& place, const OpTotal& total, std::size_t step,
              trace::Time self);
   [[nodiscard]] Difference difference_of(const Tally& tally) const;
 

@@ -16,7 +16,7 @@ bool is_later_version(std::string_view region) {
 
 }  // namespace
 
-void Compilations::add(const trace::Op& op, const OpPlace& place) {
+void Recompiles::add(const trace::Op& op, const OpClass& place) {
   const trace::Operator& what = *op.call->op;
   const std::pair key(op.thread.tid, op.ancestors.size());
   if (place.kind == OpKind::guard_check) {

@@ -11,16 +11,16 @@
 namespace optap::tools {
 
 /// Reads recompiles and graph breaks from the ops of `torch.compile`.
-class Compilations {
+class Recompiles {
  public:
-  Compilations(const StepIndex& steps, const trace::SourceMap* sources)
+  Recompiles(const StepIndex& steps, const trace::SourceMap* sources)
       : recompiles(steps, sources), breaks(steps, sources), steps_(steps) {}
 
   /// Takes the ops of the kinds `compiled_region`, `guard_check` and `compilation`.
-  void add(const trace::Op& op, const OpPlace& place);
+  void add(const trace::Op& op, const OpClass& place);
 
-  Charges recompiles;
-  Charges breaks;  ///< One for each region that is entered from another.
+  CostAttribution recompiles;
+  CostAttribution breaks;  ///< One for each region that is entered from another.
 
  private:
   struct GuardCheck {

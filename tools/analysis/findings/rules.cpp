@@ -71,7 +71,7 @@ class Judge {
   }
 
   /// A fault must stand without its worst step, which may be bad luck.
-  [[nodiscard]] Verdict weigh(const Charges& charges, Cap cap = Cap::none) const {
+  [[nodiscard]] Verdict weigh(const CostAttribution& charges, Cap cap = Cap::none) const {
     Verdict verdict;
     trace::Time worst{};
     trace::Time worst_length{};
@@ -91,7 +91,7 @@ class Judge {
     return verdict;
   }
 
-  static trace::Time sum_of(const Charges& charges) {
+  static trace::Time sum_of(const CostAttribution& charges) {
     trace::Time sum{};
     for (const auto& [step, cost] : charges.by_step()) sum += cost;
     return sum;
@@ -100,13 +100,13 @@ class Judge {
   [[nodiscard]] std::int64_t judged() const { return static_cast<std::int64_t>(steps_.judged()); }
 
   /// "once a step", "12 times"
-  [[nodiscard]] std::string how_often(const Charges& charges) const {
+  [[nodiscard]] std::string how_often(const CostAttribution& charges) const {
     const std::string times =
         amount(static_cast<double>(charges.count()) / static_cast<double>(judged()));
     return (times == "1" ? "once" : times + " times") + (steps_.has_steps() ? " a step" : "");
   }
 
-  void add(Finding finding, trace::Time total, std::optional<Blame> line) {
+  void add(Finding finding, trace::Time total, std::optional<SourceLocation> line) {
     finding.total = total;
     if (steps_.has_steps()) finding.per_step = total / judged();
     finding.share = ratio(total, length_);
@@ -116,10 +116,11 @@ class Judge {
 
   /// "train.py:12 and the next at train.py:7". Absent without stacks.
   [[nodiscard]] std::optional<std::string> lines_around(const Pause& pause) const {
-    const std::optional<Blame> before = Blame::of(evidence_.sources, pause.before);
-    const std::optional<Blame> after = Blame::of(evidence_.sources, pause.after);
+    const std::optional<SourceLocation> before =
+        SourceLocation::of(evidence_.sources, pause.before);
+    const std::optional<SourceLocation> after = SourceLocation::of(evidence_.sources, pause.after);
     if (!before || !after) return std::nullopt;
-    const auto text_of = [in_library = before->own == after->own](const Blame& blame) {
+    const auto text_of = [in_library = before->own == after->own](const SourceLocation& blame) {
       return place_text(in_library ? blame.library.value_or(blame.own) : blame.own);
     };
     return fmt::format("{} and the next at {}", text_of(*before), text_of(*after));
@@ -129,7 +130,7 @@ class Judge {
     LoaderTimes& loaders = evidence_.host.loaders();
     const Verdict verdict = weigh(loaders.fetches, Cap::gpu_idle);
     if (!verdict.stands) return;
-    const Culprit culprit = loaders.fetches.culprit();
+    const TopContributor top_contributor = loaders.fetches.top_contributor();
     Finding finding{FindingKind::data_loader, "Waiting for the DataLoader"};
     std::string seen = "and loads it itself";
     switch (loaders.cause()) {
@@ -163,8 +164,8 @@ class Judge {
     }
     finding.message =
         fmt::format("The job asks for a batch {}, {}. The longest took {}.",
-                    how_often(loaders.fetches), seen, text::duration(culprit.heaviest));
-    add(std::move(finding), verdict.total, culprit.line);
+                    how_often(loaders.fetches), seen, text::duration(top_contributor.heaviest));
+    add(std::move(finding), verdict.total, top_contributor.line);
   }
 
   // Workers must start once, however they are kept.
@@ -176,24 +177,25 @@ class Judge {
          fmt::format("The job starts new workers {}, and waits for their first batch.",
                      text::counted(loaders.restart_count(), "time")),
          "Set persistent_workers=True and keep the DataLoader, or make its epochs longer."},
-        total, loaders.restarts.culprit().line);
+        total, loaders.restarts.top_contributor().line);
   }
 
   void judge_idleness() {
     if (!knows_gpu()) return;
     GpuSteps& gpu = evidence_.gpu->steps;
     if (const Verdict verdict = weigh(gpu.after_waits); verdict.stands) {
-      const Culprit culprit = gpu.after_waits.culprit();
-      const bool is_outside_ops = culprit.line && culprit.label == GpuSteps::kOutsideOps;
+      const TopContributor top_contributor = gpu.after_waits.top_contributor();
+      const bool is_outside_ops =
+          top_contributor.line && top_contributor.label == GpuSteps::kOutsideOps;
       add({FindingKind::synchronization, "Host-device synchronisation",
            fmt::format("The host waits for the GPU {}, which then has nothing queued.{}",
                        how_often(gpu.after_waits),
                        is_outside_ops
                            ? fmt::format(" The wait is in no op, and comes after the launch at {}.",
-                                         place_text(culprit.line->own))
+                                         place_text(top_contributor.line->own))
                            : ""),
            "Keep values on the GPU, and call item(), cpu() or synchronize() less often."},
-          verdict.total, is_outside_ops ? std::nullopt : culprit.line);
+          verdict.total, is_outside_ops ? std::nullopt : top_contributor.line);
     }
     if (const Verdict verdict = weigh(gpu.launch_bound); verdict.stands) {
       add({FindingKind::launch_bound, "Launch-bound stretches",
@@ -201,7 +203,7 @@ class Judge {
                        how_often(gpu.launch_bound)),
            "Launch fewer and larger kernels: torch.compile, CUDA graphs, a fused optimizer or a "
            "larger batch."},
-          verdict.total, gpu.launch_bound.culprit().line);
+          verdict.total, gpu.launch_bound.top_contributor().line);
     }
     if (const Verdict verdict = weigh(gpu.other_idle); verdict.stands) {
       const std::optional<std::string> lines = lines_around(gpu.longest_idle);
@@ -215,7 +217,7 @@ class Judge {
   }
 
   void judge_communication() {
-    Charges* charges = &evidence_.host.communication();
+    CostAttribution* charges = &evidence_.host.communication();
     Verdict verdict = evidence_.lacks_ops ? Verdict{} : weigh(*charges, Cap::gpu_idle);
     bool on_gpu = false;
     if (knows_gpu()) {
@@ -232,11 +234,11 @@ class Judge {
                      on_gpu ? "the GPU computes nothing" : "no op does"),
          "Start them earlier with async_op=True and wait later, send less, or speed up the "
          "slowest rank."},
-        verdict.total, charges->culprit().line);
+        verdict.total, charges->top_contributor().line);
   }
 
   void judge_compiler() {
-    Charges& recompiles = evidence_.compilations.recompiles;
+    CostAttribution& recompiles = evidence_.compilations.recompiles;
     if (const trace::Time total = sum_of(recompiles); ratio(total, length_) >= kLeastRareShare) {
       add({FindingKind::recompile, "Recompiles",
            fmt::format("torch.compile compiled {}{}, for {} in all.",
@@ -244,9 +246,9 @@ class Judge {
                        steps_.has_steps() ? " in " + text::counted(steps_.judged(), "step") : "",
                        text::duration(total)),
            "TORCH_LOGS=recompiles names the guard that failed. Mark sizes that vary as dynamic."},
-          total, recompiles.culprit().line);
+          total, recompiles.top_contributor().line);
     }
-    Charges& breaks = evidence_.compilations.breaks;
+    CostAttribution& breaks = evidence_.compilations.breaks;
     if (breaks.count() == 0) return;
     add({FindingKind::graph_break, "Graph breaks",
          fmt::format(
@@ -254,7 +256,7 @@ class Judge {
              "guards only, and not of the fusion that is lost.",
              how_often(breaks)),
          "TORCH_LOGS=graph_breaks gives the reason for each."},
-        sum_of(breaks), breaks.culprit().line);
+        sum_of(breaks), breaks.top_contributor().line);
   }
 
   static std::string in_words(const Outliers::Difference& difference) {
@@ -306,7 +308,7 @@ class Judge {
   void judge_copies() {
     const bool on_gpu = evidence_.gpu_copies.count() > 0 &&
                         sum_of(evidence_.gpu_copies) >= sum_of(evidence_.host_copies);
-    Charges& charges = on_gpu ? evidence_.gpu_copies : evidence_.host_copies;
+    CostAttribution& charges = on_gpu ? evidence_.gpu_copies : evidence_.host_copies;
     const Verdict verdict = weigh(charges, on_gpu ? Cap::none : Cap::gpu_idle);
     if (!verdict.stands) return;
     add({FindingKind::strided_copies, "Copies caused by non-contiguous strides",
@@ -314,19 +316,19 @@ class Judge {
                      "the strides do not suit.",
                      on_gpu ? " on the GPU" : ""),
          "Keep the tensor in the layout that it is used in, or make it contiguous once."},
-        verdict.total, charges.culprit().line);
+        verdict.total, charges.top_contributor().line);
   }
 
   void judge_occupancy() {
     if (!evidence_.gpu) return;
-    Charges& charges = evidence_.gpu->low_occupancy;
+    CostAttribution& charges = evidence_.gpu->low_occupancy;
     const Verdict verdict = weigh(charges);
     if (!verdict.stands) return;
-    const Culprit culprit = charges.culprit();
+    const TopContributor top_contributor = charges.top_contributor();
     add({FindingKind::low_occupancy, "Low-occupancy kernels",
-         culprit.label + ". The cost is all the time that such kernels run.",
+         top_contributor.label + ". The cost is all the time that such kernels run.",
          "Give the kernel more blocks, or let a block use fewer registers or less shared memory."},
-        verdict.total, culprit.line);
+        verdict.total, top_contributor.line);
   }
 
   Evidence& evidence_;

@@ -27,10 +27,10 @@ struct Evidence {
   const StepIndex& steps;
   const trace::SourceMap* sources;
   HostSteps host;
-  Compilations compilations;
+  Recompiles compilations;
   Outliers outliers;
-  Charges host_copies;
-  Charges gpu_copies;
+  CostAttribution host_copies;
+  CostAttribution gpu_copies;
   std::optional<GpuTotals::Evidence> gpu;
   trace::Time extent{};  ///< Stands for the length of the step in a run that has none.
   // What is missing from a record looks like idleness.

@@ -21,14 +21,14 @@ bool is_in_new_module(const trace::Op& op) {
 
 }  // namespace
 
-void ClosureSplitter::add(const trace::Op& op, const OpPlace& place) {
+void ClosureSplitter::add(const trace::Op& op, const OpClass& place) {
   if (place.in_step == InStep::step) return end_step(op);
   if (place.in_step == InStep::range || op.call->async) return;
   if (place.may_be_closure) step_.inner_work += op.self;
   if (place.in_step == InStep::outer_op) add_outer(op, place);
 }
 
-void ClosureSplitter::add_outer(const trace::Op& op, const OpPlace& place) {
+void ClosureSplitter::add_outer(const trace::Op& op, const OpClass& place) {
   if (!step_.first_begin) step_.first_begin = step_.latest_end = op.begin;
   const bool in_module = place.may_be_closure && is_in_new_module(op);
   const bool may_be_own = place.may_be_closure && !in_module;

@@ -24,7 +24,7 @@ class ClosureSplitter {
   };
 
   /// Takes each op that is in a step, and last the step itself.
-  void add(const trace::Op& op, const OpPlace& place);
+  void add(const trace::Op& op, const OpClass& place);
   /// A backward node of the closure has ended, on this thread or on one of autograd's.
   void on_backward(trace::Time end);
 
@@ -56,7 +56,7 @@ class ClosureSplitter {
     bool has_module = false;
   };
 
-  void add_outer(const trace::Op& op, const OpPlace& place);
+  void add_outer(const trace::Op& op, const OpClass& place);
   void end_step(const trace::Op& range);
   /// Which of the pending ops are the optimizer's own.
   [[nodiscard]] std::span<const OuterOp> own_ops(bool before_backward) const;

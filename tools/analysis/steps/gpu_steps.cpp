@@ -23,13 +23,13 @@ GpuSteps::GpuSteps(const StepIndex& steps, const trace::SourceMap* sources)
       communication(steps, sources),
       steps_(steps) {}
 
-void GpuSteps::on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work) {
+void GpuSteps::on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work) {
   steps_.spread(begin, end,
                 [&](std::size_t step, trace::Time time) { parts[step].of(work.part) += time; });
   if (work.part == GpuPart::communication) communication.add_stretch(begin, end, work.stack);
 }
 
-void GpuSteps::on_lull(const Timeline::Lull& lull) {
+void GpuSteps::on_lull(const IntervalSweep::Lull& lull) {
   trace::Time begin = lull.before.end;
   const trace::Time end = lull.after.begin;
   const bool is_short = end - begin < kLongSpell;
@@ -37,7 +37,7 @@ void GpuSteps::on_lull(const Timeline::Lull& lull) {
   if (!is_short || begin - busy_since_ >= kLongSpell) end_stretch();
   if (was_late || !is_short) busy_since_ = end;
 
-  if (const Timeline::Span* const wait = lull.wait) {
+  if (const IntervalSweep::Span* const wait = lull.wait) {
     // Without the wait, the host would have been ahead by as long as it waited, and no more.
     const trace::Time until = std::min(end, begin + (wait->end - wait->begin));
     after_waits.add_stretch(begin, until, wait->stack ? wait->stack : lull.before.stack,

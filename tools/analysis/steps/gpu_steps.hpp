@@ -15,15 +15,15 @@ class GpuSteps {
 
   GpuSteps(const StepIndex& steps, const trace::SourceMap* sources);
 
-  void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work);
-  void on_lull(const Timeline::Lull& lull);
+  void on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work);
+  void on_lull(const IntervalSweep::Lull& lull);
 
   std::vector<GpuParts> parts;  ///< Without `idle`, which is the rest of a step.
   // No moment is in two of these.
-  Charges after_waits;
-  Charges launch_bound;
-  Charges other_idle;
-  Charges communication;
+  CostAttribution after_waits;
+  CostAttribution launch_bound;
+  CostAttribution other_idle;
+  CostAttribution communication;
   Pause longest_idle;  ///< Of those in `other_idle`.
 
   /// Call it after the last lull.

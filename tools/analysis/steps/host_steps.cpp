@@ -43,7 +43,7 @@ void HostSteps::charge(Thread& thread, HostPart part, trace::Time begin, trace::
   });
 }
 
-trace::Time HostSteps::add(const trace::Op& op, const OpPlace& place,
+trace::Time HostSteps::add(const trace::Op& op, const OpClass& place,
                            std::optional<std::size_t> step) {
   Thread& thread = thread_of(op);
   if (place.in_step != InStep::no) add_to_optimizer(thread, op, place);
@@ -66,7 +66,7 @@ trace::Time HostSteps::add(const trace::Op& op, const OpPlace& place,
   return self;
 }
 
-void HostSteps::add_to_optimizer(Thread& thread, const trace::Op& op, const OpPlace& place) {
+void HostSteps::add_to_optimizer(Thread& thread, const trace::Op& op, const OpClass& place) {
   ClosureSplitter& optimizer = thread.optimizer;
   const bool was_open = optimizer.is_open();
   optimizer.add(op, place);
@@ -95,7 +95,7 @@ void HostSteps::extend_run(Thread& thread, const trace::Op& op) {
 }
 
 // The work may begin on a thread of the backend's, so only the call has the user's line.
-void HostSteps::add_collective(const trace::Op& op, const OpPlace& place) {
+void HostSteps::add_collective(const trace::Op& op, const OpClass& place) {
   const trace::OpId call = op.collective != nullptr ? op.collective->call : trace::OpId::none;
   if (place.kind == OpKind::host_transfer) {
     const auto found = calls_.find(call);
@@ -110,7 +110,7 @@ void HostSteps::add_collective(const trace::Op& op, const OpPlace& place) {
   }
 }
 
-void HostSteps::on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+void HostSteps::on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work,
                         bool /*communicates*/) {
   if (work.part != GpuPart::communication) return;
   communication_.add_stretch(begin, end, work.stack);

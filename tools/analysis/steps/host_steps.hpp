@@ -15,7 +15,7 @@ namespace optap::tools {
 
 /// What the host did in each step of one process. Which thread takes the steps shows only at their
 /// ends, so it keeps account of each.
-class HostSteps final : Timeline::Reader {
+class HostSteps final : IntervalSweep::Reader {
  public:
   struct Account {
     HostParts parts{};
@@ -27,8 +27,8 @@ class HostSteps final : Timeline::Reader {
   void on_step(const trace::Op& step) { ++thread_of(step).steps; }
   /// `step` is the one that the op's self time belongs to, if any. Returns that time, or zero for
   /// an optimizer's step that has called a closure, since most of it is then the closure's.
-  trace::Time add(const trace::Op& op, const OpPlace& place, std::optional<std::size_t> step);
-  void add_collective(const trace::Op& op, const OpPlace& place);
+  trace::Time add(const trace::Op& op, const OpClass& place, std::optional<std::size_t> step);
+  void add_collective(const trace::Op& op, const OpClass& place);
   void finish();
 
   // These are for the thread that takes the steps, with the backward passes of any.
@@ -37,7 +37,7 @@ class HostSteps final : Timeline::Reader {
   [[nodiscard]] std::int32_t stepping_tid() const { return stepping_tid_; }
   LoaderTimes& loaders() { return threads_.at(stepping_tid_).loaders; }
   /// While a collective was under way and no thread ran an op.
-  Charges& communication() { return communication_; }
+  CostAttribution& communication() { return communication_; }
 
  private:
   struct Thread {
@@ -50,7 +50,7 @@ class HostSteps final : Timeline::Reader {
     bool steps_optimizer = false;
     trace::Time in_ops{};
     /// The latest run of operators with hardly a pause between them.
-    std::optional<Timeline::Span> run;
+    std::optional<IntervalSweep::Span> run;
   };
 
   Thread& thread_of(const trace::Op& op) {
@@ -59,10 +59,10 @@ class HostSteps final : Timeline::Reader {
   Thread& switch_to(std::int32_t tid);
   static Account& account_of(Thread& thread, std::size_t step);
   void charge(Thread& thread, HostPart part, trace::Time begin, trace::Time end);
-  void add_to_optimizer(Thread& thread, const trace::Op& op, const OpPlace& place);
+  void add_to_optimizer(Thread& thread, const trace::Op& op, const OpClass& place);
   void end_backward(Thread& thread, trace::Time end);
   void extend_run(Thread& thread, const trace::Op& op);
-  void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+  void on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work,
                bool communicates) override;
 
   const StepIndex& steps_;
@@ -74,8 +74,8 @@ class HostSteps final : Timeline::Reader {
   std::vector<Thread*> optimizing_;   ///< Those that are in an optimizer's step.
   std::vector<Account> in_backward_;  ///< By step, of all threads.
   std::vector<trace::Time> exposed_;
-  Timeline timeline_;
-  Charges communication_;
+  IntervalSweep timeline_;
+  CostAttribution communication_;
   std::map<trace::OpId, trace::Stack> calls_;  ///< Of the latest collectives.
 };
 

@@ -14,18 +14,18 @@ constexpr auto kCommunicating = static_cast<std::size_t>(GpuPart::communication)
 
 }  // namespace
 
-void Timeline::add(Span span) {
+void IntervalSweep::add(Span span) {
   span.end = std::max(span.begin, span.end);
   unread_.push_back(std::move(span));
   if (unread_.size() >= 2 * kept_) read(kept_);
 }
 
-void Timeline::finish() {
+void IntervalSweep::finish() {
   read(0);
   advance(trace::Time::max());
 }
 
-void Timeline::read(std::size_t kept) {
+void IntervalSweep::read(std::size_t kept) {
   if (!std::ranges::is_sorted(unread_, {}, &Span::begin))
     std::ranges::sort(unread_, {}, &Span::begin);
   const auto last = unread_.end() - static_cast<std::ptrdiff_t>(kept);
@@ -33,7 +33,7 @@ void Timeline::read(std::size_t kept) {
   unread_.erase(unread_.begin(), last);
 }
 
-void Timeline::take(Span span) {
+void IntervalSweep::take(Span span) {
   if (span.end < now_) return;
   span.begin = std::max(span.begin, now_);
   advance(span.begin);
@@ -57,7 +57,7 @@ void Timeline::take(Span span) {
 }
 
 // Every span that is kept has begun by now, so each part runs from now until its span ends.
-void Timeline::advance(trace::Time time) {
+void IntervalSweep::advance(trace::Time time) {
   const std::optional<Span>& communication = latest_[kCommunicating];
   for (std::size_t part = 0; part < kWaiting; ++part) {
     const std::optional<Span>& work = latest_[part];

@@ -12,7 +12,7 @@
 
 namespace optap::tools {
 
-class Timeline {
+class IntervalSweep {
  public:
   struct Span {
     trace::Time begin{};
@@ -40,7 +40,7 @@ class Timeline {
   };
 
   /// A span counts in full unless `kept` others have begun after it.
-  Timeline(Reader& reader, std::size_t kept) : reader_(reader), kept_(kept) {}
+  IntervalSweep(Reader& reader, std::size_t kept) : reader_(reader), kept_(kept) {}
 
   void add(Span span);
   void finish();

@@ -21,7 +21,7 @@ constexpr std::size_t kMostBatchTensors = 1 << 16;
 
 }  // namespace
 
-std::optional<LoaderTimes::Stretch> LoaderTimes::add(const trace::Op& op, const OpPlace& place) {
+std::optional<LoaderTimes::Stretch> LoaderTimes::add(const trace::Op& op, const OpClass& place) {
   const std::string_view name = op.call->op->name;
   if (place.in_loader) {
     if ((name == "aten::set_" || name == "aten::stack") && tensors_.size() < kMostBatchTensors)
@@ -66,7 +66,7 @@ std::optional<LoaderTimes::Stretch> LoaderTimes::add(const trace::Op& op, const 
 void LoaderTimes::watch_for_start(const trace::Op& op) {
   if (seed_ && op.begin - seed_->end >= kShortestStart) {
     const auto own_line = [this](const trace::Stack& stack) {
-      return Blame::of(sources_, stack).value_or(Blame{}).own;
+      return SourceLocation::of(sources_, stack).value_or(SourceLocation{}).own;
     };
     // If the next op is on another line, the pause may hold anything.
     const bool is_all_start = own_line(seed_->stack) == own_line(op.cause.stack);

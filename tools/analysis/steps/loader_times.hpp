@@ -39,7 +39,7 @@ class LoaderTimes {
 
   /// Takes each op of the thread that is in no operator. Returns the time outside ops in which
   /// workers were started, once a fetch has shown that they were.
-  std::optional<Stretch> add(const trace::Op& op, const OpPlace& place);
+  std::optional<Stretch> add(const trace::Op& op, const OpClass& place);
   /// An op of a worker has ended. These come after all of the thread's own.
   void on_worker_op(trace::Time end);
 
@@ -49,8 +49,9 @@ class LoaderTimes {
   [[nodiscard]] double tensors_received() const;
   [[nodiscard]] std::uint64_t restart_count() const { return restart_count_; }
 
-  Charges fetches;
-  Charges restarts;  ///< Starting workers, waiting for their first batch, and stopping them.
+  CostAttribution fetches;
+  CostAttribution
+      restarts;  ///< Starting workers, waiting for their first batch, and stopping them.
 
  private:
   struct Fetch {

@@ -11,7 +11,7 @@
 namespace optap::tools {
 namespace {
 
-std::vector<std::string> advice_for_steps(const collector::RunSurvey& run) {
+std::vector<std::string> advice_for_steps(const collector::RunStats& run) {
   std::vector<std::string> advice{"name the op or range that ends a step with --step-marker"};
   std::set<std::string_view> markers;
   for (const auto& [number, window] : run.journal.windows) {
@@ -22,7 +22,7 @@ std::vector<std::string> advice_for_steps(const collector::RunSurvey& run) {
   } else if (run.has_windows()) {
     advice.emplace_back("or, if a step is longer than the window, ask for one of --steps N");
   }
-  const collector::ProcessSurvey* const main = run.main_process();
+  const collector::ProcessStats* const main = run.main_process();
   if (main != nullptr && main->steps.suggestion) {
     const collector::LoopMarker& marker = *main->steps.suggestion;
     advice.push_back(fmt::format("a loop of {} shows with: --step-marker {}",
@@ -34,8 +34,8 @@ std::vector<std::string> advice_for_steps(const collector::RunSurvey& run) {
 
 }  // namespace
 
-StepTimes step_times(const collector::RunSurvey& run, StepRange range) {
-  const collector::ProcessSurvey* const main = run.main_process();
+StepTimes step_times(const collector::RunStats& run, StepRange range) {
+  const collector::ProcessStats* const main = run.main_process();
   if (main == nullptr || main->steps.list.empty()) return {.advice = advice_for_steps(run)};
   StepTimes times{.source = main->steps.source};
   std::vector<trace::Time> lengths;

@@ -27,6 +27,6 @@ struct StepTimes {
   std::vector<std::string> advice;  ///< Where there are none, how to get some.
 };
 
-StepTimes step_times(const collector::RunSurvey& run, StepRange range = {});
+StepTimes step_times(const collector::RunStats& run, StepRange range = {});
 
 }  // namespace optap::tools

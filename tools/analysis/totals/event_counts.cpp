@@ -5,15 +5,15 @@
 
 namespace optap::tools {
 
-std::size_t index_of(const collector::RunSurvey& survey, const trace::Process& process) {
-  const auto found = std::ranges::find(survey.processes, process.sources,
+std::size_t index_of(const collector::RunStats& stats, const trace::Process& process) {
+  const auto found = std::ranges::find(stats.processes, process.sources,
                                        [](const auto& one) { return &one.sources; });
-  return static_cast<std::size_t>(found - survey.processes.begin());
+  return static_cast<std::size_t>(found - stats.processes.begin());
 }
 
-EventCounts EventCounts::of_whole(const collector::RunSurvey& survey) {
+EventCounts EventCounts::of_whole(const collector::RunStats& stats) {
   EventCounts counts;
-  for (const collector::ProcessSurvey& one : survey.processes)
+  for (const collector::ProcessStats& one : stats.processes)
     counts.processes.push_back({one.ops, one.unfinished_ops, one.active_threads, one.gpu.counts});
   return counts;
 }
@@ -36,7 +36,7 @@ std::uint64_t EventCounts::active_processes() const {
 }
 
 void EventCounter::on_process(const trace::Process& process) {
-  process_ = index_of(survey_, process);
+  process_ = index_of(stats_, process);
 }
 
 void EventCounter::on_op(const trace::Op& op) {

@@ -11,7 +11,7 @@
 namespace optap::tools {
 
 /// Its place among the survey's processes.
-std::size_t index_of(const collector::RunSurvey& survey, const trace::Process& process);
+std::size_t index_of(const collector::RunStats& stats, const trace::Process& process);
 
 struct ProcessCounts {
   std::uint64_t ops = 0;
@@ -28,7 +28,7 @@ struct ProcessCounts {
 struct EventCounts {
   std::vector<ProcessCounts> processes;  ///< One for each of the survey's.
 
-  static EventCounts of_whole(const collector::RunSurvey& survey);
+  static EventCounts of_whole(const collector::RunStats& stats);
 
   [[nodiscard]] ProcessCounts total() const;
   /// How many processes have an op or a GPU record.
@@ -38,8 +38,8 @@ struct EventCounts {
 /// Counts the events that it is given.
 class EventCounter final : public trace::EventSink {
  public:
-  explicit EventCounter(const collector::RunSurvey& survey)
-      : survey_(survey), counts_{std::vector<ProcessCounts>(survey.processes.size())} {}
+  explicit EventCounter(const collector::RunStats& stats)
+      : stats_(stats), counts_{std::vector<ProcessCounts>(stats.processes.size())} {}
 
   void on_process(const trace::Process& process) override;
   void on_op(const trace::Op& op) override;
@@ -48,7 +48,7 @@ class EventCounter final : public trace::EventSink {
   [[nodiscard]] const EventCounts& counts() const { return counts_; }
 
  private:
-  const collector::RunSurvey& survey_;
+  const collector::RunStats& stats_;
   EventCounts counts_;
   std::size_t process_ = 0;
   std::set<trace::OpId> threads_;  ///< By their roots.

@@ -38,7 +38,7 @@ double work_of(const trace::Op& op, Formula formula, const InnerWork& inside) {
 
 }  // namespace
 
-double FlopCounter::count(const trace::Op& op, const OpPlace& place) {
+double FlopCounter::count(const trace::Op& op, const OpClass& place) {
   InnerWork inside;
   if (const auto found = open_.find(op.id); found != open_.end()) {
     inside = found->second;

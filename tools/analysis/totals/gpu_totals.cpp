@@ -43,10 +43,10 @@ GpuTotals::Device::Device(const StepIndex& steps, const trace::Process& owner, s
   const auto known = std::ranges::find(owner.devices, id, &trace::GpuDevice::id);
   if (known != owner.devices.end()) use.name = known->name;
   if (owner.is_main)
-    evidence.emplace(id, GpuSteps(steps, owner.sources), Charges(steps, owner.sources));
+    evidence.emplace(id, GpuSteps(steps, owner.sources), CostAttribution(steps, owner.sources));
 }
 
-void GpuTotals::Device::on_busy(Time begin, Time end, const Timeline::Span& work,
+void GpuTotals::Device::on_busy(Time begin, Time end, const IntervalSweep::Span& work,
                                 bool communicates) {
   use.busy += end - begin;
   use.parts.of(work.part) += end - begin;
@@ -55,7 +55,7 @@ void GpuTotals::Device::on_busy(Time begin, Time end, const Timeline::Span& work
 }
 
 // Between windows nothing is known of a device.
-void GpuTotals::Device::on_lull(const Timeline::Lull& lull) {
+void GpuTotals::Device::on_lull(const IntervalSweep::Lull& lull) {
   const Time paused = paused_during(process, lull.before.end, lull.after.begin);
   use.parts.of(GpuPart::idle) = use.idle += lull.after.begin - lull.before.end - paused;
   if (evidence && paused == Time{}) evidence->steps.on_lull(lull);
@@ -75,7 +75,7 @@ GpuRole GpuTotals::role_of(const trace::GpuActivity& activity) {
 
 GpuTotals::Device& GpuTotals::occupy(const trace::GpuActivity& work, Time begin, GpuPart part) {
   Device& device = devices_.try_emplace(work.device, steps_, process_, work.device).first->second;
-  for (Timeline::Span& wait : early_waits_) device.timeline.add(std::move(wait));
+  for (IntervalSweep::Span& wait : early_waits_) device.timeline.add(std::move(wait));
   early_waits_.clear();
   device.timeline.add(
       {begin, work.end, part, work.launch ? work.launch->begin : Time::min(), work.blamed()});
@@ -103,7 +103,7 @@ void GpuTotals::add(const trace::GpuActivity& activity, bool in_operator) {
   }
   if (!role.blocks_host) return;
   // The stack of a range says little of where in it a wait was.
-  const Timeline::Span wait{
+  const IntervalSweep::Span wait{
       activity.called(), activity.end, GpuPart::idle, {}, in_operator ? stack : trace::kNoStack};
   // A call does not say which device it waits for, and may come before any work does.
   for (auto& [id, device] : devices_) device.timeline.add(wait);

@@ -44,7 +44,7 @@ class GpuTotals {
   struct Evidence {
     std::uint32_t device = 0;
     GpuSteps steps;
-    Charges low_occupancy;
+    CostAttribution low_occupancy;
   };
 
   explicit GpuTotals(const StepIndex& steps) : steps_(steps) {}
@@ -60,16 +60,16 @@ class GpuTotals {
   [[nodiscard]] GpuReport report(std::size_t top) const;
 
  private:
-  struct Device final : Timeline::Reader {
+  struct Device final : IntervalSweep::Reader {
     Device(const StepIndex& steps, const trace::Process& owner, std::uint32_t id);
 
-    void on_busy(trace::Time begin, trace::Time end, const Timeline::Span& work,
+    void on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work,
                  bool communicates) override;
-    void on_lull(const Timeline::Lull& lull) override;
+    void on_lull(const IntervalSweep::Lull& lull) override;
 
     const trace::Process& process;
     DeviceUse use;
-    Timeline timeline;
+    IntervalSweep timeline;
     std::optional<Evidence> evidence;
   };
 
@@ -79,8 +79,8 @@ class GpuTotals {
   const StepIndex& steps_;
   trace::Process process_;
   std::map<std::uint32_t, Device> devices_;
-  std::vector<Timeline::Span> early_waits_;
-  trace::Memo<trace::GpuShape, GpuRole> roles_;
+  std::vector<IntervalSweep::Span> early_waits_;
+  trace::PointerCache<trace::GpuShape, GpuRole> roles_;
   trace::KernelTable kernels_;
   GpuReport report_;
 };

@@ -54,7 +54,7 @@ class MemoryPeaks final : public trace::EventSink {
     std::uint64_t peak_number = 0;
     trace::HeapKnowledge knowledge;  ///< As of the last change.
     std::map<SourceLine, Line> lines;
-    trace::Memo<trace::Frame, Line*> by_stack;
+    trace::PointerCache<trace::Frame, Line*> by_stack;
   };
 
   trace::Process process_;

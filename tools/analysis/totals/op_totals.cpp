@@ -61,7 +61,7 @@ std::optional<double> Arithmetic::rate() const {
   return timed.flops / std::chrono::duration<double>(timed.time).count();
 }
 
-const OpTotal& OpTotals::add(const trace::Op& op, const OpPlace& place) {
+const OpTotal& OpTotals::add(const trace::Op& op, const OpClass& place) {
   const OpRows rows = rows_of(op, place);
   const auto [total, shape, on_host] = rows;
   const std::uint64_t calls = place.reenters ? 0 : 1;
@@ -99,12 +99,12 @@ void OpTotals::add(const trace::GpuActivity& work) {
   }
 }
 
-const OpPlace* OpTotals::place_of(trace::OpId op) {
+const OpClass* OpTotals::place_of(trace::OpId op) {
   const Launcher* const known = launcher(op);
   return known != nullptr ? &known->place : nullptr;
 }
 
-OpRows OpTotals::rows_of(const trace::Op& op, const OpPlace& place) {
+OpRows OpTotals::rows_of(const trace::Op& op, const OpClass& place) {
   if (place.traces) return {&row_named(row_name(*op.call, place))};
   if (!place.reenters) return by_call_.get(op.call, [&] { return rows_for(*op.call); });
   const trace::Call& call = *op.ancestors[place.call_depth].call;

@@ -68,10 +68,10 @@ class OpTotals {
   /// For a run with GPU work it remembers recent ops, to charge that work to.
   explicit OpTotals(bool has_gpu) : has_gpu_(has_gpu) {}
 
-  const OpTotal& add(const trace::Op& op, const OpPlace& place);
+  const OpTotal& add(const trace::Op& op, const OpClass& place);
   void add(const trace::GpuActivity& work);
   /// Of a recent op, in a run with GPU work. Null if it is not known.
-  const OpPlace* place_of(trace::OpId op);
+  const OpClass* place_of(trace::OpId op);
 
   [[nodiscard]] OpRanking ranking(std::size_t count) const;
   [[nodiscard]] std::vector<ShapeTotal> shapes(std::size_t count) const;
@@ -82,11 +82,11 @@ class OpTotals {
     trace::OpId parent = trace::OpId::none;
     OpRows rows;
     double flops = 0;
-    OpPlace place;
+    OpClass place;
     bool is_timed = false;
   };
 
-  OpRows rows_of(const trace::Op& op, const OpPlace& place);
+  OpRows rows_of(const trace::Op& op, const OpClass& place);
   OpTotal& row_named(std::string_view name);
   OpRows rows_for(const trace::Call& call);
   void remember(const Launcher& launcher);
@@ -96,7 +96,7 @@ class OpTotals {
   FlopCounter flops_;
   std::map<std::string, OpTotal, std::less<>> by_name_;
   std::map<std::pair<std::string, std::string>, ShapeTotal> by_shape_;
-  trace::Memo<trace::Call, OpRows> by_call_;
+  trace::PointerCache<trace::Call, OpRows> by_call_;
   std::vector<Launcher> launchers_;  ///< By the low bits of their ids.
 };
 

@@ -33,10 +33,11 @@ SourceLine SourceLine::of(const trace::Frame* frame) {
   return {frame->file.empty() ? frame->object : frame->file, frame->line, frame->name()};
 }
 
-std::optional<Blame> Blame::of(const trace::SourceMap* sources, const trace::Stack& stack) {
+std::optional<SourceLocation> SourceLocation::of(const trace::SourceMap* sources,
+                                                 const trace::Stack& stack) {
   const trace::Frame* const own = sources != nullptr ? sources->own_line(stack) : nullptr;
   if (own == nullptr) return std::nullopt;
-  Blame blame{SourceLine::of(own)};
+  SourceLocation blame{SourceLine::of(own)};
   if (const trace::Frame* const library = sources->library_line(stack))
     blame.library = SourceLine::of(library);
   return blame;
@@ -49,32 +50,32 @@ std::string SourceLine::text() const {
 }
 
 // A range's own time is that of the Python between its ops, which may be on any line.
-void OriginTotals::on_op(const trace::Op& op) {
+void SourceTotals::on_op(const trace::Op& op) {
   if (op.call->scope == trace::Scope::user || !op.cause.blamed()) return;
   Cost& cost = tally_of(op.cause.blamed()).cost;
   (op.cause.backward ? cost.backward : cost.forward) += op.self;
 }
 
-void OriginTotals::on_gpu_activity(const trace::GpuActivity& activity) {
+void SourceTotals::on_gpu_activity(const trace::GpuActivity& activity) {
   if (!activity.shape->is_work() || !activity.blamed()) return;
   tally_of(activity.blamed()).cost.gpu += activity.end - activity.begin;
 }
 
-void OriginTotals::on_frame_span(const trace::FrameSpan& span) {
+void SourceTotals::on_frame_span(const trace::FrameSpan& span) {
   if (span.inferred) return;
   Tally& tally = tally_of(span.frame);
   ++tally.calls;
   tally.in_calls += span.self;
 }
 
-OriginTotals::Tally& OriginTotals::tally_of(const trace::Stack& stack) {
+SourceTotals::Tally& SourceTotals::tally_of(const trace::Stack& stack) {
   if (tallies_.size() >= kMostTallies) settle();
   Tally& tally = tallies_[stack.get()];
   if (!tally.stack) tally.stack = stack;
   return tally;
 }
 
-void OriginTotals::settle() {
+void SourceTotals::settle() {
   for (const auto& [frame, tally] : tallies_) {
     if (tally.calls > 0) {
       const SourceLine function = SourceLine::of(frame);
@@ -83,7 +84,8 @@ void OriginTotals::settle() {
       total.self += tally.in_calls;
     }
     if (tally.cost.weight() == trace::Time{}) continue;
-    const Blame blame = Blame::of(sources_, tally.stack).value_or(Blame{});
+    const SourceLocation blame =
+        SourceLocation::of(sources_, tally.stack).value_or(SourceLocation{});
     lines_[blame.own] += tally.cost;
     if (blame.library) library_lines_[*blame.library] += tally.cost;
     charge_modules(tally);
@@ -91,7 +93,7 @@ void OriginTotals::settle() {
   tallies_.clear();
 }
 
-void OriginTotals::charge_modules(const Tally& tally) {
+void SourceTotals::charge_modules(const Tally& tally) {
   std::set<const ModuleCost*> charged;  // A module may call itself.
   for (const trace::Frame* frame = tally.stack.get(); frame != nullptr;
        frame = frame->outer.get()) {
@@ -105,8 +107,8 @@ void OriginTotals::charge_modules(const Tally& tally) {
   }
 }
 
-OriginReport OriginTotals::report(std::size_t top) const {
-  OriginReport report;
+SourceReport SourceTotals::report(std::size_t top) const {
+  SourceReport report;
   for (const auto& [key, module] : modules_) report.modules.push_back(module);
   report.lines = top_lines(lines_, top);
   report.library_lines = top_lines(library_lines_, top);

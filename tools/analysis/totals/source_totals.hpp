@@ -35,13 +35,14 @@ struct SourceLine {
 };
 
 /// Where a cost arose. Under a framework's training loop, the user's own line is always the same.
-struct Blame {
+struct SourceLocation {
   SourceLine own;
   std::optional<SourceLine> library;
 
   /// Absent if either is null.
-  static std::optional<Blame> of(const trace::SourceMap* sources, const trace::Stack& stack);
-  auto operator<=>(const Blame&) const = default;
+  static std::optional<SourceLocation> of(const trace::SourceMap* sources,
+                                          const trace::Stack& stack);
+  auto operator<=>(const SourceLocation&) const = default;
 };
 
 struct ModuleCost {
@@ -61,7 +62,7 @@ struct FunctionTime {
   trace::Time self{};
 };
 
-struct OriginReport {
+struct SourceReport {
   std::vector<ModuleCost> modules;
   std::vector<LineCost> lines;
   std::vector<LineCost> library_lines;
@@ -70,7 +71,7 @@ struct OriginReport {
 
 /// Adds up the time of ops and of their GPU work by module and by the user's own line, and that of
 /// timed Python calls by function, over all processes.
-class OriginTotals final : public trace::EventSink {
+class SourceTotals final : public trace::EventSink {
  public:
   void on_process(const trace::Process& process) override { sources_ = process.sources; }
   void on_op(const trace::Op& op) override;
@@ -78,7 +79,7 @@ class OriginTotals final : public trace::EventSink {
   void on_frame_span(const trace::FrameSpan& span) override;
   void on_process_end() override { settle(); }
 
-  [[nodiscard]] OriginReport report(std::size_t top) const;
+  [[nodiscard]] SourceReport report(std::size_t top) const;
 
  private:
   struct Tally {

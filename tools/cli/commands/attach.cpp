@@ -22,9 +22,9 @@ namespace {
 
 constexpr std::chrono::seconds kJoinPatience{10};
 
-struct Attacher final : collector::Asker {
+struct Attacher final : collector::Client {
   void reply(control::Reply reply) override {
-    if (const auto* const news = std::get_if<control::News>(&reply)) return say(news->text);
+    if (const auto* const news = std::get_if<control::StatusReply>(&reply)) return say(news->text);
     outcome = std::move(reply);
   }
   [[nodiscard]] bool has_withdrawn() const override { return is_interrupted; }
@@ -125,7 +125,7 @@ int attach(AttachOptions options) {
   for (const pid_t pid : traced)
     say(fmt::format("process {0} runs under optap already; for it, use: optap trigger {0}", pid));
   if (!apply_config(options.window)) return 0;
-  const wire::Sources sources = options.window.sources_from({});
+  const wire::TraceConfig sources = options.window.sources_from({});
   if (sources.memory || sources.nvtx) {
     throw std::runtime_error(
         fmt::format("an attach cannot see {}; start the job with `optap run --paused`",

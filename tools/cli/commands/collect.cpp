@@ -10,7 +10,7 @@
 namespace optap::tools {
 
 int collect(RunOptions options) {
-  wire::Descriptor socket(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  wire::UniqueFd socket(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   options.collector.starter = wire::Starter::job;
   options.collector.pid = collector::peer_of(socket.get()).pid;
   if (options.collector.pid <= 0) throw std::runtime_error("only optap's library starts `collect`");

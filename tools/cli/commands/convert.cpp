@@ -32,7 +32,7 @@ int convert(const ConvertOptions& options) {
     job.bytes = job.ranks[0].files.bytes;
   }
   Progress progress("converting", job.bytes);
-  const std::vector<collector::Problem> problems =
+  const std::vector<collector::Diagnostic> diagnostics =
       export_job(job, targets,
                  {options.input.step_marker,
                   progress.first_pass(),
@@ -44,7 +44,7 @@ int convert(const ConvertOptions& options) {
   }
 
   if (job.attempts > 1) say(attempt_in_words(job));
-  for (const collector::Problem& problem : problems) say(problem.message);
+  for (const collector::Diagnostic& diagnostic : diagnostics) say(diagnostic.message);
   for (const std::string& line : clocks_in_words(clocks)) say(line);
   const std::string whose =
       job.is_distributed() ? " of " + text::counted(job.ranks.size(), "rank") : "";

@@ -59,7 +59,7 @@ int trace_quietly(const std::vector<std::string>& command, const fs::path& captu
   return status;
 }
 
-void add_lines_without_launcher(Page& page) {
+void add_lines_without_launcher(TextPage& page) {
   page.line();
   page.line("To trace a job without `optap run`, give it this environment:");
   for (const auto& [name, value] : preload_variables(find_preload()))
@@ -73,7 +73,7 @@ void add_lines_without_launcher(Page& page) {
 }  // namespace
 
 int doctor(std::vector<std::string> command) {
-  Page page;
+  TextPage page;
   describe_machine(page, find_preload());
   page.field("Tried", command.empty()
                           ? "a few ops in python3; for a job of your own: optap doctor -- COMMAND"

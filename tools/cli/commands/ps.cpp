@@ -43,7 +43,7 @@ std::string age_text(std::uint64_t nanoseconds) {
   return text::duration(std::chrono::nanoseconds(nanoseconds));
 }
 
-void add_thread(Page& page, const RunningJob::Thread& thread) {
+void add_thread(TextPage& page, const RunningJob::Thread& thread) {
   page.line(fmt::format("    Thread {} ({})", thread.tid, thread.name));
   if (thread.idle != control::kNone) {
     page.line(fmt::format("      has begun no op for {}; its last was {}", age_text(thread.idle),
@@ -59,7 +59,7 @@ void add_thread(Page& page, const RunningJob::Thread& thread) {
 }
 
 std::string jobs_text(const std::vector<RunningJob>& jobs) {
-  Page page;
+  TextPage page;
   for (const RunningJob& job : jobs) {
     if (&job != jobs.data()) page.line();
     page.line(fmt::format("Job {}, {}: {}", job.state.pid, name_of(job).phrase,

@@ -52,7 +52,7 @@ int write_report(const ReportOptions& options) {
   io::TextOutput out(options.output);
   out << html;
   out.commit();
-  for (const collector::Problem& problem : summary.job.problems) say(problem.message);
+  for (const collector::Diagnostic& diagnostic : summary.job.diagnostics) say(diagnostic.message);
   say(fmt::format("wrote the report to {} ({})", options.output.string(),
                   text::byte_size(html.size())));
   return 0;

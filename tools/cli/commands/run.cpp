@@ -39,13 +39,13 @@ void prepare_environment(const RunOptions& options, const std::filesystem::path&
   wire::Session session = collector.session();
   session.step_marker.assign(options.collector.step_marker);
   export_session(preload, session);
-  const wire::Sources& sources = options.collector.sources;
+  const wire::TraceConfig& sources = options.collector.sources;
   if (auto taken =
           sources.gpu ? inject_through(wire::kCudaInjectionVariable, preload) : std::nullopt)
     collector.store().note(capture::GpuUnavailable{std::move(*taken), false});
   if (!sources.nvtx) return;
   if (const auto taken = inject_through(wire::kNvtxInjectionVariable, preload)) {
-    collector.store().note(capture::Mishap{"NVTX ranges are not traced: " + *taken});
+    collector.store().note(capture::UntracedEntry{"NVTX ranges are not traced: " + *taken});
   }
 }
 

@@ -19,20 +19,20 @@ namespace {
 struct Trigger {
   const RunningJob& job;
   std::optional<std::filesystem::path> log_file;
-  std::unique_ptr<Conversation> conversation;  ///< Until its last reply.
+  std::unique_ptr<ControlClient> client;  ///< Until its last reply.
   control::Reply outcome = control::Refusal{"the job has ended"};
 };
 
 /// A trigger without options saves what a flight recorder holds.
 bool saves_recorder(const RunningJob& job, const WindowOptions& window) {
-  const wire::Sources started = wire::parse_sources(job.state.sources);
+  const wire::TraceConfig started = wire::parse_trace_config(job.state.sources);
   return job.activity() == control::Activity::keeping_last && window.when == control::When{} &&
          window.step_marker.empty() && window.sources_from(started) == started;
 }
 
 control::AskWindow request_for(const RunningJob& job, const WindowOptions& window) {
-  const wire::Sources started = wire::parse_sources(job.state.sources);
-  const wire::Sources wanted = window.sources_from(started);
+  const wire::TraceConfig started = wire::parse_trace_config(job.state.sources);
+  const wire::TraceConfig wanted = window.sources_from(started);
   if (wanted.nvtx && !started.nvtx)
     throw std::runtime_error("NVTX takes its tool as the job starts: give --nvtx to `optap run`");
   if (wanted.gpu && !started.gpu)
@@ -45,27 +45,27 @@ control::AskWindow request_for(const RunningJob& job, const WindowOptions& windo
 void wait_for_replies(std::vector<Trigger>& triggers) {
   StopSignal stop;
   std::string last_news;
-  const auto is_waiting = [](const Trigger& one) { return one.conversation != nullptr; };
+  const auto is_waiting = [](const Trigger& one) { return one.client != nullptr; };
   while (std::ranges::any_of(triggers, is_waiting)) {
     std::vector<pollfd> watched;
     watched.reserve(triggers.size() + 1);
     for (const Trigger& one : triggers)
-      watched.push_back({one.conversation ? one.conversation->descriptor() : -1, POLLIN, 0});
+      watched.push_back({one.client ? one.client->descriptor() : -1, POLLIN, 0});
     watched.push_back({stop.descriptor(), POLLIN, 0});
     poll(watched.data(), watched.size(), -1);
     if (watched.back().revents != 0) stop.take();
 
     for (std::size_t index = 0; index < triggers.size(); ++index) {
       Trigger& one = triggers[index];
-      if (one.conversation && watched.back().revents != 0) one.conversation->withdraw();
+      if (one.client && watched.back().revents != 0) one.client->withdraw();
       std::optional<control::Reply> reply =
-          watched[index].revents != 0 ? one.conversation->receive() : std::nullopt;
+          watched[index].revents != 0 ? one.client->receive() : std::nullopt;
       if (!reply) continue;
       one.outcome = std::move(*reply);
-      const auto* const news = std::get_if<control::News>(&one.outcome);
+      const auto* const news = std::get_if<control::StatusReply>(&one.outcome);
       // Many nodes say the same.
       if (news != nullptr && std::exchange(last_news, news->text) != news->text) say(news->text);
-      if (control::is_final(one.outcome)) one.conversation.reset();
+      if (control::is_final(one.outcome)) one.client.reset();
     }
   }
 }
@@ -118,7 +118,7 @@ int trigger(TriggerOptions options) {
     requests.back().least_number = number;
   }
   for (std::size_t index = 0; index < jobs.size(); ++index)
-    triggers[index].conversation = Conversation::start(jobs[index].address, requests[index]);
+    triggers[index].client = ControlClient::start(jobs[index].address, requests[index]);
   wait_for_replies(triggers);
 
   std::size_t saved = 0;

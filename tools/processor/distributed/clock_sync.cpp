@@ -52,39 +52,39 @@ std::map<std::uint32_t, trace::ClockCorrection> read_corrections(
   Job speakers{.world_size = job.world_size};
   for (const HostClock& clock : clocks)
     speakers.ranks.push_back(job.ranks[job.index_of(clock.ranks[0])]);
-  Meetings meetings;
+  CollectiveMatcher matcher;
   const auto read_rank = [&](std::size_t index) {
     const capture::RunFiles& files = speakers.ranks[index].files;
-    collector::RunSurvey survey;
+    collector::RunStats stats;
     try {
-      survey = collector::survey_run(files, {});
+      stats = collector::scan_run(files, {});
     } catch (const std::runtime_error&) {
       return;  // It is reported when the rank itself is read, and must not stop the others.
     }
-    Meetings::Reader reader(meetings, describe_run(survey));
+    CollectiveMatcher::Reader reader(matcher, describe_run(stats));
     trace::EventSink* const sinks[] = {&reader};
-    assemble_run(files, survey, {.progress = progress}, sinks);
+    process_run(files, stats, {.progress = progress}, sinks);
   };
   for_each_rank(speakers, read_rank, kMostReaders);
   ClockBounds bounds;
-  meetings.drain([&](const Meeting& meeting) { bounds.add(meeting); });
+  matcher.drain([&](const MatchedCollective& match) { bounds.add(match); });
   return bounds.corrections(clocks[0].ranks[0]);
 }
 
 }  // namespace
 
-void ClockBounds::add(const Meeting& meeting) {
-  const Attendance& low = meeting.present.front();
-  for (const Attendance& high : meeting.present.subspan(1)) {
+void ClockBounds::add(const MatchedCollective& match) {
+  const Participant& low = match.present.front();
+  for (const Participant& high : match.present.subspan(1)) {
     if (!low.has_ended || !high.has_ended || !low.agrees_with(high)) continue;
     Pair& pair = pairs_[{low.rank, high.rank}];
-    if (std::exchange(pair.latest_series, meeting.series) == meeting.series)
+    if (std::exchange(pair.latest_series, match.series) == match.series)
       pair.add(pair.latest.first, pair.latest.second);
     pair.latest = {low, high};
   }
 }
 
-void ClockBounds::Pair::add(const Attendance& low, const Attendance& high) {
+void ClockBounds::Pair::add(const Participant& low, const Participant& high) {
   if (high.hears_all) all.least = std::max(all.least, low.begin - high.end);
   if (low.hears_all) all.most = std::min(all.most, low.end - high.begin);
   if (!low.hears_all || !high.hears_all) return;

@@ -16,7 +16,7 @@ namespace optap::tools {
 /// What meetings say of the ranks' clocks: no rank ends one before those that it hears from begin.
 class ClockBounds {
  public:
-  void add(const Meeting& meeting);
+  void add(const MatchedCollective& match);
 
   /// For `reference`, and for each rank that a chain of meetings ties to it.
   [[nodiscard]] std::map<std::uint32_t, trace::ClockCorrection> corrections(
@@ -38,10 +38,10 @@ class ClockBounds {
     std::uint64_t mutual = 0;  ///< Meetings in which each heard from the other.
     std::uint64_t stride = 1;
     /// The last of a series may have failed, and so have ended without hearing from anyone.
-    std::pair<Attendance, Attendance> latest;
+    std::pair<Participant, Participant> latest;
     std::optional<std::int64_t> latest_series;
 
-    void add(const Attendance& low, const Attendance& high);
+    void add(const Participant& low, const Participant& high);
     [[nodiscard]] trace::ClockCorrection correction() const;
   };
 

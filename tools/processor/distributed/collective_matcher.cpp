@@ -12,8 +12,8 @@ namespace {
 using trace::CollectiveKind;
 
 /// A call, or one part of its work.
-struct MeetingPiece {
-  Attendance share;
+struct MatchPiece {
+  Participant share;
   std::uint64_t group = 0;
   std::uint32_t peer = 0;  ///< Of a send or a receive.
 };
@@ -29,7 +29,7 @@ bool hears_all(const trace::Collective& collective, std::uint32_t rank) {
   return collective.kind != send && collective.kind != broadcast && collective.kind != scatter;
 }
 
-void merge_piece(Attendance& whole, const Attendance& piece) {
+void merge_piece(Participant& whole, const Participant& piece) {
   whole.called = std::min(whole.called, piece.called);
   if (!piece.has_begun) return;
   whole.has_ended = piece.has_ended && (whole.has_ended || !whole.has_begun);
@@ -40,7 +40,7 @@ void merge_piece(Attendance& whole, const Attendance& piece) {
 
 }  // namespace
 
-void Meetings::Reader::on_op(const trace::Op& op) {
+void CollectiveMatcher::Reader::on_op(const trace::Op& op) {
   if (op.collective == nullptr) return;
   // Gloo starts a send or a receive before the op that stands for its work.
   const bool is_work = op.id != op.collective->call ||
@@ -53,7 +53,7 @@ void Meetings::Reader::on_op(const trace::Op& op) {
                        .end = op.end});
 }
 
-void Meetings::Reader::on_gpu_activity(const trace::GpuActivity& activity) {
+void CollectiveMatcher::Reader::on_gpu_activity(const trace::GpuActivity& activity) {
   if (activity.collective == nullptr) return;
   add(*activity.collective, {.has_begun = true,
                              .has_ended = true,
@@ -62,7 +62,7 @@ void Meetings::Reader::on_gpu_activity(const trace::GpuActivity& activity) {
                              .end = activity.end});
 }
 
-void Meetings::Reader::add(const trace::Collective& collective, Attendance share) {
+void CollectiveMatcher::Reader::add(const trace::Collective& collective, Participant share) {
   const bool is_message = collective.is_point_to_point();
   const std::optional<std::uint32_t> peer = collective.global_peer();
   if (!is_main_ || !collective.sequence || collective.group_size < 2 || (is_message && !peer))
@@ -74,8 +74,8 @@ void Meetings::Reader::add(const trace::Collective& collective, Attendance share
 
   // The parts of a split group may share its name.
   const std::vector<std::uint32_t>& ranks = collective.group_ranks;
-  const MeetingPiece piece{share, trace::mix(ranks.empty() ? 0 : ranks[0], collective.group),
-                           peer.value_or(0)};
+  const MatchPiece piece{share, trace::mix(ranks.empty() ? 0 : ranks[0], collective.group),
+                         peer.value_or(0)};
   std::array<std::int64_t, 5> traits{collective.group_life, collective.is_from_record ? 1 : 0};
   if (is_message) {
     const bool sends = collective.kind == CollectiveKind::send;
@@ -83,20 +83,20 @@ void Meetings::Reader::add(const trace::Collective& collective, Attendance share
   }
   const std::uint64_t series = trace::mix(piece.group, traits);
 
-  const std::scoped_lock lock(meetings_.mutex_);
-  if (Group& group = meetings_.groups_[piece.group]; group.ranks.empty())
+  const std::scoped_lock lock(matcher_.mutex_);
+  if (Group& group = matcher_.groups_[piece.group]; group.ranks.empty())
     group = {collective.group, ranks};
-  if (!meetings_.pieces_) meetings_.pieces_.emplace(std::filesystem::temp_directory_path());
-  meetings_.pieces_->add(
+  if (!matcher_.pieces_) matcher_.pieces_.emplace(std::filesystem::temp_directory_path());
+  matcher_.pieces_->add(
       {static_cast<std::int64_t>(series), static_cast<std::int64_t>(*collective.sequence), rank_},
       {reinterpret_cast<const char*>(&piece), sizeof piece});
 }
 
-void Meetings::drain(const std::function<void(const Meeting&)>& take) {
+void CollectiveMatcher::drain(const std::function<void(const MatchedCollective&)>& take) {
   if (!pieces_) return;
-  io::SortedSpool::Key at{};
-  MeetingPiece piece;
-  std::vector<Attendance> present;
+  io::ExternalSorter::Key at{};
+  MatchPiece piece;
+  std::vector<Participant> present;
   const auto pass_on = [&] {
     if (present.empty()) return;
     const Group& group = groups_.at(piece.group);
@@ -106,7 +106,7 @@ void Meetings::drain(const std::function<void(const Meeting&)>& take) {
           present});
     present.clear();
   };
-  pieces_->drain([&](const io::SortedSpool::Key& key, std::string_view bytes) {
+  pieces_->drain([&](const io::ExternalSorter::Key& key, std::string_view bytes) {
     if (key[0] != at[0] || key[1] != at[1]) pass_on();
     at = key;
     std::memcpy(&piece, bytes.data(), sizeof piece);

@@ -17,7 +17,7 @@
 namespace optap::tools {
 
 /// One rank's share of a meeting. Its times are since 1970, as that rank's `trace::Run` has them.
-struct Attendance {
+struct Participant {
   std::uint32_t rank = 0;
   trace::CollectiveKind kind = trace::CollectiveKind::barrier;
   bool has_begun = false;  ///< Its work has, and `begin` says when.
@@ -28,47 +28,47 @@ struct Attendance {
   std::chrono::nanoseconds end{};
 
   /// Whether the two ranks made calls that go together.
-  [[nodiscard]] bool agrees_with(const Attendance& other) const {
+  [[nodiscard]] bool agrees_with(const Participant& other) const {
     return kind == other.kind || trace::is_message(kind);
   }
 };
 
 /// A collective, or a send with its receive, on all the ranks that were seen to take part.
-struct Meeting {
+struct MatchedCollective {
   /// The same for all collectives of one backend of a group, or for the messages from one sender
   /// to one receiver with one tag.
   std::int64_t series = 0;
   std::uint64_t sequence = 0;
   std::string_view group;
   std::span<const std::uint32_t> members;  ///< Empty if they are not known.
-  std::span<const Attendance> present;     ///< In the order of their ranks.
+  std::span<const Participant> present;    ///< In the order of their ranks.
 };
 
 /// Takes ranks in any order and on any thread. What does not fit a fixed amount of memory waits in
 /// temporary files.
-class Meetings {
+class CollectiveMatcher {
  public:
   /// Takes one rank's events.
   class Reader final : public trace::EventSink {
    public:
-    Reader(Meetings& meetings, const trace::Run& run)
-        : meetings_(meetings), rank_(run.rank), unix_offset_(run.unix_offset) {}
+    Reader(CollectiveMatcher& matcher, const trace::Run& run)
+        : matcher_(matcher), rank_(run.rank), unix_offset_(run.unix_offset) {}
 
     void on_process(const trace::Process& process) override { is_main_ = process.is_main; }
     void on_op(const trace::Op& op) override;
     void on_gpu_activity(const trace::GpuActivity& activity) override;
 
    private:
-    void add(const trace::Collective& collective, Attendance share);
+    void add(const trace::Collective& collective, Participant share);
 
-    Meetings& meetings_;
+    CollectiveMatcher& matcher_;
     std::uint32_t rank_;
     std::chrono::nanoseconds unix_offset_;
     bool is_main_ = false;
   };
 
   /// Gives series after series, each in order, and forgets them.
-  void drain(const std::function<void(const Meeting&)>& take);
+  void drain(const std::function<void(const MatchedCollective&)>& take);
 
  private:
   struct Group {
@@ -78,7 +78,7 @@ class Meetings {
 
   std::mutex mutex_;
   std::map<std::uint64_t, Group> groups_;
-  std::optional<io::SortedSpool> pieces_;
+  std::optional<io::ExternalSorter> pieces_;
 };
 
 }  // namespace optap::tools

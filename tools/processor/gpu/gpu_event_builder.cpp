@@ -13,15 +13,16 @@ constexpr std::size_t kMaxWaiting = 1 << 17;
 /// Work finds its call unless this many other calls were made in between.
 constexpr std::size_t kMaxOrigins = 1 << 18;
 
-trace::Time first_offset(const collector::RunSurvey& run) {
+trace::Time first_offset(const collector::RunStats& run) {
   const auto& started = run.journal.started;
   return started ? started->origin.monotonic - started->unix_time : trace::Time{};
 }
 
 }  // namespace
 
-GpuAssembler::GpuAssembler(const collector::RunSurvey& run, const collector::ProcessSurvey& process,
-                           std::uint64_t& last_correlation, trace::EventSink& sink)
+GpuEventBuilder::GpuEventBuilder(const collector::RunStats& run,
+                                 const collector::ProcessStats& process,
+                                 std::uint64_t& last_correlation, trace::EventSink& sink)
     : process_(process),
       sink_(sink),
       last_correlation_(last_correlation),
@@ -30,7 +31,7 @@ GpuAssembler::GpuAssembler(const collector::RunSurvey& run, const collector::Pro
       ranges_(sink),
       kernels_(run.cubins, process) {}
 
-void GpuAssembler::on_note(const wire::Note& note) {
+void GpuEventBuilder::on_metadata(const wire::MetadataRecord& note) {
   if (const auto* const pair = std::get_if<wire::GpuClock>(&note)) {
     const bool is_first = clock_.now() == trace::Time{};
     clock_.add(process_.clock.time({pair->ticks}), pair->nanoseconds);
@@ -45,13 +46,13 @@ void GpuAssembler::on_note(const wire::Note& note) {
   }
 }
 
-void GpuAssembler::on_launch(const capture::Launch& launch) {
+void GpuEventBuilder::on_launch(const capture::Launch& launch) {
   Origin& origin = origin_of(unwrap(launch.correlation));
   origin.place = places_.now(launch.thread);
   origin.marked = true;
 }
 
-void GpuAssembler::on_activity(const capture::GpuActivity& activity) {
+void GpuEventBuilder::on_activity(const capture::GpuActivity& activity) {
   const bool is_unknown = collector::has_unknown_correlation(activity);
   Waiting record{activity.shape, activity.instance,
                  is_unknown ? unique_correlation() : unwrap(activity.instance.correlation),
@@ -62,13 +63,13 @@ void GpuAssembler::on_activity(const capture::GpuActivity& activity) {
   if (waiting_.size() > kMaxWaiting) pass_on_oldest();
 }
 
-void GpuAssembler::finish() {
+void GpuEventBuilder::finish() {
   while (!waiting_.empty()) pass_on_oldest();
   ranges_.finish();
 }
 
 // CUPTI's ids have 32 bits, which a long job uses up. Each is taken as the nearest that it can be.
-std::uint64_t GpuAssembler::unwrap(std::uint32_t correlation) {
+std::uint64_t GpuEventBuilder::unwrap(std::uint32_t correlation) {
   const std::int64_t highest = highest_unwrapped_.value_or(correlation);
   const std::int64_t nearest =
       highest + static_cast<std::int32_t>(correlation - static_cast<std::uint32_t>(highest));
@@ -80,14 +81,14 @@ std::uint64_t GpuAssembler::unwrap(std::uint32_t correlation) {
 }
 
 // These lie far above CUPTI's own, and like those they rise from process to process.
-std::uint64_t GpuAssembler::unique_correlation() {
+std::uint64_t GpuEventBuilder::unique_correlation() {
   constexpr std::uint64_t kFirst = std::uint64_t{1} << 48;
   const std::uint64_t number = first_correlation_ + ++unknown_correlations_;
   last_correlation_ = std::max(last_correlation_, number);
   return kFirst + number;
 }
 
-GpuAssembler::Origin& GpuAssembler::origin_of(std::uint64_t correlation) {
+GpuEventBuilder::Origin& GpuEventBuilder::origin_of(std::uint64_t correlation) {
   if (!origins_.contains(correlation)) {
     origin_order_.push_back(correlation);
     if (origin_order_.size() > kMaxOrigins) {
@@ -98,7 +99,7 @@ GpuAssembler::Origin& GpuAssembler::origin_of(std::uint64_t correlation) {
   return origins_[correlation];
 }
 
-void GpuAssembler::take_call(const Waiting& call) {
+void GpuEventBuilder::take_call(const Waiting& call) {
   Origin& origin = origin_of(call.correlation);
   const std::pair rank(call.shape->kind == GpuKind::runtime_call,
                        call.instance.end - call.instance.begin);
@@ -109,15 +110,15 @@ void GpuAssembler::take_call(const Waiting& call) {
   origin.call = {.tid = tid, .begin = begin, .first = true};
   origin.call_rank = rank;
   origin.call_number = call.number;
-  const std::optional<Place> by_time = places_.find(tid, begin + (end - begin) / 2);
+  const std::optional<LaunchContext> by_time = places_.find(tid, begin + (end - begin) / 2);
   if (!origin.marked) {
-    origin.place = by_time.value_or(Place{});
+    origin.place = by_time.value_or(LaunchContext{});
   } else if (by_time && !call.shape->imported) {
     origin.times_agree = by_time->op == origin.place.op;
   }
 }
 
-void GpuAssembler::take_event_record(const Waiting& record) {
+void GpuEventBuilder::take_event_record(const Waiting& record) {
   event_order_.emplace_back(record.shape->context, record.instance.amount, record.correlation);
   event_records_[event_order_.back()] = record.shape->stream;
   if (event_order_.size() > kMaxOrigins) {
@@ -126,7 +127,7 @@ void GpuAssembler::take_event_record(const Waiting& record) {
   }
 }
 
-std::optional<trace::EventRecord> GpuAssembler::awaited_by(const Waiting& wait) const {
+std::optional<trace::EventRecord> GpuEventBuilder::awaited_by(const Waiting& wait) const {
   auto found =
       event_records_.lower_bound({wait.shape->context, wait.instance.amount, wait.correlation});
   if (found == event_records_.begin()) return std::nullopt;
@@ -135,7 +136,7 @@ std::optional<trace::EventRecord> GpuAssembler::awaited_by(const Waiting& wait) 
   return trace::EventRecord{found->second, correlation};
 }
 
-void GpuAssembler::pass_on_oldest() {
+void GpuEventBuilder::pass_on_oldest() {
   Waiting record = std::move(waiting_.front());
   waiting_.pop_front();
   const auto found = origins_.find(record.correlation);

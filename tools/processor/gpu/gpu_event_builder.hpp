@@ -19,16 +19,16 @@ namespace optap::tools {
 /// Turns the GPU records of one process into events, each tied to its call and its op.
 ///
 /// A record may come before the call that started it, so all wait a while before they go on.
-class GpuAssembler {
+class GpuEventBuilder {
  public:
   /// `last_correlation` is the highest of the run so far.
-  GpuAssembler(const collector::RunSurvey& run, const collector::ProcessSurvey& process,
-               std::uint64_t& last_correlation, trace::EventSink& sink);
+  GpuEventBuilder(const collector::RunStats& run, const collector::ProcessStats& process,
+                  std::uint64_t& last_correlation, trace::EventSink& sink);
 
   /// The host's side keeps this up to date.
-  PlaceHistory& places() { return places_; }
+  LaunchContexts& places() { return places_; }
 
-  void on_note(const wire::Note& note);
+  void on_metadata(const wire::MetadataRecord& note);
   void on_launch(const capture::Launch& launch);
   void on_activity(const capture::GpuActivity& activity);
   /// Records are missing here.
@@ -38,7 +38,7 @@ class GpuAssembler {
  private:
   /// What is known under one correlation id.
   struct Origin {
-    Place place;
+    LaunchContext place;
     bool marked = false;  ///< The place is a callback's, and so exact.
     std::optional<bool> times_agree;
     /// Of the outermost call: a runtime call and the driver calls inside it share their id.
@@ -67,13 +67,13 @@ class GpuAssembler {
   [[nodiscard]] std::optional<trace::EventRecord> awaited_by(const Waiting& wait) const;
   void pass_on_oldest();
 
-  const collector::ProcessSurvey& process_;
+  const collector::ProcessStats& process_;
   trace::EventSink& sink_;
   std::uint64_t& last_correlation_;
   std::uint64_t first_correlation_;
   std::optional<std::int64_t> highest_unwrapped_;
   collector::GpuClock clock_;
-  PlaceHistory places_;
+  LaunchContexts places_;
   GpuRanges ranges_;
   KernelCatalog kernels_;
   std::deque<Waiting> waiting_;

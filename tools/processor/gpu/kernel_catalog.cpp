@@ -37,7 +37,7 @@ void narrow(Candidates& candidates, bool has_all_cubins, const Predicate& fits) 
 }  // namespace
 
 KernelCatalog::KernelCatalog(const collector::CubinIndex& cubins,
-                             const collector::ProcessSurvey& process)
+                             const collector::ProcessStats& process)
     : cubins_(cubins), process_(process.gpu) {
   for (const auto& [number, file] : process.replay.files) {
     if (!file.kernel.empty()) sources_by_kernel_[file.kernel].insert(file.name);

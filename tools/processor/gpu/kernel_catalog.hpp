@@ -14,7 +14,7 @@ namespace optap::tools {
 /// occupancy.
 class KernelCatalog {
  public:
-  KernelCatalog(const collector::CubinIndex& cubins, const collector::ProcessSurvey& process);
+  KernelCatalog(const collector::CubinIndex& cubins, const collector::ProcessStats& process);
 
   /// Views take a shape to settle its facts. So a kernel gets a copy of its shape for each
   /// `source` that its launches name.
@@ -34,10 +34,10 @@ class KernelCatalog {
                                             const trace::GeneratedFile* source) const;
 
   const collector::CubinIndex& cubins_;
-  const collector::GpuSurvey& process_;
-  trace::Memo<trace::GpuShape, trace::KernelFacts> known_;
+  const collector::GpuStats& process_;
+  trace::PointerCache<trace::GpuShape, trace::KernelFacts> known_;
   std::map<std::string, std::set<std::string>> sources_by_kernel_;
-  trace::Memo<trace::GpuShape, Copies> copies_;
+  trace::PointerCache<trace::GpuShape, Copies> copies_;
 };
 
 }  // namespace optap::tools

@@ -12,12 +12,12 @@ constexpr std::chrono::seconds kLongestMemory{60};
 
 }  // namespace
 
-void PlaceHistory::add_thread(std::int32_t tid) {
+void LaunchContexts::add_thread(std::int32_t tid) {
   Thread& thread = threads_.emplace_back();
   thread.earlier = std::exchange(by_tid_[tid], &thread);
 }
 
-void PlaceHistory::move(capture::ThreadIndex thread, trace::Time time, Place place) {
+void LaunchContexts::move(capture::ThreadIndex thread, trace::Time time, LaunchContext place) {
   if (++moves_ % kMaxVisits == 0) {
     for (Thread& any : threads_) {
       while (any.visits.size() > 1 && any.visits[1].from < time - kLongestMemory)
@@ -30,14 +30,14 @@ void PlaceHistory::move(capture::ThreadIndex thread, trace::Time time, Place pla
   threads_[thread].now = std::move(place);
 }
 
-void PlaceHistory::forget(capture::ThreadIndex thread, trace::Time begin, trace::Time end) {
+void LaunchContexts::forget(capture::ThreadIndex thread, trace::Time begin, trace::Time end) {
   std::deque<Visit>& visits = threads_[thread].visits;
   while (!visits.empty() && visits.back().from >= begin) visits.pop_back();
   visits.push_back({begin, std::nullopt});
   move(thread, std::max(begin, end), threads_[thread].now);
 }
 
-std::optional<Place> PlaceHistory::find(std::int32_t tid, trace::Time time) const {
+std::optional<LaunchContext> LaunchContexts::find(std::int32_t tid, trace::Time time) const {
   const auto newest = by_tid_.find(tid);
   for (const Thread* thread = newest != by_tid_.end() ? newest->second : nullptr; thread != nullptr;
        thread = thread->earlier) {

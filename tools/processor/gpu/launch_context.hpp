@@ -12,7 +12,7 @@
 namespace optap::tools {
 
 /// Where in its ops a thread is.
-struct Place {
+struct LaunchContext {
   trace::OpId op = trace::OpId::none;
   HostRangePtr range;
   std::shared_ptr<const trace::Cause> cause;
@@ -21,26 +21,28 @@ struct Place {
 };
 
 /// Where each thread has been lately, for records that come late and give only a tid and a time.
-class PlaceHistory {
+class LaunchContexts {
  public:
   void add_thread(std::int32_t tid);
   /// From `time` on, the thread is at `place`.
-  void move(capture::ThreadIndex thread, trace::Time time, Place place);
+  void move(capture::ThreadIndex thread, trace::Time time, LaunchContext place);
   /// Ops of the thread may be missing between these two.
   void forget(capture::ThreadIndex thread, trace::Time begin, trace::Time end);
 
-  [[nodiscard]] const Place& now(capture::ThreadIndex thread) const { return threads_[thread].now; }
+  [[nodiscard]] const LaunchContext& now(capture::ThreadIndex thread) const {
+    return threads_[thread].now;
+  }
   /// Absent if that is not known.
-  [[nodiscard]] std::optional<Place> find(std::int32_t tid, trace::Time time) const;
+  [[nodiscard]] std::optional<LaunchContext> find(std::int32_t tid, trace::Time time) const;
 
  private:
   struct Visit {
     trace::Time from{};
-    std::optional<Place> place;
+    std::optional<LaunchContext> place;
   };
 
   struct Thread {
-    Place now;
+    LaunchContext now;
     std::deque<Visit> visits;
     const Thread* earlier = nullptr;  ///< With the same tid.
   };

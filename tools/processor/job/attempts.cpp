@@ -16,23 +16,23 @@ namespace {
 /// Two collectors that start within this may name their runs in either order.
 constexpr std::chrono::seconds kStartRace{1};
 
-struct RunsCohort {
+struct RunRankGroup {
   std::size_t run = 0;
-  const Cohort* cohort = nullptr;
+  const RankGroup* rank_group = nullptr;
   std::size_t epoch = 0;  ///< How often a clock was set back before its run.
 };
 
 /// The cohorts that begin with one rank, oldest first. No two of them can be of one attempt.
-using Lane = std::vector<RunsCohort>;
+using Lane = std::vector<RunRankGroup>;
 
 struct GrowingAttempt {
   std::chrono::nanoseconds start{};
-  Attempt cohorts;
+  Attempt rank_groups;
   std::set<std::uint32_t> ranks;
 
-  [[nodiscard]] bool has_room_for(const RunsCohort& one) const {
-    return !cohorts.contains(one.run) &&
-           std::ranges::none_of(one.cohort->ranks,
+  [[nodiscard]] bool has_room_for(const RunRankGroup& one) const {
+    return !rank_groups.contains(one.run) &&
+           std::ranges::none_of(one.rank_group->ranks,
                                 [&](const auto& rank) { return ranks.contains(rank.first); });
   }
 };
@@ -43,20 +43,21 @@ std::vector<GrowingAttempt> pair_lanes(std::vector<Lane> lanes) {
   std::ranges::stable_sort(lanes, std::greater(), &Lane::size);
   std::vector<GrowingAttempt> attempts;
   for (Lane& lane : lanes) {
-    std::ranges::stable_sort(
-        lane, {}, [](const RunsCohort& one) { return std::pair(one.epoch, one.cohort->start); });
+    std::ranges::stable_sort(lane, {}, [](const RunRankGroup& one) {
+      return std::pair(one.epoch, one.rank_group->start);
+    });
     for (std::size_t index = 0; index < lane.size(); ++index) {
-      const RunsCohort& one = lane[index];
+      const RunRankGroup& one = lane[index];
       const auto distance = [&](const GrowingAttempt& attempt) {
-        return std::chrono::abs(attempt.start - one.cohort->start);
+        return std::chrono::abs(attempt.start - one.rank_group->start);
       };
       auto home = lane.size() == lanes[0].size()
                       ? attempts.begin() + static_cast<std::ptrdiff_t>(index)
                       : std::ranges::min_element(attempts, {}, distance);
       if (home == attempts.end() || !home->has_room_for(one))
-        home = attempts.insert(attempts.end(), {one.cohort->start});
-      home->cohorts[one.run] = one.cohort;
-      for (const auto& rank : one.cohort->ranks) home->ranks.insert(rank.first);
+        home = attempts.insert(attempts.end(), {one.rank_group->start});
+      home->rank_groups[one.run] = one.rank_group;
+      for (const auto& rank : one.rank_group->ranks) home->ranks.insert(rank.first);
     }
   }
   return attempts;
@@ -72,9 +73,10 @@ std::vector<GrowingAttempt> all_attempts(const std::vector<RunOutline>& runs) {
     // The runs are in their true order, whatever their clocks said.
     if (std::exchange(latest_start[runs[run].host], runs[run].start) > runs[run].start + kStartRace)
       ++epoch;
-    for (const Cohort& cohort : runs[run].cohorts) {
-      launches[{cohort.launch, cohort.world_size, jobs[run]}][cohort.ranks.begin()->first]
-          .push_back({run, &cohort, epoch});
+    for (const RankGroup& rank_group : runs[run].rank_groups) {
+      launches[{rank_group.launch, rank_group.world_size, jobs[run]}]
+              [rank_group.ranks.begin()->first]
+                  .push_back({run, &rank_group, epoch});
     }
   }
   std::vector<GrowingAttempt> attempts;
@@ -90,15 +92,15 @@ std::vector<GrowingAttempt> all_attempts(const std::vector<RunOutline>& runs) {
 /// A task that died before it loaded torch has no rank, but another of its launch may.
 std::size_t stand_in_for(const std::vector<RunOutline>& runs, std::size_t chosen) {
   const std::optional<capture::RankPlace>& task = runs[chosen].task;
-  if (!runs[chosen].cohorts.empty() || !task) return chosen;
+  if (!runs[chosen].rank_groups.empty() || !task) return chosen;
   for (std::size_t run = runs.size(); run-- > 0;) {
     const std::optional<capture::RankPlace>& other = runs[run].task;
     if (!other || other->launch != task->launch || other->world_size != task->world_size ||
-        runs[run].cohorts.empty())
+        runs[run].rank_groups.empty())
       continue;
     // A launch of the same name that has this task is an earlier one.
     const bool is_other_launch = std::ranges::any_of(runs, [&](const RunOutline& one) {
-      return one.task == task && !one.cohorts.empty() &&
+      return one.task == task && !one.rank_groups.empty() &&
              std::chrono::abs(one.start - runs[run].start) <
                  std::chrono::abs(runs[chosen].start - runs[run].start);
     });
@@ -110,10 +112,10 @@ std::size_t stand_in_for(const std::vector<RunOutline>& runs, std::size_t chosen
 /// Whether the first ranks of two runs were there at one time, under one name and size.
 bool ran_together(const RunOutline& one, const RunOutline& other) {
   const auto end_of = [](const RunOutline& run) {
-    return run.cohorts.size() > 1 ? run.cohorts[1].start : run.end;
+    return run.rank_groups.size() > 1 ? run.rank_groups[1].start : run.end;
   };
-  const Cohort& first = one.cohorts[0];
-  const Cohort& second = other.cohorts[0];
+  const RankGroup& first = one.rank_groups[0];
+  const RankGroup& second = other.rank_groups[0];
   return first.start < end_of(other) && second.start < end_of(one) &&
          first.world_size == second.world_size && first.launch == second.launch;
 }
@@ -123,8 +125,8 @@ std::vector<std::pair<std::size_t, std::size_t>> rivals_among(const std::vector<
   std::map<std::uint32_t, std::vector<std::size_t>> holders;
   std::set<std::pair<std::size_t, std::size_t>> rivals;
   for (std::size_t run = 0; run < runs.size(); ++run) {
-    if (runs[run].cohorts.empty()) continue;
-    for (const auto& rank : runs[run].cohorts[0].ranks) {
+    if (runs[run].rank_groups.empty()) continue;
+    for (const auto& rank : runs[run].rank_groups[0].ranks) {
       for (const std::size_t other : holders[rank.first]) {
         if (ran_together(runs[run], runs[other])) rivals.emplace(other, run);
       }
@@ -159,7 +161,7 @@ std::vector<std::size_t> separate_jobs(const std::vector<RunOutline>& runs) {
   std::map<std::string_view, std::vector<std::size_t>> by_origin;
   for (std::size_t run = 0; run < runs.size(); ++run) {
     const auto met = [&](std::size_t rival) { return ran_together(runs[run], runs[rival]); };
-    if (runs[run].cohorts.empty() || std::ranges::none_of(contested, met)) continue;
+    if (runs[run].rank_groups.empty() || std::ranges::none_of(contested, met)) continue;
     groups.add(run, runs[run].connections);
     by_origin[runs[run].origin].push_back(run);
   }
@@ -193,8 +195,8 @@ RunOutline outline_of(const std::filesystem::path& folder) {
     run.start = journal.started->unix_time;
   }
   run.task = journal.task;
-  run.cohorts = cohorts_of(journal);
-  if (run.cohorts.empty()) return run;
+  run.rank_groups = rank_groups_of(journal);
+  if (run.rank_groups.empty()) return run;
   run.end = journal.ended ? run.start + journal.ended->length : last_write_in(folder);
   for (const auto& [number, place] : journal.places) {
     if (run.origin.empty()) run.origin = place.origin;
@@ -211,11 +213,11 @@ std::vector<Attempt> attempts_around(const std::vector<RunOutline>& runs, std::s
   for (std::size_t known = 0; std::exchange(known, members.size()) != members.size();) {
     attempts.clear();
     for (const GrowingAttempt& attempt : all) {
-      if (std::ranges::none_of(attempt.cohorts,
+      if (std::ranges::none_of(attempt.rank_groups,
                                [&](const auto& one) { return members.contains(one.first); }))
         continue;
-      attempts.push_back(attempt.cohorts);
-      for (const auto& one : attempt.cohorts) members.insert(one.first);
+      attempts.push_back(attempt.rank_groups);
+      for (const auto& one : attempt.rank_groups) members.insert(one.first);
     }
   }
   return attempts;

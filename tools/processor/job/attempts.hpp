@@ -16,7 +16,7 @@ struct RunOutline {
   std::string host;
   std::chrono::nanoseconds start{};
   std::optional<capture::RankPlace> task;  ///< The collector's own.
-  std::vector<Cohort> cohorts;
+  std::vector<RankGroup> rank_groups;
   std::chrono::nanoseconds end{};  ///< As far as it is known.
   std::string origin;
   std::vector<std::uint64_t> connections;  ///< Of all its processes.
@@ -26,7 +26,7 @@ struct RunOutline {
 RunOutline outline_of(const std::filesystem::path& folder);
 
 /// One start of all the ranks: a cohort from each of some runs, by the index of the run.
-using Attempt = std::map<std::size_t, const Cohort*>;
+using Attempt = std::map<std::size_t, const RankGroup*>;
 
 /// For each run, a number that it shares with those that may be of its job. It is 0 unless the run
 /// met another launch of the same name and size that ran at the same time.

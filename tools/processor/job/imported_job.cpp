@@ -51,9 +51,9 @@ class ImportProgress {
 
 void add_warnings(const std::vector<std::string>& warnings, Job& job) {
   for (const std::string& warning : warnings) {
-    if (std::ranges::find(job.problems, warning, &collector::Problem::message) ==
-        job.problems.end())
-      job.problems.push_back({"import", warning});
+    if (std::ranges::find(job.diagnostics, warning, &collector::Diagnostic::message) ==
+        job.diagnostics.end())
+      job.diagnostics.push_back({"import", warning});
   }
 }
 
@@ -63,7 +63,7 @@ void add_missing_ranks(Job& job) {
       job.missing.push_back(rank);
   }
   if (job.missing.empty()) return;
-  job.problems.push_back(
+  job.diagnostics.push_back(
       {"missing_rank",
        fmt::format("there is no trace of {} of {}", ranks_in_words(job.missing), job.world_size)});
 }

@@ -29,19 +29,20 @@ std::uint64_t bytes_of(const capture::ProcessFiles& segments) {
 }
 
 /// The first rank of a run also takes what belongs to none, such as the launcher.
-void add_ranks(const RunOutline& run, const Cohort& cohort, capture::RunFiles files, Job& job) {
+void add_ranks(const RunOutline& run, const RankGroup& rank_group, capture::RunFiles files,
+               Job& job) {
   const std::map<std::uint32_t, capture::ProcessFiles> all = std::exchange(files.processes, {});
   std::set<std::uint32_t> outsiders;
   for (const auto& [number, segments] : all) {
     outsiders.insert(number);
     files.bytes -= bytes_of(segments);
   }
-  for (const Cohort& any : run.cohorts) {
+  for (const RankGroup& any : run.rank_groups) {
     for (const auto& rank : any.ranks) {
       for (const std::uint32_t number : rank.second.processes) outsiders.erase(number);
     }
   }
-  for (const auto& [rank, own] : cohort.ranks) {
+  for (const auto& [rank, own] : rank_group.ranks) {
     capture::RunFiles part = files;
     for (const auto& [number, segments] : all) {
       if (own.processes.contains(number)) part.processes.emplace(number, segments);
@@ -49,7 +50,7 @@ void add_ranks(const RunOutline& run, const Cohort& cohort, capture::RunFiles fi
     if (part.processes.empty()) continue;
     for (const std::uint32_t number : outsiders) part.processes.emplace(number, all.at(number));
     for (const auto& process : part.processes) part.bytes += bytes_of(process.second);
-    part.rank = {rank, cohort.world_size, std::exchange(outsiders, {}),
+    part.rank = {rank, rank_group.world_size, std::exchange(outsiders, {}),
                  all.size() - part.processes.size()};
     files.bytes = 0;
     job.bytes += part.bytes;
@@ -57,42 +58,43 @@ void add_ranks(const RunOutline& run, const Cohort& cohort, capture::RunFiles fi
   }
 }
 
-void add_deaths(std::span<const Cohort* const> cohorts, std::vector<collector::Problem>& problems) {
+void add_deaths(std::span<const RankGroup* const> rank_groups,
+                std::vector<collector::Diagnostic>& diagnostics) {
   std::vector<std::uint32_t> dead;
-  for (const Cohort* const cohort : cohorts) {
-    for (const auto& [rank, own] : cohort->ranks) {
+  for (const RankGroup* const rank_group : rank_groups) {
+    for (const auto& [rank, own] : rank_group->ranks) {
       if (own.died) dead.push_back(rank);
     }
   }
   if (dead.empty()) return;
   std::ranges::sort(dead);
-  problems.push_back({"dead_rank", ranks_in_words(dead) + " died or failed"});
+  diagnostics.push_back({"dead_rank", ranks_in_words(dead) + " died or failed"});
 }
 
 void add_problems(const Attempt& attempt, bool is_whole_capture, Job& job) {
   std::vector<bool> is_due(job.world_size, is_whole_capture);
-  std::vector<const Cohort*> cohorts;
+  std::vector<const RankGroup*> rank_groups;
   std::set<std::chrono::nanoseconds> starts;
-  for (const auto& [run, cohort] : attempt) {
-    starts.insert(cohort->start);
-    cohorts.push_back(cohort);
-    for (const auto& rank : cohort->ranks) is_due[rank.first] = true;
+  for (const auto& [run, rank_group] : attempt) {
+    starts.insert(rank_group->start);
+    rank_groups.push_back(rank_group);
+    for (const auto& rank : rank_group->ranks) is_due[rank.first] = true;
   }
   for (const JobRank& rank : job.ranks) is_due[rank.rank] = false;
   for (std::uint32_t rank = 0; rank < job.world_size; ++rank) {
     if (is_due[rank]) job.missing.push_back(rank);
   }
   if (!job.missing.empty()) {
-    job.problems.push_back(
+    job.diagnostics.push_back(
         {"missing_rank", fmt::format("the capture lacks {} of {}: not started, not traced, or "
                                      "written to another folder",
                                      ranks_in_words(job.missing), job.world_size)});
   }
-  add_deaths(cohorts, job.problems);
+  add_deaths(rank_groups, job.diagnostics);
   const std::string& launch = attempt.begin()->second->launch;
   if (const auto spread = *starts.rbegin() - *starts.begin();
       spread > kLongestStartUp && (launch.empty() || launch.starts_with(capture::kPortLaunch))) {
-    job.problems.push_back(
+    job.diagnostics.push_back(
         {"launches",
          fmt::format("the ranks began {} apart: their hosts' clocks differ, or they are "
                      "of two launches that nothing tells apart",
@@ -128,18 +130,19 @@ std::string ranks_in_words(std::span<const std::uint32_t> ranks) {
 }
 
 std::vector<std::string> rank_lines(const capture::Journal& journal) {
-  const std::vector<Cohort> cohorts = cohorts_of(journal);
-  if (cohorts.empty()) return {};
-  const Cohort* const last = &cohorts.back();
+  const std::vector<RankGroup> rank_groups = rank_groups_of(journal);
+  if (rank_groups.empty()) return {};
+  const RankGroup* const last = &rank_groups.back();
   std::vector<std::uint32_t> ranks;
   ranks.reserve(last->ranks.size());
   for (const auto& rank : last->ranks) ranks.push_back(rank.first);
   std::vector<std::string> lines{
       fmt::format("this run has {} of {}", ranks_in_words(ranks), last->world_size)};
-  if (cohorts.size() > 1) lines[0] += fmt::format(", in the last of {} attempts", cohorts.size());
-  std::vector<collector::Problem> deaths;
+  if (rank_groups.size() > 1)
+    lines[0] += fmt::format(", in the last of {} attempts", rank_groups.size());
+  std::vector<collector::Diagnostic> deaths;
   add_deaths({&last, 1}, deaths);
-  for (collector::Problem& death : deaths) lines.push_back(std::move(death.message));
+  for (collector::Diagnostic& death : deaths) lines.push_back(std::move(death.message));
   return lines;
 }
 
@@ -172,11 +175,11 @@ Job open_job(const JobChoice& choice) {
 
   Job job{.attempt = choose_attempt(attempts, choice, found.chosen)};
   std::exception_ptr failure;
-  for (const auto& [index, cohort] : attempts.empty() ? Attempt() : attempts[job.attempt]) {
+  for (const auto& [index, rank_group] : attempts.empty() ? Attempt() : attempts[job.attempt]) {
     try {
       capture::RunFiles files = capture::list_run(runs[index].folder, found.window);
       if (job.id.empty()) std::tie(job.id, job.start) = std::pair(files.id, runs[index].start);
-      add_ranks(runs[index], *cohort, std::move(files), job);
+      add_ranks(runs[index], *rank_group, std::move(files), job);
     } catch (const std::runtime_error&) {
       failure = std::current_exception();  // As for a window that this node lacks.
     }
@@ -199,7 +202,7 @@ Job open_job(const JobChoice& choice) {
   std::ranges::sort(job.ranks, {}, &JobRank::rank);
   add_problems(attempts[job.attempt], found.is_whole_capture, job);
   if (!job.missing.empty() && separate_jobs(runs)[attempts[job.attempt].begin()->first] != 0) {
-    job.problems.push_back(
+    job.diagnostics.push_back(
         {"launches",
          "another job of this size and name ran at the same time, so only the "
          "ranks that are known to belong together are read; --run picks others"});
@@ -238,25 +241,26 @@ void for_each_rank(const Job& job, const std::function<void(std::size_t)>& work,
   }
 }
 
-std::vector<collector::Problem> merge_problems(
-    const Job& job, std::span<const std::vector<collector::Problem>> of_ranks) {
-  std::vector<collector::Problem> all = job.problems;
+std::vector<collector::Diagnostic> merge_diagnostics(
+    const Job& job, std::span<const std::vector<collector::Diagnostic>> of_ranks) {
+  std::vector<collector::Diagnostic> all = job.diagnostics;
   if (!job.is_distributed()) {
     all.insert(all.end(), of_ranks[0].begin(), of_ranks[0].end());
     return all;
   }
-  std::vector<collector::Problem> distinct;
+  std::vector<collector::Diagnostic> distinct;
   std::map<std::string, std::vector<std::uint32_t>> holders;
   for (std::size_t index = 0; index < of_ranks.size(); ++index) {
-    for (const collector::Problem& problem : of_ranks[index]) {
-      std::vector<std::uint32_t>& ranks = holders[problem.message];
-      if (ranks.empty()) distinct.push_back(problem);
+    for (const collector::Diagnostic& diagnostic : of_ranks[index]) {
+      std::vector<std::uint32_t>& ranks = holders[diagnostic.message];
+      if (ranks.empty()) distinct.push_back(diagnostic);
       ranks.push_back(job.ranks[index].rank);
     }
   }
-  for (const collector::Problem& problem : distinct) {
-    all.push_back({problem.kind, fmt::format("{}: {}", ranks_in_words(holders[problem.message]),
-                                             problem.message)});
+  for (const collector::Diagnostic& diagnostic : distinct) {
+    all.push_back(
+        {diagnostic.kind,
+         fmt::format("{}: {}", ranks_in_words(holders[diagnostic.message]), diagnostic.message)});
   }
   return all;
 }

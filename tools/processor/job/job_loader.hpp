@@ -21,7 +21,7 @@ namespace optap::tools {
 struct JobRank {
   std::uint32_t rank = 0;
   std::string host;
-  capture::RunFiles files;  ///< Of the rank's own process and its workers, for `survey_run`.
+  capture::RunFiles files;  ///< Of the rank's own process and its workers, for `scan_run`.
   trace::ClockCorrection clock;
 };
 
@@ -33,7 +33,8 @@ struct Job {
   std::chrono::nanoseconds start{};  ///< Since 1970.
   std::vector<JobRank> ranks;        ///< Those that the capture holds, in order.
   std::vector<std::uint32_t> missing;
-  std::vector<collector::Problem> problems;  ///< Of the job as a whole, such as missing ranks.
+  std::vector<collector::Diagnostic>
+      diagnostics;  ///< Of the job as a whole, such as missing ranks.
   std::uint64_t bytes = 0;
   /// Holds the ranks' files, if they were made from another tool's traces.
   std::shared_ptr<io::TemporaryFolder> imported;
@@ -74,7 +75,7 @@ std::string ranks_in_words(std::span<const std::uint32_t> ranks);
 std::vector<std::string> rank_lines(const capture::Journal& journal);
 
 /// The job's own, and then each of its ranks' once, with the ranks that have it.
-std::vector<collector::Problem> merge_problems(
-    const Job& job, std::span<const std::vector<collector::Problem>> of_ranks);
+std::vector<collector::Diagnostic> merge_diagnostics(
+    const Job& job, std::span<const std::vector<collector::Diagnostic>> of_ranks);
 
 }  // namespace optap::tools

@@ -77,10 +77,11 @@ class Peers {
   }
 
   /// True if connections show them to be of one job, false if of two, and else absent.
-  [[nodiscard]] std::optional<bool> are_together(std::uint32_t process, const Cohort& cohort) {
+  [[nodiscard]] std::optional<bool> are_together(std::uint32_t process,
+                                                 const RankGroup& rank_group) {
     const std::size_t own = groups_.group_of(process);
     std::set<std::size_t> others;
-    for (const auto& rank : cohort.ranks) {
+    for (const auto& rank : rank_group.ranks) {
       for (const std::uint32_t other : rank.second.processes)
         others.insert(groups_.group_of(other));
     }
@@ -101,50 +102,52 @@ class Peers {
 /// A restart for a change of nodes leaves the count of restarts as it was. It shows in that torch
 /// gives a rank twice, or that a torchrun has other ranks than before. Two jobs may also run side
 /// by side, and then their names, their torchruns and their connections tell them apart.
-std::size_t cohort_for(const RankPlace& place, const Places::value_type& entry, Peers& peers,
-                       std::vector<Cohort>& cohorts) {
+std::size_t rank_group_for(const RankPlace& place, const Places::value_type& entry, Peers& peers,
+                           std::vector<RankGroup>& rank_groups) {
   const ProcessPlace& process = entry.second;
   const std::optional<RankPlace>& task = process.by_launcher;
   const bool has_agent = task && task->source == RankSource::elastic && process.ancestor;
   const std::uint32_t agent = process.ancestor.value_or(0);
   const std::uint32_t first = has_agent ? task->rank - task->local_rank : 0;
-  const auto admits = [&](const Cohort& cohort) {
-    const auto taken = cohort.ranks.find(place.rank);
-    if (taken != cohort.ranks.end() && taken->second.is_told_by_torch && process.by_torch)
+  const auto admits = [&](const RankGroup& rank_group) {
+    const auto taken = rank_group.ranks.find(place.rank);
+    if (taken != rank_group.ranks.end() && taken->second.is_told_by_torch && process.by_torch)
       return false;
-    return !has_agent || std::ranges::all_of(cohort.first_ranks, [&](const auto& known) {
+    return !has_agent || std::ranges::all_of(rank_group.first_ranks, [&](const auto& known) {
       return (known.first == agent) == (known.second == first);
     });
   };
   const auto latest = [&](const auto& is_wanted) {
-    return std::find_if(cohorts.rbegin(), cohorts.rend(), [&](const Cohort& cohort) {
-      return cohort.world_size == place.world_size && cohort.restarts == place.restarts &&
-             (cohort.launch == place.launch || cohort.launch.empty() || place.launch.empty()) &&
-             is_wanted(cohort);
+    return std::find_if(rank_groups.rbegin(), rank_groups.rend(), [&](const RankGroup& rank_group) {
+      return rank_group.world_size == place.world_size && rank_group.restarts == place.restarts &&
+             (rank_group.launch == place.launch || rank_group.launch.empty() ||
+              place.launch.empty()) &&
+             is_wanted(rank_group);
     });
   };
   auto home =
-      latest([&](const Cohort& one) { return peers.are_together(entry.first, one) == true; });
-  if (home == cohorts.rend() && has_agent)
-    home = latest([&](const Cohort& one) { return one.first_ranks.contains(agent); });
-  if (home == cohorts.rend()) home = latest([](const Cohort& /*any*/) { return true; });
-  if (home == cohorts.rend() || !admits(*home) || peers.are_together(entry.first, *home) == false) {
-    cohorts.push_back({place.launch, place.world_size, place.restarts, process.unix_time});
-    home = cohorts.rbegin();
+      latest([&](const RankGroup& one) { return peers.are_together(entry.first, one) == true; });
+  if (home == rank_groups.rend() && has_agent)
+    home = latest([&](const RankGroup& one) { return one.first_ranks.contains(agent); });
+  if (home == rank_groups.rend()) home = latest([](const RankGroup& /*any*/) { return true; });
+  if (home == rank_groups.rend() || !admits(*home) ||
+      peers.are_together(entry.first, *home) == false) {
+    rank_groups.push_back({place.launch, place.world_size, place.restarts, process.unix_time});
+    home = rank_groups.rbegin();
   }
   if (has_agent) home->first_ranks[agent] = first;
-  return static_cast<std::size_t>(cohorts.rend() - home) - 1;
+  return static_cast<std::size_t>(rank_groups.rend() - home) - 1;
 }
 
 }  // namespace
 
-std::vector<Cohort> cohorts_of(const capture::Journal& journal) {
+std::vector<RankGroup> rank_groups_of(const capture::Journal& journal) {
   struct Seat {
     RankPlace place;
-    std::size_t cohort = 0;
+    std::size_t rank_group = 0;
   };
   const std::set<std::uint32_t> launchers = find_launchers(journal.places);
-  std::vector<Cohort> cohorts;
+  std::vector<RankGroup> rank_groups;
   std::map<std::uint32_t, Seat> seats;
   Peers peers(journal.places);
   for (const auto& entry : journal.places) {
@@ -158,20 +161,20 @@ std::vector<Cohort> cohorts_of(const capture::Journal& journal) {
         (only_inherits || !own || is_same_rank(*own, above->second.place))) {
       seats[number] = above->second;
     } else if (own && !only_inherits) {
-      seats[number] = {*own, cohort_for(*own, entry, peers, cohorts)};
+      seats[number] = {*own, rank_group_for(*own, entry, peers, rank_groups)};
     } else {
       continue;
     }
-    RankProcesses& rank = cohorts[seats[number].cohort].ranks[seats[number].place.rank];
+    RankProcesses& rank = rank_groups[seats[number].rank_group].ranks[seats[number].place.rank];
     rank.processes.insert(number);
     // A forked worker has the rank's groups too, and leaves by _exit.
     if (process.by_torch && !std::exchange(rank.is_told_by_torch, true)) rank.died = process.died;
   }
   // A collector that came with the rank's task knows how that ended.
   const bool has_failed = journal.ended && journal.ended->wait_status.value_or(0) != 0;
-  if (has_failed && journal.task && !cohorts.empty() && cohorts.back().ranks.size() == 1)
-    cohorts.back().ranks.begin()->second.died = true;
-  return cohorts;
+  if (has_failed && journal.task && !rank_groups.empty() && rank_groups.back().ranks.size() == 1)
+    rank_groups.back().ranks.begin()->second.died = true;
+  return rank_groups;
 }
 
 }  // namespace optap::tools

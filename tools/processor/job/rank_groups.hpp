@@ -20,7 +20,7 @@ struct RankProcesses {
 };
 
 /// The ranks of one run that were started together.
-struct Cohort {
+struct RankGroup {
   std::string launch;
   std::uint32_t world_size = 0;
   std::uint32_t restarts = 0;
@@ -31,6 +31,6 @@ struct Cohort {
 };
 
 /// Oldest first. Empty for a run that is not distributed. A launcher is in none of them.
-std::vector<Cohort> cohorts_of(const capture::Journal& journal);
+std::vector<RankGroup> rank_groups_of(const capture::Journal& journal);
 
 }  // namespace optap::tools

@@ -9,10 +9,10 @@ namespace optap::preload::python {
 namespace {
 
 /// Any field of any object.
-struct Fields : Foreign {
-  using Foreign::Foreign;
-  using Foreign::pointer;
-  using Foreign::read;
+struct Fields : OpaqueView {
+  using OpaqueView::OpaqueView;
+  using OpaqueView::pointer;
+  using OpaqueView::read;
 };
 
 /// The table of 3.10: pairs of a length in bytes and a change of line.

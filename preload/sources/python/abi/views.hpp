@@ -13,16 +13,16 @@
 
 namespace optap::preload::python {
 
-class ObjectView : public Foreign {
+class ObjectView : public OpaqueView {
  public:
-  using Foreign::Foreign;
+  using OpaqueView::OpaqueView;
 
   [[nodiscard]] const Object* type() const { return pointer(fixed::kObjectType); }
 };
 
-class TypeView : public Foreign {
+class TypeView : public OpaqueView {
  public:
-  using Foreign::Foreign;
+  using OpaqueView::OpaqueView;
   using Dealloc = void (*)(Object*);
 
   /// Without its module.
@@ -44,9 +44,9 @@ class TypeView : public Foreign {
 };
 
 /// A str.
-class TextView : public Foreign {
+class TextView : public OpaqueView {
  public:
-  using Foreign::Foreign;
+  using OpaqueView::OpaqueView;
 
   /// With the bytes that a file name was decoded from put back.
   [[nodiscard]] std::string utf8() const;
@@ -91,9 +91,9 @@ class CodeView : public ObjectView {
   [[nodiscard]] std::span<const std::uint8_t> line_table() const;
 };
 
-class FrameView : public Foreign {
+class FrameView : public OpaqueView {
  public:
-  using Foreign::Foreign;
+  using OpaqueView::OpaqueView;
 
   explicit operator bool() const { return address() != nullptr; }
   [[nodiscard]] FrameView previous() const { return FrameView(pointer(layout.frame_previous)); }
@@ -137,17 +137,17 @@ class FrameView : public Foreign {
 };
 
 /// Before 3.13, what each call of the interpreter keeps on the machine's stack.
-class CFrameView : public Foreign {
+class CFrameView : public OpaqueView {
  public:
-  using Foreign::Foreign;
+  using OpaqueView::OpaqueView;
 
   [[nodiscard]] CFrameView previous() const { return CFrameView(pointer(layout.cframe_previous)); }
   [[nodiscard]] FrameView frame() const { return FrameView(pointer(layout.cframe_frame)); }
 };
 
-class ThreadView : public Foreign {
+class ThreadView : public OpaqueView {
  public:
-  using Foreign::Foreign;
+  using OpaqueView::OpaqueView;
 
   [[nodiscard]] FrameView top() const {
     return layout.state_frame != kAbsent ? FrameView(pointer(layout.state_frame))
@@ -174,9 +174,9 @@ class CallableView : public ObjectView {
   using Function = Object* (*)(Object*, Object*, Object*, Object*);
 
   /// A PyMethodDef.
-  struct Builtin : Foreign {
+  struct Builtin : OpaqueView {
     explicit Builtin(const void* definition = nullptr, const Object* type = nullptr)
-        : Foreign(definition),
+        : OpaqueView(definition),
           name(definition != nullptr ? read<const char*>(0) : nullptr),
           owner(type) {}
 

@@ -18,9 +18,9 @@
 namespace optap::preload {
 
 /// An object that holds containers of the job's C++ library.
-class CppObject : public Foreign {
+class CppObject : public OpaqueView {
  public:
-  using Foreign::Foreign;
+  using OpaqueView::OpaqueView;
 
  protected:
   /// The bytes of the elements of a std::vector.
@@ -136,9 +136,9 @@ class TensorView : public CountedView {
 };
 
 /// A torch.Tensor.
-class PythonTensorView : public Foreign {
+class PythonTensorView : public OpaqueView {
  public:
-  using Foreign::Foreign;
+  using OpaqueView::OpaqueView;
 
   /// `base_bytes` is the size of a torch._C.TensorBase. Absent if they are laid out otherwise.
   [[nodiscard]] std::optional<TensorView> tensor(std::size_t base_bytes,

@@ -78,7 +78,7 @@ Copy copy_on(const Functions& cuda, CUstream stream, std::span<const std::byte> 
 
 // Callbacks run before the op has made its device the current one.
 Copy copy_from_device(int device, std::span<const std::byte> source, std::byte* target) {
-  const KeepErrno keep_errno;
+  const ErrnoGuard keep_errno;
   static const Functions cuda;
   CUcontext before = nullptr;
   if (!cuda.are_there || device < 0 || cuda.get_context(&before) != CUDA_SUCCESS)

@@ -4,7 +4,7 @@
 
 namespace optap::preload::index {
 
-/// Whether a `wire::Sources::index_ops` holds the default ops.
+/// Whether a `wire::TraceConfig::index_ops` holds the default ops.
 bool has_defaults(std::string_view list);
 
 /// Whether it holds this op, by its name or as one of the defaults.

@@ -41,7 +41,7 @@ class Buffer {
   /// Null if memory has run out.
   std::byte* room(std::size_t bytes) {
     if (bytes > size_) {
-      const KeepErrno keep_errno;
+      const ErrnoGuard keep_errno;
       memory_.reset(new (std::nothrow) std::byte[bytes]);
       size_ = memory_ ? bytes : 0;
     }
@@ -73,7 +73,7 @@ class Recorder {
     }
   }
 
-  bool is_listed(const wire::Sources& sources, std::string_view name, std::uint32_t schema) {
+  bool is_listed(const wire::TraceConfig& sources, std::string_view name, std::uint32_t schema) {
     if (!sources.index_data) return false;
     if (schema == 0) return has_op(sources.index_ops, name);
     if (schema >= listed_.size()) listed_.resize(schema + 1);
@@ -175,13 +175,13 @@ class Recorder {
 using Recorders = SourceThreads<Recorder>;
 
 /// The calling thread's. Null outside a window, or if it can have none.
-Recorder* recorder_for(const wire::Sources* sources) {
+Recorder* recorder_for(const wire::TraceConfig* sources) {
   Recorder* const recorder = sources != nullptr ? Recorders::get() : nullptr;
   if (recorder != nullptr) recorder->follow_window();
   return recorder;
 }
 
-void turn(const wire::Sources* sources) {
+void turn(const wire::TraceConfig* sources) {
   if (sources != nullptr &&
       (!sources->arguments || !(sources->index_data || sources->index_ranges)))
     sources = nullptr;
@@ -200,7 +200,7 @@ void start(const Layout& known) {
 }
 
 void read_op(std::string_view name, std::uint32_t schema, ValuesView inputs) {
-  const wire::Sources* const sources = asked;
+  const wire::TraceConfig* const sources = asked;
   Recorder* const recorder = recorder_for(sources);
   if (recorder == nullptr) return;
   const bool with_values = recorder->is_listed(*sources, name, schema);
@@ -209,7 +209,7 @@ void read_op(std::string_view name, std::uint32_t schema, ValuesView inputs) {
 }
 
 void read_kernel_input(std::string_view name, std::uint64_t input, const TensorView& tensor) {
-  const wire::Sources* const sources = asked;
+  const wire::TraceConfig* const sources = asked;
   Recorder* const recorder = recorder_for(sources);
   if (recorder == nullptr) return;
   // Any kernel may be a fused lookup.

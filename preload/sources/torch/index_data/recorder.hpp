@@ -13,7 +13,7 @@
 namespace optap::preload::index {
 
 /// Those of the present window if it asks for values or ranges, and else null.
-inline constinit std::atomic<const wire::Sources*> asked{nullptr};
+inline constinit std::atomic<const wire::TraceConfig*> asked{nullptr};
 
 inline bool is_on() {
   return asked.load(std::memory_order_relaxed) != nullptr;
