@@ -8,7 +8,7 @@
 
 #include "formats/capture/directory_layout.hpp"
 #include "formats/cubin/reader.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::collector {
 

@@ -15,6 +15,7 @@
 #include "formats/trace/ranks.hpp"
 #include "formats/trace/replay.hpp"
 #include "formats/trace/stacks.hpp"
+#include "formats/trace/track_event.hpp"
 #include "formats/trace/values.hpp"
 #include "formats/wire/ring.hpp"
 
@@ -119,6 +120,7 @@ struct Op {
   const ReplayFacts* replay = nullptr;
   /// That of which this op is the call, if their ids agree, or else the work.
   const Collective* collective = nullptr;
+  std::span<const Argument> arguments;  ///< Only a slice of another source than torch has them.
   bool inferred = false;
   bool overlaps = false;  ///< It does not nest with the other ops of its thread.
 };
@@ -169,26 +171,6 @@ struct Gap {
   Time stalled{};
   wire::Drops dropped;
   std::uint64_t depth = 0;  ///< Dropped ops that were still open at its end.
-};
-
-/// Processes come one after another, the main one first. A thread comes before its ops, and
-/// ops come in the order in which they end. GPU events come in no order, often long after their op.
-class EventSink {
- public:
-  virtual ~EventSink() = default;
-
-  virtual void on_process(const Process& /*process*/) {}
-  virtual void on_thread(const Thread& /*thread*/) {}
-  virtual void on_op(const Op& /*op*/) {}
-  virtual void on_gap(const Gap& /*gap*/) {}
-  virtual void on_frame_span(const FrameSpan& /*span*/) {}
-  virtual void on_allocation(const Allocation& /*allocation*/) {}
-  virtual void on_gpu_activity(const GpuActivity& /*activity*/) {}
-  virtual void on_gpu_range(const GpuRange& /*range*/) {}
-  /// After the last process.
-  virtual void on_resource(const Resource& /*resource*/) {}
-  virtual void on_process_end() {}
-  virtual void on_run_end() {}
 };
 
 }  // namespace optap::trace

@@ -7,7 +7,7 @@
 
 #include "formats/base/json_writer.hpp"
 #include "formats/base/pointer_cache.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::trace {
 
@@ -21,7 +21,8 @@ struct KernelRow {
 };
 
 /// Adds up the launches of each kernel, over all processes.
-class KernelTable final : public EventSink {
+class KernelTable final : public Ignoring<Process, Thread, Op, Gap, FrameSpan, Allocation,
+                                          TrackEvent, GpuRange, Resource, ProcessEnd, RunEnd> {
  public:
   void on_gpu_activity(const GpuActivity& activity) override;
 

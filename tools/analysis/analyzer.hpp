@@ -3,13 +3,15 @@
 #include <cstddef>
 #include <optional>
 
+#include "formats/trace/event_sink.hpp"
 #include "tools/analysis/findings/rules.hpp"
 #include "tools/analysis/results.hpp"
 
 namespace optap::tools {
 
 /// Makes an `Analysis` of the events of one rank.
-class Analyzer final : public trace::EventSink {
+class Analyzer final
+    : public trace::Ignoring<trace::Thread, trace::TrackEvent, trace::GpuRange, trace::Resource> {
  public:
   /// What must be known before the events come.
   struct Outline {
@@ -24,7 +26,10 @@ class Analyzer final : public trace::EventSink {
 
   /// Where only some steps are read, this must get all events. It tells the analyser what the
   /// earlier steps left behind: memory that is still held, and GPU work that is still to run.
-  class EarlierEvents final : public trace::EventSink {
+  class EarlierEvents final
+      : public trace::Ignoring<trace::Process, trace::Thread, trace::Op, trace::Gap,
+                               trace::FrameSpan, trace::TrackEvent, trace::GpuRange,
+                               trace::Resource, trace::ProcessEnd, trace::RunEnd> {
    public:
     explicit EarlierEvents(Analyzer& analyzer) : analyzer_(analyzer) {}
 

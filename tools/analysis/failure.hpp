@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "collector/scan/run_stats.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 #include "tools/analysis/totals/source_totals.hpp"
 
 namespace optap::tools {
@@ -79,7 +79,9 @@ struct Failure {
 
 /// Follows the last ops of each thread of one rank. It copies something of every op, so it is for
 /// ranks that have failed. `LastStateFinder` is the cheap one that every rank gets.
-class FailureFinder final : public trace::EventSink {
+class FailureFinder final
+    : public trace::Ignoring<trace::Thread, trace::FrameSpan, trace::Allocation, trace::TrackEvent,
+                             trace::GpuActivity, trace::GpuRange, trace::Resource, trace::RunEnd> {
  public:
   FailureFinder(const collector::RunStats& stats, const trace::Run& run);
 

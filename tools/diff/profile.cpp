@@ -119,7 +119,9 @@ struct ModuleRows {
   StepSeries* gpu = nullptr;
 };
 
-class StepProfiler final : public trace::EventSink {
+class StepProfiler final
+    : public trace::Ignoring<trace::Thread, trace::FrameSpan, trace::Allocation, trace::TrackEvent,
+                             trace::GpuRange, trace::Resource, trace::ProcessEnd, trace::RunEnd> {
  public:
   StepProfiler(StepProfile& profile, std::span<const ComparedSpan> spans)
       : profile_(profile), spans_(spans) {}

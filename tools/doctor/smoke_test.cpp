@@ -16,7 +16,10 @@ using collector::ProcessStats;
 using collector::RunStats;
 
 /// How many ops have a frame of each kind.
-class StackCount final : public trace::EventSink {
+class StackCount final
+    : public trace::Ignoring<trace::Process, trace::Thread, trace::Gap, trace::FrameSpan,
+                             trace::Allocation, trace::TrackEvent, trace::GpuActivity,
+                             trace::GpuRange, trace::Resource, trace::ProcessEnd, trace::RunEnd> {
  public:
   void on_op(const trace::Op& op) override {
     const auto has = [&](wire::FrameKind kind) {

@@ -8,7 +8,7 @@
 
 #include "collector/scan/run_stats.hpp"
 #include "formats/capture/records.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 #include "formats/trace/open_stack.hpp"
 #include "tools/processor/backward_stacks.hpp"
 #include "tools/processor/collective_tracker.hpp"

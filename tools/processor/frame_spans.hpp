@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "collector/scan/time_span.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::tools {
 

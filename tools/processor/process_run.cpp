@@ -37,6 +37,11 @@ class Distributor final : public trace::EventSink {
     if (span.begin < span_.end && span.end > span_.begin) tell(&EventSink::on_frame_span, span);
   }
 
+  void on_track_event(const trace::TrackEvent& event) override {
+    if (event.begin < span_.end && event.end >= span_.begin)
+      tell(&EventSink::on_track_event, event);
+  }
+
   void on_allocation(const trace::Allocation& allocation) override {
     if (span_.holds(allocation.time)) tell(&EventSink::on_allocation, allocation);
   }

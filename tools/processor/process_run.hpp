@@ -6,7 +6,7 @@
 
 #include "collector/scan/run_stats.hpp"
 #include "formats/capture/directory_layout.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 #include "tools/processor/event_builder.hpp"
 
 namespace optap::tools {

@@ -11,6 +11,7 @@
 
 #include "formats/base/json_writer.hpp"
 #include "formats/export/folded/stack_collapser.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::report {
 
@@ -40,7 +41,10 @@ class FlameTree {
   std::map<std::pair<std::size_t, std::uint64_t>, std::size_t> children_;
 };
 
-class FlameGraphs final : public trace::EventSink {
+class FlameGraphs final
+    : public trace::Ignoring<trace::Process, trace::Thread, trace::Gap, trace::FrameSpan,
+                             trace::Allocation, trace::TrackEvent, trace::GpuRange, trace::Resource,
+                             trace::ProcessEnd> {
  public:
   FlameGraphs() = default;
   FlameGraphs(const FlameGraphs&) = delete;

@@ -6,12 +6,15 @@
 #include <vector>
 
 #include "formats/base/json_writer.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::report {
 
 /// The code that torch.compile generated, with that of the costliest kernels first.
-class GeneratedCode final : public trace::EventSink {
+class GeneratedCode final
+    : public trace::Ignoring<trace::Thread, trace::Op, trace::Gap, trace::FrameSpan,
+                             trace::Allocation, trace::TrackEvent, trace::GpuRange, trace::Resource,
+                             trace::ProcessEnd> {
  public:
   void on_process(const trace::Process& process) override;
   void on_gpu_activity(const trace::GpuActivity& activity) override;

@@ -9,13 +9,16 @@
 #include <vector>
 
 #include "formats/base/json_writer.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 #include "tools/report/bins.hpp"
 
 namespace optap::report {
 
 /// How much each process had allocated on each device, over time.
-class MemoryCurves final : public trace::EventSink {
+class MemoryCurves final
+    : public trace::Ignoring<trace::Thread, trace::Op, trace::Gap, trace::FrameSpan,
+                             trace::TrackEvent, trace::GpuActivity, trace::GpuRange,
+                             trace::Resource, trace::RunEnd> {
  public:
   void on_process(const trace::Process& process) override { process_ = process; }
   void on_allocation(const trace::Allocation& allocation) override;

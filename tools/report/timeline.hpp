@@ -9,13 +9,15 @@
 #include <vector>
 
 #include "formats/base/json_writer.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 #include "tools/report/bins.hpp"
 
 namespace optap::report {
 
 /// What ran during one stretch of time. It keeps the longest spans, and where the others were.
-class ReportTimeline final : public trace::EventSink {
+class ReportTimeline final
+    : public trace::Ignoring<trace::Allocation, trace::TrackEvent, trace::GpuRange, trace::Resource,
+                             trace::ProcessEnd, trace::RunEnd> {
  public:
   struct Stretch {
     std::string_view role;

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::chakra {
 

@@ -55,7 +55,8 @@ struct CallText {
   Part inputs;
 };
 
-class Writer final : public trace::EventSink {
+class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace::Allocation,
+                                            trace::TrackEvent, trace::GpuRange> {
  public:
   Writer(trace::Run run, fs::path folder, bool gzip)
       : run_(std::move(run)), gzip_(gzip), folder_(std::move(folder)) {

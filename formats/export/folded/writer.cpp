@@ -16,7 +16,10 @@ fs::path stacks_in(const fs::path& folder, std::uint32_t rank) {
   return folder / (trace::rank_stem(rank) + ".folded");
 }
 
-class Writer final : public trace::EventSink {
+class Writer final
+    : public trace::Ignoring<trace::Process, trace::Thread, trace::Gap, trace::FrameSpan,
+                             trace::Allocation, trace::TrackEvent, trace::GpuActivity,
+                             trace::GpuRange, trace::Resource, trace::ProcessEnd> {
  public:
   // The format has no comments. A stack without time shows in no flame graph.
   Writer(const trace::Run& run, const fs::path& path) : out_(path) {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::perfetto {
 

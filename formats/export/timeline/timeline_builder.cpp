@@ -30,7 +30,7 @@ struct CallText {
   text::ValueTemplate inputs;
 };
 
-class Writer final : public trace::EventSink {
+class Writer final : public trace::Ignoring<trace::TrackEvent, trace::Resource, trace::ProcessEnd> {
  public:
   /// `replaced` is a file to remove once the timeline is whole.
   explicit Writer(std::unique_ptr<TimelineSink> timeline, fs::path replaced = {})

@@ -49,7 +49,10 @@ void play(const std::string& script, capture::RecordSink& sink) {
 }
 
 /// Writes the events back as a script, with steps in parentheses and every optimizer step as "O".
-class Transcriber final : public trace::EventSink {
+class Transcriber final
+    : public trace::Ignoring<trace::Process, trace::Gap, trace::FrameSpan, trace::Allocation,
+                             trace::TrackEvent, trace::GpuActivity, trace::GpuRange,
+                             trace::Resource, trace::ProcessEnd, trace::RunEnd> {
  public:
   void on_thread(const trace::Thread& thread) override { root_ = thread.root; }
 

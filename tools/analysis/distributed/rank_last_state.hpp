@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "collector/scan/run_stats.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::tools {
 
@@ -27,7 +27,10 @@ struct RankLastState {
   std::vector<std::string> stack;   ///< That op's, innermost first, as "function (file:line)".
 };
 
-class LastStateFinder final : public trace::EventSink {
+class LastStateFinder final
+    : public trace::Ignoring<trace::Thread, trace::FrameSpan, trace::Allocation, trace::TrackEvent,
+                             trace::GpuActivity, trace::GpuRange, trace::Resource,
+                             trace::ProcessEnd, trace::RunEnd> {
  public:
   LastStateFinder(const collector::RunStats& stats, const trace::Run& run);
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "collector/scan/run_stats.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::tools {
 
@@ -36,7 +36,10 @@ struct EventCounts {
 };
 
 /// Counts the events that it is given.
-class EventCounter final : public trace::EventSink {
+class EventCounter final
+    : public trace::Ignoring<trace::Thread, trace::Gap, trace::FrameSpan, trace::Allocation,
+                             trace::TrackEvent, trace::GpuRange, trace::Resource, trace::ProcessEnd,
+                             trace::RunEnd> {
  public:
   explicit EventCounter(const collector::RunStats& stats)
       : stats_(stats), counts_{std::vector<ProcessCounts>(stats.processes.size())} {}

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/base/pointer_cache.hpp"
+#include "formats/trace/event_sink.hpp"
 #include "tools/analysis/totals/source_totals.hpp"
 
 namespace optap::tools {
@@ -27,7 +28,10 @@ struct MemoryPeak {
   bool is_partial = false;  ///< That rest is unknown, and `bytes` leaves it out.
 };
 
-class MemoryPeaks final : public trace::EventSink {
+class MemoryPeaks final
+    : public trace::Ignoring<trace::Thread, trace::Op, trace::Gap, trace::FrameSpan,
+                             trace::TrackEvent, trace::GpuActivity, trace::GpuRange,
+                             trace::Resource, trace::RunEnd> {
  public:
   void on_process(const trace::Process& process) override { process_ = process; }
   void on_allocation(const trace::Allocation& allocation) override;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "formats/base/pointer_cache.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::tools {
 
@@ -71,7 +71,9 @@ struct SourceReport {
 
 /// Adds up the time of ops and of their GPU work by module and by the user's own line, and that of
 /// timed Python calls by function, over all processes.
-class SourceTotals final : public trace::EventSink {
+class SourceTotals final
+    : public trace::Ignoring<trace::Thread, trace::Gap, trace::Allocation, trace::TrackEvent,
+                             trace::GpuRange, trace::Resource, trace::RunEnd> {
  public:
   void on_process(const trace::Process& process) override { sources_ = process.sources; }
   void on_op(const trace::Op& op) override;

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "formats/base/external_sorter.hpp"
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::tools {
 
@@ -49,7 +49,9 @@ struct MatchedCollective {
 class CollectiveMatcher {
  public:
   /// Takes one rank's events.
-  class Reader final : public trace::EventSink {
+  class Reader final : public trace::Ignoring<trace::Thread, trace::Gap, trace::FrameSpan,
+                                              trace::Allocation, trace::TrackEvent, trace::GpuRange,
+                                              trace::Resource, trace::ProcessEnd, trace::RunEnd> {
    public:
     Reader(CollectiveMatcher& matcher, const trace::Run& run)
         : matcher_(matcher), rank_(run.rank), unix_offset_(run.unix_offset) {}

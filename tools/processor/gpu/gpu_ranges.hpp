@@ -5,7 +5,7 @@
 #include <memory>
 #include <tuple>
 
-#include "formats/trace/events.hpp"
+#include "formats/trace/event_sink.hpp"
 
 namespace optap::tools {
 
