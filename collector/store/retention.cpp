@@ -39,6 +39,7 @@ void Retention::add(const Segment& piece, nanoseconds now) {
   if (piece.steps.count > 0 && most_steps_ == 0 && is_head_full_ && !segment->is_in_head)
     move_head_to(segment);
   process.steps += piece.steps.count;
+  if (piece.steps.count > 0) process.latest_with_step = piece.number;
   most_steps_ = std::max(most_steps_, process.steps);
   if (piece.ops > 0) {
     process.latest_with_ops = piece.number;
@@ -96,9 +97,11 @@ void Retention::expire(const Remove& remove) {
 }
 
 bool Retention::is_spare(const Segment& segment) const {
-  const auto process = processes_.find(segment.process);
-  return !segment.is_open &&
-         (process == processes_.end() || segment.number < process->second.latest_with_ops);
+  const auto found = processes_.find(segment.process);
+  if (segment.is_open || found == processes_.end()) return !segment.is_open;
+  const Process& process = found->second;
+  const bool follows_last_step = process.steps > 0 && segment.number - process.latest_with_step < 2;
+  return segment.number < process.latest_with_ops && !follows_last_step;
 }
 
 template <class Predicate>

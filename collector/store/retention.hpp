@@ -31,8 +31,8 @@ struct EndedSteps {
 ///
 /// The head of a run is the segments with its first few steps, or with its first ops if it has no
 /// steps. The rest go first, oldest first. The latest ops of each process go last, since they show
-/// where it hangs or has died. A flight recorder has no head, and also lets go of what it is not
-/// asked to keep.
+/// where it hangs or has died. So do those after its last step, which a long clean-up may follow. A
+/// flight recorder has no head, and also lets go of what it is not asked to keep.
 class Retention {
  public:
   struct Segment {
@@ -86,6 +86,7 @@ class Retention {
 
   struct Process {
     std::uint32_t latest_with_ops = 0;
+    std::uint32_t latest_with_step = 0;
     std::uint64_t steps = 0;
   };
 

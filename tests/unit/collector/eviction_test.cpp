@@ -49,6 +49,14 @@ TEST_CASE("the last ops of a process that has gone quiet outlast those of a busy
   CHECK(run.retention.steps_of(0) == StepSpans{{0, 9}, {291, 299}});
 }
 
+TEST_CASE("the last step and what follows it outlast a long clean-up") {
+  SegmentWriter run(20'000);
+  run.write(0, 100, 10);
+  run.write(0, 1000, 0);
+  CHECK(run.retention.steps_of(0) == StepSpans{{0, 9}, {991, 999}});
+  CHECK(std::ranges::count(run.retention.all(), 100U, &Retention::Segment::number) == 1);
+}
+
 /// A run with one process, which is told its records by the test.
 struct StoredRun {
   explicit StoredRun(std::uint64_t cap)
