@@ -101,9 +101,11 @@ void StepFinder::on_metadata(capture::ThreadIndex index, const wire::MetadataRec
 
 void StepFinder::on_thread_exit(capture::ThreadIndex index) {
   Thread& thread = thread_at(index);
-  if (!thread.evidence.iterations.empty() || !thread.earlier.empty()) return;
-  thread.evidence.surface.clear();
-  if (!thread.open.empty()) return;
+  const auto& iterations = thread.evidence.iterations;
+  // Those ops only place the start of a loop, and a thread for one later step holds no such start.
+  if (iterations.empty() || (iterations.size() == 1 && iterations.front().number > first_number_))
+    thread.evidence.surface.clear();
+  if (!iterations.empty() || !thread.open.empty()) return;
   if (thread.loops.ops() > busiest_exited_.ops()) busiest_exited_ = std::move(thread.loops);
   threads_.erase(index);
   latest_ = {};
@@ -116,9 +118,8 @@ void StepFinder::on_edge(const capture::Edge& edge) {
     if (is_jobs_marker_ && !edge.opens && !evidence.iterations.empty() &&
         evidence.ranges[evidence.iterations.back().first].end > last_counted_)
       evidence.iterations.pop_back();
-    if (!is_in_partial_step_)
-      std::ranges::copy(plan_steps(evidence), std::back_inserter(thread.earlier));
   }
+  std::ranges::copy(current_steps(), std::back_inserter(earlier_));
   start_afresh(edge.ticks, 0);
   is_in_partial_step_ = true;
 }
@@ -137,16 +138,41 @@ void StepFinder::start_afresh(Ticks start, std::uint64_t first_number) {
   }
 }
 
+std::vector<Step> StepFinder::current_steps() const {
+  if (is_in_partial_step_) return {};
+  std::vector<Step> all;
+  std::vector<Step> busiest;
+  for (const auto& [index, thread] : threads_) {
+    std::vector<Step> own = plan_steps(thread.evidence);
+    for (Step& step : own) step.thread = index;
+    all.insert(all.end(), own.begin(), own.end());
+    if (own.size() > busiest.size()) busiest = std::move(own);
+  }
+  // Threads that pass one loop between them never share a number, and end their steps in order.
+  std::ranges::sort(all, {}, &Step::number);
+  const auto clash = [](const Step& one, const Step& next) {
+    return one.number == next.number || one.end >= next.end;
+  };
+  if (std::ranges::adjacent_find(all, clash) != all.end()) all = std::move(busiest);
+
+  std::vector<Step> steps;
+  for (const Step* before = nullptr; const Step& step : all) {
+    // If the marker before it was dropped, its start is unknown.
+    if (before == nullptr || before->number + 1 == step.number) {
+      steps.push_back(step);
+      if (before != nullptr && before->thread != step.thread)
+        steps.back().begin = {before->end.count + 1};
+    }
+    before = &step;
+  }
+  return steps;
+}
+
 Steps StepFinder::steps() const {
   Steps steps{.has_own_ranges = has_own_steps_};
-  const auto busiest = std::ranges::max_element(threads_, {}, [](const auto& entry) {
-    return entry.second.earlier.size() + entry.second.evidence.iterations.size();
-  });
-  if (busiest != threads_.end() && (!has_own_steps_ || has_steps_beyond_own_)) {
-    steps.thread = busiest->first;
-    steps.list = busiest->second.earlier;
-    if (!is_in_partial_step_)
-      std::ranges::copy(plan_steps(busiest->second.evidence), std::back_inserter(steps.list));
+  if (!has_own_steps_ || has_steps_beyond_own_) {
+    steps.list = earlier_;
+    std::ranges::copy(current_steps(), std::back_inserter(steps.list));
   }
   if (!steps.list.empty()) {
     steps.source = marker_.empty() ? StepSource::optimizer : StepSource::marker;
@@ -188,7 +214,7 @@ void StepFinder::open_marker(Thread& thread, Frame& frame, const capture::Begin&
 void StepFinder::close_marker(Thread& thread, Frame& frame, Ticks end) {
   std::optional<wire::StepMarker> verdict = std::exchange(thread.verdict, std::nullopt);
   if (is_in_partial_step_) {
-    if (!is_jobs_marker_) start_afresh(end, thread.earlier.size());
+    if (!is_jobs_marker_) start_afresh(end, earlier_.size());
     return;
   }
   // A full ring has dropped the verdict.

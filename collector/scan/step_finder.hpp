@@ -18,7 +18,6 @@ enum class StepSource : std::uint8_t { none, job, optimizer, marker };
 
 struct Steps {
   StepSource source = StepSource::none;
-  capture::ThreadIndex thread = 0;  ///< That inferred steps belong to.
   std::vector<Step> list;
   std::optional<LoopMarker> suggestion;  ///< Where there are none.
   bool has_own_ranges = false;  ///< The job has ProfilerStep#N ranges, for some steps or all.
@@ -63,7 +62,6 @@ class StepFinder {
     trace::OpenStack<Frame> open;
     StepEvidence evidence;
     LoopFinder loops;
-    std::vector<Step> earlier;  ///< In the windows before this one.
     wire::StepRule rule;
     // These two are of the open marker.
     wire::MarkerFacts facts;
@@ -83,6 +81,8 @@ class StepFinder {
   static void add_to_iterations(Thread& thread, Frame& frame, const wire::StepMarker& verdict);
   static void add_open_ranges(Thread& thread, const Frame& marker);
 
+  /// Returns the steps since the window opened.
+  [[nodiscard]] std::vector<Step> current_steps() const;
   /// Forgets the evidence so far.
   void start_afresh(Ticks start, std::uint64_t first_number);
 
@@ -98,6 +98,7 @@ class StepFinder {
   /// A thread is here from its first op until it exits without having taken a step.
   std::map<capture::ThreadIndex, Thread> threads_;
   std::pair<capture::ThreadIndex, Thread*> latest_{};
+  std::vector<Step> earlier_;  ///< These are the steps of the windows before this one.
   LoopFinder busiest_exited_;
   std::vector<Step> own_steps_;
   bool has_own_steps_ = false;

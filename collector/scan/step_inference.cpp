@@ -19,11 +19,8 @@ class Planner {
     std::vector<Step> steps;
     steps.reserve(iterations_.size());
     for (std::size_t index = 0; index < iterations_.size(); ++index) {
-      const std::uint64_t number = iterations_[index].number;
-      // The marker before it was dropped, so its start is unknown.
-      if (index > 0 && number != iterations_[index - 1].number + 1) continue;
       const std::uint32_t container = container_of(index);
-      Step step{.number = number,
+      Step step{.number = iterations_[index].number,
                 .begin = {ranges_[container].begin.count + 1},
                 .end = end_within(container, iterations_[index].last)};
       if (index == 0 && evidence_.start) {

@@ -17,6 +17,7 @@ struct Step {
   std::uint64_t number = 0;
   Ticks begin;
   Ticks end;
+  capture::ThreadIndex thread = 0;  ///< An inferred step belongs to the thread of its markers.
 };
 
 /// What a thread's records have shown about its steps.
@@ -55,6 +56,7 @@ struct StepEvidence {
   std::uint64_t first_number = 0;
 };
 
+/// Returns a step for each iteration. One whose predecessor is not on this thread begins too early.
 std::vector<Step> plan_steps(const StepEvidence& evidence);
 
 }  // namespace optap::collector

@@ -13,6 +13,7 @@ namespace optap::wire {
 
 inline constexpr std::string_view kOptimizerStepPrefix = "Optimizer.step#";
 inline constexpr std::string_view kLoaderPrefix = "enumerate(DataLoader)#";
+inline constexpr std::string_view kScalerUpdate = "aten::_amp_update_scale_";
 inline constexpr std::string_view kCompiledRegionPrefix = "Torch-Compiled Region";
 
 /// What is known of a marker as it begins.
@@ -22,6 +23,7 @@ struct MarkerFacts {
   std::uint64_t pass_size = 0;   ///< The autograd nodes since the marker before it.
   std::uint64_t batch_site = 0;  ///< Where a DataLoader was last asked since then, or 0.
   bool in_backward = false;
+  bool is_skipped = false;  ///< It stands for an update that `GradScaler` left out.
 };
 
 /// The rule's verdict on a marker. As a note, it describes the op that has just begun.
@@ -48,13 +50,17 @@ class StepRule {
     const bool is_first = turn_.updates == 0;
     const bool has_pass = marker.pass_size > 0;
     has_passes_ |= has_pass;
-    const bool repeats = is_repeat(marker);
-    const bool turns = !is_first && (repeats || (has_pass && has_come_round(marker)));
+    // The optimizer of a skipped update is unknown, so only the count of updates can place it.
+    const bool is_full = (marker.is_skipped || turn_.has_skip) && turn_.updates >= updates_before_;
+    const bool repeats = !marker.is_skipped && is_repeat(marker);
+    // If the loop picks among optimizers, the unequal passes before were those of two turns.
+    const bool was_expert = turn_.is_doubtful && !marker.is_skipped && !restarts_turn(marker) &&
+                            (!has_pass || turn_.sites.has(marker.site));
+    picks_optimizers_ |= was_expert;
+    const bool turns = !is_first && (repeats || is_full || (has_pass && has_come_round(marker)));
     const bool joins_update = !is_first && !turns && !has_pass;
-    // The loop picks among optimizers, so the unequal passes were those of two turns.
-    const bool was_expert = joins_update && turn_.is_doubtful;
     const bool splits = was_expert || (repeats && has_taken_over(marker));
-    has_shared_updates_ |= joins_update;
+    picks_optimizers_ |= joins_update;
 
     step_ += (splits ? 1 : 0) + (turns ? 1 : 0);
     if (turns || splits) updates_before_ = std::exchange(turn_, {}).updates;
@@ -95,6 +101,7 @@ class StepRule {
     std::size_t updates = 0;
     std::size_t optimizers_before_update = 0;
     bool is_doubtful = false;  ///< Its last update came from a line that it had already run.
+    bool has_skip = false;
   };
 
   /// Whether its optimizer has already stepped in this turn.
@@ -104,15 +111,20 @@ class StepRule {
     return !may_be_another && turn_.optimizers.has(identity_of(marker));
   }
 
+  [[nodiscard]] bool restarts_turn(const MarkerFacts& marker) const {
+    return marker.pass_size > 0 && turn_.optimizers.values[0] == identity_of(marker) &&
+           (marker.optimizer != 0 || turn_.pass_sizes.values[0] == marker.pass_size);
+  }
+
   /// Whether the loop is back at its start, although another optimizer steps after this pass.
   [[nodiscard]] bool has_come_round(const MarkerFacts& marker) const {
     if (turn_.batch_site != 0 && marker.batch_site == 0) return false;
     if (turn_.batch_site != 0 && marker.batch_site == turn_.batch_site) return true;
     // A checkpoint runs a pass inside the backward pass, with the same lines for every block.
     if (marker.in_backward) return turn_.sites.index_of(marker.site) == 0;
-    // One line that trains unlike models in turn, as for a GAN, is a loop inside the step.
+    // One line that trains two unlike models in turn, as for a GAN, is a loop inside the step.
     return turn_.sites.has(marker.site) &&
-           (has_shared_updates_ || turn_.pass_sizes.has(marker.pass_size));
+           (picks_optimizers_ || turn_.pass_sizes.has(marker.pass_size));
   }
 
   /// Whether the optimizer that repeats has replaced one that used to have each turn to itself.
@@ -130,6 +142,8 @@ class StepRule {
   }
 
   void remember(const MarkerFacts& marker) {
+    turn_.has_skip |= marker.is_skipped;
+    if (marker.is_skipped) return;
     turn_.optimizers.add(identity_of(marker));
     turn_.sites.add(marker.site);
   }
@@ -138,7 +152,8 @@ class StepRule {
   std::uint64_t step_;
   std::size_t updates_before_ = 0;  ///< In the turn before this one.
   bool has_passes_ = false;
-  bool has_shared_updates_ = false;  ///< Several optimizers have stepped after one pass.
+  /// The loop has shown that it does not train the same two models in every turn.
+  bool picks_optimizers_ = false;
 };
 
 }  // namespace optap::wire

@@ -25,6 +25,7 @@ class StepCounter {
       : rule_(first_step), step_(first_step), irregular_turns_(is_named ? 0 : 1) {}
 
   [[nodiscard]] bool is_in_marker() const { return open_markers_ > 0; }
+  [[nodiscard]] bool is_in_first_update() const { return rule_.updates() == 1; }
   /// Whether the step would be past if a pass began now.
   [[nodiscard]] bool awaits_pass() const {
     return has_ended_ && irregular_turns_ > 0 && !is_in_marker() &&
@@ -51,12 +52,12 @@ class StepCounter {
       if (irregular_turns_ > 0 && --irregular_turns_ == 0) most_updates_ = 0;
       if (closer_ && last_ != *closer_) irregular_turns_ = kIrregularTurns;
       if (verdict.splits == 0) most_updates_ = std::max(most_updates_, updates);
-      closer_ = last_;
+      if (last_ != 0) closer_ = last_;
       // Only once, as between epochs, the loop may leave the range that it runs in.
       loop_depth_ = std::max(lowest_, std::exchange(lowest_before_, lowest_));
       has_ended_ = is_due_ = false;
     }
-    last_ = wire::StepRule::identity_of(marker);
+    last_ = marker.is_skipped ? closer_.value_or(0) : wire::StepRule::identity_of(marker);
     return verdict;
   }
 

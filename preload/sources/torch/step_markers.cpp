@@ -9,6 +9,8 @@ namespace optap::preload {
 namespace {
 
 constexpr std::array kTallies{&job_steps, &window_steps};
+/// The optimizer that began the newest step, on any thread.
+constinit std::atomic<std::uint64_t> leading_optimizer{0};
 
 /// As "aten::mm" does, or a node of autograd's such as "SumBackward1".
 bool names_op(std::string_view marker) {
@@ -60,19 +62,24 @@ StepRole ThreadSteps::enter(std::string_view name, bool is_range, bool is_writte
     Count& count = counts_[index];
     if (count.round != tally.round) count = {.round = tally.round};
     std::optional<StepCounter>& counter = count.counter;
-    if (marker->empty() ? !is_optimizer_step(name) : name != *marker) {
+    if (marker->empty() ? !is_optimizer_step(name) && !is_skipped_update(name) : name != *marker) {
       if (is_range && counter) counter->enter_range();
       continue;
     }
     role.marks |= 1U << index;
-    // A thread that takes the loop over counts on from where the last one stopped.
-    if (!counter) counter.emplace(tally.ended, !marker->empty());
-    if (counter->is_in_marker()) {
+    if (counter && counter->is_in_marker()) {
       counter->enter_inner_marker();
       continue;
     }
-    const wire::StepMarker verdict = counter->enter_marker(
-        marker->empty() ? facts_of_optimizer(name) : wire::MarkerFacts{.optimizer = 1});
+    const wire::MarkerFacts facts =
+        marker->empty() ? facts_of_optimizer(name) : wire::MarkerFacts{.optimizer = 1};
+    // A thread that takes the loop over counts on from where the last one stopped.
+    const bool takes_over = counter && marker->empty() && facts.optimizer != 0 &&
+                            tally.ended > counter->ended() && facts.optimizer == leading_optimizer;
+    if (!counter || takes_over) counter.emplace(tally.ended, !marker->empty());
+    const wire::StepMarker verdict = counter->enter_marker(facts);
+    if (facts.optimizer > 1 && verdict.step >= tally.ended && counter->is_in_first_update())
+      leading_optimizer = facts.optimizer;
     if (is_written && &tally == &recorded_tally() && recording() != nullptr) emit_metadata(verdict);
     awaits_pass_ = false;
     if (verdict.step > 0) end_step(tally, verdict.step, StepEnd::past);
@@ -113,6 +120,11 @@ void ThreadSteps::close_if_pass_begins(ValuesView inputs, const Layout& layout) 
     end_step(job_steps, count.counter->ended(), StepEnd::past);
 }
 
+// Had an optimizer stepped, no forward pass would have come since the last marker.
+bool ThreadSteps::is_skipped_update(std::string_view name) const {
+  return name == wire::kScalerUpdate && sequence() > sequence_at_marker_;
+}
+
 wire::MarkerFacts ThreadSteps::facts_of_optimizer(std::string_view name) {
   const std::int32_t pass = backward_pass();
   const bool is_new_pass = std::exchange(pass_at_marker_, pass) != pass;
@@ -126,7 +138,8 @@ wire::MarkerFacts ThreadSteps::facts_of_optimizer(std::string_view name) {
           .site = fold_text(python::hash_of_lines(), name),
           .pass_size = pass >= 0 ? std::uint64_t{is_new_pass} : nodes,
           .batch_site = std::exchange(batch_site_, 0),
-          .in_backward = pass >= 0};
+          .in_backward = pass >= 0,
+          .is_skipped = name == wire::kScalerUpdate};
 }
 
 std::uint64_t ThreadSteps::sequence() const {

@@ -49,6 +49,7 @@ class ThreadSteps {
     std::uint32_t round = 0;
   };
 
+  [[nodiscard]] bool is_skipped_update(std::string_view name) const;
   wire::MarkerFacts facts_of_optimizer(std::string_view name);
   [[nodiscard]] std::uint64_t sequence() const;
   [[nodiscard]] std::int32_t backward_pass() const;

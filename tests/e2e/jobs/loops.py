@@ -6,6 +6,7 @@ As a script, it runs the loops that it is given, each in a child that first name
 import os
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import nn
@@ -138,6 +139,34 @@ def all_experts(turns):
 
 def other_parameters_each_turn(turns):
     experts(turns, picks=lambda: 1, shared=True)
+
+
+def unlike_experts(turns):
+    every = [nn.Sequential(*layers(depth)) for depth in range(1, 5)]
+    optimizers = [sgd(expert) for expert in every]
+    for turn in range(turns):
+        backward(every[turn % 4](X))
+        optimizers[turn % 4].step()
+
+
+def skipped_updates(turns):
+    optimizer, scaler = sgd(a := nn.Linear(4, 4)), torch.amp.GradScaler("cpu")
+    for turn in range(turns):
+        optimizer.zero_grad()
+        loss = nn.functional.mse_loss(a(X), X) * (float("inf") if turn in {0, 1, 6} else 1)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
+def on_threads(turns, count=2):
+    optimizer, pools = sgd(a := nn.Linear(4, 4)), [ThreadPoolExecutor(1) for _ in range(count)]
+    for turn in range(turns):
+        pools[turn % count].submit(lambda: (backward(a(X)), optimizer.step())).result()
+
+
+def on_a_thread_each(turns):
+    on_threads(turns, count=turns)
 
 
 def compiled(turns):

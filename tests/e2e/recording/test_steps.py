@@ -19,8 +19,9 @@ LOOPS = [
     *("accumulation", "closure", "two_optimizers", "gan", "gan_from_one_line"),
     *("twins_that_share_a_batch", "new_optimizer_half_way", "new_optimizer_each_turn"),
     *("hooks", "hooks_under_checkpoints", "experts", "one_expert_a_turn", "some_experts_a_turn"),
-    *("all_experts", "other_parameters_each_turn", "compiled"),
+    *("all_experts", "other_parameters_each_turn", "unlike_experts", "compiled"),
 ]
+MORE_LOOPS = ["skipped_updates", "on_threads", "on_a_thread_each"]
 JOB = E2E / "jobs/loops.py"
 
 
@@ -34,9 +35,9 @@ def steps_around(export, spans):
 @pytest.mark.parametrize("stacks", ["python", "none"])
 def test_each_turn_of_the_loop_is_one_step(any_optap, stacks):
     turns = 12
-    any_optap.run([any_optap.python, JOB, str(turns), *LOOPS], "--stacks", stacks)
+    any_optap.run([any_optap.python, JOB, str(turns), *LOOPS, *MORE_LOOPS], "--stacks", stacks)
     export = any_optap.export()
-    for loop in LOOPS:
+    for loop in LOOPS + MORE_LOOPS:
         (label,) = export.spans_named(f"loop {loop}")
         own = sorted((s for s in export.spans if s["pid"] == label["pid"]), key=lambda s: s["ts"])
 

@@ -14,7 +14,7 @@ namespace {
 
 /// Reads a loop that is written a character an event. A letter is an optimizer's step: a small one
 /// from a line of its own, and all capitals from one line. A dot is a pass of one node, and "@" is
-/// the fetch of a batch.
+/// the fetch of a batch. An "s" is an update that `GradScaler` skipped.
 class Script {
  public:
   /// The facts of a marker, or nothing for any other event.
@@ -23,6 +23,7 @@ class Script {
     if (event == '@') next_.batch_site = 1;
     if (std::isalpha(event) == 0) return std::nullopt;
     next_.optimizer = static_cast<std::uint8_t>(event);
+    next_.is_skipped = event == 's';
     next_.site = std::isupper(event) != 0 ? 1 : next_.optimizer;
     return std::exchange(next_, {});
   }
@@ -51,8 +52,7 @@ std::string in_steps(std::string_view loop) {
 }
 
 /// Brackets are user ranges. A "|" is put where a step ends, a "?" where it is likely to have, and
-/// a
-/// "!" before the pass that shows such a step to be past.
+/// a "!" before the pass that shows such a step to be past.
 std::string with_step_ends(std::string_view loop, bool is_named = false) {
   Script script;
   StepCounter counter(0, is_named);
@@ -92,6 +92,17 @@ TEST_CASE("a line that steps other optimizers after each pass ends a step each t
 TEST_CASE("one line that trains unlike models, or models that share a batch, is one step") {
   CHECK(in_steps(".A..B.A..B") == "AB AB");
   CHECK(in_steps("@.A.B@.A.B") == "AB AB");
+}
+
+TEST_CASE("one line that trains three unlike models, or two in no order, picks among experts") {
+  CHECK(in_steps(".A..B...C.A..B...C") == "A B C A B C");
+  CHECK(in_steps(".A..B..B.A..B") == "A B B A B");
+}
+
+TEST_CASE("a skipped update takes the place of one in its step") {
+  CHECK(in_steps(".s.s.a.a.s.a") == "s s a a s a");
+  CHECK(in_steps(".a.b.a.b.a.s.s.b.a.b") == "ab ab as sb ab");
+  CHECK(with_step_ends(".a.a.s.a") == ".a?!.a|.s|.a|");
 }
 
 TEST_CASE("a new batch starts a step, whichever line steps") {
