@@ -19,7 +19,7 @@ RESULTS = ROOT / "build/matrix"
 SETS = {
     "all": "per_build",
     # These builds differ in their Python too, so they also get the tests of stacks.
-    "core": "core_set or (per_build and test_origins.py)",
+    "core": "core_set or (per_build and test_stacks.py)",
     "libtorch": "libtorch",
 }
 OUTCOMES = ("passed", "failed", "skipped")
