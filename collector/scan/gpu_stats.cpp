@@ -6,10 +6,13 @@
 
 namespace optap::collector {
 
-bool has_unknown_correlation(const capture::GpuActivity& activity) {
-  const trace::GpuShape& shape = *activity.shape;
-  if (activity.instance.correlation != 0 || shape.imported) return false;
+bool belongs_to_graph(const trace::GpuShape& shape) {
+  if (shape.imported) return false;
   return shape.is_call() ? shape.name.find("GraphLaunch") != std::string::npos : shape.graph != 0;
+}
+
+bool has_unknown_correlation(const capture::GpuActivity& activity) {
+  return activity.instance.correlation == 0 && belongs_to_graph(*activity.shape);
 }
 
 void GpuStats::add(const wire::MetadataRecord& note) {

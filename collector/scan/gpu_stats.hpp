@@ -13,6 +13,9 @@
 
 namespace optap::collector {
 
+/// Returns whether it is a graph's launch or work. No record of another tool's trace counts.
+bool belongs_to_graph(const trace::GpuShape& shape);
+
 /// Whether it is a graph's launch or work to which CUPTI was known to give a wrong correlation id.
 /// The job writes 0 for such an id.
 bool has_unknown_correlation(const capture::GpuActivity& activity);
