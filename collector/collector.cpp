@@ -154,7 +154,7 @@ void Collector::answer(ControlServer::Call call) {
   const auto activity =
       options_.has_windows ? windows_.activity() : control::Activity::recording_all;
   client.reply(control::JobState{store_.folder().string(), text::shell_command(start_.command),
-                                 wire::format_sources(options_.sources),
+                                 wire::format_trace_config(options_.sources),
                                  static_cast<std::uint64_t>(activity),
                                  static_cast<std::uint64_t>(options_.pid), windows_.last_number()});
   const capture::ClockSample now = sample_clock(session_.tick_source);
@@ -290,7 +290,7 @@ void Collector::admit(Arrival arrival) {
   ++joined_;
   if (options_.has_windows) return windows_.admit(*owner);
   wire::ControlCommand whole{.kind = wire::CommandKind::record_all};
-  whole.sources.assign(wire::format_sources(options_.sources));
+  whole.sources.assign(wire::format_trace_config(options_.sources));
   owner->give(whole);
 }
 

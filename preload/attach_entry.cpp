@@ -89,7 +89,7 @@ void hold_forks() {
 }
 
 void start_sources(wire::Session session) {
-  const bool wants_gpu = session.sources.gpu;
+  const bool wants_gpu = session.sources.has("gpu");
   adopt_session(std::move(session));
   if (!start_tracing()) return;
   watch_for_sandboxing();

@@ -10,6 +10,7 @@ executable(
   'unit/formats/secrets_test.cpp',
   'unit/formats/step_rule_test.cpp',
   'unit/formats/text_test.cpp',
+  'unit/formats/trace_config_test.cpp',
   'unit/preload/ring_test.cpp',
   'unit/preload/rundown_guard_test.cpp',
   'unit/preload/threads_test.cpp',

@@ -18,16 +18,17 @@ bool take_options_of_windows(RunStats& run) {
     if (!run.windows.contains(number)) continue;
     if (!all) all = window;
     has_one_marker &= window.step_marker == all->step_marker;
-    all->sources.arguments &= window.sources.arguments;
-    for (const auto source :
-         {&wire::TraceConfig::gpu, &wire::TraceConfig::python_calls, &wire::TraceConfig::memory,
-          &wire::TraceConfig::index_data, &wire::TraceConfig::kernel_nodes})
-      all->sources.*source |= window.sources.*source;
+    const bool all_have_arguments =
+        all->sources.has("arguments") && window.sources.has("arguments");
+    for (const wire::SourceInfo& source : wire::kSources) {
+      if (window.sources.has(source)) all->sources.set(source, true);
+    }
+    all->sources.set("arguments", all_have_arguments);
   }
   if (!all || !run.journal.started) return true;
   run.journal.started->sources = all->sources;
   if (has_one_marker) run.journal.started->step_marker = all->step_marker;
-  if (!all->sources.gpu && !run.journal.no_gpu)
+  if (!all->sources.has("gpu") && !run.journal.no_gpu)
     run.journal.no_gpu = {std::string(capture::kGpuTurnedOff), true};
   return has_one_marker;
 }

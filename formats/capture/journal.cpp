@@ -167,7 +167,7 @@ std::string journal_frame(const JournalEntry& entry) {
                    for (const std::string& word : start.command) out.string(word);
                    out.string(start.host);
                    out.string(start.step_marker);
-                   out.string(wire::format_sources(start.sources));
+                   out.string(wire::format_trace_config(start.sources));
                    write_clock(start.origin, out);
                    out.varint(static_cast<std::uint64_t>(start.unix_time.count()));
                  },
@@ -183,7 +183,7 @@ std::string journal_frame(const JournalEntry& entry) {
                  },
                  [&](const WindowOpened& window) {
                    out.varint(window.number);
-                   out.string(wire::format_sources(window.sources));
+                   out.string(wire::format_trace_config(window.sources));
                    out.string(window.step_marker);
                  },
                  [&](const WindowClosed& window) { out.varint(window.number); },

@@ -60,7 +60,7 @@ std::string format_session(const Session& session) {
   }
   const std::string_view marker = session.step_marker.view();
   text.append(std::to_string(marker.size())).append(":").append(marker);
-  return text + format_sources(session.sources);
+  return text + format_trace_config(session.sources);
 }
 
 std::optional<Session> parse_session(std::string_view text) {

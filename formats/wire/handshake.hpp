@@ -42,9 +42,6 @@ inline constexpr const char* kSessionVariable = "OPTAP_SESSION";
 /// These two stand in for the launcher's command line.
 inline constexpr const char* kOutputVariable = "OPTAP_OUTPUT";
 inline constexpr const char* kOptionsVariable = "OPTAP_OPTIONS";
-/// Through these NVIDIA's libraries load a tool.
-inline constexpr const char* kCudaInjectionVariable = "CUDA_INJECTION64_PATH";
-inline constexpr const char* kNvtxInjectionVariable = "NVTX_INJECTION64_PATH";
 
 /// The cycle counter where the kernel vouches for it.
 TickSource best_tick_source();

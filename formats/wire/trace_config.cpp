@@ -2,38 +2,43 @@
 
 #include <algorithm>
 #include <charconv>
-#include <utility>
 
 namespace optap::wire {
-namespace {
 
-constexpr std::pair<char, bool TraceConfig::*> kLetters[] = {
-    {'a', &TraceConfig::arguments},     {'g', &TraceConfig::gpu},
-    {'p', &TraceConfig::python_stacks}, {'n', &TraceConfig::native_stacks},
-    {'l', &TraceConfig::python_calls},  {'m', &TraceConfig::memory},
-    {'x', &TraceConfig::nvtx},          {'i', &TraceConfig::index_data},
-    {'k', &TraceConfig::kernel_nodes},  {'r', &TraceConfig::index_ranges}};
+TraceConfig::TraceConfig() {
+  for (const SourceInfo& source : kSources) set(source, source.is_default);
+}
 
-}  // namespace
+TraceConfig& TraceConfig::set(SourceId source, bool on) {
+  enabled_ = on ? enabled_ | source.bit : enabled_ & ~source.bit;
+  arguments = has("arguments");
+  python_calls = has("python_calls");
+  memory = has("memory");
+  return *this;
+}
 
-std::string format_sources(const TraceConfig& sources) {
+void TraceConfig::apply_option(const SourceInfo& source) {
+  for (const SourceInfo* row = &source; row != nullptr; row = find_source(row->needs))
+    set(*row, row != &source || !source.is_default);
+}
+
+std::string format_trace_config(const TraceConfig& config) {
   std::string text;
-  for (const auto& [letter, source] : kLetters) {
-    if (sources.*source) text += letter;
+  for (const SourceInfo& source : kSources) {
+    if (config.has(source)) text += source.letter;
   }
-  if (sources.index_budget != kDefaultIndexBudget)
-    text += '#' + std::to_string(sources.index_budget);
-  return sources.index_ops.empty() ? text : text + '=' + sources.index_ops;
+  if (config.index_budget != kDefaultIndexBudget) text += '#' + std::to_string(config.index_budget);
+  return config.index_ops.empty() ? text : text + '=' + config.index_ops;
 }
 
 TraceConfig parse_trace_config(std::string_view text) {
   const std::size_t letters = std::min(text.find('='), text.size());
-  TraceConfig sources;
-  for (const auto& [letter, source] : kLetters) sources.*source = text.find(letter) < letters;
+  TraceConfig config;
+  for (const SourceInfo& source : kSources) config.set(source, text.find(source.letter) < letters);
   if (const std::size_t mark = text.find('#'); mark < letters)
-    std::from_chars(text.data() + mark + 1, text.data() + letters, sources.index_budget);
-  if (letters < text.size()) sources.index_ops.assign(text.begin() + letters + 1, text.end());
-  return sources;
+    std::from_chars(text.data() + mark + 1, text.data() + letters, config.index_budget);
+  if (letters < text.size()) config.index_ops.assign(text.begin() + letters + 1, text.end());
+  return config;
 }
 
 }  // namespace optap::wire

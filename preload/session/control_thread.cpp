@@ -62,7 +62,7 @@ constinit std::atomic<bool> has_yet_to_join{false};
 
 /// Loads what a window will need now, since its edge may come inside an op.
 void prepare(const wire::TraceConfig& sources) {
-  if (sources.native_stacks) native::start();
+  if (sources.has("native_stacks")) native::start();
 }
 
 // The collector may take an edge into its own hands only while every op comes to `wake`.

@@ -36,8 +36,8 @@ std::vector<FrameText> interleave(std::vector<FrameText> native, std::vector<Fra
 
 void turn_stacks(const wire::TraceConfig* sources) {
   python::turn(sources);
-  reads_native_stacks = sources != nullptr && sources->native_stacks;
-  reads_any_stacks = reads_native_stacks || (sources != nullptr && sources->python_stacks);
+  reads_native_stacks = sources != nullptr && sources->has("native_stacks");
+  reads_any_stacks = reads_native_stacks || (sources != nullptr && sources->has("python_stacks"));
 }
 
 }  // namespace
@@ -111,7 +111,7 @@ StackId StackReader::entering_script(ScriptReader reader) {
     script_keys_[0] = python_key_;
   }
   if (const wire::TraceConfig* const sources = recording();
-      sources != nullptr && sources->python_stacks)
+      sources != nullptr && sources->has("python_stacks"))
     script_reader_ = reader;
   return stack;
 }

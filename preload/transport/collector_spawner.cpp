@@ -77,21 +77,21 @@ std::optional<wire::Session> session_from_environment() {
 
   own_path = new std::string(own_file());
   set_variable(wire::kOutputVariable, from_root(output));
-  // The collector reads the options. These two matter before there is one.
-  const std::string options = variable(wire::kOptionsVariable);
-  const bool gpu = options.find("--no-gpu") == std::string::npos;
-  const bool nvtx = options.find("--nvtx") != std::string::npos;
-  for (const auto& [wanted, name] : {std::pair(gpu, wire::kCudaInjectionVariable),
-                                     std::pair(nvtx, wire::kNvtxInjectionVariable)}) {
-    if (wanted && variable(name).empty()) set_variable(name, *own_path);
-  }
   if (!session) {
     session = wire::new_session();
     session->starter = wire::Starter::job;
     session->has_windows = true;
     set_variable(wire::kSessionVariable, wire::format_session(*session));
   }
-  session->sources.gpu = gpu;
+  // The collector reads the options, but the variables must be set before there is one.
+  const std::string options = variable(wire::kOptionsVariable);
+  for (const wire::SourceInfo& source : wire::kSources) {
+    const char* const name = source.injection_variable;
+    if (name == nullptr) continue;
+    session->sources.set(source,
+                         source.is_default == (options.find(source.option) == std::string::npos));
+    if (session->sources.has(source) && variable(name).empty()) set_variable(name, *own_path);
+  }
   // One that is given another capture or other options gets another collector.
   session->socket_name = wire::socket_name_from(std::string(session->socket_name.view()) + '\n' +
                                                 from_root(output) + '\n' + options);

@@ -30,7 +30,7 @@ void run_messages(std::string_view input) {
   const auto encode = [](const auto& message) { return control::encode(message); };
   require_round_trip(input, control::decode_request, encode);
   require_round_trip(input, control::decode_reply, encode);
-  require_round_trip(input, wire::parse_trace_config, wire::format_sources);
+  require_round_trip(input, wire::parse_trace_config, wire::format_trace_config);
   require_round_trip(input, wire::parse_ranks, wire::format_ranks);
   if (const auto session = wire::parse_session(input)) wire::format_session(*session);
   if (const auto place = collector::place_in(input))

@@ -10,6 +10,8 @@
 namespace optap::tools {
 namespace {
 
+using wire::TraceConfig;
+
 constexpr std::uint64_t kSmallestCap = 64 << 10;
 constexpr std::uint64_t kSmallestKept = 256 << 10;
 
@@ -125,62 +127,45 @@ void add_step_marker(CLI::App& app, const std::function<void(const std::string&)
       ->check(not_empty());
 }
 
-// A window that asks for these gets arguments, even in a job that was started without.
-void add_replay_sources(CLI::App& app, WindowOptions& window) {
-  using wire::TraceConfig;
-  // A flag, so that it takes a list only after "=", and never the word that follows.
-  app.add_flag("--index-data{default}")
-      ->description("Also record the values of integer inputs: of ops that index, or =OP,...")
-      ->excludes("--no-args")
-      ->each([&window](const std::string& ops) {
-        if (ops.size() > wire::kMaxIndexOpsBytes)
-          throw CLI::ValidationError("the list of ops is too long");
-        window.changes.emplace_back([ops](TraceConfig& sources) {
-          sources.arguments = sources.index_data = true;
-          sources.index_ops = ops != "default" ? ops : "";
-        });
-      });
-  add_text(app, "--index-budget", "SIZE", "How much of those a process stores (default: 256M)",
-           [&window](const std::string& text) {
-             window.changes.emplace_back(
-                 [bytes = parse_size("--index-budget", text)](TraceConfig& sources) {
-                   sources.index_budget = bytes;
-                 });
-           });
-  app.add_flag_callback(
-         "--replay",
-         [&window] {
-           window.changes.emplace_back([](TraceConfig& sources) {
-             sources.arguments = sources.index_data = sources.kernel_nodes = true;
-           });
-         },
-         "Also record index data, and the launches of generated kernels")
-      ->excludes("--no-args");
+CLI::Option* add_source_flag(CLI::App& app, WindowOptions& window, const wire::SourceInfo& source) {
+  const std::string option(source.option);
+  const auto apply = [&window, &source] {
+    window.changes.emplace_back([&source](TraceConfig& config) { config.apply_option(source); });
+  };
+  if (source.name != "index_data") return app.add_flag_callback(option, apply);
+  // As a flag, it takes a list only after "=", and never the word that follows.
+  return app.add_flag(option + "{default}")->each([&window, apply](const std::string& ops) {
+    if (ops.size() > wire::kMaxIndexOpsBytes)
+      throw CLI::ValidationError("the list of ops is too long");
+    apply();
+    window.changes.emplace_back(
+        [ops](TraceConfig& config) { config.index_ops = ops != "default" ? ops : ""; });
+  });
 }
 
 void add_sources(CLI::App& app, WindowOptions& window) {
-  using wire::TraceConfig;
-  const auto change = [&window](const auto& edit) { window.changes.emplace_back(edit); };
-  const auto add_switch = [&](const std::string& name, bool TraceConfig::* source, bool on,
-                              const std::string& help) {
-    app.add_flag_callback(
-        name, [=] { change([=](TraceConfig& sources) { sources.*source = on; }); }, help);
-  };
-  add_switch("--no-args", &TraceConfig::arguments, false, "Record no inputs or outputs");
-  add_text(app, "--stacks", "KIND", "The stacks that each op gets (default: python)",
-           [change](const std::string& which) {
-             change([which](TraceConfig& sources) {
-               sources.python_stacks = which == "python" || which == "all";
-               sources.native_stacks = which == "native" || which == "all";
+  for (const wire::SourceInfo& source : wire::kSources) {
+    if (source.option.empty()) continue;
+    CLI::Option* const flag = add_source_flag(app, window, source);
+    flag->description(std::string(source.help));
+    for (const auto* row = &source; (row = wire::find_source(row->needs)) != nullptr;) {
+      if (row->is_default) flag->excludes(std::string(row->option));
+    }
+  }
+  add_text(
+      app, "--index-budget", "SIZE", "How much index data a process may store (default: 256M)",
+      [&window](const std::string& text) {
+        const std::uint64_t bytes = parse_size("--index-budget", text);
+        window.changes.emplace_back([bytes](TraceConfig& config) { config.index_budget = bytes; });
+      });
+  add_text(app, "--stacks", "KIND", "Which call stacks to record for each op (default: python)",
+           [&window](const std::string& kind) {
+             window.changes.emplace_back([kind](TraceConfig& config) {
+               config.set("python_stacks", kind == "python" || kind == "all");
+               config.set("native_stacks", kind == "native" || kind == "all");
              });
            })
       ->check(CLI::IsMember({"python", "native", "all", "none"}));
-  add_switch("--python-calls", &TraceConfig::python_calls, true,
-             "Also time every Python and C call");
-  add_switch("--memory", &TraceConfig::memory, true, "Also record allocations and frees");
-  add_replay_sources(app, window);
-  add_switch("--no-gpu", &TraceConfig::gpu, false, "Leave CUPTI alone, and record the host only");
-  add_switch("--nvtx", &TraceConfig::nvtx, true, "Record NVTX ranges too");
 }
 
 }  // namespace

@@ -35,11 +35,11 @@ void apply_torch_switches(RunOptions& options) {
     names.push_back(fmt::format("{}{}", kTorchSwitch, suffix));
   };
   if (torch_switch("_EXTRAS") == "1") {
-    sources.index_data = sources.kernel_nodes = true;
+    sources.set("index_data", true).set("kernel_nodes", true);
     name("_EXTRAS");
   }
   if (torch_switch("_SAVE_INTEGRAL_TENSOR_RANGE")) {
-    sources.index_ranges = true;
+    sources.set("index_ranges", true);
     name("_SAVE_INTEGRAL_TENSOR_RANGE");
   }
   const std::string ops = torch_switch("_SAVE_INTEGRAL_TENSOR_DATA").value_or("");
@@ -49,20 +49,21 @@ void apply_torch_switches(RunOptions& options) {
                     wire::kMaxIndexOpsBytes));
   }
   if (!ops.empty() && sources.index_ops.empty()) {
-    sources.index_data = true;
+    sources.set("index_data", true);
     sources.index_ops = ops;
     name("_SAVE_INTEGRAL_TENSOR_DATA");
   }
 
   if (sources == options.collector.sources) return;
-  if (!sources.arguments) {
+  if (!sources.has("arguments")) {
     return say(
         fmt::format("--no-args leaves out the tensor data that {}_* asks for", kTorchSwitch));
   }
-  say(fmt::format(
-      "the environment has {}, so the capture will hold tensor data: the {} of integer "
-      "inputs, such as token ids",
-      fmt::join(names, " and "), sources.index_data ? "values" : "least and greatest values"));
+  say(
+      fmt::format("the environment has {}, so the capture will hold tensor data: the {} of integer "
+                  "inputs, such as token ids",
+                  fmt::join(names, " and "),
+                  sources.has("index_data") ? "values" : "least and greatest values"));
   options.collector.sources = std::move(sources);
 }
 

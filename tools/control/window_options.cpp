@@ -28,10 +28,13 @@ void take_sources(const kineto::Config& config, WindowOptions& options) {
   if (config.modules == true && config.stacks == false)
     say("optap finds modules through Python stacks, so it records those too");
   options.changes.insert(options.changes.begin(), [config](wire::TraceConfig& sources) {
-    sources.arguments = config.shapes.value_or(sources.arguments);
-    sources.python_stacks = config.modules == true || config.stacks.value_or(sources.python_stacks);
-    sources.memory = config.memory.value_or(sources.memory);
-    sources.gpu = config.gpu.value_or(sources.gpu);
+    const auto take = [&sources](wire::SourceId source, std::optional<bool> on) {
+      if (on) sources.set(source, *on);
+    };
+    take("arguments", config.shapes);
+    take("python_stacks", config.modules == true ? true : config.stacks);
+    take("memory", config.memory);
+    take("gpu", config.gpu);
   });
 }
 
@@ -66,7 +69,7 @@ wire::TraceConfig WindowOptions::sources_from(wire::TraceConfig job) const {
 }
 
 control::AskWindow WindowOptions::request(const wire::TraceConfig& job) const {
-  control::AskWindow ask{wire::format_sources(sources_from(job)), step_marker, when};
+  control::AskWindow ask{wire::format_trace_config(sources_from(job)), step_marker, when};
   if (!when.has_end()) ask.when.duration = nanoseconds_in(kDefaultWindow);
   return ask;
 }

@@ -83,7 +83,7 @@ class Service {
   void start() {
     const collector::CollectorOptions& capture = options_.collector;
     if (options_.when) {
-      collector_.windows().ask({wire::format_sources(capture.sources), "", *options_.when},
+      collector_.windows().ask({wire::format_trace_config(capture.sources), "", *options_.when},
                                std::make_shared<Launcher>(launcher_));
     }
     if (wants_exports()) {
@@ -95,7 +95,7 @@ class Service {
       });
     }
     // Here, where it does not delay the job's start.
-    if (!capture.sources.gpu) {
+    if (!capture.sources.has("gpu")) {
       collector_.store().note(capture::GpuUnavailable{std::string(capture::kGpuTurnedOff), true});
     } else if (collector_.store().journal().no_gpu) {
       return;

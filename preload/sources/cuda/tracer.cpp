@@ -168,7 +168,7 @@ void on_lack(Missing missing, const char* what, const std::string& failure) {
 void on_edge(const wire::TraceConfig* sources) {
   // A forked child may come here before it has learnt that CUPTI is not its own.
   if (getpid() == tracer().pid && is_live())
-    tracer().recorder.turn(sources != nullptr && sources->gpu, !is_in_driver_start);
+    tracer().recorder.turn(sources != nullptr && sources->has("gpu"), !is_in_driver_start);
 }
 
 void on_exit() {
@@ -265,13 +265,13 @@ bool make_way_for(const InterceptedCall& call, bool is_our_copy) {
 }  // namespace
 
 void notice_cupti(const void* address) {
-  if (find_session() == nullptr || !find_session()->sources.gpu) return;
+  if (find_session() == nullptr || !find_session()->sources.has("gpu")) return;
   if (const SystemCalls calls; calls) intercept_lookups(address, serve_cupti_call);
 }
 
 void start_gpu_tracing() {
   const ErrnoGuard keep_errno;
-  if (find_session() == nullptr || !find_session()->sources.gpu || !start_tracing()) return;
+  if (find_session() == nullptr || !find_session()->sources.has("gpu") || !start_tracing()) return;
   if (advance(Phase::claimed, Phase::over)) return refuse({}, "the job uses CUPTI itself");
   if (!advance(Phase::idle, Phase::starting)) return;
 

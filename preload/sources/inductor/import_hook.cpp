@@ -103,7 +103,7 @@ int on_audit(const char* event, Object* arguments, void* /*user*/) {
 
 bool falls_behind(const wire::TraceConfig* sources) {
   static constinit std::pair<std::uint32_t, bool> last{};
-  const std::pair now(session_number(), sources != nullptr && sources->kernel_nodes);
+  const std::pair now(session_number(), sources != nullptr && sources->has("kernel_nodes"));
   return std::exchange(last, now) != now;
 }
 

@@ -94,7 +94,7 @@ bool write(RingWriter& ring, const Layout& layout, Record record, const Add& add
 
 bool nodes_are_asked_for() {
   const wire::TraceConfig* const sources = recording();
-  return sources != nullptr && sources->kernel_nodes && sources->arguments;
+  return sources != nullptr && sources->has("kernel_nodes") && sources->has("arguments");
 }
 
 KernelEvent::KernelEvent(std::string_view name, std::vector<Object*> inputs)

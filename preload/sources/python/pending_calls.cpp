@@ -104,8 +104,8 @@ void start() {
 }
 
 void turn(const wire::TraceConfig* sources) {
-  const bool stacks = sources != nullptr && sources->python_stacks;
-  const bool calls = sources != nullptr && sources->python_calls;
+  const bool stacks = sources != nullptr && sources->has("python_stacks");
+  const bool calls = sources != nullptr && sources->has("python_calls");
   static constinit std::uint32_t told_in = 0;
   if ((stacks || calls) && trouble != nullptr &&
       std::exchange(told_in, session_number()) != session_number()) {

@@ -106,9 +106,9 @@ void start_allocations(const char* library) {
     cpu_blocks.forget();
     cpu_total = 0;
   });
-  keeps_total = find_session()->has_windows || find_session()->sources.memory;
+  keeps_total = find_session()->has_windows || find_session()->sources.has("memory");
   follow_windows([](const wire::TraceConfig* sources) {
-    records_allocations = sources != nullptr && sources->memory;
+    records_allocations = sources != nullptr && sources->has("memory");
   });
 }
 

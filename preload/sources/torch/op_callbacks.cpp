@@ -356,7 +356,7 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
 
 void turn_ops(const wire::TraceConfig* sources) {
   static constinit Callbacks callbacks(api, on_start, on_end);
-  const bool arguments = settings.layout_known && sources != nullptr && sources->arguments;
+  const bool arguments = settings.layout_known && sources != nullptr && sources->has("arguments");
   const Counting counting = counting_needed();
   settings.counting = counting;
   // The op that wakes a process may be the first of a window.

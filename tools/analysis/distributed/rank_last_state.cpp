@@ -16,7 +16,7 @@ LastStateFinder::LastStateFinder(const collector::RunStats& stats, const trace::
   ending_.watched_until =
       is_paused ? time_of(main->edges.back().ticks) : main->clock.end() + unix_offset_;
   ending_.is_final = stats.is_closed() && !stats.has_windows() && !journal.stopped && !is_paused;
-  if (!stats.damage.empty() || !journal.started || !journal.started->sources.arguments ||
+  if (!stats.damage.empty() || !journal.started || !journal.started->sources.has("arguments") ||
       !main->torch || !main->torch->degraded.empty())
     return;
   ending_.watched_since = std::chrono::nanoseconds::min();

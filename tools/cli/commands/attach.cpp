@@ -126,10 +126,10 @@ int attach(AttachOptions options) {
     say(fmt::format("process {0} runs under optap already; for it, use: optap trigger {0}", pid));
   if (!apply_config(options.window)) return 0;
   const wire::TraceConfig sources = options.window.sources_from({});
-  if (sources.memory || sources.nvtx) {
-    throw std::runtime_error(
-        fmt::format("an attach cannot see {}; start the job with `optap run --paused`",
-                    sources.memory ? "allocations" : "NVTX ranges"));
+  for (const wire::SourceInfo& source : wire::kSources) {
+    if (source.can_attach || !sources.has(source)) continue;
+    throw std::runtime_error(fmt::format(
+        "an attach cannot see {}; start the job with `optap run --paused`", source.records));
   }
   check_log_file(options.window.log_file, options.window.force);
   guard_standard_descriptors();

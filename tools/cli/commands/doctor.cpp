@@ -45,7 +45,7 @@ int trace_quietly(const std::vector<std::string>& command, const fs::path& captu
     try {
       _exit(run({.collector = {.capture = capture,
                                .command = command,
-                               .sources = {.native_stacks = true}},
+                               .sources = wire::TraceConfig().set("native_stacks", true)},
                  .quiet = true}));
     } catch (const std::exception& error) {
       say(error.what());

@@ -41,9 +41,9 @@ void prepare_environment(const RunOptions& options, const std::filesystem::path&
   export_session(preload, session);
   const wire::TraceConfig& sources = options.collector.sources;
   if (auto taken =
-          sources.gpu ? inject_through(wire::kCudaInjectionVariable, preload) : std::nullopt)
+          sources.has("gpu") ? inject_through(wire::kCudaInjectionVariable, preload) : std::nullopt)
     collector.store().note(capture::GpuUnavailable{std::move(*taken), false});
-  if (!sources.nvtx) return;
+  if (!sources.has("nvtx")) return;
   if (const auto taken = inject_through(wire::kNvtxInjectionVariable, preload)) {
     collector.store().note(capture::UntracedEntry{"NVTX ranges are not traced: " + *taken});
   }

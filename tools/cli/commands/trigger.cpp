@@ -33,10 +33,14 @@ bool saves_recorder(const RunningJob& job, const WindowOptions& window) {
 control::AskWindow request_for(const RunningJob& job, const WindowOptions& window) {
   const wire::TraceConfig started = wire::parse_trace_config(job.state.sources);
   const wire::TraceConfig wanted = window.sources_from(started);
-  if (wanted.nvtx && !started.nvtx)
-    throw std::runtime_error("NVTX takes its tool as the job starts: give --nvtx to `optap run`");
-  if (wanted.gpu && !started.gpu)
-    say("the job was started with --no-gpu, so it has no GPU tracing");
+  for (const wire::SourceInfo& source : wire::kSources) {
+    if (source.can_trigger || started.has(source) || !wanted.has(source)) continue;
+    if (!source.is_default) {
+      throw std::runtime_error(fmt::format("a trigger cannot turn on {}: give {} to `optap run`",
+                                           source.records, source.option));
+    }
+    say(fmt::format("the job was started with {}, so it has no {}", source.option, source.records));
+  }
   control::AskWindow request = window.request(started);
   if (saves_recorder(job, window)) request.when = {};
   return request;

@@ -74,7 +74,7 @@ class Recorder {
   }
 
   bool is_listed(const wire::TraceConfig& sources, std::string_view name, std::uint32_t schema) {
-    if (!sources.index_data) return false;
+    if (!sources.has("index_data")) return false;
     if (schema == 0) return has_op(sources.index_ops, name);
     if (schema >= listed_.size()) listed_.resize(schema + 1);
     std::optional<bool>& listed = listed_[schema];
@@ -183,7 +183,7 @@ Recorder* recorder_for(const wire::TraceConfig* sources) {
 
 void turn(const wire::TraceConfig* sources) {
   if (sources != nullptr &&
-      (!sources->arguments || !(sources->index_data || sources->index_ranges)))
+      (!sources->has("arguments") || !(sources->has("index_data") || sources->has("index_ranges"))))
     sources = nullptr;
   if (sources != nullptr && sources != asked) {
     budget_left = sources->index_budget;
@@ -205,7 +205,7 @@ void read_op(std::string_view name, std::uint32_t schema, ValuesView inputs) {
   if (recorder == nullptr) return;
   const bool with_values = recorder->is_listed(*sources, name, schema);
   std::uint64_t input = 0;
-  if (with_values || sources->index_ranges) recorder->read_all(inputs, with_values, input);
+  if (with_values || sources->has("index_ranges")) recorder->read_all(inputs, with_values, input);
 }
 
 void read_kernel_input(std::string_view name, std::uint64_t input, const TensorView& tensor) {
@@ -213,9 +213,9 @@ void read_kernel_input(std::string_view name, std::uint64_t input, const TensorV
   Recorder* const recorder = recorder_for(sources);
   if (recorder == nullptr) return;
   // Any kernel may be a fused lookup.
-  const bool with_values = (sources->index_data && has_defaults(sources->index_ops)) ||
+  const bool with_values = (sources->has("index_data") && has_defaults(sources->index_ops)) ||
                            recorder->is_listed(*sources, name, 0);
-  if (with_values || sources->index_ranges) recorder->read(tensor, with_values, input);
+  if (with_values || sources->has("index_ranges")) recorder->read(tensor, with_values, input);
 }
 
 }  // namespace optap::preload::index
