@@ -88,7 +88,7 @@ void hold_forks() {
                [] { pthread_atfork([] { wait_until_joined(kForkPatience); }, nullptr, nullptr); });
 }
 
-void start_sources(wire::Session session) {
+void start_attached_session(wire::Session session) {
   const bool wants_gpu = session.sources.has("gpu");
   adopt_session(std::move(session));
   if (!start_tracing()) return;
@@ -111,7 +111,7 @@ void* join(void* argument) {
     return false;
   };
   if (!wait_until(take_turn, kLastSessionPatience)) return nullptr;
-  if (hold_exit()) start_sources(std::move(*session));
+  if (hold_exit()) start_attached_session(std::move(*session));
   joining_process = 0;
   return nullptr;
 }

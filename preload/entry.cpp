@@ -7,10 +7,11 @@
 #include "preload/base/errno_guard.hpp"
 #include "preload/base/loaded_objects.hpp"
 #include "preload/sandboxing.hpp"
+#include "preload/session/control_thread.hpp"
 #include "preload/sources/cuda/tracer.hpp"
 #include "preload/sources/torch/op_callbacks.hpp"
 #include "preload/stacks/native_unwinder.hpp"
-#include "preload/transport/thread_ring.hpp"
+#include "preload/transport/connection.hpp"
 
 namespace optap::preload {
 namespace {

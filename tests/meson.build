@@ -11,6 +11,7 @@ executable(
   'unit/formats/step_rule_test.cpp',
   'unit/formats/text_test.cpp',
   'unit/formats/trace_config_test.cpp',
+  'unit/preload/data_source_test.cpp',
   'unit/preload/ring_test.cpp',
   'unit/preload/rundown_guard_test.cpp',
   'unit/preload/threads_test.cpp',
@@ -21,6 +22,7 @@ executable(
   'unit/tools/event_builder_test.cpp',
   'unit/tools/ranks_test.cpp',
   'unit/tools/tensor_identity_test.cpp',
+  '../preload/session/data_source.cpp',
   '../preload/transport/ring_writer.cpp',
   dependencies: [readers, threads],
   # Under a sanitizer, optimising the tests takes far longer than it saves.

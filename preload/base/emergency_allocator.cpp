@@ -10,7 +10,6 @@
 #include <new>
 
 #include "preload/base/errno_guard.hpp"
-#include "preload/transport/connection.hpp"
 
 namespace optap::preload {
 namespace {
@@ -23,6 +22,7 @@ constexpr std::align_val_t kUsual{alignof(std::max_align_t)};
 
 constinit std::atomic<std::byte*> reserve{nullptr};
 constinit std::atomic<std::size_t> reserve_used{0};
+void (*on_reserve_low)() = nullptr;
 
 void* from_heap(std::size_t bytes, std::align_val_t alignment) {
   bytes = std::max<std::size_t>(bytes, 1);
@@ -37,7 +37,7 @@ void* from_heap(std::size_t bytes, std::align_val_t alignment) {
   const std::size_t start = reserve_used.fetch_add(bytes + alignment);
   const std::size_t end = start + bytes + alignment;
   if (reserve == nullptr || end > kReserveBytes) std::abort();
-  if (start <= kTolerableBytes && end > kTolerableBytes) disable_on_oom();
+  if (start <= kTolerableBytes && end > kTolerableBytes) on_reserve_low();
   return reserve + ((start + alignment - 1) / alignment * alignment);
 }
 
@@ -54,7 +54,8 @@ void release(void* memory) {
 
 }  // namespace
 
-void set_memory_aside() {
+void set_memory_aside(void (*on_low)()) {
+  on_reserve_low = on_low;
   void* const memory = mmap(nullptr, kReserveBytes, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory != MAP_FAILED) reserve = static_cast<std::byte*>(memory);

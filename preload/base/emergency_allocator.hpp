@@ -4,7 +4,8 @@
 
 namespace optap::preload {
 
-/// Address space only: no page is touched until the heap fails.
-void set_memory_aside();
+/// Reserves address space only, and touches no page until the heap fails. `on_low` is called once,
+/// and must end the tracing.
+void set_memory_aside(void (*on_low)());
 
 }  // namespace optap::preload

@@ -12,16 +12,16 @@
 #include <utility>
 
 #include "formats/wire/futex.hpp"
+#include "preload/base/emergency_allocator.hpp"
 #include "preload/base/errno_guard.hpp"
 #include "preload/base/helper_thread.hpp"
 #include "preload/base/sandbox.hpp"
 #include "preload/base/wait_until.hpp"
 #include "preload/base/warn.hpp"
 #include "preload/session/session_state.hpp"
-#include "preload/session/session_transitions.hpp"
-#include "preload/stacks/native_unwinder.hpp"
 #include "preload/transport/collector_spawner.hpp"
 #include "preload/transport/connection.hpp"
+#include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
 namespace {
@@ -60,11 +60,6 @@ constinit std::atomic<bool> is_denied_thread{false};
 constinit std::mutex join_lock;
 constinit std::atomic<bool> has_yet_to_join{false};
 
-/// Loads what a window will need now, since its edge may come inside an op.
-void prepare(const wire::TraceConfig& sources) {
-  if (sources.has("native_stacks")) native::start();
-}
-
 // The collector may take an edge into its own hands only while every op comes to `wake`.
 void set_dormant(bool dormant) {
   if (is_dormant.exchange(dormant) != dormant) turn_sources_again();
@@ -81,7 +76,7 @@ void leave() {
 void carry_out(const wire::ControlCommand& order) {
   if (order.kind == CommandKind::leave) return leave();
   const wire::TraceConfig sources = wire::parse_trace_config(order.sources.view());
-  if (order.kind != CommandKind::pause) prepare(sources);
+  if (order.kind != CommandKind::pause) prepare_sources(sources);
   if (order.kind != CommandKind::record_all) return apply_command(order);
   expects_orders = false;
   record_to_the_end(sources);
@@ -151,11 +146,11 @@ void before_fork() {
   const ErrnoGuard keep_errno;
   thread_lock.lock();
   if (!keeps_thread) end_thread();
-  hold_edges();
+  session_mutex.lock();
 }
 
 void after_fork() {
-  release_edges();
+  session_mutex.unlock();
   thread_lock.unlock();
 }
 
@@ -213,10 +208,37 @@ bool join_collector(const wire::Session& session) {
   return has_collector();
 }
 
+// A forked child connects to its collector no sooner than it must.
+void join_after_fork() {
+  if (!has_yet_to_join) return;
+  const std::scoped_lock lock(join_lock);
+  if (!has_yet_to_join) return;
+  if (wire::ControlBlock* const block = has_collector() ? hand_over_control() : nullptr) {
+    block->dormant = 1;
+    report_window_to(control = block);
+  } else {
+    end_session();
+  }
+  has_yet_to_join = false;
+}
+
 }  // namespace
 
-bool watch_forks() {
-  return pthread_atfork(before_fork, after_fork, in_forked_child) == 0;
+bool start_tracing() {
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  static constinit bool has_started = false;
+  if (find_session() == nullptr) return false;
+  pthread_once(&once, [] {
+    set_memory_aside(disable_on_oom);
+    has_started = start_rings(join_after_fork) &&
+                  pthread_atfork(before_fork, after_fork, in_forked_child) == 0;
+    if (!has_started || find_session()->starter == wire::Starter::attacher) return;
+    begin_process();
+    start_orders();
+  });
+  if (!has_started || !has_collector()) return false;
+  start_sources(kTracingStarted);
+  return true;
 }
 
 bool start_orders() {
@@ -230,25 +252,12 @@ bool start_orders() {
   in_session = true;
   if (!session.has_windows) {
     send_liveness_token();
-    prepare(session.sources);
+    prepare_sources(session.sources);
     record_to_the_end(session.sources);
   } else if (!join_collector(session)) {
     leave();
   }
   return has_collector();
-}
-
-void join_after_fork() {
-  if (!has_yet_to_join) return;
-  const std::scoped_lock lock(join_lock);
-  if (!has_yet_to_join) return;
-  if (wire::ControlBlock* const block = has_collector() ? hand_over_control() : nullptr) {
-    block->dormant = 1;
-    report_window_to(control = block);
-  } else {
-    end_session();
-  }
-  has_yet_to_join = false;
 }
 
 void wake() {

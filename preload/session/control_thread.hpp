@@ -11,14 +11,11 @@ namespace optap::preload {
 
 inline constinit std::atomic<bool> is_dormant{false};
 
-/// Once, before all else: a forked child joins as a process of its own. False if that cannot be.
-bool watch_forks();
+/// Sets up what every source needs, on the first call. Returns false if this process is not traced.
+bool start_tracing();
 
 /// Joins the session's collector, and waits briefly for its first order. False if it could not.
 bool start_orders();
-
-/// Before a thread hands over a ring. A forked child calls its collector no sooner than it must.
-void join_after_fork();
 
 /// Carries out the newest order, and starts the thread for those to come.
 void wake();

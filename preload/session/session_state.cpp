@@ -1,11 +1,8 @@
 #include "preload/session/session_state.hpp"
 
-#include <array>
-#include <cstdlib>
 #include <mutex>
 #include <utility>
 
-#include "preload/session/session_transitions.hpp"
 #include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
@@ -13,28 +10,17 @@ namespace {
 
 using wire::CommandKind;
 
-constinit std::atomic<const wire::TraceConfig*> in_force{nullptr};
 /// The least number of ended steps at which a window opens or closes.
 constinit std::atomic<std::uint64_t> next_edge{wire::kNoStep};
 constinit std::atomic<wire::ControlBlock*> block{nullptr};
 
-/// Held at edges only, and guards the rest.
-constinit std::mutex edges;
-constinit std::array<Switch, 16> switches{};
-constinit bool is_exiting = false;
+// `session_mutex` guards the rest.
 constinit wire::ControlCommand order;
 constinit const wire::TraceConfig* ordered_sources = nullptr;
 constinit std::uint32_t open_window = 0;
 constinit std::chrono::nanoseconds opened_at{};
 constinit std::uint32_t last_window = 0;  ///< That has been open here.
 constinit std::uint64_t steps_late = 0;   ///< By how many the open window missed its first step.
-
-void put_in_force(const wire::TraceConfig* sources) {
-  in_force = sources;
-  for (const Switch turn : switches) {
-    if (turn != nullptr && !is_exiting) turn(sources);
-  }
-}
 
 void publish(wire::ControlBlock::Edge& edge, std::uint32_t window) {
   edge.ticks = wire::read_ticks(find_session()->tick_source).count;
@@ -43,7 +29,7 @@ void publish(wire::ControlBlock::Edge& edge, std::uint32_t window) {
 
 void close_window() {
   if (open_window == 0) return;
-  put_in_force(nullptr);
+  configure_sources(nullptr);
   if (wire::ControlBlock* const control = block) publish(control->closed, open_window);
   open_window = 0;
 }
@@ -54,7 +40,7 @@ bool is_awaited() {
 
 void open_ordered_window() {
   publish(block.load()->opened, last_window = open_window = order.window);
-  put_in_force(ordered_sources);
+  configure_sources(ordered_sources);
   block.load()->turned_on = open_window;
   opened_at = wire::monotonic_now();
 }
@@ -83,28 +69,13 @@ void restart(StepTally& tally) {
 }
 
 void tell_step(std::uint64_t steps) {
-  if (recording() != nullptr)
-    emit_metadata(wire::StepEnded{steps, wire::read_ticks(find_session()->tick_source).count});
+  const wire::TraceConfig* const config = recording();
+  if (config == nullptr) return;
+  emit_metadata(wire::StepEnded{steps, wire::read_ticks(find_session()->tick_source).count});
+  notify_sources_of_step(*config);
 }
 
 }  // namespace
-
-const wire::TraceConfig* recording() {
-  return in_force.load(std::memory_order_acquire);
-}
-
-void follow_windows(Switch turn) {
-  {
-    const std::scoped_lock lock(edges);
-    *std::ranges::find(switches.begin(), switches.end() - 1, nullptr) = turn;
-    turn(recording());
-  }
-  // After whatever the source has set up, so that it runs before that is torn down.
-  static_cast<void>(std::atexit([] {
-    const std::scoped_lock lock(edges);
-    is_exiting = true;
-  }));
-}
 
 void end_step(StepTally& tally, std::uint64_t steps, StepEnd end) {
   std::uint64_t known = tally.ended;
@@ -119,7 +90,7 @@ void end_step(StepTally& tally, std::uint64_t steps, StepEnd end) {
   if (!is_past) tell_step(steps);
   if (!is_edge_due(steps)) return;
   const ErrnoGuard keep_errno;
-  const std::scoped_lock lock(edges);
+  const std::scoped_lock lock(session_mutex);
   if (!is_edge_due(steps)) return;
   if (is_awaited()) {
     if (is_past) return;
@@ -139,20 +110,20 @@ bool is_edge_due(std::uint64_t steps) {
 
 void expect_compiled_optimizer() {
   if (has_compiled_optimizer.exchange(true)) return;
-  const std::scoped_lock lock(edges);
-  put_in_force(recording());
+  const std::scoped_lock lock(session_mutex);
+  configure_sources(recording());
 }
 
 void record_to_the_end(const wire::TraceConfig& sources) {
-  const std::scoped_lock lock(edges);
+  const std::scoped_lock lock(session_mutex);
   const wire::ControlBlock* const control = block;
   const auto& marker = control != nullptr ? control->order.job_marker : find_session()->step_marker;
   count_by(job_steps, marker.view(), true);
-  put_in_force(new wire::TraceConfig(sources));
+  configure_sources(new wire::TraceConfig(sources));
 }
 
 void take_orders_from(wire::ControlBlock* control) {
-  const std::scoped_lock lock(edges);
+  const std::scoped_lock lock(session_mutex);
   close_window();
   block = control;
   order = {};
@@ -162,11 +133,11 @@ void take_orders_from(wire::ControlBlock* control) {
     restart(*tally);
     tally->marker = nullptr;
   }
-  put_in_force(nullptr);
+  configure_sources(nullptr);
 }
 
 void apply_command(const wire::ControlCommand& next) {
-  const std::scoped_lock lock(edges);
+  const std::scoped_lock lock(session_mutex);
   if (block == nullptr) return;  // An exiting thread has left the session since this was read.
   if (next.kind != CommandKind::record || next.window != open_window) close_window();
   if (next.window != order.window) restart(window_steps);
@@ -179,13 +150,13 @@ void apply_command(const wire::ControlCommand& next) {
     steps_late = 0;
     open_ordered_window();
   } else {
-    put_in_force(recording());  // The markers may have changed.
+    configure_sources(recording());  // The markers may have changed.
   }
   find_next_edge();
 }
 
 std::chrono::nanoseconds close_if_due() {
-  const std::scoped_lock lock(edges);
+  const std::scoped_lock lock(session_mutex);
   if (open_window == 0) return is_awaited() ? order.longest : std::chrono::nanoseconds::max();
   const std::chrono::nanoseconds left = order.longest - (wire::monotonic_now() - opened_at);
   if (left.count() > 0) return left;
@@ -195,16 +166,8 @@ std::chrono::nanoseconds close_if_due() {
 }
 
 void turn_sources_again() {
-  const std::scoped_lock lock(edges);
-  put_in_force(recording());
-}
-
-void hold_edges() {
-  edges.lock();
-}
-
-void release_edges() {
-  edges.unlock();
+  const std::scoped_lock lock(session_mutex);
+  configure_sources(recording());
 }
 
 void inherit_window() {

@@ -1,29 +1,62 @@
-/// Whether this process is recording, and what. A plain `optap run` is one window from start to
-/// end.
+/// What opens and closes the windows of this process: the collector's orders, and steps.
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <string>
 
-#include "formats/wire/trace_config.hpp"
+#include "formats/wire/control_block.hpp"
+#include "preload/session/data_source.hpp"
 
 namespace optap::preload {
 
-/// Null outside a window. What it points to never changes, and is never freed.
-const wire::TraceConfig* recording();
+/// The steps that have ended by one marker, on any thread.
+struct StepTally {
+  std::atomic<const std::string*> marker{nullptr};  ///< Null while none are counted.
+  std::atomic<std::uint64_t> ended{0};
+  std::atomic<std::uint32_t> round{0};  ///< Rises when the count starts again.
+};
+inline constinit StepTally job_steps;
+/// For a window with a marker of its own.
+inline constinit StepTally window_steps;
 
-/// Turns a source on or off. It may be called again with nothing changed.
-///
-/// It runs on any thread, with or without the GIL, perhaps inside an op callback, and under a lock
-/// that `fork` waits for. So it must be brief, and must neither load a library nor add a fork
-/// handler, as a `PerThread` does when it starts.
-using Switch = void (*)(const wire::TraceConfig* sources);
+/// The one that windows and the capture go by.
+inline StepTally& recorded_tally() {
+  return window_steps.marker != nullptr ? window_steps : job_steps;
+}
 
-/// Calls `turn` now, at each edge of a window, and when a collector comes or goes. Only after
-/// `start_tracing`.
-void follow_windows(Switch turn);
+enum class StepEnd : std::uint8_t {
+  now,
+  likely,  ///< More optimizers may follow, so a window may open here but not close.
+  past,    ///< The next step has begun, so a window may close here but not open.
+};
 
-/// How many sources have records of the last window still to write. The collector waits up to two
-/// seconds for them.
-inline constinit std::atomic<int> unsettled_sources{0};
+/// The calling thread has ended so many steps. A window may open or close before this returns.
+void end_step(StepTally& tally, std::uint64_t steps, StepEnd end);
+
+/// Whether a window is to open or close once so many steps have ended.
+bool is_edge_due(std::uint64_t steps);
+
+inline constinit std::atomic<bool> has_compiled_optimizer{false};
+/// `torch.compile` has made code for an optimizer, whose steps the counters must now look for.
+void expect_compiled_optimizer();
+
+/// For a job without windows.
+void record_to_the_end(const wire::TraceConfig& sources);
+
+/// Closes any window and starts afresh. With null, every source is turned off altogether.
+void take_orders_from(wire::ControlBlock* control);
+void apply_command(const wire::ControlCommand& next);
+/// Closes a window whose time is up. Returns how soon that may next be so.
+std::chrono::nanoseconds close_if_due();
+
+/// Has every source look again at what it should do, with the window as it is.
+void turn_sources_again();
+
+/// In the child, while it holds `session_mutex`. It stays in its parent's window, and counts its
+/// own steps.
+void inherit_window();
+/// Once the child has a block of its own. Until then it has no edges, so this takes no lock.
+void report_window_to(wire::ControlBlock* control);
 
 }  // namespace optap::preload

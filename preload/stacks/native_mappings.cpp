@@ -8,7 +8,7 @@
 
 #include "formats/wire/sealed_memfd.hpp"
 #include "preload/base/loaded_objects.hpp"
-#include "preload/base/per_thread.hpp"
+#include "preload/transport/per_thread.hpp"
 
 namespace optap::preload::native {
 namespace {

@@ -1,17 +1,14 @@
 #include "preload/transport/thread_ring.hpp"
 
-#include <pthread.h>
-
-#include "preload/base/emergency_allocator.hpp"
-#include "preload/session/control_thread.hpp"
-
 namespace optap::preload {
 namespace {
 
 using SharedThreadRing = std::shared_ptr<ThreadRing>;
 
+void (*before_new_ring)() = nullptr;
+
 std::unique_ptr<SharedThreadRing> create_ring() {
-  join_after_fork();
+  before_new_ring();
   std::optional<HandedRing> handed = hand_over_ring();
   if (!handed) return nullptr;
   return std::make_unique<SharedThreadRing>(std::make_shared<ThreadRing>(std::move(*handed)));
@@ -25,18 +22,9 @@ ThreadRing::ThreadRing(HandedRing handed)
       writer(handed.memory.view(), find_session()->tick_source),
       memory(std::move(handed.memory)) {}
 
-bool start_tracing() {
-  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
-  static constinit bool started = false;
-  if (find_session() == nullptr) return false;
-  pthread_once(&once, [] {
-    set_memory_aside();
-    started = Rings::start() && watch_forks();
-    if (!started || find_session()->starter == wire::Starter::attacher) return;
-    begin_process();
-    start_orders();
-  });
-  return started && has_collector();
+bool start_rings(void (*before_each)()) {
+  before_new_ring = before_each;
+  return Rings::start();
 }
 
 bool has_ring() {

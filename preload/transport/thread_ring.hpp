@@ -3,9 +3,8 @@
 #include <memory>
 
 #include "formats/wire/metadata_records.hpp"
-#include "preload/base/per_thread.hpp"
-#include "preload/stacks/stack_reader.hpp"
 #include "preload/transport/connection.hpp"
+#include "preload/transport/per_thread.hpp"
 #include "preload/transport/ring_writer.hpp"
 
 namespace optap::preload {
@@ -22,12 +21,14 @@ struct alignas(64) ThreadRing {
 
   wire::OpKey next_key;
   RingWriter writer;
-  StackReader stacks{writer};
   wire::SharedRing memory;
+  /// Holds the state behind the stack ids of this ring, which the sources share and create.
+  std::shared_ptr<void> stack_state;
 };
 
-/// Before any thread asks for a ring. False if this process cannot be traced.
-bool start_tracing();
+/// Must be called before any thread asks for a ring. A thread calls `before_each` before it makes
+/// its own. Returns false if no thread can have one.
+bool start_rings(void (*before_each)());
 
 /// Whether the calling thread has made its ring.
 bool has_ring();
@@ -44,7 +45,7 @@ std::unique_ptr<State> create_on_ring() {
 /// What one source keeps for each thread. A `State` is made from the thread's ring.
 template <class State>
 struct SourceThreads : PerThread<State, create_on_ring<State>> {
-  static bool start() { return start_tracing() && SourceThreads::PerThread::start(); }
+  static bool start() { return has_collector() && SourceThreads::PerThread::start(); }
 };
 
 /// Writes to the calling thread's ring. False if it could not.

@@ -165,12 +165,6 @@ void on_lack(Missing missing, const char* what, const std::string& failure) {
   tracer().reporter.lacks(missing, what, failure);
 }
 
-void on_edge(const wire::TraceConfig* sources) {
-  // A forked child may come here before it has learnt that CUPTI is not its own.
-  if (getpid() == tracer().pid && is_live())
-    tracer().recorder.turn(sources != nullptr && sources->has("gpu"), !is_in_driver_start);
-}
-
 void on_exit() {
   const ErrnoGuard keep_errno;
   if (phase != Phase::over) tracer().flusher.finish();
@@ -264,6 +258,12 @@ bool make_way_for(const InterceptedCall& call, bool is_our_copy) {
 
 }  // namespace
 
+void configure_gpu(const wire::TraceConfig* sources) {
+  // A forked child may come here before it has learnt that CUPTI is not its own.
+  if (getpid() == tracer().pid && is_live())
+    tracer().recorder.turn(sources != nullptr && sources->has("gpu"), !is_in_driver_start);
+}
+
 void notice_cupti(const void* address) {
   if (find_session() == nullptr || !find_session()->sources.has("gpu")) return;
   if (const SystemCalls calls; calls) intercept_lookups(address, serve_cupti_call);
@@ -288,7 +288,7 @@ void start_gpu_tracing() {
     return refuse(tracer().api, failure);
   keep_thread();
   is_in_driver_start = find_session()->starter != wire::Starter::attacher;
-  follow_windows(on_edge);
+  start_sources(kCuptiSubscribed);
   is_in_driver_start = false;
   advance(Phase::starting, Phase::tracing);
 }

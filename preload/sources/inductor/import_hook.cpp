@@ -7,11 +7,13 @@
 
 #include "preload/base/errno_guard.hpp"
 #include "preload/base/loaded_objects.hpp"
-#include "preload/session/session_transitions.hpp"
+#include "preload/session/session_state.hpp"
 #include "preload/sources/inductor/kernel_event.hpp"
 #include "preload/sources/inductor/kernels.hpp"
 #include "preload/sources/inductor/launch_wrappers.hpp"
 #include "preload/sources/python/abi/objects.hpp"
+#include "preload/sources/python/frames.hpp"
+#include "preload/sources/python/pending_calls.hpp"
 #include "preload/sources/python/process_groups.hpp"
 #include "preload/sources/python/uncaught_exceptions.hpp"
 
@@ -99,14 +101,7 @@ int on_audit(const char* event, Object* arguments, void* /*user*/) {
   return 0;
 }
 
-}  // namespace
-
-bool falls_behind(const wire::TraceConfig* sources) {
-  static constinit std::pair<std::uint32_t, bool> last{};
-  const std::pair now(session_number(), sources != nullptr && sources->has("kernel_nodes"));
-  return std::exchange(last, now) != now;
-}
-
+/// Goes through the modules that have been loaded so far, and watches for more.
 void catch_up() {
   static constinit bool is_watching = false;
   if (!std::exchange(is_watching, true)) api.add_audit_hook(on_audit, nullptr);
@@ -123,6 +118,21 @@ void catch_up() {
   }
   for (const Reference& module : modules) take_module(module.get());
   set_triton_proxy(nodes_are_asked_for());
+}
+
+}  // namespace
+
+bool start() {
+  if (!python::is_readable) return false;
+  start_source_files();
+  return true;
+}
+
+// Each new collector needs the sources again, and the wrappers follow the option.
+void configure(const wire::TraceConfig* config) {
+  static constinit std::pair<std::uint32_t, bool> last{};
+  const std::pair now(session_number(), config != nullptr && config->has("kernel_nodes"));
+  if (std::exchange(last, now) != now) python::request_module_scan(catch_up);
 }
 
 }  // namespace optap::preload::generated

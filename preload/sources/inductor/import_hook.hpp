@@ -5,11 +5,8 @@
 
 namespace optap::preload::generated {
 
-/// At the edge of a window: whether it must `catch_up`. That is so for each new collector, and
-/// whenever nodes are turned on or off.
-bool falls_behind(const wire::TraceConfig* sources);
-
-/// For the bridge: goes through all that has been loaded so far, and watches for more.
-void catch_up();
+/// These are the `DataSource` hooks for generated kernels.
+bool start();
+void configure(const wire::TraceConfig* config);
 
 }  // namespace optap::preload::generated

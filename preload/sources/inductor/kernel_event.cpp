@@ -3,8 +3,9 @@
 #include <bit>
 #include <optional>
 
-#include "preload/session/session_state.hpp"
+#include "preload/session/data_source.hpp"
 #include "preload/sources/python/abi/objects.hpp"
+#include "preload/sources/python/stack_reader.hpp"
 #include "preload/sources/torch/index_data/recorder.hpp"
 #include "preload/sources/torch/op_callbacks.hpp"
 #include "preload/sources/torch/value_encoder.hpp"
@@ -104,7 +105,7 @@ KernelEvent::KernelEvent(std::string_view name, std::vector<Object*> inputs)
   std::shared_ptr<ThreadRing> ring = this_threads_ring();
   if (!ring) return;
   const wire::BeginRecord begin{.header = {.kind = wire::RecordKind::begin},
-                                .stack = ring->stacks.current()};
+                                .stack = StackReader::of(*ring).current()};
   if (!write(ring->writer, *layout_, begin, [&](const ObjectEncoder& encoder, Word* out) {
         out = encoder.string(out, name_);
         for (Object* const input : inputs_) out = encoder.value(out, input);

@@ -100,7 +100,7 @@ void send(SourceFile& source, const std::string& path, const std::string& text) 
 
 }  // namespace
 
-void start_sources() {
+void start_source_files() {
   by_path = new std::unordered_map<std::string, SourceFile>;
   pthread_atfork(nullptr, nullptr, [] { ++forks; });
 }

@@ -22,7 +22,7 @@ struct SourceFile {
 };
 
 /// Before any other use. It needs no GIL.
-void start_sources();
+void start_source_files();
 
 /// Gives the file to the capture, unless it has it. If the file is not there, `recall` may still
 /// know its text. The result lasts.

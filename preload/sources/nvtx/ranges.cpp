@@ -9,6 +9,8 @@
 
 #include "preload/base/utf8.hpp"
 #include "preload/session/control_thread.hpp"
+#include "preload/session/data_source.hpp"
+#include "preload/sources/python/stack_reader.hpp"
 #include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
@@ -56,7 +58,7 @@ class NvtxThread {
     if (name.size() > kLongestName) name.replace(kLongestName, std::string::npos, "...");
     if (ring_->writer.put(wire::RecordKind::begin,
                           wire::BeginRecord{.header = {.scope = wire::kUserScope, .async = async},
-                                            .stack = ring_->stacks.current()},
+                                            .stack = stacks_.current()},
                           name)) {
       return ring_->count_begin();
     }
@@ -80,7 +82,7 @@ class NvtxThread {
   int pop(std::string_view domain) {
     const auto last = std::ranges::find(pushed_.rbegin(), pushed_.rend(), domain, &Pushed::domain);
     if (last == pushed_.rend()) return -1;
-    ring_->stacks.write_sighting();
+    stacks_.write_sighting();
     end(last->key);
     pushed_.erase(last.base() - 1);
     return depth_in(domain);
@@ -97,6 +99,7 @@ class NvtxThread {
   }
 
   std::shared_ptr<ThreadRing> ring_;
+  StackReader& stacks_ = StackReader::of(*ring_);
   std::vector<Pushed> pushed_;
 };
 using Threads = SourceThreads<NvtxThread>;
@@ -200,8 +203,9 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
   const optap::preload::ErrnoGuard keep_errno;
   const auto* const callbacks =
       static_cast<const NvtxExportTableCallbacks*>(find_table(NVTX_ETID_CALLBACKS));
-  if (callbacks == nullptr || !optap::preload::Threads::start()) return 0;
-  optap::preload::start_stacks();
+  if (callbacks == nullptr || !optap::preload::start_tracing() || !optap::preload::Threads::start())
+    return 0;
+  optap::preload::start_sources(optap::preload::kNvtxLoaded);
   optap::preload::keep_thread();
   optap::preload::fill_tables(*callbacks);
   return 1;

@@ -7,8 +7,6 @@
 #include <utility>
 
 #include "preload/base/errno_guard.hpp"
-#include "preload/sources/inductor/import_hook.hpp"
-#include "preload/sources/inductor/source_files.hpp"
 #include "preload/sources/python/call_tracer.hpp"
 #include "preload/sources/python/frames.hpp"
 #include "preload/sources/python/modules.hpp"
@@ -24,6 +22,7 @@ constinit std::atomic<bool> queued{false};
 constinit std::atomic<bool> greeted{false};
 constinit std::atomic<bool> exiting{false};
 constinit std::atomic<bool> wants_calls{false};
+constinit std::atomic<void (*)()> module_scanner{nullptr};
 /// Why this Python cannot be read, or null.
 constinit const std::string* trouble = nullptr;
 
@@ -63,7 +62,7 @@ int run_pending_calls(void* /*user*/) {
     return -1;
   }
   if (has(PendingCall::turn_calls)) turn_calls(wants_calls);
-  if (has(PendingCall::follow_inductor)) generated::catch_up();
+  if (has(PendingCall::scan_modules)) module_scanner.load()();
   if (has(PendingCall::read_groups)) read_groups();
   if (has(PendingCall::name_modules)) name_modules();
   if (has(PendingCall::follow_threads)) follow_threads();
@@ -98,7 +97,6 @@ void start() {
     return;
   }
   pthread_atfork(nullptr, nullptr, reset_calls_in_child);
-  generated::start_sources();
   is_readable = true;
   if (find_session()->has_windows && api.is_initialized() != 0) greet();
 }
@@ -115,10 +113,9 @@ void turn(const wire::TraceConfig* sources) {
   if (stacks || calls) start_watching_code();
   reads_stacks = stacks;
   if (wants_calls.exchange(calls) != calls) add_pending_call(PendingCall::turn_calls);
-  if (generated::falls_behind(sources)) {
-    add_pending_call(PendingCall::follow_inductor);
+  static constinit std::uint32_t groups_read_in = 0;
+  if (std::exchange(groups_read_in, session_number()) != session_number())
     add_pending_call(PendingCall::read_groups);
-  }
   // Before Python has started, the greeting takes those along.
   if (api.is_initialized() == 0) return;
   if (stacks || calls) greet();
@@ -128,6 +125,12 @@ void turn(const wire::TraceConfig* sources) {
 void request(PendingCall call) {
   add_pending_call(call);
   queue_pending_calls();
+}
+
+void request_module_scan(void (*scan)()) {
+  module_scanner = scan;
+  add_pending_call(PendingCall::scan_modules);
+  if (api.is_initialized() != 0) queue_pending_calls();
 }
 
 void greet() {

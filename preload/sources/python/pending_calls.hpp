@@ -19,12 +19,15 @@ enum class PendingCall : std::uint8_t {
   name_modules = 2,
   follow_threads = 4,
   turn_calls = 8,
-  follow_inductor = 16,
+  scan_modules = 16,
   read_groups = 32
 };
 
 /// From any thread, with or without the GIL.
 void request(PendingCall call);
+
+/// Has the main thread call `scan`, which looks through the imported modules, once Python runs.
+void request_module_scan(void (*scan)());
 
 /// Requests the first errand, unless that has been done. Python may start after we do.
 void greet();

@@ -34,7 +34,7 @@ FrameText describe(const CallableView::Builtin& builtin) {
 }  // namespace
 
 CallStack::CallStack(std::shared_ptr<ThreadRing> ring)
-    : ring_(std::move(ring)), table_(ring_->stacks.table()) {
+    : ring_(std::move(ring)), table_(StackReader::of(*ring_).table()) {
   std::erase_if(all_threads(), [](const auto& thread) { return thread.second.use_count() == 1; });
   if (Object* const thread = api.this_thread())
     all_threads()[api.thread_number(thread)] = shared_entries_;

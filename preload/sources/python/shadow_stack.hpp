@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "preload/sources/python/abi/views.hpp"
-#include "preload/transport/thread_ring.hpp"
+#include "preload/sources/python/stack_reader.hpp"
 
 namespace optap::preload::python {
 

@@ -10,8 +10,9 @@
 
 #include "preload/base/loaded_objects.hpp"
 #include "preload/base/symbol_loader.hpp"
-#include "preload/session/session_state.hpp"
-#include "preload/sources/torch/abi/views.hpp"
+#include "preload/session/data_source.hpp"
+#include "preload/sources/python/stack_reader.hpp"
+#include "preload/sources/torch/abi/api.hpp"
 #include "preload/sources/torch/live_blocks.hpp"
 #include "preload/transport/thread_ring.hpp"
 
@@ -62,6 +63,7 @@ struct AllocatingThread {
   explicit AllocatingThread(std::shared_ptr<ThreadRing> shared) : ring(std::move(shared)) {}
 
   std::shared_ptr<ThreadRing> ring;
+  StackReader& stacks = StackReader::of(*ring);
 };
 using AllocatingThreads = SourceThreads<AllocatingThread>;
 
@@ -70,8 +72,9 @@ using AllocatingThreads = SourceThreads<AllocatingThread>;
   if (thread == nullptr) return;
   change.address = reinterpret_cast<std::uintptr_t>(address);
   ThreadRing& ring = *thread->ring;
-  if (!ring.writer.put(wire::RecordKind::allocation,
-                       wire::AllocationRecord{.stack = ring.stacks.current(), .change = change})) {
+  if (!ring.writer.put(
+          wire::RecordKind::allocation,
+          wire::AllocationRecord{.stack = thread->stacks.current(), .change = change})) {
     ring.writer.drop(wire::Dropped::allocation);
   }
 }
@@ -95,21 +98,23 @@ void count_on_cpu(const void* address, wire::MemoryChange change) {
 
 }  // namespace
 
-void start_allocations(const char* library) {
+bool start_allocations() {
   // Looking them up inside an allocator would take the loader's lock under the allocator's.
-  const Symbols torch = Symbols::of_loaded(library);
+  const Symbols torch = Symbols::of_loaded(loaded_torch.library);
   cpu_new.find_in(torch);
   cpu_delete.find_in(torch);
   report.find_in(torch);
-  if (!AllocatingThreads::start()) return;
+  if (!AllocatingThreads::start()) return false;
   pthread_atfork(nullptr, nullptr, [] {
     cpu_blocks.forget();
     cpu_total = 0;
   });
   keeps_total = find_session()->has_windows || find_session()->sources.has("memory");
-  follow_windows([](const wire::TraceConfig* sources) {
-    records_allocations = sources != nullptr && sources->has("memory");
-  });
+  return true;
+}
+
+void configure_allocations(const wire::TraceConfig* config) {
+  records_allocations = config != nullptr && config->has("memory");
 }
 
 OPTAP_EXPORT void on_cpu_new(void* reporter, void* address, std::size_t bytes) asm(OPTAP_CPU_NEW);

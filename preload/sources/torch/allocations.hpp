@@ -1,8 +1,11 @@
 #pragma once
 
+#include "formats/wire/trace_config.hpp"
+
 namespace optap::preload {
 
-/// Before torch's first allocation if possible. `library` is the path of the loaded libtorch_cpu.
-void start_allocations(const char* library);
+/// These are the `DataSource` hooks for allocations and frees.
+bool start_allocations();
+void configure_allocations(const wire::TraceConfig* config);
 
 }  // namespace optap::preload

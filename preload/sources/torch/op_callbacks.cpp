@@ -9,8 +9,8 @@
 #include "preload/session/control_thread.hpp"
 #include "preload/session/exit_status.hpp"
 #include "preload/session/session_state.hpp"
+#include "preload/sources/python/stack_reader.hpp"
 #include "preload/sources/torch/abi/layout_check.hpp"
-#include "preload/sources/torch/allocations.hpp"
 #include "preload/sources/torch/c10d_calls.hpp"
 #include "preload/sources/torch/callback_lock.hpp"
 #include "preload/sources/torch/callback_registration.hpp"
@@ -68,6 +68,7 @@ struct alignas(64) TracedThread {
   bool introduced = false;
   std::unique_ptr<TokenPool> tokens = std::make_unique<TokenPool>();
   std::shared_ptr<ThreadRing> shared;
+  StackReader& stacks = StackReader::of(*shared);
   SchemaTable schemas;
   ThreadSteps steps{api};
   GroupCalls group_calls;
@@ -199,13 +200,21 @@ StackId read_script(FrameTable& table, StackId outer, std::uint32_t owner) {
 [[gnu::always_inline]] inline StackId stack_of(TracedThread& thread, RecordView op,
                                                const KnownSchema* schema, OpToken& token) {
   token.is_range = false;
-  StackReader& stacks = thread.shared->stacks;
-  return schema != nullptr ? stacks.current(op.async() ? nullptr : &token)
-                           : stack_of_range(stacks, op, token);
+  return schema != nullptr ? thread.stacks.current(op.async() ? nullptr : &token)
+                           : stack_of_range(thread.stacks, op, token);
 }
 
-[[gnu::noinline, gnu::cold]] void add_group(TracedThread& thread, RecordView op,
-                                            const KnownSchema& schema) {
+/// A GradScaler's update ends a step in which no optimizer ran. `on_start` passes operators to the
+/// step counter only under `Counting::ops`.
+void count_scaler_update(TracedThread& thread, OpToken& token) {
+  const Counting counting = settings.counting;
+  if (counting != Counting::off && counting != Counting::ops)
+    token.step_role = thread.steps.enter(wire::kScalerUpdate, false, !token.dropped);
+}
+
+[[gnu::noinline, gnu::cold]] void begin_special_op(TracedThread& thread, RecordView op,
+                                                   OpToken& token, const KnownSchema& schema) {
+  if (schema.kind == SchemaKind::scaler_update) return count_scaler_update(thread, token);
   if (!settings.record_arguments) return;
   thread.group_calls.describe(api, settings.layout, last_of(op.inputs(), schema.inputs).values,
                               thread.ring());
@@ -216,8 +225,8 @@ StackId read_script(FrameTable& table, StackId outer, std::uint32_t owner) {
   token.key = thread.shared->count_begin();
   token.outputs = schema != nullptr ? schema->outputs : kAll;
   token.dropped = false;
-  if (schema != nullptr && schema->has_group) [[unlikely]] {
-    add_group(thread, op, *schema);
+  if (schema != nullptr && schema->kind != SchemaKind::plain) [[unlikely]] {
+    begin_special_op(thread, op, token, *schema);
   }
 }
 
@@ -262,9 +271,11 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
   if (token != nullptr && thread.introduce() && begin_slow_path(thread, op, *token)) return;
   thread.ring().drop(wire::Dropped::op);
   if (token == nullptr) return;
-  thread.shared->stacks.release(token);
+  thread.stacks.release(token);
   token->dropped = true;
   thread.tokens->open_dropped.fetch_add(1, std::memory_order_relaxed);
+  if (settings.layout_known && op.has_schema() && op.schema().name() == wire::kScalerUpdate)
+    count_scaler_update(thread, *token);
 }
 
 [[gnu::noinline]] void add_index_data(const TracedThread& thread, RecordView op) {
@@ -327,9 +338,9 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
 
 [[gnu::always_inline]] inline void write_end(TracedThread& thread, const void* record,
                                              const OpToken* token) {
-  thread.shared->stacks.release(token);
+  thread.stacks.release(token);
   if (token->is_range) [[unlikely]] {
-    thread.shared->stacks.write_sighting();
+    thread.stacks.write_sighting();
   }
   const wire::Ticks ticks = thread.ring().now();
   if (!write_quickly(thread.ring(), End{record, token, ticks})) [[unlikely]] {
@@ -354,28 +365,11 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
   }
 }
 
-void turn_ops(const wire::TraceConfig* sources) {
-  static constinit Callbacks callbacks(api, on_start, on_end);
-  const bool arguments = settings.layout_known && sources != nullptr && sources->has("arguments");
-  const Counting counting = counting_needed();
-  settings.counting = counting;
-  // The op that wakes a process may be the first of a window.
-  const bool awaits_op = is_dormant && sources == nullptr;
-  // No op may be asked for values that its callback was not added for.
-  if (!arguments) settings.record_arguments = false;
-  callbacks.watch(
-      {.ranges = sources != nullptr || awaits_op || counting != Counting::off,
-       .range_values = arguments || (settings.layout_known && find_session()->has_windows),
-       .ops = sources != nullptr || awaits_op || counting >= Counting::regions,
-       .op_values = arguments || (awaits_op && settings.layout_known)},
-      [arguments] { settings.record_arguments = arguments; });
-}
-
 // Another of the parent's threads may have held the lock, to copy the list. It was not changing the
 // list for us, since a fork waits for that.
 void on_forked_child() {
   if (callback_lock != nullptr) pthread_mutex_init(callback_lock, nullptr);
-  if (is_dormant) turn_ops(recording());
+  if (is_dormant) configure_ops(recording());
 }
 
 /// False if this torch cannot be traced.
@@ -394,15 +388,8 @@ bool set_up(const char* library) {
 
   if (!Threads::start()) return false;
   facts.library.assign(library);
-  start_stacks();
-  start_allocations(library);
-  if (settings.layout_known) {
-    index::start(settings.layout);
-    seen_objects.start(settings.layout, library);
-  }
-  callback_lock = find_callback_lock(api, library);
-  pthread_atfork(nullptr, nullptr, on_forked_child);
-  follow_windows(turn_ops);
+  loaded_torch = {library, settings.layout_known ? &settings.layout : nullptr};
+  start_sources(kTorchLoaded);
   return true;
 }
 
@@ -415,6 +402,30 @@ bool set_up(const char* library) {
   } else {
     token->pool->send_back(token);
   }
+}
+
+bool start_ops() {
+  if (settings.layout_known) seen_objects.start(settings.layout, loaded_torch.library);
+  callback_lock = find_callback_lock(api, loaded_torch.library);
+  pthread_atfork(nullptr, nullptr, on_forked_child);
+  return true;
+}
+
+void configure_ops(const wire::TraceConfig* sources) {
+  static constinit Callbacks callbacks(api, on_start, on_end);
+  const bool arguments = settings.layout_known && sources != nullptr && sources->has("arguments");
+  const Counting counting = counting_needed();
+  settings.counting = counting;
+  // The op that wakes a process may be the first of a window.
+  const bool awaits_op = is_dormant && sources == nullptr;
+  // No op may be asked for values that its callback was not added for.
+  if (!arguments) settings.record_arguments = false;
+  callbacks.watch(
+      {.ranges = sources != nullptr || awaits_op || counting != Counting::off,
+       .range_values = arguments || (settings.layout_known && find_session()->has_windows),
+       .ops = sources != nullptr || awaits_op || counting >= Counting::regions,
+       .op_values = arguments || (awaits_op && settings.layout_known)},
+      [arguments] { settings.record_arguments = arguments; });
 }
 
 const Layout* ready_for_ops() {

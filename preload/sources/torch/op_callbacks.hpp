@@ -2,6 +2,9 @@
 
 #include <string_view>
 
+#include "formats/wire/trace_config.hpp"
+#include "preload/sources/torch/abi/layout.hpp"
+
 namespace optap::preload {
 
 inline constexpr std::string_view kTorchLibrary = "libtorch_cpu";
@@ -10,7 +13,9 @@ inline constexpr std::string_view kTorchLibrary = "libtorch_cpu";
 /// `kTorchLibrary`. It is called again for each new collector.
 void hook_torch(const char* library);
 
-struct Layout;
+/// These are the `DataSource` hooks for ops.
+bool start_ops();
+void configure_ops(const wire::TraceConfig* config);
 
 /// For a source that writes ops with arguments itself: tells the collector all that it must know
 /// before the calling thread's first. Null if it could not, or torch's layout is unknown.

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "formats/wire/step_rule.hpp"
 #include "preload/base/errno_guard.hpp"
 #include "preload/sources/torch/c10d_calls.hpp"
 #include "preload/sources/torch/value_encoder.hpp"
@@ -27,12 +28,14 @@ const KnownSchema* SchemaTable::define(const TorchApi& api, const Layout& layout
   };
   if (ring.write(encode) != RingWriter::Outcome::written) return nullptr;
 
+  SchemaKind kind = takes_group(text) ? SchemaKind::takes_group : SchemaKind::plain;
+  if (schema.name() == wire::kScalerUpdate) kind = SchemaKind::scaler_update;
   KnownSchema& known = known_[schema.address()];
-  known = {.fingerprint = schema.name().starts_with("aten::") ? 0 : fingerprint(schema),
-           .number = ++defined_ & INT32_MAX,
-           .has_group = takes_group(text),
-           .inputs = static_cast<std::uint16_t>(api.input_count(op.address())),
-           .outputs = static_cast<std::uint16_t>(api.output_count(op.address()))};
+  known = KnownSchema{.fingerprint = schema.name().starts_with("aten::") ? 0 : fingerprint(schema),
+                      .number = ++defined_ & (UINT32_MAX >> 2),
+                      .kind = kind,
+                      .inputs = static_cast<std::uint16_t>(api.input_count(op.address())),
+                      .outputs = static_cast<std::uint16_t>(api.output_count(op.address()))};
   return &known;
 }
 

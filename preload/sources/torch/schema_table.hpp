@@ -10,11 +10,14 @@
 
 namespace optap::preload {
 
+/// A few operators need more than their record as they begin.
+enum class SchemaKind : std::uint8_t { plain, takes_group, scaler_update };
+
 struct KnownSchema {
   /// Zero for torch's built-in operators. Others can be unregistered, and their address reused.
   std::uint64_t fingerprint = 0;
-  std::uint32_t number : 31 = 0;
-  bool has_group : 1 = false;  ///< It takes a process group.
+  std::uint32_t number : 30 = 0;
+  SchemaKind kind : 2 = SchemaKind::plain;
   std::uint16_t inputs = 0;
   std::uint16_t outputs = 0;
 };

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "formats/wire/step_rule.hpp"
-#include "preload/session/session_transitions.hpp"
+#include "preload/session/session_state.hpp"
 
 namespace optap::preload {
 

@@ -1,7 +1,6 @@
 #include "preload/sources/torch/step_markers.hpp"
 
 #include "preload/session/session_state.hpp"
-#include "preload/session/session_transitions.hpp"
 #include "preload/sources/python/frames.hpp"
 #include "preload/transport/thread_ring.hpp"
 

@@ -134,6 +134,13 @@ struct TorchApi {
   [[nodiscard]] std::string source_text(const void* range) const;
 };
 
+/// Describes the job's torch to the sources that start on `kTorchLoaded`.
+struct LoadedTorch {
+  const char* library = nullptr;   ///< This is the path of its libtorch_cpu.
+  const Layout* layout = nullptr;  ///< This stays null if the layout is unknown.
+};
+inline constinit LoadedTorch loaded_torch;
+
 /// `library` is the path of a libtorch_cpu that is already loaded.
 TorchApi find_torch_api(const char* library);
 

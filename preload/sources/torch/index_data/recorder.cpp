@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "formats/wire/sealed_memfd.hpp"
-#include "preload/session/session_state.hpp"
+#include "preload/sources/torch/abi/api.hpp"
 #include "preload/sources/torch/index_data/device_copy.hpp"
 #include "preload/sources/torch/index_data/int_tensor_reader.hpp"
 #include "preload/sources/torch/index_data/op_list.hpp"
@@ -181,7 +181,14 @@ Recorder* recorder_for(const wire::TraceConfig* sources) {
   return recorder;
 }
 
-void turn(const wire::TraceConfig* sources) {
+}  // namespace
+
+bool start() {
+  layout = loaded_torch.layout;
+  return layout != nullptr && Recorders::start();
+}
+
+void configure(const wire::TraceConfig* sources) {
   if (sources != nullptr &&
       (!sources->has("arguments") || !(sources->has("index_data") || sources->has("index_ranges"))))
     sources = nullptr;
@@ -190,13 +197,6 @@ void turn(const wire::TraceConfig* sources) {
     ++windows_opened;
   }
   asked = sources;
-}
-
-}  // namespace
-
-void start(const Layout& known) {
-  layout = &known;
-  if (Recorders::start()) follow_windows(turn);
 }
 
 void read_op(std::string_view name, std::uint32_t schema, ValuesView inputs) {

@@ -19,8 +19,9 @@ inline bool is_on() {
   return asked.load(std::memory_order_relaxed) != nullptr;
 }
 
-/// `known` stays as it is from now on.
-void start(const Layout& known);
+/// These are the `DataSource` hooks.
+bool start();
+void configure(const wire::TraceConfig* config);
 
 // These come straight after the begin of their op.
 

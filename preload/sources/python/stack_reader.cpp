@@ -1,13 +1,11 @@
-#include "preload/stacks/stack_reader.hpp"
-
-#include <pthread.h>
+#include "preload/sources/python/stack_reader.hpp"
 
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
 #include "preload/base/errno_guard.hpp"
-#include "preload/session/session_state.hpp"
+#include "preload/session/data_source.hpp"
 #include "preload/sources/python/pending_calls.hpp"
 #include "preload/stacks/native_unwinder.hpp"
 
@@ -34,20 +32,26 @@ std::vector<FrameText> interleave(std::vector<FrameText> native, std::vector<Fra
   return frames;
 }
 
-void turn_stacks(const wire::TraceConfig* sources) {
-  python::turn(sources);
-  reads_native_stacks = sources != nullptr && sources->has("native_stacks");
-  reads_any_stacks = reads_native_stacks || (sources != nullptr && sources->has("python_stacks"));
-}
-
 }  // namespace
 
-void start_stacks() {
-  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    python::start();
-    follow_windows(turn_stacks);
-  });
+bool start_stacks() {
+  python::start();
+  return true;
+}
+
+void prepare_stacks(const wire::TraceConfig& config) {
+  if (config.has("native_stacks")) native::start();
+}
+
+void configure_stacks(const wire::TraceConfig* config) {
+  python::turn(config);
+  reads_native_stacks = config != nullptr && config->has("native_stacks");
+  reads_any_stacks = reads_native_stacks || (config != nullptr && config->has("python_stacks"));
+}
+
+StackReader& StackReader::of(ThreadRing& ring) {
+  if (!ring.stack_state) ring.stack_state = std::make_shared<StackReader>(ring.writer);
+  return *static_cast<StackReader*>(ring.stack_state.get());
 }
 
 StackId StackReader::current_on_other_thread(const void* holder) {

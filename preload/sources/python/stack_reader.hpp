@@ -6,11 +6,14 @@
 
 #include "preload/sources/python/frames.hpp"
 #include "preload/stacks/frame_table.hpp"
+#include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
 
-/// Has each window turn on the kinds of stack that it asks for, as far as this process allows.
-void start_stacks();
+/// These are the `DataSource` hooks for Python and native stacks, and for Python calls.
+bool start_stacks();
+void prepare_stacks(const wire::TraceConfig& config);
+void configure_stacks(const wire::TraceConfig* config);
 
 inline constinit std::atomic<bool> reads_any_stacks{false};
 
@@ -21,6 +24,9 @@ using ScriptReader = StackId (*)(FrameTable& table, StackId outer, std::uint32_t
 class StackReader {
  public:
   explicit StackReader(RingWriter& ring) : table_(ring), ring_(ring) {}
+
+  /// Returns the reader of that ring, and makes it on the first call. It lasts as long as the ring.
+  static StackReader& of(ThreadRing& ring);
 
   /// 0 if stacks are off. `holder` names an op that will keep all present frames as they are
   /// until `release`, so that the ops inside it need not read them again.
