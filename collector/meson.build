@@ -20,6 +20,7 @@ collector = declare_dependency(
     'ingest/value_parser.cpp',
     'scan/blob_index.cpp',
     'scan/cubin_index.cpp',
+    'scan/diagnostic_kinds.cpp',
     'scan/diagnostics.cpp',
     'scan/gpu_clock.cpp',
     'scan/gpu_stats.cpp',

@@ -69,8 +69,12 @@ class RankImport {
       throw std::runtime_error(fmt::format("{}: {}", name, error.what()));
     }
     for (const std::string& loss : losses_) warnings_.push_back(loss);
-    return {rank(), header_.world_size, header_.host, std::chrono::nanoseconds(start),
-            std::move(warnings_)};
+    return {rank(),
+            header_.world_size,
+            header_.host,
+            std::chrono::nanoseconds(start),
+            std::move(warnings_),
+            std::move(truncations_)};
   }
 
  private:
@@ -88,6 +92,7 @@ class RankImport {
     if (stream.is_cut()) {
       losses_.push_back(fmt::format("{} is cut off after {}, as by a crash; the rest is missing",
                                     path.filename().string(), counted(stream.items(), noun)));
+      truncations_.push_back(losses_.back());
     }
     return stream.is_cut();
   }
@@ -237,6 +242,7 @@ class RankImport {
   bool is_kineto_cut_ = false;
   std::vector<std::string> warnings_;  ///< Of what such files never have.
   std::vector<std::string> losses_;
+  std::vector<std::string> truncations_;
 };
 
 }  // namespace

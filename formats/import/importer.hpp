@@ -40,6 +40,7 @@ struct ImportedRank {
   std::string host;
   std::chrono::nanoseconds start{};  ///< Since 1970.
   std::vector<std::string> warnings;
+  std::vector<std::string> truncations;  ///< These of the warnings say that a file is cut off.
 };
 
 /// Writes the journal and the segments of one run into `folder`, which it makes.

@@ -96,13 +96,12 @@ void add_parts(const Breakdown& breakdown, std::span<const ComparedSpan> spans,
 StepLosses losses_of(const collector::RunStats& stats,
                      std::span<const collector::Diagnostic> diagnostics) {
   StepLosses losses;
-  for (const auto& [kind, message] : diagnostics) {
-    if (kind == "damaged") losses.within = message;
-    if (kind == "evicted") losses.evicted = message;
-    if (kind == "stopped" || kind == "incomplete" ||
-        (kind == "import" && message.find(" is cut off ") != std::string::npos))
-      losses.end = message;
-    if (kind == "untraced") losses.failure = message;
+  for (const collector::Diagnostic& diagnostic : diagnostics) {
+    const collector::LostSteps lost = diagnostic.info().lost_steps;
+    if (lost == collector::LostSteps::any) losses.within = diagnostic.message;
+    if (lost == collector::LostSteps::middle) losses.evicted = diagnostic.message;
+    if (lost == collector::LostSteps::last) losses.end = diagnostic.message;
+    if (lost == collector::LostSteps::maybe_last) losses.failure = diagnostic.message;
   }
   if (has_failed(stats) && !is_paused_at_end(*stats.main_process()))
     losses.failure = "the job failed";
@@ -245,7 +244,7 @@ StepProfile read_profile(const Job& job, std::size_t index,
                       .is_distributed = job.is_distributed(),
                       .steps = main->steps.list.size(),
                       .diagnostics = job.diagnostics};
-  std::ranges::copy(collector::find_problems(stats), std::back_inserter(profile.diagnostics));
+  std::ranges::copy(collector::find_diagnostics(stats), std::back_inserter(profile.diagnostics));
   profile.losses = losses_of(stats, profile.diagnostics);
   const std::vector<ComparedSpan> spans = spans_to_compare(*main, steps, profile);
   // Steps that are found by another marker than the job's are numbered on through an eviction.

@@ -162,7 +162,7 @@ void describe_trial(TextPage& page, const std::filesystem::path& capture,
                     const std::string& program) {
   const capture::RunFiles files = capture::open_run(capture);
   const RunStats run = collector::scan_run(files, {});
-  std::vector<collector::Diagnostic> diagnostics = collector::find_problems(run);
+  std::vector<collector::Diagnostic> diagnostics = collector::find_diagnostics(run);
   const auto process = std::ranges::find_if(
       run.processes, [](const ProcessStats& one) { return one.torch.has_value(); });
   if (process == run.processes.end()) {
@@ -177,8 +177,9 @@ void describe_trial(TextPage& page, const std::filesystem::path& capture,
   }
   describe_gpu(page, run);
   for (const collector::Diagnostic& diagnostic : diagnostics) {
-    const bool is_told = diagnostic.kind == "no_torch" || diagnostic.kind == "degraded" ||
-                         (diagnostic.kind == "no_gpu" && run.why_no_gpu());
+    const bool is_told = diagnostic.kind == collector::DiagnosticKind::no_torch ||
+                         diagnostic.kind == collector::DiagnosticKind::degraded ||
+                         (diagnostic.kind == collector::DiagnosticKind::no_gpu && run.why_no_gpu());
     if (!is_told) page.field("Warning", diagnostic.message);
   }
 }

@@ -95,7 +95,7 @@ void write_targets(const capture::RunFiles& files, const collector::RunStats& st
                    ProcessOptions options) {
   if (stats.processes.empty()) {
     throw std::runtime_error("nothing to export: " +
-                             collector::find_problems(stats).front().message);
+                             collector::find_diagnostics(stats).front().message);
   }
   const chakra::ProgressCallback pulse = [&] {
     if (options.progress) options.progress(0);
@@ -192,10 +192,11 @@ std::vector<collector::Diagnostic> export_job(const Job& job,
     const JobRank& rank = job.ranks[index];
     const collector::RunStats stats =
         collector::scan_run(rank.files, options.step_marker, options.scan_progress);
-    diagnostics[index] = collector::find_problems(stats);
+    diagnostics[index] = collector::find_diagnostics(stats);
     // Its problems say why, and the others are worth having.
     if (stats.processes.empty() && job.ranks.size() > 1) {
-      diagnostics[index].push_back({"damaged", "nothing is left to export"});
+      diagnostics[index].push_back(
+          {collector::DiagnosticKind::damaged, "nothing is left to export"});
       return remove_other_ranks(targets, [&](std::uint32_t other) { return other != rank.rank; });
     }
     write_targets(rank.files, stats, describe_rank(job, rank, stats), targets, options.assemble);

@@ -175,7 +175,7 @@ trace::Run describe_run(const collector::RunStats& stats) {
     run.rank = stats.rank->rank;
     run.world_size = stats.rank->world_size;
   }
-  for (collector::Diagnostic& diagnostic : collector::find_problems(stats))
+  for (collector::Diagnostic& diagnostic : collector::find_diagnostics(stats))
     run.diagnostics.push_back(std::move(diagnostic.message));
   if (stats.journal.started && !stats.journal.started->sources.arguments) {
     run.diagnostics.emplace_back("inputs and outputs were not recorded (--no-args)");

@@ -73,7 +73,10 @@ std::string attempt_in_words(const Job& job) {
 
 text::Json problems_json(std::span<const collector::Diagnostic> diagnostics) {
   return text::json_rows(diagnostics, [](const collector::Diagnostic& diagnostic) {
-    return text::JsonObject().add("kind", diagnostic.kind).add("message", diagnostic.message);
+    return text::JsonObject()
+        .add("kind", diagnostic.info().name)
+        .add("severity", name_of(diagnostic.info().severity))
+        .add("message", diagnostic.message);
   });
 }
 
@@ -83,8 +86,12 @@ void add_warnings(TextPage& page, const JobSummary& summary) {
                            ? "only what was older than --keep-last keeps"
                            : "nothing");
   }
-  for (const collector::Diagnostic& diagnostic : summary.diagnostics)
+  std::set<std::string_view> remedies{""};
+  for (const collector::Diagnostic& diagnostic : summary.diagnostics) {
     page.field("Warning", diagnostic.message);
+    const std::string_view remedy = diagnostic.info().remedy;
+    if (remedies.insert(remedy).second) page.field("Remedy", remedy);
+  }
 }
 
 void add_job(TextPage& page, const JobSummary& summary) {

@@ -65,7 +65,7 @@ class SummaryReader {
     const JobRank& rank = job_.ranks[index];
     collector::RunStats stats =
         collector::scan_run(rank.files, input_.step_marker, progress.first_pass());
-    diagnostics_[index] = collector::find_problems(stats);
+    diagnostics_[index] = collector::find_diagnostics(stats);
     trace::Run run = describe_run(stats);
     run.unix_offset += rank.clock.shift;
 

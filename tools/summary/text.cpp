@@ -30,7 +30,7 @@ std::string extent_of(const RunStats& run, const EventCounts& counts) {
     return "no ops on record in those steps";
   const bool has_torch =
       std::ranges::any_of(run.processes, [](const auto& one) { return one.torch.has_value(); });
-  if (active == 0 && has_torch && collector::find_problems(run).empty()) {
+  if (active == 0 && has_torch && collector::find_diagnostics(run).empty()) {
     return run.has_windows() ? "no ops: none began in the window"
                              : "no ops: the job loaded PyTorch and ran none";
   }
@@ -117,8 +117,9 @@ void add_steps(TextPage& page, const RunStats& run, const StepTimes& times) {
 void add_devices(TextPage& page, const RunStats& run, const GpuReport& gpu) {
   if (const std::optional<std::string> reason = run.why_no_gpu()) {
     // A reason that the user did not expect is a warning, and comes with those.
-    const auto diagnostics = collector::find_problems(run);
-    if (std::ranges::count(diagnostics, "no_gpu", &collector::Diagnostic::kind) == 0)
+    const auto diagnostics = collector::find_diagnostics(run);
+    if (std::ranges::count(diagnostics, collector::DiagnosticKind::no_gpu,
+                           &collector::Diagnostic::kind) == 0)
       page.field("GPU", "not traced: " + *reason);
   } else if (gpu.devices.empty()) {
     page.field("GPU", "traced, and given no work");
@@ -171,7 +172,7 @@ std::vector<std::string> summary_lines(const RunStats& run) {
     lines.push_back(counted(run.counted_steps, "step"));
   }
   for (std::string& line : rank_lines(run.journal)) lines.push_back(std::move(line));
-  for (collector::Diagnostic& diagnostic : collector::find_problems(run)) {
+  for (collector::Diagnostic& diagnostic : collector::find_diagnostics(run)) {
     lines.push_back(std::move(diagnostic.message));
   }
   return lines;

@@ -58,7 +58,8 @@ def test_under_mpirun_each_task_has_a_collector_and_its_rank_is_the_launchers(an
     assert any_optap.export().kineto["distributedInfo"] == {"rank": 0, "world_size": 2}
     summary = any_optap.summary()
     assert len({row["run"] for row in summary["job"]["ranks"]}) == 2
-    assert {"kind": "dead_rank", "message": "rank 1 died or failed"} in summary["problems"]
+    death = {"kind": "dead_rank", "severity": "notice", "message": "rank 1 died or failed"}
+    assert death in summary["problems"]
 
 
 @pytest.fixture(scope="module")

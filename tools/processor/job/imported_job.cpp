@@ -49,11 +49,12 @@ class ImportProgress {
   const JobChoice::Show& show_;
 };
 
-void add_warnings(const std::vector<std::string>& warnings, Job& job) {
+void add_warnings(const std::vector<std::string>& warnings, collector::DiagnosticKind kind,
+                  Job& job) {
   for (const std::string& warning : warnings) {
     if (std::ranges::find(job.diagnostics, warning, &collector::Diagnostic::message) ==
         job.diagnostics.end())
-      job.diagnostics.push_back({"import", warning});
+      job.diagnostics.push_back({kind, warning});
   }
 }
 
@@ -64,7 +65,7 @@ void add_missing_ranks(Job& job) {
   }
   if (job.missing.empty()) return;
   job.diagnostics.push_back(
-      {"missing_rank",
+      {collector::DiagnosticKind::missing_rank,
        fmt::format("there is no trace of {} of {}", ranks_in_words(job.missing), job.world_size)});
 }
 
@@ -102,8 +103,11 @@ std::optional<Job> import_job(const JobChoice& choice) {
       std::max(std::ranges::max(ranks, {}, &imports::ImportedRank::world_size).world_size,
                job.ranks.back().rank + 1);
   if (job.world_size == 1) job.world_size = 0;
-  add_warnings(found.warnings, job);
-  for (const imports::ImportedRank& rank : ranks) add_warnings(rank.warnings, job);
+  add_warnings(found.warnings, collector::DiagnosticKind::import_gap, job);
+  for (const imports::ImportedRank& rank : ranks) {
+    add_warnings(rank.truncations, collector::DiagnosticKind::import_truncated, job);
+    add_warnings(rank.warnings, collector::DiagnosticKind::import_gap, job);
+  }
   for (JobRank& rank : job.ranks) {
     rank.files.id = job.id;
     if (job.is_distributed()) rank.files.rank = {rank.rank, job.world_size};

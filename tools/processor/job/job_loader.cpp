@@ -68,7 +68,8 @@ void add_deaths(std::span<const RankGroup* const> rank_groups,
   }
   if (dead.empty()) return;
   std::ranges::sort(dead);
-  diagnostics.push_back({"dead_rank", ranks_in_words(dead) + " died or failed"});
+  diagnostics.push_back(
+      {collector::DiagnosticKind::dead_rank, ranks_in_words(dead) + " died or failed"});
 }
 
 void add_problems(const Attempt& attempt, bool is_whole_capture, Job& job) {
@@ -86,16 +87,17 @@ void add_problems(const Attempt& attempt, bool is_whole_capture, Job& job) {
   }
   if (!job.missing.empty()) {
     job.diagnostics.push_back(
-        {"missing_rank", fmt::format("the capture lacks {} of {}: not started, not traced, or "
-                                     "written to another folder",
-                                     ranks_in_words(job.missing), job.world_size)});
+        {collector::DiagnosticKind::missing_rank,
+         fmt::format("the capture lacks {} of {}: not started, not traced, or "
+                     "written to another folder",
+                     ranks_in_words(job.missing), job.world_size)});
   }
   add_deaths(rank_groups, job.diagnostics);
   const std::string& launch = attempt.begin()->second->launch;
   if (const auto spread = *starts.rbegin() - *starts.begin();
       spread > kLongestStartUp && (launch.empty() || launch.starts_with(capture::kPortLaunch))) {
     job.diagnostics.push_back(
-        {"launches",
+        {collector::DiagnosticKind::launches,
          fmt::format("the ranks began {} apart: their hosts' clocks differ, or they are "
                      "of two launches that nothing tells apart",
                      text::duration(spread))});
@@ -203,7 +205,7 @@ Job open_job(const JobChoice& choice) {
   add_problems(attempts[job.attempt], found.is_whole_capture, job);
   if (!job.missing.empty() && separate_jobs(runs)[attempts[job.attempt].begin()->first] != 0) {
     job.diagnostics.push_back(
-        {"launches",
+        {collector::DiagnosticKind::launches,
          "another job of this size and name ran at the same time, so only the "
          "ranks that are known to belong together are read; --run picks others"});
   }
