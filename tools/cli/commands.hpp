@@ -6,22 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "collector/collector.hpp"
 #include "tools/control/window_options.hpp"
+#include "tools/diff/render.hpp"
+#include "tools/launch/collector_process.hpp"
 #include "tools/processor/job/job_loader.hpp"
-#include "tools/processor/process_run.hpp"
 
 namespace optap::tools {
-
-struct RunOptions {
-  collector::CollectorOptions collector;
-  /// The window to open without being asked, in a job with windows.
-  std::optional<control::When> when;
-  std::vector<std::string> formats;
-  bool gzip = false;
-  bool force = false;
-  bool quiet = false;  ///< Passes on none of the collector's lines.
-};
 
 struct TriggerOptions {
   std::string job;  ///< A capture or a pid. Empty for all.
@@ -39,13 +29,6 @@ struct AttachOptions {
 struct PsOptions {
   std::string job;  ///< As for a trigger.
   bool json = false;
-};
-
-/// Which job to read, and how.
-struct InputOptions : JobChoice {
-  std::optional<std::uint32_t> rank;
-  std::optional<std::string> step_marker;
-  std::optional<StepRange> steps;
 };
 
 struct ConvertOptions {
@@ -66,17 +49,6 @@ struct ReportOptions {
   InputOptions input;
   std::filesystem::path output;
   bool force = false;
-};
-
-struct DiffOptions {
-  std::filesystem::path before;
-  std::filesystem::path after;
-  std::optional<std::uint32_t> rank;
-  std::optional<std::string> step_marker;
-  std::optional<StepRange> steps;
-  std::optional<double> fail_above;  ///< Percent.
-  std::size_t top = 15;
-  bool json = false;
 };
 
 inline constexpr const char* kDefaultCapture = "optap-capture";

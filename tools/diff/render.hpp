@@ -1,13 +1,26 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "tools/cli/commands.hpp"
 #include "tools/diff/changes.hpp"
+#include "tools/processor/process_run.hpp"
 
 namespace optap::tools {
+
+struct DiffOptions {
+  std::filesystem::path before;
+  std::filesystem::path after;
+  std::optional<std::uint32_t> rank;
+  std::optional<std::string> step_marker;
+  std::optional<StepRange> steps;
+  std::optional<double> fail_above;  ///< Percent.
+  std::size_t top = 15;
+  bool json = false;
+};
 
 struct RankChange {
   std::uint32_t rank = 0;

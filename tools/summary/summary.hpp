@@ -8,7 +8,7 @@
 #include "collector/scan/run_stats.hpp"
 #include "tools/analysis/failure.hpp"
 #include "tools/analysis/results.hpp"
-#include "tools/cli/commands.hpp"
+#include "tools/processor/job/job_loader.hpp"
 #include "tools/summary/job_summary.hpp"
 
 namespace optap::tools {

@@ -15,6 +15,7 @@
 #include "formats/base/file.hpp"
 #include "formats/capture/directory_layout.hpp"
 #include "formats/trace/ranks.hpp"
+#include "tools/processor/process_run.hpp"
 
 namespace optap::tools {
 
@@ -56,6 +57,13 @@ struct JobChoice {
   std::optional<std::uint32_t> window;
   std::optional<std::uint32_t> attempt;  ///< By default the last.
   Show show;                             ///< Told how far an import has come.
+};
+
+/// These options choose the job to read, and the part of it.
+struct InputOptions : JobChoice {
+  std::optional<std::uint32_t> rank;
+  std::optional<std::string> step_marker;
+  std::optional<StepRange> steps;
 };
 
 /// Of a capture it reads only journals and folders. Other traces it imports whole.
