@@ -7,6 +7,7 @@ collector = declare_dependency(
     'control/mailbox_server.cpp',
     'control/session_controller.cpp',
     'control/thread_snapshot.cpp',
+    'control/traced_process.cpp',
     'host/procfs.cpp',
     'host/rank_env.cpp',
     'host/tcp_connections.cpp',
@@ -36,7 +37,6 @@ collector = declare_dependency(
     'store/process_store.cpp',
     'store/retention.cpp',
     'store/run_store.cpp',
-    'traced_process.cpp',
     dependencies: [formats, threads, libraries['libdw']],
   ),
 )

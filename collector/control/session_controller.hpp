@@ -19,8 +19,8 @@
 #include <string>
 
 #include "collector/control/control_server.hpp"
+#include "collector/control/traced_process.hpp"
 #include "collector/store/run_store.hpp"
-#include "collector/traced_process.hpp"
 #include "formats/control/messages.hpp"
 
 namespace optap::collector {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "collector/control/control_server.hpp"
-#include "collector/traced_process.hpp"
+#include "collector/control/traced_process.hpp"
 
 namespace optap::collector {
 

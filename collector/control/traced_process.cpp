@@ -1,4 +1,4 @@
-#include "collector/traced_process.hpp"
+#include "collector/control/traced_process.hpp"
 
 #include <algorithm>
 #include <utility>
