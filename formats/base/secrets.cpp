@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdint>
+#include <initializer_list>
 #include <string_view>
+#include <utility>
 
 namespace optap::text {
 namespace {
@@ -12,23 +14,14 @@ constexpr std::string_view kMask = "***";
 constexpr std::string_view kBlanks = " \t\r\n";
 constexpr std::string_view kQuotes = "'\"";
 
-// Each list is of words in lower case, with a space on either side.
-constexpr std::string_view kSecretWords =
-    " password passwords passwd passphrase secret secrets credential credentials creds apikey "
-    "apikeys authorization bearer cookie ";
-/// These also have other meanings, which a neighbouring word may show.
-constexpr std::string_view kAmbiguousWords = " token key pass pwd pw auth pat jwt sig signature ";
-constexpr std::string_view kAccessWords =
-    " api access auth secret private license session refresh hf hub wandb aws github ";
-/// Before an ambiguous word, as in --pad-token and --sort-key.
-constexpr std::string_view kHarmlessQualifiers =
-    " pad eos bos unk sep cls mask special stop start end image max min num n per next first last "
-    "sort label text input output target metric column prompt cache primary public forward "
-    "backward single two multi no ";
-/// At the end of a name that is about a secret and does not hold it, as --token-file.
-constexpr std::string_view kDescriptors =
-    " file path dir name type env stdin len length size dim count limit budget mode method url "
-    "column field py sh json yaml yml txt ";
+// Each list holds words in lower case, with a space on either side.
+/// These words contain "token", "key", "auth" or "pass", and name no secret.
+constexpr std::string_view kHarmlessWords =
+    " tokenizer tokenizers tokenize tokenized tokenization keyword keywords author passes ";
+/// A name that ends in one of these tells where a secret is, as --token-file does.
+constexpr std::string_view kLocationWords = " file path dir env stdin ";
+/// A number is a count if its name has one of these, as --max-tokens has.
+constexpr std::string_view kCountWords = " tokens max min num per id len length size dim budget ";
 
 bool is_listed(std::string_view list, std::string_view word) {
   return !word.empty() &&
@@ -49,7 +42,7 @@ bool is_in_name(char byte) {
   return is_alphanumeric(byte) || is_any_of(byte, "_-.");
 }
 
-/// "wandb.apiKey2" has "wandb", "api" and "key".
+/// Splits "wandb.apiKey2" into "wandb", "api" and "key".
 std::vector<std::string> words_of_name(std::string_view name) {
   std::vector<std::string> words;
   unsigned char before = 0;
@@ -64,43 +57,53 @@ std::vector<std::string> words_of_name(std::string_view name) {
   return words;
 }
 
-/// As "PGPASSWORD" and "hftoken" do, but not "monkey".
-bool ends_like_secret(std::string_view word) {
-  for (std::size_t split = 1; split < word.size(); ++split) {
-    const std::string_view front = word.substr(0, split);
-    const std::string_view back = word.substr(split);
-    if (is_listed(kSecretWords, back) ||
-        (back == "token" && !is_listed(kHarmlessQualifiers, front)) ||
-        (back == "key" && is_listed(kAccessWords, front)))
-      return true;
-  }
-  return false;
+bool contains_any(std::string_view word, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](auto part) { return word.find(part) != word.npos; });
 }
 
-enum class Secrecy : std::uint8_t { none, unless_number, certain };
+/// A name's secrecy says which of its values may stay in clear.
+enum class Secrecy : std::uint8_t {
+  none,      ///< Every value stays.
+  count,     ///< Any number stays, and so does a special token such as <pad>.
+  token,     ///< Of the numbers, only fractions and those of up to three digits stay.
+  password,  ///< Only true, false and the like stay.
+};
 
 Secrecy secrecy_of(std::string_view name) {
-  constexpr std::size_t kLongestName = 200;
-  const std::vector<std::string> words =
-      words_of_name(name.substr(name.size() - std::min(name.size(), kLongestName)));
-  if (words.empty() || is_listed(kDescriptors, words.back()) || name == "PWD") return Secrecy::none;
-  Secrecy found = Secrecy::none;
-  for (std::size_t index = 0; index < words.size(); ++index) {
-    const std::string& word = words[index];
-    const std::string_view before = index > 0 ? words[index - 1] : std::string_view();
-    const bool is_plural = word == "tokens" || word == "keys";
-    if (is_listed(kSecretWords, word) || ends_like_secret(word) ||
-        (is_plural && is_listed(kAccessWords, before)) ||
-        (is_listed(kAmbiguousWords, word) && !is_listed(kHarmlessQualifiers, before)))
-      found = index + 1 == words.size() ? Secrecy::certain : Secrecy::unless_number;
+  const std::vector<std::string> words = words_of_name(name);
+  if (words.empty() || is_listed(kLocationWords, words.back()) || name == "PWD")
+    return Secrecy::none;
+  bool is_token = false;
+  bool is_count = false;
+  for (const std::string& word : words) {
+    if (is_listed(kHarmlessWords, word)) continue;
+    if (contains_any(word, {"pass", "pwd", "secret", "cred"}) || word.ends_with("pw"))
+      return Secrecy::password;
+    is_token |= contains_any(word, {"token", "key", "auth", "bearer", "cookie", "jwt"}) ||
+                is_listed(" pat sig signature ", word);
+    is_count |= is_listed(kCountWords, word);
   }
-  return found;
+  return !is_token ? Secrecy::none : is_count ? Secrecy::count : Secrecy::token;
 }
 
 bool holds_secret(Secrecy secrecy, std::string_view value) {
-  if (value.empty() || is_listed(" true false none null ", value)) return false;
-  const bool is_number = value.find_first_not_of("0123456789.e-") == std::string_view::npos;
-  return secrecy == Secrecy::certain || (secrecy == Secrecy::unless_number && !is_number);
+  if (secrecy == Secrecy::none || value.empty() || is_listed(" true false none null ", value))
+    return false;
+  if (secrecy == Secrecy::password) return true;
+  if (value.starts_with('<') && value.ends_with('>')) return false;
+  constexpr std::size_t kLongestNumber = 15;
+  if (value.size() > kLongestNumber || value.find_first_not_of("0123456789._e-") != value.npos)
+    return true;
+  return secrecy == Secrecy::token && value.size() > 3 && value.find('.') == value.npos;
+}
+
+bool is_script_name(std::string_view word) {
+  return word.ends_with(".py") || word.ends_with(".sh");
+}
+
+/// An option may take a list of secrets. The list ends at the next option or script.
+bool ends_list(std::string_view word) {
+  return word.starts_with('-') || is_script_name(word);
 }
 
 bool is_option(std::string_view word) {
@@ -109,10 +112,8 @@ bool is_option(std::string_view word) {
 
 /// The next word is the value of an option, and of a setting such as WANDB.API_KEY.
 Secrecy secrecy_of_next_word(std::string_view name) {
-  const Secrecy secrecy = secrecy_of(name);
-  const bool is_setting =
-      secrecy == Secrecy::certain && name.find_first_of("._") != std::string_view::npos;
-  return name.starts_with('-') || is_setting ? secrecy : Secrecy::none;
+  const bool is_setting = name.find_first_of("._") != name.npos && !is_script_name(name);
+  return name.starts_with('-') || is_setting ? secrecy_of(name) : Secrecy::none;
 }
 
 bool is_known_token(std::string_view name) {
@@ -132,21 +133,30 @@ bool is_known_token(std::string_view name) {
 class WordMasker {
  public:
   /// Outside a script, a word that starts with `name=` has all its rest as the value.
-  WordMasker(std::string_view word, bool is_script) : text_(word), is_script_(is_script) {}
+  WordMasker(std::string_view word, bool is_script)
+      : text_(word), is_script_(is_script), is_secret_(word.size()) {}
 
   std::string masked() {
-    while (place_ < text_.size()) {
-      if (text_.substr(place_).starts_with("://")) {
-        take_user_of_url();
-      } else if (is_in_name(text_[place_])) {
+    while (cursor_ < text_.size()) {
+      if (is_in_name(text_[cursor_])) {
         take_name();
       } else {
-        if (is_any_of(text_[place_], "([{")) ++brackets_;
-        if (is_any_of(text_[place_], ")]}") && brackets_ > 0) --brackets_;
-        ++place_;
+        if (is_any_of(text_[cursor_], "([{")) ++brackets_;
+        if (is_any_of(text_[cursor_], ")]}") && brackets_ > 0) --brackets_;
+        ++cursor_;
       }
     }
-    return out_.append(text_.substr(copied_));
+    for (std::size_t begin = 0; begin < text_.size();) {
+      const std::size_t end = std::min(text_.find_first_of(" \t\r\n'\"", begin), text_.size());
+      mask_login(begin, part(begin, end));
+      begin = end + 1;
+    }
+    std::string out;
+    for (std::size_t index = 0; index < text_.size(); ++index) {
+      if (!is_secret_[index]) out += text_[index];
+      if (is_secret_[index] && (index == 0 || !is_secret_[index - 1])) out += kMask;
+    }
+    return out;
   }
 
  private:
@@ -159,56 +169,71 @@ class WordMasker {
   }
 
   void mask(std::size_t begin, std::size_t end) {
-    out_.append(part(copied_, begin)).append(kMask);
-    place_ = copied_ = end;
+    for (cursor_ = begin; cursor_ < end; ++cursor_) is_secret_[cursor_] = true;
   }
 
-  void take_user_of_url() {
+  /// Masks the password of user:password@host, which may hold any sign, with or without a scheme.
+  void mask_login(std::size_t offset, std::string_view address) {
     constexpr std::size_t kLongestUser = 19;
-    constexpr std::size_t kLongestUrl = 4096;
-    const bool is_login = part(0, place_).ends_with("ssh");
-    const std::size_t begin = place_ += 3;
-    std::string_view url = text_.substr(begin, kLongestUrl);
-    url = url.substr(0, url.find_first_of(" \t\n'\""));
-    const std::string_view authority = url.substr(0, url.find_first_of("/?#"));
-    const std::size_t colon = authority.find(':');
-    std::size_t sign = authority.rfind('@');
-    // What follows the colon is no port, so it is a password with a slash in it.
-    if (sign == std::string_view::npos && colon != std::string_view::npos &&
-        authority.find_first_not_of("0123456789", colon + 1) != std::string_view::npos)
-      sign = url.rfind('@');
-    if (sign == std::string_view::npos || (colon > sign && is_login)) return;
-    // A user who stands alone, or has a long name, is a token.
-    const bool is_name = colon + 1 < sign && colon <= kLongestUser && colon < sign;
-    mask(is_name ? begin + colon + 1 : begin, begin + sign);
+    const std::size_t sign = address.rfind('@');
+    if (sign == address.npos) return;
+    bool has_password = false;
+    for (std::size_t colon = address.find(':'); colon < sign;
+         colon = address.find(':', colon + 1)) {
+      if (!address.substr(colon).starts_with("://")) {
+        if (!std::exchange(has_password, true)) mask(offset + colon + 1, offset + sign);
+        continue;
+      }
+      // A user who stands alone, or has a long name, is a token.
+      const std::size_t user = colon + 3;
+      const std::size_t end = address.find_first_of(":@/?#", user);
+      if (address[end] == '@' && !address.substr(0, colon).ends_with("ssh"))
+        mask(offset + user, offset + address.rfind('@', address.find_first_of("/?#", end)));
+      if (address[end] == ':' && (end - user > kLongestUser || address[end + 1] == '@'))
+        mask(offset + user, offset + end + 1);
+    }
   }
 
   void take_name() {
-    const std::size_t begin = place_;
-    while (is_in_name(at(place_))) ++place_;
-    const std::string_view name = part(begin, place_);
-    if (is_known_token(name)) return mask(begin, place_);
+    const std::size_t begin = cursor_;
+    while (is_in_name(at(cursor_))) ++cursor_;
+    const std::string_view name = part(begin, cursor_);
+    if (is_known_token(name)) return mask(begin, cursor_);
     const Secrecy secrecy = secrecy_of(name);
     if (secrecy == Secrecy::none) return;
-    if (begin == after(0, "+~") && at(place_) == '=' && !is_script_) {
-      if (holds_secret(secrecy, text_.substr(place_ + 1))) mask(place_ + 1, text_.size());
+    if (begin == after(0, "+~") && at(cursor_) == '=' && !is_script_) {
+      if (holds_secret(secrecy, text_.substr(cursor_ + 1))) mask(cursor_ + 1, text_.size());
       return;
     }
     // The name may stand in quotes and brackets, as in os.environ['NAME'] = VALUE.
-    const std::size_t closed = after(place_, "\\'\"]");
+    const std::size_t closed = after(cursor_, "\\'\"]");
     const std::size_t sign = after(closed, kBlanks);
     if (is_any_of(at(sign), "=:")) {
       if (at(sign + 1) != at(sign) && !text_.substr(sign).starts_with("://"))
         take_value(secrecy, after(sign + 1, kBlanks));
-    } else if (closed > place_ && at(sign) == ',') {
-      take_value(secrecy_of_next_word(name), after(sign + 1, kBlanks));
+    } else if (closed > cursor_ && at(sign) == ',') {
+      take_values_of(name, after(sign + 1, kBlanks));
     } else if (sign > closed) {
-      take_value(secrecy_of_next_word(name), after(sign, "\\ \t\r\n"));
+      take_values_of(name, after(sign, "\\ \t\r\n"));
     }
   }
 
-  void take_value(Secrecy secrecy, std::size_t begin) {
-    if (at(begin) == '{') return;  // Its own fields say which of them are secret.
+  void take_values_of(std::string_view name, std::size_t begin) {
+    const Secrecy secrecy = secrecy_of_next_word(name);
+    while (take_value(secrecy, begin) && name.starts_with('-')) {
+      const std::size_t closed = after(cursor_, "\\'\"");
+      begin = after(closed, ", \t");
+      if (text_.substr(begin).starts_with("\\\n")) begin = after(begin + 1, kBlanks);
+      const std::size_t next = after(begin, "\\'\"");
+      if (begin == closed || is_any_of(at(next), "<>") ||
+          ends_list(part(next, end_of_bare_value(next))))
+        return;
+    }
+  }
+
+  /// Returns whether it masked the value.
+  bool take_value(Secrecy secrecy, std::size_t begin) {
+    if (at(begin) == '{') return false;  // Its own fields say which of them are secret.
     const std::size_t quote = after(begin, "\\[");
     const bool is_quoted = is_any_of(at(quote), kQuotes);
     std::size_t end = 0;
@@ -225,7 +250,9 @@ class WordMasker {
       if (is_listed(" bearer basic token ", part(begin, end)))
         end = end_of_bare_value(begin = after(end, kBlanks));
     }
-    if (!is_option(part(begin, end)) && holds_secret(secrecy, part(begin, end))) mask(begin, end);
+    if (is_option(part(begin, end)) || !holds_secret(secrecy, part(begin, end))) return false;
+    mask(begin, end);
+    return true;
   }
 
   /// `quote` may have backslashes before it, as JSON inside a shell's quotes has.
@@ -251,9 +278,8 @@ class WordMasker {
 
   std::string_view text_;
   bool is_script_;
-  std::string out_;
-  std::size_t copied_ = 0;  ///< `out_` stands for the text up to here.
-  std::size_t place_ = 0;
+  std::vector<bool> is_secret_;  ///< It has a flag for each byte, since secrets may overlap.
+  std::size_t cursor_ = 0;
   std::size_t brackets_ = 0;
 };
 
@@ -262,10 +288,14 @@ class WordMasker {
 std::vector<std::string> mask_secrets(std::span<const std::string> command) {
   std::vector<std::string> masked;
   std::string_view before;
+  Secrecy list = Secrecy::none;
   for (const std::string& word : command) {
-    const bool is_value = !is_option(word) && std::ranges::all_of(before, is_in_name) &&
+    const bool is_first = !is_option(word) && std::ranges::all_of(before, is_in_name) &&
                           holds_secret(secrecy_of_next_word(before), word);
-    // The last of -c, -lc and the like.
+    if (ends_list(word)) list = Secrecy::none;
+    if (is_first && before.starts_with('-')) list = secrecy_of(before);
+    const bool is_value = is_first || holds_secret(list, word);
+    // A script follows -c, -lc and the like.
     const bool is_script = before.starts_with('-') && before.ends_with('c') && before.size() <= 5 &&
                            !before.starts_with("--");
     masked.push_back(is_value ? std::string(kMask) : WordMasker(word, is_script).masked());

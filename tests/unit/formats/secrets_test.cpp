@@ -26,6 +26,13 @@ TEST_CASE("a secret is masked in every usual spelling, and nothing beside it") {
            "--api_key=%^-password^%^--dbPass^%^--client-secret=%^--key^%^--hftoken^%",
            "wandb.apiKey=%^+logger.token=%^WANDB.API_KEY^%^--api-keys^%",
            "env^HF_TOKEN=%^PGPASSWORD=%^AWS_SECRET_ACCESS_KEY=%^AWS_ACCESS_KEY_ID=%^TOKEN_2=%^ls",
+           "--openaikey^%^--masterkey^%^--encryptionkey^%^--sshpass^%^--dbpwd=%^--dbpw^%",
+           "--tokens^%^--keys^%^--primary-key^%^--cache-token^%^--target-token^%",
+           "--credentials-json^%^--max-tokens^%^--tokenizer-key^%",
+           "--api-keys^%^%^%^train.py^data^--api-key^%^%^-v^x^WANDB.KEY^%^SOLVER.LR^3",
+           "sh^-c^a --api-keys % '%' \\\n % --lr 3; b --keys % % >log; c --key % d.py\ne",
+           "python^-c^run(['a', '--api-keys', '%', '%'], check=1)",
+           "me:%@tcp(host)/db^--dsn=me:%@host^sh^-c^a https://host/b me:%@host c@d",
            "--export=ALL,HF_TOKEN=%^--env^OPENAI_API_KEY=%",
            "bash^-lc^HF_TOKEN=% python a.py --token % --lr 3; export KEY='%' && b --secret=\"%\" c",
            "sh^-c^a --token \\\n % | curl -H 'Authorization: Bearer %' -d 'x'",
@@ -54,7 +61,13 @@ TEST_CASE("no part of an awkward secret is left") {
   CHECK(with_masks("--password^1234^--password=a b,c;d^--token^-xyz") ==
         "--password^***^--password=***^--token^***");
   CHECK(with_masks("sh^-c^PASS=a,b\\ c'd e'f ls --key 'a b' c") ==
-        "sh^-c^PASS=*** ls --key '***' c");
+        "sh^-c^PASS=*** ls --key '***' ***");
+  CHECK(with_masks("--db-password-prod^123456^--token-prod^123456^--max-secret^1") ==
+        "--db-password-prod^***^--token-prod^***^--max-secret^***");
+  CHECK(
+      with_masks("https://u:12/x@h/a^https://u:123#x@h^u:key=x@h^https://t:@h^https://t@h:1/@a") ==
+      "https://u:***@h/a^https://u:***@h^u:***^https://***@h^https://***@h:***@a");
+  CHECK(with_masks("https://h:80/a?token=x@y") == "https://h:***");
   CHECK(with_masks(R"({"key": "a\"b", "api_keys": ["c", "d"]})") ==
         R"({"key": "***", "api_keys": [***]})");
   CHECK(with_masks("mysql://me:a/b@c@host/db") == "mysql://me:***@host/db");
@@ -64,14 +77,15 @@ TEST_CASE("no part of an awkward secret is left") {
 
 TEST_CASE("what is no secret stays") {
   for (const char* const command : {
-           "--max-tokens^5^--tokenizer^gpt2^--max_new_tokens=5^--tokens-per-batch^8",
+           "--max-tokens^5^data^--train-tokens^3e11^--tokenizer^gpt2^--max_new_tokens=5^--tokens-"
+           "per-batch^8",
            "--pad-token^<pad>^--eos_token=</s>^--pad_token_id^0^--token-dropout^0.1",
-           "--num-key-value-heads^8^--sort-key^length^--keyword^cat^--monkey^yes^--passes^2",
+           "--num-key-value-heads^8^--eos-token-id^50256^--keyword^cat^--passes^2",
            "--token-file^/a/b^--password-stdin^x^--use-auth-token^--lr^3^use_auth_token=True",
            "python^get_token.py^data^PWD=/home^--author^me",
            "bash^-c^python a.py --max-tokens 5 --use-auth-token --tokenizer gpt2",
            "python^-c^if key == 3: print(token, key)",
-           "http://host:80/a@b^ssh://git@host/a^tcp://[::1]:29500^hf_models",
+           "https://host/a@b^git@host:a/b^ssh://git@host/a^tcp://[::1]:29500^hf_models",
        })
     CHECK(with_masks(command) == command);
 }
