@@ -12,9 +12,11 @@ namespace {
 
 using wire::TraceConfig;
 
-constexpr std::uint64_t kSmallestCap = 64 << 10;
-constexpr std::uint64_t kSmallestKept = 256 << 10;
+constexpr std::uint64_t kMinCaptureBytes = 64 << 10;
+constexpr std::uint64_t kMinKeptBytes = 256 << 10;
 
+/// CLI11's AsNumberWithUnit cannot read these. With an integer it refuses "1.5G", with a double it
+/// rounds to six digits, and either way it takes a bare "G" for 1G.
 struct Quantity {
   double amount = -1;
   std::string unit;
@@ -35,7 +37,7 @@ std::optional<std::uint64_t> scaled(double amount, double factor) {
 }
 
 /// Reads "500M", "1.5GiB" or "4096", in powers of 1024.
-std::optional<std::uint64_t> size_in(const std::string& text) {
+std::optional<std::uint64_t> parse_size(const std::string& text) {
   const Quantity quantity = parse_quantity(CLI::detail::to_lower(text));
   std::string_view unit = quantity.unit;
   const std::size_t power =
@@ -48,7 +50,7 @@ std::optional<std::uint64_t> size_in(const std::string& text) {
 }
 
 /// Reads "300ms", "1.5s", "10min" or "2h", as nanoseconds. A number alone is seconds.
-std::optional<std::uint64_t> time_in(const std::string& text) {
+std::optional<std::uint64_t> parse_time(const std::string& text) {
   constexpr std::pair<std::string_view, double> kUnits[] = {
       {"", 1e9},   {"us", 1e3},   {"ms", 1e6},   {"s", 1e9},
       {"m", 60e9}, {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}};
@@ -59,12 +61,7 @@ std::optional<std::uint64_t> time_in(const std::string& text) {
   return std::nullopt;
 }
 
-std::uint64_t parse_size(const std::string& option, const std::string& text) {
-  if (const auto size = size_in(text)) return *size;
-  throw CLI::ValidationError(option, "give a size such as 500M or 4G");
-}
-
-std::optional<std::uint64_t> count_in(std::string_view digits) {
+std::optional<std::uint64_t> parse_count(std::string_view digits) {
   std::uint64_t count = 0;
   const auto parsed = std::from_chars(digits.begin(), digits.end(), count);
   return parsed.ptr == digits.end() && parsed.ec == std::errc{} ? std::optional(count)
@@ -73,57 +70,60 @@ std::optional<std::uint64_t> count_in(std::string_view digits) {
 
 StepRange parse_steps(std::string_view text) {
   const auto number = [](std::string_view digits, std::uint64_t otherwise) {
-    if (const auto count = digits.empty() ? otherwise : count_in(digits)) return *count;
-    throw CLI::ValidationError("--steps", "give A:B, for steps A up to but without B");
+    if (const auto count = digits.empty() ? otherwise : parse_count(digits)) return *count;
+    throw CLI::ValidationError("--steps",
+                               "give A:B, for the steps from A up to but not including B");
   };
   const std::size_t colon = text.find(':');
   const std::uint64_t first = number(text.substr(0, colon), 0);
   const std::uint64_t end =
       colon == std::string_view::npos ? first + 1 : number(text.substr(colon + 1), UINT64_MAX);
   if (end <= first)
-    throw CLI::ValidationError("--steps", "B must be above A, since A:B is without B");
+    throw CLI::ValidationError("--steps", "B must be above A, since A:B does not include B");
   return {first, end};
 }
 
-CLI::Option* add_text(CLI::App& app, const std::string& name, const std::string& type,
-                      const std::string& help,
-                      const std::function<void(const std::string&)>& take) {
+CLI::Option* add_string(CLI::App& app, const std::string& name, const std::string& type,
+                        const std::string& help,
+                        const std::function<void(const std::string&)>& take) {
   return app.add_option_function(name, take, help)->type_name(type);
 }
 
 void add_time(CLI::App& app, const std::string& name, std::uint64_t& time, std::uint64_t least,
               const std::string& help) {
-  add_text(app, name, "TIME", help, [&time, name, least](const std::string& text) {
-    const auto given = time_in(text);
+  add_string(app, name, "TIME", help, [&time, name, least](const std::string& text) {
+    const auto given = parse_time(text);
     if (!given) throw CLI::ValidationError(name, "give a time such as 300ms, 10s, 5min or 2h");
     if (*given < least) throw CLI::ValidationError(name, "it must be above 0");
     time = *given;
   });
 }
 
-void add_count(CLI::App& app, const std::string& name, std::uint64_t& count, std::uint64_t least,
+void add_size(CLI::App& app, const std::string& name, const std::string& help,
+              const std::function<void(std::uint64_t)>& take) {
+  add_string(app, name, "SIZE", help, [name, take](const std::string& text) {
+    const auto size = parse_size(text);
+    if (!size) throw CLI::ValidationError(name, "give a size such as 500M or 4G");
+    take(*size);
+  });
+}
+
+template <class Target>
+void add_count(CLI::App& app, const std::string& name, Target& count, std::uint64_t least,
                const std::string& help) {
-  add_text(app, name, "N", help, [&count, name, least](const std::string& text) {
-    const auto given = count_in(text);
-    if (!given || *given < least || *given > control::kMostSteps)
-      throw CLI::ValidationError(name, "give a whole number, from " + std::to_string(least));
+  constexpr std::uint64_t kMax = std::is_integral_v<Target> ? control::kMostSteps : UINT32_MAX;
+  add_string(app, name, "N", help, [&count, name, least](const std::string& text) {
+    const auto given = parse_count(text);
+    if (!given || *given < least || *given > kMax)
+      throw CLI::ValidationError(name,
+                                 "give a whole number, counted from " + std::to_string(least));
     count = *given;
   });
 }
 
-void add_index(CLI::App& app, const char* flag, const char* help,
-               std::optional<std::uint32_t>& index) {
-  add_text(app, flag, "N", help, [flag, &index](const std::string& text) {
-    const auto number = count_in(text);
-    if (!number || *number > UINT32_MAX)
-      throw CLI::ValidationError(flag, "give a whole number, from 0");
-    index = *number;
-  });
-}
-
 void add_step_marker(CLI::App& app, const std::function<void(const std::string&)>& take) {
-  add_text(app, "--step-marker", "NAME",
-           "The op or range whose end ends a step (default: optimizer steps)", take)
+  add_string(app, "--step-marker", "NAME",
+             "End a step whenever this op or range ends (default: at optimizer steps)", take)
       ->check(not_empty());
 }
 
@@ -152,19 +152,19 @@ void add_sources(CLI::App& app, WindowOptions& window) {
       if (row->is_default) flag->excludes(std::string(row->option));
     }
   }
-  add_text(
+  add_string(
       app, "--index-budget", "SIZE", "How much index data a process may store (default: 256M)",
       [&window](const std::string& text) {
         const std::uint64_t bytes = parse_size("--index-budget", text);
         window.changes.emplace_back([bytes](TraceConfig& config) { config.index_budget = bytes; });
       });
-  add_text(app, "--stacks", "KIND", "Which call stacks to record for each op (default: python)",
-           [&window](const std::string& kind) {
-             window.changes.emplace_back([kind](TraceConfig& config) {
-               config.set("python_stacks", kind == "python" || kind == "all");
-               config.set("native_stacks", kind == "native" || kind == "all");
-             });
-           })
+  add_string(app, "--stacks", "KIND", "Record these call stacks for each op (default: python)",
+             [&window](const std::string& kind) {
+               window.changes.emplace_back([kind](TraceConfig& config) {
+                 config.set("python_stacks", kind == "python" || kind == "all");
+                 config.set("native_stacks", kind == "native" || kind == "all");
+               });
+             })
       ->check(CLI::IsMember({"python", "native", "all", "none"}));
 }
 
@@ -199,59 +199,56 @@ void check_gzip(bool gzip, const std::vector<std::string>& formats) {
 }
 
 void add_capture(CLI::App& app, const std::function<void(const std::string&)>& take) {
-  add_text(app, "-o,--output", "DIR", "The capture folder (default: optap-capture)", take)
+  add_string(app, "-o,--output", "DIR", "Write the capture to this folder (default: optap-capture)",
+             take)
       ->check(not_empty());
 }
 
 void add_input(CLI::App& app, InputOptions& input) {
   input.show = show_status;
   app.add_option("capture", input.capture,
-                 "The folder that `optap run` wrote, or one of its windows; or traces of "
-                 "torch.profiler and execution traces, as a file, a folder or A,B")
+                 "A capture folder or one of its windows. Traces of torch.profiler and execution "
+                 "traces also work, as a file, a folder or two files A,B")
       ->required()
       ->type_name("");
   app.add_option("--run", input.run,
-                 "Which of its runs, with the rest of its job (default: the newest)")
+                 "Read this run and the other runs of its job (default: the newest)")
       ->type_name("ID");
-  add_text(app, "--window", "N", "Which of that run's windows (default: all)",
-           [&input](const std::string& text) {
-             const auto number = count_in(text);
-             if (!number || *number == 0 || *number > UINT32_MAX)
-               throw CLI::ValidationError("--window", "windows are counted from 1");
-             input.window = *number;
-           });
+  add_count(app, "--window", input.window, 1, "Read only this window of the run (default: all)");
   add_steps_to_read(app, input.steps);
-  add_index(app, "--rank", "Which rank of a distributed job", input.rank);
-  add_index(app, "--attempt", "Which start of a job that was restarted, from 0 (default: the last)",
-            input.attempt);
+  add_count(app, "--rank", input.rank, 0, "Read only this rank of a distributed job");
+  add_count(app, "--attempt", input.attempt, 0,
+            "Read this start of a restarted job, counted from 0 (default: the last)");
   add_step_marker(app, [&input](const std::string& name) { input.step_marker = name; });
 }
 
 void add_diff_flags(CLI::App& app, DiffOptions& options) {
-  add_text(app, "--fail-above", "PERCENT",
-           "Exit 3 if the typical or the mean step got slower by more than this and the noise",
-           [&options](const std::string& text) {
-             const Quantity limit = parse_quantity(text);
-             if (!scaled(limit.amount, 1) || (!limit.unit.empty() && limit.unit != "%"))
-               throw CLI::ValidationError("--fail-above", "give a percentage, such as 5 or 2.5%");
-             options.fail_above = limit.amount;
-           });
+  add_string(app, "--fail-above", "PERCENT",
+             "Exit with 3 if the typical or mean step slows by more than this, and beyond noise",
+             [&options](const std::string& text) {
+               const Quantity limit = parse_quantity(text);
+               if (!scaled(limit.amount, 1) || (!limit.unit.empty() && limit.unit != "%"))
+                 throw CLI::ValidationError("--fail-above", "give a percentage, such as 5 or 2.5%");
+               options.fail_above = limit.amount;
+             });
   add_steps_to_read(app, options.steps);
-  add_index(app, "--rank", "Which rank (default: all that both have)", options.rank);
+  add_count(app, "--rank", options.rank, 0, "Compare only this rank (default: all that both have)");
   add_step_marker(app, [&options](const std::string& name) { options.step_marker = name; });
 }
 
 void add_steps_to_read(CLI::App& app, std::optional<StepRange>& steps) {
-  add_text(app, "--steps", "A:B", "Only steps A up to but without B",
-           [&steps](const std::string& text) { steps = parse_steps(text); });
+  add_string(app, "--steps", "A:B", "Read only the steps from A up to, but not including, B",
+             [&steps](const std::string& text) { steps = parse_steps(text); });
 }
 
 void add_window(CLI::App& app, WindowOptions& window) {
   add_sources(app, window);
-  add_time(app, "--delay", window.when.delay, 0, "Start after this time");
-  add_time(app, "--duration", window.when.duration, 1, "Stop after this time");
-  add_count(app, "--start-step", window.when.start_step, 0, "Start with this step, counted from 0");
-  add_count(app, "--steps", window.when.steps, 1, "Stop after so many whole steps");
+  add_time(app, "--delay", window.when.delay, 0,
+           "Start recording after this time, such as 30s or 5min");
+  add_time(app, "--duration", window.when.duration, 1, "Stop after recording for this long");
+  add_count(app, "--start-step", window.when.start_step, 0,
+            "Start recording at this step, counted from 0");
+  add_count(app, "--steps", window.when.steps, 1, "Stop after recording this many whole steps");
   add_step_marker(app, [&window](const std::string& name) {
     if (name.size() > wire::kMaxMarkerBytes)
       throw CLI::ValidationError("--step-marker", "the name is too long");
@@ -260,41 +257,41 @@ void add_window(CLI::App& app, WindowOptions& window) {
 }
 
 void add_config(CLI::App& app, WindowOptions& window) {
-  add_text(app, "--config", "FILE", "A Kineto on-demand config; flags win over it",
-           [&window](const std::string& path) { window.config = path; })
+  add_string(app, "--config", "FILE",
+             "Take settings from a Kineto on-demand config; options override it",
+             [&window](const std::string& path) { window.config = path; })
       ->check(not_empty());
   app.add_flag("--force", window.force, "Let the config's ACTIVITIES_LOG_FILE replace a file");
 }
 
 void add_limits(CLI::App& app, collector::DiskLimits& limits) {
-  add_text(app, "--max-size", "SIZE",
-           "At this size, keep the first steps and the newest (default: 4G)",
-           [&limits](const std::string& text) {
-             limits.max_bytes = parse_size("--max-size", text);
-             if (limits.max_bytes < kSmallestCap)
+  add_size(app, "--max-size",
+           "Keep the capture below this size by dropping its middle steps (default: 4G)",
+           [&limits](std::uint64_t bytes) {
+             if (bytes < kMinCaptureBytes)
                throw CLI::ValidationError("--max-size", "it must be at least 64K");
+             limits.max_bytes = bytes;
            });
-  add_text(app, "--min-free", "SIZE",
-           "Likewise when the disk has only this much left (default: 1G, or 5% if less)",
-           [&limits](const std::string& text) {
-             limits.min_free_bytes = parse_size("--min-free", text);
-           });
+  add_size(app, "--min-free",
+           "Drop middle steps to keep this much of the disk free (default: 1G, or 5% if less)",
+           [&limits](std::uint64_t bytes) { limits.min_free_bytes = bytes; });
 }
 
 // "5m" is minutes and "5M" megabytes. A number alone could be either.
 void add_keep_last(CLI::App& app, collector::DiskLimits& limits) {
-  add_text(app, "--keep-last", "TIME|SIZE", "Record all the time, and keep only the latest",
-           [&limits](const std::string& text) {
-             const bool has_unit = !parse_quantity(text).unit.empty();
-             if (const auto time = time_in(text); has_unit && time > 0) {
-               limits.keep_last = std::chrono::nanoseconds(*time);
-             } else if (const auto size = size_in(text); has_unit && size >= kSmallestKept) {
-               limits.keep_last = *size;
-             } else {
-               throw CLI::ValidationError("--keep-last",
-                                          "give a time such as 30s, or a size of at least 256K");
-             }
-           });
+  add_string(app, "--keep-last", "TIME|SIZE",
+             "Record continuously, and keep only the latest 30s, 500M or the like",
+             [&limits](const std::string& text) {
+               const bool has_unit = !parse_quantity(text).unit.empty();
+               if (const auto time = parse_time(text); has_unit && time > 0) {
+                 limits.keep_last = std::chrono::nanoseconds(*time);
+               } else if (const auto size = parse_size(text); has_unit && size >= kMinKeptBytes) {
+                 limits.keep_last = *size;
+               } else {
+                 throw CLI::ValidationError("--keep-last",
+                                            "give a time such as 30s, or a size of at least 256K");
+               }
+             });
 }
 
 }  // namespace optap::tools

@@ -1,4 +1,4 @@
-/// The options that several subcommands share, and the reading of their values.
+/// Declares the options that several subcommands share, and parses their values.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -21,7 +21,7 @@ void add_input(CLI::App& app, InputOptions& input);
 void add_diff_flags(CLI::App& app, DiffOptions& options);
 void add_steps_to_read(CLI::App& app, std::optional<StepRange>& steps);
 
-/// What to record, and when.
+/// Adds the options that say what to record, and when.
 void add_window(CLI::App& app, WindowOptions& window);
 void add_config(CLI::App& app, WindowOptions& window);
 
