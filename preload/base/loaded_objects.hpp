@@ -92,4 +92,9 @@ std::string real_path(const char* path);
 void* find_hidden_function(const char* name, const void* caller,
                            std::initializer_list<const char*> libraries);
 
+/// Returns this library's file, whatever link it was loaded through, or "" if it has gone.
+inline std::string own_file() {
+  return real_path(object_holding(reinterpret_cast<const void*>(&own_file)));
+}
+
 }  // namespace optap::preload

@@ -59,4 +59,8 @@ void inherit_window();
 /// Once the child has a block of its own. Until then it has no edges, so this takes no lock.
 void report_window_to(wire::ControlBlock* control);
 
+/// Has the process report the status that it passes to exit(). Only its parent could learn that
+/// otherwise, and the parent is often not optap. Call it once in each session.
+void watch_exit();
+
 }  // namespace optap::preload

@@ -14,8 +14,9 @@
 #include <string>
 #include <vector>
 
+#include "formats/wire/install_paths.hpp"
 #include "preload/base/helper_thread.hpp"
-#include "preload/base/install_paths.hpp"
+#include "preload/base/loaded_objects.hpp"
 
 namespace optap::preload {
 namespace {

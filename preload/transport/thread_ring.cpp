@@ -1,4 +1,6 @@
 #include "preload/transport/thread_ring.hpp"
+#include "preload/base/errno_guard.hpp"
+#include "preload/transport/connection.hpp"
 
 namespace optap::preload {
 namespace {
@@ -39,6 +41,16 @@ std::shared_ptr<ThreadRing> this_threads_ring() {
 bool emit_metadata(const wire::MetadataRecord& note) {
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();
   return ring && ring->writer.write_note(note);
+}
+
+// A parcel costs some system calls and fresh pages, but leaves the ring to the ops.
+bool hand_over_content(RingWriter& ring, std::string_view bytes) {
+  constexpr std::size_t kMostInRing = 120 << 10;
+  if (bytes.size() <= kMostInRing)
+    return ring.put(wire::RecordKind::content, wire::ContentRecord{}, bytes);
+  const ErrnoGuard keep_errno;
+  return bytes.size() <= wire::kMaxContentBytes &&
+         hand_over_file(wire::PayloadKind::content, bytes) == 0;
 }
 
 }  // namespace optap::preload

@@ -51,4 +51,8 @@ struct SourceThreads : PerThread<State, create_on_ring<State>> {
 /// Writes to the calling thread's ring. False if it could not.
 bool emit_metadata(const wire::MetadataRecord& note);
 
+/// Gives the capture bytes to keep under their `wire::content_id`, in a window or not. Returns
+/// false if there was no room for them on the way.
+bool hand_over_content(RingWriter& ring, std::string_view bytes);
+
 }  // namespace optap::preload

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "preload/sources/inductor/kernel_event.hpp"
-#include "preload/sources/inductor/kernels.hpp"
+#include "preload/sources/inductor/source_files.hpp"
 #include "preload/sources/python/abi/objects.hpp"
 
 namespace optap::preload::generated {

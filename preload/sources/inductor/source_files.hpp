@@ -8,6 +8,7 @@
 #include <string>
 
 #include "formats/wire/replay.hpp"
+#include "preload/sources/python/abi/api.hpp"
 
 namespace optap::preload::generated {
 
@@ -31,5 +32,14 @@ const SourceFile& keep_source(const std::string& path,
 
 /// For a file that is being loaded. It may have been edited since it last was.
 void keep_source_again(const std::string& path);
+
+/// Returns the class whose objects launch Triton kernels, or null until torch has defined it.
+python::Reference triton_launcher_class();
+
+/// Stores the source of such an object's kernel. Returns null if it names no file.
+const SourceFile* keep_triton_source(python::Object* launcher);
+
+/// Returns the path of the C++ that Inductor compiled this function from, or "".
+std::string cpp_source_of(python::Object* function);
 
 }  // namespace optap::preload::generated

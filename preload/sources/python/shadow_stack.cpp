@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "preload/sources/python/call_tracer.hpp"
 #include "preload/sources/python/frames.hpp"
-#include "preload/sources/python/profile_hook_chain.hpp"
 
 namespace optap::preload::python {
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <cstdint>
 
 #include "formats/wire/records.hpp"
@@ -58,5 +60,9 @@ class Callbacks {
   Entry ranges_;
   Entry ops_;
 };
+
+/// Returns the mutex around that list, or null. A thread takes it at its first op and after each
+/// change of the list, and torch does nothing about it at a fork.
+pthread_mutex_t* find_callback_lock(const TorchApi& api, const char* library);
 
 }  // namespace optap::preload

@@ -7,12 +7,10 @@
 
 #include "preload/base/warn.hpp"
 #include "preload/session/control_thread.hpp"
-#include "preload/session/exit_status.hpp"
 #include "preload/session/session_state.hpp"
 #include "preload/sources/python/stack_reader.hpp"
 #include "preload/sources/torch/abi/layout_check.hpp"
 #include "preload/sources/torch/c10d_calls.hpp"
-#include "preload/sources/torch/callback_lock.hpp"
 #include "preload/sources/torch/callback_registration.hpp"
 #include "preload/sources/torch/index_data/recorder.hpp"
 #include "preload/sources/torch/observer_context.hpp"

@@ -1,4 +1,4 @@
-#include "preload/sources/torch/callback_lock.hpp"
+#include "preload/sources/torch/callback_registration.hpp"
 
 #include <vector>
 
