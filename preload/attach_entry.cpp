@@ -27,18 +27,18 @@ namespace {
 using namespace std::chrono_literals;
 
 /// The last session may be one whose collector was killed a moment ago.
-constexpr auto kLastSessionPatience = 3s;
+constexpr auto kLastSessionTimeout = 3s;
 /// These waits have an end, since the waiting thread may hold a lock that joining needs.
-constexpr auto kExitPatience = 10s;
-constexpr auto kForkPatience = 500ms;
+constexpr auto kExitTimeout = 10s;
+constexpr auto kForkTimeout = 500ms;
 
 /// The process in which a thread is setting the sources up, which a forked child is not.
 constinit std::atomic<pid_t> joining_process{0};
 constinit std::atomic<bool> has_begun_exit{false};
 
-void wait_until_joined(std::chrono::milliseconds patience) {
+void wait_until_joined(std::chrono::milliseconds timeout) {
   const ErrnoGuard keep_errno;
-  wait_until([] { return joining_process != getpid(); }, patience);
+  wait_until([] { return joining_process != getpid(); }, timeout);
 }
 
 // `exit` never returns, so an address inside it on the stack is no leftover of an earlier call.
@@ -75,7 +75,7 @@ bool hold_exit() {
   pthread_once(&once, [] {
     static_cast<void>(std::atexit([] {
       has_begun_exit = true;
-      wait_until_joined(kExitPatience);
+      wait_until_joined(kExitTimeout);
     }));
   });
   return !is_exiting();
@@ -85,7 +85,7 @@ bool hold_exit() {
 void hold_forks() {
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once,
-               [] { pthread_atfork([] { wait_until_joined(kForkPatience); }, nullptr, nullptr); });
+               [] { pthread_atfork([] { wait_until_joined(kForkTimeout); }, nullptr, nullptr); });
 }
 
 void start_attached_session(wire::Session session) {
@@ -97,20 +97,20 @@ void start_attached_session(wire::Session session) {
   if (const char* const torch = find_library(kTorchLibrary); *torch != '\0') hook_torch(torch);
   // CUPTI may hang in a loader's forked worker, and could start CUDA in a parent that will fork.
   if (wants_gpu && DeviceQuery().driver_is_running()) start_gpu_tracing();
-  start_orders();  // Last, so that the window finds every source ready.
+  join_session();  // Last, so that the window finds every source ready.
 }
 
 void* join(void* argument) {
   const std::unique_ptr<wire::Session> session(static_cast<wire::Session*>(argument));
   pthread_setname_np(pthread_self(), "optap-attach");
-  if (is_dormant) wake();  // It may not know yet that its last session is over.
-  const auto take_turn = [] {
+  if (is_dormant) wake_control_thread();  // It may not know yet that its last session is over.
+  const auto try_to_claim = [] {
     if (joining_process.exchange(getpid()) == getpid()) return false;
     if (!is_in_session()) return true;
     joining_process = 0;
     return false;
   };
-  if (!wait_until(take_turn, kLastSessionPatience)) return nullptr;
+  if (!wait_until(try_to_claim, kLastSessionTimeout)) return nullptr;
   if (hold_exit()) start_attached_session(std::move(*session));
   joining_process = 0;
   return nullptr;

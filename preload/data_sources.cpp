@@ -16,8 +16,8 @@ std::span<const DataSource> data_sources() {
        .prepare = prepare_stacks,
        .configure = configure_stacks},
       {.starts_on = kTorchLoaded | kNvtxLoaded,
-       .start = generated::start,
-       .configure = generated::configure},
+       .start = inductor::start,
+       .configure = inductor::configure},
       {.starts_on = kTorchLoaded, .start = start_allocations, .configure = configure_allocations},
       {.starts_on = kTorchLoaded, .start = index::start, .configure = index::configure},
       // Ops use all of the above, so their callbacks are added after those have started.

@@ -39,12 +39,12 @@ using wire::FilterLeaves;
 using Call = std::array<long, 7>;
 
 /// Where a call goes on to. Both are null until our constructor has run.
-struct Onward {
+struct NextFunctions {
   std::atomic<long (*)(long, ...)> syscall{nullptr};
   std::atomic<int (*)(int, ...)> prctl{nullptr};
 };
-constinit Onward next_library;
-constinit Onward libc_itself;
+constinit NextFunctions next_library;
+constinit NextFunctions libc_itself;
 
 // An allocator may call while it starts, when looking a function up would call it again.
 long call_kernel(const Call& call) {
@@ -93,14 +93,14 @@ std::optional<FilterLeaves> filter_set_by(const Call& call) {
 
 void prepare_for(FilterLeaves leaves) {
   const ErrnoGuard keep_errno;
-  note_judged_filter();
+  mark_filter_as_known();
   if (is_in_session() && leaves == FilterLeaves::nothing) {
     report_untraced(wire::Untraced::sandboxed);
     stop_tracing();
   } else if (is_in_session() && !is_sandboxed()) {
     this_threads_ring();
     // A thread of ours would either be killed by the filter, or be a way around it.
-    stop_thread();
+    stop_control_thread();
     if (leaves == FilterLeaves::recording)
       native::stop("the job has set a seccomp filter that libunwind might not survive");
   }
@@ -110,7 +110,7 @@ void prepare_for(FilterLeaves leaves) {
 template <class Forward>
 long watch(const Call& call, const Forward& forward) {
   if (call[0] == SYS_unshare || call[0] == SYS_setns) [[unlikely]] {
-    stop_thread();
+    stop_control_thread();
   }
   const std::optional<FilterLeaves> leaves = filter_set_by(call);
   if (!leaves) [[likely]] {
@@ -128,17 +128,17 @@ long watch(const Call& call, const Forward& forward) {
   return result;
 }
 
-long pass_call(const Onward& onward, const Call& call) {
+long pass_call(const NextFunctions& next, const Call& call) {
   return watch(call, [&] {
-    auto* const function = onward.syscall.load(std::memory_order_relaxed);
+    auto* const function = next.syscall.load(std::memory_order_relaxed);
     return function != nullptr ? std::apply(function, call) : call_kernel(call);
   });
 }
 
-long pass_syscall(const Onward& onward, long number, std::va_list arguments) {
+long pass_syscall(const NextFunctions& next, long number, std::va_list arguments) {
   Call call{number};
   for (long& argument : std::span(call).subspan(1)) argument = va_arg(arguments, long);
-  return pass_call(onward, call);
+  return pass_call(next, call);
 }
 
 int pass_unshare(int flags) {
@@ -149,18 +149,18 @@ int pass_setns(int file, int kind) {
   return static_cast<int>(pass_call(next_library, {SYS_setns, file, kind}));
 }
 
-int pass_prctl(const Onward& onward, int option, std::va_list arguments) {
+int pass_prctl(const NextFunctions& next, int option, std::va_list arguments) {
   Call call{SYS_prctl, option};
   for (long& argument : std::span(call).subspan(2, 4)) argument = va_arg(arguments, long);
   return static_cast<int>(watch(call, [&] {
-    auto* const function = onward.prctl.load(std::memory_order_relaxed);
+    auto* const function = next.prctl.load(std::memory_order_relaxed);
     return function != nullptr ? function(option, call[2], call[3], call[4], call[5])
                                : call_kernel(call);
   }));
 }
 
 /// Takes the variable arguments of one of libc's functions to `Pass`.
-template <auto Pass, const Onward& To, class Number>
+template <auto Pass, const NextFunctions& To, class Number>
 Number entry(Number first, ...) {  // NOLINT(cert-dcl50-cpp)
   std::va_list arguments;
   va_start(arguments, first);
@@ -175,9 +175,9 @@ void redirect(const Symbols& libc, const char* name, Function* ours,
               std::atomic<Function*>* original = nullptr) {
   void* function = nullptr;
   void* found = nullptr;
-  Dl_info place{};
-  if (!libc.find(function, name) || dladdr1(function, &place, &found, RTLD_DL_SYMENT) == 0 ||
-      place.dli_sname == nullptr || std::string_view(place.dli_sname) != name)
+  Dl_info info{};
+  if (!libc.find(function, name) || dladdr1(function, &info, &found, RTLD_DL_SYMENT) == 0 ||
+      info.dli_sname == nullptr || std::string_view(info.dli_sname) != name)
     return;
   if (original != nullptr) *original = reinterpret_cast<Function*>(function);
   ElfW(Addr) & value = static_cast<ElfW(Sym)*>(found)->st_value;

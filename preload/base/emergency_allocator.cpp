@@ -54,7 +54,7 @@ void release(void* memory) {
 
 }  // namespace
 
-void set_memory_aside(void (*on_low)()) {
+void reserve_emergency_memory(void (*on_low)()) {
   on_reserve_low = on_low;
   void* const memory = mmap(nullptr, kReserveBytes, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -6,6 +6,6 @@ namespace optap::preload {
 
 /// Reserves address space only, and touches no page until the heap fails. `on_low` is called once,
 /// and must end the tracing.
-void set_memory_aside(void (*on_low)());
+void reserve_emergency_memory(void (*on_low)());
 
 }  // namespace optap::preload

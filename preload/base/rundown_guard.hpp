@@ -18,9 +18,9 @@ class RundownGuard {
   /// Holds its thread's place inside, if it is true.
   class Pass {
    public:
-    explicit Pass(RundownGuard& gate) : count_(gate.lane()) {
+    explicit Pass(RundownGuard& guard) : count_(guard.shard()) {
       ++count_;
-      admitted_ = gate.closers_ == 0;
+      admitted_ = guard.closers_ == 0;
     }
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
@@ -34,10 +34,10 @@ class RundownGuard {
   };
 
   /// False if it gave up on a thread that stayed inside, such as one that a debugger has stopped.
-  bool close(std::chrono::milliseconds patience = std::chrono::seconds(2)) {
+  bool close(std::chrono::milliseconds timeout = std::chrono::seconds(2)) {
     ++closers_;
-    const auto is_empty = [](const Lane& lane) { return lane.count == 0; };
-    return wait_until([&] { return std::ranges::all_of(lanes_, is_empty); }, patience,
+    const auto is_empty = [](const Shard& shard) { return shard.count == 0; };
+    return wait_until([&] { return std::ranges::all_of(shards_, is_empty); }, timeout,
                       std::chrono::microseconds(100));
   }
 
@@ -46,21 +46,21 @@ class RundownGuard {
 
   /// In a forked child, where the other threads are gone.
   void reset() {
-    for (Lane& lane : lanes_) lane.count = 0;
+    for (Shard& shard : shards_) shard.count = 0;
     closers_ = 0;
   }
 
  private:
-  struct alignas(64) Lane {
+  struct alignas(64) Shard {
     std::atomic<std::uint32_t> count{0};
   };
 
   /// Threads spread over the lanes, so that they seldom share a cache line.
-  std::atomic<std::uint32_t>& lane() {
-    return lanes_[address_hash<4>(__builtin_thread_pointer())].count;
+  std::atomic<std::uint32_t>& shard() {
+    return shards_[address_hash<4>(__builtin_thread_pointer())].count;
   }
 
-  std::array<Lane, 16> lanes_{};
+  std::array<Shard, 16> shards_{};
   std::atomic<std::uint32_t> closers_{0};
 };
 

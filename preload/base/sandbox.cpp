@@ -29,7 +29,7 @@ void set_sandboxed(bool sandboxed) {
   if (sandboxed) wait_until([] { return calling_threads == 0; }, std::chrono::seconds(2));
 }
 
-void note_judged_filter() {
+void mark_filter_as_known() {
   has_known_filter = true;
 }
 

@@ -11,7 +11,7 @@ bool is_sandboxed();
 void set_sandboxed(bool sandboxed);
 
 /// The job is setting a filter that optap has judged.
-void note_judged_filter();
+void mark_filter_as_known();
 
 /// As tracing starts. A filter that is there already, such as a container's, is taken to be safe.
 void accept_present_filter();

@@ -8,11 +8,11 @@ namespace optap::preload {
 
 /// False if patience ran out. It counts naps, so the time that a job is stopped does not use it up.
 template <class Condition>
-bool wait_until(const Condition& holds, std::chrono::microseconds patience,
-                std::chrono::microseconds nap = std::chrono::milliseconds(1)) {
-  for (; !holds(); patience -= nap) {
-    if (patience.count() <= 0) return false;
-    wire::sleep_for(nap);
+bool wait_until(const Condition& holds, std::chrono::microseconds timeout,
+                std::chrono::microseconds interval = std::chrono::milliseconds(1)) {
+  for (; !holds(); timeout -= interval) {
+    if (timeout.count() <= 0) return false;
+    wire::sleep_for(interval);
   }
   return true;
 }

@@ -29,21 +29,21 @@ namespace {
 using namespace std::chrono_literals;
 using wire::CommandKind;
 
-constexpr auto kFirstOrderPatience = 2s;
+constexpr auto kFirstCommandTimeout = 2s;
 /// A forked child can go on in its parent's window meanwhile.
-constexpr auto kChildsOrderPatience = 500ms;
-constexpr auto kExitPatience = 2s;
+constexpr auto kChildCommandTimeout = 500ms;
+constexpr auto kExitTimeout = 2s;
 /// These two waits have an end, since the other thread may be loading libunwind, and so need a
 /// lock that this one holds.
-constexpr auto kWakePatience = 2s;
-constexpr auto kStopPatience = 1s;
+constexpr auto kWakeTimeout = 2s;
+constexpr auto kStopTimeout = 1s;
 /// Twice as long as the collector takes between two heartbeats.
 constexpr auto kWatchPeriod = 500ms;
 constexpr auto kSettlePeriod = 2ms;
 
 constinit std::atomic<wire::ControlBlock*> control{nullptr};
 constinit std::atomic<bool> in_session{false};
-constinit std::atomic<bool> expects_orders{false};
+constinit std::atomic<bool> expects_commands{false};
 constinit std::atomic<std::uint32_t> seen_revision{0};
 
 /// Held to start or stop the thread, and taken before the lock of the edges.
@@ -60,60 +60,61 @@ constinit std::atomic<bool> is_denied_thread{false};
 constinit std::mutex join_lock;
 constinit std::atomic<bool> has_yet_to_join{false};
 
-// The collector may take an edge into its own hands only while every op comes to `wake`.
+// The collector may take an edge into its own hands only while every op comes to
+// `wake_control_thread`.
 void set_dormant(bool dormant) {
-  if (is_dormant.exchange(dormant) != dormant) turn_sources_again();
+  if (is_dormant.exchange(dormant) != dormant) reconfigure_sources();
   if (wire::ControlBlock* const block = control) block->dormant = dormant ? 1 : 0;
 }
 
-void leave() {
+void leave_session() {
   end_session();
-  expects_orders = is_dormant = false;
-  take_orders_from(nullptr);
+  expects_commands = is_dormant = false;
+  use_control_block(nullptr);
   in_session = false;
 }
 
-void carry_out(const wire::ControlCommand& order) {
-  if (order.kind == CommandKind::leave) return leave();
-  const wire::TraceConfig sources = wire::parse_trace_config(order.sources.view());
-  if (order.kind != CommandKind::pause) prepare_sources(sources);
-  if (order.kind != CommandKind::record_all) return apply_command(order);
-  expects_orders = false;
-  record_to_the_end(sources);
+void execute_command(const wire::ControlCommand& command) {
+  if (command.kind == CommandKind::leave) return leave_session();
+  const wire::TraceConfig config = wire::parse_trace_config(command.sources.view());
+  if (command.kind != CommandKind::pause) prepare_sources(config);
+  if (command.kind != CommandKind::record_all) return apply_command(command);
+  expects_commands = false;
+  record_to_the_end(config);
 }
 
 /// False if no new one came.
-bool carry_out_next(std::chrono::nanoseconds patience) {
+bool execute_next_command(std::chrono::nanoseconds timeout) {
   std::uint32_t revision = seen_revision;
-  const std::optional<wire::ControlCommand> order = control.load()->await(revision, patience);
-  if (order) carry_out(*order);
+  const std::optional<wire::ControlCommand> command = control.load()->await(revision, timeout);
+  if (command) execute_command(*command);
   seen_revision = revision;
-  return order.has_value();
+  return command.has_value();
 }
 
 // A collector that is only stopped keeps its socket. That is tried no sooner than it must be,
 // since the job may count on which descriptor it gets next.
-void* follow_orders(void* /*unused*/) {
+void* run_control_thread(void* /*unused*/) {
   thread_id = static_cast<pid_t>(syscall(SYS_gettid));
   pthread_setname_np(pthread_self(), "optap-windows");
   wire::ControlBlock* const block = control;
   std::uint32_t heartbeat = block->heartbeat;
   std::chrono::nanoseconds next_watch = wire::monotonic_now() + kWatchPeriod;
-  while (expects_orders && !must_stop) {
+  while (expects_commands && !must_stop) {
     const std::uint32_t revision = block->revision;
-    if (carry_out_next({})) continue;
+    if (execute_next_command({})) continue;
     const std::chrono::nanoseconds until_due = close_if_due();
     const std::uint32_t closed = block->closed.window;
     if (unsettled_sources == 0) block->settled = closed;
-    const std::chrono::nanoseconds patience =
+    const std::chrono::nanoseconds timeout =
         block->settled != closed ? kSettlePeriod : kWatchPeriod;
     wire::wait_once(block->revision, revision,
                     wire::monotonic_now() +
-                        std::clamp<std::chrono::nanoseconds>(until_due, kSettlePeriod, patience));
+                        std::clamp<std::chrono::nanoseconds>(until_due, kSettlePeriod, timeout));
     if (wire::monotonic_now() < next_watch) continue;
     next_watch = wire::monotonic_now() + kWatchPeriod;
     if (std::exchange(heartbeat, block->heartbeat) == block->heartbeat && collector_has_gone())
-      leave();
+      leave_session();
   }
   has_thread = false;
   return nullptr;
@@ -123,7 +124,7 @@ void start_thread() {
   const SystemCalls calls;
   must_stop = false;
   has_thread = true;
-  is_denied_thread = !calls || start_own_thread(follow_orders, nullptr) != 0;
+  is_denied_thread = !calls || start_own_thread(run_control_thread, nullptr) != 0;
   if (is_denied_thread) has_thread = false;
   if (calls) threads_process = getpid();
 }
@@ -138,8 +139,8 @@ void end_thread() {
     wire::wake_all(control.load()->revision);
     return !has_thread && syscall(SYS_tgkill, threads_process, thread_id.load(), 0) != 0;
   };
-  wait_until(has_gone, kStopPatience, 50us);
-  set_dormant(expects_orders);
+  wait_until(has_gone, kStopTimeout, 50us);
+  set_dormant(expects_commands);
 }
 
 void before_fork() {
@@ -163,7 +164,7 @@ void in_forked_child() {
   control = nullptr;
   seen_revision = 0;
   if (!find_session()->follows_forks) end_session();
-  is_dormant = has_yet_to_join = expects_orders.load();
+  is_dormant = has_yet_to_join = expects_commands.load();
   inherit_window();
   after_fork();
 }
@@ -176,35 +177,36 @@ void wait_until_stored() {
   drop_token();
   block->exiting = 1;
   std::uint32_t revision = 0;
-  while (const auto order = block->await(revision, kExitPatience)) {
-    if (order->kind == CommandKind::leave) break;
+  while (const auto command = block->await(revision, kExitTimeout)) {
+    if (command->kind == CommandKind::leave) break;
   }
-  leave();
+  leave_session();
 }
 
 bool join_collector(const wire::Session& session) {
   if (session.starter == wire::Starter::job) {
-    if (const int error = start_own_collector(session)) {
+    if (const int error = spawn_collector(session)) {
       warn({"cannot start the collector (", std::strerror(error), "); the job runs untraced"});
       return false;
     }
     static_cast<void>(std::atexit(wait_until_stored));
   }
   has_yet_to_join = false;
-  control = hand_over_control();
+  control = send_control_block();
   if (control == nullptr) return false;
   send_liveness_token();
-  take_orders_from(control);
+  use_control_block(control);
   seen_revision = 0;
-  expects_orders = true;
+  expects_commands = true;
   // In slices, since a collector that has been given wrong options ends at once.
-  for (auto waited = 0ms; waited < kFirstOrderPatience && !carry_out_next(50ms); waited += 50ms) {
+  for (auto waited = 0ms; waited < kFirstCommandTimeout && !execute_next_command(50ms);
+       waited += 50ms) {
     if (collector_has_gone()) return false;
   }
   // An attach must take its callbacks away again, even from a process that runs no op.
-  if (expects_orders && (keeps_thread || session.starter == wire::Starter::attacher))
+  if (expects_commands && (keeps_thread || session.starter == wire::Starter::attacher))
     start_thread();
-  set_dormant(expects_orders && !has_thread);
+  set_dormant(expects_commands && !has_thread);
   return has_collector();
 }
 
@@ -213,7 +215,7 @@ void join_after_fork() {
   if (!has_yet_to_join) return;
   const std::scoped_lock lock(join_lock);
   if (!has_yet_to_join) return;
-  if (wire::ControlBlock* const block = has_collector() ? hand_over_control() : nullptr) {
+  if (wire::ControlBlock* const block = has_collector() ? send_control_block() : nullptr) {
     block->dormant = 1;
     report_window_to(control = block);
   } else {
@@ -229,19 +231,19 @@ bool start_tracing() {
   static constinit bool has_started = false;
   if (find_session() == nullptr) return false;
   pthread_once(&once, [] {
-    set_memory_aside(disable_on_oom);
+    reserve_emergency_memory(disable_on_oom);
     has_started = start_rings(join_after_fork) &&
                   pthread_atfork(before_fork, after_fork, in_forked_child) == 0;
     if (!has_started || find_session()->starter == wire::Starter::attacher) return;
     begin_process();
-    start_orders();
+    join_session();
   });
   if (!has_started || !has_collector()) return false;
   start_sources(kTracingStarted);
   return true;
 }
 
-bool start_orders() {
+bool join_session() {
   const wire::Session& session = *find_session();
   accept_present_filter();
   if (is_sandboxed()) {
@@ -255,30 +257,30 @@ bool start_orders() {
     prepare_sources(session.sources);
     record_to_the_end(session.sources);
   } else if (!join_collector(session)) {
-    leave();
+    leave_session();
   }
   return has_collector();
 }
 
-void wake() {
+void wake_control_thread() {
   if (is_denied_thread && control.load()->revision == seen_revision) return;
   const ErrnoGuard keep_errno;
-  const std::unique_lock lock(thread_lock, kWakePatience);
+  const std::unique_lock lock(thread_lock, kWakeTimeout);
   if (!lock || !is_dormant || has_thread) return;
   join_after_fork();
-  if (!has_collector()) return leave();
-  carry_out_next(seen_revision == 0 ? kChildsOrderPatience : 0ms);
+  if (!has_collector()) return leave_session();
+  execute_next_command(seen_revision == 0 ? kChildCommandTimeout : 0ms);
   close_if_due();
-  if (expects_orders && !is_denied_thread) start_thread();
-  set_dormant(expects_orders && is_denied_thread);
+  if (expects_commands && !is_denied_thread) start_thread();
+  set_dormant(expects_commands && is_denied_thread);
 }
 
 void keep_thread() {
   keeps_thread = true;
-  if (is_dormant) wake();
+  if (is_dormant) wake_control_thread();
 }
 
-void stop_thread() {
+void stop_control_thread() {
   if (!has_thread) return;
   const std::scoped_lock lock(thread_lock);
   if (!keeps_thread) end_thread();
@@ -287,7 +289,7 @@ void stop_thread() {
 void stop_tracing() {
   const std::scoped_lock lock(thread_lock);
   end_thread();
-  leave();
+  leave_session();
 }
 
 bool is_in_session() {

@@ -2,7 +2,8 @@
 ///
 /// A thread waits for them, but only in a process that runs ops. Until its first op, and again from
 /// each fork to the next op, the process is dormant: it has no thread of ours, every op calls
-/// `wake`, and the collector sets the edges of its windows. One that cannot have a thread stays so.
+/// `wake_control_thread`, and the collector sets the edges of its windows. One that cannot have a
+/// thread stays so.
 #pragma once
 
 #include <atomic>
@@ -15,16 +16,16 @@ inline constinit std::atomic<bool> is_dormant{false};
 bool start_tracing();
 
 /// Joins the session's collector, and waits briefly for its first order. False if it could not.
-bool start_orders();
+bool join_session();
 
 /// Carries out the newest order, and starts the thread for those to come.
-void wake();
+void wake_control_thread();
 
 /// For a source that records where no op runs. The process then never goes dormant by itself.
 void keep_thread();
 
 /// Makes the process dormant, unless a source keeps its thread.
-void stop_thread();
+void stop_control_thread();
 
 /// Turns every source off, for the rest of the session.
 void stop_tracing();

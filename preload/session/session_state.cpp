@@ -16,7 +16,7 @@ namespace {
 constinit pid_t watched_pid = 0;
 
 // A child inherits the handler, and must not be made to connect by it.
-void tell_exit_status(int status, void* /*user*/) {
+void emit_exit_status(int status, void* /*user*/) {
   const ErrnoGuard keep_errno;
   if (watched_pid != 0 && (is_sandboxed() || getpid() == watched_pid) && has_collector())
     emit_metadata(wire::ExitStatus{.has_exited = 1, .status = static_cast<std::uint8_t>(status)});
@@ -25,20 +25,20 @@ void tell_exit_status(int status, void* /*user*/) {
 using wire::CommandKind;
 
 /// The least number of ended steps at which a window opens or closes.
-constinit std::atomic<std::uint64_t> next_edge{wire::kNoStep};
+constinit std::atomic<std::uint64_t> next_transition_step{wire::kNoStep};
 constinit std::atomic<wire::ControlBlock*> block{nullptr};
 
 // `session_mutex` guards the rest.
-constinit wire::ControlCommand order;
-constinit const wire::TraceConfig* ordered_sources = nullptr;
+constinit wire::ControlCommand command;
+constinit const wire::TraceConfig* commanded_config = nullptr;
 constinit std::uint32_t open_window = 0;
 constinit std::chrono::nanoseconds opened_at{};
 constinit std::uint32_t last_window = 0;  ///< That has been open here.
 constinit std::uint64_t steps_late = 0;   ///< By how many the open window missed its first step.
 
-void publish(wire::ControlBlock::Edge& edge, std::uint32_t window) {
-  edge.ticks = wire::read_ticks(find_session()->tick_source).count;
-  edge.window = window;
+void publish(wire::ControlBlock::Edge& transition, std::uint32_t window) {
+  transition.ticks = wire::read_ticks(find_session()->tick_source).count;
+  transition.window = window;
 }
 
 void close_window() {
@@ -49,32 +49,32 @@ void close_window() {
 }
 
 bool is_awaited() {
-  return order.kind == CommandKind::record && order.window != last_window;
+  return command.kind == CommandKind::record && command.window != last_window;
 }
 
-void open_ordered_window() {
-  publish(block.load()->opened, last_window = open_window = order.window);
-  configure_sources(ordered_sources);
+void open_commanded_window() {
+  publish(block.load()->opened, last_window = open_window = command.window);
+  configure_sources(commanded_config);
   block.load()->turned_on = open_window;
   opened_at = wire::monotonic_now();
 }
 
-void find_next_edge() {
-  const bool stops = open_window != 0 && order.stop_step != wire::kNoStep;
-  next_edge = is_awaited() ? order.start_step
-              : stops      ? order.stop_step + steps_late
-                           : wire::kNoStep;
+void find_next_transition() {
+  const bool stops = open_window != 0 && command.stop_step != wire::kNoStep;
+  next_transition_step = is_awaited() ? command.start_step
+                         : stops      ? command.stop_step + steps_late
+                                      : wire::kNoStep;
 }
 
 /// Other threads may still be reading the last, so none is freed, and one that repeats it shares
 /// it.
 template <class Value>
-const Value* lasting(const Value* last, Value value) {
+const Value* intern(const Value* last, Value value) {
   return last != nullptr && *last == value ? last : new Value(std::move(value));
 }
 
 void count_by(StepTally& tally, std::string_view marker, bool counts) {
-  tally.marker = counts ? lasting(tally.marker.load(), std::string(marker)) : nullptr;
+  tally.marker = counts ? intern(tally.marker.load(), std::string(marker)) : nullptr;
 }
 
 void restart(StepTally& tally) {
@@ -82,7 +82,7 @@ void restart(StepTally& tally) {
   ++tally.round;
 }
 
-void tell_step(std::uint64_t steps) {
+void emit_step(std::uint64_t steps) {
   const wire::TraceConfig* const config = recording();
   if (config == nullptr) return;
   emit_metadata(wire::StepEnded{steps, wire::read_ticks(find_session()->tick_source).count});
@@ -101,25 +101,25 @@ void end_step(StepTally& tally, std::uint64_t steps, StepEnd end) {
   if (control != nullptr && &tally == &job_steps) control->steps = tally.ended.load();
   if (&tally != &recorded_tally()) return;
 
-  if (!is_past) tell_step(steps);
+  if (!is_past) emit_step(steps);
   if (!is_edge_due(steps)) return;
   const ErrnoGuard keep_errno;
   const std::scoped_lock lock(session_mutex);
   if (!is_edge_due(steps)) return;
   if (is_awaited()) {
     if (is_past) return;
-    steps_late = steps - order.start_step;
-    open_ordered_window();
-    tell_step(steps);
+    steps_late = steps - command.start_step;
+    open_commanded_window();
+    emit_step(steps);
   } else if (end != StepEnd::likely) {
-    if (is_past) tell_step(steps);
+    if (is_past) emit_step(steps);
     close_window();
   }
-  find_next_edge();
+  find_next_transition();
 }
 
 bool is_edge_due(std::uint64_t steps) {
-  return steps >= next_edge;
+  return steps >= next_transition_step;
 }
 
 void expect_compiled_optimizer() {
@@ -128,21 +128,21 @@ void expect_compiled_optimizer() {
   configure_sources(recording());
 }
 
-void record_to_the_end(const wire::TraceConfig& sources) {
+void record_to_the_end(const wire::TraceConfig& config) {
   const std::scoped_lock lock(session_mutex);
   const wire::ControlBlock* const control = block;
   const auto& marker = control != nullptr ? control->order.job_marker : find_session()->step_marker;
   count_by(job_steps, marker.view(), true);
-  configure_sources(new wire::TraceConfig(sources));
+  configure_sources(new wire::TraceConfig(config));
 }
 
-void take_orders_from(wire::ControlBlock* control) {
+void use_control_block(wire::ControlBlock* control) {
   const std::scoped_lock lock(session_mutex);
   close_window();
   block = control;
-  order = {};
+  command = {};
   last_window = 0;
-  find_next_edge();
+  find_next_transition();
   for (StepTally* const tally : {&job_steps, &window_steps}) {
     restart(*tally);
     tally->marker = nullptr;
@@ -154,32 +154,32 @@ void apply_command(const wire::ControlCommand& next) {
   const std::scoped_lock lock(session_mutex);
   if (block == nullptr) return;  // An exiting thread has left the session since this was read.
   if (next.kind != CommandKind::record || next.window != open_window) close_window();
-  if (next.window != order.window) restart(window_steps);
-  order = next;
-  const std::string_view marker = order.window_marker.view();
-  count_by(job_steps, order.job_marker.view(), true);
-  count_by(window_steps, marker, order.kind == CommandKind::record && !marker.empty());
-  ordered_sources = lasting(ordered_sources, wire::parse_trace_config(order.sources.view()));
-  if (is_awaited() && order.start_step == 0) {
+  if (next.window != command.window) restart(window_steps);
+  command = next;
+  const std::string_view marker = command.window_marker.view();
+  count_by(job_steps, command.job_marker.view(), true);
+  count_by(window_steps, marker, command.kind == CommandKind::record && !marker.empty());
+  commanded_config = intern(commanded_config, wire::parse_trace_config(command.sources.view()));
+  if (is_awaited() && command.start_step == 0) {
     steps_late = 0;
-    open_ordered_window();
+    open_commanded_window();
   } else {
     configure_sources(recording());  // The markers may have changed.
   }
-  find_next_edge();
+  find_next_transition();
 }
 
 std::chrono::nanoseconds close_if_due() {
   const std::scoped_lock lock(session_mutex);
-  if (open_window == 0) return is_awaited() ? order.longest : std::chrono::nanoseconds::max();
-  const std::chrono::nanoseconds left = order.longest - (wire::monotonic_now() - opened_at);
+  if (open_window == 0) return is_awaited() ? command.longest : std::chrono::nanoseconds::max();
+  const std::chrono::nanoseconds left = command.longest - (wire::monotonic_now() - opened_at);
   if (left.count() > 0) return left;
   close_window();
-  find_next_edge();
+  find_next_transition();
   return std::chrono::nanoseconds::max();
 }
 
-void turn_sources_again() {
+void reconfigure_sources() {
   const std::scoped_lock lock(session_mutex);
   configure_sources(recording());
 }
@@ -201,7 +201,7 @@ void report_window_to(wire::ControlBlock* control) {
 void watch_exit() {
   static constinit bool has_handler = false;
   has_handler = has_handler || (pthread_atfork(nullptr, nullptr, [] { watched_pid = 0; }) == 0 &&
-                                on_exit(tell_exit_status, nullptr) == 0);
+                                on_exit(emit_exit_status, nullptr) == 0);
   watched_pid = getpid();
   if (has_handler) emit_metadata(wire::ExitStatus{});
 }

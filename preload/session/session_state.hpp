@@ -42,16 +42,16 @@ inline constinit std::atomic<bool> has_compiled_optimizer{false};
 void expect_compiled_optimizer();
 
 /// For a job without windows.
-void record_to_the_end(const wire::TraceConfig& sources);
+void record_to_the_end(const wire::TraceConfig& config);
 
 /// Closes any window and starts afresh. With null, every source is turned off altogether.
-void take_orders_from(wire::ControlBlock* control);
+void use_control_block(wire::ControlBlock* control);
 void apply_command(const wire::ControlCommand& next);
 /// Closes a window whose time is up. Returns how soon that may next be so.
 std::chrono::nanoseconds close_if_due();
 
 /// Has every source look again at what it should do, with the window as it is.
-void turn_sources_again();
+void reconfigure_sources();
 
 /// In the child, while it holds `session_mutex`. It stays in its parent's window, and counts its
 /// own steps.

@@ -9,7 +9,8 @@ namespace optap::preload {
 namespace {
 
 std::string bounded(const std::string& text) {
-  return text.size() <= kLongestText ? text : std::string(text.data(), kLongestText) + "...";
+  return text.size() <= kMaxFrameTextBytes ? text
+                                           : std::string(text.data(), kMaxFrameTextBytes) + "...";
 }
 
 }  // namespace
@@ -22,7 +23,7 @@ std::uint64_t fold_text(std::uint64_t hash, std::string_view text) {
   return fold(hash, 0, XXH3_64bits(text.data(), text.size()));
 }
 
-void report_stack_trouble(const std::string& text) {
+void report_stack_failure(const std::string& text) {
   warn({text});
   emit_metadata(wire::StackDiagnostic{text});
 }

@@ -18,7 +18,7 @@ namespace optap::preload {
 using StackId = std::uint32_t;
 
 /// A longer name or path is cut, and ends in "...".
-inline constexpr std::size_t kLongestText = 8192;
+inline constexpr std::size_t kMaxFrameTextBytes = 8192;
 
 struct FrameText {
   wire::FrameNumbers numbers;
@@ -26,7 +26,7 @@ struct FrameText {
   std::string file;
   std::string detail;  ///< A module's class, or the build id of a native frame's object.
   /// Where on the machine's stack it stands, which orders Python's frames among native ones.
-  std::uintptr_t height = 0;
+  std::uintptr_t stack_address = 0;
 };
 
 /// Stands for the frames that a stack leaves out.
@@ -46,7 +46,7 @@ std::uint64_t fold_text(std::uint64_t hash, std::string_view text);
 inline constinit std::atomic<std::uint32_t> address_epoch{0};
 
 /// Says on standard error and in the capture why stacks or calls are missing.
-void report_stack_trouble(const std::string& text);
+void report_stack_failure(const std::string& text);
 
 /// The frames that one thread has defined in its ring, and the quick way to find them again.
 class FrameTable {

@@ -53,7 +53,7 @@ struct Mappings {
 };
 using MappingThreads = PerThread<Mappings, Mappings::create>;
 
-constinit bool has_threads = false;
+constinit bool has_mapping_cache = false;
 constinit std::uintptr_t our_begin = 0;
 constinit std::uintptr_t our_end = 0;
 
@@ -122,7 +122,7 @@ bool is_ours(std::uintptr_t address) {
 /// collector then names. Code outside any object has only its address.
 FrameText locate(std::uintptr_t address) {
   Mappings none;
-  Mappings& known = has_threads ? *MappingThreads::get() : none;
+  Mappings& known = has_mapping_cache ? *MappingThreads::get() : none;
   if (const std::uint32_t now = address_epoch; std::exchange(known.epoch, now) != now)
     known.by_end.clear();
   const auto next = known.by_end.upper_bound(address);
@@ -133,7 +133,7 @@ FrameText locate(std::uintptr_t address) {
 }
 
 /// Room for our own frames, and to notice that there are more.
-constexpr std::size_t kMostAddresses = wire::kKeptFrames + 32;
+constexpr std::size_t kMaxAddresses = wire::kKeptFrames + 32;
 
 struct Unwinder {
   decltype(&unw_init_local) init = nullptr;
@@ -151,7 +151,7 @@ constinit bool may_be_locked = false;
 
 struct Step {
   std::uintptr_t address = 0;
-  std::uintptr_t height = 0;
+  std::uintptr_t stack_address = 0;
 };
 
 std::vector<Step> walk_slowly() {
@@ -161,12 +161,12 @@ std::vector<Step> walk_slowly() {
   if (getcontext(context.get()) != 0 ||
       unwinder.init(cursor.get(), reinterpret_cast<unw_context_t*>(context.get())) != 0)
     return steps;
-  while (steps.size() < kMostAddresses && unwinder.step(cursor.get()) > 0) {
+  while (steps.size() < kMaxAddresses && unwinder.step(cursor.get()) > 0) {
     unw_word_t address = 0;
-    unw_word_t height = 0;
+    unw_word_t stack_address = 0;
     unwinder.read_register(cursor.get(), UNW_REG_IP, &address);
-    unwinder.read_register(cursor.get(), UNW_REG_SP, &height);
-    steps.push_back({address, height});
+    unwinder.read_register(cursor.get(), UNW_REG_SP, &stack_address);
+    steps.push_back({address, stack_address});
   }
   return steps;
 }
@@ -210,17 +210,17 @@ std::string load() {
   void* const library = open_libunwind();
   if (library == nullptr) return std::string("install libunwind8 (") + dlerror() + ")";
   Symbols symbols(library);
-  decltype(&unw_backtrace) quick = nullptr;
+  decltype(&unw_backtrace) fast_walk = nullptr;
   symbols.require(unwinder.init, OPTAP_SYMBOL(unw_init_local));
   symbols.require(unwinder.step, OPTAP_SYMBOL(unw_step));
   symbols.require(unwinder.read_register, OPTAP_SYMBOL(unw_get_reg));
-  symbols.require(quick, "unw_backtrace");
+  symbols.require(fast_walk, "unw_backtrace");
   if (symbols.missing() != nullptr)
     return std::string("install libunwind8 (the libunwind found lacks ") + symbols.missing() + ")";
-  redirect_calls(reinterpret_cast<void*>(quick), "pipe2",
+  redirect_calls(reinterpret_cast<void*>(fast_walk), "pipe2",
                  reinterpret_cast<void*>(open_distant_pipe));
   find_our_object();
-  backtrace = quick;
+  backtrace = fast_walk;
   return "";
 }
 
@@ -231,29 +231,29 @@ void start() {
   if (is_on() || may_be_locked || is_sandboxed() || tried_in == session_number()) return;
   static constinit bool watches_forks = false;
   if (!std::exchange(watches_forks, true)) {
-    has_threads = MappingThreads::start();
+    has_mapping_cache = MappingThreads::start();
     pthread_atfork([] { forked_cleanly = forking.close(); }, [] { forking.open(); },
                    reset_unwinder_in_child);
   }
   // A trigger brings optap's own thread here, while the job's may fork.
-  std::string trouble;
+  std::string failure;
   const auto load_between_forks = [&] {
     const RundownGuard::Pass pass(forking);
     if (!pass) return false;
     tried_in = session_number();
-    trouble = load();
+    failure = load();
     return true;
   };
   if (!wait_until(load_between_forks, std::chrono::seconds(10)))
-    trouble = "the job never paused from forking";
-  if (!trouble.empty()) report_stack_trouble(std::string(wire::kNoNativeStacks) + trouble);
+    failure = "the job never paused from forking";
+  if (!failure.empty()) report_stack_failure(std::string(wire::kNoNativeStacks) + failure);
 }
 
 void stop(std::string_view reason) {
   if (backtrace.exchange(nullptr) == nullptr) return;
   forking.close();
   forking.open();
-  report_stack_trouble(std::string(wire::kNoNativeStacks).append(reason));
+  report_stack_failure(std::string(wire::kNoNativeStacks).append(reason));
 }
 
 bool is_on() {
@@ -264,30 +264,30 @@ void find_addresses(std::vector<void*>& addresses) {
   const ErrnoGuard keep_errno;
   const RundownGuard::Pass pass(forking);
   const auto walk = backtrace.load(std::memory_order_acquire);
-  addresses.resize(kMostAddresses);
-  const int count = pass && walk != nullptr ? walk(addresses.data(), kMostAddresses) : 0;
+  addresses.resize(kMaxAddresses);
+  const int count = pass && walk != nullptr ? walk(addresses.data(), kMaxAddresses) : 0;
   addresses.resize(static_cast<std::size_t>(std::max(count, 0)));
 }
 
 std::optional<std::vector<FrameText>> describe(std::span<void* const> addresses,
-                                               bool with_heights) {
+                                               bool with_stack_addresses) {
   const RundownGuard::Pass pass(forking);
   if (!pass) return std::nullopt;
   std::vector<Step> steps;
-  if (with_heights && !addresses.empty()) {
+  if (with_stack_addresses && !addresses.empty()) {
     steps = walk_slowly();
   } else {
     for (const void* const address : addresses)
       steps.push_back({reinterpret_cast<std::uintptr_t>(address)});
   }
   std::vector<FrameText> frames;
-  bool is_cut = steps.size() == kMostAddresses;
+  bool is_cut = steps.size() == kMaxAddresses;
   for (const Step& step : steps) {
     if (step.address == 0 || is_ours(step.address)) continue;
     is_cut |= frames.size() == wire::kKeptFrames;
     if (frames.size() == wire::kKeptFrames) break;
     // A return address may belong to the next line, or the next function.
-    frames.emplace_back(locate(step.address - 1)).height = step.height;
+    frames.emplace_back(locate(step.address - 1)).stack_address = step.stack_address;
   }
   if (is_cut) frames.push_back(cut_frame());
   std::ranges::reverse(frames);

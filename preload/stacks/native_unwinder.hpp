@@ -19,8 +19,9 @@ bool is_on();
 void find_addresses(std::vector<void*>& addresses);
 
 /// The frames behind what `find_addresses` has just given, outermost first and without ours.
-/// Their `height` takes a second, slower walk.
+/// Their `stack_address` takes a second, slower walk.
 /// Absent while the process forks.
-std::optional<std::vector<FrameText>> describe(std::span<void* const> addresses, bool with_heights);
+std::optional<std::vector<FrameText>> describe(std::span<void* const> addresses,
+                                               bool with_stack_addresses);
 
 }  // namespace optap::preload::native

@@ -100,7 +100,7 @@ std::optional<wire::Session> session_from_environment() {
 }
 
 // The collector is a grandchild, and the child sends no signal, so the job never sees either.
-int start_own_collector(const wire::Session& session) {
+int spawn_collector(const wire::Session& session) {
   const wire::UniqueFd listener = wire::listen_at(session.socket_name.view());
   if (!listener) return errno == EADDRINUSE ? 0 : errno;
   const std::string program = wire::path_of_part(wire::kCommandPart, *own_path);

@@ -13,6 +13,6 @@ std::optional<wire::Session> session_from_environment();
 
 /// Starts a collector for a session that has no launcher, unless another of the job's processes
 /// has. It accepts calls as soon as this returns. Returns 0 or an errno.
-int start_own_collector(const wire::Session& session);
+int spawn_collector(const wire::Session& session);
 
 }  // namespace optap::preload

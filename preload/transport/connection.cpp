@@ -33,12 +33,12 @@ constinit std::atomic<wire::SharedRing*> first_ring{nullptr};
 constinit wire::LivenessToken* token = nullptr;
 
 /// Returns 0, or the errno of the step that failed.
-int tell_collector(const wire::Hello& hello, const wire::UniqueFd& file) {
+int send_to_collector(const wire::Hello& hello, const wire::UniqueFd& file) {
   if (!has_collector()) return ECONNREFUSED;
   return wire::send_hello(*find_session(), hello, file);
 }
 
-wire::Hello introduction(wire::PayloadKind payload_kind) {
+wire::Hello make_hello(wire::PayloadKind payload_kind) {
   wire::Hello hello{.payload_kind = payload_kind,
                     .process_start = process_start,
                     .pid = getpid(),
@@ -120,14 +120,14 @@ void begin_process() {
   process_start = wire::read_ticks(find_session()->tick_source);
 }
 
-std::optional<HandedRing> hand_over_ring() {
+std::optional<SentRing> send_new_ring() {
   if (!has_collector()) return std::nullopt;
   const SystemCalls calls;
   if (!calls) {
     report_untraced(wire::Untraced::sandboxed);
     return std::nullopt;
   }
-  wire::Hello hello = introduction(wire::PayloadKind::ring);
+  wire::Hello hello = make_hello(wire::PayloadKind::ring);
   hello.ring = ++rings_made;
 
   wire::UniqueFd file = wire::create_ring_file(wire::kMaxRingWords);
@@ -138,7 +138,7 @@ std::optional<HandedRing> hand_over_ring() {
     file = {};
   }
 
-  if (const int error = tell_collector(hello, file)) {
+  if (const int error = send_to_collector(hello, file)) {
     report_unreached(error);
     return std::nullopt;
   }
@@ -148,22 +148,22 @@ std::optional<HandedRing> hand_over_ring() {
   }
   // A process that is attached to again and again would gather these.
   if (first_ring == nullptr && find_session()->starter != wire::Starter::attacher) {
-    auto lasting = std::make_unique<wire::SharedRing>(file);
-    if (*lasting) first_ring = lasting.release();
+    auto permanent = std::make_unique<wire::SharedRing>(file);
+    if (*permanent) first_ring = permanent.release();
   }
-  return HandedRing{std::move(memory), hello.ring};
+  return SentRing{std::move(memory), hello.ring};
 }
 
-wire::ControlBlock* hand_over_control() {
+wire::ControlBlock* send_control_block() {
   const SystemCalls calls;
   if (!calls) {
     report_untraced(wire::Untraced::sandboxed);
     return nullptr;
   }
-  const wire::Hello hello = introduction(wire::PayloadKind::control);
+  const wire::Hello hello = make_hello(wire::PayloadKind::control);
   const wire::UniqueFd file = wire::create_sealed_file("optap-control", wire::kControlBytes);
   auto memory = file ? std::make_unique<wire::SharedControl>(file) : nullptr;
-  if (const int error = memory && *memory ? tell_collector(hello, file) : errno) {
+  if (const int error = memory && *memory ? send_to_collector(hello, file) : errno) {
     report_unreached(error);
     return nullptr;
   }
@@ -174,12 +174,12 @@ int hand_over_file(wire::PayloadKind payload_kind, std::string_view bytes) {
   const SystemCalls calls;
   if (!calls) return EPERM;
   const wire::UniqueFd file = wire::pack(bytes);
-  return file ? tell_collector(introduction(payload_kind), file) : errno;
+  return file ? send_to_collector(make_hello(payload_kind), file) : errno;
 }
 
 void send_liveness_token() {
   if (const wire::UniqueFd file = wire::hold_token(token))
-    tell_collector(introduction(wire::PayloadKind::token), file);
+    send_to_collector(make_hello(wire::PayloadKind::token), file);
 }
 
 void drop_token() {
@@ -197,7 +197,7 @@ void report_untraced(wire::Untraced cause) {
 
 void disable_on_oom() {
   if (const SystemCalls calls; calls) {
-    tell_collector(introduction(wire::PayloadKind::out_of_memory), {});
+    send_to_collector(make_hello(wire::PayloadKind::out_of_memory), {});
   } else {
     report_untraced(wire::Untraced::sandboxed);
   }

@@ -32,16 +32,16 @@ inline std::uint32_t session_number() {
 /// forked child.
 void begin_process();
 
-struct HandedRing {
+struct SentRing {
   wire::SharedRing memory;
   std::uint32_t number = 0;
 };
 
 /// Makes a ring for the calling thread and hands it over. Says why not, once a process.
-std::optional<HandedRing> hand_over_ring();
+std::optional<SentRing> send_new_ring();
 
 /// Likewise, for the process's control block. Null if it could not. It is never freed.
-wire::ControlBlock* hand_over_control();
+wire::ControlBlock* send_control_block();
 
 /// Gives the capture a file to keep. Returns 0 or an errno: EAGAIN while the collector is busy.
 int hand_over_file(wire::PayloadKind payload_kind, std::string_view bytes);

@@ -9,7 +9,7 @@ namespace optap::preload {
 namespace {
 
 constexpr std::size_t kGapWords = wire::kWordsOf<wire::GapRecord>;
-constexpr std::chrono::microseconds kNap{100};
+constexpr std::chrono::microseconds kPollInterval{100};
 
 }  // namespace
 
@@ -24,19 +24,20 @@ RingWriter::RingWriter(wire::RingView ring, wire::TickSource tick_source, StallB
       budget_left_(budget.burst),
       budget_updated_(wire::monotonic_now()) {}
 
-bool RingWriter::write_note(const wire::MetadataRecord& note) {
+bool RingWriter::write_note(const wire::MetadataRecord& record) {
   std::uint32_t words = wire::kWordsOf<wire::MetadataHeader>;
-  wire::for_each_member(note, [&]<class Member>(const Member& member) {
+  wire::for_each_member(record, [&]<class Member>(const Member& member) {
     ++words;
     if constexpr (!std::is_integral_v<Member>) words += wire::words_for_bytes(member.size());
   });
   return Outcome::written == write([&](Word* first, const Word* limit) -> Word* {
            if (limit - first < words) return nullptr;
            wire::store_record(
-               first, wire::MetadataHeader{
-                          {.kind = wire::RecordKind::note, .words = words}, now(), note.index()});
+               first,
+               wire::MetadataHeader{
+                   {.kind = wire::RecordKind::note, .words = words}, now(), record.index()});
            Word* out = first + wire::kWordsOf<wire::MetadataHeader>;
-           wire::for_each_member(note, [&]<class Member>(const Member& member) {
+           wire::for_each_member(record, [&]<class Member>(const Member& member) {
              if constexpr (std::is_integral_v<Member>) {
                *out++ = member;
              } else {
@@ -109,8 +110,8 @@ bool RingWriter::wait_for(std::size_t words, std::size_t keep_back) {
       std::min(budget_.burst, budget_left_ + (start - budget_updated_) / budget_.refill_divisor);
   budget_updated_ = start;
   bool claimed = false;
-  while (!claimed && budget_updated_ - start + kNap < budget_left_) {
-    wire::sleep_for(kNap);
+  while (!claimed && budget_updated_ - start + kPollInterval < budget_left_) {
+    wire::sleep_for(kPollInterval);
     budget_updated_ = wire::monotonic_now();
     claimed = claim(words, keep_back);
   }

@@ -11,18 +11,18 @@ void (*before_new_ring)() = nullptr;
 
 std::unique_ptr<SharedThreadRing> create_ring() {
   before_new_ring();
-  std::optional<HandedRing> handed = hand_over_ring();
-  if (!handed) return nullptr;
-  return std::make_unique<SharedThreadRing>(std::make_shared<ThreadRing>(std::move(*handed)));
+  std::optional<SentRing> sent = send_new_ring();
+  if (!sent) return nullptr;
+  return std::make_unique<SharedThreadRing>(std::make_shared<ThreadRing>(std::move(*sent)));
 }
 using Rings = PerThread<SharedThreadRing, create_ring>;
 
 }  // namespace
 
-ThreadRing::ThreadRing(HandedRing handed)
-    : next_key{.ring = handed.number},
-      writer(handed.memory.view(), find_session()->tick_source),
-      memory(std::move(handed.memory)) {}
+ThreadRing::ThreadRing(SentRing sent)
+    : next_key{.ring = sent.number},
+      writer(sent.memory.view(), find_session()->tick_source),
+      memory(std::move(sent.memory)) {}
 
 bool start_rings(void (*before_each)()) {
   before_new_ring = before_each;
@@ -38,15 +38,15 @@ std::shared_ptr<ThreadRing> this_threads_ring() {
   return ring != nullptr ? *ring : nullptr;
 }
 
-bool emit_metadata(const wire::MetadataRecord& note) {
+bool emit_metadata(const wire::MetadataRecord& record) {
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();
-  return ring && ring->writer.write_note(note);
+  return ring && ring->writer.write_note(record);
 }
 
 // A parcel costs some system calls and fresh pages, but leaves the ring to the ops.
-bool hand_over_content(RingWriter& ring, std::string_view bytes) {
-  constexpr std::size_t kMostInRing = 120 << 10;
-  if (bytes.size() <= kMostInRing)
+bool send_blob(RingWriter& ring, std::string_view bytes) {
+  constexpr std::size_t kMaxBytesInRing = 120 << 10;
+  if (bytes.size() <= kMaxBytesInRing)
     return ring.put(wire::RecordKind::content, wire::ContentRecord{}, bytes);
   const ErrnoGuard keep_errno;
   return bytes.size() <= wire::kMaxContentBytes &&

@@ -11,7 +11,7 @@ namespace optap::preload {
 
 /// The one ring that every source writes to on a thread. It closes when the last lets go.
 struct alignas(64) ThreadRing {
-  explicit ThreadRing(HandedRing handed);
+  explicit ThreadRing(SentRing sent);
   ThreadRing(const ThreadRing&) = delete;
   ThreadRing& operator=(const ThreadRing&) = delete;
   ~ThreadRing() { writer.close(); }
@@ -49,10 +49,10 @@ struct SourceThreads : PerThread<State, create_on_ring<State>> {
 };
 
 /// Writes to the calling thread's ring. False if it could not.
-bool emit_metadata(const wire::MetadataRecord& note);
+bool emit_metadata(const wire::MetadataRecord& record);
 
 /// Gives the capture bytes to keep under their `wire::content_id`, in a window or not. Returns
 /// false if there was no room for them on the way.
-bool hand_over_content(RingWriter& ring, std::string_view bytes);
+bool send_blob(RingWriter& ring, std::string_view bytes);
 
 }  // namespace optap::preload

@@ -17,7 +17,7 @@
 #include "preload/sources/python/process_groups.hpp"
 #include "preload/sources/python/uncaught_exceptions.hpp"
 
-namespace optap::preload::generated {
+namespace optap::preload::inductor {
 namespace {
 
 using python::api;
@@ -30,12 +30,12 @@ using python::text_of;
 /// In sys.modules, a generated module's key follows this.
 constexpr std::string_view kModulePrefix = "torch._inductor.runtime.compile_tasks.";
 
-void take_module(Object* module) {
+void scan_module(Object* module) {
   if (!is_instance(module, api.module_type)) return;
   const Reference globals = python::own_dict(module);
   if (has_collector()) {
     if (const std::string path = text_of(item(globals.get(), "__file__")); !path.empty())
-      keep_source(path);
+      store_source(path);
     // Workers compile Triton kernels, so this process may never load their modules.
     const Reference launchers = triton_launcher_class();
     std::vector<Reference> values;
@@ -43,19 +43,19 @@ void take_module(Object* module) {
       values.push_back(Reference::to(value));
     });
     for (const Reference& value : values) {
-      if (is_instance(value.get(), launchers.get())) keep_triton_source(value.get());
-      if (const std::string path = cpp_source_of(value.get()); !path.empty()) keep_source(path);
+      if (is_instance(value.get(), launchers.get())) store_triton_source(value.get());
+      if (const std::string path = cpp_source_of(value.get()); !path.empty()) store_source(path);
     }
   }
-  set_proxies(globals.get(), nodes_are_asked_for());
+  set_launch_wrappers(globals.get(), records_kernel_events());
 }
 
 /// `name` is the module's. The one argument is our weak reference.
 Object* on_module_loaded(Object* name, Object* const* arguments, std::ptrdiff_t /*count*/) {
   const ErrnoGuard keep_errno;
   if (api.is_finalizing() == 0) {
-    take_module(Reference::to(item(api.modules(), text_of(name).c_str())).get());
-    set_triton_proxy(nodes_are_asked_for());
+    scan_module(Reference::to(item(api.modules(), text_of(name).c_str())).get());
+    set_triton_wrapper(records_kernel_events());
   }
   api.release(arguments[0]);
   return api.nothing();
@@ -81,8 +81,8 @@ void look_for_optimizer(Object* arguments) {
 
 int on_audit(const char* event, Object* arguments, void* /*user*/) {
   if (event[0] == 's' && std::strcmp(event, "sys.excepthook") == 0) {
-    python::note_uncaught_error();
-    python::tell_uncaught_exception(arguments);
+    python::mark_rank_as_failed();
+    python::emit_uncaught_exception(arguments);
   }
   if (event[0] == 'c' && std::strcmp(event, "code.__new__") == 0) look_for_optimizer(arguments);
   if (event[0] != 'e' || std::strcmp(event, "exec") != 0 || api.tuple_size(arguments) < 1) return 0;
@@ -93,7 +93,7 @@ int on_audit(const char* event, Object* arguments, void* /*user*/) {
   const std::string path = python::CodeView(code).file();
   const std::string_view name = file_name(path);
   if (wire::is_inductors(name)) {
-    if (has_collector()) keep_source_again(path);
+    if (has_collector()) store_source_again(path);
     await_end_of(code, std::string(kModulePrefix).append(name.data(), name.find('.')));
   } else if (path.ends_with("_inductor/runtime/triton_heuristics.py")) {
     await_end_of(code, "");
@@ -102,7 +102,7 @@ int on_audit(const char* event, Object* arguments, void* /*user*/) {
 }
 
 /// Goes through the modules that have been loaded so far, and watches for more.
-void catch_up() {
+void scan_loaded_modules() {
   static constinit bool is_watching = false;
   if (!std::exchange(is_watching, true)) api.add_audit_hook(on_audit, nullptr);
   api.clear_error();
@@ -116,8 +116,8 @@ void catch_up() {
     python::for_each_element(python::own_entry(cache.get(), "modules").get(),
                              [&](Object* module) { modules.push_back(Reference::to(module)); });
   }
-  for (const Reference& module : modules) take_module(module.get());
-  set_triton_proxy(nodes_are_asked_for());
+  for (const Reference& module : modules) scan_module(module.get());
+  set_triton_wrapper(records_kernel_events());
 }
 
 }  // namespace
@@ -132,7 +132,7 @@ bool start() {
 void configure(const wire::TraceConfig* config) {
   static constinit std::pair<std::uint32_t, bool> last{};
   const std::pair now(session_number(), config != nullptr && config->has("kernel_nodes"));
-  if (std::exchange(last, now) != now) python::request_module_scan(catch_up);
+  if (std::exchange(last, now) != now) python::request_module_scan(scan_loaded_modules);
 }
 
-}  // namespace optap::preload::generated
+}  // namespace optap::preload::inductor

@@ -3,10 +3,10 @@
 
 #include "formats/wire/trace_config.hpp"
 
-namespace optap::preload::generated {
+namespace optap::preload::inductor {
 
 /// These are the `DataSource` hooks for generated kernels.
 bool start();
 void configure(const wire::TraceConfig* config);
 
-}  // namespace optap::preload::generated
+}  // namespace optap::preload::inductor

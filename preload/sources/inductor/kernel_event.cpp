@@ -10,7 +10,7 @@
 #include "preload/sources/torch/op_callbacks.hpp"
 #include "preload/sources/torch/value_encoder.hpp"
 
-namespace optap::preload::generated {
+namespace optap::preload::inductor {
 namespace {
 
 using python::api;
@@ -93,14 +93,14 @@ bool write(RingWriter& ring, const Layout& layout, Record record, const Add& add
 
 }  // namespace
 
-bool nodes_are_asked_for() {
-  const wire::TraceConfig* const sources = recording();
-  return sources != nullptr && sources->has("kernel_nodes") && sources->has("arguments");
+bool records_kernel_events() {
+  const wire::TraceConfig* const config = recording();
+  return config != nullptr && config->has("kernel_nodes") && config->has("arguments");
 }
 
 KernelEvent::KernelEvent(std::string_view name, std::vector<Object*> inputs)
     : name_(name), inputs_(std::move(inputs)) {
-  if (nodes_are_asked_for()) layout_ = ready_for_ops();
+  if (records_kernel_events()) layout_ = ready_for_ops();
   if (layout_ == nullptr) return;
   std::shared_ptr<ThreadRing> ring = this_threads_ring();
   if (!ring) return;
@@ -121,7 +121,8 @@ KernelEvent::KernelEvent(std::string_view name, std::vector<Object*> inputs)
 
 void KernelEvent::mark_as_kernel(wire::KernelNode::Backend backend, const SourceFile* source) {
   if (!ring_) return;
-  ring_->writer.write_note(wire::KernelNode{backend, source != nullptr ? source->note.number : 0});
+  ring_->writer.write_note(
+      wire::KernelNode{backend, source != nullptr ? source->record.number : 0});
   if (!index::is_on()) return;
   std::uint64_t tensors = 0;
   for (std::size_t position = 0; position < inputs_.size(); ++position) {
@@ -133,9 +134,9 @@ void KernelEvent::mark_as_kernel(wire::KernelNode::Backend backend, const Source
     // The work that a copy waits for may itself be waiting for another Python thread.
     const bool may_wait =
         tensor->device().type != fixed::kCpuDevice && tensor->integer_dtype() != nullptr;
-    Object* const thread = may_wait ? api.give_up_gil() : nullptr;
+    Object* const thread = may_wait ? api.release_gil() : nullptr;
     index::read_kernel_input(name_, input, *tensor);
-    if (may_wait) api.take_gil(thread);
+    if (may_wait) api.acquire_gil(thread);
   }
 }
 
@@ -153,4 +154,4 @@ void KernelEvent::end(Object* output) {
   }
 }
 
-}  // namespace optap::preload::generated
+}  // namespace optap::preload::inductor

@@ -9,10 +9,10 @@
 #include "preload/sources/torch/abi/layout.hpp"
 #include "preload/transport/thread_ring.hpp"
 
-namespace optap::preload::generated {
+namespace optap::preload::inductor {
 
 /// Whether the present window asks for nodes.
-bool nodes_are_asked_for();
+bool records_kernel_events();
 
 /// An op for a call that Inductor's code makes past torch's callbacks. It goes straight into the
 /// thread's ring, so a profiler of the job's sees nothing of it. Only with the GIL.
@@ -35,4 +35,4 @@ class KernelEvent {
   wire::OpKey key_;
 };
 
-}  // namespace optap::preload::generated
+}  // namespace optap::preload::inductor

@@ -9,7 +9,7 @@
 #include "preload/sources/inductor/source_files.hpp"
 #include "preload/sources/python/abi/objects.hpp"
 
-namespace optap::preload::generated {
+namespace optap::preload::inductor {
 namespace {
 
 using python::api;
@@ -28,7 +28,7 @@ std::vector<Object*> elements_of(Object* tuple) {
 }
 
 /// Never freed, and nor are its objects: a thread may be inside it when the window closes.
-struct Proxy {
+struct LaunchWrapper {
   std::string name;
   std::string source;  ///< The path of a kernel's C++. Empty for what makes a tensor.
   Object* original = nullptr;
@@ -36,38 +36,38 @@ struct Proxy {
 };
 
 Object* call_through(Object* self, Object* arguments, Object* keywords) {
-  const Proxy& proxy = *static_cast<const Proxy*>(api.unwrap_address(self));
-  const SourceFile* const source = proxy.source.empty() ? nullptr : &keep_source(proxy.source);
-  KernelEvent node(proxy.name, elements_of(arguments));
+  const LaunchWrapper& wrapper = *static_cast<const LaunchWrapper*>(api.unwrap_address(self));
+  const SourceFile* const source = wrapper.source.empty() ? nullptr : &store_source(wrapper.source);
+  KernelEvent node(wrapper.name, elements_of(arguments));
   if (source != nullptr) node.mark_as_kernel(wire::KernelNode::cpp, source);
-  Object* const result = api.call(proxy.original, arguments, keywords);
+  Object* const result = api.call(wrapper.original, arguments, keywords);
   node.end(source == nullptr ? result : nullptr);
   return result;
 }
 constinit python::KeywordFunction call_definition{"optap_node", call_through};
 
 /// Null unless it is a kernel, or makes tensors that no op shows.
-Object* proxy_for(const std::string& name, Object* function) {
+Object* wrapper_for(const std::string& name, Object* function) {
   const char* const its_name = python::CallableView(function).builtin().name;
   std::string source = std::string_view(its_name) == "kernel" ? cpp_source_of(function) : "";
   if (source.empty() && !name.starts_with("empty_strided_") && name != "reinterpret_tensor")
     return nullptr;
 
-  static auto& proxies = *new std::map<std::pair<Object*, std::string>, Proxy>;
-  Proxy& proxy = proxies[{function, name}];
-  if (proxy.builtin == nullptr) {
-    proxy = {name, std::move(source), Reference::to(function).leak()};
-    const Reference self(api.wrap_address(&proxy));
-    if (self) proxy.builtin = api.make_function(&call_definition, self.get(), nullptr);
+  static auto& wrappers = *new std::map<std::pair<Object*, std::string>, LaunchWrapper>;
+  LaunchWrapper& wrapper = wrappers[{function, name}];
+  if (wrapper.builtin == nullptr) {
+    wrapper = {name, std::move(source), Reference::to(function).leak()};
+    const Reference self(api.wrap_address(&wrapper));
+    if (self) wrapper.builtin = api.make_function(&call_definition, self.get(), nullptr);
   }
-  return proxy.builtin;
+  return wrapper.builtin;
 }
 
 /// Null unless it is a proxy.
 Object* original_of(Object* function) {
   const python::CallableView callable(function);
   if (callable.builtin().name != call_definition.name) return nullptr;
-  return static_cast<const Proxy*>(api.unwrap_address(callable.self()))->original;
+  return static_cast<const LaunchWrapper*>(api.unwrap_address(callable.self()))->original;
 }
 
 /// As torch's observer gives it, for the releases whose launchers are passed one.
@@ -87,10 +87,10 @@ Object* call_original_run(Object* launcher, Object* arguments, Object* keywords)
 
 Object* run_through(Object* launcher, Object* arguments, Object* keywords) {
   Object* const stream = item(keywords, "stream");
-  if (stream == nullptr || !nodes_are_asked_for())
+  if (stream == nullptr || !records_kernel_events())
     return call_original_run(launcher, arguments, keywords);
 
-  const SourceFile* const source = keep_triton_source(launcher);
+  const SourceFile* const source = store_triton_source(launcher);
   std::string name = text_of(item(own_entry(launcher, "inductor_meta").get(), "kernel_name"));
   if (name.empty()) name = "triton kernel";
   const Reference grid = grid_text(item(keywords, "grid"));
@@ -109,7 +109,7 @@ constinit python::KeywordFunction run_definition{"run", run_through};
 
 }  // namespace
 
-void set_proxies(Object* globals, bool in_place) {
+void set_launch_wrappers(Object* globals, bool in_place) {
   // Making a proxy may start the garbage collector, and so any code.
   std::vector<std::pair<Reference, Reference>> builtins;
   python::for_each_entry(globals, [&](Object* name, Object* value) {
@@ -119,7 +119,7 @@ void set_proxies(Object* globals, bool in_place) {
   for (const auto& [name, value] : builtins) {
     Object* const original = original_of(value.get());
     if (in_place == (original != nullptr)) continue;
-    if (Object* const other = in_place ? proxy_for(text_of(name.get()), value.get()) : original)
+    if (Object* const other = in_place ? wrapper_for(text_of(name.get()), value.get()) : original)
       api.set_dict_item(globals, name.get(), other);
     api.clear_error();
   }
@@ -127,17 +127,17 @@ void set_proxies(Object* globals, bool in_place) {
 
 // A method of the class's own, so that a job can save it and put it back as it could torch's. What
 // the job has put there in the meantime stays.
-void set_triton_proxy(bool in_place) {
-  static constinit Object* proxy = nullptr;
+void set_triton_wrapper(bool in_place) {
+  static constinit Object* wrapper = nullptr;
   const Reference launchers = triton_launcher_class();
   const Reference run = own_entry(launchers.get(), "run");
-  if (is_instance(run.get(), api.function_type) && in_place && proxy == nullptr) {
+  if (is_instance(run.get(), api.function_type) && in_place && wrapper == nullptr) {
     original_run = Reference::to(run.get()).leak();
-    proxy = api.make_method(launchers.get(), &run_definition);
+    wrapper = api.make_method(launchers.get(), &run_definition);
   }
-  if (proxy != nullptr && run.get() == (in_place ? original_run : proxy))
-    api.set_attribute(launchers.get(), "run", in_place ? proxy : original_run);
+  if (wrapper != nullptr && run.get() == (in_place ? original_run : wrapper))
+    api.set_attribute(launchers.get(), "run", in_place ? wrapper : original_run);
   api.clear_error();
 }
 
-}  // namespace optap::preload::generated
+}  // namespace optap::preload::inductor

@@ -7,13 +7,13 @@
 
 #include "preload/sources/python/abi/api.hpp"
 
-namespace optap::preload::generated {
+namespace optap::preload::inductor {
 
 /// Puts them in, or takes them out, for the C++ kernels and the allocators among a wrapper's
 /// globals.
-void set_proxies(python::Object* globals, bool in_place);
+void set_launch_wrappers(python::Object* globals, bool in_place);
 
 /// Likewise for the method through which all Triton kernels are launched.
-void set_triton_proxy(bool in_place);
+void set_triton_wrapper(bool in_place);
 
-}  // namespace optap::preload::generated
+}  // namespace optap::preload::inductor

@@ -12,7 +12,7 @@
 #include "preload/sources/python/abi/objects.hpp"
 #include "preload/transport/thread_ring.hpp"
 
-namespace optap::preload::generated {
+namespace optap::preload::inductor {
 namespace {
 
 using python::api;
@@ -76,8 +76,8 @@ std::string_view kernel_definition(std::string_view name, std::string_view text)
 }
 
 void describe(SourceFile& source, std::string_view text) {
-  const std::string_view definition = kernel_definition(source.note.name, text);
-  if (source.note.name.ends_with(".py")) source.note.kernel = before(definition, '(');
+  const std::string_view definition = kernel_definition(source.record.name, text);
+  if (source.record.name.ends_with(".py")) source.record.kernel = before(definition, '(');
   source.outputs.reset();
   std::string_view parameters = before(after(definition, "("), ')');
   for (std::size_t index = 0; !parameters.empty() && index < source.outputs.size(); ++index) {
@@ -98,30 +98,30 @@ std::vector<std::string> generated_headers(std::string_view text) {
   return paths;
 }
 
-bool is_told(const SourceFile& source) {
-  return source.told_in_session == session_number() && source.told_after_forks == forks;
+bool is_emitted(const SourceFile& source) {
+  return source.emitted_in_session == session_number() && source.emitted_after_forks == forks;
 }
 
 // One that could not be read or sent is still named, so the capture knows that it lacks it.
 void send(SourceFile& source, const std::string& path, const std::string& text) {
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();
-  if (!text.empty() || source.note.number == 0) {
+  if (!text.empty() || source.record.number == 0) {
     const wire::ContentId content = text.empty() ? wire::ContentId{} : wire::content_id(text);
-    if (source.note.number == 0 || content != source.note.content) {
-      source = {.note = {++last_number, std::string(file_name(path)), "", content}};
+    if (source.record.number == 0 || content != source.record.content) {
+      source = {.record = {++last_number, std::string(file_name(path)), "", content}};
       describe(source, text);
     }
   }
-  if (!ring || is_told(source)) return;
-  if (!text.empty()) hand_over_content(ring->writer, text);
-  if (!ring->writer.write_note(source.note)) {
+  if (!ring || is_emitted(source)) return;
+  if (!text.empty()) send_blob(ring->writer, text);
+  if (!ring->writer.write_note(source.record)) {
     source.next_try = wire::monotonic_now() + std::chrono::seconds(1);
     return;
   }
-  source.told_in_session = session_number();
-  source.told_after_forks = forks;
+  source.emitted_in_session = session_number();
+  source.emitted_after_forks = forks;
   if (!path.ends_with(".cpp")) return;
-  for (const std::string& header : generated_headers(text)) keep_source(header);
+  for (const std::string& header : generated_headers(text)) store_source(header);
 }
 
 }  // namespace
@@ -131,16 +131,17 @@ void start_source_files() {
   pthread_atfork(nullptr, nullptr, [] { ++forks; });
 }
 
-const SourceFile& keep_source(const std::string& path, const std::function<std::string()>& recall) {
+const SourceFile& store_source(const std::string& path,
+                               const std::function<std::string()>& recall) {
   SourceFile& source = (*by_path)[path];
-  if (is_told(source) || wire::monotonic_now() < source.next_try) return source;
+  if (is_emitted(source) || wire::monotonic_now() < source.next_try) return source;
   const ErrnoGuard keep_errno;
   const std::string text = read_file(path);
   send(source, path, text.empty() && recall ? recall() : text);
   return source;
 }
 
-void keep_source_again(const std::string& path) {
+void store_source_again(const std::string& path) {
   const ErrnoGuard keep_errno;
   send((*by_path)[path], path, read_file(path));
 }
@@ -149,10 +150,10 @@ Reference triton_launcher_class() {
   return python::global_of("torch._inductor.runtime.triton_heuristics", "CachingAutotuner");
 }
 
-const SourceFile* keep_triton_source(Object* launcher) {
+const SourceFile* store_triton_source(Object* launcher) {
   const std::string path = text_of(own_entry(launcher, "filename").get());
   if (path.empty()) return nullptr;
-  return &keep_source(path, [launcher] { return source_held_by(launcher); });
+  return &store_source(path, [launcher] { return source_held_by(launcher); });
 }
 
 std::string cpp_source_of(Object* function) {
@@ -166,4 +167,4 @@ std::string cpp_source_of(Object* function) {
   return path + ".cpp";
 }
 
-}  // namespace optap::preload::generated
+}  // namespace optap::preload::inductor

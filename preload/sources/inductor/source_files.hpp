@@ -10,14 +10,14 @@
 #include "formats/wire/replay.hpp"
 #include "preload/sources/python/abi/api.hpp"
 
-namespace optap::preload::generated {
+namespace optap::preload::inductor {
 
 struct SourceFile {
-  wire::GeneratedSource note;
+  wire::GeneratedSource record;
   /// Which arguments of its kernel are only written to. What they hold before is of no use.
   std::bitset<256> outputs;
-  std::uint32_t told_in_session = 0;
-  std::uint32_t told_after_forks = 0;
+  std::uint32_t emitted_in_session = 0;
+  std::uint32_t emitted_after_forks = 0;
   /// If the ring was full, its kernel's launches do not read it again before this.
   std::chrono::nanoseconds next_try{};
 };
@@ -27,19 +27,19 @@ void start_source_files();
 
 /// Gives the file to the capture, unless it has it. If the file is not there, `recall` may still
 /// know its text. The result lasts.
-const SourceFile& keep_source(const std::string& path,
-                              const std::function<std::string()>& recall = {});
+const SourceFile& store_source(const std::string& path,
+                               const std::function<std::string()>& recall = {});
 
 /// For a file that is being loaded. It may have been edited since it last was.
-void keep_source_again(const std::string& path);
+void store_source_again(const std::string& path);
 
 /// Returns the class whose objects launch Triton kernels, or null until torch has defined it.
 python::Reference triton_launcher_class();
 
 /// Stores the source of such an object's kernel. Returns null if it names no file.
-const SourceFile* keep_triton_source(python::Object* launcher);
+const SourceFile* store_triton_source(python::Object* launcher);
 
 /// Returns the path of the C++ that Inductor compiled this function from, or "".
 std::string cpp_source_of(python::Object* function);
 
-}  // namespace optap::preload::generated
+}  // namespace optap::preload::inductor

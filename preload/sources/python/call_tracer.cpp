@@ -36,7 +36,7 @@ struct Starter {
   static inline constinit CallableView::Function original = nullptr;
 
   static Object* call(Object* self, Object* first, Object* second, Object* third) {
-    const std::map<std::uint64_t, std::size_t> open = CallStack::open_builtins();
+    const std::map<std::uint64_t, std::size_t> open = ShadowStack::open_builtins();
     std::map<Object*, Profiler> before;
     for_each_thread([&](Object* thread) { before[thread] = ThreadView(thread).profiler(); });
     Object* const result = original(self, first, second, third);
@@ -63,27 +63,27 @@ struct Starter {
   }
 };
 
-using CallThreads = SourceThreads<CallStack>;
+using CallThreads = SourceThreads<ShadowStack>;
 
 // From 3.12, sys.monitoring serves several tools at once.
 
-template <void (CallStack::*Method)()>
+template <void (ShadowStack::*Method)()>
 Object* on_frame(Object* /*self*/, Object* const* /*arguments*/, std::ptrdiff_t /*count*/) {
-  if (CallStack* const calls = CallThreads::get()) (calls->*Method)();
+  if (ShadowStack* const calls = CallThreads::get()) (calls->*Method)();
   return api.nothing();
 }
 
-template <void (CallStack::*Method)(const Object*)>
+template <void (ShadowStack::*Method)(const Object*)>
 Object* on_callable(Object* /*self*/, Object* const* arguments, std::ptrdiff_t count) {
-  CallStack* const calls = CallThreads::get();
+  ShadowStack* const calls = CallThreads::get();
   if (calls != nullptr && count > 2) (calls->*Method)(arguments[2]);
   return api.nothing();
 }
 
-constinit FastFunction entering{"optap_enter", on_frame<&CallStack::enter>};
-constinit FastFunction leaving{"optap_leave", on_frame<&CallStack::leave>};
-constinit FastFunction calling{"optap_call", on_callable<&CallStack::enter_builtin>};
-constinit FastFunction returning{"optap_return", on_callable<&CallStack::leave_builtin>};
+constinit FastFunction entering{"optap_enter", on_frame<&ShadowStack::enter>};
+constinit FastFunction leaving{"optap_leave", on_frame<&ShadowStack::leave>};
+constinit FastFunction calling{"optap_call", on_callable<&ShadowStack::enter_builtin>};
+constinit FastFunction returning{"optap_return", on_callable<&ShadowStack::leave_builtin>};
 
 constexpr std::pair<const char*, FastFunction*> kEvents[] = {
     {"PY_START", &entering}, {"PY_RESUME", &entering}, {"PY_THROW", &entering},
@@ -137,12 +137,12 @@ void stop_monitoring() {
 constinit std::uint64_t newest_thread = 0;
 constinit bool is_taking_hooks = false;
 constinit bool has_audit_hook = false;
-constinit bool has_told_of_loss = false;
+constinit bool has_reported_loss = false;
 
 int on_profile_event(Object* /*user*/, Object* /*frame*/, int event, Object* argument) {
   // A new thread has its state before it can run, and its parent comes here first.
   if (api.thread_number(api.first_thread(api.interpreter())) > newest_thread) follow_threads();
-  CallStack* const calls = CallThreads::get();
+  ShadowStack* const calls = CallThreads::get();
   if (calls == nullptr) return 0;
   if (event == kCall) calls->enter();
   if (event == kReturn) calls->leave();
@@ -153,8 +153,8 @@ int on_profile_event(Object* /*user*/, Object* /*frame*/, int event, Object* arg
 
 int on_setprofile(const char* event, Object* /*arguments*/, void* /*user*/) {
   if (!is_on || std::string_view(event) != "sys.setprofile" || is_taking_hooks) return 0;
-  if (CallStack* const calls = CallThreads::get()) calls->lose_track();
-  if (!std::exchange(has_told_of_loss, true)) {
+  if (ShadowStack* const calls = CallThreads::get()) calls->lose_track();
+  if (!std::exchange(has_reported_loss, true)) {
     emit_metadata(
         wire::StackDiagnostic{"the job set a profile hook of its own, so Python calls are missing "
                               "while it held that; from Python 3.12 on they are not"});
@@ -171,18 +171,18 @@ void give_hooks_back() {
 
 }  // namespace
 
-void turn_calls(bool on) {
+void switch_call_tracing(bool on) {
   if (on == is_on || (on && !CallThreads::start())) return;
   is_on = on;
   const bool by_hook = api.set_profiler != nullptr;
   if (!on) {
     by_hook ? give_hooks_back() : stop_monitoring();
-    CallStack::forget_all();
+    ShadowStack::forget_all();
   } else if (by_hook) {
     if (!std::exchange(has_audit_hook, true)) api.add_audit_hook(on_setprofile, nullptr);
     follow_threads();
   } else if (!start_monitoring()) {
-    report_stack_trouble(
+    report_stack_failure(
         "Python calls are not traced: sys.monitoring has no place free for another tool");
   }
 }
@@ -201,7 +201,7 @@ void follow_threads() {
   is_taking_hooks = false;
 }
 
-void mind_profilers(const CallableView::Builtin& builtin) {
+void wrap_if_profiler_starter(const CallableView::Builtin& builtin) {
   const std::string_view name = builtin.name;
   if (name == "setprofile" && builtin.owner == nullptr) Starter<false>::wrap(builtin);
   if (name == "_enable_profiler") Starter<true>::wrap(builtin);

@@ -5,7 +5,7 @@
 
 namespace optap::preload::python {
 
-void turn_calls(bool on);
+void switch_call_tracing(bool on);
 
 bool is_our_profiler(Profiler profiler);
 
@@ -25,6 +25,6 @@ enum ProfileEvent : std::uint8_t {
 /// Because we watch calls of builtins, Python reports their returns, to whichever profile hook is
 /// there by then. A profiler that the job starts inside a builtin would see a return without its
 /// call, which makes torch's raise an error. The wrapper prevents that.
-void mind_profilers(const CallableView::Builtin& builtin);
+void wrap_if_profiler_starter(const CallableView::Builtin& builtin);
 
 }  // namespace optap::preload::python

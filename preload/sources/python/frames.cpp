@@ -11,7 +11,7 @@ namespace optap::preload::python {
 namespace {
 
 /// There may be a marker after every real frame.
-constexpr std::uint32_t kMostWalked = (2 * wire::kKeptFrames) + 8;
+constexpr std::uint32_t kMaxFramesWalked = (2 * wire::kKeptFrames) + 8;
 
 /// By a hash of its address, whether some code has been seen in a stack.
 constinit std::array<std::atomic<bool>, 1 << 16> watched{};
@@ -48,8 +48,8 @@ Object* module_of(FrameView frame) {
 }
 
 /// The calling thread's, whether or not stacks are recorded.
-FrameView top_frame(const Visit& visit) {
-  const Object* const thread = visit ? api.this_thread() : nullptr;
+FrameView top_frame(const FrameGuard& guard) {
+  const Object* const thread = guard ? api.this_thread() : nullptr;
   return thread != nullptr ? ThreadView(thread).top() : FrameView(nullptr);
 }
 
@@ -82,14 +82,14 @@ void start_watching_code() {
   const std::byte* const calls_module = module_call.load(std::memory_order_relaxed);
   std::uint64_t key = 1;
   FrameView frame(top);
-  for (std::uint32_t left = kMostWalked; frame && left > 0; --left, frame = frame.previous()) {
+  for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
     const std::byte* const code = frame.code().address();
     key = fold(key, word(code), frame.position());
     if (code != calls_module || code == nullptr) continue;
     if (const Object* const module = frame.local(0))
       key = fold(key, word(module),
                  word(ObjectView(module).type()) +
-                     (std::uint64_t{tenancy_of(module).load(std::memory_order_relaxed)} << 48));
+                     (std::uint64_t{generation_of(module).load(std::memory_order_relaxed)} << 48));
   }
   return key;
 }
@@ -105,12 +105,12 @@ FrameText describe_function(CodeView code) {
 
 std::vector<FrameText> describe_stack(const std::byte* top) {
   if (top == nullptr) return {};
-  greet();
+  add_exit_hook();
   std::vector<FrameText> frames;
   CFrameView call = ThreadView(api.this_thread()).cframe();
   std::size_t placed = 0;
-  const auto place_at = [&](const void* height) {
-    for (; placed < frames.size(); ++placed) frames[placed].height = word(height);
+  const auto place_at = [&](const void* stack_address) {
+    for (; placed < frames.size(); ++placed) frames[placed].stack_address = word(stack_address);
   };
   // Past the cut it goes on only to find where on the machine's stack the last frames stand.
   bool is_cut = false;
@@ -121,7 +121,7 @@ std::vector<FrameText> describe_stack(const std::byte* top) {
     if (frame.is_marker()) {
       place_at(frame.address());
     } else if (!is_cut && frame.is_real()) {
-      is_cut = frames.size() == wire::kKeptFrames || walked > kMostWalked;
+      is_cut = frames.size() == wire::kKeptFrames || walked > kMaxFramesWalked;
       frames.push_back(is_cut ? cut_frame() : describe(frame));
     }
     if (frame.is_entry() && call.address() != nullptr) {
@@ -129,7 +129,7 @@ std::vector<FrameText> describe_stack(const std::byte* top) {
       call = call.previous();
     }
   }
-  for (; placed < frames.size(); ++placed) frames[placed].height = UINTPTR_MAX;
+  for (; placed < frames.size(); ++placed) frames[placed].stack_address = UINTPTR_MAX;
   std::ranges::reverse(frames);
   return frames;
 }
@@ -148,8 +148,8 @@ std::uint32_t script_owner(const std::byte* top) {
 
 const Object* nearest_instance(std::string_view its_class) {
   constexpr std::size_t kFew = 4;
-  const Visit visit;
-  FrameView frame = locals_may_dangle ? FrameView(nullptr) : top_frame(visit);
+  const FrameGuard guard;
+  FrameView frame = locals_may_dangle ? FrameView(nullptr) : top_frame(guard);
   for (std::size_t left = kFew; frame && left > 0; frame = frame.previous()) {
     if (!frame.is_real()) continue;
     --left;
@@ -162,18 +162,18 @@ const Object* nearest_instance(std::string_view its_class) {
 }
 
 std::uint64_t hash_of_lines() {
-  const Visit visit;
+  const FrameGuard guard;
   std::uint64_t hash = 0;
-  FrameView frame = top_frame(visit);
-  for (std::uint32_t left = kMostWalked; frame && left > 0; --left, frame = frame.previous()) {
+  FrameView frame = top_frame(guard);
+  for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
     if (frame.is_real()) hash = fold(hash + 1, frame.code().first_line(), frame.line());
   }
   return hash;
 }
 
 bool is_running_file(std::string_view suffix) {
-  const Visit visit;
-  FrameView frame = top_frame(visit);
+  const FrameGuard guard;
+  FrameView frame = top_frame(guard);
   while (frame && !frame.is_real()) frame = frame.previous();
   return frame && frame.code().file_ends_with(suffix);
 }

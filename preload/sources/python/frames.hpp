@@ -18,14 +18,14 @@ inline constinit std::atomic<bool> is_readable{false};
 /// Whether they are read for stacks now.
 inline constinit std::atomic<bool> reads_stacks{false};
 
-/// True on the thread that will finalise Python. It needs no `Visit`.
+/// True on the thread that will finalise Python. It needs no `FrameGuard`.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_main_thread = false;
 
 /// Finalising Python frees the frames of the threads that are still running. It closes this first.
 inline constinit RundownGuard finalisation;
 
 /// While this is true, the calling thread's frames will not be freed under it.
-class Visit {
+class FrameGuard {
  public:
   explicit operator bool() const {
     return pass_ && is_readable.load(std::memory_order_acquire) && api.is_finalizing() == 0;

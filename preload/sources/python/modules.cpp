@@ -25,7 +25,7 @@ Object* module_class() {
 
 /// Returns the modules in the locals of every thread, outermost frames first, and then those in the
 /// globals of the main script. It runs none of the job's code.
-std::vector<Reference> find_modules_in_reach() {
+std::vector<Reference> find_reachable_modules() {
   const Object* const type = module_class();
   const Reference globals = own_dict(item(api.modules(), "__main__"));
 
@@ -66,21 +66,21 @@ std::vector<std::pair<std::string, Reference>> children_of(Object* module) {
 using namespace std::chrono_literals;
 
 /// After this many modules that the bridge could not find, the rest keep their first number.
-constexpr int kMostMisses = 1000;
-constexpr int kDeepestModel = 256;
+constexpr int kMaxMisses = 1000;
+constexpr int kMaxModelDepth = 256;
 /// Going through whole models again may take one part in this many of the job's time, and what
 /// was not used of that in the last `kSearchCredit`.
 constexpr int kSearchShare = 200;
 constexpr auto kSearchCredit = 10s;
 
-struct Known {
+struct ModuleEntry {
   std::uint32_t number = 0;
   const Object* type = nullptr;
   /// Until then the address is surely still that of the module which an op numbered.
   std::chrono::nanoseconds fresh_until{};
   bool called = false;
-  std::uint32_t told_in = 0;  ///< The `session_number` in which its name was told.
-  Object* watcher = nullptr;  ///< The weak reference. The rest is known only once there is one.
+  std::uint32_t emitted_in = 0;  ///< The `session_number` in which its name was told.
+  Object* watcher = nullptr;     ///< The weak reference. The rest is known only once there is one.
   std::uint32_t root = 0;
   std::string model;
   std::string path;
@@ -89,7 +89,7 @@ struct Known {
 /// Its lock is never held while Python allocates, since that can free a module.
 struct Registry {
   std::mutex mutex;
-  std::map<const Object*, Known> known;
+  std::map<const Object*, ModuleEntry> known;
   std::set<const Object*> unwatched;
   std::map<std::uint32_t, std::string> models;  ///< The name of each living root.
   std::map<std::pair<std::uint32_t, std::string>, std::uint32_t> in_script;
@@ -99,11 +99,11 @@ struct Registry {
 };
 constinit Registry* registry = nullptr;
 
-void tell_name(Known& module) {
-  if (module.called && module.watcher != nullptr && module.told_in != session_number() &&
+void emit_name(ModuleEntry& module) {
+  if (module.called && module.watcher != nullptr && module.emitted_in != session_number() &&
       emit_metadata(
           wire::ModuleName{.module = module.number, .model = module.model, .path = module.path})) {
-    module.told_in = session_number();
+    module.emitted_in = session_number();
   }
 }
 
@@ -113,7 +113,7 @@ Object* on_module_freed(Object* address, Object* const* /*arguments*/, std::ptrd
       registry->known.extract(static_cast<const Object*>(api.unwrap_address(address)));
   if (entry) {
     registry->models.erase(entry.mapped().number);
-    if (entry.mapped().called) ++tenancy_of(entry.key());
+    if (entry.mapped().called) ++generation_of(entry.key());
   }
   lock.unlock();
   if (entry) api.release(entry.mapped().watcher);
@@ -121,7 +121,7 @@ Object* on_module_freed(Object* address, Object* const* /*arguments*/, std::ptrd
 }
 
 /// The entry of a module that is now watched, or null.
-Known* watch(Object* module) {
+ModuleEntry* watch(Object* module) {
   std::unique_lock lock(registry->mutex);
   if (const auto found = registry->known.find(module);
       found != registry->known.end() && found->second.watcher != nullptr) {
@@ -137,9 +137,9 @@ Known* watch(Object* module) {
   if (watcher == nullptr) return nullptr;
 
   lock.lock();
-  Known& known = registry->known[module];
+  ModuleEntry& known = registry->known[module];
   if (known.type != ObjectView(module).type() || wire::monotonic_now() > known.fresh_until) {
-    if (known.called) ++tenancy_of(module);
+    if (known.called) ++generation_of(module);
     known = {.number = ++registry->last_number};
   }
   known.watcher = watcher;
@@ -159,11 +159,11 @@ std::string name_model(std::uint32_t root, std::string_view its_class) {
 
 /// Gives the modules under one root their paths. A module keeps the first path that it got, unless
 /// its root has gone or has turned out to be part of this one.
-class Namer {
+class ModuleNamer {
  public:
   /// Unless it is `thorough`, it does not look for new modules in models that it has been through.
   void name_from(Object* module, bool thorough) {
-    Known* const known = watch(module);
+    ModuleEntry* const known = watch(module);
     if (known == nullptr) return;
     std::unique_lock lock(registry->mutex);
     const bool is_new = !registry->models.contains(known->root);
@@ -176,18 +176,18 @@ class Namer {
   }
 
  private:
-  static void rename(Known& module, std::uint32_t root, std::string model, std::string path) {
+  static void rename(ModuleEntry& module, std::uint32_t root, std::string model, std::string path) {
     module.root = root;
     module.model = std::move(model);
     module.path = std::move(path);
-    module.told_in = 0;
-    tell_name(module);
+    module.emitted_in = 0;
+    emit_name(module);
   }
 
-  void name_children(Object* module, const Known& parent, int depth) {
-    if (depth == kDeepestModel || !visited_.emplace(module, parent.root).second) return;
+  void name_children(Object* module, const ModuleEntry& parent, int depth) {
+    if (depth == kMaxModelDepth || !visited_.emplace(module, parent.root).second) return;
     for (const auto& [name, child] : children_of(module)) {
-      Known* const known = watch(child.get());
+      ModuleEntry* const known = watch(child.get());
       if (known == nullptr) continue;
       std::unique_lock lock(registry->mutex);
       if (known->root == known->number && known->root != parent.root)
@@ -211,7 +211,7 @@ void start_modules() {
   const auto lock = [] { registry->mutex.lock(); };
   const auto unlock = [] { registry->mutex.unlock(); };
   pthread_atfork(lock, unlock, [] {
-    for (auto& [address, module] : registry->known) module.told_in = 0;
+    for (auto& [address, module] : registry->known) module.emitted_in = 0;
     registry->mutex.unlock();
   });
 }
@@ -226,7 +226,7 @@ std::uint32_t number_script_module(std::uint32_t owner, const std::string& path)
 std::uint32_t identify_module(Object* module) {
   const Object* const type = ObjectView(module).type();
   std::unique_lock lock(registry->mutex);
-  Known& known = registry->known[module];
+  ModuleEntry& known = registry->known[module];
   const bool is_new = known.watcher == nullptr && known.type != type;
   if (is_new) {
     // The main thread cannot make another module before it has run the bridge.
@@ -237,7 +237,7 @@ std::uint32_t identify_module(Object* module) {
     registry->unwatched.insert(module);
   }
   known.called = true;
-  tell_name(known);
+  emit_name(known);
   const std::uint32_t number = known.number;
   lock.unlock();
   if (is_new) request(PendingCall::name_modules);
@@ -252,8 +252,8 @@ void name_modules() {
 
   const std::chrono::nanoseconds start = wire::monotonic_now();
   const bool thorough = start >= registry->next_thorough_search;
-  Namer namer;
-  for (const Reference& module : find_modules_in_reach()) namer.name_from(module.get(), thorough);
+  ModuleNamer namer;
+  for (const Reference& module : find_reachable_modules()) namer.name_from(module.get(), thorough);
   if (thorough) {
     registry->next_thorough_search =
         std::max(registry->next_thorough_search, start - kSearchCredit) +
@@ -264,13 +264,13 @@ void name_modules() {
   lock.lock();
   for (const Object* const module : wanted) {
     if (registry->unwatched.erase(module) == 0) continue;
-    if (registry->misses == kMostMisses) {
+    if (registry->misses == kMaxMisses) {
       registry->known[module].fresh_until = {};
       continue;
     }
     ++registry->misses;
     registry->known.erase(module);
-    ++tenancy_of(module);
+    ++generation_of(module);
   }
 }
 

@@ -16,7 +16,7 @@ namespace optap::preload::python {
 
 /// Rises when the module at an address, or at another with the same hash, may have been replaced.
 /// Jobs that make a module for one call thus keep all their other stacks.
-inline std::atomic<std::uint16_t>& tenancy_of(const Object* module) {
+inline std::atomic<std::uint16_t>& generation_of(const Object* module) {
   static constinit std::array<std::atomic<std::uint16_t>, 1 << 12> counts{};
   return counts[address_hash<12>(module)];
 }

@@ -19,12 +19,12 @@ namespace {
 
 constinit std::atomic<std::uint8_t> requested{0};
 constinit std::atomic<bool> queued{false};
-constinit std::atomic<bool> greeted{false};
+constinit std::atomic<bool> has_requested_exit_hook{false};
 constinit std::atomic<bool> exiting{false};
 constinit std::atomic<bool> wants_calls{false};
 constinit std::atomic<void (*)()> module_scanner{nullptr};
 /// Why this Python cannot be read, or null.
-constinit const std::string* trouble = nullptr;
+constinit const std::string* failure = nullptr;
 
 Object* on_python_exit(Object* /*self*/, Object* const* /*arguments*/, std::ptrdiff_t /*count*/) {
   exiting = true;
@@ -57,11 +57,11 @@ int run_pending_calls(void* /*user*/) {
   };
   if (exiting || api.is_finalizing() != 0) return 0;
   is_main_thread = true;
-  if (has(PendingCall::greet) && !watch_for_exit()) {
+  if (has(PendingCall::add_exit_hook) && !watch_for_exit()) {
     request(static_cast<PendingCall>(calls));
     return -1;
   }
-  if (has(PendingCall::turn_calls)) turn_calls(wants_calls);
+  if (has(PendingCall::switch_call_tracing)) switch_call_tracing(wants_calls);
   if (has(PendingCall::scan_modules)) module_scanner.load()();
   if (has(PendingCall::read_groups)) read_groups();
   if (has(PendingCall::name_modules)) name_modules();
@@ -89,36 +89,36 @@ void reset_calls_in_child() {
 void start() {
   start_modules();
   wire::PythonLoaded python;
-  std::string found_trouble;
-  const bool can_read = find_interpreter(python.release, found_trouble);
+  std::string found_failure;
+  const bool can_read = find_interpreter(python.release, found_failure);
   if (!python.release.empty()) emit_metadata(python);
   if (!can_read) {
-    if (!found_trouble.empty()) trouble = new std::string(std::move(found_trouble));
+    if (!found_failure.empty()) failure = new std::string(std::move(found_failure));
     return;
   }
   pthread_atfork(nullptr, nullptr, reset_calls_in_child);
   is_readable = true;
-  if (find_session()->has_windows && api.is_initialized() != 0) greet();
+  if (find_session()->has_windows && api.is_initialized() != 0) add_exit_hook();
 }
 
-void turn(const wire::TraceConfig* sources) {
-  const bool stacks = sources != nullptr && sources->has("python_stacks");
-  const bool calls = sources != nullptr && sources->has("python_calls");
-  static constinit std::uint32_t told_in = 0;
-  if ((stacks || calls) && trouble != nullptr &&
-      std::exchange(told_in, session_number()) != session_number()) {
-    report_stack_trouble(std::string(wire::kNoPythonStacks) + *trouble);
+void configure(const wire::TraceConfig* config) {
+  const bool stacks = config != nullptr && config->has("python_stacks");
+  const bool calls = config != nullptr && config->has("python_calls");
+  static constinit std::uint32_t emitted_in = 0;
+  if ((stacks || calls) && failure != nullptr &&
+      std::exchange(emitted_in, session_number()) != session_number()) {
+    report_stack_failure(std::string(wire::kNoPythonStacks) + *failure);
   }
   if (!is_readable) return;
   if (stacks || calls) start_watching_code();
   reads_stacks = stacks;
-  if (wants_calls.exchange(calls) != calls) add_pending_call(PendingCall::turn_calls);
+  if (wants_calls.exchange(calls) != calls) add_pending_call(PendingCall::switch_call_tracing);
   static constinit std::uint32_t groups_read_in = 0;
   if (std::exchange(groups_read_in, session_number()) != session_number())
     add_pending_call(PendingCall::read_groups);
   // Before Python has started, the greeting takes those along.
   if (api.is_initialized() == 0) return;
-  if (stacks || calls) greet();
+  if (stacks || calls) add_exit_hook();
   if (requested != 0) queue_pending_calls();
 }
 
@@ -133,8 +133,8 @@ void request_module_scan(void (*scan)()) {
   if (api.is_initialized() != 0) queue_pending_calls();
 }
 
-void greet() {
-  if (!greeted.exchange(true)) request(PendingCall::greet);
+void add_exit_hook() {
+  if (!has_requested_exit_hook.exchange(true)) request(PendingCall::add_exit_hook);
 }
 
 }  // namespace optap::preload::python

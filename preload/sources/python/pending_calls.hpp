@@ -12,13 +12,13 @@ namespace optap::preload::python {
 void start();
 
 /// Turns stacks, calls and kernel nodes on or off, at the edge of a window.
-void turn(const wire::TraceConfig* sources);
+void configure(const wire::TraceConfig* config);
 
 enum class PendingCall : std::uint8_t {
-  greet = 1,
+  add_exit_hook = 1,
   name_modules = 2,
   follow_threads = 4,
-  turn_calls = 8,
+  switch_call_tracing = 8,
   scan_modules = 16,
   read_groups = 32
 };
@@ -30,6 +30,6 @@ void request(PendingCall call);
 void request_module_scan(void (*scan)());
 
 /// Requests the first errand, unless that has been done. Python may start after we do.
-void greet();
+void add_exit_hook();
 
 }  // namespace optap::preload::python

@@ -11,7 +11,7 @@ void watch_groups();
 void read_groups();
 
 /// An exception has reached the top of the main thread.
-void note_uncaught_error();
+void mark_rank_as_failed();
 
 /// At Python's exit. Tells the collector that this rank's end is orderly, unless that has happened.
 void leave_groups();

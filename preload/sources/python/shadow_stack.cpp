@@ -33,19 +33,19 @@ FrameText describe(const CallableView::Builtin& builtin) {
 
 }  // namespace
 
-CallStack::CallStack(std::shared_ptr<ThreadRing> ring)
+ShadowStack::ShadowStack(std::shared_ptr<ThreadRing> ring)
     : ring_(std::move(ring)), table_(StackReader::of(*ring_).table()) {
   std::erase_if(all_threads(), [](const auto& thread) { return thread.second.use_count() == 1; });
   if (Object* const thread = api.this_thread())
     all_threads()[api.thread_number(thread)] = shared_entries_;
 }
 
-CallStack::Threads& CallStack::all_threads() {
+ShadowStack::Threads& ShadowStack::all_threads() {
   static auto* const threads = new Threads;
   return *threads;
 }
 
-std::map<std::uint64_t, std::size_t> CallStack::open_builtins() {
+std::map<std::uint64_t, std::size_t> ShadowStack::open_builtins() {
   std::map<std::uint64_t, std::size_t> counts;
   for (const auto& [thread, entries] : all_threads()) {
     counts[thread] =
@@ -54,16 +54,16 @@ std::map<std::uint64_t, std::size_t> CallStack::open_builtins() {
   return counts;
 }
 
-void CallStack::forget_all() {
+void ShadowStack::forget_all() {
   for (const auto& [thread, entries] : all_threads()) entries->clear();
 }
 
-void CallStack::enter() {
+void ShadowStack::enter() {
   const FrameView frame = innermost();
   if (frame) write(arrive_at(real_from(frame.previous())) && push_frame(frame));
 }
 
-void CallStack::leave() {
+void ShadowStack::leave() {
   const FrameView frame = innermost();
   if (!frame) return;
   const bool known = arrive_at(frame);
@@ -71,11 +71,11 @@ void CallStack::leave() {
   write(known);
 }
 
-void CallStack::enter_builtin(const Object* callable) {
+void ShadowStack::enter_builtin(const Object* callable) {
   const CallableView::Builtin builtin = CallableView(callable).builtin();
   const FrameView frame = innermost();
   if (builtin.name == nullptr || !frame) return;
-  mind_profilers(builtin);
+  wrap_if_profiler_starter(builtin);
   const bool known = arrive_at(frame);
   // Python does not report the return of every builtin whose call it reported.
   if (known && entries_.back().is_builtin) entries_.pop_back();
@@ -85,7 +85,7 @@ void CallStack::enter_builtin(const Object* callable) {
                       [&] { return describe(builtin); }));
 }
 
-void CallStack::leave_builtin(const Object* callable) {
+void ShadowStack::leave_builtin(const Object* callable) {
   if (entries_.empty() || !entries_.back().is_builtin ||
       CallableView(callable).builtin().name == nullptr)
     return;
@@ -95,13 +95,13 @@ void CallStack::leave_builtin(const Object* callable) {
   write(known);
 }
 
-void CallStack::lose_track() {
+void ShadowStack::lose_track() {
   const FrameText unknown = cut_frame();
   ring_->writer.put(wire::RecordKind::python_call,
                     wire::PositionRecord{.stack = table_.define(0, {&unknown, 1}).value_or(0)});
 }
 
-bool CallStack::arrive_at(FrameView frame) {
+bool ShadowStack::arrive_at(FrameView frame) {
   table_.check_epoch();
   table_.make_room();
   const bool follows = frame ? !entries_.empty() && entries_.back().frame == frame.address() &&
@@ -110,7 +110,7 @@ bool CallStack::arrive_at(FrameView frame) {
   return (follows && generation_ == table_.generation()) || start_again(frame);
 }
 
-bool CallStack::start_again(FrameView frame) {
+bool ShadowStack::start_again(FrameView frame) {
   if (std::exchange(generation_, table_.generation()) != table_.generation()) entries_.clear();
   std::vector<FrameView> frames;
   for (; frame; frame = real_from(frame.previous())) frames.push_back(frame);
@@ -128,7 +128,7 @@ bool CallStack::start_again(FrameView frame) {
 }
 
 template <class Describe>
-bool CallStack::push(Entry entry, std::uint64_t key, const Describe& describe) {
+bool ShadowStack::push(Entry entry, std::uint64_t key, const Describe& describe) {
   entry.stack = entries_.empty() ? 0 : entries_.back().stack;
   if (entries_.size() < wire::kMaxStackDepth) {
     const bool is_last = entries_.size() + 1 == wire::kMaxStackDepth;
@@ -147,13 +147,13 @@ bool CallStack::push(Entry entry, std::uint64_t key, const Describe& describe) {
   return true;
 }
 
-bool CallStack::push_frame(FrameView frame) {
+bool ShadowStack::push_frame(FrameView frame) {
   const CodeView code = frame.code();
   return push({frame.address(), code.address()}, reinterpret_cast<std::uintptr_t>(code.address()),
               [code] { return describe_function(code); });
 }
 
-void CallStack::write(bool known) {
+void ShadowStack::write(bool known) {
   if (!known) entries_.clear();
   RingWriter& ring = ring_->writer;
   if (!known ||

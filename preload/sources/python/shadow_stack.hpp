@@ -12,9 +12,9 @@ namespace optap::preload::python {
 
 /// Follows the calls and returns of one thread, and writes where it is after each. Whenever it
 /// finds that it has missed some, it starts again from the real frames. Only with the GIL.
-class CallStack {
+class ShadowStack {
  public:
-  explicit CallStack(std::shared_ptr<ThreadRing> ring);
+  explicit ShadowStack(std::shared_ptr<ThreadRing> ring);
 
   /// By Python's number for each thread, how many builtins it was last known to be inside.
   static std::map<std::uint64_t, std::size_t> open_builtins();

@@ -15,7 +15,7 @@ namespace {
 constinit std::atomic<bool> reads_native_stacks{false};
 
 /// Puts Python's frames in the place of each native frame of the interpreter that runs them.
-/// Both lists are outermost first, and so in falling `height`.
+/// Both lists are outermost first, and so in falling `stack_address`.
 std::vector<FrameText> interleave(std::vector<FrameText> native, std::vector<FrameText> python) {
   std::vector<FrameText> frames;
   auto next = python.begin();
@@ -23,7 +23,7 @@ std::vector<FrameText> interleave(std::vector<FrameText> native, std::vector<Fra
     const auto end = frame.numbers.kind == wire::FrameKind::cut
                          ? next
                          : std::find_if(next, python.end(), [&](const FrameText& one) {
-                             return one.height < frame.height;
+                             return one.stack_address < frame.stack_address;
                            });
     if (next == end) frames.push_back(std::move(frame));
     std::move(std::exchange(next, end), end, std::back_inserter(frames));
@@ -44,7 +44,7 @@ void prepare_stacks(const wire::TraceConfig& config) {
 }
 
 void configure_stacks(const wire::TraceConfig* config) {
-  python::turn(config);
+  python::configure(config);
   reads_native_stacks = config != nullptr && config->has("native_stacks");
   reads_any_stacks = reads_native_stacks || (config != nullptr && config->has("python_stacks"));
 }
@@ -55,8 +55,8 @@ StackReader& StackReader::of(ThreadRing& ring) {
 }
 
 StackId StackReader::current_on_other_thread(const void* holder) {
-  const python::Visit visit;
-  return current_in(visit ? python::this_thread() : nullptr, holder);
+  const python::FrameGuard guard;
+  return current_in(guard ? python::this_thread() : nullptr, holder);
 }
 
 [[gnu::hot]] StackId StackReader::read(const std::byte* top, const void* holder) {
@@ -114,8 +114,8 @@ StackId StackReader::entering_script(ScriptReader reader) {
     std::shift_right(script_keys_.begin(), script_keys_.end(), 1);
     script_keys_[0] = python_key_;
   }
-  if (const wire::TraceConfig* const sources = recording();
-      sources != nullptr && sources->has("python_stacks"))
+  if (const wire::TraceConfig* const config = recording();
+      config != nullptr && config->has("python_stacks"))
     script_reader_ = reader;
   return stack;
 }

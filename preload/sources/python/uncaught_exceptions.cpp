@@ -18,7 +18,7 @@ Reference member_of(const Object* object, const char* name) {
   return Reference(member.get() != api.none ? member.leak() : nullptr);
 }
 
-void tell_traceback(Object* exception, std::uint64_t depth) {
+void emit_traceback(Object* exception, std::uint64_t depth) {
   std::deque<wire::TracebackFrame> frames;
   for (std::optional<Reference> entry(api.traceback_of(exception)); entry->get() != nullptr;
        entry.emplace(member_of(entry->get(), "tb_next"))) {
@@ -37,7 +37,7 @@ void tell_traceback(Object* exception, std::uint64_t depth) {
 
 }  // namespace
 
-void tell_uncaught_exception(Object* arguments) {
+void emit_uncaught_exception(Object* arguments) {
   const ErrnoGuard keep_errno;
   // A prompt carries on. A forked child that has run no op is not made to connect.
   if (!has_ring() || global_of("sys", "ps1") || api.tuple_size(arguments) < 3) return;
@@ -51,7 +51,7 @@ void tell_uncaught_exception(Object* arguments) {
   for (std::uint64_t depth = 0;
        depth < wire::kMostTracebacks && is_instance(exception->get(), *api.base_exception);
        ++depth) {
-    tell_traceback(exception->get(), depth);
+    emit_traceback(exception->get(), depth);
     exception.emplace(api.context_of(exception->get()));
   }
 }

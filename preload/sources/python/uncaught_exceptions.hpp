@@ -6,6 +6,6 @@ namespace optap::preload::python {
 
 /// Tells the class and the traceback of the exception in a `sys.excepthook` audit event. The
 /// message is left out, since making it runs the job's code and it may hold a secret.
-void tell_uncaught_exception(Object* arguments);
+void emit_uncaught_exception(Object* arguments);
 
 }  // namespace optap::preload::python

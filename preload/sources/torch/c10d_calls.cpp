@@ -65,7 +65,7 @@ void GroupCalls::describe(const TorchApi& api, const Layout& layout, ValuesView 
   const BackendView backend = group.backend(layout_, device_type);
   if (backend.address() == nullptr) return;
 
-  auto& call = *std::get_if<wire::GroupCall>(&note_);
+  auto& call = *std::get_if<wire::GroupCall>(&record_);
   const bool is_gloo = backend.is_of_class(api.gloo_table);
   if (is_gloo && layout_.gloo_queue == 0) layout_.gloo_queue = backend.find_gloo_queue();
   const bool has_counts = is_gloo && layout_.gloo_queue != 0;
@@ -74,7 +74,7 @@ void GroupCalls::describe(const TorchApi& api, const Layout& layout, ValuesView 
   call.is_gloo = has_counts ? 1 : 0;
   call.collectives = has_counts ? backend.gloo_tags(layout_) : 0;
   call.operations = has_counts ? backend.gloo_operations(layout_) : 0;
-  ring.write_note(note_);
+  ring.write_note(record_);
 }
 
 }  // namespace optap::preload

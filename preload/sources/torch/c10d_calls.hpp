@@ -25,7 +25,8 @@ class GroupCalls {
 
   enum class State : std::uint8_t { unchecked, known, unknown } state_ = State::unchecked;
   GroupLayout layout_;
-  wire::MetadataRecord note_ = wire::GroupCall{};  ///< Kept, so that its name needs no new memory.
+  wire::MetadataRecord record_ =
+      wire::GroupCall{};  ///< Kept, so that its name needs no new memory.
 };
 
 }  // namespace optap::preload

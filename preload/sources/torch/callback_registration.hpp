@@ -11,7 +11,7 @@ namespace optap::preload {
 
 /// Our two entries in torch's list of global callbacks. User ranges have one to themselves, which
 /// can stay between windows without torch building a record for any operator.
-class Callbacks {
+class CallbackRegistration {
  public:
   struct Wanted {
     bool ranges = false;
@@ -20,8 +20,8 @@ class Callbacks {
     bool op_values = false;
   };
 
-  constexpr Callbacks(const TorchApi& api, decltype(Callback::start) start,
-                      decltype(Callback::end) end)
+  constexpr CallbackRegistration(const TorchApi& api, decltype(Callback::start) start,
+                                 decltype(Callback::end) end)
       : api_(api), callback_{.start = start, .end = end} {}
 
   /// Removes those that are not as wanted, calls `between`, and adds those that are missing.

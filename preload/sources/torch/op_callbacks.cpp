@@ -51,19 +51,19 @@ struct alignas(64) TracedThread {
   [[nodiscard]] RingWriter& ring() const { return shared->writer; }
 
   /// Tells the collector of torch, once. False if the ring had no room.
-  bool introduce() {
-    if (introduced) return true;
+  bool send_torch_record() {
+    if (has_sent_torch_record) return true;
     // On the heap, since the job may have given this thread very little stack.
     const auto record = std::make_unique<wire::TorchRecord>();
     record->torch_thread = api.current_thread();
     record->facts = facts;
-    introduced = ring().put(wire::RecordKind::torch, *record);
-    quick = introduced && settings.layout_known;
-    return introduced;
+    has_sent_torch_record = ring().put(wire::RecordKind::torch, *record);
+    can_use_fast_path = has_sent_torch_record && settings.layout_known;
+    return has_sent_torch_record;
   }
 
-  bool quick = false;  ///< Whether its ops may try the quick way.
-  bool introduced = false;
+  bool can_use_fast_path = false;  ///< Whether its ops may try the quick way.
+  bool has_sent_torch_record = false;
   std::unique_ptr<TokenPool> tokens = std::make_unique<TokenPool>();
   std::shared_ptr<ThreadRing> shared;
   StackReader& stacks = StackReader::of(*shared);
@@ -163,7 +163,7 @@ struct End {
 };
 
 template <class Record>
-[[gnu::always_inline]] inline bool write_quickly(RingWriter& ring, const Record& record) {
+[[gnu::always_inline]] inline bool write_fast_path(RingWriter& ring, const Record& record) {
   return ring.try_write([&](Word* first, const Word* limit) __attribute__((always_inline)) {
     return record.encode(ring, first, limit);
   });
@@ -171,7 +171,7 @@ template <class Record>
 
 /// Writes the record whole if it fits the ring at all, and else with long values cut.
 template <class Record>
-Outcome write_patiently(TracedThread& thread, const Record& record) {
+Outcome write_slow_path(TracedThread& thread, const Record& record) {
   thread.ring().set_dropped_depth(thread.tokens->open_dropped.load(std::memory_order_relaxed));
   Outcome outcome = Outcome::too_large;
   for (const std::size_t longest : {SIZE_MAX, ValueEncoder::kCutLength}) {
@@ -230,7 +230,7 @@ void count_scaler_update(TracedThread& thread, OpToken& token) {
 
 [[gnu::always_inline]] inline bool begin_fast_path(TracedThread& thread, RecordView op,
                                                    OpToken& token) {
-  if (!thread.quick) [[unlikely]] {
+  if (!thread.can_use_fast_path) [[unlikely]] {
     return false;
   }
   const KnownSchema* schema = nullptr;
@@ -240,8 +240,8 @@ void count_scaler_update(TracedThread& thread, OpToken& token) {
       return false;
     }
   }
-  if (!write_quickly(thread.ring(), Begin{op.address(), schema,
-                                          stack_of(thread, op, schema, token)})) [[unlikely]] {
+  if (!write_fast_path(thread.ring(), Begin{op.address(), schema,
+                                            stack_of(thread, op, schema, token)})) [[unlikely]] {
     return false;
   }
   mark_begun(thread, op, token, schema);
@@ -256,9 +256,9 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
     if (schema == nullptr) return false;
   }
   const StackId stack = stack_of(thread, op, schema, token);
-  Outcome outcome = write_patiently(thread, Begin{op.address(), schema, stack});
+  Outcome outcome = write_slow_path(thread, Begin{op.address(), schema, stack});
   if (outcome == Outcome::too_large) {
-    outcome = write_patiently(thread, Begin{op.address(), schema, stack, true});
+    outcome = write_slow_path(thread, Begin{op.address(), schema, stack, true});
   }
   if (outcome == Outcome::written) mark_begun(thread, op, token, schema);
   return outcome == Outcome::written;
@@ -266,7 +266,7 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
 
 [[gnu::noinline, gnu::cold]] void begin_or_drop(TracedThread& thread, RecordView op,
                                                 OpToken* token) {
-  if (token != nullptr && thread.introduce() && begin_slow_path(thread, op, *token)) return;
+  if (token != nullptr && thread.send_torch_record() && begin_slow_path(thread, op, *token)) return;
   thread.ring().drop(wire::Dropped::op);
   if (token == nullptr) return;
   thread.stacks.release(token);
@@ -303,7 +303,7 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
 
 [[gnu::hot]] std::unique_ptr<ObserverContext> on_start(const void* record) {
   if (is_dormant.load(std::memory_order_relaxed)) [[unlikely]] {
-    wake();
+    wake_control_thread();
   }
   TracedThread* const thread = Threads::get();
   if (thread == nullptr) [[unlikely]] {
@@ -326,10 +326,10 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
   return std::unique_ptr<ObserverContext>(token);
 }
 
-[[gnu::noinline, gnu::cold]] void end_patiently(TracedThread& thread, const void* record,
+[[gnu::noinline, gnu::cold]] void end_slow_path(TracedThread& thread, const void* record,
                                                 const OpToken* token, wire::Ticks ticks) {
   const End end{record, token, ticks};
-  if (write_patiently(thread, end) == Outcome::written) return;
+  if (write_slow_path(thread, end) == Outcome::written) return;
   const auto [values, coverage] = end.outputs();
   thread.ring().write_bare_end(ticks, token->key, values.size() > 0 ? Coverage::lost : coverage);
 }
@@ -341,8 +341,8 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
     thread.stacks.write_sighting();
   }
   const wire::Ticks ticks = thread.ring().now();
-  if (!write_quickly(thread.ring(), End{record, token, ticks})) [[unlikely]] {
-    end_patiently(thread, record, token, ticks);
+  if (!write_fast_path(thread.ring(), End{record, token, ticks})) [[unlikely]] {
+    end_slow_path(thread, record, token, ticks);
   }
 }
 
@@ -409,26 +409,26 @@ bool start_ops() {
   return true;
 }
 
-void configure_ops(const wire::TraceConfig* sources) {
-  static constinit Callbacks callbacks(api, on_start, on_end);
-  const bool arguments = settings.layout_known && sources != nullptr && sources->has("arguments");
+void configure_ops(const wire::TraceConfig* config) {
+  static constinit CallbackRegistration callbacks(api, on_start, on_end);
+  const bool arguments = settings.layout_known && config != nullptr && config->has("arguments");
   const Counting counting = counting_needed();
   settings.counting = counting;
   // The op that wakes a process may be the first of a window.
-  const bool awaits_op = is_dormant && sources == nullptr;
+  const bool awaits_op = is_dormant && config == nullptr;
   // No op may be asked for values that its callback was not added for.
   if (!arguments) settings.record_arguments = false;
   callbacks.watch(
-      {.ranges = sources != nullptr || awaits_op || counting != Counting::off,
+      {.ranges = config != nullptr || awaits_op || counting != Counting::off,
        .range_values = arguments || (settings.layout_known && find_session()->has_windows),
-       .ops = sources != nullptr || awaits_op || counting >= Counting::regions,
+       .ops = config != nullptr || awaits_op || counting >= Counting::regions,
        .op_values = arguments || (awaits_op && settings.layout_known)},
       [arguments] { settings.record_arguments = arguments; });
 }
 
 const Layout* ready_for_ops() {
   TracedThread* const thread = settings.record_arguments ? Threads::get() : nullptr;
-  return thread != nullptr && thread->introduce() ? &settings.layout : nullptr;
+  return thread != nullptr && thread->send_torch_record() ? &settings.layout : nullptr;
 }
 
 void hook_torch(const char* library) {
@@ -436,7 +436,7 @@ void hook_torch(const char* library) {
   is_hooked = is_hooked || set_up(library);
   // The collector learns that torch is here, even if no op ever runs.
   if (TracedThread* const thread = is_hooked ? Threads::get() : nullptr) {
-    thread->introduce();
+    thread->send_torch_record();
     watch_exit();
   }
 }

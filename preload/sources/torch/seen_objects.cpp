@@ -36,15 +36,15 @@ void SeenObjects::start(const Layout& layout, const char* library) {
 
 void SeenObjects::add_class(const std::byte* table) {
   static_assert(std::size(kSubclassTables) + 2 < std::tuple_size_v<decltype(classes_)>);
-  Dl_info place{};
+  Dl_info info{};
   void* symbol = nullptr;
-  if (dladdr1(table, &place, &symbol, RTLD_DL_SYMENT) == 0 || symbol == nullptr ||
-      place.dli_saddr != table - kTableHead)
+  if (dladdr1(table, &info, &symbol, RTLD_DL_SYMENT) == 0 || symbol == nullptr ||
+      info.dli_saddr != table - kTableHead)
     return;
   const std::size_t bytes = static_cast<const ElfW(Sym)*>(symbol)->st_size;
   if (bytes > copies_.size() - copied_bytes_) return;
   std::byte* const copy = copies_.data() + copied_bytes_;
-  std::memcpy(copy, place.dli_saddr, bytes);
+  std::memcpy(copy, info.dli_saddr, bytes);
   copied_bytes_ += bytes;
   classes_[class_count_++] = {table, copy + kTableHead};
 }

@@ -36,7 +36,7 @@ class Snapshot {
         entries.clear();
     }
     if (entries.empty() && !layout_is_unknown.exchange(true))
-      report_stack_trouble(
+      report_stack_failure(
           "TorchScript's frames are off: this torch has an unknown layout for them");
     std::ranges::reverse(entries);
     raw_modules_ = api.script_modules();

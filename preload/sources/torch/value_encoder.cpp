@@ -21,7 +21,7 @@ Word* ValueEncoder::other(Word* out, ValueView value, Word head, unsigned depth)
     case ValueKind::tuple:
       return sequence(out, ValueKind::tuple, value.box().tuple(), depth);
     case ValueKind::tensor:
-      return odd_tensor(out, value.tensor(layout_->tensor));
+      return general_tensor(out, value.tensor(layout_->tensor));
     case ValueKind::string:
       return string(out, value.box().text(layout_->record));
     case ValueKind::boolean:
@@ -49,7 +49,7 @@ Word* ValueEncoder::other(Word* out, ValueView value, Word head, unsigned depth)
   }
 }
 
-Word* ValueEncoder::odd_tensor(Word* out, const TensorView& tensor) const {
+Word* ValueEncoder::general_tensor(Word* out, const TensorView& tensor) const {
   if (tensor.address() == layout_->undefined_tensor) {
     *out++ = value_head(ValueKind::undefined_tensor);
     return out;

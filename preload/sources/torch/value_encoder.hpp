@@ -35,7 +35,7 @@ class ValueEncoder {
 
   /// The caller adds it to `seen_objects`.
   Word* tensor(Word* out, const TensorView& tensor) const {
-    return out < limit_ ? odd_tensor(out, tensor) : nullptr;
+    return out < limit_ ? general_tensor(out, tensor) : nullptr;
   }
 
  private:
@@ -113,7 +113,7 @@ class ValueEncoder {
   }
 
   Word* other(Word* out, ValueView value, Word head, unsigned depth) const;
-  Word* odd_tensor(Word* out, const TensorView& tensor) const;
+  Word* general_tensor(Word* out, const TensorView& tensor) const;
   Word* sequence(Word* out, wire::ValueKind kind, ValuesView elements, unsigned depth) const;
   [[nodiscard]] ValuesView kept_of(ValuesView elements, unsigned depth) const;
   void add_to_seen(ValuesView values, unsigned depth) const;

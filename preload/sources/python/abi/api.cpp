@@ -49,8 +49,8 @@ const char* find_functions() {
   symbols.require(api.make_text, "PyUnicode_FromString");
   symbols.require(api.make_method, "PyDescr_NewMethod");
   symbols.require(api.bind, "PyMethod_New");
-  symbols.require(api.give_up_gil, "PyEval_SaveThread");
-  symbols.require(api.take_gil, "PyEval_RestoreThread");
+  symbols.require(api.release_gil, "PyEval_SaveThread");
+  symbols.require(api.acquire_gil, "PyEval_RestoreThread");
   symbols.require(api.make_function, "PyCFunction_NewEx");
   symbols.require(api.make_weak_reference, "PyWeakref_NewRef");
   symbols.require(api.wrap_address, "PyLong_FromVoidPtr");
@@ -106,15 +106,15 @@ std::string check_interpreter(const std::string& version) {
 
 }  // namespace
 
-bool find_interpreter(std::string& release, std::string& trouble) {
+bool find_interpreter(std::string& release, std::string& failure) {
   const auto version = reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "Py_GetVersion"));
   if (version != nullptr) {
     const char* const whole = version();
     release.assign(whole, std::strcspn(whole, " "));
-    trouble = check_interpreter(release);
+    failure = check_interpreter(release);
   }
   dlerror();  // A failed look-up is not the job's to find.
-  return version != nullptr && trouble.empty();
+  return version != nullptr && failure.empty();
 }
 
 }  // namespace optap::preload::python

@@ -71,8 +71,8 @@ struct Api {
   Object* (*bind)(Object* function, Object* self) = nullptr;
   /// From a `FastFunction` or a `KeywordFunction`.
   Object* (*make_function)(void* definition, Object* self, Object* module) = nullptr;
-  Object* (*give_up_gil)() = nullptr;
-  void (*take_gil)(Object* thread) = nullptr;
+  Object* (*release_gil)() = nullptr;
+  void (*acquire_gil)(Object* thread) = nullptr;
   Object* (*make_weak_reference)(Object*, Object* callback) = nullptr;
   Object* (*wrap_address)(void*) = nullptr;
   void* (*unwrap_address)(Object*) = nullptr;
@@ -137,7 +137,7 @@ class Reference {
 };
 
 /// Fills `api` and `layout`. False if the process has no Python, or one that we cannot read:
-/// then `trouble` says why. `release` becomes that of any Python, as in "3.12.4".
-bool find_interpreter(std::string& release, std::string& trouble);
+/// then `failure` says why. `release` becomes that of any Python, as in "3.12.4".
+bool find_interpreter(std::string& release, std::string& failure);
 
 }  // namespace optap::preload::python

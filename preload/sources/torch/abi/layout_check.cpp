@@ -171,7 +171,7 @@ bool strings_fit(const TorchApi& api, const Layout& layout) {
 }
 
 /// The first part of torch that no row describes, or "".
-std::string_view find_misfit(const TorchApi& api, Layout& layout, wire::TorchFacts& facts) {
+std::string_view find_mismatch(const TorchApi& api, Layout& layout, wire::TorchFacts& facts) {
   if (api.missing != nullptr) return api.missing;
   layout.undefined_tensor = api.undefined_tensor;
   if (!records_fit(api, layout)) return "RecordFunction";
@@ -189,7 +189,7 @@ std::string_view find_misfit(const TorchApi& api, Layout& layout, wire::TorchFac
 }  // namespace
 
 void check_layout(const TorchApi& api, Layout& layout, wire::TorchFacts& facts) {
-  facts.degraded.assign(find_misfit(api, layout, facts));
+  facts.degraded.assign(find_mismatch(api, layout, facts));
 }
 
 }  // namespace optap::preload

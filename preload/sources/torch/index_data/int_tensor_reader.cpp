@@ -8,7 +8,7 @@
 namespace optap::preload::index {
 namespace {
 
-using Dimension = Integers::Dimension;
+using Dimension = IntTensorReader::Dimension;
 
 template <class Integer>
 Integer load(const std::byte* address) {
@@ -70,7 +70,7 @@ Range range_of(const std::byte* first, std::span<const Dimension> dimensions) {
 
 }  // namespace
 
-bool Integers::locate(const TensorView& tensor) {
+bool IntTensorReader::locate(const TensorView& tensor) {
   const fixed::IntegerDtype* const dtype = tensor.integer_dtype();
   if (dtype == nullptr || tensor.absent() != 0) return false;
   const StorageView storage = tensor.storage();
@@ -95,7 +95,7 @@ bool Integers::locate(const TensorView& tensor) {
 }
 
 // The products are exact, so a negative factor overflows too.
-bool Integers::add_dimension(std::int64_t size, std::int64_t stride) {
+bool IntTensorReader::add_dimension(std::int64_t size, std::int64_t stride) {
   if (size <= 1) return size == 1;
   Dimension inner{.size = static_cast<std::size_t>(size)};
   std::size_t reach = 0;
@@ -111,13 +111,13 @@ bool Integers::add_dimension(std::int64_t size, std::int64_t stride) {
   return true;
 }
 
-void Integers::gather(std::byte* out) const {
+void IntTensorReader::gather(std::byte* out) const {
   with_unsigned(item_size_, [&]<class Integer>(Integer) {
     return gather_from<Integer>(first_, {dimensions_.data(), rank_}, out);
   });
 }
 
-Range Integers::range() const {
+Range IntTensorReader::range() const {
   const std::span dimensions(dimensions_.data(), rank_);
   return with_unsigned(item_size_, [&]<class Integer>(Integer) {
     return is_unsigned_ ? range_of<Integer>(first_, dimensions)

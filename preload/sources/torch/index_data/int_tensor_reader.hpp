@@ -16,7 +16,7 @@ struct Range {
 };
 
 /// Where the elements of an integer tensor lie.
-class Integers {
+class IntTensorReader {
  public:
   struct Dimension {
     std::size_t size = 1;

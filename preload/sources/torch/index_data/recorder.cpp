@@ -122,12 +122,12 @@ class Recorder {
     }
   }
 
-  bool is_listed(const wire::TraceConfig& sources, std::string_view name, std::uint32_t schema) {
-    if (!sources.has("index_data")) return false;
-    if (schema == 0) return has_op(sources.index_ops, name);
+  bool is_op_listed(const wire::TraceConfig& config, std::string_view name, std::uint32_t schema) {
+    if (!config.has("index_data")) return false;
+    if (schema == 0) return has_op(config.index_ops, name);
     if (schema >= listed_.size()) listed_.resize(schema + 1);
     std::optional<bool>& listed = listed_[schema];
-    if (!listed) listed = has_op(sources.index_ops, name);
+    if (!listed) listed = has_op(config.index_ops, name);
     return *listed;
   }
 
@@ -148,20 +148,20 @@ class Recorder {
 
   void read(const TensorView& tensor, bool with_values, std::uint64_t input) {
     if (!integers_.locate(tensor)) return;
-    IndexInput note{.input = input, .is_unsigned = integers_.is_unsigned() ? 1U : 0U};
+    IndexInput record{.input = input, .is_unsigned = integers_.is_unsigned() ? 1U : 0U};
     const Copy copy = tensor.device().type == fixed::kCpuDevice ? Copy::done : fetch(tensor);
     if (copy != Copy::done) {
-      note.outcome = copy == Copy::capturing ? IndexInput::capturing : IndexInput::unreachable;
+      record.outcome = copy == Copy::capturing ? IndexInput::capturing : IndexInput::unreachable;
     } else {
       std::optional<Range> range;
-      note.outcome =
-          with_values ? store(tensor.dtype(), note.content, range) : IndexInput::range_only;
+      record.outcome =
+          with_values ? store(tensor.dtype(), record.content, range) : IndexInput::range_only;
       if (!range) range = integers_.range();
-      note.least = range->least;
-      note.greatest = range->greatest;
+      record.least = range->least;
+      record.greatest = range->greatest;
     }
-    note.dropped_before = dropped_;
-    dropped_ = ring_->writer.write_note(note) ? 0 : dropped_ + 1;
+    record.dropped_before = dropped_;
+    dropped_ = ring_->writer.write_note(record) ? 0 : dropped_ + 1;
     fetched_.trim();
     gathered_.trim();
   }
@@ -202,7 +202,7 @@ class Recorder {
     if (sent == sent_.end()) {
       if (!take_from_budget(std::max<std::uint64_t>(size, kLeastCharge)))
         return IndexInput::over_budget;
-      if (!hand_over_content(ring_->writer, bytes)) return IndexInput::lost;
+      if (!send_blob(ring_->writer, bytes)) return IndexInput::lost;
       sent = sent_.try_emplace(id, Sent{integers_.range(), dtype}).first;
       largest_sent_ = std::max(largest_sent_, size);
     }
@@ -217,15 +217,15 @@ class Recorder {
   tsl::robin_map<wire::ContentId, Sent, wire::ContentId::Hash> sent_;
   std::size_t largest_sent_ = 0;
   std::uint64_t dropped_ = 0;
-  Integers integers_;
+  IntTensorReader integers_;
   Buffer fetched_;
   Buffer gathered_;
 };
 using Recorders = SourceThreads<Recorder>;
 
 /// The calling thread's. Null outside a window, or if it can have none.
-Recorder* recorder_for(const wire::TraceConfig* sources) {
-  Recorder* const recorder = sources != nullptr ? Recorders::get() : nullptr;
+Recorder* recorder_for(const wire::TraceConfig* config) {
+  Recorder* const recorder = config != nullptr ? Recorders::get() : nullptr;
   if (recorder != nullptr) recorder->follow_window();
   return recorder;
 }
@@ -237,34 +237,34 @@ bool start() {
   return layout != nullptr && Recorders::start();
 }
 
-void configure(const wire::TraceConfig* sources) {
-  if (sources != nullptr &&
-      (!sources->has("arguments") || !(sources->has("index_data") || sources->has("index_ranges"))))
-    sources = nullptr;
-  if (sources != nullptr && sources != asked) {
-    budget_left = sources->index_budget;
+void configure(const wire::TraceConfig* config) {
+  if (config != nullptr &&
+      (!config->has("arguments") || !(config->has("index_data") || config->has("index_ranges"))))
+    config = nullptr;
+  if (config != nullptr && config != active_config) {
+    budget_left = config->index_budget;
     ++windows_opened;
   }
-  asked = sources;
+  active_config = config;
 }
 
 void read_op(std::string_view name, std::uint32_t schema, ValuesView inputs) {
-  const wire::TraceConfig* const sources = asked;
-  Recorder* const recorder = recorder_for(sources);
+  const wire::TraceConfig* const config = active_config;
+  Recorder* const recorder = recorder_for(config);
   if (recorder == nullptr) return;
-  const bool with_values = recorder->is_listed(*sources, name, schema);
+  const bool with_values = recorder->is_op_listed(*config, name, schema);
   std::uint64_t input = 0;
-  if (with_values || sources->has("index_ranges")) recorder->read_all(inputs, with_values, input);
+  if (with_values || config->has("index_ranges")) recorder->read_all(inputs, with_values, input);
 }
 
 void read_kernel_input(std::string_view name, std::uint64_t input, const TensorView& tensor) {
-  const wire::TraceConfig* const sources = asked;
-  Recorder* const recorder = recorder_for(sources);
+  const wire::TraceConfig* const config = active_config;
+  Recorder* const recorder = recorder_for(config);
   if (recorder == nullptr) return;
   // Any kernel may be a fused lookup.
-  const bool with_values = (sources->has("index_data") && has_defaults(sources->index_ops)) ||
-                           recorder->is_listed(*sources, name, 0);
-  if (with_values || sources->has("index_ranges")) recorder->read(tensor, with_values, input);
+  const bool with_values = (config->has("index_data") && has_defaults(config->index_ops)) ||
+                           recorder->is_op_listed(*config, name, 0);
+  if (with_values || config->has("index_ranges")) recorder->read(tensor, with_values, input);
 }
 
 }  // namespace optap::preload::index

@@ -13,10 +13,10 @@
 namespace optap::preload::index {
 
 /// Those of the present window if it asks for values or ranges, and else null.
-inline constinit std::atomic<const wire::TraceConfig*> asked{nullptr};
+inline constinit std::atomic<const wire::TraceConfig*> active_config{nullptr};
 
 inline bool is_on() {
-  return asked.load(std::memory_order_relaxed) != nullptr;
+  return active_config.load(std::memory_order_relaxed) != nullptr;
 }
 
 /// These are the `DataSource` hooks.
