@@ -1,4 +1,5 @@
-/// The door into a job that is already running. `optap attach` has one of its threads call it.
+/// This is the entry point for a job that is already running. `optap attach` has one of its threads
+/// call it.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -28,11 +29,11 @@ using namespace std::chrono_literals;
 
 /// The last session may be one whose collector was killed a moment ago.
 constexpr auto kLastSessionTimeout = 3s;
-/// These waits have an end, since the waiting thread may hold a lock that joining needs.
+/// These waits time out, since the waiting thread may hold a lock that joining needs.
 constexpr auto kExitTimeout = 10s;
 constexpr auto kForkTimeout = 500ms;
 
-/// The process in which a thread is setting the sources up, which a forked child is not.
+/// Names the process in which a thread is setting the sources up. A forked child has another id.
 constinit std::atomic<pid_t> joining_process{0};
 constinit std::atomic<bool> has_begun_exit{false};
 
@@ -64,12 +65,12 @@ bool main_thread_is_in_exit() {
   return false;
 }
 
-/// Torch may then be half destroyed.
+/// Torch may be half destroyed once this is true.
 bool is_exiting() {
   return has_begun_exit || main_thread_is_in_exit();
 }
 
-/// From here an exit waits for the joining thread. False if one is under way already.
+/// Makes an exit wait for the joining thread. Returns false if one is under way already.
 bool hold_exit() {
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] {
@@ -93,11 +94,12 @@ void start_attached_session(wire::Session session) {
   adopt_session(std::move(session));
   if (!start_tracing()) return;
   watch_for_sandboxing();
-  hold_forks();  // After tracing's own handler, so that a fork waits before it takes that lock.
+  // This comes after tracing's own handler, so that a fork waits before it takes that lock.
+  hold_forks();
   if (const char* const torch = find_library(kTorchLibrary); *torch != '\0') hook_torch(torch);
   // CUPTI may hang in a loader's forked worker, and could start CUDA in a parent that will fork.
   if (wants_gpu && DeviceQuery().driver_is_running()) start_gpu_tracing();
-  join_session();  // Last, so that the window finds every source ready.
+  join_session();  // This comes last, so that the window finds every source ready.
 }
 
 void* join(void* argument) {

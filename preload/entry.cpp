@@ -1,4 +1,4 @@
-/// The door into a job: notices when libtorch has finished loading.
+/// This is the entry point for a preloaded job. It notices when libtorch has finished loading.
 ///
 /// The `_init` of every ELF object calls `__gmon_start__` if anything defines it. Defining it
 /// reports each library as it starts, with no wrapper around dlopen and no thread.
@@ -49,7 +49,7 @@ void on_object_starting(const void* caller, std::uintptr_t frame) {
 
 [[gnu::constructor]] void on_preloaded() {
   const ErrnoGuard keep_errno;
-  find_session();  // Before the job can change its environment.
+  find_session();  // This reads the environment before the job can change it.
   watch_for_sandboxing();
   if (loader_reports) return;
   // A program built with -pg takes `__gmon_start__` for itself, but may link torch.
@@ -62,8 +62,8 @@ void on_object_starting(const void* caller, std::uintptr_t frame) {
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 
-/// AddressSanitizer refuses to start a program if another library was loaded ahead of it. It
-/// fears for its wrappers of libc, and we hide none of those.
+/// AddressSanitizer refuses to start a program if another library was loaded ahead of it. That
+/// check protects its wrappers of libc, and we hide none of those.
 extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
   return "verify_asan_link_order=0";
 }

@@ -1,4 +1,4 @@
-/// Stands in front of the functions of libc through which a job confines itself.
+/// Intercepts the functions of libc through which a job confines itself.
 ///
 /// Under a filter, even asking whether there is one may be fatal. So optap reads each filter on its
 /// way to the kernel, and makes beforehand the calls that it will not be able to make afterwards.
@@ -35,10 +35,10 @@ namespace {
 
 using wire::FilterLeaves;
 
-/// A system call's number and arguments.
+/// Holds a system call's number and arguments.
 using Call = std::array<long, 7>;
 
-/// Where a call goes on to. Both are null until our constructor has run.
+/// Holds the functions to which a call is passed on. Both are null until our constructor has run.
 struct NextFunctions {
   std::atomic<long (*)(long, ...)> syscall{nullptr};
   std::atomic<int (*)(int, ...)> prctl{nullptr};
@@ -73,7 +73,8 @@ long call_kernel(const Call& call) {
   return -1;
 }
 
-/// Absent unless the call sets a filter. libseccomp tries flags out in calls that must fail.
+/// Returns nothing unless the call sets a filter. libseccomp tries flags out in calls that must
+/// fail.
 std::optional<FilterLeaves> filter_set_by(const Call& call) {
   const bool by_prctl = call[0] == SYS_prctl && static_cast<int>(call[1]) == PR_SET_SECCOMP;
   if (!by_prctl && call[0] != SYS_seccomp) [[likely]] {

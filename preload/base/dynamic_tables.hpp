@@ -14,7 +14,7 @@ namespace optap::preload {
 
 // NOLINTBEGIN(performance-no-int-to-ptr)
 
-/// The tables through which the loader binds one object.
+/// Views the tables through which the loader binds one object.
 class DynamicTables {
  public:
   explicit DynamicTables(const dl_phdr_info& object) : object_(object) {
@@ -31,7 +31,7 @@ class DynamicTables {
     return table<char>(DT_STRTAB) + symbol.st_name;
   }
 
-  /// Without the relative ones, which come first and name no symbol.
+  /// Leaves out the relative relocations, which come first and name no symbol.
   [[nodiscard]] std::array<std::span<const ElfW(Rela)>, 2> relocations() const {
     using Relocation = ElfW(Rela);
     const std::span data(table<Relocation>(DT_RELA), value(DT_RELASZ) / sizeof(Relocation));
@@ -55,7 +55,8 @@ class DynamicTables {
     return reinterpret_cast<const Row*>(is_absolute ? address : object_.dlpi_addr + address);
   }
 
-  // Only the hash tables tell it. In GNU's, the last symbol ends the chain of the last bucket.
+  // Only the hash tables give the count. In GNU's, the last symbol ends the chain of the last
+  // bucket.
   [[nodiscard]] std::size_t symbol_count() const {
     if (const auto* const hash = table<std::uint32_t>(DT_HASH)) return hash[1];
     const auto* const hash = table<std::uint32_t>(DT_GNU_HASH);

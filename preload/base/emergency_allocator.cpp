@@ -14,9 +14,9 @@
 namespace optap::preload {
 namespace {
 
-/// Room for the largest of a thread's tables to grow once more.
+/// This is room for the largest of a thread's tables to grow once more.
 constexpr std::size_t kReserveBytes = 16 << 20;
-/// Up to here tracing goes on, since the last ops before a failure are the ones that are wanted.
+/// Tracing goes on up to here, since the last ops before a failure matter most.
 constexpr std::size_t kTolerableBytes = 1 << 20;
 constexpr std::align_val_t kUsual{alignof(std::max_align_t)};
 

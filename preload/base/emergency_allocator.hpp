@@ -1,5 +1,6 @@
-/// The preload's own `operator new`. It has no exceptions, so the usual one would abort a job whose
-/// heap is full. This one falls back on a reserve, and ends the tracing before that is spent.
+/// Defines the preload's own `operator new`. The preload has no exceptions, so the usual one would
+/// abort a job whose heap is full. This one falls back on a reserve, and ends the tracing before
+/// that is spent.
 #pragma once
 
 namespace optap::preload {

@@ -13,7 +13,7 @@
 namespace optap::preload {
 namespace {
 
-/// In the library or any that it needs.
+/// Searches the library and those that it needs.
 void* find_in_loaded(const char* library, const char* name) {
   void* const handle = *library != '\0' ? dlopen(library, RTLD_NOLOAD | RTLD_LAZY) : nullptr;
   if (handle == nullptr) return nullptr;
@@ -22,7 +22,7 @@ void* find_in_loaded(const char* library, const char* name) {
   return function;
 }
 
-/// The PROT_ bits of the segment that holds `address`, or none.
+/// Returns the PROT_ bits of the segment that holds `address`, or none.
 int protection_of(std::uintptr_t address) {
   int protection = PROT_NONE;
   find_object([&](const dl_phdr_info& object) {

@@ -12,13 +12,12 @@
 
 namespace optap::preload {
 
-/// What follows the last slash.
 inline std::string_view file_name(std::string_view path) {
   path.remove_prefix(path.rfind('/') + 1);
   return path;
 }
 
-/// The path of the first loaded object that `matches`, or "".
+/// Returns the path of the first loaded object that `matches`, or "".
 template <class Predicate>
 const char* find_object(const Predicate& matches) {
   struct Search {
@@ -36,14 +35,14 @@ const char* find_object(const Predicate& matches) {
   return search.path;
 }
 
-/// The path of the first loaded library whose file name starts with `prefix`, or "".
+/// Returns the path of the first loaded library whose file name starts with `prefix`, or "".
 inline const char* find_library(std::string_view prefix) {
   return find_object([prefix](const dl_phdr_info& object) {
     return file_name(object.dlpi_name).starts_with(prefix);
   });
 }
 
-/// Null if the object has none that holds `address`.
+/// Returns the segment that holds `address`, or null.
 inline const ElfW(Phdr) * segment_with(const dl_phdr_info& object, std::uintptr_t address) {
   for (const ElfW(Phdr) & part : std::span(object.dlpi_phdr, object.dlpi_phnum)) {
     if (part.p_type == PT_LOAD && address - object.dlpi_addr - part.p_vaddr < part.p_memsz)
@@ -68,7 +67,7 @@ bool with_object(const void* address, const Use& use) {
   return result;
 }
 
-/// Its path. That of the program itself is "".
+/// Returns the object's path, which is "" for the program itself.
 inline const char* object_holding(const void* address) {
   return find_object([address](const dl_phdr_info& object) {
     return holds(object, reinterpret_cast<std::uintptr_t>(address));
@@ -81,14 +80,15 @@ void overwrite(std::uintptr_t& word, std::uintptr_t value);
 /// Sends the calls that the object which holds `address` makes of the function `name` to `ours`.
 void redirect_calls(const void* address, std::string_view name, void* ours);
 
-/// The writable segments of the loaded object with this path.
+/// Returns the writable segments of the loaded object with this path.
 std::vector<std::span<const std::byte>> variables_of(const char* library);
 
-/// The absolute path without links, or "" if it leads nowhere.
+/// Returns the absolute path without links, or "" if it leads nowhere.
 std::string real_path(const char* path);
 
-/// The function `name` that a call from `caller` would have reached, had we not exported one of
-/// that name. Failing that, the one in any of `libraries` that is loaded, or null.
+/// Returns the function `name` that a call from `caller` would have reached, had we not exported
+/// one of that name. Failing that, it returns the one in any of `libraries` that is loaded, or
+/// null.
 void* find_hidden_function(const char* name, const void* caller,
                            std::initializer_list<const char*> libraries);
 

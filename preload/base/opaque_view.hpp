@@ -5,7 +5,7 @@
 
 namespace optap::preload {
 
-/// The address of an object whose type we cannot name. Views of such objects derive from it.
+/// Holds the address of an object whose type we cannot name. Views of such objects derive from it.
 class OpaqueView {
  public:
   explicit OpaqueView(const void* address) : address_(static_cast<const std::byte*>(address)) {}
@@ -21,7 +21,7 @@ class OpaqueView {
     return field;
   }
 
-  /// In one piece, so that another thread sees the old pointer or the new.
+  /// Stores atomically, so that another thread sees the old pointer or the new.
   template <class Pointer>
   void write(std::size_t offset, Pointer pointer) const {
     __atomic_store_n(reinterpret_cast<Pointer*>(const_cast<std::byte*>(address_) + offset), pointer,

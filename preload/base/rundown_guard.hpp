@@ -15,7 +15,7 @@ namespace optap::preload {
 /// Nobody waits to get in.
 class RundownGuard {
  public:
-  /// Holds its thread's place inside, if it is true.
+  /// Keeps its thread inside for as long as it lives, if it converts to true.
   class Pass {
    public:
     explicit Pass(RundownGuard& guard) : count_(guard.shard()) {
@@ -33,7 +33,8 @@ class RundownGuard {
     bool admitted_;
   };
 
-  /// False if it gave up on a thread that stayed inside, such as one that a debugger has stopped.
+  /// Returns false if it gave up on a thread that stayed inside, such as one that a debugger has
+  /// stopped.
   bool close(std::chrono::milliseconds timeout = std::chrono::seconds(2)) {
     ++closers_;
     const auto is_empty = [](const Shard& shard) { return shard.count == 0; };
@@ -44,7 +45,7 @@ class RundownGuard {
   /// It stays closed until all that have closed it have called this.
   void open() { --closers_; }
 
-  /// In a forked child, where the other threads are gone.
+  /// Is called in a forked child, where the other threads are gone.
   void reset() {
     for (Shard& shard : shards_) shard.count = 0;
     closers_ = 0;
@@ -55,7 +56,7 @@ class RundownGuard {
     std::atomic<std::uint32_t> count{0};
   };
 
-  /// Threads spread over the lanes, so that they seldom share a cache line.
+  /// Threads spread over the shards, so that they seldom share a cache line.
   std::atomic<std::uint32_t>& shard() {
     return shards_[address_hash<4>(__builtin_thread_pointer())].count;
   }

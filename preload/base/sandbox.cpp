@@ -10,7 +10,7 @@ namespace optap::preload {
 namespace {
 
 constinit std::atomic<bool> in_sandbox{false};
-/// From then on the kernel's answer no longer shows whether a filter has been set unseen.
+/// Once this is set, the kernel's answer no longer shows whether a filter has been set unseen.
 constinit std::atomic<bool> has_known_filter{false};
 constinit std::atomic<int> calling_threads{0};
 

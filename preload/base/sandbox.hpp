@@ -3,20 +3,20 @@
 
 namespace optap::preload {
 
-/// Whether some thread of this process is under such a filter. New threads inherit it unseen, so
-/// it counts for all. Recording into a ring goes on.
+/// Tells whether some thread of this process is under such a filter. New threads inherit it unseen,
+/// so it counts for all. Recording into a ring goes on.
 bool is_sandboxed();
 
 /// With true, it returns once no thread is inside a `SystemCalls`.
 void set_sandboxed(bool sandboxed);
 
-/// The job is setting a filter that optap has judged.
+/// Records that the job is setting a filter that optap has read.
 void mark_filter_as_known();
 
-/// As tracing starts. A filter that is there already, such as a container's, is taken to be safe.
+/// Treats a filter that is there as tracing starts, such as a container's, as safe.
 void accept_present_filter();
 
-/// Stands around system calls beyond those that recording needs. They may be made if it is true.
+/// Guards system calls beyond those that recording needs. They are safe if it converts to true.
 class SystemCalls {
  public:
   SystemCalls();
@@ -26,7 +26,7 @@ class SystemCalls {
 
   explicit operator bool() const { return are_safe_; }
 
-  /// In a forked child, where the other threads are gone.
+  /// Is called in a forked child, where the other threads are gone.
   static void forget_others();
 
  private:

@@ -10,12 +10,12 @@ class Symbols {
   /// `library` is a handle. With null it finds nothing.
   explicit Symbols(void* library) : library_(library), is_open_(library != nullptr) {}
 
-  /// Of a library that the job has loaded, which then stays for good.
+  /// Opens a library that the job has loaded, which then stays loaded for good.
   static Symbols of_loaded(const char* library) {
     return Symbols(dlopen(library, RTLD_NOLOAD | RTLD_LAZY));
   }
 
-  /// Those that the program's own calls would reach.
+  /// Finds the symbols that the program's own calls would reach.
   static Symbols global() {
     Symbols symbols(RTLD_DEFAULT);
     symbols.is_open_ = true;
@@ -34,7 +34,7 @@ class Symbols {
     if (!find(slot, name) && missing_ == nullptr) missing_ = name;
   }
 
-  /// The first that was required and is not there, or null.
+  /// Returns the first required symbol that is not there, or null.
   [[nodiscard]] const char* missing() const { return missing_; }
 
  private:

@@ -6,7 +6,8 @@
 
 namespace optap::preload {
 
-/// False if patience ran out. It counts naps, so the time that a job is stopped does not use it up.
+/// Returns false on a timeout. It counts sleeps, so time in which the job is stopped is not
+/// counted.
 template <class Condition>
 bool wait_until(const Condition& holds, std::chrono::microseconds timeout,
                 std::chrono::microseconds interval = std::chrono::milliseconds(1)) {

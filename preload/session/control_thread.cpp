@@ -33,11 +33,11 @@ constexpr auto kFirstCommandTimeout = 2s;
 /// A forked child can go on in its parent's window meanwhile.
 constexpr auto kChildCommandTimeout = 500ms;
 constexpr auto kExitTimeout = 2s;
-/// These two waits have an end, since the other thread may be loading libunwind, and so need a
-/// lock that this one holds.
+/// These two waits time out, since the other thread may be loading libunwind, and so need a lock
+/// that this one holds.
 constexpr auto kWakeTimeout = 2s;
 constexpr auto kStopTimeout = 1s;
-/// Twice as long as the collector takes between two heartbeats.
+/// This is twice the time between two heartbeats of the collector.
 constexpr auto kWatchPeriod = 500ms;
 constexpr auto kSettlePeriod = 2ms;
 
@@ -46,7 +46,7 @@ constinit std::atomic<bool> in_session{false};
 constinit std::atomic<bool> expects_commands{false};
 constinit std::atomic<std::uint32_t> seen_revision{0};
 
-/// Held to start or stop the thread, and taken before the lock of the edges.
+/// Guards starting and stopping the thread. It is taken before `session_mutex`.
 constinit std::timed_mutex thread_lock;
 constinit std::atomic<bool> has_thread{false};
 constinit std::atomic<bool> must_stop{false};
@@ -60,8 +60,7 @@ constinit std::atomic<bool> is_denied_thread{false};
 constinit std::mutex join_lock;
 constinit std::atomic<bool> has_yet_to_join{false};
 
-// The collector may take an edge into its own hands only while every op comes to
-// `wake_control_thread`.
+// The collector may open and close windows itself only while every op calls `wake_control_thread`.
 void set_dormant(bool dormant) {
   if (is_dormant.exchange(dormant) != dormant) reconfigure_sources();
   if (wire::ControlBlock* const block = control) block->dormant = dormant ? 1 : 0;
@@ -83,7 +82,7 @@ void execute_command(const wire::ControlCommand& command) {
   record_to_the_end(config);
 }
 
-/// False if no new one came.
+/// Returns false if no new command came.
 bool execute_next_command(std::chrono::nanoseconds timeout) {
   std::uint32_t revision = seen_revision;
   const std::optional<wire::ControlCommand> command = control.load()->await(revision, timeout);
@@ -92,7 +91,7 @@ bool execute_next_command(std::chrono::nanoseconds timeout) {
   return command.has_value();
 }
 
-// A collector that is only stopped keeps its socket. That is tried no sooner than it must be,
+// A collector that is only stopped keeps its socket. The socket is tried no sooner than it must be,
 // since the job may count on which descriptor it gets next.
 void* run_control_thread(void* /*unused*/) {
   thread_id = static_cast<pid_t>(syscall(SYS_gettid));
@@ -155,7 +154,7 @@ void after_fork() {
   thread_lock.unlock();
 }
 
-// It makes no system call and turns no source, since the child may be about to exec.
+// It makes no system call and switches no source, since the child may be about to exec.
 void in_forked_child() {
   SystemCalls::forget_others();
   std::construct_at(&join_lock);
@@ -198,7 +197,7 @@ bool join_collector(const wire::Session& session) {
   use_control_block(control);
   seen_revision = 0;
   expects_commands = true;
-  // In slices, since a collector that has been given wrong options ends at once.
+  // This waits in slices, since a collector that has been given wrong options ends at once.
   for (auto waited = 0ms; waited < kFirstCommandTimeout && !execute_next_command(50ms);
        waited += 50ms) {
     if (collector_has_gone()) return false;

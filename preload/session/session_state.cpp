@@ -24,7 +24,7 @@ void emit_exit_status(int status, void* /*user*/) {
 
 using wire::CommandKind;
 
-/// The least number of ended steps at which a window opens or closes.
+/// This is the least number of ended steps at which a window opens or closes.
 constinit std::atomic<std::uint64_t> next_transition_step{wire::kNoStep};
 constinit std::atomic<wire::ControlBlock*> block{nullptr};
 
@@ -33,8 +33,8 @@ constinit wire::ControlCommand command;
 constinit const wire::TraceConfig* commanded_config = nullptr;
 constinit std::uint32_t open_window = 0;
 constinit std::chrono::nanoseconds opened_at{};
-constinit std::uint32_t last_window = 0;  ///< That has been open here.
-constinit std::uint64_t steps_late = 0;   ///< By how many the open window missed its first step.
+constinit std::uint32_t last_window = 0;  ///< This is the last window that has been open here.
+constinit std::uint64_t steps_late = 0;   ///< The open window missed its first step by this many.
 
 void publish(wire::ControlBlock::Edge& transition, std::uint32_t window) {
   transition.ticks = wire::read_ticks(find_session()->tick_source).count;
@@ -66,8 +66,7 @@ void find_next_transition() {
                                       : wire::kNoStep;
 }
 
-/// Other threads may still be reading the last, so none is freed, and one that repeats it shares
-/// it.
+/// Other threads may still read the last value, so none is freed, and an equal one shares it.
 template <class Value>
 const Value* intern(const Value* last, Value value) {
   return last != nullptr && *last == value ? last : new Value(std::move(value));

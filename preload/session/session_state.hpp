@@ -1,4 +1,4 @@
-/// What opens and closes the windows of this process: the collector's orders, and steps.
+/// Opens and closes the windows of this process, on the collector's commands and at steps.
 #pragma once
 
 #include <atomic>
@@ -10,17 +10,17 @@
 
 namespace optap::preload {
 
-/// The steps that have ended by one marker, on any thread.
+/// Holds the steps that have ended by one marker, on any thread.
 struct StepTally {
-  std::atomic<const std::string*> marker{nullptr};  ///< Null while none are counted.
+  std::atomic<const std::string*> marker{nullptr};  ///< It is null while no steps are counted.
   std::atomic<std::uint64_t> ended{0};
   std::atomic<std::uint32_t> round{0};  ///< Rises when the count starts again.
 };
 inline constinit StepTally job_steps;
-/// For a window with a marker of its own.
+/// Counts for a window that has a marker of its own.
 inline constinit StepTally window_steps;
 
-/// The one that windows and the capture go by.
+/// Returns the tally that windows and the capture go by.
 inline StepTally& recorded_tally() {
   return window_steps.marker != nullptr ? window_steps : job_steps;
 }
@@ -31,17 +31,17 @@ enum class StepEnd : std::uint8_t {
   past,    ///< The next step has begun, so a window may close here but not open.
 };
 
-/// The calling thread has ended so many steps. A window may open or close before this returns.
+/// Reports how many steps the calling thread has ended. A window may open or close meanwhile.
 void end_step(StepTally& tally, std::uint64_t steps, StepEnd end);
 
-/// Whether a window is to open or close once so many steps have ended.
+/// Tells whether a window is to open or close once so many steps have ended.
 bool is_edge_due(std::uint64_t steps);
 
 inline constinit std::atomic<bool> has_compiled_optimizer{false};
-/// `torch.compile` has made code for an optimizer, whose steps the counters must now look for.
+/// Reports that `torch.compile` has compiled an optimizer, whose steps must now be looked for.
 void expect_compiled_optimizer();
 
-/// For a job without windows.
+/// Starts recording in a job without windows.
 void record_to_the_end(const wire::TraceConfig& config);
 
 /// Closes any window and starts afresh. With null, every source is turned off altogether.
@@ -53,10 +53,10 @@ std::chrono::nanoseconds close_if_due();
 /// Has every source look again at what it should do, with the window as it is.
 void reconfigure_sources();
 
-/// In the child, while it holds `session_mutex`. It stays in its parent's window, and counts its
-/// own steps.
+/// Runs in a forked child, under `session_mutex`. The child stays in its parent's window, and
+/// counts its own steps.
 void inherit_window();
-/// Once the child has a block of its own. Until then it has no edges, so this takes no lock.
+/// Gives a child its own block. Until then it opens and closes no window, so this takes no lock.
 void report_window_to(wire::ControlBlock* control);
 
 /// Has the process report the status that it passes to exit(). Only its parent could learn that

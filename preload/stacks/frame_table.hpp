@@ -14,7 +14,7 @@
 
 namespace optap::preload {
 
-/// The slot of a stack's innermost frame. 0 is the empty stack.
+/// This is the slot of a stack's innermost frame. 0 is the empty stack.
 using StackId = std::uint32_t;
 
 /// A longer name or path is cut, and ends in "...".
@@ -24,8 +24,8 @@ struct FrameText {
   wire::FrameNumbers numbers;
   std::string function;
   std::string file;
-  std::string detail;  ///< A module's class, or the build id of a native frame's object.
-  /// Where on the machine's stack it stands, which orders Python's frames among native ones.
+  std::string detail;  ///< It holds a module's class, or the build id of a native frame's object.
+  /// Its place on the machine's stack orders Python's frames among native ones.
   std::uintptr_t stack_address = 0;
 };
 
@@ -48,12 +48,13 @@ inline constinit std::atomic<std::uint32_t> address_epoch{0};
 /// Says on standard error and in the capture why stacks or calls are missing.
 void report_stack_failure(const std::string& text);
 
-/// The frames that one thread has defined in its ring, and the quick way to find them again.
+/// Holds the frames that one thread has defined in its ring, and finds them again by a hash of
+/// addresses. That thread's `StackReader` owns it.
 class FrameTable {
  public:
   explicit FrameTable(RingWriter& ring) : ring_(ring) {}
 
-  /// Before any look-up by address.
+  /// Must be called before any look-up by address.
   void check_epoch() {
     const std::uint32_t now = address_epoch.load(std::memory_order_acquire);
     if (now != epoch_) [[unlikely]] {
@@ -61,7 +62,7 @@ class FrameTable {
     }
   }
 
-  /// `key` is a hash of addresses. Null if it is not known.
+  /// `key` is a hash of addresses. Returns null if it is not known.
   [[nodiscard]] const StackId* find(std::uint64_t key) const {
     const auto found = by_address_.find(key);
     return found != by_address_.end() ? &found->second : nullptr;
@@ -72,7 +73,7 @@ class FrameTable {
   void make_room();
   [[nodiscard]] std::uint32_t generation() const { return generation_; }
 
-  /// `frames`, outermost first, inside `outer`. Absent if the ring had no room for a new one.
+  /// Defines `frames`, outermost first, inside `outer`. Returns nothing if the ring had no room.
   std::optional<StackId> define(StackId outer, std::span<const FrameText> frames);
 
  private:

@@ -44,7 +44,7 @@ struct Mapping {
   std::string build_id;
 };
 
-/// One thread's, so that it needs no lock.
+/// Each thread has its own cache, so that it needs no lock.
 struct Mappings {
   static std::unique_ptr<Mappings> create() { return std::make_unique<Mappings>(); }
 
@@ -132,7 +132,7 @@ FrameText locate(std::uintptr_t address) {
   return frame_in(found ? known.by_end[found->end] = *found : Mapping{}, address);
 }
 
-/// Room for our own frames, and to notice that there are more.
+/// This leaves room for our own frames, and to notice that there are more.
 constexpr std::size_t kMaxAddresses = wire::kKeptFrames + 32;
 
 struct Unwinder {
@@ -145,7 +145,7 @@ constinit std::atomic<decltype(&unw_backtrace)> backtrace{nullptr};
 
 /// libunwind and the loader have locks that a forked child must not find taken.
 constinit RundownGuard forking;
-/// Whether the gate was empty when this thread last closed it.
+/// Says whether the guard was empty when this thread last closed it.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool forked_cleanly = false;
 constinit bool may_be_locked = false;
 

@@ -15,12 +15,12 @@ void start();
 void stop(std::string_view reason);
 bool is_on();
 
-/// The return addresses, innermost first. None if native stacks are off.
+/// Finds the return addresses, innermost first. There are none if native stacks are off.
 void find_addresses(std::vector<void*>& addresses);
 
-/// The frames behind what `find_addresses` has just given, outermost first and without ours.
-/// Their `stack_address` takes a second, slower walk.
-/// Absent while the process forks.
+/// Returns the frames behind what `find_addresses` has just given, outermost first and without
+/// ours. Their `stack_address` takes a second, slower walk. Returns nothing while the process
+/// forks.
 std::optional<std::vector<FrameText>> describe(std::span<void* const> addresses,
                                                bool with_stack_addresses);
 

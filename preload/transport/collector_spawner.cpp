@@ -40,7 +40,7 @@ std::string from_root(const std::string& path) {
 
 constinit const std::string* own_path = nullptr;
 
-/// What the two short-lived processes between the job and its collector share with the job.
+/// Holds what the two short-lived processes between the job and its collector share with the job.
 struct Spawn {
   static constexpr std::size_t kStackBytes = 64 << 10;
 
@@ -93,7 +93,7 @@ std::optional<wire::Session> session_from_environment() {
                          source.is_default == (options.find(source.option) == std::string::npos));
     if (session->sources.has(source) && variable(name).empty()) set_variable(name, *own_path);
   }
-  // One that is given another capture or other options gets another collector.
+  // A process that is given another capture or other options gets another collector.
   session->socket_name = wire::socket_name_from(std::string(session->socket_name.view()) + '\n' +
                                                 from_root(output) + '\n' + options);
   return session;

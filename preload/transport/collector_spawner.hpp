@@ -1,4 +1,4 @@
-/// Tracing without the launcher: the environment names a capture, and the job starts its collector.
+/// Traces without the launcher: the environment names a capture, and the job starts its collector.
 #pragma once
 
 #include <optional>
@@ -7,8 +7,9 @@
 
 namespace optap::preload {
 
-/// The session that the environment gives, with or without a launcher. Without one, it also sets
-/// the variables that the launcher would have, so only before the job has threads.
+/// Returns the session that the environment gives, with or without a launcher. Without one, it also
+/// sets the variables that the launcher would have, so it must be called before the job has
+/// threads.
 std::optional<wire::Session> session_from_environment();
 
 /// Starts a collector for a session that has no launcher, unless another of the job's processes

@@ -28,7 +28,7 @@ constinit std::atomic<bool> has_ended{false};
 constinit wire::Ticks process_start;
 constinit std::atomic<std::uint32_t> rings_made{0};
 constinit std::atomic<bool> warned{false};
-/// A mapping of the first ring that stays when its thread goes.
+/// This is a mapping of the first ring that stays when its thread goes.
 constinit std::atomic<wire::SharedRing*> first_ring{nullptr};
 constinit wire::LivenessToken* token = nullptr;
 

@@ -1,4 +1,4 @@
-/// This process's link to the collector.
+/// Connects this process to the collector.
 #pragma once
 
 #include <atomic>
@@ -11,25 +11,24 @@
 
 namespace optap::preload {
 
-/// Reads the environment on the first call. Null if the process has been given no session. What it
-/// points to is never freed.
+/// Reads the environment on the first call. Returns null if the process has been given no session.
+/// What it points to is never freed.
 const wire::Session* find_session();
 
 /// Puts a session in the place of any other, which must have ended.
 void adopt_session(wire::Session next);
 
-/// The collector has gone. Nothing more is handed over, and nothing is said of that.
+/// Records that the collector has gone. Nothing more is sent, and no warning is given.
 void end_session();
 bool has_collector();
 
-/// Rises when the process gets another collector, which must then be told all that lasts again.
+/// Rises when the process gets another collector, which must then be sent all lasting state again.
 inline constinit std::atomic<std::uint32_t> sessions_begun{1};
 inline std::uint32_t session_number() {
   return sessions_begun.load(std::memory_order_acquire);
 }
 
-/// Makes this a new process in the collector's eyes. Called as tracing starts, and in every
-/// forked child.
+/// Starts a new process in the capture. It is called as tracing starts, and in every forked child.
 void begin_process();
 
 struct SentRing {
@@ -37,10 +36,10 @@ struct SentRing {
   std::uint32_t number = 0;
 };
 
-/// Makes a ring for the calling thread and hands it over. Says why not, once a process.
+/// Makes a ring for the calling thread and sends it. It warns of a failure once in a process.
 std::optional<SentRing> send_new_ring();
 
-/// Likewise, for the process's control block. Null if it could not. It is never freed.
+/// Makes and sends the process's control block, which is never freed. Returns null on failure.
 wire::ControlBlock* send_control_block();
 
 /// Gives the capture a file to keep. Returns 0 or an errno: EAGAIN while the collector is busy.
@@ -48,7 +47,7 @@ int hand_over_file(wire::PayloadKind payload_kind, std::string_view bytes);
 
 /// Has the collector stay for the children that this process forks, though it may end first.
 void send_liveness_token();
-/// For a process whose exit waits for the collector, which must then not wait for it.
+/// Lets the collector stop waiting for a process whose exit waits for the collector.
 void drop_token();
 
 /// Has the capture say that something is missing. It makes no system call.
@@ -57,7 +56,8 @@ void report_untraced(wire::Untraced cause);
 /// Ends this process's part in the session, and says why.
 void disable_on_oom();
 
-/// Whether nothing listens at the session's socket any more. False if that cannot be tried.
+/// Tells whether nothing listens at the session's socket any more. Returns false if that cannot be
+/// tried.
 bool collector_has_gone();
 
 }  // namespace optap::preload

@@ -18,7 +18,7 @@ namespace optap::preload {
 template <class State, std::unique_ptr<State> (*Create)()>
 class PerThread {
  public:
-  /// Before any other use. False if no thread can have a state.
+  /// Must be called before any other use. Returns false if no thread can have a state.
   static bool start() {
     static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
     static constinit bool started = false;
@@ -30,10 +30,10 @@ class PerThread {
     return started;
   }
 
-  /// Null until `get` has made one.
+  /// Returns null until `get` has made one.
   static State* peek() { return current; }
 
-  /// Null if this thread cannot be traced.
+  /// Returns null if this thread cannot be traced.
   static State* get() {
     if (made_for == session_number()) [[likely]] {
       return current;
@@ -44,7 +44,7 @@ class PerThread {
  private:
   [[gnu::noinline, gnu::cold]] static State* create() {
     const ErrnoGuard keep_errno;
-    // One that is made while the session changes may hold the ring of either.
+    // A state that is made while the session changes may hold the ring of either.
     while (made_for != session_number()) {
       on_thread_exit(current);
       const std::uint32_t session = session_number();

@@ -15,14 +15,15 @@ namespace optap::preload {
 
 using wire::Word;
 
-/// How long a thread may wait for room in its ring.
+/// Says how long a thread may wait for room in its ring.
 struct StallBudget {
   std::chrono::nanoseconds burst = std::chrono::milliseconds(250);
   /// The budget grows back by one part in this many of the time that passes.
   int refill_divisor = 20;
 };
 
-/// The job's side of a ring. One thread uses it.
+/// Writes records into one ring, and waits or drops when it is full; formats/wire/ring.hpp
+/// specifies the protocol. A `ThreadRing` owns it, and only that ring's thread uses it.
 class RingWriter {
  public:
   enum class Outcome : std::uint8_t { written, full, too_large };
@@ -43,7 +44,7 @@ class RingWriter {
     return true;
   }
 
-  /// As `try_write`, but finds more room, and waits for it within the budget.
+  /// Works like `try_write`, but finds more room, and waits for it within the budget.
   template <class Encode>
   Outcome write(const Encode& encode) {
     for (const std::size_t words : {capacity_ / 512, capacity_ / 32, capacity_ / 4}) {
@@ -56,8 +57,8 @@ class RingWriter {
     return Outcome::too_large;
   }
 
-  /// Fills in the kind, length and ticks of a record, and writes it with a string value after it
-  /// if there is `text`. False if it found no room.
+  /// Fills in the kind, length and ticks of a record, and writes it with a string value after it if
+  /// there is `text`. Returns false if it found no room.
   template <class Record>
   [[gnu::always_inline]] bool put(wire::RecordKind kind, const Record& record,
                                   std::optional<std::string_view> text = {}) {
@@ -76,7 +77,7 @@ class RingWriter {
     return try_write(encode) || write(encode) == Outcome::written;
   }
 
-  /// False if it found no room.
+  /// Returns false if it found no room.
   bool write_note(const wire::MetadataRecord& record);
 
   /// Writes an end without outputs into space kept back for that, so that a full ring does not
@@ -85,7 +86,7 @@ class RingWriter {
 
   /// Counts something that found no room.
   void drop(wire::Dropped what);
-  /// How many dropped ops are still open, for the record of the gap.
+  /// Sets how many dropped ops are still open, for the record of the gap.
   void set_dropped_depth(std::uint64_t depth) { dropped_depth_ = depth; }
 
   /// Tells the reader that nothing more will come.
@@ -130,7 +131,7 @@ class RingWriter {
   StallBudget budget_;
   std::chrono::nanoseconds budget_left_;
   std::chrono::nanoseconds budget_updated_;
-  /// Where the reader stood when a wait last ran out. There is no more waiting until it moves.
+  /// The reader stood here when a wait last ran out. There is no more waiting until it moves.
   std::uint64_t stuck_at_ = UINT64_MAX;
 };
 

@@ -43,7 +43,7 @@ bool emit_metadata(const wire::MetadataRecord& record) {
   return ring && ring->writer.write_note(record);
 }
 
-// A parcel costs some system calls and fresh pages, but leaves the ring to the ops.
+// A sealed memfd costs some system calls and fresh pages, but leaves the ring to the ops.
 bool send_blob(RingWriter& ring, std::string_view bytes) {
   constexpr std::size_t kMaxBytesInRing = 120 << 10;
   if (bytes.size() <= kMaxBytesInRing)

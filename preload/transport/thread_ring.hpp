@@ -9,14 +9,15 @@
 
 namespace optap::preload {
 
-/// The one ring that every source writes to on a thread. It closes when the last lets go.
+/// Holds the one ring that every source writes to on a thread. The sources' states for that thread
+/// share it, and it closes when the last of them goes.
 struct alignas(64) ThreadRing {
   explicit ThreadRing(SentRing sent);
   ThreadRing(const ThreadRing&) = delete;
   ThreadRing& operator=(const ThreadRing&) = delete;
   ~ThreadRing() { writer.close(); }
 
-  /// The key of the begin record that has just been written.
+  /// Returns the key of the begin record that has just been written.
   wire::OpKey count_begin() { return {next_key.ring, next_key.ordinal++}; }
 
   wire::OpKey next_key;
@@ -30,10 +31,10 @@ struct alignas(64) ThreadRing {
 /// its own. Returns false if no thread can have one.
 bool start_rings(void (*before_each)());
 
-/// Whether the calling thread has made its ring.
+/// Tells whether the calling thread has made its ring.
 bool has_ring();
 
-/// Makes the calling thread's ring if it has none. Null if it cannot have one.
+/// Makes the calling thread's ring if it has none. Returns null if it cannot have one.
 std::shared_ptr<ThreadRing> this_threads_ring();
 
 template <class State>
@@ -42,13 +43,13 @@ std::unique_ptr<State> create_on_ring() {
   return ring ? std::make_unique<State>(std::move(ring)) : nullptr;
 }
 
-/// What one source keeps for each thread. A `State` is made from the thread's ring.
+/// Holds what one source keeps for each thread. A `State` is made from the thread's ring.
 template <class State>
 struct SourceThreads : PerThread<State, create_on_ring<State>> {
   static bool start() { return has_collector() && SourceThreads::PerThread::start(); }
 };
 
-/// Writes to the calling thread's ring. False if it could not.
+/// Writes to the calling thread's ring. Returns false if it could not.
 bool emit_metadata(const wire::MetadataRecord& record);
 
 /// Gives the capture bytes to keep under their `wire::content_id`, in a window or not. Returns

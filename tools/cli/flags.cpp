@@ -152,10 +152,9 @@ void add_sources(CLI::App& app, WindowOptions& window) {
       if (row->is_default) flag->excludes(std::string(row->option));
     }
   }
-  add_string(
-      app, "--index-budget", "SIZE", "How much index data a process may store (default: 256M)",
-      [&window](const std::string& text) {
-        const std::uint64_t bytes = parse_size("--index-budget", text);
+  add_size(
+      app, "--index-budget", "Store at most this much index data a process (default: 256M)",
+      [&window](std::uint64_t bytes) {
         window.changes.emplace_back([bytes](TraceConfig& config) { config.index_budget = bytes; });
       });
   add_string(app, "--stacks", "KIND", "Record these call stacks for each op (default: python)",

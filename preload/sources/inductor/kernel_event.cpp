@@ -32,7 +32,7 @@ void add_to_seen(const Object* object, const Layout& layout) {
   if (const auto tensor = tensor_in(object, layout)) seen_objects.add(*tensor);
 }
 
-/// As a `ValueEncoder`, for Python's values. Only a tensor that is not in a tuple is taken as one.
+/// Does for Python's values what `ValueEncoder` does for torch's. A tensor in a tuple is opaque.
 class ObjectEncoder {
  public:
   ObjectEncoder(const Layout& layout, const Word* limit)
@@ -78,7 +78,7 @@ class ObjectEncoder {
   ValueEncoder encoder_;
 };
 
-/// Has `add(encoder, out)` put values after `record`. False if there was no room.
+/// Has `add(encoder, out)` put values after `record`. Returns false if there was no room.
 template <class Record, class Add>
 bool write(RingWriter& ring, const Layout& layout, Record record, const Add& add) {
   return RingWriter::Outcome::written == ring.write([&](Word* first, const Word* limit) {

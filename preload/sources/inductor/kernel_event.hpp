@@ -11,17 +11,18 @@
 
 namespace optap::preload::inductor {
 
-/// Whether the present window asks for nodes.
+/// Tells whether the open window records the launches of generated kernels.
 bool records_kernel_events();
 
-/// An op for a call that Inductor's code makes past torch's callbacks. It goes straight into the
-/// thread's ring, so a profiler of the job's sees nothing of it. Only with the GIL.
+/// Records an op for a call that Inductor's code makes past torch's callbacks. It goes straight
+/// into the thread's ring, so a profiler of the job's sees nothing of it. The caller must hold the
+/// GIL.
 class KernelEvent {
  public:
-  /// Begins it, if nodes are asked for. The inputs must last as long as it does.
+  /// Begins the op, if the window asks for it. The inputs must last as long as this object.
   KernelEvent(std::string_view name, std::vector<python::Object*> inputs);
 
-  /// Straight after that.
+  /// Must follow the constructor directly.
   void mark_as_kernel(wire::KernelNode::Backend backend, const SourceFile* source);
 
   /// `output` may be null.
@@ -31,7 +32,7 @@ class KernelEvent {
   std::string_view name_;
   std::vector<python::Object*> inputs_;
   const Layout* layout_ = nullptr;
-  std::shared_ptr<ThreadRing> ring_;  ///< Null unless it has begun.
+  std::shared_ptr<ThreadRing> ring_;  ///< It is null unless the op has begun.
   wire::OpKey key_;
 };
 

@@ -27,10 +27,10 @@ std::vector<Object*> elements_of(Object* tuple) {
   return elements;
 }
 
-/// Never freed, and nor are its objects: a thread may be inside it when the window closes.
+/// Neither it nor its objects are ever freed: a thread may be inside it when the window closes.
 struct LaunchWrapper {
   std::string name;
-  std::string source;  ///< The path of a kernel's C++. Empty for what makes a tensor.
+  std::string source;  ///< This is the path of a kernel's C++, and empty for an allocator.
   Object* original = nullptr;
   Object* builtin = nullptr;
 };
@@ -46,7 +46,7 @@ Object* call_through(Object* self, Object* arguments, Object* keywords) {
 }
 constinit python::KeywordFunction call_definition{"optap_node", call_through};
 
-/// Null unless it is a kernel, or makes tensors that no op shows.
+/// Returns null unless the function is a kernel, or makes tensors that no op shows.
 Object* wrapper_for(const std::string& name, Object* function) {
   const char* const its_name = python::CallableView(function).builtin().name;
   std::string source = std::string_view(its_name) == "kernel" ? cpp_source_of(function) : "";
@@ -63,14 +63,14 @@ Object* wrapper_for(const std::string& name, Object* function) {
   return wrapper.builtin;
 }
 
-/// Null unless it is a proxy.
+/// Returns null unless the function is one of our wrappers.
 Object* original_of(Object* function) {
   const python::CallableView callable(function);
   if (callable.builtin().name != call_definition.name) return nullptr;
   return static_cast<const LaunchWrapper*>(api.unwrap_address(callable.self()))->original;
 }
 
-/// As torch's observer gives it, for the releases whose launchers are passed one.
+/// Returns the grid as torch's observer gives it, for the releases whose launchers are passed one.
 Reference grid_text(Object* grid) {
   if (grid == nullptr) return Reference(nullptr);
   if (is_instance(grid, api.tuple_type)) return Reference(api.to_text(grid));
@@ -110,7 +110,7 @@ constinit python::KeywordFunction run_definition{"run", run_through};
 }  // namespace
 
 void set_launch_wrappers(Object* globals, bool in_place) {
-  // Making a proxy may start the garbage collector, and so any code.
+  // Making a wrapper may start the garbage collector, and so any code.
   std::vector<std::pair<Reference, Reference>> builtins;
   python::for_each_entry(globals, [&](Object* name, Object* value) {
     if (is_instance(value, api.builtin_type))
@@ -125,7 +125,7 @@ void set_launch_wrappers(Object* globals, bool in_place) {
   }
 }
 
-// A method of the class's own, so that a job can save it and put it back as it could torch's. What
+// The wrapper is a real method, so that a job can save it and put it back as it could torch's. What
 // the job has put there in the meantime stays.
 void set_triton_wrapper(bool in_place) {
   static constinit Object* wrapper = nullptr;

@@ -1,5 +1,5 @@
-/// For the length of a --replay window, builtins of ours stand in the place of what Inductor's
-/// code calls. Each makes a `KernelEvent` around the original. Only with the GIL.
+/// For the length of a --replay window, builtins of ours stand in the place of what Inductor's code
+/// calls. Each makes a `KernelEvent` around the original. The caller must hold the GIL.
 ///
 /// Torch would report Triton launches itself if it believed that its profiler was on. But that
 /// belief is the job's to set and clear, and it changes how autotuning times its candidates.
@@ -9,11 +9,10 @@
 
 namespace optap::preload::inductor {
 
-/// Puts them in, or takes them out, for the C++ kernels and the allocators among a wrapper's
-/// globals.
+/// Adds or removes the wrappers of the C++ kernels and allocators among a module's globals.
 void set_launch_wrappers(python::Object* globals, bool in_place);
 
-/// Likewise for the method through which all Triton kernels are launched.
+/// Adds or removes the wrapper of the method through which all Triton kernels are launched.
 void set_triton_wrapper(bool in_place);
 
 }  // namespace optap::preload::inductor

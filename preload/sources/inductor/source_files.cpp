@@ -45,7 +45,7 @@ constinit std::unordered_map<std::string, SourceFile>* by_path = nullptr;
 constinit std::uint64_t last_number = 0;
 constinit std::uint32_t forks = 0;
 
-/// Empty unless it is a plain file that can be read whole.
+/// Returns "" unless the path is a plain file that can be read whole.
 std::string read_file(const std::string& path) {
   const wire::UniqueFd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
   struct stat status{};
@@ -57,7 +57,7 @@ std::string read_file(const std::string& path) {
   return read(file.get(), text.data(), text.size()) == std::ssize(text) ? text : "";
 }
 
-/// Empty if the mark is not there.
+/// Returns "" if the mark is not there.
 std::string_view after(std::string_view text, std::string_view mark) {
   const std::size_t found = text.find(mark);
   text.remove_prefix(found != std::string_view::npos ? found + mark.size() : text.size());
@@ -68,7 +68,8 @@ std::string_view before(std::string_view text, char mark) {
   return {text.data(), std::min(text.find(mark), text.size())};
 }
 
-/// From the name of the file's one kernel on. A wrapper holds copies of many, and counts as none.
+/// Returns the text from the name of the file's one kernel on. A wrapper module holds copies of
+/// many, and counts as none.
 std::string_view kernel_definition(std::string_view name, std::string_view text) {
   if (name.ends_with(".cpp")) return after(text, "extern \"C\"");
   if (text.find("AsyncCompile") != std::string_view::npos) return {};
@@ -102,7 +103,7 @@ bool is_emitted(const SourceFile& source) {
   return source.emitted_in_session == session_number() && source.emitted_after_forks == forks;
 }
 
-// One that could not be read or sent is still named, so the capture knows that it lacks it.
+// A file that could not be read or sent is still named, so the capture knows that it lacks it.
 void send(SourceFile& source, const std::string& path, const std::string& text) {
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();
   if (!text.empty() || source.record.number == 0) {

@@ -1,4 +1,4 @@
-/// The files that torch.compile has produced, on their way to the capture. The GIL guards them.
+/// Sends the files that torch.compile has produced to the capture. The GIL guards this state.
 #pragma once
 
 #include <bitset>
@@ -14,7 +14,7 @@ namespace optap::preload::inductor {
 
 struct SourceFile {
   wire::GeneratedSource record;
-  /// Which arguments of its kernel are only written to. What they hold before is of no use.
+  /// Marks the arguments that its kernel only writes to. What they hold before is of no use.
   std::bitset<256> outputs;
   std::uint32_t emitted_in_session = 0;
   std::uint32_t emitted_after_forks = 0;
@@ -22,7 +22,7 @@ struct SourceFile {
   std::chrono::nanoseconds next_try{};
 };
 
-/// Before any other use. It needs no GIL.
+/// Must be called before any other use. It needs no GIL.
 void start_source_files();
 
 /// Gives the file to the capture, unless it has it. If the file is not there, `recall` may still
@@ -30,7 +30,7 @@ void start_source_files();
 const SourceFile& store_source(const std::string& path,
                                const std::function<std::string()>& recall = {});
 
-/// For a file that is being loaded. It may have been edited since it last was.
+/// Reads a file that is being loaded, since it may have been edited since the last time.
 void store_source_again(const std::string& path);
 
 /// Returns the class whose objects launch Triton kernels, or null until torch has defined it.

@@ -10,7 +10,7 @@
 namespace optap::preload::python {
 namespace {
 
-/// Between the end of the call that set it and the report of that call's return.
+/// It is set between the end of the call that set a hook and the report of that call's return.
 constinit Profiler displaced = nullptr;
 
 int skip_one_return(Object* user, Object* frame, int event, Object* argument) {
@@ -30,7 +30,7 @@ void report_calls_in_progress(Object* thread, std::size_t calls) {
     state.profiler()(state.profiler_user(), frame.get(), kBuiltinCall, builtin);
 }
 
-/// A builtin that may set profile hooks.
+/// Wraps a builtin that may set profile hooks.
 template <bool IsTorchs>
 struct Starter {
   static inline constinit CallableView::Function original = nullptr;

@@ -1,4 +1,4 @@
-/// Has Python report every call and return. Only with the GIL.
+/// Has Python report every call and return. The caller must hold the GIL.
 #pragma once
 
 #include "preload/sources/python/abi/views.hpp"

@@ -13,11 +13,11 @@ namespace {
 /// There may be a marker after every real frame.
 constexpr std::uint32_t kMaxFramesWalked = (2 * wire::kKeptFrames) + 8;
 
-/// By a hash of its address, whether some code has been seen in a stack.
+/// Says, by a hash of its address, whether some code has been seen in a stack.
 constinit std::array<std::atomic<bool>, 1 << 16> watched{};
 constinit TypeView::Dealloc free_code = nullptr;
 
-/// The function through which every nn.Module is called. Its first local is the module.
+/// This is the function through which every nn.Module is called. Its first local is the module.
 constinit std::atomic<const std::byte*> module_call{nullptr};
 
 std::uint64_t word(const void* address) {
@@ -41,13 +41,13 @@ void on_code_freed(Object* code) {
   free_code(code);
 }
 
-/// Null unless the frame is calling one.
+/// Returns null unless the frame is calling a module.
 Object* module_of(FrameView frame) {
   return frame.code().address() == module_call.load(std::memory_order_relaxed) ? frame.local(0)
                                                                                : nullptr;
 }
 
-/// The calling thread's, whether or not stacks are recorded.
+/// Returns the calling thread's innermost frame, whether or not stacks are recorded.
 FrameView top_frame(const FrameGuard& guard) {
   const Object* const thread = guard ? api.this_thread() : nullptr;
   return thread != nullptr ? ThreadView(thread).top() : FrameView(nullptr);

@@ -12,13 +12,13 @@
 
 namespace optap::preload::python {
 
-/// Whether the process has a Python whose frames we can read.
+/// Says whether the process has a Python whose frames we can read.
 inline constinit std::atomic<bool> is_readable{false};
 
-/// Whether they are read for stacks now.
+/// Says whether they are read for stacks now.
 inline constinit std::atomic<bool> reads_stacks{false};
 
-/// True on the thread that will finalise Python. It needs no `FrameGuard`.
+/// It is true on the thread that will finalise Python, which needs no `FrameGuard`.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_main_thread = false;
 
 /// Finalising Python frees the frames of the threads that are still running. It closes this first.
@@ -35,7 +35,7 @@ class FrameGuard {
   RundownGuard::Pass pass_{finalisation};
 };
 
-/// Its state, or null.
+/// Returns the calling thread's state, or null.
 inline const Object* this_thread() {
   return reads_stacks.load(std::memory_order_acquire) ? api.this_thread() : nullptr;
 }
@@ -43,26 +43,28 @@ inline const Object* this_thread() {
 /// Has `address_epoch` rise whenever code that has been described is freed. It may be called again.
 void start_watching_code();
 
-/// A hash of the addresses that settle what `describe_stack` gives, within one `address_epoch`.
+/// Returns a hash of the addresses that settle what `describe_stack` gives, within one
+/// `address_epoch`.
 std::uint64_t key_of_stack(const std::byte* top);
 
-/// Outermost first.
+/// Returns the outermost frame first.
 std::vector<FrameText> describe_stack(const std::byte* top);
 
-/// The function that a real frame runs, at its first line.
+/// Returns the function that a real frame runs, at its first line.
 FrameText describe_function(CodeView code);
 
-/// The number of the innermost nn.Module that is being called, if it wraps TorchScript, or else 0.
+/// Returns the number of the innermost nn.Module that is being called, if it wraps TorchScript, or
+/// else 0.
 std::uint32_t script_owner(const std::byte* top);
 
-/// An instance of that class among the first locals of the few innermost frames, or null.
+/// Returns an instance of that class among the first locals of the few innermost frames, or null.
 const Object* nearest_instance(std::string_view its_class);
 
-/// A hash of the lines that the thread's frames are at, or 0 if they cannot be read. Unlike
+/// Returns a hash of the lines that the thread's frames are at, or 0 if they cannot be read. Unlike
 /// `key_of_stack`, it stays the same when Python specialises the code, and for any module.
 std::uint64_t hash_of_lines();
 
-/// Whether the innermost frame runs code from a file whose path ends so.
+/// Tells whether the innermost frame runs code from a file whose path ends so.
 bool is_running_file(std::string_view suffix);
 
 }  // namespace optap::preload::python

@@ -16,7 +16,7 @@
 namespace optap::preload::python {
 namespace {
 
-/// torch.nn.Module, which is never freed once we hold it. Null before it is defined.
+/// Returns torch.nn.Module, which is never freed once we hold it, or null before it is defined.
 Object* module_class() {
   static constinit Object* found = nullptr;
   if (found == nullptr) found = global_of("torch.nn.modules.module", "Module").leak();
@@ -40,7 +40,7 @@ std::vector<Reference> find_reachable_modules() {
       if (frame.is_real() && !locals_may_dangle) frames.push_back(frame);
     }
   });
-  // Those whose methods are running come first, so that theirs are the paths that count.
+  // Modules whose methods are running come first, so that theirs are the paths that count.
   for (const bool first_only : {true, false}) {
     for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
       const std::size_t count = frame->code().local_count();
@@ -65,7 +65,7 @@ std::vector<std::pair<std::string, Reference>> children_of(Object* module) {
 
 using namespace std::chrono_literals;
 
-/// After this many modules that the bridge could not find, the rest keep their first number.
+/// After this many modules that no pending call could find, the rest keep their first number.
 constexpr int kMaxMisses = 1000;
 constexpr int kMaxModelDepth = 256;
 /// Going through whole models again may take one part in this many of the job's time, and what
@@ -79,8 +79,9 @@ struct ModuleEntry {
   /// Until then the address is surely still that of the module which an op numbered.
   std::chrono::nanoseconds fresh_until{};
   bool called = false;
-  std::uint32_t emitted_in = 0;  ///< The `session_number` in which its name was told.
-  Object* watcher = nullptr;     ///< The weak reference. The rest is known only once there is one.
+  std::uint32_t emitted_in = 0;  ///< Its name was emitted under this `session_number`.
+  /// This is a weak reference. The rest is known only once there is one.
+  Object* watcher = nullptr;
   std::uint32_t root = 0;
   std::string model;
   std::string path;
@@ -91,7 +92,7 @@ struct Registry {
   std::mutex mutex;
   std::map<const Object*, ModuleEntry> known;
   std::set<const Object*> unwatched;
-  std::map<std::uint32_t, std::string> models;  ///< The name of each living root.
+  std::map<std::uint32_t, std::string> models;  ///< Holds the name of each living root.
   std::map<std::pair<std::uint32_t, std::string>, std::uint32_t> in_script;
   std::uint32_t last_number = 0;
   std::chrono::nanoseconds next_thorough_search{};
@@ -120,7 +121,7 @@ Object* on_module_freed(Object* address, Object* const* /*arguments*/, std::ptrd
   return api.nothing();
 }
 
-/// The entry of a module that is now watched, or null.
+/// Returns the entry of a module that is now watched, or null.
 ModuleEntry* watch(Object* module) {
   std::unique_lock lock(registry->mutex);
   if (const auto found = registry->known.find(module);
@@ -147,7 +148,7 @@ ModuleEntry* watch(Object* module) {
   return &known;
 }
 
-/// "Linear_0", with the lowest number that no living root of that class has.
+/// Returns "Linear_0", with the lowest number that no living root of that class has.
 std::string name_model(std::uint32_t root, std::string_view its_class) {
   std::set<std::string_view> taken;
   for (const auto& [number, name] : registry->models) taken.insert(name);
@@ -229,7 +230,7 @@ std::uint32_t identify_module(Object* module) {
   ModuleEntry& known = registry->known[module];
   const bool is_new = known.watcher == nullptr && known.type != type;
   if (is_new) {
-    // The main thread cannot make another module before it has run the bridge.
+    // The main thread cannot make another module before it has run the pending call.
     known = {.number = ++registry->last_number,
              .type = type,
              .fresh_until =
@@ -260,7 +261,7 @@ void name_modules() {
         (wire::monotonic_now() - start) * kSearchShare;
   }
 
-  // One that was not found may be gone, and its address soon another's.
+  // A module that was not found may be gone, and its address soon another's.
   lock.lock();
   for (const Object* const module : wanted) {
     if (registry->unwatched.erase(module) == 0) continue;

@@ -1,6 +1,6 @@
 /// Tells instances of nn.Module apart, and finds where each stands in its model.
 ///
-/// An op sees only an address, and numbers it. The path needs the GIL, so the bridge finds it
+/// An op sees only an address, and numbers it. The path needs the GIL, so a pending call finds it
 /// soon after, and from then on a weak reference reports when the address is given up.
 #pragma once
 
@@ -21,16 +21,16 @@ inline std::atomic<std::uint16_t>& generation_of(const Object* module) {
   return counts[address_hash<12>(module)];
 }
 
-/// Also in a process without Python.
+/// Must be called even in a process without Python.
 void start_modules();
 
-/// For a module that one of the calling thread's frames holds.
+/// Returns the number of a module that one of the calling thread's frames holds.
 std::uint32_t identify_module(Object* module);
 
-/// For a module inside TorchScript, which has no Python object.
+/// Returns the number of a module inside TorchScript, which has no Python object.
 std::uint32_t number_script_module(std::uint32_t owner, const std::string& path);
 
-/// From the bridge.
+/// Runs in a pending call.
 void name_modules();
 
 }  // namespace optap::preload::python

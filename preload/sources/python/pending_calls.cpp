@@ -23,7 +23,7 @@ constinit std::atomic<bool> has_requested_exit_hook{false};
 constinit std::atomic<bool> exiting{false};
 constinit std::atomic<bool> wants_calls{false};
 constinit std::atomic<void (*)()> module_scanner{nullptr};
-/// Why this Python cannot be read, or null.
+/// Says why this Python cannot be read, or is null.
 constinit const std::string* failure = nullptr;
 
 Object* on_python_exit(Object* /*self*/, Object* const* /*arguments*/, std::ptrdiff_t /*count*/) {
@@ -34,7 +34,7 @@ Object* on_python_exit(Object* /*self*/, Object* const* /*arguments*/, std::ptrd
   return api.nothing();
 }
 
-/// False if an exception is set that belongs to the job, such as that of a Ctrl-C.
+/// Returns false if an exception is set that belongs to the job, such as that of a Ctrl-C.
 bool watch_for_exit() {
   static FastFunction definition{"optap_exit", on_python_exit};
   const Reference atexit(api.import("atexit"));
@@ -116,7 +116,7 @@ void configure(const wire::TraceConfig* config) {
   static constinit std::uint32_t groups_read_in = 0;
   if (std::exchange(groups_read_in, session_number()) != session_number())
     add_pending_call(PendingCall::read_groups);
-  // Before Python has started, the greeting takes those along.
+  // Before Python has started, the calls wait to be queued with `add_exit_hook`.
   if (api.is_initialized() == 0) return;
   if (stacks || calls) add_exit_hook();
   if (requested != 0) queue_pending_calls();

@@ -1,5 +1,5 @@
-/// The only place from which we have Python do anything: a pending call, which the main thread
-/// makes between two of its own instructions.
+/// This is the only place from which we have Python do anything. It queues a pending call, which
+/// the main thread makes between two of its own instructions.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace optap::preload::python {
 /// Finds the interpreter, if the process has one.
 void start();
 
-/// Turns stacks, calls and kernel nodes on or off, at the edge of a window.
+/// Switches Python stacks and calls on or off.
 void configure(const wire::TraceConfig* config);
 
 enum class PendingCall : std::uint8_t {
@@ -23,13 +23,13 @@ enum class PendingCall : std::uint8_t {
   read_groups = 32
 };
 
-/// From any thread, with or without the GIL.
+/// Any thread may call it, with or without the GIL.
 void request(PendingCall call);
 
 /// Has the main thread call `scan`, which looks through the imported modules, once Python runs.
 void request_module_scan(void (*scan)());
 
-/// Requests the first errand, unless that has been done. Python may start after we do.
+/// Asks, once, for a hook that runs as Python exits. Python may start after we do.
 void add_exit_hook();
 
 }  // namespace optap::preload::python

@@ -23,9 +23,9 @@ constexpr std::uint32_t kMaxPolls = 100'000;
 
 struct Groups {
   std::uint32_t session = 0;
-  std::set<std::string> emitted;  ///< By name.
+  std::set<std::string> emitted;
   std::uint32_t polls_left = 0;
-  const Object* awaited = nullptr;  ///< The newest group. Only ever compared.
+  const Object* awaited = nullptr;  ///< This is the newest group. It is only ever compared.
   bool has_failed = false;
 };
 
@@ -34,7 +34,7 @@ Groups& groups() {
   return *state;
 }
 
-/// Borrowed. By identity, since a look-up would run the group's `__hash__`.
+/// Returns a borrowed reference. It compares identities, since a look-up would run `__hash__`.
 Object* entry_for(const Object* group, const Reference& table) {
   Object* found = nullptr;
   for_each_entry(table.get(), [&](Object* key, Object* value) {
@@ -143,7 +143,7 @@ void read_groups() {
 }
 
 void mark_rank_as_failed() {
-  // A prompt carries on.
+  // An interactive session carries on after an exception.
   groups().has_failed = !global_of("sys", "ps1");
 }
 

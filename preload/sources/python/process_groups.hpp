@@ -1,19 +1,19 @@
-/// Reads the rank and the process groups from torch.distributed. Only with the GIL.
+/// Reads the rank and the process groups from torch.distributed. The caller must hold the GIL.
 #pragma once
 
 namespace optap::preload::python {
 
-/// From now on, hears of each group as it is made. Does nothing until torch.distributed has been
-/// imported, or a second time.
+/// Starts to watch for new groups, once torch.distributed has been imported. It may be called
+/// again.
 void watch_groups();
 
-/// Tells the collector of those that it has not heard of.
+/// Emits the groups that the collector does not know yet.
 void read_groups();
 
-/// An exception has reached the top of the main thread.
+/// Records that an exception has reached the top of the main thread.
 void mark_rank_as_failed();
 
-/// At Python's exit. Tells the collector that this rank's end is orderly, unless that has happened.
+/// Runs as Python exits, and emits that the rank ended in order unless it has failed.
 void leave_groups();
 
 }  // namespace optap::preload::python

@@ -11,15 +11,16 @@
 namespace optap::preload::python {
 
 /// Follows the calls and returns of one thread, and writes where it is after each. Whenever it
-/// finds that it has missed some, it starts again from the real frames. Only with the GIL.
+/// finds that it has missed some, it starts again from the real frames. The caller must hold the
+/// GIL.
 class ShadowStack {
  public:
   explicit ShadowStack(std::shared_ptr<ThreadRing> ring);
 
-  /// By Python's number for each thread, how many builtins it was last known to be inside.
+  /// Returns how many builtins each thread was last inside, by Python's number for the thread.
   static std::map<std::uint64_t, std::size_t> open_builtins();
 
-  /// No thread's calls will be seen for a while.
+  /// Is called when no thread's calls will be seen for a while.
   static void forget_all();
 
   /// These two are for the innermost frame.
@@ -29,18 +30,18 @@ class ShadowStack {
   void enter_builtin(const Object* callable);
   void leave_builtin(const Object* callable);
 
-  /// The thread's calls will go unseen for a while.
+  /// Is called when this thread's calls will go unseen for a while.
   void lose_track();
 
  private:
   struct Entry {
-    const std::byte* frame = nullptr;  ///< For a builtin, that of its caller.
+    const std::byte* frame = nullptr;  ///< A builtin has the frame of its caller.
     const std::byte* code = nullptr;
     StackId stack = 0;
     bool is_builtin = false;
   };
 
-  /// Makes `frame` the innermost Python frame. False if the ring had no room.
+  /// Makes `frame` the innermost Python frame. Returns false if the ring had no room.
   bool arrive_at(FrameView frame);
   bool start_again(FrameView frame);
   template <class Describe>
@@ -53,7 +54,7 @@ class ShadowStack {
 
   std::shared_ptr<ThreadRing> ring_;
   FrameTable& table_;
-  /// Shared, since a thread ends without the GIL.
+  /// It is shared, since a thread ends without the GIL.
   std::shared_ptr<std::vector<Entry>> shared_entries_ = std::make_shared<std::vector<Entry>>();
   std::vector<Entry>& entries_ = *shared_entries_;
   std::uint32_t generation_ = 0;

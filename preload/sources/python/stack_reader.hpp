@@ -20,7 +20,8 @@ inline constinit std::atomic<bool> reads_any_stacks{false};
 /// Finds the frames that TorchScript is running, for a thread that may be inside it.
 using ScriptReader = StackId (*)(FrameTable& table, StackId outer, std::uint32_t owner);
 
-/// Reads the stack of the thread that owns it.
+/// Turns the stack of one thread, with its Python, native and TorchScript frames, into a `StackId`.
+/// The thread's ring owns it, all sources share it, and only that thread uses it.
 class StackReader {
  public:
   explicit StackReader(RingWriter& ring) : table_(ring), ring_(ring) {}
@@ -28,8 +29,8 @@ class StackReader {
   /// Returns the reader of that ring, and makes it on the first call. It lasts as long as the ring.
   static StackReader& of(ThreadRing& ring);
 
-  /// 0 if stacks are off. `holder` names an op that will keep all present frames as they are
-  /// until `release`, so that the ops inside it need not read them again.
+  /// Returns 0 if stacks are off. `holder` names an op that will keep all present frames as they
+  /// are until `release`, so that the ops inside it need not read them again.
   [[gnu::always_inline]] StackId current(const void* holder = nullptr) {
     if (!reads_any_stacks.load(std::memory_order_relaxed)) return 0;
     if (python::is_main_thread) [[likely]] {
@@ -44,7 +45,7 @@ class StackReader {
     if (holder_ == holder) holder_ = nullptr;
   }
 
-  /// For the start of a TorchScript function. Ops from the same Python stack then ask `reader`.
+  /// Is called as a TorchScript function starts. Ops from the same Python stack then ask `reader`.
   StackId entering_script(ScriptReader reader);
 
   /// Shows which frames have outlasted a user range. It comes before the range's end.
@@ -68,17 +69,16 @@ class StackReader {
   StackId define(const std::byte* top, std::uint64_t key);
   StackId with_script(const std::byte* top, StackId stack);
 
-  bool native_ = false;  ///< Whether the last stack that was read has such frames.
+  bool native_ = false;  ///< It says whether the last stack has native frames.
   StackId held_stack_ = 0;
   const void* holder_ = nullptr;
   const python::Object* held_thread_ = nullptr;
   const std::byte* held_top_ = nullptr;
   std::uint32_t held_generation_ = 0;
-  std::uint64_t python_key_ = 0;  ///< Of the last stack that was read.
+  std::uint64_t python_key_ = 0;  ///< This is the key of the last stack.
   ScriptReader script_reader_ = nullptr;
   FrameTable table_;
-  std::array<std::uint64_t, 4>
-      script_keys_{};  ///< The Python stacks that last entered TorchScript.
+  std::array<std::uint64_t, 4> script_keys_{};  ///< These Python stacks last entered TorchScript.
   std::vector<void*> addresses_;
   RingWriter& ring_;
 };

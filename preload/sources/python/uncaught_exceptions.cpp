@@ -11,7 +11,7 @@
 namespace optap::preload::python {
 namespace {
 
-/// Null if there is none, and for None.
+/// Returns null if there is no such member, or it is None.
 Reference member_of(const Object* object, const char* name) {
   Reference member(object != nullptr ? api.attribute(const_cast<Object*>(object), name) : nullptr);
   api.clear_error();
@@ -39,7 +39,7 @@ void emit_traceback(Object* exception, std::uint64_t depth) {
 
 void emit_uncaught_exception(Object* arguments) {
   const ErrnoGuard keep_errno;
-  // A prompt carries on. A forked child that has run no op is not made to connect.
+  // An interactive session carries on. A forked child that has run no op is not made to connect.
   if (!has_ring() || global_of("sys", "ps1") || api.tuple_size(arguments) < 3) return;
   Object* const uncaught = api.tuple_item(arguments, 2);
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();

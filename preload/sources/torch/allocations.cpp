@@ -1,7 +1,7 @@
-/// Stands in front of the functions through which torch's allocators report to its profiler.
+/// Intercepts the functions through which torch's allocators report to its profiler.
 ///
-/// Torch's own hook is for one thread only. Claiming that its profiler is on would reach them
-/// all, but has the CPU's allocator take a lock that a forked child may find held.
+/// Torch's own hook is for one thread only. Claiming that its profiler is on would reach them all,
+/// but has the CPU's allocator take a lock that a forked child may find held.
 #include "preload/sources/torch/allocations.hpp"
 
 #include <pthread.h>
@@ -24,7 +24,7 @@
 namespace optap::preload {
 namespace {
 
-/// One of torch's functions, which ours then calls.
+/// Holds one of torch's functions, which ours then calls.
 template <class... Arguments>
 class Original {
  public:
@@ -52,7 +52,7 @@ constinit Original<void*, void*, std::size_t> cpu_new(OPTAP_CPU_NEW);
 constinit Original<void*, void*> cpu_delete(OPTAP_CPU_DELETE);
 constinit Original<void*, std::int64_t, std::size_t, std::size_t, RawDevice> report(OPTAP_REPORT);
 constinit std::atomic<bool> records_allocations{false};
-/// Outside windows too, so that each window knows what was allocated before it.
+/// The total is kept outside windows too, so that each window knows what was allocated before it.
 constinit std::atomic<bool> keeps_total{false};
 constinit LiveBlocks cpu_blocks;
 alignas(64) constinit std::atomic<std::uint64_t> cpu_total{0};
@@ -83,7 +83,7 @@ using AllocatingThreads = SourceThreads<AllocatingThread>;
 void count_on_cpu(const void* address, wire::MemoryChange change) {
   if (address == nullptr) return;
   if (change.bytes <= 0) {
-    // One that is not known is a parent's, which a forked child does not count.
+    // A block that is not known is a parent's, which a forked child does not count.
     change.bytes = -static_cast<std::int64_t>(cpu_blocks.remove(address));
     if (change.bytes == 0) return;
   } else if (!cpu_blocks.add(address, static_cast<std::uint64_t>(change.bytes))) [[unlikely]] {
@@ -136,7 +136,7 @@ void on_cpu_delete(void* reporter, void* address) {
   in_cpu_allocator = false;
 }
 
-// For devices, and for shared and mapped memory.
+// Torch reports here for devices, and for shared and mapped memory.
 void on_report(void* address, std::int64_t bytes, std::size_t allocated, std::size_t reserved,
                RawDevice device) {
   const wire::MemoryChange change{0, bytes, allocated, reserved, device.type, device.index};

@@ -9,8 +9,8 @@
 
 namespace optap::preload {
 
-/// Our two entries in torch's list of global callbacks. User ranges have one to themselves, which
-/// can stay between windows without torch building a record for any operator.
+/// Manages our two entries in torch's list of global callbacks. User ranges have one to themselves,
+/// which can stay between windows without torch building a record for any operator.
 class CallbackRegistration {
  public:
   struct Wanted {

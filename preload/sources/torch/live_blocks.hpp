@@ -9,14 +9,15 @@
 
 namespace optap::preload {
 
-/// The sizes of the blocks that the CPU's allocator has given out, which it does not keep itself.
+/// Holds the sizes of the blocks that the CPU's allocator has given out, which it does not keep
+/// itself.
 ///
 /// It takes no lock, so neither a fork nor a stopped thread can block it. A block goes into its
 /// bucket in the first of several ever larger tables that has room there, and never moves. Only the
 /// thread that owns a block adds or removes it.
 class LiveBlocks {
  public:
-  /// False if memory has run out.
+  /// Returns false if memory has run out.
   bool add(const void* address, std::uint64_t bytes) {
     for (unsigned level = 0; level < kLevels; ++level) {
       if (tables_[level].load(std::memory_order_acquire) == nullptr && !make_table(level)) break;
@@ -46,7 +47,7 @@ class LiveBlocks {
     return 0;
   }
 
-  /// In a forked child. It leaves the tables' pages shared with the parent.
+  /// Is called in a forked child. It leaves the tables' pages shared with the parent.
   void forget() { std::ranges::fill(tables_, nullptr); }
 
  private:

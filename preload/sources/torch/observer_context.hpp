@@ -12,7 +12,7 @@ namespace optap::preload {
 
 class TokenPool;
 
-/// What torch carries for us from an op's start to its end, on whichever thread that comes.
+/// Torch carries this for us from an op's start to its end, on whichever thread that comes.
 struct OpToken final : ObserverContext {
   explicit OpToken(TokenPool& home) : pool(&home) {}
 
@@ -28,7 +28,7 @@ struct OpToken final : ObserverContext {
   StepRole step_role;
 };
 
-/// One thread's tokens. It allocates only when more ops are open at once than ever before.
+/// Holds one thread's tokens. It allocates only when more ops are open at once than ever before.
 class TokenPool {
  public:
   TokenPool() = default;
@@ -36,7 +36,7 @@ class TokenPool {
   TokenPool& operator=(const TokenPool&) = delete;
   ~TokenPool();
 
-  /// Null if memory has run out.
+  /// Returns null if memory has run out.
   OpToken* take() {
     if (free_ == nullptr && !refill()) [[unlikely]] {
       return nullptr;
@@ -46,19 +46,19 @@ class TokenPool {
     return token;
   }
 
-  /// On the pool's own thread.
+  /// Only the pool's own thread calls this.
   void give_back(OpToken* token) {
     token->next = free_;
     free_ = token;
   }
 
-  /// On any other thread.
+  /// Any other thread calls this.
   void send_back(OpToken* token);
 
-  /// Until then another thread may still send one back, and the pool must stay.
+  /// Until this is true, another thread may still send a token back, and the pool must stay.
   [[nodiscard]] bool all_are_back() const;
 
-  /// Dropped ops of this thread that have not ended.
+  /// Counts this thread's dropped ops that have not ended.
   std::atomic<std::uint32_t> open_dropped{0};
 
  private:

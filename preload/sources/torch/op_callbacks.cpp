@@ -1,4 +1,4 @@
-/// The callbacks that torch runs around every op.
+/// Defines the callbacks that torch runs around every op.
 #include "preload/sources/torch/op_callbacks.hpp"
 
 #include <memory>
@@ -26,9 +26,9 @@ using wire::Coverage;
 using Outcome = RingWriter::Outcome;
 
 struct alignas(64) Settings {
-  // Set once, before the callbacks are added.
+  // This is set once, before the callbacks are added.
   bool layout_known = false;
-  // These two change at the edges of windows.
+  // These two change as windows open and close.
   std::atomic<bool> record_arguments{false};
   std::atomic<Counting> counting{Counting::off};
   Layout layout;
@@ -38,6 +38,8 @@ constinit TorchApi api;
 constinit wire::TorchFacts facts;
 constinit pthread_mutex_t* callback_lock = nullptr;
 
+/// Holds what the op callbacks keep for one thread. `Threads` makes it at the thread's first op and
+/// destroys it with the thread or the session. Only that thread uses it.
 struct alignas(64) TracedThread {
   explicit TracedThread(std::shared_ptr<ThreadRing> ring) : shared(std::move(ring)) {}
   TracedThread(const TracedThread&) = delete;
@@ -50,10 +52,10 @@ struct alignas(64) TracedThread {
 
   [[nodiscard]] RingWriter& ring() const { return shared->writer; }
 
-  /// Tells the collector of torch, once. False if the ring had no room.
+  /// Describes torch to the collector, once. Returns false if the ring had no room.
   bool send_torch_record() {
     if (has_sent_torch_record) return true;
-    // On the heap, since the job may have given this thread very little stack.
+    // It is on the heap, since the job may have given this thread very little stack.
     const auto record = std::make_unique<wire::TorchRecord>();
     record->torch_thread = api.current_thread();
     record->facts = facts;
@@ -62,7 +64,7 @@ struct alignas(64) TracedThread {
     return has_sent_torch_record;
   }
 
-  bool can_use_fast_path = false;  ///< Whether its ops may try the quick way.
+  bool can_use_fast_path = false;
   bool has_sent_torch_record = false;
   std::unique_ptr<TokenPool> tokens = std::make_unique<TokenPool>();
   std::shared_ptr<ThreadRing> shared;
@@ -73,7 +75,7 @@ struct alignas(64) TracedThread {
 };
 using Threads = SourceThreads<TracedThread>;
 
-/// The inputs or outputs of one op.
+/// Holds the inputs or outputs of one op.
 struct Operands {
   ValuesView values;
   Coverage coverage = Coverage::off;
@@ -96,7 +98,7 @@ constexpr std::uint32_t kAll = UINT32_MAX;
 
 struct Begin {
   const void* record = nullptr;
-  const KnownSchema* schema = nullptr;  ///< Null for an op that has none.
+  const KnownSchema* schema = nullptr;  ///< It is null for an op that has none.
   StackId stack = 0;
   bool leave_out_inputs = false;
 
@@ -132,7 +134,7 @@ struct Begin {
     }
     if (out == nullptr) return nullptr;
     begin->header.words = static_cast<std::uint32_t>(out - first);
-    begin->ticks = ring.now();  // Last, so that our own work is not the op's.
+    begin->ticks = ring.now();  // This comes last, so that our own work is not the op's.
     return out;
   }
 };
@@ -187,7 +189,7 @@ StackId read_script(FrameTable& table, StackId outer, std::uint32_t owner) {
   return add_script_frames(api, table, outer, owner);
 }
 
-/// For an op without a schema.
+/// Reads the stack of an op without a schema.
 [[gnu::noinline]] StackId stack_of_range(StackReader& stacks, RecordView op, OpToken& token) {
   const std::uint8_t scope = settings.layout_known ? op.scope() : wire::kUnknownScope;
   token.is_range = scope == wire::kUserScope || scope == wire::kUnknownScope;
@@ -370,7 +372,7 @@ void on_forked_child() {
   if (is_dormant) configure_ops(recording());
 }
 
-/// False if this torch cannot be traced.
+/// Returns false if this torch cannot be traced.
 bool set_up(const char* library) {
   api = find_torch_api(library);
   if (!api.can_hook()) {

@@ -17,8 +17,8 @@ void hook_torch(const char* library);
 bool start_ops();
 void configure_ops(const wire::TraceConfig* config);
 
-/// For a source that writes ops with arguments itself: tells the collector all that it must know
-/// before the calling thread's first. Null if it could not, or torch's layout is unknown.
+/// Sends what the collector must know before this thread's first op, for a source that writes ops
+/// itself. Returns null if it could not, or if torch's layout is unknown.
 const Layout* ready_for_ops();
 
 }  // namespace optap::preload

@@ -15,7 +15,7 @@ const KnownSchema* SchemaTable::define(const TorchApi& api, const Layout& layout
   const SchemaView schema = op.schema();
   std::string text;
   const auto encode = [&](Word* first, const Word* limit) {
-    if (text.empty()) text = api.schema_text(schema);  // Not for a ring that is full anyway.
+    if (text.empty()) text = api.schema_text(schema);  // A full ring never gets here.
     const ValueEncoder encoder(layout, limit);
     Word* out = encoder.string(first + 1, schema.name());
     if (out != nullptr) out = encoder.string(out, text);

@@ -14,7 +14,8 @@ namespace optap::preload {
 enum class SchemaKind : std::uint8_t { plain, takes_group, scaler_update };
 
 struct KnownSchema {
-  /// Zero for torch's built-in operators. Others can be unregistered, and their address reused.
+  /// It is zero for torch's built-in operators. Others can be unregistered, and their address
+  /// reused.
   std::uint64_t fingerprint = 0;
   std::uint32_t number : 30 = 0;
   SchemaKind kind : 2 = SchemaKind::plain;
@@ -22,11 +23,11 @@ struct KnownSchema {
   std::uint16_t outputs = 0;
 };
 
-/// The schemas that one thread has defined in its ring. A schema enters only once its
+/// Holds the schemas that one thread has defined in its ring. A schema enters only once its
 /// definition is written, so no op can refer to one that was dropped.
 class SchemaTable {
  public:
-  /// Null if the schema has yet to be defined.
+  /// Returns null if the schema has yet to be defined.
   [[nodiscard]] const KnownSchema* find(SchemaView schema) const {
     const auto found = known_.find(schema.address());
     if (found == known_.end()) [[unlikely]] {
@@ -36,7 +37,7 @@ class SchemaTable {
     return known.fingerprint == 0 || known.fingerprint == fingerprint(schema) ? &known : nullptr;
   }
 
-  /// Null if the ring had no room.
+  /// Returns null if the ring had no room.
   const KnownSchema* define(const TorchApi& api, const Layout& layout, RecordView op,
                             RingWriter& ring);
 

@@ -16,7 +16,8 @@ namespace optap::preload {
 
 class SeenObjects {
  public:
-  /// Once, before any op. Objects of a class that it does not find here have no known age.
+  /// Must be called once, before any op. Objects of a class that it does not find here have no
+  /// known age.
   void start(const Layout& layout, const char* library);
 
   [[gnu::always_inline]] [[nodiscard]] wire::Age age_of(const CountedView& object) const {
@@ -28,7 +29,7 @@ class SeenObjects {
     return copy_of(table) != nullptr ? wire::Age::fresh : wire::Age::unknown;
   }
 
-  /// Only once the record that holds it is sure to reach the ring.
+  /// Call it only once the record that holds the tensor is sure to reach the ring.
   [[gnu::always_inline]] void add(const TensorView& tensor) const {
     add_one(tensor);
     if (tensor.has_storage()) add_one(tensor.storage());
@@ -54,7 +55,7 @@ class SeenObjects {
 
   void add_class(const std::byte* table);
 
-  std::array<Class, 12> classes_{};  ///< The commonest first. The last stays empty.
+  std::array<Class, 12> classes_{};  ///< The commonest come first. The last stays empty.
   alignas(16) std::array<std::byte, 6144> copies_{};
   std::size_t class_count_ = 0;
   std::size_t copied_bytes_ = 0;

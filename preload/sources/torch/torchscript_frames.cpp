@@ -23,7 +23,7 @@ std::vector<View> elements(const RawVector& raw, bool has_old_strings, std::size
   return views;
 }
 
-/// What torch says of the running script, outermost first.
+/// Holds what torch says of the running script, outermost first.
 class Snapshot {
  public:
   explicit Snapshot(const TorchApi& api) : api_(api), raw_entries_(api.script_stack()) {
@@ -57,7 +57,7 @@ class Snapshot {
   }
 
   std::vector<ScriptEntryView> entries;
-  std::vector<StringView> modules;  ///< Each as "name(Class)::function".
+  std::vector<StringView> modules;  ///< Each reads "name(Class)::function".
 
  private:
   const TorchApi& api_;

@@ -7,7 +7,7 @@
 
 namespace optap::preload {
 
-/// `outer` with the frames of the TorchScript that the calling thread is running, if any.
+/// Returns `outer` with the frames of the TorchScript that the calling thread is running, if any.
 /// `owner` is the module that Python called it through, or 0.
 ///
 /// Torch offers them only as fresh vectors of strings, so this allocates at every call.

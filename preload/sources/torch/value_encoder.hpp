@@ -18,13 +18,14 @@ using wire::Word;
 /// the place after what it wrote, or null if there was no room.
 class ValueEncoder {
  public:
-  /// Where lists and strings are cut once a record has proved too large for the ring.
+  /// Lists and strings are cut to this length once a record has proved too large for the ring.
   static constexpr std::size_t kCutLength = 1024;
 
   ValueEncoder(const Layout& layout, const Word* limit, std::size_t longest = SIZE_MAX)
       : layout_(&layout), limit_(limit), longest_(longest) {}
 
-  /// For the last values of a record, since their tensors count as seen once this succeeds.
+  /// These must be the last values of a record, since their tensors count as seen once this
+  /// succeeds.
   [[gnu::always_inline]] Word* values(Word* out, ValuesView values) const {
     out = values_at(out, values, 0);
     if (out != nullptr && (ages_ & kAnyFresh) != 0) add_to_seen(values, 0);
@@ -78,7 +79,7 @@ class ValueEncoder {
     return static_cast<std::int64_t>(bits << 8) >> 8 == static_cast<std::int64_t>(bits);
   }
 
-  /// A `wire::TensorHead`, put together in a register.
+  /// Puts a `wire::TensorHead` together in a register.
   static Word tensor_head(const TensorView& tensor, std::size_t rank) {
     return wire::value_head(wire::ValueKind::tensor) | rank << 16 | Word{tensor.dtype()} << 32 |
            Word{std::bit_cast<std::uint16_t>(tensor.device())} << 48;
@@ -121,7 +122,7 @@ class ValueEncoder {
   const Layout* layout_;
   const Word* limit_;
   std::size_t longest_;
-  mutable unsigned ages_ = 0;  ///< The bits of those of all tensors so far.
+  mutable unsigned ages_ = 0;  ///< It gathers the age bits of all tensors so far.
 };
 
 }  // namespace optap::preload

@@ -12,7 +12,7 @@
 namespace optap::preload::python {
 namespace {
 
-/// The first symbol that this Python lacks, or null.
+/// Returns the first symbol that this Python lacks, or null.
 const char* find_functions() {
   Symbols symbols = Symbols::global();
   symbols.require(api.this_thread, "PyGILState_GetThisThreadState");

@@ -1,4 +1,4 @@
-/// The functions we call in the job's Python, found by name.
+/// Declares the functions that we call in the job's Python, which are found by name.
 #pragma once
 
 #include <cstddef>
@@ -10,10 +10,10 @@
 
 namespace optap::preload::python {
 
-/// A PyObject, PyThreadState or the like.
+/// This is a PyObject, PyThreadState or the like.
 using Object = std::byte;
 
-/// PyMethodDef, for a function that takes its arguments as an array.
+/// Mirrors PyMethodDef, for a function that takes its arguments as an array.
 struct FastFunction {
   const char* name;
   Object* (*call)(Object* self, Object* const* arguments, std::ptrdiff_t count);
@@ -21,7 +21,7 @@ struct FastFunction {
   const char* doc = nullptr;
 };
 
-/// The same for one that takes a tuple of them, and a dict or null.
+/// Mirrors PyMethodDef, for a function that takes a tuple of arguments, and a dict or null.
 struct KeywordFunction {
   const char* name;
   Object* (*call)(Object* self, Object* arguments, Object* keywords);
@@ -69,7 +69,7 @@ struct Api {
   Object* (*make_text)(const char* utf8) = nullptr;
   Object* (*make_method)(Object* type, KeywordFunction*) = nullptr;
   Object* (*bind)(Object* function, Object* self) = nullptr;
-  /// From a `FastFunction` or a `KeywordFunction`.
+  /// Takes a `FastFunction` or a `KeywordFunction`.
   Object* (*make_function)(void* definition, Object* self, Object* module) = nullptr;
   Object* (*release_gil)() = nullptr;
   void (*acquire_gil)(Object* thread) = nullptr;
@@ -82,7 +82,7 @@ struct Api {
   Object* (*frame_of)(Object* thread) = nullptr;
   std::uint64_t (*thread_number)(Object* thread) = nullptr;
   int (*add_audit_hook)(int (*hook)(const char* event, Object* arguments, void*), void*) = nullptr;
-  int (*set_profiler)(Object* thread, Profiler, Object* user) = nullptr;  ///< Until 3.11.
+  int (*set_profiler)(Object* thread, Profiler, Object* user) = nullptr;  ///< It exists until 3.11.
 
   Object* none = nullptr;
   Object** import_error = nullptr;
@@ -100,7 +100,7 @@ struct Api {
   Object* builtin_type = nullptr;
   Object* descriptor_type = nullptr;
 
-  /// A new reference to None, for a function to return.
+  /// Returns a new reference to None, for a function to return.
   [[nodiscard]] Object* nothing() const {
     keep(none);
     return none;
@@ -113,7 +113,7 @@ inline constinit Layout layout{};
 /// 3.11.0 leaves a frame in the stack while it frees its locals.
 inline constinit bool locals_may_dangle = false;
 
-/// Owns a reference. Only with the GIL.
+/// Owns a reference. The caller must hold the GIL.
 class Reference {
  public:
   explicit Reference(Object* owned) : object_(owned) {}
@@ -136,8 +136,8 @@ class Reference {
   Object* object_;
 };
 
-/// Fills `api` and `layout`. False if the process has no Python, or one that we cannot read:
-/// then `failure` says why. `release` becomes that of any Python, as in "3.12.4".
+/// Fills `api` and `layout`. Returns false if the process has no Python, or one that we cannot
+/// read: then `failure` says why. `release` becomes that of any Python, as in "3.12.4".
 bool find_interpreter(std::string& release, std::string& failure);
 
 }  // namespace optap::preload::python

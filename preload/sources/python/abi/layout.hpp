@@ -1,5 +1,5 @@
-/// All that optap knows about how CPython lays out its objects on 64-bit Linux, in builds that
-/// have a GIL.
+/// Holds all that optap knows about how CPython lays out its objects on 64-bit Linux, in builds
+/// that have a GIL.
 #pragma once
 
 #include <cstddef>
@@ -7,28 +7,28 @@
 
 namespace optap::preload::python {
 
-/// For a field that a release does not have.
+/// Marks a field that a release does not have.
 inline constexpr std::uint16_t kAbsent = UINT16_MAX;
 
 struct Layout {
   int minor;
 
-  // PyThreadState, and the CFrame that each call of the interpreter keeps on the machine's stack.
-  std::uint16_t state_frame;  ///< Where absent, the innermost frame is the CFrame's.
+  // These are in PyThreadState, and in the CFrame that each call of the interpreter keeps.
+  std::uint16_t state_frame;  ///< If it is absent, the innermost frame is the CFrame's.
   std::uint16_t state_cframe;
   std::uint16_t state_profiler;
   std::uint16_t cframe_frame;
   std::uint16_t cframe_previous;
 
-  // _PyInterpreterFrame, or in 3.10 PyFrameObject.
+  // These are in _PyInterpreterFrame, or in 3.10 in PyFrameObject.
   std::uint16_t frame_previous;
   std::uint16_t frame_code;
-  std::uint16_t frame_instruction;  ///< An address, or in 3.10 an index.
+  std::uint16_t frame_instruction;  ///< This is an address, or in 3.10 an index.
   std::uint16_t frame_owner;
   std::uint16_t frame_is_entry;
   std::uint16_t frame_locals;
 
-  // PyCodeObject.
+  // These are in PyCodeObject.
   std::uint16_t code_file;
   std::uint16_t code_name;
   std::uint16_t code_first_line;
@@ -37,7 +37,7 @@ struct Layout {
   std::uint16_t code_first_traceable;
   std::uint16_t code_instructions;
 
-  // The sizes of PyASCIIObject and PyCompactUnicodeObject.
+  // These are the sizes of PyASCIIObject and PyCompactUnicodeObject.
   std::uint16_t ascii_header;
   std::uint16_t compact_header;
 };
@@ -52,7 +52,7 @@ inline constexpr Layout kLayouts[] = {
 };
 // clang-format on
 
-/// What has been the same in every release.
+/// These values have been the same in every release.
 namespace fixed {
 
 inline constexpr std::size_t kObjectType = 8;
@@ -67,7 +67,7 @@ inline constexpr std::size_t kTypeMembers = 240;
 inline constexpr std::size_t kMemberBytes = 40;
 inline constexpr std::size_t kMemberOffset = 16;
 
-inline constexpr std::size_t kProfilerUser = 16;  ///< After `Layout::state_profiler`.
+inline constexpr std::size_t kProfilerUser = 16;  ///< It counts from `Layout::state_profiler`.
 inline constexpr std::size_t kDefinitionFunction = 8;
 inline constexpr std::size_t kMethodFunction = 16;
 inline constexpr std::size_t kBuiltinDefinition = 16;

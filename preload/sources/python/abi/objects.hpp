@@ -1,4 +1,4 @@
-/// Looks into Python's objects without running any code of theirs. Only with the GIL.
+/// Looks into Python's objects without running any code of theirs. The caller must hold the GIL.
 #pragma once
 
 #include <string>
@@ -12,29 +12,30 @@ inline bool is_instance(const Object* object, const Object* type) {
          api.is_subtype(ObjectView(object).type(), type) != 0;
 }
 
-/// Borrowed. Null if there is none, or `dict` is no dict.
+/// Returns a borrowed reference, or null if there is none or `dict` is no dict.
 inline Object* item(Object* dict, const char* key) {
   return dict != nullptr ? api.dict_item(dict, key) : nullptr;
 }
 
-/// Null if it has none.
+/// Returns null if it has none.
 inline Reference own_dict(Object* object) {
   Reference dict(object != nullptr ? api.own_dict(object, nullptr) : nullptr);
   api.clear_error();
   return dict;
 }
 
-/// An entry of the object's own dict, which no descriptor or hook of its class can see us read.
+/// Returns an entry of the object's own dict, which no descriptor or hook of its class can see us
+/// read.
 inline Reference own_entry(Object* object, const char* name) {
   return Reference::to(item(own_dict(object).get(), name));
 }
 
-/// A global of a module that has been imported, or null.
+/// Returns a global of a module that has been imported, or null.
 inline Reference global_of(const char* module, const char* name) {
   return own_entry(item(api.modules(), module), name);
 }
 
-/// Empty for anything but a str.
+/// Returns "" for anything but a str.
 inline std::string text_of(const Object* object) {
   return is_instance(object, api.text_type) ? TextView(object).utf8() : "";
 }
@@ -48,7 +49,7 @@ void for_each_entry(Object* dict, const Take& take) {
     take(key, value);
 }
 
-/// Of a tuple or a list. Anything else has none.
+/// Visits the elements of a tuple or a list. Anything else has none.
 template <class Take>
 void for_each_element(Object* sequence, const Take& take) {
   const bool is_tuple = is_instance(sequence, api.tuple_type);

@@ -8,14 +8,14 @@
 namespace optap::preload::python {
 namespace {
 
-/// Any field of any object.
+/// Views any field of any object.
 struct Fields : OpaqueView {
   using OpaqueView::OpaqueView;
   using OpaqueView::pointer;
   using OpaqueView::read;
 };
 
-/// The table of 3.10: pairs of a length in bytes and a change of line.
+/// Reads the table of 3.10, which has pairs of a length in bytes and a change of line.
 std::int64_t line_in_pairs(std::span<const std::uint8_t> table, std::int64_t line,
                            std::ptrdiff_t instruction) {
   constexpr std::int8_t kNoLine = -128;
@@ -29,7 +29,7 @@ std::int64_t line_in_pairs(std::span<const std::uint8_t> table, std::int64_t lin
   return 0;
 }
 
-/// Six bits a byte, lowest first, and the sign in the lowest of all.
+/// Each byte holds six bits, lowest first, and the lowest bit of all is the sign.
 std::int64_t signed_varint(std::span<const std::uint8_t> bytes) {
   std::uint64_t value = 0;
   for (std::size_t index = 0; index < std::min<std::size_t>(bytes.size(), 6); ++index) {
@@ -40,7 +40,7 @@ std::int64_t signed_varint(std::span<const std::uint8_t> bytes) {
   return (value & 1) != 0 ? -size : size;
 }
 
-/// The table from 3.11 on. Only the first byte of an entry has its top bit set. It holds the
+/// Reads the table from 3.11 on. Only the first byte of an entry has its top bit set. It holds the
 /// entry's form and how many instructions it covers.
 std::int64_t line_in_entries(std::span<const std::uint8_t> table, std::int64_t line,
                              std::ptrdiff_t instruction) {

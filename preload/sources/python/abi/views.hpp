@@ -1,6 +1,6 @@
-/// CPython's objects, read in place and without the GIL. That is safe for a thread's own frames,
-/// which only it changes, and for what they hold that never changes. No other file reads
-/// CPython's memory.
+/// Reads CPython's objects in place and without the GIL. That is safe for a thread's own frames,
+/// which only it changes, and for what they hold that never changes. No other file reads CPython's
+/// memory.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,7 @@ class TypeView : public OpaqueView {
   using OpaqueView::OpaqueView;
   using Dealloc = void (*)(Object*);
 
-  /// Without its module.
+  /// Leaves out the type's module.
   [[nodiscard]] std::string_view name() const {
     std::string_view whole = read<const char*>(fixed::kTypeName);
     whole.remove_prefix(whole.rfind('.') + 1);
@@ -36,19 +36,19 @@ class TypeView : public OpaqueView {
     return read<std::size_t>(fixed::kTypeObjectBytes);
   }
 
-  /// 0 if it has no such member.
+  /// Returns 0 if it has no such member.
   [[nodiscard]] std::size_t member_offset(std::string_view name) const;
 
   [[nodiscard]] Dealloc dealloc() const { return read<Dealloc>(fixed::kTypeDealloc); }
   void set_dealloc(Dealloc dealloc) const { write(fixed::kTypeDealloc, dealloc); }
 };
 
-/// A str.
+/// Views a str.
 class TextView : public OpaqueView {
  public:
   using OpaqueView::OpaqueView;
 
-  /// With the bytes that a file name was decoded from put back.
+  /// Restores the bytes that a file name was decoded from.
   [[nodiscard]] std::string utf8() const;
   /// It does not allocate.
   [[nodiscard]] bool ends_with(std::string_view ascii) const;
@@ -84,7 +84,7 @@ class CodeView : public ObjectView {
   [[nodiscard]] std::int32_t first_traceable() const {
     return read<std::int32_t>(layout.code_first_traceable);
   }
-  /// 0 for an instruction that has none.
+  /// Returns 0 for an instruction that has none.
   [[nodiscard]] std::uint32_t line_of(std::ptrdiff_t instruction) const;
 
  private:
@@ -97,7 +97,7 @@ class FrameView : public OpaqueView {
 
   explicit operator bool() const { return address() != nullptr; }
   [[nodiscard]] FrameView previous() const { return FrameView(pointer(layout.frame_previous)); }
-  /// A code object only if the frame `is_real`.
+  /// The result is a code object only if the frame `is_real`.
   [[nodiscard]] CodeView code() const { return CodeView(reference(layout.frame_code)); }
   /// Changes whenever the instruction does.
   [[nodiscard]] std::uint64_t position() const {
@@ -107,14 +107,14 @@ class FrameView : public OpaqueView {
     return reference(layout.frame_locals + (index * sizeof(void*)));
   }
 
-  /// One that the interpreter has put on the machine's stack, to mark where it was called.
+  /// The interpreter puts such a frame on the machine's stack to mark where it was called.
   [[nodiscard]] bool is_marker() const { return owner() >= fixed::kOwnedByInterpreter; }
-  /// Before 3.12, whether it is the outermost of its call of the interpreter.
+  /// Tells, before 3.12, whether it is the outermost frame of its call of the interpreter.
   [[nodiscard]] bool is_entry() const {
     return layout.frame_is_entry != kAbsent ? read<bool>(layout.frame_is_entry)
                                             : layout.frame_owner == kAbsent;
   }
-  /// Whether `sys._getframe` would show it.
+  /// Tells whether `sys._getframe` would show it.
   [[nodiscard]] bool is_real() const {
     if (is_marker() || code().type() != api.code_type) return false;
     return layout.code_first_traceable == kAbsent || owner() == fixed::kOwnedByGenerator ||
@@ -136,7 +136,7 @@ class FrameView : public OpaqueView {
   }
 };
 
-/// Before 3.13, what each call of the interpreter keeps on the machine's stack.
+/// Views what each call of the interpreter keeps on the machine's stack before 3.13.
 class CFrameView : public OpaqueView {
  public:
   using OpaqueView::OpaqueView;
@@ -160,11 +160,11 @@ class ThreadView : public OpaqueView {
   [[nodiscard]] Object* profiler_user() const {
     return read<Object*>(layout.state_profiler + fixed::kProfilerUser);
   }
-  /// Only in place of another, and with the GIL.
+  /// May only replace another profiler, and needs the GIL.
   void set_profiler(Profiler profiler) const { write(layout.state_profiler, profiler); }
 };
 
-/// Anything that Python calls. Only with the GIL.
+/// Views anything that Python calls. The caller must hold the GIL.
 class CallableView : public ObjectView {
  public:
   using ObjectView::ObjectView;
@@ -173,7 +173,7 @@ class CallableView : public ObjectView {
   /// take.
   using Function = Object* (*)(Object*, Object*, Object*, Object*);
 
-  /// A PyMethodDef.
+  /// Views a PyMethodDef.
   struct Builtin : OpaqueView {
     explicit Builtin(const void* definition = nullptr, const Object* type = nullptr)
         : OpaqueView(definition),
@@ -188,16 +188,16 @@ class CallableView : public ObjectView {
     }
 
     const char* name;
-    const Object* owner;  ///< The type that it is a method of, or null.
+    const Object* owner;  ///< This is the type that it is a method of, or null.
   };
 
   /// Its name is null unless it is a function written in C.
   [[nodiscard]] Builtin builtin() const;
-  /// Only of a builtin: what it is bound to, or null.
+  /// Returns what a builtin is bound to, or null.
   [[nodiscard]] Object* self() const { return read<Object*>(fixed::kBuiltinSelf); }
 };
 
-/// Only with the GIL.
+/// The caller must hold the GIL.
 template <class Visit>
 void for_each_thread(const Visit& visit) {
   for (Object* thread = api.first_thread(api.interpreter()); thread != nullptr;

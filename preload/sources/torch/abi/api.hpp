@@ -1,4 +1,4 @@
-/// The functions we call in the job's torch and in its C++ runtime, found by name.
+/// Declares the functions that we call in the job's torch and C++ runtime, which are found by name.
 #pragma once
 
 #include <array>
@@ -21,7 +21,7 @@ struct ObserverContext {
   virtual ~ObserverContext() = default;
 };
 
-/// at::RecordFunctionCallback.
+/// Mirrors at::RecordFunctionCallback.
 struct Callback {
   std::unique_ptr<ObserverContext> (*start)(const void* record) = nullptr;
   void (*end)(const void* record, ObserverContext* context) = nullptr;
@@ -35,7 +35,7 @@ struct Callback {
   std::array<std::byte, 91> spare{};
 };
 
-/// For a result whose real type has a destructor, and which is therefore built in the caller's
+/// Wraps a result whose real type has a destructor, and which is therefore built in the caller's
 /// memory. It cannot be declared as a first argument: aarch64 passes its address in a register
 /// apart.
 template <class Value>
@@ -43,25 +43,25 @@ struct Returned : Value {
   ~Returned() {}  // NOLINT(*-use-equals-default): that would be trivial.
 };
 
-/// A c10::intrusive_ptr or an at::Tensor.
+/// Mirrors a c10::intrusive_ptr or an at::Tensor.
 struct Handle {
   const void* target = nullptr;
 };
 
-/// c10::ArrayRef of integers or of small c10::SymInt.
+/// Mirrors c10::ArrayRef of integers or of small c10::SymInt.
 struct IntArray {
   const std::int64_t* data;
   std::size_t size;
 };
 
-/// A std::vector that torch has returned, and that we must take apart.
+/// Mirrors a std::vector that torch has returned, and that we must take apart.
 struct RawVector {
   std::byte* begin = nullptr;
   std::byte* end = nullptr;
   std::byte* capacity = nullptr;
 };
 
-/// A std::string of the new ABI. It may point into itself, so it stays where it was built.
+/// Mirrors a std::string of the new ABI. It may point into itself, so it stays where it was built.
 struct RawString {
   const char* data;
   std::size_t size;
@@ -69,12 +69,12 @@ struct RawString {
 };
 
 struct TorchApi {
-  // Enough for names and times.
+  // These are enough for names and times.
   std::uint64_t (*add_global_callback)(Callback) = nullptr;
   const char* (*name)(const void* record) = nullptr;
   std::uint64_t (*current_thread)() = nullptr;
 
-  // For schemas.
+  // These read schemas.
   std::size_t (*input_count)(const void* record) = nullptr;
   std::size_t (*output_count)(const void* record) = nullptr;
   void* (*print_schema)(void* stream, const void* schema) = nullptr;
@@ -83,7 +83,7 @@ struct TorchApi {
   Returned<RawString> (*stream_text)(const void* stream) = nullptr;
   void (*destroy_string)(void* string) = nullptr;
 
-  // For the start-up check.
+  // The start-up check needs these.
   const std::byte* undefined_tensor = nullptr;
   const std::byte* (*dtype_table)() = nullptr;
   std::uint64_t (*add_thread_callback)(Callback) = nullptr;
@@ -104,7 +104,7 @@ struct TorchApi {
                           Handle** result) = nullptr;
   int (*delete_tensor)(Handle* tensor) = nullptr;
 
-  // For TorchScript's stacks. A torch without them is still traced.
+  // These read TorchScript's stacks. A torch without them is still traced.
   Returned<RawVector> (*script_stack)() = nullptr;
   Returned<RawVector> (*script_modules)() = nullptr;
   void (*print_source)(const void* range, void* stream) = nullptr;
@@ -112,16 +112,16 @@ struct TorchApi {
   void (*destroy_script_string)(void* string) = nullptr;
   void (*free_memory)(void* memory) = nullptr;
 
-  // For steps. Without them, a step ends whenever an optimizer steps again.
-  std::uint64_t (*sequence_number)() = nullptr;  ///< The autograd nodes that the thread has made.
-  std::int32_t (*graph_task)() = nullptr;        ///< The backward pass that it is in, or -1.
+  // These find steps. Without them, a step ends whenever an optimizer steps again.
+  std::uint64_t (*sequence_number)() = nullptr;  ///< It counts the thread's autograd nodes.
+  std::int32_t (*graph_task)() = nullptr;        ///< It gives the backward pass, or -1.
   bool (*requires_grad)(const void* tensor) = nullptr;
 
-  // For process groups. A torch may be built without them.
+  // These read process groups. A torch may be built without them.
   const std::byte* (*group_name)(const void* group) = nullptr;
-  const std::byte* gloo_table = nullptr;  ///< The vtable of c10d::ProcessGroupGloo.
+  const std::byte* gloo_table = nullptr;  ///< This is the vtable of c10d::ProcessGroupGloo.
 
-  /// The first symbol that this torch lacks, or null.
+  /// This is the first symbol that this torch lacks, or null.
   const char* missing = nullptr;
 
   [[nodiscard]] bool can_hook() const {
@@ -130,7 +130,7 @@ struct TorchApi {
 
   /// Runs torch's own printer, so it belongs outside the steady state.
   [[nodiscard]] std::string schema_text(SchemaView schema) const;
-  /// Likewise, for a torch::jit::SourceRange.
+  /// Does the same for a torch::jit::SourceRange.
   [[nodiscard]] std::string source_text(const void* range) const;
 };
 

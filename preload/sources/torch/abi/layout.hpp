@@ -1,7 +1,7 @@
-/// All that optap knows about how torch lays out its objects on 64-bit Linux.
+/// Holds all that optap knows about how torch lays out its objects on 64-bit Linux.
 ///
-/// The parts that differ between releases change independently, so each has a table of its
-/// own, and the start-up check picks the row of each that fits the loaded torch.
+/// The parts that differ between releases change independently, so each has a table of its own, and
+/// the start-up check picks the row of each that fits the loaded torch.
 #pragma once
 
 #include <algorithm>
@@ -15,12 +15,12 @@
 
 namespace optap::preload {
 
-/// at::RecordFunction and c10::FunctionSchema, which both hold a std::string.
+/// Describes at::RecordFunction and c10::FunctionSchema, which both hold a std::string.
 struct RecordLayout {
   bool old_string_abi;
   std::uint16_t scope;
-  std::uint16_t function;       ///< A variant of a name and a schema pointer.
-  std::uint16_t function_kind;  ///< Its index: 1 for a schema.
+  std::uint16_t function;       ///< This is a variant of a name and a schema pointer.
+  std::uint16_t function_kind;  ///< The variant's index is 1 for a schema.
   std::uint16_t sequence;
   std::uint16_t inputs;
   std::uint16_t outputs;
@@ -31,29 +31,29 @@ struct RecordLayout {
   std::uint16_t schema_returns;
 };
 
-/// c10::TensorImpl.
+/// Describes c10::TensorImpl.
 struct TensorLayout {
   std::uint16_t rank;
-  std::uint16_t sizes;  ///< Sizes and then strides; above `kInlineRank`, a pointer to them.
+  std::uint16_t sizes;  ///< Strides follow the sizes. Above `kInlineRank`, a pointer leads to both.
   std::uint16_t offset;
   std::uint16_t dtype;
-  std::uint16_t device;  ///< Type, index, and whether there is one.
+  std::uint16_t device;  ///< It holds the type, the index, and whether there is a device.
   std::uint16_t flags;
 };
 
-/// The tags of c10::IValue.
+/// Describes the tags of c10::IValue.
 struct TagLayout {
   bool has_unsigned;  ///< Adding UInt moved every tag after Int up by one.
 };
 
-/// c10d::ProcessGroup and ProcessGroupGloo, whose fields move in most releases. These two are
-/// found by their shape in the first such objects that the job uses, and are 0 until then.
+/// Describes c10d::ProcessGroup and ProcessGroupGloo, whose fields move in most releases. These two
+/// are found by their shape in the first such objects that the job uses, and are 0 until then.
 struct GroupLayout {
-  std::size_t backends = 0;    ///< The table from device types to backends.
+  std::size_t backends = 0;    ///< This is the table from device types to backends.
   std::size_t gloo_queue = 0;  ///< Gloo's two counters are on either side of its queue of work.
 };
 
-/// What has been the same in every release.
+/// These values have been the same in every release.
 namespace fixed {
 
 inline constexpr std::size_t kValueBytes = 16;
@@ -87,7 +87,7 @@ inline constexpr IntegerDtype kIntegerDtypes[] = {{0, 1, true},  {1, 1, false}, 
 inline constexpr std::size_t kPythonTensorBytes[] = {40, 48};
 inline constexpr std::size_t kPythonTensorFromEnd = 24;
 
-/// Bits of the 16 at `TensorLayout::flags`.
+/// These are among the 16 bits at `TensorLayout::flags`.
 inline constexpr std::uint16_t kContiguous = 0x0001;
 inline constexpr std::uint16_t kStorageForbidden = 0x0002;
 inline constexpr std::uint16_t kCustomStrides = 0x0400;
@@ -95,14 +95,14 @@ inline constexpr std::uint16_t kCustomSizes = 0x0800;
 inline constexpr std::uint16_t kSymbolic = 0x1000;
 inline constexpr std::uint16_t kCustomDevice = 0x8000;
 
-/// caffe2::detail::TypeMetaData.
+/// These describe caffe2::detail::TypeMetaData.
 inline constexpr std::size_t kDtypeBytes = 72;
 inline constexpr std::size_t kDtypeItemSize = 0;
 inline constexpr std::size_t kDtypeName = 56;
 
 inline constexpr std::size_t kObjectSlots = 80;
 
-/// c10d::Backend.
+/// These describe c10d::Backend.
 inline constexpr std::size_t kBackendSize = 20;
 inline constexpr std::size_t kBackendName = 32;
 
@@ -117,10 +117,10 @@ extern const std::span<const RecordLayout> kRecordLayouts;
 extern const std::span<const TensorLayout> kTensorLayouts;
 extern const std::span<const TagLayout> kTagLayouts;
 
-/// For each tag, the head word that its values start from.
+/// Holds, for each tag, the head word that its values start from.
 using TagTable = std::array<std::uint16_t, 64>;
 
-/// That of a value whose content is not recorded.
+/// Returns the head word of a value whose content is not recorded.
 consteval std::uint16_t opaque(std::string_view name) {
   const auto* const found = std::ranges::find(wire::kOpaqueNames, name);
   const auto index = static_cast<std::size_t>(found - std::begin(wire::kOpaqueNames));
@@ -130,13 +130,13 @@ consteval std::uint16_t opaque(std::string_view name) {
 
 TagTable make_tag_table(TagLayout layout);
 
-/// The rows that fit one torch.
+/// Holds the rows that fit one torch.
 struct Layout {
   RecordLayout record{};
   TensorLayout tensor{};
   const std::byte* undefined_tensor = nullptr;
   TagTable tags{};
-  /// The tables of virtual functions of a plain tensor and of its storage.
+  /// Holds the tables of virtual functions of a plain tensor and of its storage.
   const std::byte* tensor_table = nullptr;
   const std::byte* storage_table = nullptr;
 };

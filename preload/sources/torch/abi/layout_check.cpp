@@ -113,7 +113,7 @@ bool tags_fit(ValuesView inputs, TagLayout row) {
          static_cast<std::int64_t>(sizes[1].bits()) == kSizes[1];
 }
 
-/// What the callbacks of the probe share. They take no argument of ours.
+/// Holds what the probe's callbacks share, since they take no argument of ours.
 struct Probe {
   const TorchApi* api = nullptr;
   Layout* layout = nullptr;
@@ -166,11 +166,11 @@ bool records_fit(const TorchApi& api, Layout& layout) {
 }
 
 bool strings_fit(const TorchApi& api, const Layout& layout) {
-  probe.string = api.make_string(kProbeOp.data());  // A literal, so it is terminated.
+  probe.string = api.make_string(kProbeOp.data());  // A literal is terminated.
   return reads_as(BoxView(probe.string.target).text(layout.record), kProbeOp);
 }
 
-/// The first part of torch that no row describes, or "".
+/// Returns the first part of torch that no row describes, or "".
 std::string_view find_mismatch(const TorchApi& api, Layout& layout, wire::TorchFacts& facts) {
   if (api.missing != nullptr) return api.missing;
   layout.undefined_tensor = api.undefined_tensor;

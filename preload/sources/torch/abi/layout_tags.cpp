@@ -11,7 +11,7 @@ constexpr std::uint16_t plain(ValueKind kind) {
   return static_cast<std::uint16_t>(wire::value_head(kind));
 }
 
-/// In the order of torch's tags.
+/// These are in the order of torch's tags.
 constexpr std::uint16_t kHeads[] = {
     plain(ValueKind::none),
     plain(ValueKind::tensor),

@@ -16,7 +16,7 @@ constexpr RecordLayout kRecordRows[] = {
      .schema_overload = 32,
      .schema_arguments = 64,
      .schema_returns = 88},
-    // The x86-64 pip wheels before 2.7.
+    // This row fits the x86-64 pip wheels before 2.7.
     {.old_string_abi = true,
      .scope = 96,
      .function = 160,

@@ -1,5 +1,5 @@
-/// Torch's objects, read in place. Calling into torch could run Python or add a shape guard.
-/// No other file reads torch's memory.
+/// Reads torch's objects in place. Calling into torch could run Python or add a shape guard. No
+/// other file reads torch's memory.
 #pragma once
 
 #include <pthread.h>
@@ -17,18 +17,18 @@
 
 namespace optap::preload {
 
-/// An object that holds containers of the job's C++ library.
+/// Views an object that holds containers of the job's C++ library.
 class CppObject : public OpaqueView {
  public:
   using OpaqueView::OpaqueView;
 
  protected:
-  /// The bytes of the elements of a std::vector.
+  /// Returns the bytes of the elements of a std::vector.
   [[nodiscard]] std::span<const std::byte> vector(std::size_t offset) const {
     return {pointer(offset), pointer(offset + 8)};
   }
 
-  /// A std::string. Under the old ABI its length stands ahead of the characters.
+  /// Reads a std::string. Under the old ABI its length stands ahead of the characters.
   [[nodiscard]] std::string_view string(std::size_t offset, const RecordLayout& layout) const {
     const char* const text = read<const char*>(offset);
     return {text, layout.old_string_abi ? CppObject(text - 24).read<std::size_t>(0)
@@ -41,35 +41,35 @@ struct RawDevice {
   std::int8_t index;
 };
 
-/// A c10::intrusive_ptr_target.
+/// Views a c10::intrusive_ptr_target.
 class CountedView : public CppObject {
  public:
   using CppObject::CppObject;
 
-  /// Its virtual functions.
+  /// Returns its vtable.
   [[nodiscard]] const std::byte* class_table() const { return pointer(0); }
   void set_class_table(const std::byte* table) const { write(0, table); }
 };
 
-/// A c10::StorageImpl.
+/// Views a c10::StorageImpl.
 class StorageView : public CountedView {
  public:
   using CountedView::CountedView;
 
   [[nodiscard]] const std::byte* data() const { return pointer(fixed::kStorageData); }
-  /// 0 if its size is symbolic.
+  /// Returns 0 if its size is symbolic.
   [[nodiscard]] std::size_t bytes() const {
     return static_cast<std::size_t>(
         std::max<std::int64_t>(read<std::int64_t>(fixed::kStorageBytes), 0));
   }
 };
 
-/// A c10::TensorImpl. Check `absent` first: the fields it names hold nothing true.
+/// Views a c10::TensorImpl. Check `absent` first: the fields it names hold nothing true.
 class TensorView : public CountedView {
  public:
   TensorView(const void* impl, const TensorLayout& layout) : CountedView(impl), layout_(&layout) {}
 
-  /// Whether the tensor has every field, as nearly all do.
+  /// Tells whether the tensor has every field, as nearly all do.
   [[nodiscard]] bool is_plain() const {
     constexpr std::uint16_t kOdd = fixed::kStorageForbidden | fixed::kCustomStrides |
                                    fixed::kCustomSizes | fixed::kSymbolic | fixed::kCustomDevice;
@@ -80,7 +80,7 @@ class TensorView : public CountedView {
     return (flags() & fixed::kStorageForbidden) == 0 && storage().address() != nullptr;
   }
 
-  /// The `wire::kNo...` bits for what only torch or Python code could answer.
+  /// Returns the `wire::kNo...` bits for what only torch or Python code could answer.
   [[nodiscard]] std::uint8_t absent() const {
     std::uint8_t bits = 0;
     if ((flags() & (fixed::kCustomSizes | fixed::kSymbolic)) != 0) {
@@ -114,14 +114,14 @@ class TensorView : public CountedView {
     return at(strides(), dimension);
   }
 
-  /// Null for any other dtype, bool among them.
+  /// Returns null for any other dtype, bool among them.
   [[nodiscard]] const fixed::IntegerDtype* integer_dtype() const {
     const auto* const found =
         std::ranges::find(fixed::kIntegerDtypes, dtype(), &fixed::IntegerDtype::number);
     return found != std::end(fixed::kIntegerDtypes) ? found : nullptr;
   }
 
-  /// The object that stands for it in Python. Older releases keep a flag in the lowest bit.
+  /// Tells whether `object` stands for it in Python. Older releases keep a flag in the lowest bit.
   [[nodiscard]] bool is_wrapped_by(const void* object) const {
     return (read<std::uintptr_t>(layout_->rank - sizeof(void*)) & ~std::uintptr_t{1}) ==
            reinterpret_cast<std::uintptr_t>(object);
@@ -135,12 +135,13 @@ class TensorView : public CountedView {
   const TensorLayout* layout_;
 };
 
-/// A torch.Tensor.
+/// Views a torch.Tensor.
 class PythonTensorView : public OpaqueView {
  public:
   using OpaqueView::OpaqueView;
 
-  /// `base_bytes` is the size of a torch._C.TensorBase. Absent if they are laid out otherwise.
+  /// `base_bytes` is the size of a torch._C.TensorBase. Returns nothing if they are laid out
+  /// otherwise.
   [[nodiscard]] std::optional<TensorView> tensor(std::size_t base_bytes,
                                                  const TensorLayout& layout) const {
     if (std::ranges::count(fixed::kPythonTensorBytes, base_bytes) == 0) return std::nullopt;
@@ -152,7 +153,7 @@ class PythonTensorView : public OpaqueView {
 
 class ValueView;
 
-/// An array of c10::IValue.
+/// Views an array of c10::IValue.
 class ValuesView {
  public:
   ValuesView() = default;
@@ -172,7 +173,7 @@ class ValuesView {
   std::size_t size_ = 0;
 };
 
-/// What a c10::IValue points to, when it is not a tensor.
+/// Views what a c10::IValue points to, when it is not a tensor.
 class BoxView : public CppObject {
  public:
   using CppObject::CppObject;
@@ -183,7 +184,7 @@ class BoxView : public CppObject {
     return inline_size != 0 ? ValuesView(address() + fixed::kTupleElements, inline_size)
                             : ValuesView(vector(fixed::kTupleElements));
   }
-  /// Of an object.
+  /// Only an object has slots.
   [[nodiscard]] ValuesView slots() const { return ValuesView(vector(fixed::kObjectSlots)); }
   [[nodiscard]] std::string_view text(const RecordLayout& layout) const {
     return string(fixed::kStringText, layout);
@@ -193,12 +194,12 @@ class BoxView : public CppObject {
   }
 };
 
-/// A c10::IValue.
+/// Views a c10::IValue.
 class ValueView : public CppObject {
  public:
   using CppObject::CppObject;
 
-  /// The head word of its kind, with no payload but an opaque value's.
+  /// Returns the head word of its kind, with no payload but an opaque value's.
   [[nodiscard]] wire::Word head(const TagTable& tags) const {
     return tags[read<std::uint32_t>(fixed::kValueTag) % tags.size()];
   }
@@ -213,7 +214,7 @@ inline ValueView ValuesView::operator[](std::size_t index) const {
   return ValueView(first_ + (index * fixed::kValueBytes));
 }
 
-/// A c10::FunctionSchema.
+/// Views a c10::FunctionSchema.
 class SchemaView : public CppObject {
  public:
   SchemaView(const void* schema, const RecordLayout& layout)
@@ -234,7 +235,7 @@ class SchemaView : public CppObject {
   const RecordLayout* layout_;
 };
 
-/// An at::RecordFunction.
+/// Views an at::RecordFunction.
 class RecordView : public CppObject {
  public:
   RecordView(const void* record, const RecordLayout& layout)
@@ -242,7 +243,7 @@ class RecordView : public CppObject {
 
   [[nodiscard]] bool has_schema() const { return read<std::uint8_t>(layout_->function_kind) == 1; }
   [[nodiscard]] SchemaView schema() const { return {pointer(layout_->function), *layout_}; }
-  /// Only where there is no schema.
+  /// Is valid only where there is no schema.
   [[nodiscard]] std::string_view name() const { return string(layout_->function, *layout_); }
   [[nodiscard]] const std::byte* function_address() const { return pointer(layout_->function); }
 
@@ -252,7 +253,7 @@ class RecordView : public CppObject {
   [[nodiscard]] std::uint64_t forward_thread() const {
     return read<std::uint64_t>(layout_->forward_thread);
   }
-  /// Only during the start callback.
+  /// Is valid only during the start callback.
   [[nodiscard]] ValuesView inputs() const {
     return {pointer(layout_->inputs), read<std::size_t>(layout_->inputs + 8)};
   }
@@ -262,7 +263,8 @@ class RecordView : public CppObject {
   const RecordLayout* layout_;
 };
 
-/// Perhaps torch's GlobalCallbackManager: a version, a std::vector of callbacks, and a mutex.
+/// Views what may be torch's GlobalCallbackManager: a version, a std::vector of callbacks, and a
+/// mutex.
 class CallbackListView : public CppObject {
  public:
   static constexpr std::size_t kBytes = 32 + sizeof(pthread_mutex_t);
@@ -270,9 +272,9 @@ class CallbackListView : public CppObject {
   using CppObject::CppObject;
 
   [[nodiscard]] std::uint64_t version() const { return read<std::uint64_t>(0); }
-  /// Of the callbacks in the list.
+  /// Returns the size of the callbacks in the list.
   [[nodiscard]] std::size_t bytes() const { return word(16) - word(8); }
-  /// Whether these bytes can be one with a callback in it, told without following a pointer.
+  /// Tells whether these bytes can be one with a callback in it, told without following a pointer.
   [[nodiscard]] bool is_plausible() const {
     return version() - 1 < UINT32_MAX && word(8) < word(16) && word(16) <= word(24) &&
            word(24) - word(8) < (1 << 16);
@@ -287,7 +289,7 @@ class CallbackListView : public CppObject {
   }
 };
 
-/// A c10d::Backend.
+/// Views a c10d::Backend.
 class BackendView : public CppObject {
  public:
   using CppObject::CppObject;
@@ -303,8 +305,8 @@ class BackendView : public CppObject {
 
   // The rest is for a ProcessGroupGloo.
 
-  /// Its only std::deque, both ends of which lie in blocks of one size. 0 if there is none, or
-  /// if a thread is just moving an end to the next block.
+  /// Returns its only std::deque, both ends of which lie in blocks of one size. Returns 0 if there
+  /// is none, or if a thread is just moving an end to the next block.
   [[nodiscard]] std::size_t find_gloo_queue() const {
     const auto is_end = [&](std::size_t at) {
       return read<std::uintptr_t>(at + 16) - read<std::uintptr_t>(at + 8) == 512;
@@ -318,7 +320,7 @@ class BackendView : public CppObject {
   [[nodiscard]] std::uint32_t gloo_tags(const GroupLayout& layout) const {
     return read<std::uint32_t>(layout.gloo_queue - sizeof(std::uint32_t));
   }
-  /// Torch's sequence number. It counts sends and receives too, so ranks disagree on it.
+  /// Returns torch's sequence number. It counts sends and receives too, so ranks disagree on it.
   [[nodiscard]] std::uint64_t gloo_operations(const GroupLayout& layout) const {
     constexpr std::size_t kQueueAndVector = 80 + 24;
     return read<std::uint64_t>(layout.gloo_queue + kQueueAndVector + sizeof(pthread_mutex_t) +
@@ -326,12 +328,13 @@ class BackendView : public CppObject {
   }
 };
 
-/// A c10d::ProcessGroup.
+/// Views a c10d::ProcessGroup.
 class GroupView : public CppObject {
  public:
   using CppObject::CppObject;
 
-  /// It has a hash set, then a hash table or a std::map, and then two tables of backends. 0 if not.
+  /// Looks for a hash set, a hash table or a std::map, and two tables of backends. Returns 0 if
+  /// none.
   [[nodiscard]] std::size_t find_backends() const {
     constexpr std::size_t kTableBytes = 56;
     constexpr std::size_t kMapBytes = 48;
@@ -348,7 +351,7 @@ class GroupView : public CppObject {
     return 0;
   }
 
-  /// The one for `device_type`, or the first for any. Its address is null if there is none.
+  /// Returns the one for `device_type`, or the first for any. Its address is null if there is none.
   [[nodiscard]] BackendView backend(const GroupLayout& layout,
                                     std::optional<std::int8_t> device_type) const {
     for (GroupView node(pointer(layout.backends + 16)); node.address() != nullptr;
@@ -360,7 +363,7 @@ class GroupView : public CppObject {
   }
 };
 
-/// A std::string.
+/// Views a std::string.
 class StringView : public CppObject {
  public:
   StringView(const void* address, bool is_old) : CppObject(address), is_old_(is_old) {}
@@ -369,7 +372,7 @@ class StringView : public CppObject {
 
   [[nodiscard]] std::size_t bytes() const { return bytes(is_old_); }
   [[nodiscard]] std::string_view text() const { return string(0, {.old_string_abi = is_old_}); }
-  /// Whether these bytes can be one, told without following its pointer.
+  /// Tells whether these bytes can be one, told without following its pointer.
   [[nodiscard]] bool is_plausible() const {
     if (is_old_) return pointer(0) != nullptr;
     const auto size = read<std::size_t>(8);
@@ -382,13 +385,13 @@ class StringView : public CppObject {
   bool is_old_;
 };
 
-/// A torch::jit::StackEntry: a function's name, and a range in its source.
+/// Views a torch::jit::StackEntry: a function's name, and a range in its source.
 class ScriptEntryView : public StringView {
  public:
   using StringView::StringView;
 
   [[nodiscard]] const std::byte* range() const { return address() + bytes(); }
-  /// The range's shared pointer to its source, its start and its end.
+  /// Returns the range's shared pointer to its source, its start and its end.
   [[nodiscard]] std::span<const std::byte> range_identity() const { return {range(), 32}; }
 
   /// A string of the old ABI shows too little of itself, so the range must make sense too.
@@ -405,7 +408,7 @@ class ScriptEntryView : public StringView {
   }
 };
 
-/// One row of torch's table of dtypes.
+/// Views one row of torch's table of dtypes.
 class DtypeView : public CppObject {
  public:
   DtypeView(const std::byte* table, std::size_t index)

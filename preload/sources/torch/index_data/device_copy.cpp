@@ -11,7 +11,7 @@
 namespace optap::preload::index {
 namespace {
 
-/// Found at the first tensor on a GPU, by when the job has loaded both libraries.
+/// These are found at the first tensor on a GPU, by when the job has loaded both libraries.
 struct Functions {
   Functions() {
     Symbols driver = Symbols::of_loaded("libcuda.so.1");
@@ -43,7 +43,8 @@ struct Functions {
   std::int32_t (*current_stream)(std::int32_t device, CUstream* stream) = nullptr;
 };
 
-/// The one that torch uses. It exists already, since the device holds a tensor. Null on failure.
+/// Returns the context that torch uses, or null. It exists already, since the device holds a
+/// tensor.
 CUcontext context_of(const Functions& cuda, int ordinal) {
   static constinit std::array<std::atomic<CUcontext>, INT8_MAX + 1> known{};
   std::atomic<CUcontext>& slot = known[static_cast<std::size_t>(ordinal)];

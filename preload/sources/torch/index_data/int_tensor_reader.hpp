@@ -9,33 +9,33 @@
 
 namespace optap::preload::index {
 
-/// The bits of an int64, or of a uint64 for an unsigned dtype.
+/// Holds the bits of an int64, or of a uint64 for an unsigned dtype.
 struct Range {
   std::uint64_t least = 0;
   std::uint64_t greatest = 0;
 };
 
-/// Where the elements of an integer tensor lie.
+/// Finds where the elements of an integer tensor lie, and reads them.
 class IntTensorReader {
  public:
   struct Dimension {
     std::size_t size = 1;
-    std::size_t stride = 0;  ///< In bytes.
+    std::size_t stride = 0;  ///< It counts bytes.
   };
 
-  /// False unless the tensor holds integers, has some, and its storage has them all. So it is
-  /// false for meta, fake and freed tensors, and for those that only wrap others.
+  /// Returns false unless the tensor holds integers, has some, and its storage has them all. So it
+  /// fails for meta, fake and freed tensors, and for those that only wrap others.
   bool locate(const TensorView& tensor);
 
-  /// From the first element to the last. It may be a device's memory.
+  /// Spans from the first element to the last. It may be a device's memory.
   [[nodiscard]] std::span<const std::byte> extent() const { return {first_, extent_}; }
   /// Goes on with a copy of the `extent`.
   void move_to(const std::byte* copy) { first_ = copy; }
 
   [[nodiscard]] bool is_unsigned() const { return is_unsigned_; }
-  /// Of all its elements in a row. An expanded view has more than its `extent`.
+  /// Returns the size of all its elements in a row. An expanded view has more than its `extent`.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
-  /// Whether the `extent` is that row.
+  /// Tells whether the `extent` is that row.
   [[nodiscard]] bool is_row() const { return rank_ == 1 && dimensions_[0].stride == item_size_; }
 
   /// Writes `bytes`.
@@ -51,7 +51,7 @@ class IntTensorReader {
   std::size_t item_size_ = 0;
   bool is_unsigned_ = false;
   std::size_t rank_ = 0;
-  /// Outermost first, merged where they can be. Each at least doubles `bytes_`, so they fit.
+  /// They go outermost first, merged where possible. Each at least doubles `bytes_`, so they fit.
   std::array<Dimension, 64> dimensions_{};
 };
 

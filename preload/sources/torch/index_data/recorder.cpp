@@ -19,8 +19,8 @@ namespace {
 
 constexpr std::string_view kAten = "aten::";
 
-/// How the names start of the ops that fail on other values, give other shapes, or touch other
-/// memory. "aten::" and underscores go before.
+/// Ops whose names start so, after "aten::" and underscores, may fail on other values, give other
+/// shapes, or touch other memory.
 constexpr std::string_view kIndexing[] = {"bincount",
                                           "cross_entropy_loss",
                                           "ctc_loss",
@@ -87,7 +87,7 @@ bool take_from_budget(std::uint64_t bytes) {
 
 class Buffer {
  public:
-  /// Null if memory has run out.
+  /// Returns null if memory has run out.
   std::byte* room(std::size_t bytes) {
     if (bytes > size_) {
       const ErrnoGuard keep_errno;
@@ -107,7 +107,7 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-/// One for each thread.
+/// Reads and sends the index data of one thread, and remembers which values it has sent.
 class Recorder {
  public:
   explicit Recorder(std::shared_ptr<ThreadRing> ring) : ring_(std::move(ring)) {}
@@ -169,7 +169,7 @@ class Recorder {
  private:
   struct Sent {
     Range range;
-    std::uint16_t dtype = 0;  ///< As which they have that range.
+    std::uint16_t dtype = 0;  ///< The values have that range as this dtype.
   };
 
   Copy fetch(const TensorView& tensor) {
@@ -213,7 +213,7 @@ class Recorder {
 
   std::shared_ptr<ThreadRing> ring_;
   std::uint32_t window_ = 0;
-  std::vector<std::optional<bool>> listed_;  ///< By schema.
+  std::vector<std::optional<bool>> listed_;  ///< A schema's number is the index.
   tsl::robin_map<wire::ContentId, Sent, wire::ContentId::Hash> sent_;
   std::size_t largest_sent_ = 0;
   std::uint64_t dropped_ = 0;
@@ -223,7 +223,7 @@ class Recorder {
 };
 using Recorders = SourceThreads<Recorder>;
 
-/// The calling thread's. Null outside a window, or if it can have none.
+/// Returns the calling thread's recorder, or null outside a window or if it can have none.
 Recorder* recorder_for(const wire::TraceConfig* config) {
   Recorder* const recorder = config != nullptr ? Recorders::get() : nullptr;
   if (recorder != nullptr) recorder->follow_window();

@@ -1,4 +1,4 @@
-/// Index data: the values of the integer tensors that ops are given.
+/// Records index data, which are the values of the integer tensors that ops are given.
 ///
 /// Reading them is the one thing that may allocate, call the driver and wait in an op's callback.
 #pragma once
@@ -12,7 +12,7 @@
 
 namespace optap::preload::index {
 
-/// Those of the present window if it asks for values or ranges, and else null.
+/// Points to the open window's config if that asks for values or ranges, and is null otherwise.
 inline constinit std::atomic<const wire::TraceConfig*> active_config{nullptr};
 
 inline bool is_on() {
