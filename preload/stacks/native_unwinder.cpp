@@ -16,7 +16,6 @@
 
 #include <cstring>
 #include <map>
-#include <optional>
 #include "formats/wire/install_paths.hpp"
 #include "formats/wire/sealed_memfd.hpp"
 #include "preload/base/errno_guard.hpp"

@@ -1,6 +1,5 @@
 #include "preload/transport/thread_ring.hpp"
 #include "preload/base/errno_guard.hpp"
-#include "preload/transport/connection.hpp"
 
 namespace optap::preload {
 namespace {

@@ -8,7 +8,6 @@
 #include "preload/base/errno_guard.hpp"
 #include "preload/base/loaded_objects.hpp"
 #include "preload/session/session_state.hpp"
-#include "preload/sources/inductor/kernel_event.hpp"
 #include "preload/sources/inductor/launch_wrappers.hpp"
 #include "preload/sources/inductor/source_files.hpp"
 #include "preload/sources/python/abi/objects.hpp"

@@ -15,4 +15,7 @@ void set_launch_wrappers(python::Object* globals, bool in_place);
 /// Adds or removes the wrapper of the method through which all Triton kernels are launched.
 void set_triton_wrapper(bool in_place);
 
+/// Tells whether the open window records the launches of generated kernels.
+bool records_kernel_events();
+
 }  // namespace optap::preload::inductor

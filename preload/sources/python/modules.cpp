@@ -6,7 +6,6 @@
 #include <map>
 #include <mutex>
 #include <set>
-#include <string>
 
 #include "preload/sources/python/abi/objects.hpp"
 #include "preload/sources/python/frames.hpp"

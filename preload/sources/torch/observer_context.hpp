@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <new>
+#include <utility>
 
 #include "formats/wire/records.hpp"
 #include "preload/sources/torch/abi/api.hpp"
@@ -34,7 +35,11 @@ class TokenPool {
   TokenPool() = default;
   TokenPool(const TokenPool&) = delete;
   TokenPool& operator=(const TokenPool&) = delete;
-  ~TokenPool();
+  ~TokenPool() {
+    for (OpToken* token : {free_, sent_back_.load(std::memory_order_acquire)}) {
+      while (token != nullptr) ::operator delete(std::exchange(token, token->next));
+    }
+  }
 
   /// Returns null if memory has run out.
   OpToken* take() {
@@ -53,16 +58,34 @@ class TokenPool {
   }
 
   /// Any other thread calls this.
-  void send_back(OpToken* token);
+  void send_back(OpToken* token) {
+    token->next = sent_back_.load(std::memory_order_relaxed);
+    while (!sent_back_.compare_exchange_weak(token->next, token, std::memory_order_release)) {
+    }
+  }
 
   /// Until this is true, another thread may still send a token back, and the pool must stay.
-  [[nodiscard]] bool all_are_back() const;
+  [[nodiscard]] bool all_are_back() const {
+    std::uint32_t back = 0;
+    for (const OpToken* token : {free_, sent_back_.load(std::memory_order_acquire)}) {
+      for (; token != nullptr; token = token->next) ++back;
+    }
+    return back == made_;
+  }
 
   /// Counts this thread's dropped ops that have not ended.
   std::atomic<std::uint32_t> open_dropped{0};
 
  private:
-  bool refill();
+  [[gnu::noinline]] bool refill() {
+    free_ = sent_back_.exchange(nullptr, std::memory_order_acquire);
+    if (free_ != nullptr) return true;
+    void* const memory = ::operator new(sizeof(OpToken), std::nothrow);
+    if (memory == nullptr) return false;
+    free_ = ::new (memory) OpToken(*this);
+    ++made_;
+    return true;
+  }
 
   OpToken* free_ = nullptr;
   std::atomic<OpToken*> sent_back_{nullptr};

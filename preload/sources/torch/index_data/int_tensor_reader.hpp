@@ -55,4 +55,10 @@ class IntTensorReader {
   std::array<Dimension, 64> dimensions_{};
 };
 
+enum class Copy : std::uint8_t { done, capturing, failed };
+
+/// Copies memory of a CUDA device as the thread's next op there will see it: after all that is on
+/// torch's current stream. It waits for that.
+Copy copy_from_device(int device, std::span<const std::byte> source, std::byte* target);
+
 }  // namespace optap::preload::index

@@ -10,7 +10,6 @@
 
 #include "formats/wire/sealed_memfd.hpp"
 #include "preload/sources/torch/abi/api.hpp"
-#include "preload/sources/torch/index_data/device_copy.hpp"
 #include "preload/sources/torch/index_data/int_tensor_reader.hpp"
 #include "preload/transport/thread_ring.hpp"
 
@@ -19,30 +18,15 @@ namespace {
 
 constexpr std::string_view kAten = "aten::";
 
+// clang-format off
 /// Ops whose names start so, after "aten::" and underscores, may fail on other values, give other
 /// shapes, or touch other memory.
-constexpr std::string_view kIndexing[] = {"bincount",
-                                          "cross_entropy_loss",
-                                          "ctc_loss",
-                                          "embedding",
-                                          "gather",
-                                          "index",
-                                          "max_unpool",
-                                          "multi_margin_loss",
-                                          "multilabel_margin_loss",
-                                          "nll_loss",
-                                          "one_hot",
-                                          "pack_padded_sequence",
-                                          "put",
-                                          "repeat_interleave",
-                                          "scatter",
-                                          "segment_reduce",
-                                          "sparse_coo_tensor",
-                                          "take",
-                                          "tensor_split",
-                                          "unique",
-                                          "unsafe_index",
-                                          "unsafe_masked_index"};
+constexpr std::string_view kIndexing[] = {
+    "bincount", "cross_entropy_loss", "ctc_loss", "embedding", "gather", "index", "max_unpool",
+    "multi_margin_loss", "multilabel_margin_loss", "nll_loss", "one_hot", "pack_padded_sequence",
+    "put", "repeat_interleave", "scatter", "segment_reduce", "sparse_coo_tensor", "take",
+    "tensor_split", "unique", "unsafe_index", "unsafe_masked_index"};
+// clang-format on
 
 bool has_entry(std::string_view list, std::string_view name) {
   while (!list.empty()) {
