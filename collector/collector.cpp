@@ -251,7 +251,8 @@ void Collector::remember(const ProcessStore& ended) {
   for (const auto total :
        {&ProcessStats::ops, &ProcessStats::active_threads, &ProcessStats::unfinished_ops,
         &ProcessStats::partial_arguments, &ProcessStats::dropped_ops, &ProcessStats::dropped_ends,
-        &ProcessStats::gaps, &ProcessStats::dropped_allocations, &ProcessStats::dropped_calls})
+        &ProcessStats::gaps, &ProcessStats::dropped_allocations, &ProcessStats::dropped_calls,
+        &ProcessStats::track_events, &ProcessStats::dropped_track_events})
     sum.*total += stats.*total;
   sum.stalled += stats.stalled;
   for (std::size_t kind = 0; kind < sum.gpu.counts.size(); ++kind)

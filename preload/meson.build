@@ -63,6 +63,7 @@ preload_parts = static_library(
   'transport/connection.cpp',
   'transport/ring_writer.cpp',
   'transport/thread_ring.cpp',
+  'transport/track_events.cpp',
   cpp_args: preload_args,
   dependencies: [wire, cuda_headers],
   gnu_symbol_visibility: 'inlineshidden',

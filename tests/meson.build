@@ -15,6 +15,7 @@ executable(
   'unit/preload/ring_test.cpp',
   'unit/preload/rundown_guard_test.cpp',
   'unit/preload/threads_test.cpp',
+  'unit/preload/track_events_test.cpp',
   'unit/support.cpp',
   'unit/tools/analysis_test.cpp',
   'unit/tools/collective_matcher_test.cpp',

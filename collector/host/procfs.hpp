@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/wire/clock.hpp"
 
 namespace optap::collector {

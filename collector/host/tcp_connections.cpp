@@ -64,24 +64,4 @@ std::vector<std::uint64_t> connections_of(pid_t pid, std::size_t most) {
   return connections;
 }
 
-void ConnectedGroups::add(std::size_t member, std::span<const std::uint64_t> connections) {
-  for (const std::uint64_t connection : connections) {
-    holders_[connection] = member;
-    if (const auto other = holders_.find(connection ^ 1U); other != holders_.end())
-      join(member, other->second);
-  }
-}
-
-void ConnectedGroups::join(std::size_t one, std::size_t other) {
-  const std::size_t first = group_of(one);
-  const std::size_t second = group_of(other);
-  if (first != second) lower_[std::max(first, second)] = std::min(first, second);
-}
-
-std::size_t ConnectedGroups::group_of(std::size_t member) const {
-  for (auto next = lower_.find(member); next != lower_.end(); next = lower_.find(member))
-    member = next->second;
-  return member;
-}
-
 }  // namespace optap::collector

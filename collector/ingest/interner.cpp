@@ -113,14 +113,14 @@ const trace::CallPtr& Interner::call(std::span<const Word> record, const trace::
   return intern(label, record.subspan(wire::kWordsOf<wire::BeginRecord>), make).call;
 }
 
-const trace::SignaturePtr& Interner::result(std::span<const Word> record) {
+const trace::SignaturePtr& Interner::signature(std::span<const Word> record,
+                                               std::size_t fixed_words) {
   const auto make = [&](std::vector<trace::Value> outputs) {
     const auto header = wire::load_record<wire::RecordHeader>(record.data());
     return Entry{.result =
                      std::make_shared<trace::Signature>(std::move(outputs), coverage_of(header))};
   };
-  return intern({label_word(record[0], 0)}, record.subspan(wire::kWordsOf<wire::EndRecord>), make)
-      .result;
+  return intern({label_word(record[0], 0)}, record.subspan(fixed_words), make).result;
 }
 
 trace::OperatorPtr Interner::find_operator(std::string name, std::string schema) {

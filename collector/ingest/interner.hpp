@@ -1,7 +1,6 @@
 #pragma once
 
 #include <tsl/robin_map.h>
-#include <xxhash.h>
 
 #include <deque>
 #include <map>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "collector/ingest/signature_matcher.hpp"
+#include "formats/base/string_map.hpp"
 #include "formats/trace/values.hpp"
 #include "formats/wire/records.hpp"
 
@@ -36,7 +36,8 @@ class Interner {
   trace::OperatorPtr schema(std::span<const Word> record);
   /// `op` is null if the record holds the name.
   const trace::CallPtr& call(std::span<const Word> record, const trace::OperatorPtr& op);
-  const trace::SignaturePtr& result(std::span<const Word> record);
+  /// Interns the values that follow the first `fixed_words` of an end or a track event.
+  const trace::SignaturePtr& signature(std::span<const Word> record, std::size_t fixed_words);
 
   /// Of the last call or result.
   [[nodiscard]] const capture::RawOperands& operands() const { return operands_; }
@@ -52,12 +53,6 @@ class Interner {
     trace::SignaturePtr result;
     std::uint32_t index = 0;
     std::uint32_t last_seen = 0;  ///< A position in the history.
-  };
-
-  struct KeyHash {
-    std::size_t operator()(std::string_view key) const {
-      return XXH3_64bits(key.data(), key.size());
-    }
   };
 
   template <class Make>
@@ -80,7 +75,7 @@ class Interner {
 
   SignatureMatcher scratch_;
   std::deque<Entry> entries_;
-  tsl::robin_map<std::string_view, Entry*, KeyHash> by_key_;
+  tsl::robin_map<std::string_view, Entry*, text::StringHash> by_key_;
   std::size_t key_bytes_ = 0;
   std::map<std::pair<std::string, std::string>, trace::OperatorPtr> operators_;
   wire::TorchFacts torch_;

@@ -67,10 +67,10 @@ void RingMerger::add_ring(const wire::Hello& hello, wire::SharedRing memory) {
   if (free_indices_.size() > kMostEndedThreads) {
     index = free_indices_.front();
     free_indices_.pop_front();
-    sink_.on_thread_replaced(index, info);
+    sink_.on_record(capture::ThreadStart{info, index});
   } else {
     threads_.emplace_back();
-    sink_.on_thread(info);
+    sink_.on_record(capture::ThreadStart{info});
   }
   threads_[index] = {.tid = hello.tid, .ring = hello.ring, .latest = hello.process_start};
   thread_of_ring_[hello.ring] = index;
@@ -200,7 +200,7 @@ void RingMerger::take_end(const Ring& ring, std::span<const Word> words) {
     open.erase(found.base() - 1);
   }
 
-  const trace::SignaturePtr& result = interner_.result(words);
+  const trace::SignaturePtr& result = interner_.signature(words, wire::kWordsOf<wire::EndRecord>);
   sink_.on_end({owner, above, ring.thread, advance(thread.latest, record.ticks), result,
                 interner_.operands(), interner_.index()});
   if (owner != ring.thread) [[unlikely]] {
@@ -215,8 +215,11 @@ void RingMerger::take_other(Ring& ring, RecordKind kind, std::span<const Word> w
     case RecordKind::torch:
       return take_torch(ring, load<wire::TorchRecord>(words));
     case RecordKind::note:
-      return sink_.on_metadata(ring.thread, parse_note(load<wire::MetadataHeader>(words).position,
-                                                       after<wire::MetadataHeader>(words)));
+      return sink_.on_record(
+          capture::Metadata{ring.thread, parse_note(load<wire::MetadataHeader>(words).position,
+                                                    after<wire::MetadataHeader>(words))});
+    case RecordKind::track_event:
+      return take_track_event(ring, words);
     case RecordKind::content:
       if (on_content_) on_content_(parse_string(after<wire::ContentRecord>(words)));
       return;
@@ -225,18 +228,19 @@ void RingMerger::take_other(Ring& ring, RecordKind kind, std::span<const Word> w
     case RecordKind::sighting:
     case RecordKind::python_call: {
       const auto record = load<wire::PositionRecord>(words);
-      return sink_.on_position({ring.thread, advance(threads_[ring.thread].latest, record.ticks),
-                                filled_slot(ring.frames, record.stack),
-                                kind == RecordKind::python_call});
+      return sink_.on_record(capture::Position{
+          ring.thread, advance(threads_[ring.thread].latest, record.ticks),
+          filled_slot(ring.frames, record.stack), kind == RecordKind::python_call});
     }
     case RecordKind::allocation: {
       const auto record = load<wire::AllocationRecord>(words);
-      return sink_.on_allocation({ring.thread, advance(threads_[ring.thread].latest, record.ticks),
-                                  filled_slot(ring.frames, record.stack), record.change});
+      return sink_.on_record(
+          capture::Allocation{ring.thread, advance(threads_[ring.thread].latest, record.ticks),
+                              filled_slot(ring.frames, record.stack), record.change});
     }
     case RecordKind::launch:
-      return sink_.on_launch(
-          {ring.thread, static_cast<std::uint32_t>(load<wire::LaunchRecord>(words).correlation)});
+      return sink_.on_record(capture::Launch{
+          ring.thread, static_cast<std::uint32_t>(load<wire::LaunchRecord>(words).correlation)});
     case RecordKind::gpu_shape: {
       const auto record = load<wire::GpuShapeRecord>(words);
       if (static_cast<std::size_t>(record.shape.kind) >= wire::kGpuKinds) break;
@@ -247,7 +251,8 @@ void RingMerger::take_other(Ring& ring, RecordKind kind, std::span<const Word> w
     }
     case RecordKind::gpu_activity: {
       const auto record = load<wire::GpuActivityRecord>(words);
-      return sink_.on_gpu_activity({filled_slot(ring.gpu_shapes, record.slot), record.instance});
+      return sink_.on_record(
+          capture::GpuActivity{filled_slot(ring.gpu_shapes, record.slot), record.instance});
     }
     default:
       break;
@@ -275,13 +280,27 @@ void RingMerger::take_frame(Ring& ring, std::span<const Word> words) {
       std::make_shared<trace::Frame>(std::move(outer), std::move(content));
 }
 
+void RingMerger::take_track_event(const Ring& ring, std::span<const Word> words) {
+  const auto& record = load<wire::TrackEventRecord>(words);
+  const trace::SignaturePtr& fields =
+      interner_.signature(words, wire::kWordsOf<wire::TrackEventRecord>);
+  const Ticks ticks = advance(threads_[ring.thread].latest, record.ticks);
+  const capture::TrackEvent event{ring.thread,      ticks,  record.kind,
+                                  record.value,     fields, interner_.operands(),
+                                  interner_.index()};
+  if (record.kind > wire::TrackEventKind::arguments || !event.is_well_formed())
+    throw CorruptRing("a track event is impossible");
+  sink_.on_record(event);
+}
+
 void RingMerger::take_torch(const Ring& ring, const wire::TorchRecord& record) {
   if (!std::exchange(has_torch_, true)) {
     interner_.learn(record.facts);
-    sink_.on_metadata(ring.thread, wire::TorchLoaded{std::string(record.facts.degraded.view()),
-                                                     std::string(record.facts.library.view())});
+    const wire::TorchLoaded torch{std::string(record.facts.degraded.view()),
+                                  std::string(record.facts.library.view())};
+    sink_.on_record(capture::Metadata{ring.thread, torch});
   }
-  sink_.on_metadata(ring.thread, wire::TorchThread{record.torch_thread});
+  sink_.on_record(capture::Metadata{ring.thread, wire::TorchThread{record.torch_thread}});
 }
 
 void RingMerger::take_gap(Ring& ring, const wire::GapRecord& record) {
@@ -312,7 +331,7 @@ void RingMerger::pass_on_gap(Ring& ring, const wire::GapRecord& record) {
     gap.dropped.counts[kind] = std::max(record.dropped.counts[kind], total) - total;
     total += gap.dropped.counts[kind];
   }
-  if (gap.dropped != wire::Drops{} || record.since > ring.passed_on_at) sink_.on_gap(gap);
+  if (gap.dropped != wire::Drops{} || record.since > ring.passed_on_at) sink_.on_record(gap);
 }
 
 void RingMerger::retire(Ring& ring, Ticks now) {
@@ -321,7 +340,7 @@ void RingMerger::retire(Ring& ring, Ticks now) {
     on_untraced_(fmt::format("{} beside thread {} could not reach the collector, and went untraced",
                              text::counted(unreached, "thread"), threads_[ring.thread].tid));
   }
-  sink_.on_thread_exit(ring.thread);
+  sink_.on_record(capture::ThreadExit{ring.thread});
   threads_[ring.thread].has_exited = true;
   free_if_done(ring.thread);
 }

@@ -12,7 +12,7 @@
 #include "collector/ingest/interner.hpp"
 #include "collector/ingest/ring_reader.hpp"
 #include "collector/ingest/symbolizer.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/wire/handshake.hpp"
 #include "formats/wire/shared_ring.hpp"
 
@@ -82,6 +82,7 @@ class RingMerger {
   void take_end(const Ring& ring, std::span<const Word> words);
   void take_other(Ring& ring, wire::RecordKind kind, std::span<const Word> words);
   void take_frame(Ring& ring, std::span<const Word> words);
+  void take_track_event(const Ring& ring, std::span<const Word> words);
   void take_torch(const Ring& ring, const wire::TorchRecord& record);
   void take_gap(Ring& ring, const wire::GapRecord& record);
   void take_open_gap(Ring& ring, wire::Ticks until);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "collector/ingest/ring_reader.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 
 namespace optap::collector {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 
 namespace optap::collector {
 

@@ -28,8 +28,12 @@ void ExitStats::add(std::int32_t tid, const wire::MetadataRecord& note) {
   }
 }
 
-void ProcessScanner::on_thread(const capture::ThreadInfo& thread) {
-  totals_.threads.push_back({thread.tid, thread.torch_thread});
+void ProcessScanner::on_record(const capture::Record& record) {
+  std::visit([this](const auto& one) { scan(one); }, record);
+}
+
+void ProcessScanner::scan(const capture::ThreadStart& start) {
+  totals_.threads.push_back({start.info.tid, start.info.torch_thread});
   if (!live_) totals_.ranges.on_thread();
 }
 
@@ -52,17 +56,19 @@ void ProcessScanner::on_end(const capture::End& end) {
   if (!live_) totals_.ranges.on_end(end);
 }
 
-void ProcessScanner::on_gap(const capture::Gap& gap) {
+void ProcessScanner::scan(const capture::Gap& gap) {
   if (gap.loses_ops()) ++totals_.gaps;
   totals_.dropped_ops += gap.dropped[wire::Dropped::op];
   totals_.dropped_ends += gap.dropped[wire::Dropped::end];
   totals_.gpu.loss.dropped += gap.dropped[wire::Dropped::gpu_record];
   totals_.dropped_allocations += gap.dropped[wire::Dropped::allocation];
   totals_.dropped_calls += gap.dropped[wire::Dropped::python_call];
+  totals_.dropped_track_events += gap.dropped[wire::Dropped::track_event];
   totals_.stalled = std::min(totals_.stalled + gap.stalled, std::chrono::nanoseconds::max() / 1024);
 }
 
-void ProcessScanner::on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) {
+void ProcessScanner::scan(const capture::Metadata& metadata) {
+  const auto& [thread, note] = metadata;
   if (const auto* const torch = std::get_if<wire::TorchLoaded>(&note)) totals_.torch = *torch;
   if (const auto* const torch = std::get_if<wire::TorchThread>(&note))
     totals_.threads[thread].torch_thread = torch->number;
@@ -82,37 +88,35 @@ void ProcessScanner::on_metadata(capture::ThreadIndex thread, const wire::Metada
   totals_.replay.add(note, live_);
 }
 
-void ProcessScanner::on_position(const capture::Position& position) {
+void ProcessScanner::scan(const capture::Position& position) {
   totals_.threads[position.thread].active = true;
   totals_.latest = std::max(totals_.latest, position.ticks);
   if (position.is_call) ++totals_.call_records;
   if (!live_ && !position.is_call) totals_.ranges.on_stack(position.thread, position.stack);
 }
 
-void ProcessScanner::on_allocation(const capture::Allocation& allocation) {
+void ProcessScanner::scan(const capture::Allocation& allocation) {
   totals_.threads[allocation.thread].active = true;
   ++totals_.allocations;
 }
 
-void ProcessScanner::on_launch(const capture::Launch& launch) {
+void ProcessScanner::scan(const capture::Launch& launch) {
   totals_.threads[launch.thread].active = true;
   totals_.gpu.add_launch(totals_.threads[launch.thread].tid, launch.correlation);
 }
 
-void ProcessScanner::on_thread_exit(capture::ThreadIndex thread) {
-  step_finder_.on_thread_exit(thread);
+void ProcessScanner::scan(const capture::TrackEvent& event) {
+  totals_.threads[event.thread].active = true;
+  totals_.latest = std::max(totals_.latest, event.ticks);
+  ++totals_.track_events;
 }
 
-void ProcessScanner::on_edge(const capture::Edge& edge) {
+void ProcessScanner::scan(const capture::Edge& edge) {
   totals_.edges.push_back(edge);
   if (!edge.opens) totals_.gpu.close_window();
   if (!edge.opens && totals_.gpu.unanswered_launches() > 0)
     totals_.awaiting_gpu.emplace_back(gpu_batches_.first, edge.ticks);
   step_finder_.on_edge(edge);
-}
-
-void ProcessScanner::on_clock(const capture::ClockSample& sample) {
-  totals_.clock.add(sample);
 }
 
 ProcessStats ProcessScanner::stats() const {

@@ -13,7 +13,7 @@
 #include "collector/scan/replay_stats.hpp"
 #include "collector/scan/step_finder.hpp"
 #include "collector/scan/tick_converter.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/trace/ranks.hpp"
 
 namespace optap::collector {
@@ -67,11 +67,15 @@ struct ProcessStats {
   std::uint64_t dropped_allocations = 0;
   std::uint64_t call_records = 0;
   std::uint64_t dropped_calls = 0;
+  std::uint64_t track_events = 0;
+  std::uint64_t dropped_track_events = 0;
   // These two are empty in a live survey.
   trace::SourceMap sources;
   RangeDepths ranges;
 
-  [[nodiscard]] bool has_events() const { return ops > 0 || gpu.has_activity(); }
+  [[nodiscard]] bool has_events() const {
+    return ops > 0 || track_events > 0 || gpu.has_activity();
+  }
 };
 
 /// Keeps the totals of one process: live in the collector, and again as a capture is opened.
@@ -81,23 +85,27 @@ class ProcessScanner final : public capture::RecordSink {
   explicit ProcessScanner(std::string step_marker, bool live = false, bool is_jobs_marker = true)
       : live_(live), step_finder_(std::move(step_marker), is_jobs_marker) {}
 
-  void on_thread(const capture::ThreadInfo& thread) override;
   void on_begin(const capture::Begin& begin) override;
   void on_end(const capture::End& end) override;
-  void on_gap(const capture::Gap& gap) override;
-  void on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) override;
-  void on_position(const capture::Position& position) override;
-  void on_allocation(const capture::Allocation& allocation) override;
-  void on_launch(const capture::Launch& launch) override;
-  void on_gpu_activity(const capture::GpuActivity& activity) override { totals_.gpu.add(activity); }
-  void on_thread_exit(capture::ThreadIndex thread) override;
-  void on_edge(const capture::Edge& edge) override;
-  void on_clock(const capture::ClockSample& sample) override;
+  void on_record(const capture::Record& record) override;
 
   /// All but `process` and `number`. An op that is still open counts as unfinished.
   [[nodiscard]] ProcessStats stats() const;
 
  private:
+  void scan(const capture::ThreadStart& start);
+  void scan(const capture::ThreadExit& exit) { step_finder_.on_thread_exit(exit.thread); }
+  void scan(const capture::Gap& gap);
+  void scan(const capture::Metadata& metadata);
+  void scan(const capture::Position& position);
+  void scan(const capture::Allocation& allocation);
+  void scan(const capture::Launch& launch);
+  void scan(const capture::GpuActivity& activity) { totals_.gpu.add(activity); }
+  void scan(const capture::TrackEvent& event);
+  void scan(const capture::Break& /*missing*/) {}
+  void scan(const capture::Edge& edge);
+  void scan(const capture::ClockSample& sample) { totals_.clock.add(sample); }
+
   bool live_;
   ProcessStats totals_;
   StepFinder step_finder_;

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 
 namespace optap::collector {
 

@@ -87,6 +87,7 @@ RunStats scan_run(const capture::RunFiles& files, const std::optional<std::strin
   const auto damage = files.journal ? capture::read_journal(*files.journal, run.journal)
                                     : std::string("the journal is missing");
   if (damage) run.damage.push_back(*damage);
+  run.skipped_records = run.journal.skipped_entries;
   const bool has_one_marker = take_options_of_windows(run);
   const std::string recorded_marker = run.journal.started ? run.journal.started->step_marker : "";
   run.step_marker = step_marker.value_or(recorded_marker);
@@ -99,6 +100,7 @@ RunStats scan_run(const capture::RunFiles& files, const std::optional<std::strin
                            has_one_marker && run.step_marker == recorded_marker);
     const capture::ProcessReading reading = capture::read_process(segments, scanner, progress);
     run.damage.insert(run.damage.end(), reading.damage.begin(), reading.damage.end());
+    run.skipped_records += reading.skipped_records;
     if (should_be_whole && !reading.is_whole && reading.damage.empty()) {
       run.damage.push_back(fmt::format("{} is truncated, or the segments after it are missing",
                                        segments.rbegin()->second.path.filename().string()));

@@ -28,6 +28,7 @@ struct RunStats {
   std::optional<capture::RankPart> rank;  ///< Set if these are the processes of one rank.
   std::string step_marker;
   std::vector<std::string> damage;
+  std::uint64_t skipped_records = 0;  ///< A later optap wrote these, or a part of each.
   // These two are empty in a live survey.
   CubinIndex cubins;
   BlobIndex contents;

@@ -9,7 +9,7 @@
 
 #include "collector/scan/loop_finder.hpp"
 #include "collector/scan/step_inference.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/trace/open_stack.hpp"
 
 namespace optap::collector {

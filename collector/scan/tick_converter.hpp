@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/trace/ids.hpp"
 
 namespace optap::collector {

@@ -37,32 +37,19 @@ ProcessStore::ProcessStore(RunStore& run, std::uint32_t number, const capture::P
       scans_ops_(!has_windows_),
       is_in_window_(!has_windows_) {
   size_segments();
-  scanner_.on_clock(start.origin);
+  scanner_.on_record(start.origin);
   if (has_windows_) writer_.pause();
 }
 
-template <class Tell>
-void ProcessStore::write(const Tell& tell) {
-  tell(writer_);
+void ProcessStore::flush_if_full() {
   if (++records_ % 32 == 0 && writer_.pending_bytes() >= chunk_bytes_) flush();
-}
-
-void ProcessStore::on_thread(const capture::ThreadInfo& thread) {
-  scanner_.on_thread(thread);
-  writer_.on_thread(thread);
-}
-
-// The running totals take the two for one thread.
-void ProcessStore::on_thread_replaced(capture::ThreadIndex index,
-                                      const capture::ThreadInfo& thread) {
-  ++replaced_threads_;
-  writer_.on_thread_replaced(index, thread);
 }
 
 void ProcessStore::on_begin(const capture::Begin& begin) {
   if (is_in_window_) ++seen_ops_;
   if (scans_ops_) scanner_.on_begin(begin);
-  write([&](auto& writer) { writer.on_begin(begin); });
+  writer_.on_begin(begin);
+  flush_if_full();
 }
 
 void ProcessStore::on_end(const capture::End& end) {
@@ -70,12 +57,35 @@ void ProcessStore::on_end(const capture::End& end) {
   writer_.on_end(end);
 }
 
-void ProcessStore::on_gap(const capture::Gap& gap) {
-  if (is_in_window_) {
-    scanner_.on_gap(gap);
-    unstored_drops_ += gap.dropped[wire::Dropped::op];
+void ProcessStore::on_record(const capture::Record& record) {
+  const auto* const metadata = std::get_if<capture::Metadata>(&record);
+  const auto* const step =
+      metadata != nullptr ? std::get_if<wire::StepEnded>(&metadata->record) : nullptr;
+  if (observe(record)) scanner_.on_record(record);
+  if (step != nullptr) count_step(*step);
+  writer_.on_record(record);
+  flush_if_full();
+  if (step != nullptr && step->steps >= excerpt_.stop_step) close_excerpt({step->ticks});
+}
+
+bool ProcessStore::observe(const capture::Record& record) {
+  if (std::holds_alternative<capture::Launch>(record)) {
+    has_launched_ |= is_in_window_;
+    return scans_ops_;
   }
-  writer_.on_gap(gap);
+  if (const auto* const metadata = std::get_if<capture::Metadata>(&record)) {
+    follow_rank(metadata->record);
+    return scans_ops_ || wire::is_lasting(metadata->record);
+  }
+  if (const auto* const gap = std::get_if<capture::Gap>(&record)) {
+    if (is_in_window_) unstored_drops_ += gap->dropped[wire::Dropped::op];
+    return is_in_window_;
+  }
+  // The running totals take a thread and the one that it replaces for one.
+  const auto* const start = std::get_if<capture::ThreadStart>(&record);
+  if (start == nullptr || !start->replaces) return true;
+  ++replaced_threads_;
+  return false;
 }
 
 void ProcessStore::note_birth(pid_t pid, std::optional<std::uint32_t> ancestor) {
@@ -104,15 +114,6 @@ void ProcessStore::follow_rank(const wire::MetadataRecord& note) {
       connections_of(pid_, std::min(kMostConnections, run_.room_to_save() / 2048))});
 }
 
-void ProcessStore::on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) {
-  follow_rank(note);
-  if (scans_ops_ || wire::is_lasting(note)) scanner_.on_metadata(thread, note);
-  const auto* const step = std::get_if<wire::StepEnded>(&note);
-  if (step != nullptr) count_step(*step);
-  write([&](auto& writer) { writer.on_metadata(thread, note); });
-  if (step != nullptr && step->steps >= excerpt_.stop_step) close_excerpt({step->ticks});
-}
-
 void ProcessStore::count_step(const wire::StepEnded& step) {
   ended_steps_ = step.steps;
   if (step.steps >= excerpt_.start_step) open_excerpt({step.ticks});
@@ -120,34 +121,8 @@ void ProcessStore::count_step(const wire::StepEnded& step) {
   if (step.steps > kMostScannedSteps) scans_ops_ = false;
 }
 
-void ProcessStore::on_position(const capture::Position& position) {
-  scanner_.on_position(position);
-  write([&](auto& writer) { writer.on_position(position); });
-}
-
-void ProcessStore::on_allocation(const capture::Allocation& allocation) {
-  scanner_.on_allocation(allocation);
-  write([&](auto& writer) { writer.on_allocation(allocation); });
-}
-
-void ProcessStore::on_launch(const capture::Launch& launch) {
-  has_launched_ |= is_in_window_;
-  if (scans_ops_) scanner_.on_launch(launch);
-  write([&](auto& writer) { writer.on_launch(launch); });
-}
-
-void ProcessStore::on_gpu_activity(const capture::GpuActivity& activity) {
-  scanner_.on_gpu_activity(activity);
-  write([&](auto& writer) { writer.on_gpu_activity(activity); });
-}
-
-void ProcessStore::on_thread_exit(capture::ThreadIndex thread) {
-  scanner_.on_thread_exit(thread);
-  writer_.on_thread_exit(thread);
-}
-
 void ProcessStore::flush() {
-  if (scans_ops_) scanner_.on_clock(sample_clock(tick_source_));
+  if (scans_ops_) scanner_.on_record(sample_clock(tick_source_));
   const std::chrono::nanoseconds now = wire::monotonic_now();
   const bool is_old = segment_begun_ && writer_.is_recording() &&
                       (now - *segment_begun_ > run_.segments().segment_age() ||
@@ -189,7 +164,7 @@ void ProcessStore::close(wire::Ticks last_seen) {
   const bool has_died = std::exchange(is_in_world_, false);
   if (has_died) run_.note(capture::RankDied{number()});
   writer_.process_exit(last_seen);
-  if (scans_ops_) scanner_.on_clock(sample_clock(tick_source_));
+  if (scans_ops_) scanner_.on_record(sample_clock(tick_source_));
   if (writer_.has_pending()) store_piece(false, true);
   run_.end_process(segment_, has_died);
   closed_ = true;

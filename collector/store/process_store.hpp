@@ -26,17 +26,9 @@ class ProcessStore final : public capture::RecordSink {
   ProcessStore(RunStore& run, std::uint32_t number, const capture::ProcessInfo& process,
                const capture::RunStarted& start, const wire::Session& session);
 
-  void on_thread(const capture::ThreadInfo& thread) override;
-  void on_thread_replaced(capture::ThreadIndex index, const capture::ThreadInfo& thread) override;
   void on_begin(const capture::Begin& begin) override;
   void on_end(const capture::End& end) override;
-  void on_gap(const capture::Gap& gap) override;
-  void on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) override;
-  void on_position(const capture::Position& position) override;
-  void on_allocation(const capture::Allocation& allocation) override;
-  void on_launch(const capture::Launch& launch) override;
-  void on_gpu_activity(const capture::GpuActivity& activity) override;
-  void on_thread_exit(capture::ThreadIndex thread) override;
+  void on_record(const capture::Record& record) override;
 
   /// Puts in the journal what a reader needs to find its rank.
   /// `pid` is the one by which the collector knows it.
@@ -84,9 +76,9 @@ class ProcessStore final : public capture::RecordSink {
     std::function<std::uint32_t()> on_opened;
   };
 
-  /// Calls `tell` with the writer, and flushes if that is due.
-  template <class Tell>
-  void write(const Tell& tell);
+  /// Updates the store's own counts. Returns whether the scanner gets the record too.
+  bool observe(const capture::Record& record);
+  void flush_if_full();
   void follow_rank(const wire::MetadataRecord& note);
   void count_step(const wire::StepEnded& step);
   void open_excerpt(wire::Ticks ticks);

@@ -6,8 +6,8 @@
 #include <system_error>
 
 #include "formats/base/file.hpp"
+#include "formats/capture/codec/limits.hpp"
 #include "formats/capture/codec/varint_io.hpp"
-#include "formats/capture/limits.hpp"
 
 namespace optap::capture {
 namespace {
@@ -60,14 +60,20 @@ class Source {
   std::uint64_t position_ = 0;
 };
 
-void check_header(std::string_view header, const StoredFile& file, FileKind kind) {
+std::uint32_t read_version(std::string_view header, const StoredFile& file, FileKind kind) {
   const std::uint32_t version = read_u32(header, kMagicBytes);
   if (header != file_header(kind, version)) throw CorruptionError("its header is not optap's");
   if (version > kFormatVersion) {
-    throw NewerFormat(
+    throw UnsupportedFormat(
         fmt::format("{} has capture format {}, and this optap reads up to {}; use a newer optap",
                     file.path.string(), version, kFormatVersion));
   }
+  if (version < kOldestFormatVersion) {
+    throw UnsupportedFormat(
+        fmt::format("{} has capture format {}, which this optap no longer reads; use optap 0.2.0",
+                    file.path.string(), version));
+  }
+  return version;
 }
 
 }  // namespace
@@ -88,11 +94,11 @@ std::string framed(std::string_view payload) {
 }
 
 std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
-                                       const std::function<void(std::string_view)>& take) {
+                                       const FrameHandler& take) {
   std::uint64_t intact = 0;
   try {
     Source source(file);
-    check_header(source.read(kFileHeaderBytes), file, kind);
+    const std::uint32_t version = read_version(source.read(kFileHeaderBytes), file, kind);
     while (source.position() < file.bytes) {
       intact = source.position();
       const std::string header = source.read(kFrameHeaderBytes);
@@ -101,7 +107,7 @@ std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
       const std::string payload = source.read(size);
       if (checksum(payload) != read_u32(header, 4))
         throw CorruptionError("a checksum does not match");
-      take(payload);
+      take(payload, version);
     }
   } catch (const PastLimit& excess) {
     throw std::runtime_error(fmt::format("{}: {}", file.path.string(), excess.what()));

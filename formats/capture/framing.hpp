@@ -15,12 +15,13 @@
 namespace optap::capture {
 
 inline constexpr std::uint32_t kFormatVersion = 3;
+inline constexpr std::uint32_t kOldestFormatVersion = 2;
 inline constexpr std::size_t kMaxFrameBytes = std::size_t{64} << 20;
 
 enum class FileKind : std::uint8_t { journal, segment };
 
-/// A file from a later optap. Unlike damage, it stops the reading.
-class NewerFormat : public std::runtime_error {
+/// A file has a version that this optap does not read. Unlike damage, that stops the reading.
+class UnsupportedFormat : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
@@ -39,9 +40,11 @@ struct StoredFile {
   bool is_beside_evicted = false;
 };
 
-/// Calls `take` with each frame, up to the first that is not whole or that `take` finds
-/// `CorruptionError` in. Returns a sentence about that place, if there is one.
+using FrameHandler = std::function<void(std::string_view frame, std::uint32_t version)>;
+
+/// Calls `take` with each frame, up to the first that is not whole or for which `take` throws
+/// `CorruptionError`. Returns a sentence about that place, if there is one.
 std::optional<std::string> read_frames(const StoredFile& file, FileKind kind,
-                                       const std::function<void(std::string_view)>& take);
+                                       const FrameHandler& take);
 
 }  // namespace optap::capture

@@ -78,7 +78,8 @@ void write_rendezvous(const RendezvousSeen& seen, ByteWriter& out) {
   for (const std::uint64_t connection : seen.connections) out.varint(connection);
 }
 
-JournalEntry read_entry(ByteReader in) {
+/// Returns nothing for a kind that this optap does not know.
+std::optional<JournalEntry> read_entry(ByteReader& in) {
   switch (in.byte()) {
     case 0:
       return read_started(in);
@@ -110,7 +111,7 @@ JournalEntry read_entry(ByteReader in) {
     case 13:
       return read_rendezvous(in);
     default:
-      throw CorruptionError("an entry is of no known kind");
+      return std::nullopt;
   }
 }
 
@@ -214,9 +215,10 @@ std::string journal_frame(const JournalEntry& entry) {
 
 std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& processes) {
   std::string bytes = file_header(FileKind::journal);
-  const auto damage = read_frames(file, FileKind::journal, [&](std::string_view frame) {
-    const JournalEntry entry = read_entry(ByteReader(frame));
-    const auto* const born = std::get_if<ProcessBorn>(&entry);
+  const auto damage = read_frames(file, FileKind::journal, [&](auto frame, auto /*version*/) {
+    ByteReader in(frame);
+    const std::optional<JournalEntry> entry = read_entry(in);
+    const auto* const born = entry ? std::get_if<ProcessBorn>(&*entry) : nullptr;
     if (born == nullptr || !processes.contains(born->process)) bytes += framed(frame);
   });
   if (damage) throw std::runtime_error(*damage);
@@ -224,8 +226,12 @@ std::string journal_without(const StoredFile& file, const std::set<std::uint32_t
 }
 
 std::optional<std::string> read_journal(const StoredFile& file, Journal& journal) {
-  return read_frames(file, FileKind::journal,
-                     [&](std::string_view frame) { journal.add(read_entry(ByteReader(frame))); });
+  return read_frames(file, FileKind::journal, [&](auto frame, auto /*version*/) {
+    ByteReader in(frame);
+    const std::optional<JournalEntry> entry = read_entry(in);
+    if (entry) journal.add(*entry);
+    if (!entry || !in.empty()) ++journal.skipped_entries;
+  });
 }
 
 }  // namespace optap::capture

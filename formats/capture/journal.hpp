@@ -10,9 +10,9 @@
 #include <variant>
 #include <vector>
 
+#include "formats/capture/codec/records.hpp"
 #include "formats/capture/framing.hpp"
 #include "formats/capture/rank_entries.hpp"
-#include "formats/capture/records.hpp"
 #include "formats/wire/handshake.hpp"
 
 namespace optap::capture {
@@ -41,7 +41,7 @@ struct RunEnded {
   std::uint64_t processes = 0;
   std::uint64_t unstored_ops = 0;     ///< Evicted, or run after storing stopped.
   std::optional<int> wait_status;     ///< The job's, unless the launcher was killed.
-  std::chrono::nanoseconds length{};  ///< Of the run. Versions 1 and 2 lack it.
+  std::chrono::nanoseconds length{};  ///< Of the run. Format 2 lacks it.
   bool operator==(const RunEnded&) const = default;
 };
 
@@ -95,6 +95,7 @@ struct Journal {
   std::uint32_t last_closed_window = 0;
   std::optional<RankPlace> task;  ///< The collector's own.
   std::map<std::uint32_t, ProcessPlace> places;
+  std::uint64_t skipped_entries = 0;  ///< A later optap wrote these, or a part of each.
 
   void add(const JournalEntry& entry);
 

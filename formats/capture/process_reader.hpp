@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/capture/codec/records.hpp"
 #include "formats/capture/framing.hpp"
-#include "formats/capture/records.hpp"
 
 namespace optap::capture {
 
@@ -19,7 +19,8 @@ struct ProcessReading {
   std::optional<ProcessInfo> process;  ///< Absent if no segment could be opened.
   std::vector<std::string> damage;     ///< A sentence for each place where records are missing.
   bool is_whole = false;  ///< Whether the records reach the end of the process or of a window.
-  std::uint64_t straddling_ops = 0;  ///< They began before an edge, and are held from there on.
+  std::uint64_t skipped_records = 0;  ///< A later optap wrote these, or a part of each.
+  std::uint64_t straddling_ops = 0;   ///< They began before an edge, and are held from there on.
 };
 
 /// Called with the number of bytes read since the last call.

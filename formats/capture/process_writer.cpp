@@ -36,18 +36,15 @@ void ProcessWriter::name_modules(const trace::Stack& stack) {
     for (auto name = module_names_.find(frame->module);
          name != module_names_.end() && named_modules_.insert(name->first).second;
          name = module_names_.find(name->second.owner)) {
-      segment_->note(name->second);
+      segment_->metadata(name->second);
     }
   }
 }
 
-void ProcessWriter::on_thread(const ThreadInfo& thread) {
-  threads_.emplace_back();
-  on_thread_replaced(static_cast<ThreadIndex>(threads_.size() - 1), thread);
-}
-
-void ProcessWriter::on_thread_replaced(ThreadIndex index, const ThreadInfo& thread) {
-  threads_[index] = {.info = thread, .stored = next_stored_++};
+void ProcessWriter::start_thread(const ThreadStart& start) {
+  const ThreadIndex index = start.replaces.value_or(threads_.size());
+  if (!start.replaces) threads_.emplace_back();
+  threads_[index] = {.info = start.info, .stored = next_stored_++};
   if (segment_) on(index);
 }
 
@@ -72,45 +69,54 @@ void ProcessWriter::on_end(const End& end) {
   if (records_ops_) on(end.ended_by).end(end, thread.stored);
 }
 
-void ProcessWriter::on_gap(const Gap& gap) {
-  if (segment_) on(gap.thread).gap(gap);
+void ProcessWriter::on_record(const Record& record) {
+  const auto with_stack = [this]<class Kind>(const Kind& one,
+                                             void (SegmentEncoder::*write)(const Kind&)) {
+    if (!records_ops_) return;
+    write_with_stack(one.thread, one.stack,
+                     [&](SegmentEncoder& segment) { (segment.*write)(one); });
+  };
+  std::visit(trace::Overloaded{
+                 [&](const ThreadStart& start) { start_thread(start); },
+                 [&](const ThreadExit& exit) { end_thread(exit.thread); },
+                 [&](const Gap& gap) {
+                   if (segment_) on(gap.thread).gap(gap);
+                 },
+                 [&](const Metadata& one) { write_metadata(one.thread, one.record); },
+                 [&](const Position& one) { with_stack(one, &SegmentEncoder::position); },
+                 [&](const Allocation& one) { with_stack(one, &SegmentEncoder::allocation); },
+                 [&](const Launch& launch) {
+                   if (records_ops_) on(launch.thread).launch(launch.correlation);
+                 },
+                 [&](const GpuActivity& activity) {
+                   if (!segment_) return;
+                   has_pending_ = true;
+                   segment_->gpu_activity(activity);
+                 },
+                 [&](const TrackEvent& event) {
+                   if (records_ops_) on(event.thread).track_event(event);
+                 },
+                 // A reader derives these three from windows, flushes and missing files.
+                 [](const Break&) {},
+                 [](const Edge&) {},
+                 [](const ClockSample&) {},
+             },
+             record);
 }
 
-void ProcessWriter::on_metadata(ThreadIndex thread, const wire::MetadataRecord& note) {
-  if (wire::describes_op(note) ? records_ops_ : segment_ != nullptr) on(thread).note(note);
-  if (wire::is_lasting(note)) lasting_notes_.push_back(note);
-  if (const auto* const torch = std::get_if<wire::TorchThread>(&note)) {
+void ProcessWriter::write_metadata(ThreadIndex thread, const wire::MetadataRecord& record) {
+  if (wire::describes_op(record) ? records_ops_ : segment_ != nullptr) on(thread).metadata(record);
+  if (wire::is_lasting(record)) lasting_metadata_.push_back(record);
+  if (const auto* const torch = std::get_if<wire::TorchThread>(&record)) {
     threads_[thread].info.torch_thread = torch->number;
-  } else if (const auto* const name = std::get_if<wire::ModuleName>(&note)) {
+  } else if (const auto* const name = std::get_if<wire::ModuleName>(&record)) {
     module_names_[name->module] = *name;
     if (segment_) named_modules_.insert(name->module);
   }
 }
 
-void ProcessWriter::on_position(const Position& position) {
-  if (!records_ops_) return;
-  write_with_stack(position.thread, position.stack,
-                   [&](SegmentEncoder& segment) { segment.position(position); });
-}
-
-void ProcessWriter::on_allocation(const Allocation& allocation) {
-  if (!records_ops_) return;
-  write_with_stack(allocation.thread, allocation.stack,
-                   [&](SegmentEncoder& segment) { segment.allocation(allocation); });
-}
-
-void ProcessWriter::on_launch(const Launch& launch) {
-  if (records_ops_) on(launch.thread).launch(launch.correlation);
-}
-
-void ProcessWriter::on_gpu_activity(const GpuActivity& activity) {
-  if (!segment_) return;
-  has_pending_ = true;
-  segment_->gpu_activity(activity);
-}
-
-void ProcessWriter::on_thread_exit(ThreadIndex index) {
-  if (records_ops_) on(index).thread_exit();
+void ProcessWriter::end_thread(ThreadIndex index) {
+  if (records_ops_) on(index).marker(Rare::thread_exit);
   Thread& thread = threads_[index];
   thread.has_exited = true;
   thread.idle_since.reset();
@@ -119,7 +125,7 @@ void ProcessWriter::on_thread_exit(ThreadIndex index) {
 
 void ProcessWriter::process_exit(Ticks last_seen) {
   if (!segment_) return;
-  segment_->process_exit(last_seen);
+  segment_->marker(Rare::process_exit, last_seen);
   has_pending_ = true;
 }
 
@@ -136,7 +142,7 @@ void ProcessWriter::open_window(Ticks ticks, Lead later) {
 }
 
 void ProcessWriter::mark_window_end(Ticks ticks) {
-  segment_->window_end(ticks);
+  segment_->marker(Rare::window_end, ticks);
   has_pending_ = true;
 }
 
@@ -169,7 +175,7 @@ ProcessWriter::Piece ProcessWriter::flush(const ClockSample& now, bool ends_segm
       records_ops_ && (ends_segment || segment_bytes_ + piece.bytes.size() >= segment_limit_ ||
                        segment_->defined_bytes() - resumed_bytes_ >= kMaxDefinedBytes);
   if (piece.is_last) {
-    segment_->segment_end();
+    segment_->marker(Rare::segment_end);
     piece.bytes += framed(segment_->take_chunk());
   }
   segment_bytes_ += piece.bytes.size();
@@ -202,9 +208,9 @@ void ProcessWriter::start_segment() {
                   [&](const auto& name) { return !named_modules_.contains(name.first); });
   named_modules_.clear();
   header_.previous_bytes = std::exchange(segment_bytes_, 0);
-  for (const wire::MetadataRecord& note : lasting_notes_) {
+  for (const wire::MetadataRecord& record : lasting_metadata_) {
     segment_->select(threads_[0].stored, threads_[0].info);
-    segment_->note(note);
+    segment_->metadata(record);
   }
   for (ThreadIndex index = 0; index < threads_.size(); ++index) {
     for (const OpenOp& op : threads_[index].open) {
@@ -219,7 +225,7 @@ void ProcessWriter::start_segment() {
       name_modules(op.stack);
     }
   }
-  segment_->resumed();
+  segment_->marker(Rare::resumed);
   resumed_bytes_ = segment_->defined_bytes();
   repeated_bytes_ = segment_->pending_bytes();
 }

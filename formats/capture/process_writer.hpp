@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "formats/capture/codec/dictionary.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/capture/codec/segment_encoder.hpp"
-#include "formats/capture/records.hpp"
 #include "formats/trace/open_stack.hpp"
 
 namespace optap::capture {
@@ -50,17 +50,9 @@ class ProcessWriter final : public RecordSink {
   /// It starts in a window that holds the process from its start.
   explicit ProcessWriter(SegmentHeader header, std::uint64_t segment_bytes = kSegmentBytes);
 
-  void on_thread(const ThreadInfo& thread) override;
-  void on_thread_replaced(ThreadIndex index, const ThreadInfo& thread) override;
   void on_begin(const Begin& begin) override;
   void on_end(const End& end) override;
-  void on_gap(const Gap& gap) override;
-  void on_metadata(ThreadIndex thread, const wire::MetadataRecord& note) override;
-  void on_position(const Position& position) override;
-  void on_allocation(const Allocation& allocation) override;
-  void on_launch(const Launch& launch) override;
-  void on_gpu_activity(const GpuActivity& activity) override;
-  void on_thread_exit(ThreadIndex index) override;
+  void on_record(const Record& record) override;
 
   /// The last record. `last_seen` is when the process was last known to be alive.
   void process_exit(Ticks last_seen);
@@ -92,6 +84,10 @@ class ProcessWriter final : public RecordSink {
   Piece flush(const ClockSample& now, bool ends_segment = false);
 
  private:
+  void write_metadata(ThreadIndex thread, const wire::MetadataRecord& record);
+  void start_thread(const ThreadStart& start);
+  void end_thread(ThreadIndex index);
+  /// Returns the segment, with `thread` selected.
   SegmentEncoder& on(ThreadIndex thread);
   void start_segment();
   void start_next_segment(std::uint32_t number);
@@ -103,7 +99,7 @@ class ProcessWriter final : public RecordSink {
   SegmentHeader header_;
   std::uint64_t segment_limit_;
   std::vector<Thread> threads_;
-  std::vector<wire::MetadataRecord> lasting_notes_;
+  std::vector<wire::MetadataRecord> lasting_metadata_;
   std::map<std::uint64_t, wire::ModuleName> module_names_;
   std::set<std::uint64_t> named_modules_;    ///< In this segment.
   std::unique_ptr<SegmentEncoder> segment_;  ///< Null while paused.

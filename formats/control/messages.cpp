@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "formats/capture/variant_codec.hpp"
+#include "formats/capture/codec/variant_codec.hpp"
 #include "formats/wire/control_block.hpp"
 
 namespace optap::control {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "formats/capture/codec/dictionary.hpp"
-#include "formats/capture/limits.hpp"
+#include "formats/capture/codec/limits.hpp"
 
 namespace optap::imports {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "formats/base/external_sorter.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/import/intern_table.hpp"
 
 namespace optap::imports {

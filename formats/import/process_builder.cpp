@@ -24,17 +24,19 @@ ProcessBuilder::ProcessBuilder(ProcessPlan plan, EventSorter& timeline, TraceClo
       clock_(clock),
       folder_(std::move(folder)),
       writer_({.process = plan_.info, .origin = clock.sample(clock.first)}),
-      stacks_([this](const wire::ModuleName& name) { writer_.on_metadata(0, name); }),
+      stacks_(
+          [this](const wire::ModuleName& name) { writer_.on_record(capture::Metadata{0, name}); }),
       latest_(clock.first) {
   thread_of(plan_.info.pid);  // Notes need a thread. One without events is never shown.
-  for (const wire::MetadataRecord& note : plan_.notes) writer_.on_metadata(0, note);
+  for (const wire::MetadataRecord& note : plan_.notes)
+    writer_.on_record(capture::Metadata{0, note});
 }
 
 ProcessBuilder::Thread& ProcessBuilder::thread_of(std::int32_t tid) {
   const auto [place, is_new] = threads_.try_emplace(tid);
   if (is_new) {
     place->second.index = static_cast<capture::ThreadIndex>(threads_.size() - 1);
-    writer_.on_thread({.tid = tid, .name = plan_.thread_names[tid]});
+    writer_.on_record(capture::ThreadStart{{.tid = tid, .name = plan_.thread_names[tid]}});
   }
   return place->second;
 }
@@ -58,8 +60,8 @@ void ProcessBuilder::add(const Event& event, std::string_view body) {
       break;
     case EventKind::allocation: {
       Thread& thread = thread_of(event.tid);
-      writer_.on_allocation({thread.index, advance(thread, event.begin), thread.stack(),
-                             take<wire::MemoryChange>(body)});
+      writer_.on_record(capture::Allocation{thread.index, advance(thread, event.begin),
+                                            thread.stack(), take<wire::MemoryChange>(body)});
       break;
     }
     case EventKind::gpu:
@@ -77,7 +79,8 @@ void ProcessBuilder::end_before(std::int64_t time) {
       end_op(ending);
     } else {
       thread.calls.pop_back();
-      writer_.on_position({thread.index, advance(thread, ending.time), thread.stack(), true});
+      writer_.on_record(
+          capture::Position{thread.index, advance(thread, ending.time), thread.stack(), true});
     }
   }
 }
@@ -112,7 +115,8 @@ void ProcessBuilder::begin_op(const Event& event, std::string_view body) {
                     {inputs_.numbers, inputs_.tensors},
                     2 * number,
                     thread.stack()});
-  if (head.backend != 0) writer_.on_metadata(thread.index, wire::KernelNode{head.backend});
+  if (head.backend != 0)
+    writer_.on_record(capture::Metadata{thread.index, wire::KernelNode{head.backend}});
 }
 
 void ProcessBuilder::end_op(const Ending& ending) {
@@ -144,7 +148,8 @@ void ProcessBuilder::begin_call(const Event& event, std::string_view body) {
   call.stack = stacks_.enter(call.outer, call.function, 0);
   endings_.push({call.end, ++serial_, &thread, false});
   thread.calls.push_back(std::move(call));
-  writer_.on_position({thread.index, advance(thread, event.begin), thread.stack(), true});
+  writer_.on_record(
+      capture::Position{thread.index, advance(thread, event.begin), thread.stack(), true});
 }
 
 void ProcessBuilder::add_gpu(const Event& event, std::string_view body) {
@@ -153,14 +158,15 @@ void ProcessBuilder::add_gpu(const Event& event, std::string_view body) {
   wire::GpuInstance instance = read_instance(in);
   instance.begin = static_cast<std::uint64_t>(clock_.base + event.begin);
   instance.end = static_cast<std::uint64_t>(clock_.base + event.end);
-  if (shape->is_call()) writer_.on_launch({thread_of(event.tid).index, instance.correlation});
-  writer_.on_gpu_activity({shape, instance});
+  if (shape->is_call())
+    writer_.on_record(capture::Launch{thread_of(event.tid).index, instance.correlation});
+  writer_.on_record(capture::GpuActivity{shape, instance});
 }
 
 void ProcessBuilder::number_thread(Thread& thread, std::uint32_t number) {
   if (thread.torch_number != 0 || !torch_numbers_.insert(number).second) return;
   thread.torch_number = number;
-  writer_.on_metadata(thread.index, wire::TorchThread{number});
+  writer_.on_record(capture::Metadata{thread.index, wire::TorchThread{number}});
 }
 
 // Kineto names a backward op's forward thread by a number that it gives no thread. It is the only

@@ -33,7 +33,8 @@ enum class RecordKind : std::uint8_t {
   sighting,
   python_call,
   allocation,
-  content
+  content,
+  track_event,
 };
 
 /// How much of an op's inputs or outputs follows its record.
@@ -198,8 +199,24 @@ struct ContentRecord {
   Ticks ticks;
 };
 
+enum class TrackEventKind : std::uint64_t {
+  slice,  ///< A slice on a named track ends now. Its value holds the ticks at its begin.
+  instant,
+  counter,    ///< Its value holds the bits of a double.
+  arguments,  ///< It adds arguments to the op that the thread has just begun.
+};
+
+/// The general record, for every source that needs none of its own. Values follow: the name and the
+/// track as strings, and then a string and a value for each argument.
+struct TrackEventRecord {
+  RecordHeader header;
+  Ticks ticks;
+  TrackEventKind kind{};
+  std::uint64_t value = 0;
+};
+
 static_assert(sizeof(RecordHeader) == 8 && sizeof(BeginRecord) == 40 && sizeof(EndRecord) == 24 &&
-              sizeof(GapRecord) == 80 && sizeof(GpuActivityRecord) == 64);
+              sizeof(GapRecord) == 88 && sizeof(GpuActivityRecord) == 64);
 
 template <class Record>
 inline constexpr std::size_t kWordsOf = sizeof(Record) / sizeof(Word);

@@ -26,10 +26,10 @@ inline constexpr std::size_t kMinRingWords = std::size_t{1} << 13;
 inline constexpr std::size_t kMaxRingWords = std::size_t{1} << 19;
 
 /// What is counted when a ring has no room for it.
-enum class Dropped : std::uint8_t { op, end, gpu_record, allocation, python_call };
+enum class Dropped : std::uint8_t { op, end, gpu_record, allocation, python_call, track_event };
 
 struct Drops {
-  std::array<std::uint64_t, 5> counts{};
+  std::array<std::uint64_t, 6> counts{};
 
   std::uint64_t& operator[](Dropped what) { return counts[static_cast<std::size_t>(what)]; }
   std::uint64_t operator[](Dropped what) const { return counts[static_cast<std::size_t>(what)]; }

@@ -22,14 +22,17 @@ class Clone final : public RecordSink {
   Clone(const SegmentHeader& header, const RankPlace& place, fs::path folder)
       : writer_(header), place_(place), folder_(std::move(folder)) {}
 
-  void on_thread(const ThreadInfo& thread) override { writer_.on_thread(thread); }
   void on_begin(const Begin& begin) override { writer_.on_begin(begin); }
   void on_end(const End& end) override { writer_.on_end(end); }
-  void on_gap(const Gap& gap) override { writer_.on_gap(gap); }
-  void on_position(const Position& position) override { writer_.on_position(position); }
 
-  void on_metadata(ThreadIndex thread, const wire::MetadataRecord& original) override {
-    wire::MetadataRecord note = original;
+  void on_record(const Record& record) override {
+    if (const auto* const sample = std::get_if<ClockSample>(&record)) {
+      now_ = *sample;
+      if (!writer_.threads().empty()) store();
+    }
+    const auto* const original = std::get_if<Metadata>(&record);
+    if (original == nullptr) return writer_.on_record(record);
+    wire::MetadataRecord note = original->record;
     if (auto* const rank = std::get_if<wire::RankJoined>(&note)) {
       rank->rank = place_.rank;
       rank->world_size = place_.world_size;
@@ -38,12 +41,7 @@ class Clone final : public RecordSink {
     } else if (auto* const call = std::get_if<wire::GroupCall>(&note)) {
       call->size = place_.world_size;
     }
-    writer_.on_metadata(thread, note);
-  }
-
-  void on_clock(const ClockSample& sample) override {
-    now_ = sample;
-    if (!writer_.threads().empty()) store();
+    writer_.on_record(Metadata{original->thread, note});
   }
 
   void finish() {

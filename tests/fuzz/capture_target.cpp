@@ -4,7 +4,7 @@
 //   R  starts the next run                  J  an entry of its journal
 //   S  starts a segment: a byte each for its window, process and number, and then its first frame
 //   C  a column; twelve make a chunk        F  a chunk as it is stored
-//   X  bytes for the last file, as they are
+//   X  bytes for the last file, as they are  V  makes later segments ones of format 2
 //   P  a pack                               U  a cubin                   Z  a pack as it is stored
 #include <fmt/format.h>
 
@@ -36,6 +36,9 @@ class CaptureBuilder {
         return append_file(run_ / capture::kJournalName, capture::framed(bytes));
       case 'S':
         return start_segment(bytes);
+      case 'V':
+        version_ = 2;
+        return;
       case 'C':
         return add_column(bytes);
       case 'F':
@@ -63,7 +66,8 @@ class CaptureBuilder {
     const auto byte = [&](std::size_t at) { return static_cast<std::uint8_t>(bytes[at]); };
     last_ = (byte(0) == 0 ? run_ : run_ / capture::window_folder_name(byte(0) - 1)) /
             capture::segment_name(byte(1), byte(2));
-    append_file(last_, capture::file_header(FileKind::segment) + capture::framed(bytes.substr(3)));
+    append_file(last_, capture::file_header(FileKind::segment, version_) +
+                           capture::framed(bytes.substr(3)));
     compressor_.emplace();
     for (capture::ByteWriter* const column : columns_.all()) column->clear();
     next_column_ = 0;
@@ -88,6 +92,7 @@ class CaptureBuilder {
   fs::path run_;
   fs::path last_;
   unsigned runs_ = 0;
+  std::uint32_t version_ = capture::kFormatVersion;
   std::optional<capture::ChunkCompressor> compressor_;
   capture::Columns<capture::ByteWriter> columns_;
   std::size_t next_column_ = 0;
@@ -102,7 +107,8 @@ void run_capture(std::string_view input) {
 
 void add_segment(const capture::StoredFile& file, std::string name, bool as_stored, Parts& parts) {
   capture::ChunkDecompressor decompressor;
-  capture::read_frames(file, FileKind::segment, [&](std::string_view frame) {
+  capture::read_frames(file, FileKind::segment, [&](std::string_view frame, auto version) {
+    if (!name.empty() && version == 2) parts.push_back({'V'});
     if (!name.empty()) return parts.push_back({'S', std::exchange(name, {}).append(frame)});
     if (as_stored) return parts.push_back({'F', std::string(frame)});
     capture::Columns<capture::ByteReader> columns = decompressor.decompress(frame);
@@ -115,7 +121,9 @@ Parts parts_of_run(const fs::path& folder, bool as_stored) {
   const capture::RunFiles run = capture::list_run(folder, {});
   Parts parts;
   capture::read_frames(*run.journal, FileKind::journal,
-                       [&](std::string_view entry) { parts.push_back({'J', std::string(entry)}); });
+                       [&](std::string_view entry, auto /*version*/) {
+                         parts.push_back({'J', std::string(entry)});
+                       });
   const auto window = static_cast<char>(run.windows.empty() ? 0 : *run.windows.begin() + 1);
   for (const auto& [process, segments] : run.processes) {
     for (const auto& [number, file] : segments) {

@@ -67,7 +67,9 @@ class RingRecorder final : public capture::RecordSink {
  public:
   Parts parts;
 
-  void on_thread(const capture::ThreadInfo& /*thread*/) override {}
+  void on_record(const capture::Record& record) override {
+    std::visit([this](const auto& one) { write(one); }, record);
+  }
 
   void on_begin(const capture::Begin& begin) override {
     Ring& ring = rings_.at(begin.thread);
@@ -102,11 +104,15 @@ class RingRecorder final : public capture::RecordSink {
     open.erase(op);
   }
 
-  void on_gap(const capture::Gap& gap) override {
+  /// The other kinds are not written to a ring.
+  void write(const auto& /*record*/) {}
+
+  void write(const capture::Gap& gap) {
     add(gap.thread, wire::GapRecord{{RecordKind::gap}, now(), {}, 1, gap.dropped, gap.depth});
   }
 
-  void on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) override {
+  void write(const capture::Metadata& metadata) {
+    const auto& [thread, note] = metadata;
     if (std::holds_alternative<wire::TorchLoaded>(note)) {
       wire::TorchRecord record;
       std::memset(static_cast<void*>(&record), 0, sizeof record);
@@ -121,14 +127,14 @@ class RingRecorder final : public capture::RecordSink {
     add(thread, wire::MetadataHeader{{RecordKind::note}, now(), note.index()}, members);
   }
 
-  void on_position(const capture::Position& position) override {
+  void write(const capture::Position& position) {
     const std::uint64_t stack = slot_of(position.thread, position.stack.get());
     add(position.thread,
         wire::PositionRecord{
             {position.is_call ? RecordKind::python_call : RecordKind::sighting}, now(), stack});
   }
 
-  void on_allocation(const capture::Allocation& allocation) override {
+  void write(const capture::Allocation& allocation) {
     const std::uint64_t stack = slot_of(allocation.thread, allocation.stack.get());
     std::string record =
         bytes_of(wire::AllocationRecord{{RecordKind::allocation}, now(), stack, allocation.change});
@@ -137,20 +143,33 @@ class RingRecorder final : public capture::RecordSink {
     parts.push_back({static_cast<char>('0' + allocation.thread), record});
   }
 
-  void on_launch(const capture::Launch& launch) override {
+  void write(const capture::Launch& launch) {
     add(launch.thread, wire::LaunchRecord{{RecordKind::launch}, now(), launch.correlation});
   }
 
-  void on_gpu_activity(const capture::GpuActivity& activity) override {
+  void write(const capture::GpuActivity& activity) {
     add(0, wire::GpuShapeRecord{{RecordKind::gpu_shape}, now(), 0, *activity.shape},
         string_value(activity.shape->name));
     add(0, wire::GpuActivityRecord{{RecordKind::gpu_activity}, now(), 0, activity.instance});
   }
 
+  void write(const capture::TrackEvent& event) {
+    capture::RawOperands operands = event.operands;
+    add(event.thread,
+        wire::TrackEventRecord{{RecordKind::track_event}, now(), event.kind, event.value},
+        values_of(event.fields->values(), operands));
+  }
+
   void add_rare_records() {
-    on_gap({.dropped = {{1, 1, 1, 1, 1}}});
+    using enum wire::TrackEventKind;
+    for (const wire::TrackEventKind kind : {slice, instant, counter, arguments}) {
+      add(0, wire::TrackEventRecord{{RecordKind::track_event}, now(), kind, 1},
+          string_value("name") + string_value("track") + string_value("text") + string_value("a") +
+              string_value("number") + head_of(ValueKind::real) + bytes_of(0.5));
+    }
+    write(capture::Gap{.dropped = {{1, 1, 1, 1, 1, 1}}});
     // A writer keeps the same totals in its header.
-    parts.push_back({'T', bytes_of(wire::Drops{{1, 1, 1, 1, 1}})});
+    parts.push_back({'T', bytes_of(wire::Drops{{1, 1, 1, 1, 1, 1}})});
     add(0, wire::ContentRecord{{RecordKind::content}, now()}, string_value("content"));
     add(0, wire::RecordHeader{RecordKind::padding});
   }

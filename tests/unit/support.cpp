@@ -18,47 +18,63 @@ std::vector<trace::FrameContent> frames_of(const trace::Stack& stack) {
 
 }  // namespace
 
-void Recorder::on_position(const capture::Position& position) {
-  moments.emplace_back(position.ticks.count, frames_of(position.stack), position.is_call);
-}
-
-void Recorder::on_allocation(const capture::Allocation& allocation) {
-  moments.emplace_back(allocation.ticks.count, frames_of(allocation.stack), allocation.change);
-}
-
-void Recorder::on_thread(const capture::ThreadInfo& thread) {
-  threads_.push_back(thread);
-  open_.push_back(0);
+void Recorder::on_record(const capture::Record& record) {
+  std::visit(
+      trace::Overloaded{
+          [&](const capture::ThreadStart& start) {
+            threads_.push_back(start.info);
+            open_.push_back(0);
+          },
+          [&](const capture::Gap& gap) { gaps.push_back(gap); },
+          [&](const capture::Metadata& one) { metadata.push_back(one.record); },
+          [&](const capture::Launch& one) {
+            launches.emplace_back(threads_.at(one.thread).tid, one.correlation);
+          },
+          [&](const capture::GpuActivity& one) { gpu.emplace_back(*one.shape, one.instance); },
+          [&](const capture::Position& one) {
+            moments.emplace_back(one.ticks.count, frames_of(one.stack), one.is_call);
+          },
+          [&](const capture::Allocation& one) {
+            moments.emplace_back(one.ticks.count, frames_of(one.stack), one.change);
+          },
+          [&](const capture::TrackEvent& one) {
+            const Kept kept{.thread = threads_.at(one.thread), .ticks = one.ticks.count};
+            track_events.emplace_back(one.kind, one.value,
+                                      with_values(kept, *one.fields, one.operands));
+          },
+          [](const auto&) {},
+      },
+      record);
 }
 
 void Recorder::on_begin(const capture::Begin& begin) {
   ++open_.at(begin.thread);
   const trace::Call& call = *begin.call;
-  keep({.is_begin = true,
-        .thread = threads_[begin.thread],
-        .ticks = begin.ticks.count,
-        .sequence = begin.sequence,
-        .name = call.op->name,
-        .schema = call.op->schema,
-        .scope = call.scope,
-        .async = call.async,
-        .forward_thread = call.forward_thread,
-        .stack = frames_of(begin.stack)},
-       call.inputs, begin.inputs);
+  records.push_back(with_values({.is_begin = true,
+                                 .thread = threads_[begin.thread],
+                                 .ticks = begin.ticks.count,
+                                 .sequence = begin.sequence,
+                                 .name = call.op->name,
+                                 .schema = call.op->schema,
+                                 .scope = call.scope,
+                                 .async = call.async,
+                                 .forward_thread = call.forward_thread,
+                                 .stack = frames_of(begin.stack)},
+                                call.inputs, begin.inputs));
 }
 
 void Recorder::on_end(const capture::End& end) {
   if (end.above >= open_.at(end.thread)--) FAIL("an op ends that is not open");
-  keep({.unfinished = end.unfinished,
-        .thread = threads_[end.thread],
-        .ended_by = threads_.at(end.ended_by),
-        .above = end.above,
-        .ticks = end.ticks.count},
-       *end.result, end.outputs);
+  records.push_back(with_values({.unfinished = end.unfinished,
+                                 .thread = threads_[end.thread],
+                                 .ended_by = threads_.at(end.ended_by),
+                                 .above = end.above,
+                                 .ticks = end.ticks.count},
+                                *end.result, end.outputs));
 }
 
-void Recorder::keep(Kept kept, const trace::Signature& signature,
-                    const capture::RawOperands& operands) {
+Kept Recorder::with_values(Kept kept, const trace::Signature& signature,
+                           const capture::RawOperands& operands) {
   if (operands.numbers.size() != signature.number_count() ||
       operands.tensors.size() != signature.tensors().size()) {
     FAIL("operands do not match their signature");
@@ -67,7 +83,7 @@ void Recorder::keep(Kept kept, const trace::Signature& signature,
   kept.values = signature.values();
   kept.numbers.assign(operands.numbers.begin(), operands.numbers.end());
   kept.tensors.assign(operands.tensors.begin(), operands.tensors.end());
-  records.push_back(std::move(kept));
+  return kept;
 }
 
 std::uint64_t Recorder::begins() const {

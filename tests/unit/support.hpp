@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "formats/base/file.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 
 namespace optap::test {
 
@@ -58,22 +58,9 @@ struct Kept {
 /// Keeps every record, and fails the test if one breaks the promises of `RecordSink`.
 class Recorder final : public capture::RecordSink {
  public:
-  void on_thread(const capture::ThreadInfo& thread) override;
   void on_begin(const capture::Begin& begin) override;
   void on_end(const capture::End& end) override;
-  void on_gap(const capture::Gap& gap) override { gaps.push_back(gap); }
-  void on_metadata(capture::ThreadIndex /*thread*/, const wire::MetadataRecord& note) override {
-    notes.push_back(note);
-  }
-  void on_launch(const capture::Launch& launch) override {
-    launches.emplace_back(threads_.at(launch.thread).tid, launch.correlation);
-  }
-  void on_gpu_activity(const capture::GpuActivity& activity) override {
-    gpu.emplace_back(*activity.shape, activity.instance);
-  }
-
-  void on_position(const capture::Position& position) override;
-  void on_allocation(const capture::Allocation& allocation) override;
+  void on_record(const capture::Record& record) override;
 
   [[nodiscard]] std::uint64_t begins() const;
   [[nodiscard]] std::uint64_t still_open() const;
@@ -84,12 +71,14 @@ class Recorder final : public capture::RecordSink {
   std::vector<std::tuple<std::uint64_t, std::vector<trace::FrameContent>,
                          std::variant<bool, wire::MemoryChange>>>
       moments;
-  std::vector<wire::MetadataRecord> notes;
+  std::vector<wire::MetadataRecord> metadata;
+  std::vector<std::tuple<wire::TrackEventKind, std::uint64_t, Kept>> track_events;
   std::vector<std::pair<std::int32_t, std::uint32_t>> launches;
   std::vector<std::pair<trace::GpuShape, wire::GpuInstance>> gpu;
 
  private:
-  void keep(Kept kept, const trace::Signature& signature, const capture::RawOperands& operands);
+  static Kept with_values(Kept kept, const trace::Signature& signature,
+                          const capture::RawOperands& operands);
 
   std::vector<capture::ThreadInfo> threads_;
   std::vector<std::uint64_t> open_;

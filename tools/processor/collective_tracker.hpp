@@ -8,7 +8,7 @@
 #include <string>
 #include <tuple>
 
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/trace/collective.hpp"
 #include "formats/trace/ranks.hpp"
 

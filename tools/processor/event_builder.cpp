@@ -1,6 +1,7 @@
 #include "tools/processor/event_builder.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <string>
 
 namespace optap::tools {
@@ -22,6 +23,33 @@ void mark_compiled_optimizer(trace::CallPtr& call) {
   call = std::move(marked);
 }
 
+std::string_view text_at(const capture::TrackEvent& record, std::size_t field) {
+  return std::get<trace::Text>(record.fields->values()[field].is).bytes;
+}
+
+/// Leaves out an argument whose type `trace::Argument` lacks.
+void read_arguments(const capture::TrackEvent& record, std::vector<trace::Argument>& arguments) {
+  arguments.clear();
+  const std::vector<trace::Value>& fields = record.fields->values();
+  std::size_t next_number = 0;
+  for (std::size_t field = 3; field < fields.size(); field += 2) {
+    const std::string_view name = text_at(record, field - 1);
+    const auto& value = fields[field].is;
+    if (const auto* const flag = std::get_if<trace::Boolean>(&value)) {
+      arguments.push_back({name, flag->value});
+    } else if (std::holds_alternative<trace::Text>(value)) {
+      arguments.push_back({name, text_at(record, field)});
+    } else if (const auto* const number = std::get_if<trace::Number>(&value)) {
+      const std::uint64_t bits = record.operands.numbers[next_number];
+      if (number->kind == trace::Number::Kind::real)
+        arguments.push_back({name, std::bit_cast<double>(bits)});
+      if (number->kind == trace::Number::Kind::integer)
+        arguments.push_back({name, static_cast<std::int64_t>(bits)});
+    }
+    next_number += trace::numbers_in(fields[field]);
+  }
+}
+
 }  // namespace
 
 EventBuilder::EventBuilder(const collector::RunStats& run, const collector::ProcessStats& stats,
@@ -39,7 +67,12 @@ EventBuilder::EventBuilder(const collector::RunStats& run, const collector::Proc
   if (stats.steps.inferred()) steps_to_come_ = stats.steps.list;
 }
 
-void EventBuilder::on_thread(const capture::ThreadInfo& info) {
+void EventBuilder::on_record(const capture::Record& record) {
+  std::visit([this](const auto& one) { handle(one); }, record);
+}
+
+void EventBuilder::handle(const capture::ThreadStart& start) {
+  const capture::ThreadInfo& info = start.info;
   const collector::ThreadStats& known = stats_.threads.at(threads_.size());
   Thread& thread = *threads_.emplace_back(std::make_unique<Thread>(
       trace::Thread{new_id(), info.tid, known.torch_thread, info.name}, counted_, ids_, sink_));
@@ -93,6 +126,7 @@ void EventBuilder::on_begin(const capture::Begin& begin) {
   frame.replay.backend = {};
   frame.replay.file = nullptr;
   frame.replay.index_inputs.clear();
+  frame.arguments.clear();
   thread.has_just_begun =
       call.inputs.coverage() == trace::Coverage::complete && !call.inputs.is_partial();
   frame.cause = std::move(cause);
@@ -202,6 +236,7 @@ void EventBuilder::on_end(const capture::End& end) {
       .replay = frame.replay.backend.empty() && frame.replay.index_inputs.empty() ? nullptr
                                                                                   : &frame.replay,
       .collective = frame.collective.get(),
+      .arguments = frame.arguments,
       .overlaps = overlaps,
   });
   thread.open.remove(end.above);
@@ -210,23 +245,23 @@ void EventBuilder::on_end(const capture::End& end) {
 }
 
 // An op that is missing may have made a tensor at a known address, or an autograd node.
-void EventBuilder::on_break() {
+void EventBuilder::handle(const capture::Break& /*missing*/) {
   if (identities_) identities_->forget();
   collectives_.forget();
   for (const auto& thread : threads_) thread->forward_ops.forget_newest();
   if (gpu_) gpu_->on_loss();
 }
 
-void EventBuilder::on_edge(const capture::Edge& edge) {
+void EventBuilder::handle(const capture::Edge& edge) {
   if (!edge.opens) return close_spans();
-  on_break();
+  handle(capture::Break{});
   heap_.forget();
 }
 
-void EventBuilder::on_gap(const capture::Gap& gap) {
+void EventBuilder::handle(const capture::Gap& gap) {
   const trace::Time begin = stats_.clock.time(gap.begin);
   const trace::Time end = stats_.clock.time(gap.end);
-  if (gap.loses_ops()) on_break();
+  if (gap.loses_ops()) handle(capture::Break{});
   if (gpu_ && gap.loses_ops()) gpu_->places().forget(gap.thread, begin, end);
   if (gpu_ && gap.dropped[wire::Dropped::gpu_record] > 0) gpu_->on_loss();
   if (gap.dropped[wire::Dropped::python_call] > 0)
@@ -234,7 +269,8 @@ void EventBuilder::on_gap(const capture::Gap& gap) {
   sink_.on_gap({threads_[gap.thread]->event, begin, end, gap.stalled, gap.dropped, gap.depth});
 }
 
-void EventBuilder::on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) {
+void EventBuilder::handle(const capture::Metadata& metadata) {
+  const auto& [thread, note] = metadata;
   if (auto& open = threads_[thread]->open;
       std::holds_alternative<wire::StepMarker>(note) && !open.empty())
     mark_compiled_optimizer(open.from_top(0).call);
@@ -259,7 +295,7 @@ void EventBuilder::describe_op(capture::ThreadIndex index, const wire::MetadataR
   }
 }
 
-void EventBuilder::on_position(const capture::Position& position) {
+void EventBuilder::handle(const capture::Position& position) {
   if (!position.is_call) return;
   Thread& thread = *threads_[position.thread];
   thread.latest_call = std::max(thread.latest_call, stats_.clock.time(position.ticks));
@@ -268,7 +304,7 @@ void EventBuilder::on_position(const capture::Position& position) {
   thread.calls.move(0, position.stack, 0, thread.latest_call, thread.latest_call);
 }
 
-void EventBuilder::on_allocation(const capture::Allocation& allocation) {
+void EventBuilder::handle(const capture::Allocation& allocation) {
   Thread& thread = *threads_[allocation.thread];
   const Around outer = around(thread);
   const trace::Cause cause = cause_at(thread, allocation.stack);
@@ -282,12 +318,41 @@ void EventBuilder::on_allocation(const capture::Allocation& allocation) {
   if (allocation.change.bytes > 0) pass_on(heap_.allocate(allocation.change, cause.blamed()));
 }
 
-void EventBuilder::on_launch(const capture::Launch& launch) {
+void EventBuilder::handle(const capture::Launch& launch) {
   if (gpu_) gpu_->on_launch(launch);
 }
 
-void EventBuilder::on_gpu_activity(const capture::GpuActivity& activity) {
+void EventBuilder::handle(const capture::GpuActivity& activity) {
   if (gpu_) gpu_->on_activity(activity);
+}
+
+void EventBuilder::handle(const capture::TrackEvent& record) {
+  using Kind = trace::TrackEvent::Kind;
+  Thread& thread = *threads_[record.thread];
+  if (record.kind == wire::TrackEventKind::arguments) {
+    if (thread.open.empty()) return;
+    thread.open.from_top(0).argument_texts = record.fields;
+    return read_arguments(record, thread.open.from_top(0).arguments);
+  }
+  read_arguments(record, arguments_);
+  const trace::Time now = stats_.clock.time(record.ticks);
+  trace::TrackEvent event{.kind = Kind::instant,
+                          .tid = thread.event.tid,
+                          .track = text_at(record, 1),
+                          .name = text_at(record, 0),
+                          .begin = now,
+                          .end = now,
+                          .arguments = arguments_};
+  if (record.kind == wire::TrackEventKind::counter) {
+    event.kind = Kind::counter;
+    event.value = std::bit_cast<double>(record.value);
+  } else if (record.kind == wire::TrackEventKind::slice) {
+    event.kind = Kind::slice;
+    event.begin = std::min(stats_.clock.time({record.value}), now);
+    // It need not nest with ops, so it cannot share their track.
+    if (event.track.empty()) event.track = event.name;
+  }
+  sink_.on_track_event(event);
 }
 
 void EventBuilder::finish() {

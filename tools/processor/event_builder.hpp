@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "collector/scan/run_stats.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/trace/event_sink.hpp"
 #include "formats/trace/open_stack.hpp"
 #include "tools/processor/backward_stacks.hpp"
@@ -49,17 +49,9 @@ class EventBuilder final : public capture::RecordSink {
   EventBuilder(const collector::RunStats& run, const collector::ProcessStats& stats, NextIds& ids,
                Detail detail, collector::TimeSpan counted, trace::EventSink& sink);
 
-  void on_thread(const capture::ThreadInfo& info) override;
   void on_begin(const capture::Begin& begin) override;
   void on_end(const capture::End& end) override;
-  void on_gap(const capture::Gap& gap) override;
-  void on_break() override;
-  void on_edge(const capture::Edge& edge) override;
-  void on_metadata(capture::ThreadIndex thread, const wire::MetadataRecord& note) override;
-  void on_position(const capture::Position& position) override;
-  void on_allocation(const capture::Allocation& allocation) override;
-  void on_launch(const capture::Launch& launch) override;
-  void on_gpu_activity(const capture::GpuActivity& activity) override;
+  void on_record(const capture::Record& record) override;
 
   /// After the last record.
   void finish();
@@ -80,6 +72,8 @@ class EventBuilder final : public capture::RecordSink {
     std::vector<std::uint64_t> numbers;
     TensorIdentities::OpState tensors;
     trace::ReplayFacts replay;
+    std::vector<trace::Argument> arguments;
+    trace::SignaturePtr argument_texts;  ///< It owns the strings of `arguments`.
     CollectivePtr collective;
     trace::Cause cause;
     std::size_t span_floor = 0;  ///< How many inferred spans are around it.
@@ -123,6 +117,19 @@ class EventBuilder final : public capture::RecordSink {
     bool has_just_begun = false;
   };
 
+  void handle(const capture::ThreadStart& start);
+  void handle(const capture::ThreadExit& /*exit*/) {}
+  void handle(const capture::Gap& gap);
+  void handle(const capture::Metadata& metadata);
+  void handle(const capture::Position& position);
+  void handle(const capture::Allocation& allocation);
+  void handle(const capture::Launch& launch);
+  void handle(const capture::GpuActivity& activity);
+  void handle(const capture::TrackEvent& record);
+  void handle(const capture::Break& missing);
+  void handle(const capture::Edge& edge);
+  void handle(const capture::ClockSample& /*sample*/) {}  // The scan has read them all.
+
   [[gnu::always_inline]] static inline Frame* innermost(Thread& thread);
   [[gnu::always_inline]] static inline Around around(Thread& thread);
   /// The thread that made the autograd node of a backward op, or null.
@@ -151,6 +158,7 @@ class EventBuilder final : public capture::RecordSink {
   BackwardStacks backward_stacks_;
   CollectiveTracker collectives_;
   std::vector<trace::Ancestor> ancestors_;
+  std::vector<trace::Argument> arguments_;
   std::optional<GpuEventBuilder> gpu_;
   std::vector<std::unique_ptr<Thread>> threads_;
   std::map<std::uint64_t, Thread*> by_torch_number_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "formats/base/pointer_cache.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/trace/events.hpp"
 #include "formats/wire/tensor_ages.hpp"
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/capture/codec/columns.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 
 namespace optap::capture {
 

@@ -43,6 +43,9 @@ enum class Code : std::uint8_t { begin, begin_with_sequence, end, rare };
 inline constexpr std::uint64_t kNewNumbers = 4;
 inline constexpr unsigned kCodeShift = 3;
 
+/// A rare record stores its fields as one string in `details`, so a reader can skip a kind or a
+/// trailing field that it does not know. The exceptions are the frequent kinds that have a case in
+/// `SegmentDecoder::read_rare`. Format 2 stores the fields without the string's length.
 enum class Rare : std::uint8_t {
   new_thread,     ///< Defines a thread, and makes it the current one.
   switch_thread,  ///< Makes a thread the current one.
@@ -52,14 +55,15 @@ enum class Rare : std::uint8_t {
   clock,
   resumed,  ///< The begins so far were the ops open when this segment started.
   process_exit,
-  note,
+  metadata,
   launch,
   gpu_activity,
-  sighting,
+  range_end_stack,
   python_call,
   allocation,
   window_end,   ///< No op begins or ends after it, unless the next segment goes on from here.
   segment_end,  ///< The process goes on in the next segment.
+  track_event,
 };
 
 inline constexpr std::size_t kMaxChunkBytes = std::size_t{64} << 20;

@@ -5,8 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "formats/capture/limits.hpp"
-#include "formats/capture/variant_codec.hpp"
+#include "formats/capture/codec/limits.hpp"
 
 namespace optap::capture {
 namespace {
@@ -189,21 +188,15 @@ void write_gap(const Gap& gap, ByteWriter& out) {
   for (const std::uint64_t count : gap.dropped.counts) out.varint(count);
 }
 
-Gap read_gap(ByteReader& in) {
+Gap read_gap(ByteReader& in, std::uint32_t version) {
   Gap gap{.begin = {in.varint()},
           .end = {in.varint()},
           .stalled = read_nanoseconds(in),
           .depth = in.varint()};
-  for (std::uint64_t& count : gap.dropped.counts) count = in.varint();
+  // Format 2 has no track events.
+  const std::size_t kinds = gap.dropped.counts.size() - (version == 2 ? 1 : 0);
+  for (std::uint64_t& count : std::span(gap.dropped.counts).first(kinds)) count = in.varint();
   return gap;
-}
-
-void write_note(const wire::MetadataRecord& note, ByteWriter& out) {
-  write_members(note, out);
-}
-
-wire::MetadataRecord read_note(ByteReader& in) {
-  return read_members<wire::MetadataRecord>(in.varint(), in);
 }
 
 void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out) {
@@ -249,14 +242,11 @@ void write_segment_header(const SegmentHeader& header, ByteWriter& out) {
 }
 
 SegmentHeader read_segment_header(ByteReader& in) {
-  SegmentHeader header{
-      {in.narrow<std::int32_t>(), in.narrow<std::int32_t>(), in.string(), {in.varint()}},
-      read_clock(in),
-      in.varint()};
-  if (in.empty()) return header;  // Version 1 has no windows.
-  header.lead = static_cast<Lead>(in.below(3));
-  header.since = {in.varint()};
-  return header;
+  return {{in.narrow<std::int32_t>(), in.narrow<std::int32_t>(), in.string(), {in.varint()}},
+          read_clock(in),
+          in.varint(),
+          static_cast<Lead>(in.below(3)),
+          {in.varint()}};
 }
 
 }  // namespace optap::capture

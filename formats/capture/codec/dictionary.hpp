@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "formats/base/pointer_cache.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/capture/codec/varint_io.hpp"
-#include "formats/capture/records.hpp"
 #include "formats/trace/values.hpp"
 
 namespace optap::capture {
@@ -42,12 +42,9 @@ ClockSample read_clock(ByteReader& in);
 void write_thread(const ThreadInfo& thread, ByteWriter& out);
 ThreadInfo read_thread(ByteReader& in);
 
-/// All but its thread.
+/// These two leave out the gap's thread.
 void write_gap(const Gap& gap, ByteWriter& out);
-Gap read_gap(ByteReader& in);
-
-void write_note(const wire::MetadataRecord& note, ByteWriter& out);
-wire::MetadataRecord read_note(ByteReader& in);
+Gap read_gap(ByteReader& in, std::uint32_t version);
 
 void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out);
 trace::GpuShape read_gpu_shape(ByteReader& in);

@@ -7,8 +7,8 @@
 
 #include "formats/base/pointer_cache.hpp"
 #include "formats/capture/codec/columns.hpp"
-#include "formats/capture/limits.hpp"
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/limits.hpp"
+#include "formats/capture/codec/records.hpp"
 
 namespace optap::capture {
 

@@ -3,12 +3,13 @@
 #include <utility>
 
 #include "formats/capture/codec/dictionary.hpp"
+#include "formats/capture/codec/variant_codec.hpp"
 #include "formats/wire/rank_list.hpp"
 
 namespace optap::capture {
 
-SegmentDecoder::SegmentDecoder(SegmentMerger& out, bool with_addresses)
-    : out_(out), with_addresses_(with_addresses) {
+SegmentDecoder::SegmentDecoder(SegmentMerger& out, std::uint32_t version, bool with_addresses)
+    : out_(out), version_(version), with_addresses_(with_addresses) {
   out_.start_segment();
 }
 
@@ -25,7 +26,7 @@ void SegmentDecoder::decode(std::string_view chunk) {
         read_end(code);
         break;
       case Code::rare:
-        read_rare(code >> kCodeShift);
+        read_rare(static_cast<Rare>(std::min<std::uint64_t>(code >> kCodeShift, UINT8_MAX)));
     }
   }
 }
@@ -47,11 +48,15 @@ void SegmentDecoder::read_begin(std::uint64_t code, bool has_sequence) {
   });
 }
 
-void SegmentDecoder::read_end(std::uint64_t code) {
-  auto& result = find_or_define(results_, code >> kCodeShift, [&] {
+SegmentDecoder::Definition<trace::Signature>& SegmentDecoder::result_of(std::uint64_t code) {
+  return find_or_define(results_, code >> kCodeShift, [&] {
     const auto key = std::make_shared<trace::Signature>(define_signature());
     return Definition<trace::Signature>{key, Layout(*key)};
   });
+}
+
+void SegmentDecoder::read_end(std::uint64_t code) {
+  auto& result = result_of(code);
   const ThreadIndex ended_by = current().index;
   const Place place = std::exchange(next_end_, std::nullopt).value_or(Place{ended_by, 0});
   out_.end({.thread = place.thread,
@@ -62,54 +67,107 @@ void SegmentDecoder::read_end(std::uint64_t code) {
             .outputs = read_operands(code, result.layout)});
 }
 
-void SegmentDecoder::read_rare(std::uint64_t kind) {
-  switch (const auto which = static_cast<Rare>(std::min<std::uint64_t>(kind, UINT8_MAX))) {
-    case Rare::new_thread: {
-      if (threads_.size() == kMostThreads)
-        throw PastLimit("it has more than " + std::to_string(kMostThreads) + " threads");
-      const std::uint64_t stored = in_.details.varint();
-      const ThreadIndex index = out_.thread(stored, read_thread(in_.details));
-      current_ = &(threads_[stored] = {.index = index});
-      return;
-    }
+void SegmentDecoder::read_rare(Rare kind) {
+  RecordSink& sink = out_.sink();
+  switch (kind) {
     case Rare::switch_thread:
       current_ = &read_known_thread();
       return;
     case Rare::end_elsewhere:
       next_end_ = {read_known_thread().index, in_.details.narrow<std::uint32_t>()};
       return;
+    case Rare::range_end_stack:
+    case Rare::python_call:
+      return sink.on_record(
+          Position{current().index, read_ticks(), origins_.stack(in_), kind == Rare::python_call});
+    case Rare::allocation:
+      return sink.on_record(
+          Allocation{current().index, read_ticks(), origins_.stack(in_), origins_.change(in_)});
+    case Rare::launch:
+      return sink.on_record(Launch{current().index, gpu_.launch(in_)});
+    case Rare::gpu_activity:
+      return sink.on_record(gpu_.activity(in_));
+    case Rare::track_event:
+      return read_track_event();
+    default:
+      break;
+  }
+  if (version_ > 2) {
+    ByteReader fields(in_.details.string_view());
+    if (!read_fields(kind, fields) || !fields.empty()) ++skipped_records_;
+  } else if (!read_fields(kind, in_.details)) {
+    throw CorruptionError("a record is of no known kind");
+  }
+}
+
+bool SegmentDecoder::read_fields(Rare kind, ByteReader& in) {
+  switch (kind) {
+    case Rare::new_thread: {
+      if (threads_.size() == kMostThreads)
+        throw PastLimit("it has more than " + std::to_string(kMostThreads) + " threads");
+      const std::uint64_t stored = in.varint();
+      const ThreadIndex index = out_.thread(stored, read_thread(in));
+      current_ = &(threads_[stored] = {.index = index});
+      break;
+    }
     case Rare::gap: {
-      Gap gap = read_gap(in_.details);
+      Gap gap = read_gap(in, version_);
       gap.thread = current().index;
-      return out_.sink().on_gap(gap);
+      out_.sink().on_record(gap);
+      break;
     }
     case Rare::thread_exit:
-      return out_.sink().on_thread_exit(current().index);
+      out_.sink().on_record(ThreadExit{current().index});
+      break;
     case Rare::clock:
-      return out_.sink().on_clock(read_clock(in_.details));
+      out_.sink().on_record(read_clock(in));
+      break;
     case Rare::resumed:
-      return out_.resumed();
+      out_.resumed();
+      break;
     case Rare::process_exit:
-      return out_.process_exit({in_.details.varint()});
+      out_.process_exit({in.varint()});
+      break;
     case Rare::window_end:
-      return out_.window_end({in_.details.varint()});
+      out_.window_end({in.varint()});
+      break;
     case Rare::segment_end:
-      return out_.segment_end();
-    case Rare::note:
-      return out_.sink().on_metadata(current().index, define_note());
-    case Rare::sighting:
-    case Rare::python_call:
-      return out_.sink().on_position(
-          {current().index, read_ticks(), origins_.stack(in_), which == Rare::python_call});
-    case Rare::allocation:
-      return out_.sink().on_allocation(
-          {current().index, read_ticks(), origins_.stack(in_), origins_.change(in_)});
-    case Rare::launch:
-      return out_.sink().on_launch({current().index, gpu_.launch(in_)});
-    case Rare::gpu_activity:
-      return out_.sink().on_gpu_activity(gpu_.activity(in_));
+      out_.segment_end();
+      break;
+    default:
+      return kind == Rare::metadata && read_metadata(in);
   }
-  throw CorruptionError("a record is of no known kind");
+  return true;
+}
+
+bool SegmentDecoder::read_metadata(ByteReader& in) {
+  const std::size_t before = in.rest().size();
+  std::optional<wire::MetadataRecord> record = wire::blank<wire::MetadataRecord>(in.varint());
+  if (!record) return false;
+  // A member that was added after the capture was written keeps its default.
+  wire::for_each_member(*record, [&](auto& member) {
+    if (!in.empty()) read_member(in, member);
+  });
+  if (wire::is_lasting(*record)) memory_.spend(before - in.rest().size());
+  if (const auto* const group = std::get_if<wire::GroupJoined>(&*record))
+    memory_.spend(wire::parse_ranks(group->ranks).size() * sizeof(std::uint32_t));
+  out_.sink().on_record(Metadata{current().index, *record});
+  return true;
+}
+
+void SegmentDecoder::read_track_event() {
+  const auto kind = static_cast<wire::TrackEventKind>(in_.details.varint());
+  const std::uint64_t value = in_.numbers.delta(last_values_[kind == wire::TrackEventKind::slice]);
+  const std::uint64_t code = in_.codes.varint();
+  auto& fields = result_of(code);
+  const RawOperands operands = read_operands(code, fields.layout);
+  const TrackEvent event{current().index, read_ticks(), kind, value, fields.key, operands};
+  if (kind > wire::TrackEventKind::arguments) {
+    ++skipped_records_;
+    return;
+  }
+  if (!event.is_well_formed()) throw CorruptionError("a track event lacks a name");
+  out_.sink().on_record(event);
 }
 
 trace::CallPtr SegmentDecoder::read_call() {
@@ -134,15 +192,6 @@ trace::Signature SegmentDecoder::define_signature() {
   memory_.spend((signature.weight() * sizeof(trace::Value)) +
                 ((before - in_.details.rest().size()) * sizeof(std::int64_t)));
   return signature;
-}
-
-wire::MetadataRecord SegmentDecoder::define_note() {
-  const std::size_t before = in_.details.rest().size();
-  wire::MetadataRecord note = read_note(in_.details);
-  if (wire::is_lasting(note)) memory_.spend(before - in_.details.rest().size());
-  if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
-    memory_.spend(wire::parse_ranks(group->ranks).size() * sizeof(std::uint32_t));
-  return note;
 }
 
 RawOperands SegmentDecoder::read_operands(std::uint64_t code, Layout& layout) {

@@ -9,20 +9,24 @@
 #include "formats/capture/codec/address_codec.hpp"
 #include "formats/capture/codec/columns.hpp"
 #include "formats/capture/codec/gpu_codec.hpp"
+#include "formats/capture/codec/limits.hpp"
+#include "formats/capture/codec/segment_merger.hpp"
 #include "formats/capture/codec/stack_codec.hpp"
-#include "formats/capture/limits.hpp"
-#include "formats/capture/segment_merger.hpp"
 
 namespace optap::capture {
 
-/// Turns the chunks of one segment back into records. `SegmentEncoder` is its mirror.
+/// Turns the chunks of one segment back into records, and checks each of them. `read_process` makes
+/// one for each segment, and `SegmentEncoder` is its mirror.
 class SegmentDecoder {
  public:
-  /// Without `with_addresses`, those of all tensors are zeros.
-  SegmentDecoder(SegmentMerger& out, bool with_addresses);
+  /// Without `with_addresses`, the addresses of all tensors are zeros.
+  SegmentDecoder(SegmentMerger& out, std::uint32_t version, bool with_addresses);
 
   /// Throws `CorruptionError` or `PastLimit`, after which the rest of the segment cannot be read.
   void decode(std::string_view chunk);
+
+  /// Counts the records of an unknown kind, and those with unknown trailing fields.
+  [[nodiscard]] std::uint64_t skipped_records() const { return skipped_records_; }
 
  private:
   struct ThreadState {
@@ -53,17 +57,23 @@ class SegmentDecoder {
 
   void read_begin(std::uint64_t code, bool has_sequence);
   void read_end(std::uint64_t code);
-  void read_rare(std::uint64_t kind);
+  void read_rare(Rare kind);
+  /// These two return false for a kind that they do not know.
+  bool read_fields(Rare kind, ByteReader& in);
+  bool read_metadata(ByteReader& in);
+  void read_track_event();
+  [[gnu::always_inline]] inline Definition<trace::Signature>& result_of(std::uint64_t code);
   trace::CallPtr read_call();
   trace::Signature define_signature();
-  wire::MetadataRecord define_note();
   [[gnu::always_inline]] inline RawOperands read_operands(std::uint64_t code, Layout& layout);
   [[gnu::always_inline]] inline Ticks read_ticks();
   ThreadState& read_known_thread();
   [[gnu::always_inline]] inline ThreadState& current();
 
   SegmentMerger& out_;
+  std::uint32_t version_;
   bool with_addresses_;
+  std::uint64_t skipped_records_ = 0;
   Columns<ByteReader> in_;
   ChunkDecompressor decompressor_;
   AddressReader addresses_;
@@ -77,6 +87,7 @@ class SegmentDecoder {
   std::vector<Definition<trace::Call>> calls_;
   std::vector<Definition<trace::Signature>> results_;
   std::vector<TensorAddress> no_addresses_;
+  std::array<std::uint64_t, 2> last_values_{};  ///< Slices have the second, other events the first.
 };
 
 }  // namespace optap::capture

@@ -1,6 +1,7 @@
 #include "formats/capture/codec/segment_encoder.hpp"
 
 #include "formats/capture/codec/dictionary.hpp"
+#include "formats/capture/codec/variant_codec.hpp"
 
 namespace optap::capture {
 namespace {
@@ -70,17 +71,27 @@ void SegmentEncoder::end(const End& end, ThreadIndex owner) {
 }
 
 void SegmentEncoder::gap(const Gap& gap) {
-  write_rare(Rare::gap);
-  write_gap(gap, out_.details);
+  write_gap(gap, fields_);
+  write_fields(Rare::gap);
 }
 
-void SegmentEncoder::note(const wire::MetadataRecord& note) {
-  write_rare(Rare::note);
-  write_note(note, out_.details);
+void SegmentEncoder::metadata(const wire::MetadataRecord& record) {
+  write_members(record, fields_);
+  write_fields(Rare::metadata);
+}
+
+// A second code follows its own, and numbers its fields as if they were an op's result.
+void SegmentEncoder::track_event(const TrackEvent& event) {
+  write_rare(Rare::track_event);
+  out_.details.varint(static_cast<std::uint64_t>(event.kind));
+  out_.numbers.delta(event.value, last_values_[event.kind == wire::TrackEventKind::slice]);
+  write_use(Code::end, results_, event.fields, event.hint, event.operands,
+            [&] { write_signature(*event.fields, out_.details); });
+  write_ticks(event.ticks);
 }
 
 void SegmentEncoder::position(const Position& position) {
-  write_rare(position.is_call ? Rare::python_call : Rare::sighting);
+  write_rare(position.is_call ? Rare::python_call : Rare::range_end_stack);
   write_ticks(position.ticks);
   defined_bytes_ += origins_.stack(position.stack, out_);
 }
@@ -102,31 +113,14 @@ void SegmentEncoder::gpu_activity(const GpuActivity& activity) {
   defined_bytes_ += gpu_.activity(activity, out_);
 }
 
-void SegmentEncoder::thread_exit() {
-  write_rare(Rare::thread_exit);
-}
-
 void SegmentEncoder::clock(const ClockSample& sample) {
-  write_rare(Rare::clock);
-  write_clock(sample, out_.details);
+  write_clock(sample, fields_);
+  write_fields(Rare::clock);
 }
 
-void SegmentEncoder::resumed() {
-  write_rare(Rare::resumed);
-}
-
-void SegmentEncoder::window_end(Ticks ticks) {
-  write_rare(Rare::window_end);
-  out_.details.varint(ticks.count);
-}
-
-void SegmentEncoder::segment_end() {
-  write_rare(Rare::segment_end);
-}
-
-void SegmentEncoder::process_exit(Ticks last_seen) {
-  write_rare(Rare::process_exit);
-  out_.details.varint(last_seen.count);
+void SegmentEncoder::marker(Rare kind, std::optional<Ticks> ticks) {
+  if (ticks) fields_.varint(ticks->count);
+  write_fields(kind);
 }
 
 std::size_t SegmentEncoder::pending_bytes() {
@@ -137,11 +131,14 @@ std::size_t SegmentEncoder::pending_bytes() {
 
 void SegmentEncoder::switch_to(ThreadIndex thread, const ThreadInfo& info) {
   const auto [place, is_new] = threads_.try_emplace(thread);
-  write_rare(is_new ? Rare::new_thread : Rare::switch_thread);
-  out_.details.varint(thread);
   if (is_new) {
-    write_thread(info, out_.details);
+    fields_.varint(thread);
+    write_thread(info, fields_);
+    write_fields(Rare::new_thread);
     defined_bytes_ += kThreadWeight;
+  } else {
+    write_rare(Rare::switch_thread);
+    out_.details.varint(thread);
   }
   current_ = &place.value();
   current_index_ = thread;
@@ -167,6 +164,12 @@ void SegmentEncoder::write_ticks(Ticks ticks) {
 void SegmentEncoder::write_rare(Rare kind) {
   out_.codes.varint((static_cast<unsigned>(kind) << kCodeShift) +
                     static_cast<unsigned>(Code::rare));
+}
+
+void SegmentEncoder::write_fields(Rare kind) {
+  write_rare(kind);
+  out_.details.string(fields_.view());
+  fields_.clear();
 }
 
 }  // namespace optap::capture

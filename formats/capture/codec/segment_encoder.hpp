@@ -8,12 +8,13 @@
 #include "formats/capture/codec/address_codec.hpp"
 #include "formats/capture/codec/columns.hpp"
 #include "formats/capture/codec/gpu_codec.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/capture/codec/stack_codec.hpp"
-#include "formats/capture/records.hpp"
 
 namespace optap::capture {
 
-/// Turns records into the chunks of one segment. `SegmentDecoder` is its mirror.
+/// Turns records into the chunks of one segment. A `ProcessWriter` makes one for each segment, and
+/// `SegmentDecoder` is its mirror.
 class SegmentEncoder {
  public:
   /// Makes `thread` the one that the following records belong to. Its index is the process's
@@ -28,18 +29,16 @@ class SegmentEncoder {
   /// With the thread that ended it selected. `owner` is the stored index of the one that began it.
   void end(const End& end, ThreadIndex owner);
   void gap(const Gap& gap);
-  void note(const wire::MetadataRecord& note);
+  void metadata(const wire::MetadataRecord& record);
+  void track_event(const TrackEvent& event);
   void position(const Position& position);
   void allocation(const Allocation& allocation);
   void launch(std::uint32_t correlation);
   /// It belongs to no thread.
   void gpu_activity(const GpuActivity& activity);
-  void thread_exit();
   void clock(const ClockSample& sample);
-  void resumed();
-  void window_end(Ticks ticks);
-  void segment_end();
-  void process_exit(Ticks last_seen);
+  /// Writes a rare record that has no field, or only its ticks.
+  void marker(Rare kind, std::optional<Ticks> ticks = {});
 
   /// Bytes waiting for `take_chunk`, before compression.
   [[nodiscard]] std::size_t pending_bytes();
@@ -72,8 +71,11 @@ class SegmentEncoder {
   void write_call(const trace::Call& call);
   void write_ticks(Ticks ticks);
   void write_rare(Rare kind);
+  /// Writes a rare record with what is in `fields_`, and clears that.
+  void write_fields(Rare kind);
 
   Columns<ByteWriter> out_;
+  ByteWriter fields_;
   ChunkCompressor compressor_;
   AddressWriter addresses_;
   GpuWriter gpu_;
@@ -87,6 +89,7 @@ class SegmentEncoder {
   /// Dense, and so kinder to the cache than the two above.
   std::vector<Hinted> by_hint_;
   std::vector<std::uint64_t> last_numbers_;
+  std::array<std::uint64_t, 2> last_values_{};  ///< Slices have the second, other events the first.
   std::size_t defined_bytes_ = 0;
 };
 

@@ -133,13 +133,15 @@ class ByteReader {
     return last += static_cast<std::uint64_t>(signed_varint());
   }
 
-  std::string string() {
+  std::string_view string_view() {
     const std::size_t size = varint();
     if (size > rest_.size()) throw CorruptionError("a string is cut short");
-    std::string bytes(rest_.substr(0, size));
+    const std::string_view bytes = rest_.substr(0, size);
     rest_.remove_prefix(size);
     return bytes;
   }
+
+  std::string string() { return std::string(string_view()); }
 
   [[nodiscard]] std::string_view rest() const { return rest_; }
   [[nodiscard]] bool empty() const { return rest_.empty(); }

@@ -1,9 +1,11 @@
-/// Records NVTX ranges as user ranges. NVTX calls whichever library NVTX_INJECTION64_PATH names,
-/// so this needs neither CUPTI nor a driver, and the ranges nest exactly with the ops.
+/// Records NVTX ranges as slices. NVTX calls whichever library NVTX_INJECTION64_PATH names, so this
+/// needs neither CUPTI nor a driver, and the ranges nest exactly with the ops.
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -12,70 +14,57 @@
 #include "preload/session/data_source.hpp"
 #include "preload/sources/python/stack_reader.hpp"
 #include "preload/transport/thread_ring.hpp"
+#include "preload/transport/track_events.hpp"
 
 namespace optap::preload {
 namespace {
 
 constexpr std::size_t kLongestName = 4096;
-/// For a range that was not recorded. No ring has the number 0.
-constexpr wire::OpKey kNoRange{.ring = 0, .ordinal = 1};
 
 /// A domain or a registered string is a std::string of ours, which is never freed.
 std::string_view text_behind(const void* handle) {
   return handle != nullptr ? *static_cast<const std::string*>(handle) : std::string_view();
 }
 
-std::string text_of(const char* message) {
-  return message != nullptr ? message : "";
+void append_message(std::string& text, const char* message) {
+  if (message != nullptr) text += message;
 }
 
-std::string text_of(const wchar_t* message) {
-  std::string text;
+void append_message(std::string& text, const wchar_t* message) {
   for (; message != nullptr && *message != 0; ++message)
     append_utf8(text, static_cast<std::uint32_t>(*message));
-  return text;
 }
 
-std::string text_of(const nvtxEventAttributes_t* event) {
-  switch (event != nullptr ? event->messageType : NVTX_MESSAGE_UNKNOWN) {
-    case NVTX_MESSAGE_TYPE_ASCII:
-      return text_of(event->message.ascii);
-    case NVTX_MESSAGE_TYPE_UNICODE:
-      return text_of(event->message.unicode);
-    case NVTX_MESSAGE_TYPE_REGISTERED:
-      return std::string(text_behind(event->message.registered));
-    default:
-      return "";
-  }
+void append_message(std::string& text, const nvtxEventAttributes_t* event) {
+  const int type = event != nullptr ? event->messageType : NVTX_MESSAGE_UNKNOWN;
+  if (type == NVTX_MESSAGE_TYPE_ASCII) append_message(text, event->message.ascii);
+  if (type == NVTX_MESSAGE_TYPE_UNICODE) append_message(text, event->message.unicode);
+  if (type == NVTX_MESSAGE_TYPE_REGISTERED) text += text_behind(event->message.registered);
 }
 
+/// Holds the ranges that one thread has pushed, and the buffers that each of its ranges reuses.
 class NvtxThread {
  public:
   explicit NvtxThread(std::shared_ptr<ThreadRing> ring) : ring_(std::move(ring)) {}
 
-  wire::OpKey begin(std::string_view domain, std::string name, bool async) {
-    if (!domain.empty()) name = std::string(domain) + ':' + name;
-    if (name.size() > kLongestName) name.replace(kLongestName, std::string::npos, "...");
-    if (ring_->writer.put(wire::RecordKind::begin,
-                          wire::BeginRecord{.header = {.scope = wire::kUserScope, .async = async},
-                                            .stack = stacks_.current()},
-                          name)) {
-      return ring_->count_begin();
+  template <class Message>
+  wire::OpKey begin(std::string_view domain, Message message, bool async) {
+    name_ = domain;
+    if (!domain.empty()) name_ += ':';
+    append_message(name_, message);
+    if (name_.size() > kLongestName) name_.replace(kLongestName, std::string::npos, "...");
+    arguments_.clear();
+    if constexpr (std::is_same_v<Message, const nvtxEventAttributes_t*>) {
+      if (message != nullptr) add_arguments(*message);
     }
-    ring_->writer.drop(wire::Dropped::op);
-    return kNoRange;
-  }
-
-  void end(wire::OpKey range) {
-    RingWriter& ring = ring_->writer;
-    if (range.ring == 0 || ring.put(wire::RecordKind::end, wire::EndRecord{.op = range})) return;
-    ring.write_bare_end(ring.now(), range, wire::Coverage::complete);
+    return begin_slice(name_, {arguments_}, {.stack = stacks_.current(), .async = async});
   }
 
   /// These two return the range's depth in its domain, as NVTX asks.
-  int push(std::string_view domain, std::string name) {
+  template <class Message>
+  int push(std::string_view domain, Message message) {
     const int depth = depth_in(domain);
-    pushed_.push_back({domain, begin(domain, std::move(name), false)});
+    pushed_.push_back({domain, begin(domain, message, false)});
     return depth;
   }
 
@@ -83,7 +72,7 @@ class NvtxThread {
     const auto last = std::ranges::find(pushed_.rbegin(), pushed_.rend(), domain, &Pushed::domain);
     if (last == pushed_.rend()) return -1;
     stacks_.write_sighting();
-    end(last->key);
+    end_slice(last->key);
     pushed_.erase(last.base() - 1);
     return depth_in(domain);
   }
@@ -94,6 +83,35 @@ class NvtxThread {
     wire::OpKey key;
   };
 
+  void add_arguments(const nvtxEventAttributes_t& event) {
+    if (event.category != 0) arguments_.push_back({"NVTX category", std::int64_t{event.category}});
+    if (event.colorType == NVTX_COLOR_ARGB) {
+      std::snprintf(color_.data(), color_.size(), "0x%08X", event.color);
+      arguments_.push_back({"NVTX color", color_.data()});
+    }
+    const auto add_payload = [&](auto value) { arguments_.push_back({"NVTX payload", value}); };
+    const auto& payload = event.payload;
+    switch (event.payloadType) {
+      case NVTX_PAYLOAD_TYPE_UNSIGNED_INT64:
+        if (payload.ullValue <= INT64_MAX) return add_payload(payload.llValue);
+        // No type of argument holds this number exactly, so it goes as its digits.
+        return add_payload(std::string_view(
+            digits_.data(), std::to_chars(digits_.begin(), digits_.end(), payload.ullValue).ptr));
+      case NVTX_PAYLOAD_TYPE_INT64:
+        return add_payload(payload.llValue);
+      case NVTX_PAYLOAD_TYPE_DOUBLE:
+        return add_payload(payload.dValue);
+      case NVTX_PAYLOAD_TYPE_UNSIGNED_INT32:
+        return add_payload(std::int64_t{payload.uiValue});
+      case NVTX_PAYLOAD_TYPE_INT32:
+        return add_payload(std::int64_t{payload.iValue});
+      case NVTX_PAYLOAD_TYPE_FLOAT:
+        return add_payload(double{payload.fValue});
+      default:
+        return;
+    }
+  }
+
   [[nodiscard]] int depth_in(std::string_view domain) const {
     return static_cast<int>(std::ranges::count(pushed_, domain, &Pushed::domain));
   }
@@ -101,31 +119,34 @@ class NvtxThread {
   std::shared_ptr<ThreadRing> ring_;
   StackReader& stacks_ = StackReader::of(*ring_);
   std::vector<Pushed> pushed_;
+  std::string name_;
+  std::vector<TrackArgument> arguments_;
+  std::array<char, sizeof "0xAARRGGBB"> color_{};
+  std::array<char, 20> digits_{};
 };
 using Threads = SourceThreads<NvtxThread>;
 
 template <class Message>
 void mark_in(nvtxDomainHandle_t domain, Message message) {
   if (NvtxThread* const thread = Threads::get())
-    thread->end(thread->begin(text_behind(domain), text_of(message), false));
+    end_slice(thread->begin(text_behind(domain), message, false));
 }
 
 template <class Message>
 nvtxRangeId_t start_in(nvtxDomainHandle_t domain, Message message) {
   NvtxThread* const thread = Threads::get();
   return std::bit_cast<nvtxRangeId_t>(
-      thread != nullptr ? thread->begin(text_behind(domain), text_of(message), true) : kNoRange);
+      thread != nullptr ? thread->begin(text_behind(domain), message, true) : kNoSlice);
 }
 
 void end_in(nvtxDomainHandle_t /*domain*/, nvtxRangeId_t range) {
-  if (NvtxThread* const thread = Threads::get()) thread->end(std::bit_cast<wire::OpKey>(range));
+  end_slice(std::bit_cast<wire::OpKey>(range));
 }
 
 template <class Message>
 int push_in(nvtxDomainHandle_t domain, Message message) {
   NvtxThread* const thread = Threads::get();
-  return thread != nullptr ? thread->push(text_behind(domain), text_of(message))
-                           : NVTX_NO_PUSH_POP_TRACKING;
+  return thread != nullptr ? thread->push(text_behind(domain), message) : NVTX_NO_PUSH_POP_TRACKING;
 }
 
 int pop_in(nvtxDomainHandle_t domain) {
@@ -135,16 +156,18 @@ int pop_in(nvtxDomainHandle_t domain) {
 
 template <class Message>
 const std::string* keep_in(nvtxDomainHandle_t /*domain*/, Message message) {
-  return new std::string(text_of(message));
+  auto* const text = new std::string;
+  append_message(*text, message);
+  return text;
 }
 
-/// The same function, for the calls that name no domain.
+/// Adapts a function to the calls that name no domain.
 template <auto Function, class... Arguments>
 auto in_default(Arguments... arguments) {
   return Function(nullptr, arguments...);
 }
 
-/// One of the tables of functions that NVTX calls through.
+/// Wraps one of the tables of functions that NVTX calls through.
 class Table {
  public:
   Table(const NvtxExportTableCallbacks& callbacks, NvtxCallbackModule module) {

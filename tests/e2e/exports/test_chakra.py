@@ -157,7 +157,7 @@ def test_an_earlier_export_is_replaced_only_by_force(job):
 
 
 def test_a_stored_capture_of_a_job_without_a_gpu_converts(any_optap):
-    any_optap.capture = E2E / "captures/version-1"
+    any_optap.capture = E2E / "captures/version-2"
     names = Counter(node.name for node in graph_of(any_optap).nodes.values())
     ops = (node["name"] for node in any_optap.export().main.values() if node["rf_id"])
     assert names == Counter(ops)

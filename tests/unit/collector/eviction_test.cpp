@@ -62,7 +62,7 @@ struct StoredRun {
   explicit StoredRun(std::uint64_t cap)
       : run(capture.path(), start, {.max_bytes = cap, .min_free_bytes = 0}) {
     run.note(capture::Listening{"socket"});
-    store.on_thread({.tid = 1});
+    store.on_record(capture::ThreadStart{{.tid = 1}});
   }
 
   void run_op(const trace::CallPtr& call) {
@@ -112,16 +112,17 @@ TEST_CASE("an op that is larger than the cap costs only its own chunk") {
 
 TEST_CASE("a process may have over a million threads, one after another") {
   struct ThreadCount final : capture::RecordSink {
-    void on_thread(const capture::ThreadInfo& thread) override { count += thread.tid > 0 ? 1 : 0; }
     void on_begin(const capture::Begin& /*begin*/) override {}
     void on_end(const capture::End& /*end*/) override {}
-    void on_gap(const capture::Gap& /*gap*/) override {}
+    void on_record(const capture::Record& record) override {
+      count += std::holds_alternative<capture::ThreadStart>(record) ? 1 : 0;
+    }
     int count = 0;
   } seen;
   constexpr int kThreads = 1'050'000;
   StoredRun live(1 << 30);
   for (int tid = 2; tid <= kThreads; ++tid) {
-    live.store.on_thread_replaced(0, {.tid = tid});
+    live.store.on_record(capture::ThreadStart{{.tid = tid}, 0});
     if (tid % 50'000 == 0) live.store.flush();
   }
   capture::read_process(capture::open_run(live.capture.path()).processes.at(0), seen);

@@ -85,8 +85,13 @@ class Sample {
  private:
   capture::Ticks tick() { return {now_ += 1 + (random_.any_width() >> 24)}; }
 
+  void emit(const capture::Record& record) {
+    written.on_record(record);
+    writer_.on_record(record);
+  }
+
   template <class Record>
-  void tell(void (capture::RecordSink::*method)(const Record&), const Record& record) {
+  void emit(void (capture::RecordSink::*method)(const Record&), const Record& record) {
     (written.*method)(record);
     (writer_.*method)(record);
   }
@@ -107,7 +112,7 @@ class Sample {
     const auto above =
         static_cast<std::uint32_t>(random_.one_in(6) ? random_.below(open_[thread]) : 0);
     const trace::SignaturePtr& result = results_[random_.below(results_.size())];
-    tell(&capture::RecordSink::on_end,
+    emit(&capture::RecordSink::on_end,
          {thread, above, ended_by, tick(), result, operands(*result), hint()});
     --open_[thread];
   }
@@ -117,23 +122,25 @@ class Sample {
 
   void add_record() {
     if (open_.empty() || random_.one_in(300)) {
-      tell(&capture::RecordSink::on_thread,
-           {static_cast<std::int32_t>(open_.size()), random_.any_width(), random_.bytes(15)});
+      emit(capture::ThreadStart{
+          {static_cast<std::int32_t>(open_.size()), random_.any_width(), random_.bytes(15)}});
       open_.push_back(0);
     }
     const auto thread = static_cast<ThreadIndex>(random_.below(open_.size()));
     if (random_.one_in(200)) {
-      tell(&capture::RecordSink::on_gap,
-           {thread,
-            tick(),
-            tick(),
-            std::chrono::nanoseconds(random_.below(999)),
-            {{random_.any_width(), random_.below(3), random_.below(3), random_.below(3)}},
-            random_.below(9)});
+      emit(capture::Gap{thread,
+                        tick(),
+                        tick(),
+                        std::chrono::nanoseconds(random_.below(999)),
+                        {{random_.any_width(), random_.below(3), random_.below(3), random_.below(3),
+                          1, random_.below(3)}},
+                        random_.below(9)});
     } else if (random_.one_in(10)) {
       add_gpu_record(thread);
     } else if (random_.one_in(10)) {
       add_moment(thread);
+    } else if (random_.one_in(10)) {
+      add_track_event(thread);
     } else if (open_[thread] > random_.below(6)) {
       end(thread,
           random_.one_in(9) ? static_cast<ThreadIndex>(random_.below(open_.size())) : thread);
@@ -141,7 +148,7 @@ class Sample {
       const trace::CallPtr& call = calls_[random_.below(calls_.size())];
       const std::int64_t sequence =
           random_.one_in(2) ? -1 : static_cast<std::int64_t>(random_.any_width());
-      tell(&capture::RecordSink::on_begin,
+      emit(&capture::RecordSink::on_begin,
            {thread, tick(), sequence, call, operands(call->inputs), hint(), stack()});
       ++open_[thread];
     }
@@ -168,19 +175,32 @@ class Sample {
 
   void add_moment(ThreadIndex thread) {
     if (random_.one_in(2))
-      return tell(&capture::RecordSink::on_position, {thread, tick(), stack(), random_.one_in(2)});
-    tell(&capture::RecordSink::on_allocation,
-         {thread,
-          tick(),
-          stack(),
-          {random_.any_width(), static_cast<std::int64_t>(random_.bits()), random_.any_width(),
-           random_.any_width(), static_cast<std::int8_t>(random_.bits()),
-           static_cast<std::int8_t>(random_.bits())}});
+      return emit(capture::Position{thread, tick(), stack(), random_.one_in(2)});
+    emit(capture::Allocation{
+        thread,
+        tick(),
+        stack(),
+        {random_.any_width(), static_cast<std::int64_t>(random_.bits()), random_.any_width(),
+         random_.any_width(), static_cast<std::int8_t>(random_.bits()),
+         static_cast<std::int8_t>(random_.bits())}});
+  }
+
+  void add_track_event(ThreadIndex thread) {
+    if (fields_.empty() || random_.one_in(10)) {
+      std::vector<trace::Value> values{{trace::Text{random_.bytes(9)}},
+                                       {trace::Text{random_.bytes(3)}}};
+      for (const trace::Value& value : random_values(random_, 0))
+        values.insert(values.end(), {{trace::Text{random_.bytes(5)}}, value});
+      fields_.push_back(std::make_shared<trace::Signature>(values, trace::Coverage::complete));
+    }
+    const trace::SignaturePtr& fields = fields_[random_.below(fields_.size())];
+    emit(capture::TrackEvent{thread, tick(), static_cast<wire::TrackEventKind>(random_.below(4)),
+                             random_.any_width(), fields, operands(*fields), hint()});
   }
 
   void add_gpu_record(ThreadIndex thread) {
     const auto narrow = [&] { return static_cast<std::uint32_t>(random_.any_width()); };
-    if (random_.one_in(3)) return tell(&capture::RecordSink::on_launch, {thread, narrow()});
+    if (random_.one_in(3)) return emit(capture::Launch{thread, narrow()});
     if (gpu_shapes_.empty() || random_.one_in(20)) {
       std::array<std::uint32_t, sizeof(wire::GpuShape) / 4> fields{};
       std::ranges::generate(fields, narrow);
@@ -188,10 +208,9 @@ class Sample {
       gpu_shapes_.push_back(std::make_shared<trace::GpuShape>(
           trace::GpuShape{std::bit_cast<wire::GpuShape>(fields), random_.bytes(40)}));
     }
-    tell(&capture::RecordSink::on_gpu_activity,
-         {gpu_shapes_[random_.below(gpu_shapes_.size())],
-          {random_.any_width(), random_.any_width(), random_.any_width(), random_.any_width(),
-           narrow()}});
+    emit(capture::GpuActivity{gpu_shapes_[random_.below(gpu_shapes_.size())],
+                              {random_.any_width(), random_.any_width(), random_.any_width(),
+                               random_.any_width(), narrow()}});
   }
 
   void flush() {
@@ -203,6 +222,7 @@ class Sample {
   capture::ProcessWriter writer_;
   std::vector<trace::CallPtr> calls_;
   std::vector<trace::SignaturePtr> results_;
+  std::vector<trace::SignaturePtr> fields_;
   std::vector<trace::Stack> stacks_{nullptr};
   std::vector<trace::GpuShapePtr> gpu_shapes_;
   std::vector<std::uint64_t> open_;
@@ -236,6 +256,30 @@ struct Reading {
 
 constexpr std::uint64_t kOneSegment = UINT64_MAX;
 
+/// A segment whose columns the test fills, after one thread and no resumed op.
+struct RawSegment {
+  RawSegment() {
+    add(capture::Rare::new_thread, std::string(4, '\0'));
+    add(capture::Rare::resumed, "");
+  }
+
+  void add(capture::Rare kind, std::string_view fields) {
+    columns.codes.varint((static_cast<unsigned>(kind) << capture::kCodeShift) +
+                         static_cast<unsigned>(capture::Code::rare));
+    columns.details.string(fields);
+  }
+
+  Reading read() {
+    capture::ByteWriter header;
+    capture::write_segment_header({}, header);
+    return Reading(
+        {{0, capture::file_header(capture::FileKind::segment) + capture::framed(header.view()) +
+                 capture::framed(capture::ChunkCompressor().compress(columns))}});
+  }
+
+  capture::Columns<capture::ByteWriter> columns;
+};
+
 }  // namespace
 
 TEST_CASE("random records come back as they were written, across chunks and segments") {
@@ -252,6 +296,8 @@ TEST_CASE("random records come back as they were written, across chunks and segm
     CHECK(reading.seen.launches == sample.written.launches);
     CHECK(reading.seen.moments == sample.written.moments);
     CHECK(reading.seen.gpu == sample.written.gpu);
+    CHECK(reading.seen.track_events == sample.written.track_events);
+    CHECK(reading.outcome.skipped_records == 0);
   }
 }
 
@@ -330,51 +376,80 @@ TEST_CASE("the segments after a lost one are read, and no op comes twice") {
   }
 }
 
-TEST_CASE("a segment read alone holds the lasting notes from before it, and no others") {
+TEST_CASE("a segment read alone holds the lasting metadata from before it, and no others") {
   capture::ProcessWriter writer({}, 1);
-  writer.on_thread({.tid = 7});
-  writer.on_metadata(0, wire::GpuDevice{.id = 3, .name = "card", .multiprocessor_shared = 9});
-  writer.on_metadata(0, wire::GpuLoss{.dropped = 1});
+  writer.on_record(capture::ThreadStart{{.tid = 7}});
+  writer.on_record(
+      capture::Metadata{0, wire::GpuDevice{.id = 3, .name = "card", .multiprocessor_shared = 9}});
+  writer.on_record(capture::Metadata{0, wire::GpuLoss{.dropped = 1}});
   writer.flush({});
   const capture::ProcessWriter::Piece second = writer.flush({});
   const Reading reading({{second.segment, second.bytes}});
-  REQUIRE(reading.seen.notes.size() == 1);
-  const auto& device = std::get<wire::GpuDevice>(reading.seen.notes[0]);
+  REQUIRE(reading.seen.metadata.size() == 1);
+  const auto& device = std::get<wire::GpuDevice>(reading.seen.metadata[0]);
   CHECK(std::tie(device.id, device.name, device.multiprocessor_shared) ==
         std::tuple(3U, "card", 9U));
 }
 
 TEST_CASE("nonsense with a valid checksum is damage, not a crash") {
-  const Sample sample(4, 20, kOneSegment);
-  capture::ByteWriter header;
-  capture::write_segment_header({sample.process, {}}, header);
   Random random(4);
   for (int trial = 0; trial < 500; ++trial) {
-    capture::Columns<capture::ByteWriter> columns;
-    columns.codes.varint(static_cast<unsigned>(capture::Code::rare));  // A thread, to get further.
-    for (capture::ByteWriter* column : columns.all()) {
+    RawSegment segment;
+    for (capture::ByteWriter* column : segment.columns.all()) {
       for (int count = 0; count < 200; ++count)
         column->varint(random.one_in(30) ? random.any_width() : random.below(9));
     }
-    const Reading reading(
-        {{0, capture::file_header(capture::FileKind::segment) + capture::framed(header.view()) +
-                 capture::framed(capture::ChunkCompressor().compress(columns))}});
+    const Reading reading = segment.read();
     CHECK(reading.outcome.damage.size() == 1);
     CHECK(reading.seen.still_open() == 0);
   }
 }
 
-TEST_CASE("a file of a newer format is refused by name") {
-  const Segments newer{
-      {0, capture::file_header(capture::FileKind::segment, capture::kFormatVersion + 1)}};
-  CHECK_THROWS_AS(Reading{newer}, capture::NewerFormat);
+TEST_CASE("records and trailing fields of a later optap are skipped and counted") {
+  const auto python = static_cast<char>(wire::MetadataRecord(wire::PythonLoaded()).index());
+  RawSegment segment;
+  segment.add(static_cast<capture::Rare>(200), "an unknown record");
+  segment.add(capture::Rare::metadata, "\x7f an unknown kind of metadata");
+  segment.add(capture::Rare::metadata, python + std::string("\3old and an unknown member"));
+  segment.add(capture::Rare::thread_exit, "an unknown field");
+  segment.add(capture::Rare::metadata, python + std::string("\3new"));
+  segment.add(capture::Rare::metadata, {&python, 1});
+  const Reading reading = segment.read();
+  CHECK(reading.outcome.damage.empty());
+  CHECK(reading.outcome.skipped_records == 4);
+  std::vector<std::string> releases;
+  for (const wire::MetadataRecord& record : reading.seen.metadata)
+    releases.push_back(std::get<wire::PythonLoaded>(record).release);
+  CHECK(releases == std::vector<std::string>{"old", "new", ""});
+}
+
+TEST_CASE("journal entries and trailing fields of a later optap are skipped and counted") {
+  const std::string bytes = capture::file_header(capture::FileKind::journal) +
+                            capture::framed("\x7f an unknown entry") +
+                            capture::framed("\2\4full and an unknown field") +
+                            capture::journal_frame(capture::RunEnded{3});
+  capture::Journal journal;
+  CHECK_FALSE(
+      capture::read_journal({put(io::TemporaryFolder(), "journal", bytes), bytes.size()}, journal));
+  CHECK(journal.skipped_entries == 2);
+  CHECK(journal.stopped == "full");
+  CHECK(journal.ended == capture::RunEnded{3});
+}
+
+TEST_CASE("a file of format 1 or of a newer format is refused, with the optap to use") {
+  const auto read = [](std::uint32_t version) {
+    return Reading({{0, capture::file_header(capture::FileKind::segment, version)}});
+  };
+  CHECK_THROWS_WITH_AS(read(1), doctest::Contains("use optap 0.2.0"), capture::UnsupportedFormat);
+  CHECK_THROWS_WITH_AS(read(capture::kFormatVersion + 1), doctest::Contains("use a newer optap"),
+                       capture::UnsupportedFormat);
 }
 
 TEST_CASE("a journal comes back as it was written") {
   const capture::RunStarted start{{"python", "", std::string("a\0b", 3)},
                                   "host",
                                   "mark",
-                                  {.arguments = false, .memory = true},
+                                  wire::parse_trace_config("gpm"),
                                   {{7}, std::chrono::seconds(8)},
                                   std::chrono::seconds(1'800'000'000)};
   const capture::RunEnded end{3, 1ULL << 40, 9};

@@ -16,9 +16,9 @@ using namespace std::chrono_literals;
 /// Plays a job written as words. "a" is an op, "[r" and "]" open and close a
 /// range, "B" is a backward node, and a digit is a step of an optimizer of that class.
 void play(const std::string& script, capture::RecordSink& sink) {
-  sink.on_clock({{0}, 0s});
-  sink.on_clock({{1'000'000'000}, 1s});
-  sink.on_thread({.tid = 1, .torch_thread = 1});
+  sink.on_record(capture::ClockSample{{0}, 0s});
+  sink.on_record(capture::ClockSample{{1'000'000'000}, 1s});
+  sink.on_record(capture::ThreadStart{{.tid = 1, .torch_thread = 1}});
   std::uint64_t now = 0;
   const auto begin = [&](const std::string& name, trace::Scope scope) {
     const std::uint64_t offset = 0;
@@ -164,13 +164,14 @@ TEST_CASE("whatever the ranges, steps only group ops and never move one") {
 
 TEST_CASE("only the launch that a thread was making as its window closed may lack records") {
   collector::ProcessScanner scanner("");
-  scanner.on_thread({.tid = 1});
-  scanner.on_thread({.tid = 2});
-  scanner.on_edge({{10}, true});
-  for (const std::uint32_t correlation : {1, 2, 3}) scanner.on_launch({0, correlation});
-  scanner.on_launch({1, 4});
+  scanner.on_record(capture::ThreadStart{{.tid = 1}});
+  scanner.on_record(capture::ThreadStart{{.tid = 2}});
+  scanner.on_record(capture::Edge{{10}, true});
+  for (const std::uint32_t correlation : {1, 2, 3})
+    scanner.on_record(capture::Launch{0, correlation});
+  scanner.on_record(capture::Launch{1, 4});
   CHECK(scanner.stats().gpu.unanswered_launches() == 4);
-  scanner.on_edge({{20}, false});
+  scanner.on_record(capture::Edge{{20}, false});
   CHECK(scanner.stats().gpu.unanswered_launches() == 2);
 }
 

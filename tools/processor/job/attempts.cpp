@@ -7,8 +7,8 @@
 #include <tuple>
 #include <utility>
 
-#include "collector/host/tcp_connections.hpp"
 #include "formats/capture/directory_layout.hpp"
+#include "tools/processor/job/connected_groups.hpp"
 
 namespace optap::tools {
 namespace {
@@ -157,7 +157,7 @@ std::vector<std::size_t> separate_jobs(const std::vector<RunOutline>& runs) {
   const auto rivals = rivals_among(runs);
   std::set<std::size_t> contested;
   for (const auto& [one, other] : rivals) contested.insert({one, other});
-  collector::ConnectedGroups groups;
+  ConnectedGroups groups;
   std::map<std::string_view, std::vector<std::size_t>> by_origin;
   for (std::size_t run = 0; run < runs.size(); ++run) {
     const auto met = [&](std::size_t rival) { return ran_together(runs[run], runs[rival]); };

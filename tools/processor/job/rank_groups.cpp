@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "collector/host/tcp_connections.hpp"
+#include "tools/processor/job/connected_groups.hpp"
 
 namespace optap::tools {
 namespace {
@@ -95,7 +95,7 @@ class Peers {
   }
 
  private:
-  collector::ConnectedGroups groups_;
+  ConnectedGroups groups_;
   std::map<std::size_t, std::set<std::uint32_t>> ranks_;
 };
 

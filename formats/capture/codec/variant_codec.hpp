@@ -21,13 +21,18 @@ void write_members(const Variant& value, ByteWriter& out) {
                                           [&](const std::string& text) { out.string(text); }});
 }
 
+inline void read_member(ByteReader& in, std::uint64_t& number) {
+  number = in.varint();
+}
+inline void read_member(ByteReader& in, std::string& text) {
+  text = in.string();
+}
+
 template <class Variant>
 Variant read_members(std::uint64_t position, ByteReader& in) {
   std::optional<Variant> value = wire::blank<Variant>(position);
   if (!value) throw CorruptionError("a record is of no known kind");
-  wire::for_each_member(*value,
-                        trace::Overloaded{[&](std::uint64_t& number) { number = in.varint(); },
-                                          [&](std::string& text) { text = in.string(); }});
+  wire::for_each_member(*value, [&](auto& member) { read_member(in, member); });
   return std::move(*value);
 }
 

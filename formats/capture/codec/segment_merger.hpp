@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 
 namespace optap::capture {
 

@@ -1,9 +1,9 @@
-#include "formats/capture/segment_merger.hpp"
+#include "formats/capture/codec/segment_merger.hpp"
 
 #include <algorithm>
 
+#include "formats/capture/codec/limits.hpp"
 #include "formats/capture/codec/varint_io.hpp"
-#include "formats/capture/limits.hpp"
 
 namespace optap::capture {
 namespace {
@@ -16,7 +16,7 @@ ThreadIndex SegmentMerger::thread(std::uint64_t stored, const ThreadInfo& info) 
   const auto [place, is_new] = indices_.try_emplace(stored, threads_.size());
   if (is_new) {
     threads_.emplace_back();
-    sink_.on_thread(info);
+    sink_.on_record(ThreadStart{info});
   }
   return place->second;
 }
@@ -24,7 +24,7 @@ ThreadIndex SegmentMerger::thread(std::uint64_t stored, const ThreadInfo& info) 
 void SegmentMerger::open_window(Ticks ticks) {
   finish();
   window_start_ = ticks;
-  sink_.on_edge({ticks, true});
+  sink_.on_record(Edge{ticks, true});
 }
 
 void SegmentMerger::window_end(Ticks ticks) {
@@ -105,7 +105,7 @@ void SegmentMerger::finish() {
         sink_.on_end({index, 0, index, ticks, no_result_, kNoOperands, 0, false, true});
       }
     }
-    sink_.on_edge({ticks, false});
+    sink_.on_record(Edge{ticks, false});
   }
   start_segment();
   resumed();
