@@ -177,7 +177,7 @@ trace::Run describe_run(const collector::RunStats& stats) {
   }
   for (collector::Diagnostic& diagnostic : collector::find_diagnostics(stats))
     run.diagnostics.push_back(std::move(diagnostic.message));
-  if (stats.journal.started && !stats.journal.started->sources.arguments) {
+  if (stats.journal.started && !stats.journal.started->sources.has("arguments")) {
     run.diagnostics.emplace_back("inputs and outputs were not recorded (--no-args)");
   }
   return run;
