@@ -16,7 +16,7 @@ using text::counted;
 /// A shorter wait for the collector is lost in the noise of any job.
 constexpr std::chrono::milliseconds kNotableStall{10};
 
-/// "steps 0-4 and 996-999"
+/// Returns words such as "steps 0-4 and 996-999".
 std::string steps_in_words(const StepSpans& spans) {
   constexpr std::size_t kMostListed = 8;
   std::string words = spans.size() == 1 && spans[0].first == spans[0].second ? "step " : "steps ";
@@ -50,210 +50,196 @@ std::string what_is_held(const RunStats& run) {
   return "it holds " + steps_in_words(spans);
 }
 
-void diagnose_storage(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
-  const capture::Journal& journal = run.journal;
-  for (const std::string& damage : run.damage)
-    diagnostics.push_back({DiagnosticKind::damaged, damage});
-  if (journal.started && !run.is_closed() && !run.live) {
-    diagnostics.push_back({DiagnosticKind::incomplete,
-                           "the collector did not finish: it was killed, or is still running. Ops "
-                           "after its last flush are missing, and were not counted"});
-  }
-  if (const std::optional<std::string> reason = run.why_evicted()) {
-    diagnostics.push_back({DiagnosticKind::evicted, fmt::format("{}{}; {}", trace::kEvictionWarning,
-                                                                *reason, what_is_held(run))});
-  }
-  if (journal.stopped) {
-    const std::string lost = journal.ended && journal.evictions.empty()
-                                 ? counted(journal.ended->unstored_ops, "later op")
-                                 : "later ops";
-    diagnostics.push_back(
-        {DiagnosticKind::stopped, fmt::format("{}, so {} went unstored", *journal.stopped, lost)});
-  }
-  for (const std::string& untraced : journal.untraced_entries)
-    diagnostics.push_back({DiagnosticKind::untraced, untraced});
-}
+/// Looks through the totals of one run, and words a diagnostic for each thing that it lacks.
+class Diagnoser {
+ public:
+  explicit Diagnoser(const RunStats& run) : run_(run) {}
 
-void diagnose_rings(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
-  if (const std::uint64_t gaps = run.total(&ProcessStats::gaps)) {
-    std::string message =
-        fmt::format("dropped {} in {}, because the collector fell behind",
-                    counted(run.total(&ProcessStats::dropped_ops), "op"), counted(gaps, "gap"));
-    if (const std::uint64_t ends = run.total(&ProcessStats::dropped_ends)) {
-      message += fmt::format("; also the ends of {}", counted(ends, "op"));
+  std::vector<Diagnostic> diagnose() && {
+    check_storage();
+    check_processes();
+    check_gpu_status();
+    check_rings();
+    check_gpu_losses();
+    check_stacks_and_memory();
+    check_replay();
+    add_count(unfinished, run_.total(&ProcessStats::unfinished_ops), "op",
+              "found no end for {}; the exports say \"unfinished\"");
+    const ProcessStats* const main = run_.main_process();
+    if (!run_.step_marker.empty() && main != nullptr && main->steps.source == StepSource::none &&
+        !run_.has_windows() && !run_.why_evicted() && run_.counted_steps == 0) {
+      add(no_marker,
+          fmt::format("no op or range is named '{}' (--step-marker), so there are no steps",
+                      run_.step_marker));
     }
-    diagnostics.push_back({DiagnosticKind::dropped, message});
+    return std::move(found_);
   }
-  std::chrono::nanoseconds stalled{};
-  for (const ProcessStats& process : run.processes) stalled += process.stalled;
-  if (stalled >= kNotableStall) {
-    diagnostics.push_back(
-        {DiagnosticKind::stalled,
-         fmt::format("the job waited {} in all for the collector", text::duration(stalled))});
-  }
-  // Only a process that has loaded torch puts arguments in a ring. Any other's were imported.
-  for (const bool is_live : {true, false}) {
-    const std::uint64_t partial = run.total([&](const ProcessStats& process) {
-      return process.torch.has_value() == is_live ? process.partial_arguments : 0;
-    });
-    if (partial == 0) continue;
-    diagnostics.push_back(
-        {DiagnosticKind::arguments,
-         fmt::format("cut or left out {}, {}", counted(partial, "argument list"),
-                     is_live ? "for want of room in a ring"
-                             : "past an import's limits of 4,097 inputs or elements "
-                               "and 262,144 values")});
-  }
-}
 
-void diagnose_stacks_and_memory(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
-  std::set<std::string> troubles;
-  for (const ProcessStats& process : run.processes)
-    troubles.insert(process.stack_troubles.begin(), process.stack_troubles.end());
-  for (const std::string& trouble : troubles)
-    diagnostics.push_back({DiagnosticKind::stacks, trouble});
-  const bool has_ops = run.total(&ProcessStats::ops) > 0;
-  const wire::TraceConfig sources = run.journal.started.value_or(capture::RunStarted{}).sources;
-  if (sources.python_calls && has_ops && troubles.empty() &&
-      run.total(&ProcessStats::call_records) == 0) {
-    diagnostics.push_back(
-        {DiagnosticKind::stacks,
-         "saw no Python call (--python-calls): the job ran no Python, or its main "
-         "thread was blocked all the while"});
-  }
-  if (const std::uint64_t calls = run.total(&ProcessStats::dropped_calls)) {
-    diagnostics.push_back(
-        {DiagnosticKind::dropped,
-         fmt::format("dropped {} of Python calls and returns, because the collector fell behind",
-                     counted(calls, "record"))});
-  }
-  if (const std::uint64_t changes = run.total(&ProcessStats::dropped_allocations)) {
-    diagnostics.push_back({DiagnosticKind::memory,
-                           fmt::format("dropped {} of allocations and frees, so totals may be off",
-                                       counted(changes, "record"))});
-  }
-  if (sources.memory && has_ops && run.total(&ProcessStats::allocations) == 0) {
-    diagnostics.push_back(
-        {DiagnosticKind::memory,
-         "saw no allocation (--memory): the job made none, or this build of torch "
-         "does not show them"});
-  }
-}
+ private:
+  using enum DiagnosticKind;
 
-void diagnose_gpu_status(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
-  std::set<std::string> troubles;
-  if (run.journal.no_gpu && !run.journal.no_gpu->is_expected) {
-    troubles.insert(fmt::format("{}{}", wire::kNoGpuTrace, run.journal.no_gpu->reason));
+  void add(DiagnosticKind kind, std::string message) {
+    found_.push_back({kind, std::move(message)});
   }
-  for (const ProcessStats& process : run.processes) {
-    const auto& status = process.gpu.status;
-    if (!status || status->trouble.empty()) continue;
-    troubles.insert(fmt::format("{}{}",
-                                status->coverage == wire::GpuStatus::kNone ? wire::kNoGpuTrace : "",
-                                status->trouble));
-  }
-  for (const std::string& trouble : troubles)
-    diagnostics.push_back({DiagnosticKind::no_gpu, trouble});
-}
 
-void diagnose_gpu_losses(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
-  const auto add = [&](DiagnosticKind kind, std::uint64_t count, std::string_view noun,
-                       fmt::format_string<std::string> sentence) {
-    if (count > 0) diagnostics.push_back({kind, fmt::format(sentence, counted(count, noun))});
-  };
-  add(DiagnosticKind::gpu_lost, run.gpu_total(&wire::GpuLoss::dropped), "GPU record",
-      "dropped {}, for want of room in CUPTI or in a ring");
-  add(DiagnosticKind::gpu_lost, run.gpu_total(&wire::GpuLoss::untimed), "GPU record",
-      "left out {} without usable times, as of work that had not finished when tracing ended");
-  add(DiagnosticKind::gpu_lost, run.gpu_total(&wire::GpuLoss::unreadable), "buffer",
-      "could not read {} of GPU records to the end");
-  add(DiagnosticKind::gpu_lost,
-      run.total([](const ProcessStats& one) { return one.gpu.unanswered_launches(); }), "launch",
-      "found no GPU records for the last {} or more, as when a process is killed or leaves by "
-      "_exit, or a flight recorder is saved");
-  add(DiagnosticKind::gpu_clock, run.gpu_total(&wire::GpuLoss::clock_steps), "time",
-      "the wall clock, which CUPTI reads, was set {}; GPU times within about 0.1 s of that may be "
-      "off");
-  add(DiagnosticKind::cubin, run.cubins.missing(), "cubin",
-      "the capture lacks {}: too large, or left out for want of room");
-  if (const auto& unreadable = run.cubins.unreadable(); !unreadable.empty()) {
-    diagnostics.push_back({DiagnosticKind::cubin,
-                           fmt::format("cannot tell which kernels are in {} ({})",
-                                       counted(unreadable.size(), "cubin"), unreadable.front())});
+  /// Puts "3 ops" into the sentence, and adds nothing for a count of zero.
+  void add_count(DiagnosticKind kind, std::uint64_t count, std::string_view noun,
+                 std::string_view sentence) {
+    if (count > 0) add(kind, fmt::format(fmt::runtime(sentence), counted(count, noun)));
   }
-}
 
-void diagnose_replay(const RunStats& run, std::vector<Diagnostic>& diagnostics) {
-  using wire::IndexInput;
-  constexpr std::pair<IndexInput::Outcome, std::string_view> kOmissions[] = {
-      {IndexInput::over_budget, ", past the budget (--index-budget); ranges are kept"},
-      {IndexInput::lost, ", for want of room in memory, a ring or the capture"},
-      {IndexInput::capturing, " (and any range), since a CUDA graph was being captured"},
-      {IndexInput::unreachable, " (and any range), since the device could not be copied from"}};
-  for (const auto& [outcome, why] : kOmissions) {
-    const std::uint64_t count =
-        run.total([&](const ProcessStats& one) { return one.replay.inputs[outcome]; });
-    if (count == 0) continue;
-    diagnostics.push_back(
-        {DiagnosticKind::index_data,
-         fmt::format("left out the values of {}{}", counted(count, "integer input"), why)});
+  void check_storage() {
+    const capture::Journal& journal = run_.journal;
+    for (const std::string& damage : run_.damage) add(damaged, damage);
+    if (journal.started && !run_.is_closed() && !run_.live) {
+      add(incomplete,
+          "the collector did not finish: it was killed, or is still running. Ops after its last "
+          "flush are missing, and were not counted");
+    }
+    if (const std::optional<std::string> reason = run_.why_evicted())
+      add(evicted, fmt::format("{}{}; {}", trace::kEvictionWarning, *reason, what_is_held(run_)));
+    if (journal.stopped) {
+      const std::string lost = journal.ended && journal.evictions.empty()
+                                   ? counted(journal.ended->unstored_ops, "later op")
+                                   : "later ops";
+      add(stopped, fmt::format("{}, so {} could not be stored", *journal.stopped, lost));
+    }
+    for (const std::string& message : journal.untraced_entries) add(untraced, message);
   }
-  if (const std::uint64_t count =
-          run.total([](const ProcessStats& one) { return one.replay.missing_files; })) {
-    diagnostics.push_back(
-        {DiagnosticKind::generated,
-         fmt::format("the capture lacks {} of torch.compile: deleted before optap "
-                     "came, or left out for want of room",
-                     counted(count, "source file"))});
+
+  void check_processes() {
+    if (run_.has_windows() && run_.journal.windows.empty() &&
+        !(run_.live && run_.processes.empty())) {
+      add(no_window, "no window was opened, so nothing was recorded");
+      if (!run_.journal.ended && !run_.live)
+        found_.back().message += "; the collector was killed, or is still running";
+    } else if (run_.processes.empty() && found_.empty()) {
+      add(no_torch,
+          "no process of the job loaded PyTorch or started CUDA, so there was nothing to trace. If "
+          "one did, it lost LD_PRELOAD on the way (sudo, env -i, a container), has torch linked in "
+          "statically, loaded it only after the command had ended, or said on standard error what "
+          "went wrong");
+    }
+    std::set<std::string> unknown_parts;
+    for (const ProcessStats& process : run_.processes) {
+      const std::string part = process.torch ? process.torch->degraded : "";
+      if (part.empty() || !unknown_parts.insert(part).second) continue;
+      add(degraded,
+          fmt::format(
+              "this torch has an unknown layout ({}), so only names and times were recorded",
+              part));
+    }
   }
-}
+
+  void check_rings() {
+    if (const std::uint64_t gaps = run_.total(&ProcessStats::gaps)) {
+      add(dropped,
+          fmt::format("dropped {} in {}, because the collector fell behind",
+                      counted(run_.total(&ProcessStats::dropped_ops), "op"), counted(gaps, "gap")));
+      if (const std::uint64_t ends = run_.total(&ProcessStats::dropped_ends))
+        found_.back().message += fmt::format("; also the ends of {}", counted(ends, "op"));
+    }
+    std::chrono::nanoseconds waited{};
+    for (const ProcessStats& process : run_.processes) waited += process.stalled;
+    if (waited >= kNotableStall)
+      add(stalled,
+          fmt::format("the job waited {} in all for the collector", text::duration(waited)));
+    // Only a process that has loaded torch puts arguments in a ring. Any other's were imported.
+    const std::uint64_t in_rings =
+        run_.total([](const ProcessStats& one) { return one.torch ? one.partial_arguments : 0; });
+    add_count(arguments, in_rings, "argument list",
+              "cut or left out {}, because a ring had no room");
+    add_count(arguments, run_.total(&ProcessStats::partial_arguments) - in_rings, "argument list",
+              "cut or left out {}, past an import's limits of 4,097 inputs or elements and 262,144 "
+              "values");
+  }
+
+  void check_stacks_and_memory() {
+    std::set<std::string> errors;
+    for (const ProcessStats& process : run_.processes)
+      errors.insert(process.stack_troubles.begin(), process.stack_troubles.end());
+    for (const std::string& error : errors) add(stacks, error);
+    const bool has_ops = run_.total(&ProcessStats::ops) > 0;
+    const wire::TraceConfig sources = run_.journal.started.value_or(capture::RunStarted{}).sources;
+    if (sources.has("python_calls") && has_ops && errors.empty() &&
+        run_.total(&ProcessStats::call_records) == 0) {
+      add(stacks,
+          "saw no Python call (--python-calls): the job ran no Python, or its main thread was "
+          "blocked the whole time");
+    }
+    add_count(dropped, run_.total(&ProcessStats::dropped_calls), "record",
+              "dropped {} of Python calls and returns, because the collector fell behind");
+    add_count(memory, run_.total(&ProcessStats::dropped_allocations), "record",
+              "dropped {} of allocations and frees, so totals may be off");
+    if (sources.has("memory") && has_ops && run_.total(&ProcessStats::allocations) == 0) {
+      add(memory,
+          "saw no allocation (--memory): the job made none, or this build of torch does not show "
+          "them");
+    }
+  }
+
+  void check_gpu_status() {
+    std::set<std::string> errors;
+    if (run_.journal.no_gpu && !run_.journal.no_gpu->is_expected)
+      errors.insert(fmt::format("{}{}", wire::kNoGpuTrace, run_.journal.no_gpu->reason));
+    for (const ProcessStats& process : run_.processes) {
+      const auto& status = process.gpu.status;
+      if (!status || status->trouble.empty()) continue;
+      const bool is_off = status->coverage == wire::GpuStatus::kNone;
+      errors.insert(fmt::format("{}{}", is_off ? wire::kNoGpuTrace : "", status->trouble));
+    }
+    for (const std::string& error : errors) add(no_gpu, error);
+  }
+
+  void check_gpu_losses() {
+    add_count(gpu_lost, run_.gpu_total(&wire::GpuLoss::dropped), "GPU record",
+              "dropped {}, because CUPTI or a ring had no room");
+    add_count(
+        gpu_lost, run_.gpu_total(&wire::GpuLoss::untimed), "GPU record",
+        "left out {} without usable times, such as work that was still running when tracing ended");
+    add_count(gpu_lost, run_.gpu_total(&wire::GpuLoss::unreadable), "buffer",
+              "could not read {} of GPU records to the end");
+    const auto unanswered = [](const ProcessStats& one) { return one.gpu.unanswered_launches(); };
+    add_count(gpu_lost, run_.total(unanswered), "launch",
+              "found no GPU records for the last {} or more, as when a process is killed or leaves "
+              "by _exit, or a flight recorder is saved");
+    add_count(gpu_clock, run_.gpu_total(&wire::GpuLoss::clock_steps), "time",
+              "the wall clock, which CUPTI reads, was set {}; GPU times within about 0.1 s of that "
+              "may be off");
+    add_count(cubin, run_.cubins.missing(), "cubin",
+              "the capture lacks {}: too large, or there was no room");
+    if (const auto& unreadable = run_.cubins.unreadable(); !unreadable.empty()) {
+      add(cubin, fmt::format("cannot tell which kernels are in {} ({})",
+                             counted(unreadable.size(), "cubin"), unreadable.front()));
+    }
+  }
+
+  void check_replay() {
+    using wire::IndexInput;
+    constexpr std::pair<IndexInput::Outcome, std::string_view> kOmissions[] = {
+        {IndexInput::over_budget, ", past the budget (--index-budget); ranges are kept"},
+        {IndexInput::lost, ", because memory, a ring or the capture had no room"},
+        {IndexInput::capturing, " (and any range), since a CUDA graph was being captured"},
+        {IndexInput::unreachable, " (and any range), since the device could not be copied from"}};
+    for (const auto& omission : kOmissions) {
+      const auto count = [&](const ProcessStats& one) { return one.replay.inputs[omission.first]; };
+      add_count(index_data, run_.total(count), "integer input",
+                std::string("left out the values of {}").append(omission.second));
+    }
+    const auto missing = [](const ProcessStats& one) { return one.replay.missing_files; };
+    add_count(generated, run_.total(missing), "source file",
+              "the capture lacks {} of torch.compile: deleted before tracing began, or there was "
+              "no room");
+  }
+
+  const RunStats& run_;
+  std::vector<Diagnostic> found_;
+};
 
 }  // namespace
 
 std::vector<Diagnostic> find_diagnostics(const RunStats& run) {
-  std::vector<Diagnostic> diagnostics;
-  diagnose_storage(run, diagnostics);
-  if (run.has_windows() && run.journal.windows.empty() && !(run.live && run.processes.empty())) {
-    std::string message = "no window was opened, so nothing was recorded";
-    if (!run.journal.ended && !run.live)
-      message += "; the collector was killed, or is still running";
-    diagnostics.push_back({DiagnosticKind::no_window, message});
-  } else if (run.processes.empty() && diagnostics.empty()) {
-    diagnostics.push_back(
-        {DiagnosticKind::no_torch,
-         "no process of the job loaded PyTorch or started CUDA, so there was nothing to trace. If "
-         "one did, it lost LD_PRELOAD on the way (sudo, env -i, a container), has torch "
-         "linked in statically, loaded it only after the command had ended, or "
-         "said on standard error what went wrong"});
-  }
-  std::set<std::string> unknown_parts;
-  for (const ProcessStats& process : run.processes) {
-    const std::string part = process.torch ? process.torch->degraded : "";
-    if (part.empty() || !unknown_parts.insert(part).second) continue;
-    diagnostics.push_back(
-        {DiagnosticKind::degraded, fmt::format("this torch has an unknown layout ({}), so only "
-                                               "names and times were recorded",
-                                               part)});
-  }
-  diagnose_gpu_status(run, diagnostics);
-  diagnose_rings(run, diagnostics);
-  diagnose_gpu_losses(run, diagnostics);
-  diagnose_stacks_and_memory(run, diagnostics);
-  diagnose_replay(run, diagnostics);
-  if (const std::uint64_t unfinished = run.total(&ProcessStats::unfinished_ops)) {
-    diagnostics.push_back({DiagnosticKind::unfinished,
-                           fmt::format("found no end for {}; the exports say \"unfinished\"",
-                                       counted(unfinished, "op"))});
-  }
-  const ProcessStats* const main = run.main_process();
-  if (!run.step_marker.empty() && main != nullptr && main->steps.source == StepSource::none &&
-      !run.has_windows() && !run.why_evicted() && run.counted_steps == 0) {
-    diagnostics.push_back(
-        {DiagnosticKind::no_marker, fmt::format("no op or range is named '{}' (--step-marker), so "
-                                                "there are no steps",
-                                                run.step_marker)});
-  }
-  return diagnostics;
+  return Diagnoser(run).diagnose();
 }
 
 }  // namespace optap::collector

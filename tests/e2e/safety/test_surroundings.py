@@ -80,7 +80,7 @@ def test_an_output_that_turns_read_only_stops_only_the_storing(any_optap):
     powerless = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
     result = any_optap.execute([*powerless * (os.geteuid() == 0), *any_optap.traced(job)])
     assert result.stdout == f"{power(1000)}\n"
-    assert "Permission denied, so 1,000 later ops went unstored" in result.stderr
+    assert "Permission denied, so 1,000 later ops could not be stored" in result.stderr
     summary = any_optap.summary()
     assert (summary["unstored_ops"], losses(summary)) == (1000, {"stopped"})
 
