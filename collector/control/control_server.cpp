@@ -12,7 +12,7 @@ namespace optap::collector {
 namespace {
 
 constexpr std::size_t kMostServed = 64;
-constexpr std::chrono::seconds kCallerPatience{5};
+constexpr std::chrono::seconds kClientTimeout{5};
 
 }  // namespace
 
@@ -25,7 +25,8 @@ ControlServer::ControlServer(std::string name, uid_t owner)
 void ControlServer::watch(std::vector<pollfd>& watched) const {
   watched.push_back({socket_.get(), POLLIN, 0});
   for (const auto& caller : callers_) {
-    const int events = (caller->is_silent ? 0 : POLLIN) | (caller->unsent.empty() ? 0 : POLLOUT);
+    const int events =
+        (caller->has_stopped_writing ? 0 : POLLIN) | (caller->unsent.empty() ? 0 : POLLOUT);
     if (events != 0) watched.push_back({caller->link.get(), static_cast<short>(events), 0});
   }
 }
@@ -37,12 +38,13 @@ std::vector<ControlServer::Call> ControlServer::serve() {
     caller->link =
         wire::UniqueFd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!caller->link) break;
-    caller->deadline = now + kCallerPatience;
-    // These get their answer at once, and take no place from the others.
+    caller->deadline = now + kClientTimeout;
+    // Refused clients get their answer at once, and use no slot.
     if (!wire::trusted_peer(caller->link.get(), owner_)) {
       caller->reply(control::Refusal{std::string(control::kNotYours)});
     } else if (callers_.size() == kMostServed) {
-      caller->reply(control::Refusal{fmt::format("the job has {} requests already", kMostServed)});
+      caller->reply(control::Refusal{
+          fmt::format("the job has {} requests already; try again later", kMostServed)});
     } else {
       callers_.push_back(std::move(caller));
     }
@@ -52,7 +54,7 @@ std::vector<ControlServer::Call> ControlServer::serve() {
   std::erase_if(callers_, [&](const std::shared_ptr<Caller>& caller) {
     if (auto request = caller->read()) calls.push_back({std::move(*request), caller});
     if (!caller->has_asked && now > caller->deadline)
-      caller->reply(control::Refusal{"no request came"});
+      caller->reply(control::Refusal{"no request arrived in time"});
     caller->write();
     return caller->is_answered && (caller->unsent.empty() || now > caller->deadline);
   });
@@ -62,17 +64,17 @@ std::vector<ControlServer::Call> ControlServer::serve() {
 void ControlServer::Caller::reply(control::Reply reply) {
   if (is_answered) return;
   is_answered = control::is_final(reply);
-  deadline = wire::monotonic_now() + kCallerPatience;
+  deadline = wire::monotonic_now() + kClientTimeout;
   unsent.push_back(control::encode(std::move(reply)));
   write();
 }
 
 std::optional<control::Request> ControlServer::Caller::read() {
-  if (is_silent) return std::nullopt;
+  if (has_stopped_writing) return std::nullopt;
   std::string bytes(control::kMaxMessageBytes + 1, '\0');
   const ssize_t size = recv(link.get(), bytes.data(), bytes.size(), 0);
   if (size < 0 && errno == EAGAIN) return std::nullopt;
-  is_silent = size <= 0 || has_asked;
+  has_stopped_writing = size <= 0 || has_asked;
   if (std::exchange(has_asked, true)) return std::nullopt;
   try {
     bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));

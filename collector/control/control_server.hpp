@@ -15,17 +15,18 @@
 
 namespace optap::collector {
 
-/// Whoever has asked for something, and waits for the replies.
+/// A client has sent a request, and waits for the replies.
 class Client {
  public:
   virtual ~Client() = default;
 
   virtual void reply(control::Reply reply) = 0;
-  /// Whether it has gone, or wants its window to end now.
+  /// Returns true if the client has gone, or wants its window to end now.
   [[nodiscard]] virtual bool has_withdrawn() const = 0;
 };
 
-/// The socket that takes requests. No caller can make it wait.
+/// Accepts the requests of `optap trigger` and `optap ps` on an abstract socket. The collector owns
+/// it and polls it on its only thread, so no call here ever blocks.
 class ControlServer {
  public:
   struct Call {
@@ -38,7 +39,7 @@ class ControlServer {
 
   [[nodiscard]] const std::string& name() const { return name_; }
 
-  /// Adds what it waits for.
+  /// Appends the descriptors that the collector must poll.
   void watch(std::vector<pollfd>& watched) const;
 
   /// Sends what it can, and returns the requests that have come.
@@ -46,22 +47,22 @@ class ControlServer {
 
   [[nodiscard]] bool has_callers() const { return !callers_.empty(); }
 
-  /// Later callers find nobody there.
+  /// Refuses all later connections.
   void close() { socket_ = {}; }
 
  private:
   struct Caller final : Client {
     void reply(control::Reply reply) override;
-    [[nodiscard]] bool has_withdrawn() const override { return is_silent; }
+    [[nodiscard]] bool has_withdrawn() const override { return has_stopped_writing; }
 
     std::optional<control::Request> read();
     void write();
 
     wire::UniqueFd link;
-    /// While it has yet to ask, or to take its replies.
+    /// The client must send its request, or take its replies, by this time.
     std::chrono::nanoseconds deadline{};
     bool has_asked = false;
-    bool is_silent = false;  ///< It will write no more.
+    bool has_stopped_writing = false;
     bool is_answered = false;
     std::deque<std::string> unsent;
   };

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::chrono::milliseconds kLookPeriod{200};
+constexpr std::chrono::milliseconds kPollPeriod{200};
 
 }  // namespace
 
@@ -46,8 +46,8 @@ MailboxServer::MailboxServer(const fs::path& run_folder) : folder_(run_folder / 
 
 std::vector<ControlServer::Call> MailboxServer::serve() {
   const std::chrono::nanoseconds now = wire::monotonic_now();
-  if (now < next_look_) return {};
-  next_look_ = now + kLookPeriod;
+  if (now < next_poll_) return {};
+  next_poll_ = now + kPollPeriod;
   if (now >= next_heartbeat_) {
     next_heartbeat_ = now + control::kMailboxHeartbeat;
     utimensat(AT_FDCWD, folder_.c_str(), nullptr, 0);

@@ -16,7 +16,7 @@ class MailboxServer {
   /// It serves nobody if the folder cannot be made.
   explicit MailboxServer(const std::filesystem::path& run_folder);
 
-  /// The requests that have come. It looks only a few times a second.
+  /// Returns the new requests. It reads the folder only a few times a second.
   std::vector<ControlServer::Call> serve();
 
   /// Removes the folder, unless replies wait in it.
@@ -27,7 +27,7 @@ class MailboxServer {
 
   std::filesystem::path folder_;
   std::map<std::filesystem::path, std::shared_ptr<Sender>> senders_;
-  std::chrono::nanoseconds next_look_{};
+  std::chrono::nanoseconds next_poll_{};
   std::chrono::nanoseconds next_heartbeat_{};
 };
 

@@ -12,19 +12,19 @@ namespace {
 
 using namespace std::chrono_literals;
 using control::kNone;
-using Part = TracedProcess::Phase;
+using ProcessPhase = TracedProcess::Phase;
 
-/// How long a process may take to obey, before it is taken to be stopped.
-constexpr auto kOpenPatience = 5s;
-constexpr auto kClosePatience = 2s;
-/// How long another request waits for GPU work that may never end, as in a hung collective.
-constexpr auto kGpuPatienceOfOthers = 60s;
+/// A process that takes longer to apply a command counts as stopped.
+constexpr auto kOpenTimeout = 5s;
+constexpr auto kCloseTimeout = 2s;
+/// A queued request waits this long for GPU work that may never end, as in a hung collective.
+constexpr auto kQueuedGpuTimeout = 60s;
 constexpr auto kGpuPollPeriod = 20ms;
-/// How long the others may take over their steps, once one process has run its own.
-constexpr auto kLaggardPatience = 5s;
-/// A shorter wait is not worth a word.
-constexpr auto kNewsAfter = 2s;
-/// Longer than a flight recorder takes to close.
+/// Once one process has run its steps, the others get this long to finish theirs.
+constexpr auto kSlowProcessTimeout = 5s;
+/// The client is not told of a shorter wait.
+constexpr auto kStatusAfter = 2s;
+/// This is longer than a flight recorder takes to close.
 constexpr auto kPacePeriod = 3s;
 
 std::chrono::nanoseconds as_time(std::uint64_t count) {
@@ -37,13 +37,14 @@ SessionController::SessionController(RunStore& run, const TracedProcesses& proce
                                      const wire::Session& session, std::string_view job_marker,
                                      OnSaved on_saved)
     : run_(run), processes_(processes), session_(session), on_saved_(std::move(on_saved)) {
-  order_.job_marker.assign(job_marker);
+  command_.job_marker.assign(job_marker);
 }
 
 template <class Predicate>
 bool SessionController::any_process(const Predicate& holds) const {
-  return std::ranges::any_of(
-      processes_, [&](const auto& process) { return process->takes_orders() && holds(*process); });
+  return std::ranges::any_of(processes_, [&](const auto& process) {
+    return process->takes_commands() && holds(*process);
+  });
 }
 
 void SessionController::ask(control::AskWindow request, std::shared_ptr<Client> client) {
@@ -53,7 +54,7 @@ void SessionController::ask(control::AskWindow request, std::shared_ptr<Client> 
   if (is_recorder) {
     recorder_sources_ = wire::parse_trace_config(request.sources);
     excerpts_ = std::make_unique<SessionController>(
-        run_, processes_, session_, order_.job_marker.view(),
+        run_, processes_, session_, command_.job_marker.view(),
         [this](auto... saved) { on_saved_(std::move(saved)...); });
     excerpts_->cuts_excerpts_ = true;
   } else if (is_like_recorder(request)) {
@@ -73,22 +74,22 @@ void SessionController::ask(control::AskWindow request, std::shared_ptr<Client> 
 
 bool SessionController::is_like_recorder(const control::AskWindow& request) const {
   return wire::parse_trace_config(request.sources) == recorder_sources_ &&
-         (request.step_marker.empty() || request.step_marker == order_.job_marker.view());
+         (request.step_marker.empty() || request.step_marker == command_.job_marker.view());
 }
 
 // The records of GPU work come late, and only the job can wait for those of its last steps.
 bool SessionController::can_cut_excerpt() const {
   return is_recorder_active() && active_->phase != Phase::closing &&
-         (active_->phase == Phase::open || order_.start_step == 0) &&
+         (active_->phase == Phase::open || command_.start_step == 0) &&
          !any_process([](const TracedProcess& process) { return process.store().has_launched(); });
 }
 
-// It records on until a window's first step is near.
+// The flight recorder keeps running until a window's first step is near.
 void SessionController::interrupt_recorder(Time now) {
   const std::uint64_t steps = most_steps();
-  const std::uint64_t lately = steps - std::min(steps, pace_.steps_then);
-  if (now > pace_.since + kPacePeriod) pace_ = {now, steps, lately};
-  const std::uint64_t near = steps + 2 + std::max(lately, pace_.steps_before);
+  const std::uint64_t recent = steps - std::min(steps, pace_.steps_then);
+  if (now > pace_.since + kPacePeriod) pace_ = {now, steps, recent};
+  const std::uint64_t near = steps + 2 + std::max(recent, pace_.steps_before);
   const auto is_due = [&](const Request& request) {
     const std::uint64_t start = request.ask.when.start_step;
     return request.due <= now &&
@@ -103,9 +104,9 @@ void SessionController::save_recent(const control::AskWindow& request,
     return client->reply(control::Refusal{"the flight recorder has recorded nothing yet"});
   for (const auto& process : processes_) process->store().end_segment_for_copy();
   const std::uint32_t number = number_for(request);
-  if (auto trouble = run_.save_recent({number, wire::parse_trace_config(request.sources),
-                                       std::string(order_.job_marker.view())}))
-    return client->reply(control::Refusal{"it cannot be saved: " + *trouble});
+  if (auto error = run_.save_recent({number, wire::parse_trace_config(request.sources),
+                                     std::string(command_.job_marker.view())}))
+    return client->reply(control::Refusal{"it cannot be saved: " + *error});
   on_saved_(number, {run_.window_folder(number).string(), ""}, client);
 }
 
@@ -121,10 +122,10 @@ std::uint32_t SessionController::last_number() const {
 void SessionController::admit(TracedProcess& process) {
   if (excerpts_) excerpts_->admit(process);
   const bool opens_at_once = !cuts_excerpts_ && active_ && active_->phase != Phase::closing &&
-                             (order_.start_step == 0 || active_->phase == Phase::open);
+                             (command_.start_step == 0 || active_->phase == Phase::open);
   if (opens_at_once && session_.starter != wire::Starter::attacher) process.expect_from_start();
   if (active_ && active_->phase == Phase::starting) active_->since = wire::monotonic_now();
-  give_order(process);
+  send_command(process);
 }
 
 std::chrono::nanoseconds SessionController::advance(wire::Ticks horizon) {
@@ -139,16 +140,17 @@ std::chrono::nanoseconds SessionController::advance(wire::Ticks horizon) {
   if (is_recorder_active() && active_->phase == Phase::open) interrupt_recorder(now);
   if (active_ && active_->phase == Phase::closing) {
     const bool is_over = !any_process([this](const TracedProcess& process) {
-      return phase_of(process) == Part::recording || phase_of(process) == Part::settling;
+      return phase_of(process) == ProcessPhase::recording ||
+             phase_of(process) == ProcessPhase::settling;
     });
-    if (is_over || (now > active_->since + kClosePatience && !waits_for_gpu(now))) save(horizon);
+    if (is_over || (now > active_->since + kCloseTimeout && !waits_for_gpu(now))) save(horizon);
   }
   start_next(now);
   if (!active_ && interrupted_recorder_) {
     queue_.push_front(*std::exchange(interrupted_recorder_, std::nullopt));
     start_next(now);
   }
-  give_orders();
+  send_commands();
 
   Time next = Time::max();
   if (excerpts_) next = now + std::min(excerpts_->advance(horizon), next - now);
@@ -157,16 +159,17 @@ std::chrono::nanoseconds SessionController::advance(wire::Ticks horizon) {
   }
   if (!active_) return next - now;
   const bool expects_answer =
-      (active_->phase == Phase::closing && now <= active_->since + kClosePatience) ||
-      (active_->phase == Phase::starting && order_.start_step == 0 && !processes_.empty());
+      (active_->phase == Phase::closing && now <= active_->since + kCloseTimeout) ||
+      (active_->phase == Phase::starting && command_.start_step == 0 && !processes_.empty());
   if (active_->phase == Phase::closing && !expects_answer) return kGpuPollPeriod;
   return expects_answer ? 1ms : std::min(next, active_->deadline.value_or(next)) - now;
 }
 
 void SessionController::start_next(Time now) {
-  // One that waits for a given step may wait for hours, and gives way to those that do not.
+  // A request for a given step may wait for hours, so it gives way to those that start sooner.
   const bool may_give_way = active_ && active_->phase == Phase::starting &&
-                            active_->request.ask.when.start_step != kNone && order_.start_step > 0;
+                            active_->request.ask.when.start_step != kNone &&
+                            command_.start_step > 0;
   auto next = queue_.end();
   for (auto request = queue_.begin(); request != queue_.end(); ++request) {
     if (request->due > now) continue;
@@ -174,7 +177,7 @@ void SessionController::start_next(Time now) {
     const auto turn = [](const Request& one) { return one.ask.when.start_step + 1; };
     if (active_ && (!may_give_way || turn(*request) >= turn(active_->request))) {
       if (is_recorder_active()) continue;
-      tell(*request, "waiting for another window of this job to close");
+      send_status(*request, "waiting for another window of this job to close");
     } else if (next == queue_.end() || turn(*request) < turn(*next)) {
       next = request;
     }
@@ -190,28 +193,29 @@ void SessionController::start_next(Time now) {
   if (active_) queue_.push_front(std::move(active_->request));
 
   const control::AskWindow& ask = request.ask;
-  ++order_.window;
-  order_.start_step = *first;
-  order_.stop_step = ask.when.steps != kNone ? *first + ask.when.steps : wire::kNoStep;
-  order_.sources.assign(ask.sources);
-  order_.window_marker.assign(ask.step_marker != order_.job_marker.view() ? ask.step_marker : "");
+  ++command_.window;
+  command_.start_step = *first;
+  command_.stop_step = ask.when.steps != kNone ? *first + ask.when.steps : wire::kNoStep;
+  command_.sources.assign(ask.sources);
+  command_.window_marker.assign(ask.step_marker != command_.job_marker.view() ? ask.step_marker
+                                                                              : "");
   request.is_early = processes_.empty() && *first == 0;
-  order_.longest =
+  command_.longest =
       ask.when.duration != kNone && !request.is_early ? as_time(ask.when.duration) : Time::max();
-  request.has_been_ordered = true;
+  request.has_been_sent = true;
   active_ = {.request = std::move(request), .since = now};
 }
 
 std::optional<std::uint64_t> SessionController::first_step(const Request& request) const {
   const control::When& when = request.ask.when;
   const bool counts_afresh =
-      !request.ask.step_marker.empty() && request.ask.step_marker != order_.job_marker.view();
+      !request.ask.step_marker.empty() && request.ask.step_marker != command_.job_marker.view();
   const std::uint64_t ended = counts_afresh ? 0 : most_steps();
   const std::uint64_t next = (processes_.empty() ? 0 : ended + 1) + when.warm_up_steps;
   if (when.start_step == kNone) {
     if (when.steps == kNone && when.warm_up_steps == 0 && when.round_up == 1) return 0;
   } else if (when.may_be_late == 0) {
-    const bool has_passed = ended > 0 && when.start_step <= ended && !request.has_been_ordered;
+    const bool has_passed = ended > 0 && when.start_step <= ended && !request.has_been_sent;
     return has_passed ? std::nullopt : std::optional(when.start_step);
   } else if (when.start_step >= next) {
     return when.start_step;
@@ -224,20 +228,21 @@ void SessionController::wait_for_start(Time now) {
   const Time waited = now - active_->since;
   if (request.client->has_withdrawn()) return refuse("it was cancelled before its window opened");
   if (processes_.empty()) {
-    if (waited > kNewsAfter / 4) tell(request, "waiting for the job to load PyTorch or start CUDA");
-  } else if (order_.start_step == 0) {
-    if (waited > kOpenPatience && !request.is_recorder)
+    if (waited > kStatusAfter / 4)
+      send_status(request, "waiting for the job to load PyTorch or start CUDA");
+  } else if (command_.start_step == 0) {
+    if (waited > kOpenTimeout && !request.is_recorder)
       refuse("no process of the job answers; is it stopped?");
-  } else if (waited > kNewsAfter) {
-    std::string news = fmt::format("waiting for step {}", order_.start_step);
-    if (const std::string_view marker = order_.window_marker.view(); !marker.empty()) {
-      news += fmt::format(", counted by the ends of an op or range named '{}'", marker);
+  } else if (waited > kStatusAfter) {
+    std::string status = fmt::format("waiting for step {}", command_.start_step);
+    if (const std::string_view marker = command_.window_marker.view(); !marker.empty()) {
+      status += fmt::format(", counted by the ends of an op or range named '{}'", marker);
     } else if (most_steps() == 0) {
-      news +=
+      status +=
           "; the job has ended none so far. If it has no optimizer, take a window of --duration, "
           "whose summary suggests a --step-marker";
     }
-    tell(request, std::move(news));
+    send_status(request, std::move(status));
   }
 }
 
@@ -250,7 +255,7 @@ std::uint32_t SessionController::on_opened() {
   if (run_.journal().windows.contains(*active_->number)) return *active_->number;
   run_.open_window(
       {*active_->number, wire::parse_trace_config(ask.sources),
-       ask.step_marker.empty() ? std::string(order_.job_marker.view()) : ask.step_marker});
+       ask.step_marker.empty() ? std::string(command_.job_marker.view()) : ask.step_marker});
   return *active_->number;
 }
 
@@ -267,13 +272,13 @@ void SessionController::wait_for_end(Time now) {
   }
 
   const auto has_closed = [this](const TracedProcess& one) {
-    return phase_of(one) >= Part::settling;
+    return phase_of(one) >= ProcessPhase::settling;
   };
   if (any_process(has_closed)) {
     const bool lags = any_process([&](const TracedProcess& process) {
       return goes_by_steps(process) && !has_closed(process);
     });
-    end_by(lags ? now + std::max<Time>(kLaggardPatience, now - active_->since) : now);
+    end_by(lags ? now + std::max<Time>(kSlowProcessTimeout, now - active_->since) : now);
   }
   if (active_->request.client->has_withdrawn()) return begin_closing(now, "it was cut short");
   if (run_.journal().stopped && when.has_end()) return begin_closing(now, *run_.journal().stopped);
@@ -286,23 +291,23 @@ void SessionController::begin_closing(Time now, std::string remark) {
   active_->remark = std::move(remark);
 }
 
-// The asker can end this wait, unless it has cut the window itself short.
+// The client can end this wait, unless it has already cut the window short.
 bool SessionController::waits_for_gpu(Time now) {
   if (!any_process([this](const TracedProcess& process) {
-        return phase_of(process) == Part::settling && process.store().stats().gpu.status;
+        return phase_of(process) == ProcessPhase::settling && process.store().stats().gpu.status;
       })) {
     return false;
   }
   Request& request = active_->request;
   const auto is_kept_waiting = [&](const Request& other) {
-    return now > std::max(other.due, active_->since) + kGpuPatienceOfOthers;
+    return now > std::max(other.due, active_->since) + kQueuedGpuTimeout;
   };
   if ((request.client->has_withdrawn() && active_->remark.empty()) ||
       std::ranges::any_of(queue_, is_kept_waiting)) {
     active_->remark = "it was saved before all of its GPU work had finished";
     return false;
   }
-  tell(request, "the window has closed; waiting for the GPU work that it launched");
+  send_status(request, "the window has closed; waiting for the GPU work that it launched");
   return true;
 }
 
@@ -352,28 +357,28 @@ void SessionController::finish(wire::Ticks horizon) {
   }
 }
 
-void SessionController::tell(Request& request, std::string news) {
-  if (request.news != news)
-    request.client->reply(control::StatusReply{request.news = std::move(news)});
+void SessionController::send_status(Request& request, std::string status) {
+  if (request.status != status)
+    request.client->reply(control::StatusReply{request.status = std::move(status)});
 }
 
-void SessionController::give_orders() {
-  for (const auto& process : processes_) give_order(*process);
+void SessionController::send_commands() {
+  for (const auto& process : processes_) send_command(*process);
 }
 
 // A process without steps, such as a loader's worker, follows the first that opens the window.
-void SessionController::give_order(TracedProcess& process) {
-  const bool is_ordered = active_ && active_->phase != Phase::closing;
-  order_.kind = is_ordered ? wire::CommandKind::record : wire::CommandKind::pause;
-  const bool follows = is_ordered && active_->phase == Phase::open && !goes_by_steps(process);
+void SessionController::send_command(TracedProcess& process) {
+  const bool is_commanded = active_ && active_->phase != Phase::closing;
+  command_.kind = is_commanded ? wire::CommandKind::record : wire::CommandKind::pause;
+  const bool follows = is_commanded && active_->phase == Phase::open && !goes_by_steps(process);
   const std::uint64_t start_step =
-      std::exchange(order_.start_step, follows ? 0 : order_.start_step);
+      std::exchange(command_.start_step, follows ? 0 : command_.start_step);
   if (cuts_excerpts_) {
-    process.store().order_excerpt(order_, [this] { return on_opened(); });
+    process.store().order_excerpt(command_, [this] { return on_opened(); });
   } else {
-    process.give(order_);
+    process.give(command_);
   }
-  order_.start_step = start_step;
+  command_.start_step = start_step;
 }
 
 WindowPhase SessionController::phase_of(const TracedProcess& process) const {
@@ -387,7 +392,7 @@ std::uint64_t SessionController::most_steps() const {
 }
 
 bool SessionController::goes_by_steps(const TracedProcess& process) const {
-  return order_.window_marker.view().empty() && process.steps() > 0;
+  return command_.window_marker.view().empty() && process.steps() > 0;
 }
 
 control::Activity SessionController::activity() const {

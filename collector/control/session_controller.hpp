@@ -1,4 +1,4 @@
-/// The one state machine behind every window, whether the launcher, a trigger or an attach asks.
+/// One state machine runs every window, whether the launcher, a trigger or an attach asks for it.
 ///
 ///   queued -> starting -> open -> closing -> saved
 ///     |  ^       |
@@ -25,9 +25,11 @@
 
 namespace optap::collector {
 
+/// Queues the requests for windows, and sends each process the commands that start and stop them.
+/// The collector owns it, and calls it on its only thread.
 class SessionController final : public OrderedWindow {
  public:
-  /// Told of each window that is on disk. It gives the asker its last reply.
+  /// This is called once a window is on disk. It must send the client its last reply.
   using OnSaved =
       std::function<void(std::uint32_t number, control::Saved, std::shared_ptr<Client>)>;
 
@@ -37,22 +39,22 @@ class SessionController final : public OrderedWindow {
   /// The first request of a flight recorder starts it, and a later one without options saves it.
   void ask(control::AskWindow request, std::shared_ptr<Client> client);
 
-  /// For a process that has just handed over its control block.
+  /// Takes in a process that has just handed over its control block.
   void admit(TracedProcess& process);
 
-  /// After each drain, which reached `horizon`. Returns the longest that the next may be put off.
+  /// Call this after each drain up to `horizon`. It returns how long the next drain may wait.
   std::chrono::nanoseconds advance(wire::Ticks horizon);
 
-  /// The job has ended. Every request gets its answer.
+  /// Answers every request, once the job has ended.
   void finish(wire::Ticks horizon);
 
-  /// Null between windows.
+  /// Returns null between windows.
   [[nodiscard]] OrderedWindow* ordered() { return active_ ? this : nullptr; }
   [[nodiscard]] bool is_idle() const { return !active_ && queue_.empty(); }
   [[nodiscard]] control::Activity activity() const;
   [[nodiscard]] std::uint32_t last_number() const;
 
-  [[nodiscard]] std::uint32_t id() const override { return order_.window; }
+  [[nodiscard]] std::uint32_t id() const override { return command_.window; }
   std::uint32_t on_opened() override;
 
  private:
@@ -65,51 +67,51 @@ class SessionController final : public OrderedWindow {
     Time due{};
     /// No process was there when it was due, so its time runs from the first op.
     bool is_early = false;
-    bool has_been_ordered = false;  ///< So a step that has passed since is no error.
-    std::string news;               ///< The last that the asker was told.
+    bool has_been_sent = false;  ///< A step that has passed since is then no error.
+    std::string status;          ///< The client was last sent this.
     bool is_recorder = false;
   };
 
-  /// How many steps the job has ended lately.
+  /// The pace tells how many steps the job has ended recently.
   struct Pace {
     Time since{};
     std::uint64_t steps_then = 0;
-    std::uint64_t steps_before = 0;  ///< In the period up to `since`.
+    std::uint64_t steps_before = 0;  ///< These ended in the period before `since`.
   };
 
   struct Active {
     Request request;
     Phase phase = Phase::starting;
-    Time since{};  ///< In this phase.
+    Time since{};  ///< The phase began at this time.
     std::optional<std::uint32_t> number;
     std::optional<Time> deadline;
     std::string remark;
   };
 
   [[nodiscard]] bool is_recorder_active() const { return active_ && active_->request.is_recorder; }
-  /// Whether it asks for the flight recorder's own sources and marker.
+  /// Returns true if the request has the flight recorder's own sources and marker.
   [[nodiscard]] bool is_like_recorder(const control::AskWindow& request) const;
   [[nodiscard]] bool can_cut_excerpt() const;
   void interrupt_recorder(Time now);
   void save_recent(const control::AskWindow& request, const std::shared_ptr<Client>& client);
   [[nodiscard]] std::uint32_t number_for(const control::AskWindow& request) const;
   void start_next(Time now);
-  /// Absent if the step has passed.
+  /// Returns nothing if the step has passed.
   [[nodiscard]] std::optional<std::uint64_t> first_step(const Request& request) const;
   void wait_for_start(Time now);
   void wait_for_end(Time now);
   void begin_closing(Time now, std::string remark = "");
-  /// Whether a closed window should go on waiting for work that is queued on a GPU.
+  /// Returns true while a closed window should wait for work that is queued on a GPU.
   bool waits_for_gpu(Time now);
   void save(wire::Ticks horizon);
   void refuse(std::string reason);
-  static void tell(Request& request, std::string news);
+  static void send_status(Request& request, std::string status);
 
-  void give_orders();
-  void give_order(TracedProcess& process);
+  void send_commands();
+  void send_command(TracedProcess& process);
   [[nodiscard]] WindowPhase phase_of(const TracedProcess& process) const;
   [[nodiscard]] std::uint64_t most_steps() const;
-  /// Whether it opens and closes the window at steps of its own.
+  /// Returns true if the process opens and closes the window at its own steps.
   [[nodiscard]] bool goes_by_steps(const TracedProcess& process) const;
   template <class Predicate>
   [[nodiscard]] bool any_process(const Predicate& holds) const;
@@ -118,10 +120,10 @@ class SessionController final : public OrderedWindow {
   const TracedProcesses& processes_;
   const wire::Session& session_;
   OnSaved on_saved_;
-  wire::ControlCommand order_;
+  wire::ControlCommand command_;
   std::deque<Request> queue_;
   std::optional<Active> active_;
-  std::optional<wire::TraceConfig> recorder_sources_;  ///< Set once a flight recorder is asked for.
+  std::optional<wire::TraceConfig> recorder_sources_;  ///< Only a flight recorder has it.
   std::optional<Request> interrupted_recorder_;
   std::unique_ptr<SessionController> excerpts_;
   bool cuts_excerpts_ = false;

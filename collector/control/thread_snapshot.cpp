@@ -7,12 +7,12 @@
 namespace optap::collector {
 namespace {
 
-/// The innermost are told.
-constexpr std::ptrdiff_t kMostOpsTold = 64;
+/// Of deeper nests, only the innermost ops are sent.
+constexpr std::ptrdiff_t kMaxOpsSent = 64;
 
-void tell_frames(const trace::Stack& stack, Client& client) {
+void send_frames(const trace::Stack& stack, Client& client) {
   if (!stack) return;
-  tell_frames(stack->outer, client);
+  send_frames(stack->outer, client);
   client.reply(control::FrameState{stack->name(), stack->file.empty() ? stack->object : stack->file,
                                    stack->line});
 }
@@ -34,9 +34,9 @@ void tell_threads(const TracedProcess& process, capture::ClockSample origin,
                                       last != nullptr ? last->call->op->name : "",
                                       last != nullptr ? age(*thread.idle_since) : control::kNone});
     const auto* const end = thread.open.end();
-    for (const auto* op = end - std::min(end - thread.open.begin(), kMostOpsTold); op != end; ++op)
+    for (const auto* op = end - std::min(end - thread.open.begin(), kMaxOpsSent); op != end; ++op)
       client.reply(control::OpState{op->call->op->name, age(op->ticks)});
-    tell_frames(last != nullptr ? last->stack : (end - 1)->stack, client);
+    send_frames(last != nullptr ? last->stack : (end - 1)->stack, client);
   }
 }
 

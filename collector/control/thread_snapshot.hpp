@@ -5,8 +5,8 @@
 
 namespace optap::collector {
 
-/// Tells where each thread of a process is, from the records so far. `origin` is an earlier sample
-/// of the clock than `now`.
+/// Sends the client the ops and frames that each thread is in, by the records so far. `origin` is
+/// an earlier sample of the clock than `now`.
 void tell_threads(const TracedProcess& process, capture::ClockSample origin,
                   capture::ClockSample now, Client& client);
 

@@ -12,47 +12,49 @@
 
 namespace optap::collector {
 
-/// The window that the collector has ordered, as its processes need to know it.
+/// This is what a process needs to know of the window that the collector has commanded.
 class OrderedWindow {
  public:
   virtual ~OrderedWindow() = default;
 
-  /// As in its orders.
+  /// Returns the id that the window's commands carry.
   [[nodiscard]] virtual std::uint32_t id() const = 0;
-  /// A process has opened it. Returns the number of its folder.
+  /// Call this when a process has opened the window. It returns the number of the window's folder.
   virtual std::uint32_t on_opened() = 0;
 };
 
-/// A process of the job, with its rings, its control block and its part of the capture.
+/// Holds the rings, the control block and the store of one process of the job, and follows the
+/// process into and out of windows. The collector owns it, and uses it on its only thread.
 class TracedProcess {
  public:
   using Phase = WindowPhase;
 
-  /// `make_drain` is given the store.
-  template <class MakeDrain>
-  TracedProcess(pid_t pid, ProcessStore store, const MakeDrain& make_drain)
-      : watch_(pid), store_(std::move(store)), drain_(make_drain(store_)) {}
+  /// `make_merger` is called with the store.
+  template <class MakeMerger>
+  TracedProcess(pid_t pid, ProcessStore store, const MakeMerger& make_merger)
+      : watch_(pid), store_(std::move(store)), merger_(make_merger(store_)) {}
 
   void add_ring(const wire::Hello& hello, wire::SharedRing memory) {
-    drain_.add_ring(hello, std::move(memory));
+    merger_.add_ring(hello, std::move(memory));
   }
   void add_control(wire::SharedControl control) { control_.emplace(std::move(control)); }
 
-  /// The window that it opens next holds it from its start, so set-up is told from the first step.
+  /// Makes the next window begin with the process, so that set-up is kept apart from the first
+  /// step.
   void expect_from_start() { is_from_start_ = true; }
 
-  /// As `RingMerger::drain`, and opens and closes the store where the process did.
+  /// Drains the rings, and opens and closes the store's window where the process did.
   double drain(wire::Ticks horizon, OrderedWindow* window);
-  /// For one that has gone. Returns its control block, if it waits for an answer there.
+  /// Closes a process that has gone. Returns its control block, if it waits for an answer there.
   std::optional<wire::SharedControl> finish(wire::Ticks now, OrderedWindow* window);
-  /// The window is over, whatever the process does. False if that had to be forced.
+  /// Ends the window whatever the process does. Returns false if the process had not closed it.
   bool leave_window(wire::Ticks now);
-  /// Has it turn every source off, for good.
+  /// Tells the process to turn every source off for good.
   void dismiss();
 
-  /// Does nothing if it has been told so already.
-  void give(const wire::ControlCommand& order);
-  /// Sets `is_gone`, and shows the process that the collector is not.
+  /// Sends the command, unless the process has it already.
+  void give(const wire::ControlCommand& command);
+  /// Updates `is_gone`, and sends the process a heartbeat.
   void check(wire::Ticks now);
   void mark_gone() { is_gone_ = true; }
 
@@ -61,29 +63,30 @@ class TracedProcess {
   [[nodiscard]] bool is_opening() const {
     return control_ && control_->block().turned_on != control_->block().opened.window;
   }
-  [[nodiscard]] bool takes_orders() const { return control_.has_value(); }
+  [[nodiscard]] bool takes_commands() const { return control_.has_value(); }
   [[nodiscard]] pid_t pid() const { return watch_.pid(); }
   [[nodiscard]] Phase phase() const { return phase_; }
-  /// That have ended, by the job's marker.
+  /// Returns how many steps have ended, by the job's marker.
   [[nodiscard]] std::uint64_t steps() const;
   [[nodiscard]] ProcessStore& store() { return store_; }
   [[nodiscard]] const ProcessStore& store() const { return store_; }
 
  private:
-  /// Drains up to the edge, if the process has passed it before `horizon`. One that is dormant
-  /// passes it at `horizon`, if `is_ordered` to.
-  std::optional<wire::Ticks> reach(const wire::ControlBlock::Edge& edge, std::uint32_t window,
-                                   bool is_ordered, wire::Ticks horizon, double& fullest);
+  /// Drains up to the transition, if the process made it before `horizon`. A dormant process makes
+  /// a commanded transition at `horizon`.
+  std::optional<wire::Ticks> drain_to(const wire::ControlBlock::Edge& transition,
+                                      std::uint32_t window, bool is_commanded, wire::Ticks horizon,
+                                      double& fullest);
   [[nodiscard]] bool is_dormant() const { return control_->block().dormant != 0; }
-  double follow_edges(wire::Ticks horizon, OrderedWindow* window);
+  double follow_transitions(wire::Ticks horizon, OrderedWindow* window);
   void close_window(wire::Ticks ticks);
   void pause(wire::Ticks now);
 
   ProcessWatch watch_;
   ProcessStore store_;
-  RingMerger drain_;
+  RingMerger merger_;
   std::optional<wire::SharedControl> control_;
-  std::optional<std::tuple<wire::CommandKind, std::uint32_t, std::uint64_t>> given_;
+  std::optional<std::tuple<wire::CommandKind, std::uint32_t, std::uint64_t>> sent_;
   Phase phase_ = Phase::outside;
   bool is_from_start_ = false;
   bool has_settled_ = false;

@@ -27,7 +27,7 @@ class Environment {
     }
   }
 
-  /// The first of them that is set.
+  /// Returns the first of these variables that is set.
   [[nodiscard]] std::string_view text(std::initializer_list<std::string_view> names) const {
     constexpr std::size_t kLongest = 200;
     for (const std::string_view name : names) {
@@ -37,7 +37,7 @@ class Environment {
     return "";
   }
 
-  /// Absent unless it is small enough for a rank or a count of ranks.
+  /// Returns nothing unless the value is small enough for a rank or a count of ranks.
   [[nodiscard]] std::optional<std::uint32_t> number(std::string_view name) const {
     const std::string_view digits = text({name});
     const char* const end = digits.data() + digits.size();
@@ -102,7 +102,8 @@ std::optional<RankPlace> by_pmi(const Environment& environment) {
 
 }  // namespace
 
-// The innermost launcher first: an MPI under Slurm leaves its daemon's SLURM_PROCID to its tasks.
+// The innermost launcher wins, since an MPI under Slurm leaves its daemon's SLURM_PROCID to its
+// tasks.
 std::optional<RankPlace> place_in(std::string_view environment) {
   const Environment variables(environment);
   for (const auto ask : {by_torchrun, by_open_mpi, by_pmi, by_slurm}) {

@@ -1,4 +1,4 @@
-/// The rank that a launcher gives in the environment.
+/// Launchers such as torchrun, mpirun and srun give each process its rank in the environment.
 #pragma once
 
 #include <sys/types.h>
@@ -11,14 +11,15 @@
 
 namespace optap::collector {
 
-/// `environment` is NAME=VALUE, each ended by a zero byte. Absent for the only task of a launch.
+/// `environment` holds NAME=VALUE entries, each ended by a zero byte. The only task of a launch has
+/// no rank.
 std::optional<capture::RankPlace> place_in(std::string_view environment);
 
-/// By the environment that the process was started with.
+/// Reads the environment that the process was started with.
 std::optional<capture::RankPlace> place_of(pid_t pid);
 
-/// Where that environment says that the ranks meet, and the job that a scheduler runs them in. Two
-/// ranks of one job may spell it differently.
+/// Returns the rendezvous address and the scheduler's job id. Two ranks of one job may spell them
+/// differently.
 std::string origin_in(std::string_view environment);
 std::string origin_of(pid_t pid);
 

@@ -1,5 +1,5 @@
-/// Finds the processes of a job that run torch and can never call: they lack optap's library, or
-/// were started under a seccomp filter that forbids it.
+/// A process of the job can run torch and never connect: it lacks optap's library, or it was
+/// started under a seccomp filter that forbids connecting.
 #pragma once
 
 #include <sys/types.h>
@@ -10,8 +10,8 @@
 
 namespace optap::collector {
 
-/// A sentence on each such descendant of `root`. It saves looking for the library in those of
-/// which `is_traced` holds.
+/// Returns a message for each such descendant of `root`. `is_traced` saves searching a process for
+/// the library.
 std::vector<std::string> find_untraced_descendants(pid_t root,
                                                    const std::function<bool(pid_t)>& is_traced);
 

@@ -1,4 +1,4 @@
-/// Requests and replies as files in a run's folder, for a collector on another node.
+/// A collector on another node takes requests, and gives replies, as files in its run's folder.
 ///
 ///   RUN.HOST/requests/ID.request    made by whoever asks, who removes it to end the window early
 ///   RUN.HOST/requests/ID.replies    replaced by the collector as they come
@@ -19,7 +19,7 @@ inline constexpr std::string_view kRepliesSuffix = ".replies";
 /// A collector touches its mailbox this often, so that a dead one need not be waited for.
 inline constexpr std::chrono::seconds kMailboxHeartbeat{5};
 
-/// The other side sees all of `bytes` or none. Throws on failure.
+/// Writes the file so that the other side sees all of `bytes` or none. It throws on failure.
 void post(const std::filesystem::path& file, std::string_view bytes);
 
 }  // namespace optap::control

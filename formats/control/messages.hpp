@@ -1,5 +1,5 @@
-/// What `optap trigger` and `optap ps` say to a running collector, and what it answers: one request
-/// a connection, and replies up to one that `is_final`. Both sides come from one build.
+/// `optap trigger` and `optap ps` exchange these messages with a running collector. A connection
+/// carries one request, and replies up to one that `is_final`. Both sides come from one build.
 #pragma once
 
 #include <cstddef>
@@ -16,11 +16,11 @@ namespace optap::control {
 inline constexpr std::string_view kSocketSuffix = ".control";
 inline constexpr std::size_t kMaxMessageBytes = 32 << 10;
 
-/// For a number that is not given, or not known.
+/// This stands for a number that is not given, or not known.
 inline constexpr std::uint64_t kNone = UINT64_MAX;
 inline constexpr std::uint64_t kMostSteps = 1'000'000'000'000;
 inline constexpr std::uint64_t kMostWindows = 1'000'000'000;
-/// About a hundred years, as a length or since 1970.
+/// This is about a hundred years, as a length or since 1970.
 inline constexpr std::uint64_t kMostNanoseconds = std::uint64_t{1} << 62;
 
 struct AskState {
@@ -29,16 +29,16 @@ struct AskState {
   static auto members(auto& ask) { return std::tie(ask.with_threads); }
 };
 
-/// When a window opens and closes. Times are in nanoseconds.
+/// This says when a window opens and closes. Times are in nanoseconds.
 struct When {
   std::uint64_t delay = 0;
-  std::uint64_t start_time = 0;  ///< Since 1970.
+  std::uint64_t start_time = 0;  ///< It counts from 1970.
   std::uint64_t duration = kNone;
   std::uint64_t start_step = kNone;
   std::uint64_t steps = kNone;
-  /// If not 0, a `start_step` that comes too soon is left out, and no error.
+  /// If this is not 0, a `start_step` that comes too soon is ignored and is no error.
   std::uint64_t may_be_late = 0;
-  /// Without a `start_step`: steps to let pass, and a number that the first is a multiple of.
+  /// Without a `start_step`, so many steps pass first, and the start is a multiple of `round_up`.
   std::uint64_t warm_up_steps = 0;
   std::uint64_t round_up = 1;
 
@@ -49,9 +49,9 @@ struct When {
 /// Opens a window, or saves a flight recorder. The window ends early if the caller stops writing.
 struct AskWindow {
   std::string sources;
-  std::string step_marker;  ///< Empty for the job's.
+  std::string step_marker;  ///< If it is empty, the job's marker is used.
   When when;
-  /// Its number is no lower, so that it can have the same on several nodes.
+  /// The window's number is at least this, so that several nodes can use the same.
   std::uint64_t least_number = 0;
 
   static auto members(auto& ask) {
@@ -73,7 +73,7 @@ struct Refusal {
   static auto members(auto& reply) { return std::tie(reply.reason); }
 };
 
-/// Why the window has not opened yet.
+/// This says what the window is waiting for.
 struct StatusReply {
   std::string text;
 
@@ -82,20 +82,20 @@ struct StatusReply {
 
 struct Saved {
   std::string folder;
-  std::string remark;  ///< Why it is not as asked, or empty.
+  std::string remark;  ///< It says how the window differs from the request, if it does.
 
   static auto members(auto& reply) { return std::tie(reply.folder, reply.remark); }
 };
 
 enum class Activity : std::uint8_t { recording_all, paused, waiting, recording, keeping_last };
 
-/// The answer to `AskState`: this, each process with its threads and their frames, and `StateEnds`.
+/// `AskState` is answered with this, each process with its threads and frames, and `StateEnds`.
 struct JobState {
   std::string folder;
   std::string command;
-  std::string sources;  ///< Those that it was started with.
+  std::string sources;  ///< The job was started with these.
   std::uint64_t activity = 0;
-  std::uint64_t pid = 0;  ///< Of the launcher, or else of the first process.
+  std::uint64_t pid = 0;  ///< It is the launcher's, or else the first process's.
   std::uint64_t last_window = 0;
 
   static auto members(auto& job) {
@@ -104,9 +104,9 @@ struct JobState {
 };
 
 struct ProcessState {
-  std::uint64_t pid = 0;  ///< As the collector sees it.
+  std::uint64_t pid = 0;  ///< It is in the collector's pid namespace.
   std::string program;
-  std::uint64_t steps = kNone;  ///< That have ended.
+  std::uint64_t steps = kNone;  ///< So many steps have ended.
 
   static auto members(auto& process) {
     return std::tie(process.pid, process.program, process.steps);
@@ -116,7 +116,7 @@ struct ProcessState {
 struct ThreadState {
   std::uint64_t tid = 0;
   std::string name;
-  /// The op that it ended last, and how long ago, if it has begun none since.
+  /// If the thread is between ops, these give its last op and the time since that ended.
   std::string last_op;
   std::uint64_t idle = kNone;
 
@@ -125,7 +125,7 @@ struct ThreadState {
   }
 };
 
-/// An op that the thread is in. The outermost comes first.
+/// The thread is inside this op. The outermost comes first.
 struct OpState {
   std::string name;
   std::uint64_t age = 0;
@@ -133,7 +133,7 @@ struct OpState {
   static auto members(auto& op) { return std::tie(op.name, op.age); }
 };
 
-/// Of the thread's last op if it has one, and else of its innermost. The outermost comes first.
+/// Frames belong to the thread's last op, or else to its innermost. The outermost comes first.
 struct FrameState {
   std::string function;
   std::string file;

@@ -25,11 +25,11 @@ namespace {
 
 using std::chrono::steady_clock;
 
-/// How long to look for a thread to borrow, and then to wait for the library.
-constexpr std::chrono::seconds kSearchPatience{5};
-constexpr std::chrono::seconds kLoadPatience{10};
+/// These limit the search for a thread to borrow, and then the wait for the library.
+constexpr std::chrono::seconds kSearchTimeout{5};
+constexpr std::chrono::seconds kLoadTimeout{10};
 
-/// Why no thread could be borrowed, so far.
+/// An obstacle is the latest reason why no thread could be borrowed.
 struct Obstacle {
   std::string cause;
   std::string remedy = "try again, or " + std::string(kStartItPaused);
@@ -58,7 +58,7 @@ void check_library_is_visible(pid_t pid, const std::filesystem::path& library) {
                 "mount or copy the file to that path there, or run optap inside the container");
 }
 
-/// What we know of the target. It goes stale as the target loads libraries.
+/// This holds what is known of the target. It goes stale as the target loads libraries.
 struct TargetView {
   TargetView(pid_t pid, pid_t thread) : image(pid, thread) {
     if (image.objects().empty()) return;
@@ -71,6 +71,8 @@ struct TargetView {
   std::optional<SafePoints> safe_points;
 };
 
+/// Stops the target's threads in turn until one is at a safe point, and has that one start the
+/// thread that loads the library. It must run on one thread, since ptrace ties a tracee to that.
 class Injector {
  public:
   Injector(pid_t pid, std::filesystem::path library, const std::string& argument)
@@ -82,7 +84,7 @@ class Injector {
 
   Injection run() {
     using namespace std::chrono_literals;
-    deadline_ = steady_clock::now() + kSearchPatience;
+    deadline_ = steady_clock::now() + kSearchTimeout;
     while (steady_clock::now() < deadline_) {
       TargetView view(pid_, a_living_thread_of(pid_));
       const bool is_ready = prepare(view);
@@ -107,8 +109,10 @@ class Injector {
       obstacle_ = {"it is still starting, or busy in the dynamic loader"};
       return false;
     }
-    if (!view.stub) refuse_attach(pid_, "its code leaves no room for optap's", kStartItPaused);
-    for (const RemoteObject& object : std::span(view.image.objects()).first(view.image.lasting())) {
+    if (!view.stub)
+      refuse_attach(pid_, "it has no spare room for optap's loader code", kStartItPaused);
+    for (const RemoteObject& object :
+         std::span(view.image.objects()).first(view.image.startup_objects())) {
       if (!object.symbol("__tsan_init")) continue;
       refuse_attach(pid_, "ThreadSanitizer would crash in a thread that it did not see start");
     }
@@ -129,7 +133,7 @@ class Injector {
     return true;
   }
 
-  /// Best first. The main thread comes last of its kind, since signals are most often meant for it.
+  /// Returns the best first. The main thread is last among equals, since it gets most signals.
   std::vector<pid_t> candidates() {
     std::vector<std::tuple<InterruptedCall, bool, pid_t>> ranked;
     for (const pid_t thread : threads_of(pid_)) {
@@ -138,7 +142,8 @@ class Injector {
       if (status.field("State").starts_with('T')) refuse_as_stopped();
       // Another `optap attach` is soon done.
       if (const pid_t tracer = status.number("TracerPid"); tracer != 0) {
-        obstacle_ = {fmt::format("process {} traces it already", tracer), "detach that first"};
+        obstacle_ = {fmt::format("process {} is already tracing it", tracer),
+                     "detach that tracer first"};
         return {};
       }
       if (status.field("x86_Thread_features").find("shstk") != std::string_view::npos) {
@@ -149,13 +154,13 @@ class Injector {
         ranked.emplace_back(effect, thread == status.number("Tgid"), thread);
       }
     }
-    if (ranked.empty() && !has_looked_) {
+    if (ranked.empty() && !has_inspected_) {
       obstacle_ = {"it is blocked in a system call that an interruption might cut short"};
     }
     std::ranges::sort(ranked);
     std::vector<pid_t> threads;
     for (const auto& [effect, is_main, thread] : ranked) {
-      // Each look would put off the end of such a wait, so those threads get one.
+      // Each stop restarts such a wait from the beginning, so those threads are stopped only once.
       const bool spare =
           effect == InterruptedCall::restarts && std::ranges::count(restarted_, thread) > 0;
       if (!spare) threads.push_back(thread);
@@ -184,7 +189,7 @@ class Injector {
   }
 
   std::optional<RemoteCall> borrow(TargetView& view, Tracee& thread) {
-    const Tracee::Stop stop = thread.interrupt(steady_clock::now() + kSearchPatience);
+    const Tracee::Stop stop = thread.interrupt(steady_clock::now() + kSearchTimeout);
     if (stop == Tracee::Stop::ended) return std::nullopt;
     if (stop == Tracee::Stop::late) {
       refuse_attach(pid_, "it is stuck in the kernel, waiting for a disk or a device",
@@ -195,18 +200,18 @@ class Injector {
     if (undo_interruption(registers)) thread.set_registers(registers);
     if (stop == Tracee::Stop::signal || !view.image.is_settled(thread.id())) return std::nullopt;
 
-    has_looked_ = true;
-    if (!seccomp_lets_us_in(thread)) {
+    has_inspected_ = true;
+    if (!seccomp_allows_attach(thread)) {
       refuse_attach(pid_, "its seccomp filter might end it for a system call of optap's",
                     "run optap inside the job's container, or as root so that it can read the "
                     "filter, or lift the filter");
     }
-    if (const auto place = view.safe_points->hindrance(registers, thread.id() == pid_)) {
-      obstacle_ = {fmt::format("it stays busy in {}", *place)};
+    if (const auto unsafe_code = view.safe_points->why_unsafe(registers, thread.id() == pid_)) {
+      obstacle_ = {fmt::format("it stays busy in {}", *unsafe_code)};
       return std::nullopt;
     }
     RemoteCall remote_call(pid_, view.image.memory(), *view.stub,
-                           steady_clock::now() + kLoadPatience);
+                           steady_clock::now() + kLoadTimeout);
     if (remote_call.start_loader(thread, request_)) return remote_call;
     obstacle_ = {"its stack is full"};
     return std::nullopt;
@@ -214,15 +219,15 @@ class Injector {
 
   [[noreturn]] void refuse_as_stopped() const {
     refuse_attach(pid_, "it is stopped",
-                  fmt::format("let it go on first, with `kill -CONT {}` or `fg`", pid_));
+                  fmt::format("resume it first, with `kill -CONT {}` or `fg`", pid_));
   }
 
   pid_t pid_;
   std::filesystem::path library_;
   StubRequest request_{};
   Deadline deadline_;
-  Obstacle obstacle_{"it never held still"};
-  bool has_looked_ = false;
+  Obstacle obstacle_{"none of its threads stopped at a safe point"};
+  bool has_inspected_ = false;
   int denials_ = 0;
   std::vector<pid_t> restarted_;
   std::chrono::nanoseconds paused_{0};

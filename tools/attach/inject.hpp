@@ -1,4 +1,4 @@
-/// Gets a library into a running process. docs/attach.md tells how, and why that is safe.
+/// The injector loads a library into a running process. docs/reference/attach.md explains how.
 #pragma once
 
 #include <sys/types.h>
@@ -12,9 +12,9 @@
 namespace optap::tools {
 
 struct Injection {
-  /// The longest that a thread of the target was kept from its work.
+  /// No thread of the target was paused for longer than this.
   std::chrono::nanoseconds paused;
-  /// What `optap_attach` returned.
+  /// `optap_attach` returned this.
   int result;
 };
 

@@ -1,4 +1,4 @@
-/// Stands for the injector on processors other than x86-64.
+/// This file replaces the injector on processors other than x86-64.
 #include "tools/attach/inject.hpp"
 
 namespace optap::tools {

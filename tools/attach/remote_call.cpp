@@ -36,7 +36,7 @@ bool RemoteCall::start_loader(Tracee& thread, const StubRequest& request) {
   thread.set_registers(original);
   if (error != 0 || !loader_) {
     refuse_attach(pid_, fmt::format("it cannot start a thread ({})", std::strerror(error)),
-                  "see to its limits on threads and memory");
+                  "raise its limits on threads and memory");
   }
   return true;
 }
@@ -50,9 +50,9 @@ bool RemoteCall::divert(Tracee& thread, const user_regs_struct& original,
   diverted.rsp -= SavedThread::kRedZoneBytes + sizeof saved;
   diverted.rip = stub_.entry();
   diverted.rax = 0;
-  diverted.orig_rax = ~0ULL;  // No call to restart.
+  diverted.orig_rax = ~0ULL;  // There is no call to restart.
   diverted.eflags = 0;        // A call needs the direction flag clear.
-  diverted.r13 = EFAULT;      // What stays there if the request does not arrive.
+  diverted.r13 = EFAULT;      // This stays there if the request does not arrive.
   if (!thread.write(diverted.rsp, std::as_bytes(std::span(&saved, 1))) ||
       !thread.set_registers(diverted)) {
     return false;

@@ -7,18 +7,18 @@
 
 namespace optap::tools {
 
-/// Takes a thread through the stub, and then the thread that the stub makes. Throws refusals.
-/// Each change that it makes leaves a state from which the target goes on well without us.
+/// Steps a borrowed thread through the stub, and then the thread that the stub starts. It throws a
+/// refusal on failure. After each change that it makes, the target can go on safely without us.
 class RemoteCall {
  public:
   RemoteCall(pid_t pid, const RemoteMemory& memory, Stub stub, Deadline deadline)
       : pid_(pid), memory_(memory), stub_(stub), deadline_(deadline) {}
 
-  /// Borrows a thread that is stopped at a safe point, and leaves it stopped there again.
-  /// False, with nothing changed, if its stack has no room.
+  /// Borrows a thread that is stopped at a safe point, and leaves it stopped there again. Returns
+  /// false, with nothing changed, if its stack has no room.
   bool start_loader(Tracee& thread, const StubRequest& request);
 
-  /// Returns the entry's result.
+  /// Returns the result of the library's entry point.
   int run_loader();
 
  private:

@@ -119,7 +119,7 @@ std::optional<AddressRange> RemoteObject::symbol(std::string_view name) const {
   return std::nullopt;
 }
 
-std::vector<std::uint64_t> RemoteObject::picked_routines() const {
+std::vector<std::uint64_t> RemoteObject::ifunc_targets() const {
   std::vector<std::uint64_t> entries;
   for (const auto& [table, bytes] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
     for (const Elf64_Rela& relocation : remote_table<Elf64_Rela>(
@@ -158,7 +158,7 @@ RemoteImage::RemoteImage(pid_t pid, pid_t thread)
                                    memory_.text(reinterpret_cast<std::uint64_t>(entry.l_name)));
     if (!object || object->bias() != entry.l_addr) continue;
     objects_.push_back(std::move(*object));
-    if (is_loader(objects_.back())) lasting_ = objects_.size();
+    if (is_loader(objects_.back())) startup_objects_ = objects_.size();
   }
   if (!glibc_symbol("__libc_start_main")) objects_.clear();
 }

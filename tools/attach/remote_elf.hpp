@@ -1,5 +1,5 @@
-/// The program and libraries of another process, read from its memory. The files on disk may
-/// have been replaced, or be out of our sight.
+/// The program and libraries of another process are read from its memory, since the files on disk
+/// may have been replaced or be in another mount namespace.
 #pragma once
 
 #include <elf.h>
@@ -26,7 +26,7 @@ struct AddressRange {
   }
 };
 
-/// Stays with the program that the process ran when this was made: after an exec, reads fail.
+/// Reads another process's memory. After that process calls exec, every read fails.
 class RemoteMemory {
  public:
   /// Refuses if we may not trace the process.
@@ -34,7 +34,7 @@ class RemoteMemory {
 
   bool read(std::uint64_t address, void* into, std::size_t bytes) const;
 
-  /// All zero if it cannot be read.
+  /// Returns zeros if the memory cannot be read.
   template <typename T>
   [[nodiscard]] T get(std::uint64_t address) const {
     T value{};
@@ -47,13 +47,14 @@ class RemoteMemory {
   wire::UniqueFd file_;
 };
 
+/// A remote object is the program or one library, as the target has it mapped.
 class RemoteObject {
  public:
-  /// Absent if no x86-64 ELF header is at `header`.
+  /// Returns nothing if no x86-64 ELF header is at `header`.
   static std::optional<RemoteObject> at(const RemoteMemory& memory, std::uint64_t header,
                                         std::string path);
 
-  /// Empty for the program.
+  /// The program's own path is empty.
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string_view file_name() const {
     return std::string_view(path_).substr(path_.rfind('/') + 1);
@@ -62,11 +63,11 @@ class RemoteObject {
   [[nodiscard]] AddressRange extent() const { return extent_; }
   [[nodiscard]] const std::vector<Elf64_Phdr>& segments() const { return segments_; }
 
-  /// Where an exported symbol that this object defines lies.
+  /// Finds a symbol that this object defines and exports.
   [[nodiscard]] std::optional<AddressRange> symbol(std::string_view name) const;
 
-  /// The entries of the routines that were picked for this processor as the object was loaded.
-  [[nodiscard]] std::vector<std::uint64_t> picked_routines() const;
+  /// Returns the routines that the loader chose for this processor.
+  [[nodiscard]] std::vector<std::uint64_t> ifunc_targets() const;
 
  private:
   [[nodiscard]] std::uint64_t dynamic_value(std::int64_t tag) const;
@@ -80,6 +81,7 @@ class RemoteObject {
   std::vector<Elf64_Dyn> dynamic_;
 };
 
+/// Lists a target's objects from its loader's link map, as they were when this was made.
 class RemoteImage {
  public:
   /// Refuses a process that glibc's loader did not start.
@@ -89,21 +91,21 @@ class RemoteImage {
 
   [[nodiscard]] const RemoteMemory& memory() const { return memory_; }
 
-  /// In the loader's order, the program first. Empty while the process starts.
+  /// The objects are in the loader's order, the program first. There are none while it starts.
   [[nodiscard]] const std::vector<RemoteObject>& objects() const { return objects_; }
 
-  /// How many of the first objects came with the program for sure, and so are never unloaded.
-  [[nodiscard]] std::size_t lasting() const { return lasting_; }
+  /// So many of the first objects were loaded with the program, and are never unloaded.
+  [[nodiscard]] std::size_t startup_objects() const { return startup_objects_; }
 
   [[nodiscard]] bool is_loader(const RemoteObject& object) const;
   /// Before 2.34, glibc is several libraries.
   [[nodiscard]] static bool is_glibc(const RemoteObject& object);
   [[nodiscard]] std::optional<AddressRange> glibc_symbol(std::string_view name) const;
 
-  /// False until the libraries that came with the program have run their constructors.
+  /// Returns false until the libraries that came with the program have run their constructors.
   [[nodiscard]] bool has_started() const;
 
-  /// False after an exec, and while the loader maps or unmaps a library.
+  /// Returns false after an exec, and while the loader maps or unmaps a library.
   [[nodiscard]] bool is_settled(pid_t thread) const;
 
  private:
@@ -113,7 +115,7 @@ class RemoteImage {
   std::uint64_t debug_ = 0;
   std::optional<AddressRange> stack_end_;
   std::vector<RemoteObject> objects_;
-  std::size_t lasting_ = 0;
+  std::size_t startup_objects_ = 0;
 };
 
 }  // namespace optap::tools

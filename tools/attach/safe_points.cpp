@@ -41,7 +41,7 @@ SafePoints::SafePoints(const RemoteImage& image, pid_t thread, AddressRange stub
     if (name != "libc.so.6") continue;
     // Their sizes are not kept in memory, but they lie among others of their kind.
     constexpr std::uint64_t kStringRoutineBytes = 2560;
-    for (const std::uint64_t entry : object.picked_routines()) {
+    for (const std::uint64_t entry : object.ifunc_targets()) {
       string_routines_.push_back({entry, entry + kStringRoutineBytes});
     }
   }
@@ -71,8 +71,8 @@ bool SafePoints::holds_no_lock(std::span<const std::uint64_t> glibc_frames,
          any_holds(string_routines_, glibc_frames.front());
 }
 
-std::optional<std::string_view> SafePoints::hindrance(const user_regs_struct& registers,
-                                                      bool is_main) {
+std::optional<std::string_view> SafePoints::why_unsafe(const user_regs_struct& registers,
+                                                       bool is_main) {
   const std::vector<std::uint64_t> walked = unwinder_.walk(registers);
   std::span frames(walked);
   const auto has = [&](Code code) {

@@ -17,8 +17,8 @@ class SafePoints {
   /// `stub` is where an earlier attach may still be at work.
   SafePoints(const RemoteImage& image, pid_t thread, AddressRange stub);
 
-  /// What the thread is in the middle of, such as "malloc". Absent at a safe point.
-  std::optional<std::string_view> hindrance(const user_regs_struct& registers, bool is_main);
+  /// Returns what the thread is in the middle of, such as "malloc", or nothing at a safe point.
+  std::optional<std::string_view> why_unsafe(const user_regs_struct& registers, bool is_main);
 
  private:
   enum class Code { program, program_with_malloc, allocator, glibc, loader };
@@ -33,7 +33,7 @@ class SafePoints {
 
   RemoteUnwinder unwinder_;
   std::vector<Region> regions_;
-  /// memcpy and its like, in which a thread may spend nearly all its time.
+  /// These are memcpy and the like, in which a thread may spend nearly all its time.
   std::vector<AddressRange> string_routines_;
   /// Through these the program waits for locks of its own.
   std::vector<AddressRange> lock_routines_;

@@ -12,7 +12,7 @@
 
 namespace optap::tools {
 
-bool seccomp_lets_us_in(const Tracee& thread) {
+bool seccomp_allows_attach(const Tracee& thread) {
   const ProcStatus theirs(thread.id());
   const ProcStatus ours(getpid());
   const int mode = theirs.number("Seccomp");

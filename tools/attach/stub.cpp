@@ -189,29 +189,29 @@ std::vector<std::uint64_t> stub_words() {
   return words;
 }
 
-enum class StubPlace { vacant, holds_this_stub, unusable };
+enum class StubSlot { vacant, holds_this_stub, unusable };
 
-StubPlace state_of_place(const RemoteMemory& memory, std::uint64_t begin) {
+StubSlot state_of_slot(const RemoteMemory& memory, std::uint64_t begin) {
   const std::vector<std::uint64_t> ours = stub_words();
   std::vector<std::uint64_t> found(ours.size());
-  if (!memory.read(begin, found.data(), found.size() * 8)) return StubPlace::unusable;
-  if (found.back() != ours.back()) return StubPlace::vacant;
+  if (!memory.read(begin, found.data(), found.size() * 8)) return StubSlot::unusable;
+  if (found.back() != ours.back()) return StubSlot::vacant;
   found.end()[-2] = 0;
   // Another release's stub may be in use.
-  return found == ours ? StubPlace::holds_this_stub : StubPlace::unusable;
+  return found == ours ? StubSlot::holds_this_stub : StubSlot::unusable;
 }
 
 }  // namespace
 
 std::optional<Stub> Stub::place_in(const RemoteImage& image) {
-  for (const RemoteObject& object : std::span(image.objects()).first(image.lasting())) {
+  for (const RemoteObject& object : std::span(image.objects()).first(image.startup_objects())) {
     if (object.path().starts_with("linux-vdso")) continue;
     for (const Elf64_Phdr& segment : object.segments()) {
       if (segment.p_type != PT_LOAD || segment.p_flags != (PF_R | PF_X)) continue;
       const std::uint64_t used = object.bias() + segment.p_vaddr + segment.p_memsz;
       const std::uint64_t page_end = (used + kPageBytes - 1) & -kPageBytes;
       const std::uint64_t begin = page_end - offset_in_stub(optap_stub_end);
-      if (begin >= used && state_of_place(image.memory(), begin) != StubPlace::unusable) {
+      if (begin >= used && state_of_slot(image.memory(), begin) != StubSlot::unusable) {
         return Stub(begin);
       }
     }
@@ -220,8 +220,8 @@ std::optional<Stub> Stub::place_in(const RemoteImage& image) {
 }
 
 bool Stub::install(const RemoteMemory& memory, Tracee& through) const {
-  const StubPlace place = state_of_place(memory, begin_);
-  if (place != StubPlace::vacant) return place == StubPlace::holds_this_stub;
+  const StubSlot slot = state_of_slot(memory, begin_);
+  if (slot != StubSlot::vacant) return slot == StubSlot::holds_this_stub;
   std::uint64_t address = begin_;
   for (const std::uint64_t word : stub_words()) {
     if (!through.force(address, word)) return false;

@@ -1,4 +1,4 @@
-/// The machine code that runs in the target, and the data that it reads. See stub.cpp.
+/// The stub is the machine code that runs in the target. This header has the data that it reads.
 #pragma once
 
 #include <array>
@@ -10,10 +10,10 @@
 
 namespace optap::tools {
 
-/// All signals but the one by which glibc's setuid reaches each thread, holding a lock we need.
+/// This blocks all signals but one: glibc's setuid waits for it while it holds a lock that we need.
 inline constexpr std::uint64_t kStubSignalMask = ~(1ULL << (33 - 1));
 
-/// How the stub puts the borrowed thread back. It goes right below the thread's red zone.
+/// The stub restores the borrowed thread from this, which lies right below the thread's red zone.
 struct SavedThread {
   static constexpr std::uint64_t kRedZoneBytes = 128;
 
@@ -22,11 +22,11 @@ struct SavedThread {
   std::uint64_t flags, rip;
 };
 
-/// It goes `kOffset` into the memory that the stub maps, above the stub's stack.
+/// The request lies `kOffset` into the memory that the stub maps, above the stub's stack.
 struct StubRequest {
   static constexpr std::uint64_t kOffset = 128 << 10;
 
-  /// Written last.
+  /// This is written last.
   std::uint64_t is_complete;
   std::uint64_t errno_location, pthread_create, pthread_detach, register_atfork, cxa_finalize;
   std::uint64_t dlopen, dlsym, dlerror;
@@ -36,10 +36,10 @@ struct StubRequest {
 };
 static_assert(sizeof(StubRequest) == 16 << 10);
 
-/// The stub's place in a target: the unused end of the last page of some object's code.
+/// The stub lives in the unused end of the last code page of one of the target's objects.
 class Stub {
  public:
-  /// Absent if no object has room.
+  /// Returns nothing if no object has room.
   static std::optional<Stub> place_in(const RemoteImage& image);
 
   /// Every attach finds the same place and writes the same bytes, so it stays there.
@@ -50,15 +50,15 @@ class Stub {
 
   [[nodiscard]] AddressRange extent() const;
 
-  /// Where the borrowed thread starts, with its stack pointer at a SavedThread.
+  /// The borrowed thread starts here, with its stack pointer at a SavedThread.
   [[nodiscard]] std::uint64_t entry() const { return begin_; }
 
-  /// The addresses after three system calls, at which a tracer has something to do.
-  /// Borrowed thread: rax is the new memory, which wants a request.
+  /// The tracer acts at the three addresses below, each of which follows a system call. Here the
+  /// borrowed thread's rax is the new memory, which needs a request.
   [[nodiscard]] std::uint64_t mapped() const;
-  /// Borrowed thread: r13 is pthread_create's result. Only registers and mask are not back yet.
+  /// Here its r13 is pthread_create's result. Only its registers and mask remain to be restored.
   [[nodiscard]] std::uint64_t finished() const;
-  /// New thread: r14 is dlerror's text, or null, and then r13 is the entry's result.
+  /// Here the new thread's r14 is dlerror's text. If that is null, r13 is the entry point's result.
   [[nodiscard]] std::uint64_t loaded() const;
 
  private:

@@ -13,7 +13,7 @@
 namespace optap::tools {
 namespace {
 
-/// Results that the kernel keeps to itself and to tracers.
+/// The kernel shows these results only to tracers.
 constexpr std::int64_t kRestart = -512;
 constexpr std::int64_t kRestartAlways = -513;
 constexpr std::int64_t kRestartUnlessHandled = -514;
@@ -21,7 +21,7 @@ constexpr std::int64_t kRestartWithTimeLeft = -516;
 
 constexpr long kEpollPwait2 = 441;
 
-/// What the call returned, or 0 if the thread was not in one.
+/// Returns the call's result, or 0 if the thread was not in a call.
 std::int64_t result_of_call(const user_regs_struct& registers) {
   const bool in_call = static_cast<std::int64_t>(registers.orig_rax) >= 0;
   return in_call ? static_cast<std::int64_t>(registers.rax) : 0;

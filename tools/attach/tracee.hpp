@@ -12,15 +12,15 @@ namespace optap::tools {
 
 using Deadline = std::chrono::steady_clock::time_point;
 
-/// A thread under ptrace. If its tracer dies or ends at any point, the kernel lets it run on with
-/// its signals intact: no stop is one that would leave a SIGTRAP or SIGSTOP behind, and a signal
-/// is only ever looked at, never taken.
+/// A tracee is a thread under ptrace, and only the thread that seized it may use it. If the tracer
+/// dies at any point, the tracee runs on with its signals intact: no stop leaves a SIGTRAP or
+/// SIGSTOP behind, and signals are only inspected, never taken.
 class Tracee {
  public:
   enum class Stop {
-    /// By `interrupt`, or as a new thread.
+    /// `interrupt` stopped it, or it is a new thread.
     interrupted,
-    /// On entering or leaving a system call.
+    /// It is entering or leaving a system call.
     call,
     /// It has made a thread, which is traced too.
     cloned,
@@ -32,12 +32,12 @@ class Tracee {
     late,
   };
 
-  /// Does not stop it. Absent, with errno set, on failure.
+  /// This does not stop the thread. On failure it returns nothing and sets errno.
   static std::optional<Tracee> seize(pid_t thread);
 
   Tracee(Tracee&& other) noexcept;
   Tracee& operator=(Tracee&& other) noexcept;
-  /// Lets it go. One that is not stopped stays traced until the tracing thread ends.
+  /// Detaches. A thread that is not stopped stays traced until the tracing thread ends.
   ~Tracee();
 
   [[nodiscard]] pid_t id() const { return id_; }
@@ -45,12 +45,12 @@ class Tracee {
   Stop wait(Deadline deadline);
   /// Stops it where the kernel delivers signals and restarts calls.
   Stop interrupt(Deadline deadline);
-  /// Runs it to the next edge of a system call, or any earlier stop.
+  /// Runs it until it enters or leaves a system call, or stops earlier.
   Stop step(Deadline deadline);
 
   /// All that follows needs a stopped thread, and does nothing to one that has been killed.
   void follow_clones(bool follow);
-  /// After `Stop::cloned`.
+  /// Returns the new thread after `Stop::cloned`.
   Tracee clone();
 
   [[nodiscard]] user_regs_struct registers() const;

@@ -14,7 +14,7 @@
 
 namespace optap::tools {
 
-/// Where libdw gets an object's unwind tables. Its own way would trace the process itself.
+/// Gives libdw an object's unwind tables. Left to itself, libdw would trace the process.
 class TableSource {
  public:
   TableSource(const RemoteMemory& memory, const RemoteObject& object, pid_t thread)
@@ -76,7 +76,7 @@ class TableSource {
   const RemoteMemory& memory_;
   const RemoteObject& object_;
   pid_t thread_;
-  /// From calloc, so that the blank part takes no memory.
+  /// It comes from calloc, so that the blank part takes no memory.
   std::unique_ptr<char, decltype(&std::free)> copy_{nullptr, &std::free};
 };
 
@@ -87,14 +87,14 @@ constexpr Dwfl_Callbacks kTableCallbacks{
 };
 
 struct RemoteUnwinder::State {
-  using TextPage = std::array<char, kPageBytes>;
+  using MemoryPage = std::array<char, kPageBytes>;
 
   static bool read_word(Dwfl*, Dwarf_Addr address, Dwarf_Word* word, void* state) {
     auto& self = *static_cast<State*>(state);
     const std::uint64_t offset = address % kPageBytes;
     if (offset % sizeof *word != 0) return self.memory.read(address, word, sizeof *word);
     const auto [page, is_new] = self.pages.try_emplace(address - offset);
-    if (is_new) page->second = self.memory.get<TextPage>(address - offset);
+    if (is_new) page->second = self.memory.get<MemoryPage>(address - offset);
     std::memcpy(word, &page->second[offset], sizeof *word);
     return true;
   }
@@ -111,7 +111,7 @@ struct RemoteUnwinder::State {
   std::deque<TableSource> sources;
   std::unique_ptr<Dwfl, decltype(&dwfl_end)> session{dwfl_begin(&kTableCallbacks), &dwfl_end};
   user_regs_struct registers{};
-  std::unordered_map<std::uint64_t, TextPage> pages;
+  std::unordered_map<std::uint64_t, MemoryPage> pages;
 };
 
 RemoteUnwinder::RemoteUnwinder(const RemoteImage& image, pid_t thread)

@@ -19,7 +19,7 @@ class RemoteUnwinder {
   RemoteUnwinder& operator=(const RemoteUnwinder&) = delete;
   ~RemoteUnwinder();
 
-  /// An address inside each frame's current instruction, innermost first, as far as it can tell.
+  /// Returns an address inside each frame's current instruction, innermost first.
   std::vector<std::uint64_t> walk(const user_regs_struct& registers);
 
  private:

@@ -1,4 +1,4 @@
-/// The subcommands. Each returns the exit status, or throws what should be said before exit 1.
+/// Each subcommand returns its exit status, or throws the message to print before exit 1.
 #pragma once
 
 #include <filesystem>
@@ -14,7 +14,7 @@
 namespace optap::tools {
 
 struct TriggerOptions {
-  std::string job;  ///< A capture or a pid. Empty for all.
+  std::string job;  ///< It is a capture or a pid, or empty for all jobs.
   WindowOptions window;
 };
 
@@ -27,7 +27,7 @@ struct AttachOptions {
 };
 
 struct PsOptions {
-  std::string job;  ///< As for a trigger.
+  std::string job;  ///< It is a capture or a pid, or empty for all jobs.
   bool json = false;
 };
 
@@ -54,7 +54,7 @@ struct ReportOptions {
 inline constexpr const char* kDefaultCapture = "optap-capture";
 
 int run(const RunOptions& options);
-/// The collector that a job without a launcher starts, with its socket as standard input.
+/// Runs the collector that a job without a launcher starts, with its socket as standard input.
 int collect(RunOptions options);
 int trigger(TriggerOptions options);
 int attach(AttachOptions options);
@@ -63,7 +63,7 @@ int convert(const ConvertOptions& options);
 int summary(const SummaryOptions& options);
 int write_report(const ReportOptions& options);
 int diff(const DiffOptions& options);
-/// With no `command`, tries the Python on the path.
+/// Without a `command`, it tries the Python on the path.
 int doctor(std::vector<std::string> command);
 
 }  // namespace optap::tools

@@ -1,4 +1,4 @@
-/// The command line. The subcommands themselves have a file each.
+/// This file defines the command line. Each subcommand has a file in commands/.
 #include <fmt/format.h>
 
 #include <cstdlib>
@@ -15,20 +15,21 @@
 namespace optap::tools {
 namespace {
 
-/// All but the folder, which a job without a launcher names in another way.
+/// Adds all flags but the folder, which a job without a launcher names in a variable.
 void add_run_flags(CLI::App& app, RunOptions& options) {
   collector::CollectorOptions& capture = options.collector;
   const auto window = std::make_shared<WindowOptions>();
   add_window(app, *window);
   CLI::Option* const paused =
-      app.add_flag("--paused")->description("Only count steps, until `optap trigger`");
+      app.add_flag("--paused")
+          ->description("Record nothing until `optap trigger` asks for a window");
   add_keep_last(app, capture.limits);
   for (const char* const name : {"--delay", "--duration", "--start-step", "--steps", "--keep-last"})
     paused->excludes(name);
   app.get_option("--keep-last")->excludes("--duration")->excludes("--steps");
   add_formats(app, options.formats, "Also export to DIR/FORMAT when the job or a window ends");
   add_gzip(app, options.gzip);
-  app.add_flag("--force", options.force, "Let --to replace an earlier export");
+  app.add_flag("--force", options.force, "Allow --to to replace an earlier export");
   add_limits(app, capture.limits);
   app.callback([&options, &capture, window, paused] {
     capture.sources = window->sources_from({});
@@ -46,7 +47,7 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
       app.add_subcommand("run", "Run a command and trace its PyTorch ops and GPU work");
   add_capture(*run, [&options](const std::string& folder) { options.collector.capture = folder; });
   add_run_flags(*run, options);
-  run->footer("The job follows the options: optap run -o cap -- python train.py");
+  run->footer("Put the job's command after the options: optap run -o cap -- python train.py");
   run->parse_complete_callback([&options] {
     if (options.collector.command.empty())
       throw CLI::ValidationError("name the job: optap run -- python train.py");
@@ -55,16 +56,18 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
 }
 
 CLI::Option* add_job(CLI::App& app, std::string& job) {
-  return app.add_option("job", job, "Its capture folder, or the pid of any of its processes")
+  return app.add_option("job", job, "The job's capture folder, or the pid of any of its processes")
       ->check(not_empty())
       ->type_name("");
 }
 
 CLI::App* add_trigger(CLI::App& app, TriggerOptions& options) {
-  CLI::App* const trigger = app.add_subcommand(
-      "trigger", "Record a window of a job under optap, or save its flight recorder");
+  CLI::App* const trigger =
+      app.add_subcommand("trigger",
+                         "Record a few steps or seconds (a window) of a job that optap started, or "
+                         "save what its --keep-last holds");
   const CLI::Option* const all = trigger->add_flag("--all")
-                                     ->description("Every job of yours on this machine")
+                                     ->description("Trigger all of your jobs on this machine")
                                      ->excludes(add_job(*trigger, options.job));
   add_window(*trigger, options.window);
   add_config(*trigger, options.window);
@@ -77,15 +80,15 @@ CLI::App* add_trigger(CLI::App& app, TriggerOptions& options) {
 }
 
 CLI::App* add_attach(CLI::App& app, AttachOptions& options) {
-  CLI::App* const attach =
-      app.add_subcommand("attach", "Record a window of a process that was started without optap");
-  attach->add_option("pid", options.pid, "The process")
+  CLI::App* const attach = app.add_subcommand(
+      "attach", "Record a few steps or seconds of a process that was started without optap");
+  attach->add_option("pid", options.pid, "The process to attach to")
       ->required()
       ->check(CLI::Range(1, INT32_MAX).description(""))
       ->type_name("");
   add_capture(*attach, [&options](const std::string& folder) { options.capture = folder; });
   attach->add_flag("--children", options.children,
-                   "Its descendants too, and those that it forks meanwhile");
+                   "Also trace its descendants, including those that start later");
   add_window(*attach, options.window);
   add_config(*attach, options.window);
   add_limits(*attach, options.limits);
@@ -97,7 +100,7 @@ CLI::App* add_ps(CLI::App& app, PsOptions& options) {
   CLI::App* const ps =
       app.add_subcommand("ps", "List traced processes, and the op that each thread is in");
   add_job(*ps, options.job);
-  ps->add_flag("--json", options.json, "For scripts");
+  ps->add_flag("--json", options.json, "Print JSON, for scripts");
   return ps;
 }
 
@@ -107,7 +110,7 @@ CLI::App* add_convert(CLI::App& app, ConvertOptions& options) {
               "et: execution trace; kineto: Chrome trace; chakra: MLCommons graph; "
               "perfetto: compact timeline; folded: flame graph")
       ->required();
-  convert->add_option("-o,--output", options.output, "The folder to write in")
+  convert->add_option("-o,--output", options.output, "The folder to write the export to")
       ->required()
       ->check(not_empty())
       ->type_name("DIR");
@@ -122,12 +125,12 @@ void add_table_flags(CLI::App& app, std::size_t& top, bool& json) {
   app.add_option("--top", top, "How many rows each table has (default: 15)")
       ->check(CLI::Range(0, 1'000'000).description(""))
       ->type_name("N");
-  app.add_flag("--json", json, "For scripts");
+  app.add_flag("--json", json, "Print JSON, for scripts");
 }
 
 CLI::App* add_summary(CLI::App& app, SummaryOptions& options) {
-  CLI::App* const summary =
-      app.add_subcommand("summary", "Show what makes the steps slow, and any loss");
+  CLI::App* const summary = app.add_subcommand(
+      "summary", "Show what makes the steps slow, and whether the capture lacks anything");
   add_table_flags(*summary, options.top, options.json);
   add_input(*summary, options.input);
   return summary;
@@ -152,14 +155,16 @@ CLI::App* add_diff(CLI::App& app, DiffOptions& options) {
                    "A capture, one of its runs or windows, or a torch.profiler trace")
       ->required()
       ->type_name("");
-  diff->add_option("after", options.after, "Likewise")->required()->type_name("");
+  diff->add_option("after", options.after, "The one to compare with it, of any of those kinds")
+      ->required()
+      ->type_name("");
   add_diff_flags(*diff, options);
   add_table_flags(*diff, options.top, options.json);
   return diff;
 }
 
-/// How many of the words of `optap run ...` come before "--" or the job's first.
-std::size_t count_own_words(const CLI::App& run, std::span<char*> words) {
+/// Counts the words of `optap run ...` that come before "--" or the job's command.
+std::size_t count_optap_arguments(const CLI::App& run, std::span<char*> words) {
   std::size_t count = 2;
   while (count < words.size() && words[count][0] == '-' && std::string_view(words[count]) != "--") {
     const CLI::Option* const option = run.get_option_no_throw(words[count]);
@@ -172,7 +177,7 @@ std::size_t count_own_words(const CLI::App& run, std::span<char*> words) {
 }
 
 /// A job without a launcher has its command line in the environment.
-int collect_as_environment_says() {
+int collect_from_environment() {
   const char* const capture = std::getenv(wire::kOutputVariable);
   const char* const flags = std::getenv(wire::kOptionsVariable);
   RunOptions options{.collector = {.capture = capture != nullptr ? capture : ""}};
@@ -190,7 +195,7 @@ int collect_as_environment_says() {
 
 int dispatch(std::span<char*> words) {
   if (words.size() == 2 && std::string_view(words[1]) == "collect")
-    return collect_as_environment_says();
+    return collect_from_environment();
   CLI::App app("optap traces unmodified PyTorch and CUDA jobs.", "optap");
   app.require_subcommand(0, 1);
   app.set_version_flag("--version", "optap " OPTAP_VERSION);
@@ -211,13 +216,14 @@ int dispatch(std::span<char*> words) {
   const CLI::App* const report_command = add_report(app, report_options);
   const CLI::App* const diff_command = add_diff(app, diff_options);
   const CLI::App* const doctor_command =
-      app.add_subcommand("doctor", "Show what would be traced here, and why not the rest")
+      app.add_subcommand("doctor",
+                         "Check what optap can trace on this machine, and how to fix the rest")
           ->footer("To try a short job of your own: optap doctor -- python train.py");
 
   // The job's words never go through the parser, which would unpack some, such as "[a,b]".
   for (const CLI::App* const command : {run_command, doctor_command}) {
     if (words.size() < 2 || command->get_name() != words[1]) continue;
-    const std::size_t own = count_own_words(*command, words);
+    const std::size_t own = count_optap_arguments(*command, words);
     const bool divided = own < words.size() && std::string_view(words[own]) == "--";
     const std::span<char*> job = words.subspan(own + (divided ? 1 : 0));
     run_options.collector.command.assign(job.begin(), job.end());
@@ -246,7 +252,7 @@ int dispatch(std::span<char*> words) {
   return 2;
 }
 
-/// Its words reach the user through whatever passes a failure on.
+/// Its message reaches the user through whatever code passes an exception on.
 struct OutOfMemory : std::bad_alloc {
   [[nodiscard]] const char* what() const noexcept override {
     return "out of memory; raise the limit (ulimit -v), or use a larger machine";

@@ -1,4 +1,3 @@
-/// One request to a collector, and its replies.
 #pragma once
 
 #include <filesystem>
@@ -11,38 +10,38 @@
 
 namespace optap::tools {
 
-/// Trying again will not help.
+/// This error is final, so callers do not retry.
 class Refused : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// Where a collector may be reached.
+/// A collector is reached by its socket or through its run's folder.
 struct Address {
   std::string socket;
-  std::filesystem::path run_folder;  ///< As we see it. Empty if it was found by its socket.
+  std::filesystem::path run_folder;  ///< It is empty if the collector was found by its socket.
 };
 
+/// Sends one request to a collector, and receives its replies. It is not thread-safe.
 class ControlClient {
  public:
-  /// By the socket if that is here, and else through the run's folder. Null if the collector has
-  /// gone. Throws if it is another user's.
+  /// Uses the socket if that is on this machine, and else the run's folder. Returns null if the
+  /// collector has gone, and throws if it is another user's.
   static std::unique_ptr<ControlClient> start(const Address& address,
                                               const control::Request& request);
 
   virtual ~ControlClient() = default;
 
-  /// Readable when `receive` is worth calling.
+  /// The descriptor is readable when `receive` is worth calling.
   [[nodiscard]] virtual int descriptor() const = 0;
 
-  /// Never waits. A collector that has died gives a `Refusal`.
+  /// This never blocks. A collector that has died gives a `Refusal`.
   virtual std::optional<control::Reply> receive() = 0;
 
-  /// Has the window end now.
+  /// Ends the window now.
   virtual void withdraw() = 0;
 
-  /// For a message about a collector that says nothing.
-  [[nodiscard]] virtual std::string whose() const = 0;
+  [[nodiscard]] virtual std::string job_name() const = 0;
 };
 
 }  // namespace optap::tools

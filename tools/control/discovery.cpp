@@ -24,9 +24,9 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr auto kAnswerPatience = 5s;
+constexpr auto kAnswerTimeout = 5s;
 /// A script may trigger a job that it has only just started.
-constexpr auto kStartPatience = 1s;
+constexpr auto kStartTimeout = 1s;
 
 template <class List>
 auto& last_of(List& list) {
@@ -34,7 +34,7 @@ auto& last_of(List& list) {
   return list.back();
 }
 
-void take(const control::Reply& reply, RunningJob& job) {
+void add_reply(const control::Reply& reply, RunningJob& job) {
   const auto thread = [&]() -> RunningJob::Thread& {
     return last_of(last_of(job.processes).threads);
   };
@@ -49,26 +49,26 @@ void take(const control::Reply& reply, RunningJob& job) {
       reply);
 }
 
-struct Inquiry {
+struct StateQuery {
   RunningJob job;
-  std::unique_ptr<ControlClient> client;  ///< Until its last reply.
+  std::unique_ptr<ControlClient> client;  ///< It is null after the last reply.
   std::optional<std::string> refusal;
 };
 
-void wait_for_states(std::vector<Inquiry>& inquiries) {
-  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kAnswerPatience;
-  for (Inquiry& one : inquiries) {
+void wait_for_states(std::vector<StateQuery>& queries) {
+  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kAnswerTimeout;
+  for (StateQuery& one : queries) {
     while (one.client) {
       pollfd answer{one.client->descriptor(), POLLIN, 0};
       if (const std::optional<control::Reply> reply = one.client->receive()) {
-        take(*reply, one.job);
+        add_reply(*reply, one.job);
         if (const auto* const refusal = std::get_if<control::Refusal>(&*reply))
           one.refusal = refusal->reason;
         if (control::is_final(*reply)) one.client.reset();
       } else if (poll(&answer, 1, 100) >= 0 && wire::monotonic_now() > deadline) {
         one.refusal =
             fmt::format("the collector of {} does not answer: it is stopped, or was killed",
-                        one.client->whose());
+                        one.client->job_name());
         one.client.reset();
       }
     }
@@ -122,15 +122,15 @@ std::vector<RunningJob> jobs_of_pid(pid_t pid, bool with_threads) {
   struct stat process{};
   if (stat(fmt::format("/proc/{}", pid).c_str(), &process) != 0)
     throw Refused(fmt::format("there is no process {}, and no capture of that name", pid));
-  std::vector<pid_t> line;
-  for (pid_t one = pid; one > 0; one = collector::parent_of(one)) line.push_back(one);
-  // Its ancestors' come first, so that another job's stopped collector keeps nobody waiting.
+  std::vector<pid_t> ancestors;
+  for (pid_t one = pid; one > 0; one = collector::parent_of(one)) ancestors.push_back(one);
+  // Its ancestors' collectors are asked first, so that another job's stopped one causes no wait.
   for (const bool of_ancestors : {true, false}) {
     const std::vector<RunningJob> jobs = jobs_here(
-        [&](pid_t opener) { return (std::ranges::count(line, opener) > 0) == of_ancestors; },
+        [&](pid_t opener) { return (std::ranges::count(ancestors, opener) > 0) == of_ancestors; },
         with_threads);
-    // One that has not loaded torch yet is known only by its launcher.
-    for (const pid_t one : line) {
+    // A process that has not loaded torch yet is known only by its launcher.
+    for (const pid_t one : ancestors) {
       for (const RunningJob& job : jobs) {
         if (job.state.pid == static_cast<std::uint64_t>(one) ||
             (one == pid && job.has_process(pid)))
@@ -157,16 +157,16 @@ bool RunningJob::has_process(pid_t pid) const {
 }
 
 std::vector<RunningJob> ask_jobs(const std::vector<Address>& addresses, bool with_threads) {
-  std::vector<Inquiry> inquiries;
+  std::vector<StateQuery> queries;
   for (const Address& address : addresses) {
     if (auto client = ControlClient::start(address, control::AskState{with_threads ? 1U : 0U}))
-      inquiries.push_back({{address}, std::move(client)});
+      queries.push_back({{address}, std::move(client)});
   }
-  wait_for_states(inquiries);
+  wait_for_states(queries);
   const bool none_answers =
-      std::ranges::all_of(inquiries, [](const Inquiry& one) { return one.refusal.has_value(); });
+      std::ranges::all_of(queries, [](const StateQuery& one) { return one.refusal.has_value(); });
   std::vector<RunningJob> jobs;
-  for (Inquiry& one : inquiries) {
+  for (StateQuery& one : queries) {
     const bool is_named = !one.job.address.run_folder.empty();
     if (!one.refusal) {
       jobs.push_back(std::move(one.job));
@@ -189,7 +189,7 @@ std::vector<RunningJob> find_jobs(const std::string& capture_or_pid, bool with_t
   std::error_code absent;
   const bool is_pid = std::from_chars(capture_or_pid.data(), end, pid).ptr == end && pid > 0 &&
                       !fs::is_directory(capture_or_pid, absent);
-  for (const auto deadline = wire::monotonic_now() + kStartPatience;;
+  for (const auto deadline = wire::monotonic_now() + kStartTimeout;;
        std::this_thread::sleep_for(20ms)) {
     try {
       return is_pid ? jobs_of_pid(pid, with_threads)

@@ -1,4 +1,4 @@
-/// Finds running collectors, and asks how their jobs are.
+/// These functions find running collectors, and ask for the state of their jobs.
 #pragma once
 
 #include <sys/types.h>
@@ -28,14 +28,13 @@ struct RunningJob {
   [[nodiscard]] bool has_process(pid_t pid) const;
 };
 
-/// All at once. One that has gone is left out, and one that does not answer is named on standard
-/// error too.
+/// Asks all at once. It leaves out those that have gone, and reports those that do not answer.
 std::vector<RunningJob> ask_jobs(const std::vector<Address>& addresses, bool with_threads);
 
-/// Those on this machine that this user may reach.
+/// Returns the jobs on this machine that this user may reach.
 std::vector<RunningJob> all_jobs(bool with_threads);
 
-/// Those that write to a capture, or the one that a pid belongs to. Throws if there is none.
+/// Returns the jobs that write to a capture, or the job of a pid. It throws if there is none.
 std::vector<RunningJob> find_jobs(const std::string& capture_or_pid, bool with_threads);
 
 }  // namespace optap::tools

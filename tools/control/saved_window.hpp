@@ -1,4 +1,4 @@
-/// What a trigger and an attach do once their window is on disk.
+/// A trigger and an attach call these once their window is on disk.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +9,7 @@
 
 namespace optap::tools {
 
-/// With "_" and `part` before ".pt.trace.json" or ".json", where Kineto puts a pid.
+/// Inserts "_" and `part` before ".pt.trace.json" or ".json", where Kineto puts a pid.
 std::filesystem::path log_file_of(const std::filesystem::path& log_file, std::string_view part);
 
 /// Throws, before any window opens, if the Kineto export could not go to `log_file`.
@@ -19,7 +19,7 @@ void check_log_file(const std::optional<std::filesystem::path>& log_file, bool f
 void present_briefly(const control::Saved& window,
                      const std::optional<std::filesystem::path>& log_file);
 
-/// Also says what it holds.
+/// Also prints what the window holds.
 void present(const control::Saved& window, const std::optional<std::filesystem::path>& log_file);
 
 }  // namespace optap::tools

@@ -21,7 +21,7 @@ using Seconds = std::chrono::duration<double>;
 /// Fewer would say little of how many steps fit a duration.
 constexpr std::uint64_t kStepsForPace = 5;
 
-/// The fewest and the most steps that a node has ended, and how long it took to ask them.
+/// A count has the fewest and the most steps that a node has ended, and when the nodes were asked.
 struct Count {
   std::size_t nodes = 0;
   std::uint64_t least = kNone;
@@ -84,7 +84,7 @@ control::When at_same_steps(const std::vector<RunningJob>& nodes, control::When 
   if (is_by_time) {
     const double steps = std::ceil(passed * (duration / (last.ended - first.ended)));
     when.steps = static_cast<std::uint64_t>(std::clamp<double>(steps, 1, control::kMostSteps));
-    // In case the job hangs inside it.
+    // The duration ends the window if the job hangs inside it.
     const std::chrono::duration<double, std::nano> longest = 4 * duration + 1min;
     when.duration = static_cast<std::uint64_t>(
         std::min(longest.count(), static_cast<double>(control::kMostNanoseconds)));

@@ -7,8 +7,8 @@
 
 namespace optap::tools {
 
-/// For several collectors of one job: names the first step and the number of steps outright, far
-/// enough ahead for every node to hear of it in time. It changes nothing unless they step together.
+/// Fixes the first step and the number of steps for all nodes of one job, far enough ahead for each
+/// to hear of it in time. It changes nothing unless the nodes step together.
 control::When at_same_steps(const std::vector<RunningJob>& nodes, control::When when);
 
 }  // namespace optap::tools

@@ -14,7 +14,7 @@ namespace {
 using control::kNone;
 
 constexpr std::chrono::seconds kDefaultWindow{1};
-/// Kineto's own limit.
+/// Kineto has the same limit.
 constexpr std::chrono::seconds kOldestStart{10};
 
 std::uint64_t nanoseconds_in(std::chrono::milliseconds time) {

@@ -1,4 +1,4 @@
-/// What a trigger or an attach asks of its window, by flags and by Kineto's config.
+/// A trigger or an attach describes its window by flags and by Kineto's config file.
 #pragma once
 
 #include <filesystem>
@@ -13,22 +13,22 @@
 namespace optap::tools {
 
 struct WindowOptions {
-  /// Only what was asked for, so that the rest stays as the job was started.
+  /// These change only what was asked for, so that the rest stays as the job was started.
   std::vector<std::function<void(wire::TraceConfig&)>> changes;
   std::string step_marker;
   control::When when;
   std::optional<std::filesystem::path> config;
-  std::optional<std::filesystem::path> log_file;  ///< Where the config wants the Kineto export.
+  std::optional<std::filesystem::path> log_file;  ///< The Kineto export goes here.
   bool force = false;
 
   [[nodiscard]] wire::TraceConfig sources_from(wire::TraceConfig job) const;
 
-  /// One that is given no end lasts a second.
+  /// A window that is given no end lasts a second.
   [[nodiscard]] control::AskWindow request(const wire::TraceConfig& job) const;
 };
 
-/// Fills in from the config, if there is one, whatever the flags have left open, and says its
-/// warnings. False if it turns tracing off.
+/// Fills in from the config whatever the flags have left open, and prints its warnings. Returns
+/// false if the config turns tracing off.
 bool apply_config(WindowOptions& options);
 
 }  // namespace optap::tools

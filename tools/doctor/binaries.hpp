@@ -1,4 +1,4 @@
-/// What the files of a job say about how they were built.
+/// These functions read from a job's files how it was built.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 namespace optap::tools {
 
 struct TorchBuild {
-  std::string release;  ///< From its headers. Empty if they were not installed.
+  std::string release;  ///< It is empty if torch's headers are not installed.
   std::optional<bool> has_old_strings;
   bool has_cuda = false;
 };
@@ -17,7 +17,7 @@ struct TorchBuild {
 /// `library` is its libtorch_cpu.so.
 TorchBuild read_torch_build(const std::filesystem::path& library);
 
-/// What keeps a preloaded library from a program's torch.
+/// An obstacle keeps a preloaded library from a program's torch.
 enum class Obstacle : std::uint8_t { none, static_program, static_torch, changes_user };
 
 /// `program` is looked for on the path, as the first word of a command is.

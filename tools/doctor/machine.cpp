@@ -37,12 +37,12 @@ void describe_preload(TextPage& page, const std::filesystem::path& preload) {
 void describe_clock(TextPage& page) {
   if (wire::best_tick_source() == wire::TickSource::cycles)
     return page.field("Clock", fmt::format("the processor's counter ({})", wire::kCounterName));
-  constexpr std::string_view kFallback = "CLOCK_MONOTONIC, which is as true but slower to read";
+  constexpr std::string_view kFallback = "CLOCK_MONOTONIC, which is as accurate but slower to read";
   if (!wire::counter_is_fast())
     return page.field("Clock", fmt::format("{}: the processor's counter is too coarse", kFallback));
   page.field("Clock",
              fmt::format("{}: the kernel does not keep time by {}", kFallback, wire::kCounterName));
-  page.field("Remedy", fmt::format("if the machine has a steady one, write {} to {}",
+  page.field("Remedy", fmt::format("if the machine has a stable counter, write {} to {}",
                                    wire::kCounterName, wire::kClockSourceFile));
 }
 

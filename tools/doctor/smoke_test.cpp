@@ -15,7 +15,7 @@ namespace {
 using collector::ProcessStats;
 using collector::RunStats;
 
-/// How many ops have a frame of each kind.
+/// Counts the ops that have a frame of each kind.
 class StackCount final
     : public trace::Ignoring<trace::Process, trace::Thread, trace::Gap, trace::FrameSpan,
                              trace::Allocation, trace::TrackEvent, trace::GpuActivity,
@@ -35,14 +35,15 @@ class StackCount final
   std::uint64_t native = 0;
 };
 
-void add_gap(TextPage& page, std::string_view name, std::string_view gap, std::string_view remedy) {
-  page.field(name, gap);
+void add_with_remedy(TextPage& page, std::string_view name, std::string_view problem,
+                     std::string_view remedy) {
+  page.field(name, problem);
   page.field("Remedy", remedy);
 }
 
-/// Takes out the problem whose message starts so, which then needs no line of its own.
-std::optional<std::string> take_problem(std::vector<collector::Diagnostic>& diagnostics,
-                                        std::string_view start) {
+/// Removes the diagnostic whose message starts with `start`, and returns the rest of the message.
+std::optional<std::string> take_diagnostic(std::vector<collector::Diagnostic>& diagnostics,
+                                           std::string_view start) {
   const auto found = std::ranges::find_if(diagnostics, [&](const collector::Diagnostic& one) {
     return one.message.starts_with(start);
   });
@@ -54,7 +55,7 @@ std::optional<std::string> take_problem(std::vector<collector::Diagnostic>& diag
 
 void describe_missing_torch(TextPage& page, const std::string& program) {
   const auto add = [&](std::string_view cause, std::string_view remedy) {
-    add_gap(page, "PyTorch", fmt::format("not traced: {}", cause), remedy);
+    add_with_remedy(page, "PyTorch", fmt::format("not traced: {}", cause), remedy);
   };
   switch (find_obstacle(program)) {
     case Obstacle::static_program:
@@ -87,8 +88,8 @@ void describe_torch(TextPage& page, const wire::TorchLoaded& torch, std::uint64_
   if (torch.degraded.empty()) {
     page.field("Layout", "known");
   } else {
-    add_gap(page, "Layout", fmt::format("unknown ({})", torch.degraded),
-            "upgrade optap, or use a torch that its docs/builds.md lists");
+    add_with_remedy(page, "Layout", fmt::format("unknown ({})", torch.degraded),
+                    "upgrade optap, or use a release of torch that it supports");
   }
   if (build.has_old_strings)
     page.field("Strings", *build.has_old_strings ? "the old ABI" : "the C++11 ABI");
@@ -104,32 +105,32 @@ void describe_stacks(TextPage& page, const ProcessStats& process, const StackCou
     page.field("Python", "none: this is a libtorch program, so ask for --stacks native");
   } else {
     page.field("Python", process.python);
-    if (const auto trouble = take_problem(diagnostics, wire::kNoPythonStacks)) {
-      add_gap(page, "Stacks", "not traced: " + *trouble,
-              "use CPython 3.10 to 3.14 with the GIL, or --stacks native");
+    if (const auto error = take_diagnostic(diagnostics, wire::kNoPythonStacks)) {
+      add_with_remedy(page, "Stacks", "not traced: " + *error,
+                      "use CPython 3.10 to 3.14 with the GIL, or --stacks native");
     } else {
       page.field("Stacks", traced_for(count.python));
     }
   }
-  if (const auto trouble = take_problem(diagnostics, wire::kNoNativeStacks)) {
-    add_gap(page, "Native", "stacks are not traced", *trouble);
+  if (const auto error = take_diagnostic(diagnostics, wire::kNoNativeStacks)) {
+    add_with_remedy(page, "Native", "stacks are not traced", *error);
   } else {
     page.field("Native", "stacks " + traced_for(count.native));
   }
 }
 
-/// Empty where the reason holds its own.
+/// Returns an empty text where the reason already includes its remedy.
 std::string_view gpu_remedy(const RunStats& run, const std::string& reason) {
-  const auto& noted = run.journal.no_gpu;
-  if (noted && noted->reason == reason) {
-    return noted->is_expected
+  const auto& recorded = run.journal.no_gpu;
+  if (recorded && recorded->reason == reason) {
+    return recorded->is_expected
                ? "none is needed without a GPU; else install the driver, or give the "
                  "container the GPU (for Docker: --gpus all)"
                : "run the job without that tool, or unset the variable";
   }
   const bool has_tried = std::ranges::any_of(
       run.processes, [](const ProcessStats& process) { return process.gpu.status.has_value(); });
-  if (!has_tried) return "use a torch with CUDA, and see that nvidia-smi shows a GPU";
+  if (!has_tried) return "use a torch with CUDA, and check that nvidia-smi shows a GPU";
   if (reason.starts_with("another tool") || reason.starts_with("the job uses"))
     return "run the job without that profiler, or give --no-gpu";
   if (reason.starts_with("no CUPTI")) return "";
@@ -158,8 +159,8 @@ void describe_gpu(TextPage& page, const RunStats& run) {
 
 }  // namespace
 
-void describe_trial(TextPage& page, const std::filesystem::path& capture,
-                    const std::string& program) {
+void describe_smoke_test(TextPage& page, const std::filesystem::path& capture,
+                         const std::string& program) {
   const capture::RunFiles files = capture::open_run(capture);
   const RunStats run = collector::scan_run(files, {});
   std::vector<collector::Diagnostic> diagnostics = collector::find_diagnostics(run);
@@ -177,10 +178,11 @@ void describe_trial(TextPage& page, const std::filesystem::path& capture,
   }
   describe_gpu(page, run);
   for (const collector::Diagnostic& diagnostic : diagnostics) {
-    const bool is_told = diagnostic.kind == collector::DiagnosticKind::no_torch ||
-                         diagnostic.kind == collector::DiagnosticKind::degraded ||
-                         (diagnostic.kind == collector::DiagnosticKind::no_gpu && run.why_no_gpu());
-    if (!is_told) page.field("Warning", diagnostic.message);
+    const bool is_shown =
+        diagnostic.kind == collector::DiagnosticKind::no_torch ||
+        diagnostic.kind == collector::DiagnosticKind::degraded ||
+        (diagnostic.kind == collector::DiagnosticKind::no_gpu && run.why_no_gpu());
+    if (!is_shown) page.field("Warning", diagnostic.message);
   }
 }
 

@@ -9,7 +9,7 @@
 namespace optap::tools {
 
 /// The job was traced with Python and native stacks. `program` is the first word of its command.
-void describe_trial(TextPage& page, const std::filesystem::path& capture,
-                    const std::string& program);
+void describe_smoke_test(TextPage& page, const std::filesystem::path& capture,
+                         const std::string& program);
 
 }  // namespace optap::tools

@@ -8,15 +8,15 @@
 
 namespace optap::tools {
 
-/// The link between the launcher and its collector.
+/// A channel carries messages between the launcher and its collector. Each process owns one end.
 class Channel {
  public:
   enum class Kind : char {
-    job_ended = 'j',  ///< To the collector, with the job's wait status.
-    cancel = 'c',     ///< To the collector: the user will not wait for the exports.
-    line = 'l',       ///< For the user.
-    status = 's',     ///< Progress, and proof that the collector is still at work.
-    done = 'd',       ///< The launcher may go.
+    job_ended = 'j',  ///< It gives the collector the job's wait status.
+    cancel = 'c',     ///< It tells the collector that the user will not wait for exports.
+    line = 'l',       ///< The launcher prints it.
+    status = 's',     ///< It shows progress, and proves that the collector is still working.
+    done = 'd',       ///< The launcher may exit.
   };
 
   struct Message {
@@ -26,13 +26,13 @@ class Channel {
 
   explicit Channel(wire::UniqueFd link) : link_(std::move(link)) {}
 
-  /// -1 once the other side has gone.
+  /// Returns -1 once the other side has gone.
   [[nodiscard]] int descriptor() const { return link_.get(); }
 
-  /// Never waits: neither side may be held up by the other.
+  /// This never blocks, since neither side may hold up the other.
   void send(Kind kind, std::string_view text = {}) const;
 
-  /// Call when the descriptor is readable. Absent if the other side has gone.
+  /// Call this when the descriptor is readable. It returns nothing if the other side has gone.
   std::optional<Message> receive();
 
  private:

@@ -20,12 +20,12 @@ using Kind = Channel::Kind;
 
 /// Exports need every process to have ended, so they wait a little for those on their way out.
 constexpr std::chrono::seconds kExportGrace{2};
-/// For the process that started this one to call.
-constexpr std::chrono::seconds kFirstCallPatience{10};
+/// The process that started this one gets so long to connect.
+constexpr std::chrono::seconds kFirstConnectTimeout{10};
 /// A larger capture would keep the user waiting for the closing lines.
 constexpr std::uint64_t kMostBytesReadAgain = 8 << 20;
 
-/// Has asked for the window that the command line names.
+/// This client stands for the command line, when that asks for a window.
 class Launcher final : public collector::Client {
  public:
   explicit Launcher(const Channel& channel) : channel_(channel) {}
@@ -44,9 +44,9 @@ class Launcher final : public collector::Client {
   const Channel& channel_;
 };
 
-class Service {
+class CollectorService {
  public:
-  Service(collector::Collector& collector, Channel& launcher, const RunOptions& options)
+  CollectorService(collector::Collector& collector, Channel& launcher, const RunOptions& options)
       : collector_(collector), launcher_(launcher), options_(options) {}
 
   void serve() {
@@ -55,28 +55,28 @@ class Service {
     collector_.catch_up();
     if (wants_exports()) work_while_traced(wire::monotonic_now() + kExportGrace);
 
-    const bool stragglers = collector_.has_processes();
-    if (stragglers) {
+    const bool has_leftovers = collector_.has_processes();
+    if (has_leftovers) {
       report();
       say(fmt::format(
           "{} still running; the collector stays until the last has gone{}",
           text::counted(std::max<std::size_t>(collector_.live_processes(), 1), "traced process"),
           wants_exports() ? ", and then writes the exports" : ""));
-      sign_off();
+      release_launcher();
       work_while_traced(std::chrono::nanoseconds::max());
     }
     collector_.finish(wait_status);
-    if (!stragglers) report();
+    if (!has_leftovers) report();
     if (wants_exports() && has_traces_ && !options_.collector.has_windows)
       start_export(collector_.store().folder(), "", nullptr, {});
     wait_for_exports();
-    if (!stragglers) sign_off();
+    if (!has_leftovers) release_launcher();
   }
 
  private:
   struct Export {
     ExportProcess process;
-    std::shared_ptr<collector::Client> client;  ///< Hears of its window once that is exported.
+    std::shared_ptr<collector::Client> client;  ///< It gets its reply once the window is exported.
     control::Saved saved;
   };
 
@@ -94,7 +94,7 @@ class Service {
                      std::move(saved));
       });
     }
-    // Here, where it does not delay the job's start.
+    // The driver is checked here, where that does not delay the job's start.
     if (!capture.sources.has("gpu")) {
       collector_.store().note(capture::GpuUnavailable{std::string(capture::kGpuTurnedOff), true});
     } else if (collector_.store().journal().no_gpu) {
@@ -104,22 +104,22 @@ class Service {
     }
   }
 
-  /// Absent if there is no launcher, or if it was killed, which takes the job with it.
+  /// Returns the job's wait status, or nothing if there is no launcher or it was killed.
   std::optional<int> work_until_job_ends() {
     if (launcher_.descriptor() < 0) {
-      const std::chrono::nanoseconds deadline = wire::monotonic_now() + kFirstCallPatience;
+      const std::chrono::nanoseconds deadline = wire::monotonic_now() + kFirstConnectTimeout;
       while (collector_.joined_processes() == 0 && wire::monotonic_now() < deadline) work(-1);
       work_while_traced(std::chrono::nanoseconds::max());
       return std::nullopt;
     }
-    bool told_of_stop = false;
-    bool told_of_eviction = false;
+    bool reported_stop = false;
+    bool reported_eviction = false;
     while (!work(launcher_.descriptor())) {
       const std::optional<std::string>& stopped = collector_.store().journal().stopped;
-      if (stopped && !std::exchange(told_of_stop, true)) say(*stopped + "; the job runs on");
+      if (stopped && !std::exchange(reported_stop, true)) say(*stopped + "; the job runs on");
       const auto& evictions = collector_.store().journal().evictions;
-      if (!evictions.empty() && !std::exchange(told_of_eviction, true))
-        say(evictions.begin()->second + "; older ops now make room for the newest");
+      if (!evictions.empty() && !std::exchange(reported_eviction, true))
+        say(evictions.begin()->second + "; the oldest ops are now evicted to make room");
     }
     const std::optional<Channel::Message> message = launcher_.receive();
     return message ? std::optional(std::stoi(message->text)) : std::nullopt;
@@ -144,7 +144,7 @@ class Service {
     for (const std::string& line : summary_lines(held ? *held : stats)) say(line);
   }
 
-  /// The running totals count what has been evicted too. A small capture can speak for itself.
+  /// The running totals also count what has been evicted, so a small capture is read again.
   [[nodiscard]] std::optional<collector::RunStats> read_again(
       const collector::RunStats& totals) const try {
     if (!totals.why_evicted() || !totals.journal.ended || totals.bytes > kMostBytesReadAgain)
@@ -182,7 +182,7 @@ class Service {
     }
   }
 
-  void sign_off() const {
+  void release_launcher() const {
     if (has_traces_)
       say("next: optap summary " + text::shell_quoted(options_.collector.capture.string()));
     launcher_.send(Kind::done);
@@ -210,16 +210,16 @@ std::vector<ExportTarget> export_targets(const RunOptions& options) {
 
 // Signals stay blocked, as in the launcher. One that ends the job, such as a scheduler's SIGTERM
 // to everything, must leave the collector to store the last ops.
-void be_collector(collector::Collector& collector, Channel launcher, const RunOptions& options) {
+void run_collector(collector::Collector& collector, Channel launcher, const RunOptions& options) {
   try {
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, nullptr);
     setsid();
-    retitle("optap-collector");
+    set_process_title("optap-collector");
     release_inherited_descriptors(false);
     raise_descriptor_limit();
-    Service(collector, launcher, options).serve();
+    CollectorService(collector, launcher, options).serve();
     _exit(0);
   } catch (const std::exception& error) {
     launcher.send(Kind::line, fmt::format("the collector failed: {}", error.what()));

@@ -13,20 +13,20 @@ namespace optap::tools {
 
 struct RunOptions {
   collector::CollectorOptions collector;
-  /// The window to open without being asked, in a job with windows.
+  /// A job with windows opens this one without a trigger.
   std::optional<control::When> when;
   std::vector<std::string> formats;
   bool gzip = false;
   bool force = false;
-  bool quiet = false;  ///< Passes on none of the collector's lines.
+  bool quiet = false;  ///< If it is set, the collector's lines are not printed.
 };
 
-/// Where `--to` writes the run, or its first window.
+/// Returns where `--to` writes the run, or its first window.
 std::vector<ExportTarget> export_targets(const RunOptions& options);
 
-/// The life of the collector's process: it works until the job and the last traced process have
-/// gone, tells the launcher, if there is one, what to say, and writes the exports.
-[[noreturn]] void be_collector(collector::Collector& collector, Channel launcher,
-                               const RunOptions& options);
+/// This is the main function of the collector's process. It works until the job and the last traced
+/// process have gone, sends the launcher its closing lines, and writes the exports.
+[[noreturn]] void run_collector(collector::Collector& collector, Channel launcher,
+                                const RunOptions& options);
 
 }  // namespace optap::tools

@@ -29,7 +29,7 @@ void write_exports(const std::filesystem::path& input, const std::vector<ExportT
                     [&](std::string_view text) { launcher.send(Channel::Kind::status, text); });
   const auto advance = [&, count = progress.second_pass()](std::uint64_t bytes) {
     count(bytes);
-    if (const auto check_quota = store.disk_objection(0)) throw std::runtime_error(*check_quota);
+    if (const auto error = store.disk_objection(0)) throw std::runtime_error(*error);
     if (is_cancelled()) throw std::runtime_error("it was cancelled");
   };
   export_job(job, targets, {{}, progress.first_pass(), {.progress = advance}});

@@ -11,10 +11,10 @@
 
 namespace optap::tools {
 
-/// An export for `run --to`. It has a process of its own, since the job may be running still.
+/// Writes the exports of `run --to` in a process of its own, since the job may still be running.
 class ExportProcess {
  public:
-  /// `input` is the folder of the run or of a window. It tells `launcher` how it goes.
+  /// `input` is the folder of the run or of a window. Progress and results go to `launcher`.
   ExportProcess(const std::filesystem::path& input, const std::vector<ExportTarget>& targets,
                 const collector::RunStore& store, const Channel& launcher);
 

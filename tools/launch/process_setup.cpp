@@ -19,7 +19,7 @@
 namespace optap::tools {
 namespace {
 
-/// Those that are open, above standard error.
+/// Lists the open descriptors above standard error.
 std::vector<int> further_descriptors() {
   std::vector<int> numbers;
   std::error_code no_proc;
@@ -68,7 +68,7 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-void retitle(std::string_view title) {
+void set_process_title(std::string_view title) {
   prctl(PR_SET_NAME, std::string(title).c_str());
   std::ifstream command_line("/proc/self/cmdline");
   const std::size_t room = std::string(std::istreambuf_iterator<char>(command_line), {}).size();
@@ -77,7 +77,7 @@ void retitle(std::string_view title) {
   std::copy_n(title.begin(), std::min(title.size(), room - 1), program_invocation_name);
 }
 
-std::pair<wire::UniqueFd, wire::UniqueFd> make_link() {
+std::pair<wire::UniqueFd, wire::UniqueFd> make_socket_pair() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot make a socket");

@@ -1,4 +1,4 @@
-/// What the launcher and the processes that it forks do to themselves.
+/// The launcher and the processes that it forks set themselves up with these functions.
 #pragma once
 
 #include <cstddef>
@@ -13,25 +13,23 @@ namespace optap::tools {
 /// close again on exec, so the job finds them as they were.
 void guard_standard_descriptors();
 
-/// Lets go of what optap was started with, so that a pipe ends when the job closes it.
+/// Closes the inherited descriptors, so that a pipe ends when the job closes it.
 void release_inherited_descriptors(bool keep_standard_error);
 
-/// All above standard error.
+/// Standard input, output and error stay open too.
 void close_descriptors_but(int kept);
 
-/// Whether this process may open so many more.
 bool has_spare_descriptors(std::size_t count);
 
-/// A collector holds one for each live process.
+/// A collector holds a descriptor for each live process.
 void raise_descriptor_limit();
 
 /// Replaces the name and the command line, so that `pkill -f train.py` passes this process by.
-void retitle(std::string_view title);
+void set_process_title(std::string_view title);
 
-/// Two connected ends that keep messages apart.
-std::pair<wire::UniqueFd, wire::UniqueFd> make_link();
+/// The sockets keep messages apart.
+std::pair<wire::UniqueFd, wire::UniqueFd> make_socket_pair();
 
-/// Throws on failure.
 pid_t fork_or_throw();
 
 /// Has the kernel kill this process when `parent` goes.

@@ -15,8 +15,8 @@
 namespace optap::tools {
 namespace {
 
-/// A scheduler signals the processes of a job one by one. This long, it may still be at it.
-constexpr timespec kWitnessPatience{.tv_sec = 0, .tv_nsec = 20'000'000};
+/// A scheduler signals the processes of a job one by one, which may take this long.
+constexpr timespec kWitnessWait{.tv_sec = 0, .tv_nsec = 20'000'000};
 constexpr int kWitnessTimeoutMs = 1000;
 
 sigset_t only(int number) {
@@ -26,8 +26,7 @@ sigset_t only(int number) {
   return set;
 }
 
-/// Has the signal take its default course in this process, now.
-void suffer(int number) {
+void raise_with_default_action(int number) {
   static_cast<void>(signal(number, SIG_DFL));
   const sigset_t set = only(number);
   static_cast<void>(raise(number));
@@ -42,13 +41,13 @@ bool pass_terminal_to(pid_t group) {
 }
 
 /// With every signal blocked, answers whether the one asked about is pending, and clears it.
-[[noreturn]] void be_witness(pid_t launcher, const wire::UniqueFd& link) {
+[[noreturn]] void run_witness(pid_t launcher, const wire::UniqueFd& link) {
   die_with(launcher);
-  retitle("signal-witness");
+  set_process_title("signal-witness");
   release_inherited_descriptors(false);
   for (int number = 0; recv(link.get(), &number, sizeof number, 0) > 0;) {
     const sigset_t set = only(number);
-    const bool had = sigtimedwait(&set, nullptr, &kWitnessPatience) == number;
+    const bool had = sigtimedwait(&set, nullptr, &kWitnessWait) == number;
     send(link.get(), &had, sizeof had, MSG_NOSIGNAL);
   }
   _exit(0);
@@ -67,10 +66,10 @@ SignalRelay::SignalRelay() {
   if (!signals_)
     throw std::system_error(errno, std::generic_category(), "cannot watch for signals");
 
-  auto [ours, theirs] = make_link();
+  auto [ours, theirs] = make_socket_pair();
   const pid_t launcher = getpid();
   witness_ = fork_or_throw();
-  if (witness_ == 0) be_witness(launcher, theirs);
+  if (witness_ == 0) run_witness(launcher, theirs);
   witness_link_ = std::move(ours);
 }
 
@@ -106,8 +105,8 @@ void SignalRelay::forward(const signalfd_siginfo& signal, pid_t job) {
 void SignalRelay::follow_job(pid_t job, int wait_status) {
   job_stopped_ = WIFSTOPPED(wait_status);
   // Without us the job would have led this group, and its setpgrp() would have changed nothing.
-  const bool left_our_place = getpgid(job) == job && getpgrp() == getpid();
-  if (job_stopped_ && left_our_place && WSTOPSIG(wait_status) != SIGSTOP) {
+  const bool left_our_group = getpgid(job) == job && getpgrp() == getpid();
+  if (job_stopped_ && left_our_group && WSTOPSIG(wait_status) != SIGSTOP) {
     if (WSTOPSIG(wait_status) != SIGTSTP && pass_terminal_to(job)) {
       job_stopped_ = false;
       killpg(job, SIGCONT);
@@ -122,7 +121,7 @@ void SignalRelay::end_like(int wait_status) {
   dismiss_witness();
   if (!WIFSIGNALED(wait_status)) _exit(WEXITSTATUS(wait_status));
   prctl(PR_SET_DUMPABLE, 0);  // A core of ours would replace the job's.
-  suffer(WTERMSIG(wait_status));
+  raise_with_default_action(WTERMSIG(wait_status));
   _exit(128 + WTERMSIG(wait_status));  // The first process of a container cannot signal itself.
 }
 
@@ -130,7 +129,7 @@ bool SignalRelay::witness_had(int number) const {
   pollfd answer{witness_link_.get(), POLLIN, 0};
   bool had = false;
   while (recv(witness_link_.get(), &had, sizeof had, MSG_DONTWAIT) > 0) {
-    // An answer that came too late for its question.
+    // This answer came too late for its question.
   }
   return send(witness_link_.get(), &number, sizeof number, MSG_NOSIGNAL) > 0 &&
          poll(&answer, 1, kWitnessTimeoutMs) > 0 &&
@@ -147,7 +146,7 @@ void SignalRelay::dismiss_witness() {
 void SignalRelay::follow_stop() {
   if (!job_stopped_ || stop_signal_ == 0) return;
   job_stopped_ = false;
-  suffer(std::exchange(stop_signal_, 0));
+  raise_with_default_action(std::exchange(stop_signal_, 0));
 }
 
 }  // namespace optap::tools

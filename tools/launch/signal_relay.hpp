@@ -26,20 +26,20 @@ class SignalRelay {
 
   [[nodiscard]] int descriptor() const { return signals_.get(); }
 
-  /// In a forked child: undoes what the constructor did.
+  /// Undoes, in a forked child, what the constructor did.
   void restore() const;
 
-  /// The next signal, if one is waiting.
+  /// Returns the next signal, if one is waiting.
   std::optional<signalfd_siginfo> take();
 
   /// Passes on a signal that `take` gave, unless the job has had it.
   void forward(const signalfd_siginfo& signal, pid_t job);
 
-  /// Takes news of the job stopping or going on. This process stops too once the job has obeyed
-  /// a stop signal, so that a shell sees it.
+  /// Call this when the job stops or continues. This process stops too once the job has stopped for
+  /// a signal, so that a shell sees it.
   void follow_job(pid_t job, int wait_status);
 
-  /// Ends this process in the way that `wait_status` tells of.
+  /// Ends this process with the exit status or signal of `wait_status`.
   [[noreturn]] void end_like(int wait_status);
 
  private:

@@ -26,7 +26,7 @@ void export_variable(const Variable& variable) {
   setenv(variable.name, variable.value.c_str(), 1);
 }
 
-/// Of this or any other installation.
+/// This also matches the library of another installation.
 bool is_preload(const fs::path& library) {
   return library.filename() == fs::path(wire::kPreloadPart).filename();
 }
@@ -96,13 +96,13 @@ std::optional<std::string> inject_through(const char* variable, const fs::path& 
   return std::nullopt;
 }
 
-void become_job(std::vector<std::string> command) {
+void exec_job(std::vector<std::string> command) {
   const int error = execute(command);
   throw CannotStart(error, std::generic_category(), "cannot run " + command[0]);
 }
 
 pid_t start_job(std::vector<std::string> command, const SignalRelay& relay) {
-  auto [ours, theirs] = make_link();
+  auto [ours, theirs] = make_socket_pair();
   const pid_t launcher = getpid();
   const pid_t job = fork_or_throw();
   if (job == 0) {

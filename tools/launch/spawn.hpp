@@ -13,7 +13,7 @@
 
 namespace optap::tools {
 
-/// The library that goes into the job, or an error that says where it should be.
+/// Returns the path of the preload library, or throws an error that says where it should be.
 std::filesystem::path find_preload();
 
 struct Variable {
@@ -21,7 +21,7 @@ struct Variable {
   std::string value;
 };
 
-/// What the loader must be told to load `preload`, added to what our own environment tells it.
+/// Returns the variables that make the loader load `preload`, added to our own values of them.
 std::vector<Variable> preload_variables(const std::filesystem::path& preload);
 
 /// Sets the variables that have every process started from now on traced. If this
@@ -39,8 +39,8 @@ class CannotStart : public std::system_error {
   using std::system_error::system_error;
 };
 
-/// Puts the command in this process's place, or throws `CannotStart`.
-[[noreturn]] void become_job(std::vector<std::string> command);
+/// Replaces this process with the command, or throws `CannotStart`.
+[[noreturn]] void exec_job(std::vector<std::string> command);
 
 /// Returns once the child has become the command.
 pid_t start_job(std::vector<std::string> command, const SignalRelay& relay);

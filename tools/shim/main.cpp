@@ -1,5 +1,5 @@
-/// The installed PREFIX/bin/optap, which becomes the real command. A wheel cannot hold a link, and
-/// a script would take time, change the environment and tie optap to one Python.
+/// This is the installed PREFIX/bin/optap, which execs the real command. A wheel cannot hold a
+/// link, and a script would take time, change the environment and tie optap to one Python.
 #include <sys/auxv.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-/// What optap itself says.
+/// All of optap's own output goes through these functions.
 #pragma once
 
 #include <chrono>
@@ -10,13 +10,13 @@
 
 namespace optap::tools {
 
-/// An answer, on standard output. Throws if it cannot be written.
+/// Writes a command's result to standard output, or throws.
 void print(const std::string& text);
 
-/// One line on standard error, after "optap: ". Whatever `text` holds is shown as text.
+/// Writes "optap: " and `text` to standard error as one line, with control characters escaped.
 void say(std::string_view text);
 
-/// On a terminal, a line that the next one replaces. Empty text clears it.
+/// Shows a line that the next one replaces, on a terminal only. Empty text clears it.
 void show_status(std::string_view text);
 
 /// Reports how far two passes over a capture have come, a few times a second.
@@ -29,8 +29,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  /// For the reader to call, on any thread. The second pass, which makes events, is much the
-  /// slower.
+  /// A reader may call these on any thread. The second pass makes events, and is much slower.
   std::function<void(std::uint64_t)> first_pass() { return counter(1); }
   std::function<void(std::uint64_t)> second_pass() { return counter(kSecondPassWeight); }
 

@@ -16,7 +16,7 @@ inline int run_interruptibly(const std::function<int()>& command) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
-    if (action.sa_handler == SIG_IGN) continue;  // As under nohup.
+    if (action.sa_handler == SIG_IGN) continue;  // nohup ignores SIGHUP.
     action.sa_handler = [](int number) {
       caught = number;
       io::interrupt_files();

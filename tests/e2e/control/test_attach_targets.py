@@ -150,7 +150,7 @@ def test_a_process_that_might_be_hurt_is_refused(any_optap, target):
         "exiting": "it is exiting",
         "seccomp_kills": "seccomp filter might end it",
         "seccomp_kills_limits": "seccomp filter might end it",
-        "nanosleep": "traces it already",
+        "nanosleep": "is already tracing it",
     }
     jobs = {mode: target(mode) for mode in causes}
     debugged = jobs["nanosleep"]
@@ -172,7 +172,7 @@ def test_a_stopped_process_is_refused_and_stays_stopped(target):
     job = target("nanosleep")
     job.process.send_signal(signal.SIGSTOP)
     wait_until(lambda: state_of(job.pid) == "T")
-    assert f"it is stopped; let it go on first, with `kill -CONT {job.pid}`" in job.refusal()
+    assert f"it is stopped; resume it first, with `kill -CONT {job.pid}`" in job.refusal()
     assert state_of(job.pid) == "T"
     job.process.send_signal(signal.SIGCONT)
     job.attach()

@@ -1,5 +1,4 @@
-/// This process is the collector of the window that it opens, so nothing is left running
-/// afterwards.
+/// This process is itself the window's collector, so nothing is left running afterwards.
 #include <fmt/format.h>
 
 #include <cerrno>
@@ -20,11 +19,12 @@
 namespace optap::tools {
 namespace {
 
-constexpr std::chrono::seconds kJoinPatience{10};
+constexpr std::chrono::seconds kJoinTimeout{10};
 
 struct Attacher final : collector::Client {
   void reply(control::Reply reply) override {
-    if (const auto* const news = std::get_if<control::StatusReply>(&reply)) return say(news->text);
+    if (const auto* const status = std::get_if<control::StatusReply>(&reply))
+      return say(status->text);
     outcome = std::move(reply);
   }
   [[nodiscard]] bool has_withdrawn() const override { return is_interrupted; }
@@ -33,7 +33,7 @@ struct Attacher final : collector::Client {
   bool is_interrupted = false;
 };
 
-/// True too where that cannot be seen, so that the attach itself says why not.
+/// Also returns true if the maps cannot be read, so that the attach itself reports the cause.
 bool may_have_mapped(pid_t pid, std::initializer_list<std::string_view> files) {
   const std::string maps = proc_file(pid, "maps");
   return maps.empty() || std::ranges::any_of(files, [&](std::string_view file) {
@@ -57,7 +57,7 @@ std::vector<pid_t> targets_of(const AttachOptions& options) {
                                        children_have ? "; for its children, give --children" : ""));
 }
 
-/// Takes those that a collector has already out of `targets`, and returns them.
+/// Removes the processes that are already traced from `targets`, and returns them.
 std::vector<pid_t> take_out_traced(std::vector<pid_t>& targets) {
   const auto may_be_traced = [](pid_t pid) { return may_have_mapped(pid, {"/memfd:optap-"}); };
   if (std::ranges::none_of(targets, may_be_traced)) return {};
@@ -71,7 +71,7 @@ std::vector<pid_t> take_out_traced(std::vector<pid_t>& targets) {
   return traced;
 }
 
-/// Returns how many took the library. One of several that refuses is only named.
+/// Returns how many loaded the library. If one of several refuses, it is only reported.
 std::size_t inject_all(const std::vector<pid_t>& targets, const wire::Session& session) {
   std::size_t count = 0;
   for (const pid_t pid : targets) {
@@ -95,7 +95,7 @@ std::size_t inject_all(const std::vector<pid_t>& targets, const wire::Session& s
 
 void join(collector::Collector& collector, const std::vector<pid_t>& targets) {
   const std::size_t count = inject_all(targets, collector.session());
-  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kJoinPatience;
+  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kJoinTimeout;
   const auto is_there = [](pid_t pid) { return !threads_of(pid).empty(); };
   while (collector.joined_processes() < count && wire::monotonic_now() < deadline &&
          std::ranges::any_of(targets, is_there)) {
@@ -103,7 +103,7 @@ void join(collector::Collector& collector, const std::vector<pid_t>& targets) {
   }
   if (collector.joined_processes() == 0) {
     throw std::runtime_error(
-        "the process took optap's library but does not answer: it is stopped, has ended, or is "
+        "the process loaded optap's library but does not answer: it is stopped, has ended, or is "
         "being traced by another optap");
   }
   if (collector.joined_processes() < count)
@@ -123,7 +123,8 @@ int attach(AttachOptions options) {
   const std::vector<pid_t> traced = take_out_traced(targets);
   if (targets.empty()) return trigger_instead(traced.front(), std::move(options));
   for (const pid_t pid : traced)
-    say(fmt::format("process {0} runs under optap already; for it, use: optap trigger {0}", pid));
+    say(fmt::format("process {0} runs under optap already; to record it, run: optap trigger {0}",
+                    pid));
   if (!apply_config(options.window)) return 0;
   const wire::TraceConfig sources = options.window.sources_from({});
   for (const wire::SourceInfo& source : wire::kSources) {

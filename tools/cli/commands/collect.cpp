@@ -18,7 +18,7 @@ int collect(RunOptions options) {
   try {
     if (!options.force) refuse_to_overwrite(export_targets(options));
     collector::Collector collector(options.collector, std::move(socket));
-    be_collector(collector, Channel({}), options);
+    run_collector(collector, Channel({}), options);
   } catch (const std::exception& error) {
     throw std::runtime_error(fmt::format("{}; the job runs untraced", error.what()));
   }

@@ -1,4 +1,4 @@
-/// Traces a small job, or the user's own, and says what came of each source.
+/// `doctor` traces a small job, or the user's own, and reports on each source.
 #include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kTrialJob = R"(
+constexpr const char* kSmokeTest = R"(
 import ctypes, importlib.util, warnings
 warnings.simplefilter("ignore")
 if importlib.util.find_spec("torch"):
@@ -78,7 +78,7 @@ int doctor(std::vector<std::string> command) {
   page.field("Tried", command.empty()
                           ? "a few ops in python3; for a job of your own: optap doctor -- COMMAND"
                           : shortened(text::shell_command(text::mask_secrets(command)), 300));
-  if (command.empty()) command = {"python3", "-c", kTrialJob};
+  if (command.empty()) command = {"python3", "-c", kSmokeTest};
 
   const io::TemporaryFolder capture;
   const int status = trace_quietly(command, capture.path());
@@ -87,7 +87,7 @@ int doctor(std::vector<std::string> command) {
     return 1;  // `run` has said why.
   }
   if (status != 0) page.field("Ended", ending_of(status));
-  describe_trial(page, capture.path(), command.front());
+  describe_smoke_test(page, capture.path(), command.front());
   add_lines_without_launcher(page);
   print(page.text());
   return 0;

@@ -18,7 +18,7 @@ struct ActivityName {
 };
 constexpr ActivityName kActivities[] = {{"recording", "recording"},
                                         {"paused", "paused"},
-                                        {"waiting", "paused, with a window to come"},
+                                        {"waiting", "paused until a requested window starts"},
                                         {"window", "recording a window"},
                                         {"keeping_last", "flight recorder on"}};
 
@@ -46,15 +46,16 @@ std::string age_text(std::uint64_t nanoseconds) {
 void add_thread(TextPage& page, const RunningJob::Thread& thread) {
   page.line(fmt::format("    Thread {} ({})", thread.tid, thread.name));
   if (thread.idle != control::kNone) {
-    page.line(fmt::format("      has begun no op for {}; its last was {}", age_text(thread.idle),
+    page.line(fmt::format("      idle for {} since its last op, {}", age_text(thread.idle),
                           shortened(thread.last_op)));
   }
   for (auto op = thread.ops.rbegin(); op != thread.ops.rend(); ++op)
     page.line(fmt::format("      in {} for {}", shortened(op->name), age_text(op->age)));
   for (auto frame = thread.frames.rbegin(); frame != thread.frames.rend(); ++frame) {
     const std::string line = frame->line != 0 ? fmt::format(":{}", frame->line) : "";
-    const std::string place = frame->file.empty() ? "" : fmt::format(" ({}{})", frame->file, line);
-    page.line(fmt::format("        {}{}", shortened(frame->function), place));
+    const std::string location =
+        frame->file.empty() ? "" : fmt::format(" ({}{})", frame->file, line);
+    page.line(fmt::format("        {}{}", shortened(frame->function), location));
   }
 }
 

@@ -13,7 +13,7 @@
 namespace optap::tools {
 namespace {
 
-// Before the input is read, which may take long.
+// This runs before the input is read, which may take long.
 void check_report_path(const ReportOptions& options) {
   const std::filesystem::path& path = options.output;
   if (!path.has_filename() || std::filesystem::is_directory(path)) {

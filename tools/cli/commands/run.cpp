@@ -16,12 +16,12 @@
 namespace optap::tools {
 namespace {
 
-/// How long the launcher waits, once the job has ended, for a collector that says nothing.
-constexpr int kCollectorPatienceMs = 10'000;
-/// What the launcher needs, and then the collector for a job of a few processes.
-constexpr std::size_t kLeastDescriptors = 13;
+/// Once the job has ended, the launcher waits this long for a silent collector.
+constexpr int kCollectorTimeoutMs = 10'000;
+/// The launcher needs so many, and so does the collector for a job of a few processes.
+constexpr std::size_t kMinDescriptors = 13;
 
-/// Null if the disk is full, which is no reason to keep a job from running.
+/// Returns null if the disk is full, which is no reason to keep a job from running.
 std::unique_ptr<collector::Collector> open_collector(collector::CollectorOptions options) {
   options.pid = getpid();
   try {
@@ -49,7 +49,8 @@ void prepare_environment(const RunOptions& options, const std::filesystem::path&
   }
 }
 
-/// Stays with the job until it ends, then with the collector until it has had its say.
+/// This is the launcher's main loop: it waits for the job, relays signals to it and prints the
+/// collector's messages, and then waits for the collector's last message.
 class Supervisor {
  public:
   Supervisor(SignalRelay& relay, pid_t job, const RunOptions& options)
@@ -60,11 +61,11 @@ class Supervisor {
 
   void start_collector(collector::Collector& collector, const RunOptions& options) {
     try {
-      auto [ours, theirs] = make_link();
+      auto [ours, theirs] = make_socket_pair();
       collector_ = fork_or_throw();
       if (collector_ == 0) {
         ours = {};
-        be_collector(collector, Channel(std::move(theirs)), options);
+        run_collector(collector, Channel(std::move(theirs)), options);
       }
       channel_ = Channel(std::move(ours));
     } catch (const std::system_error& error) {
@@ -92,19 +93,19 @@ class Supervisor {
     channel_.send(Channel::Kind::job_ended, std::to_string(job_status));
     kill(collector_, SIGCONT);
     for (bool cancelled = false; channel_.descriptor() >= 0;) {
-      const bool heard = wait(kCollectorPatienceMs);
+      const bool heard = wait(kCollectorTimeoutMs);
       const bool interrupted = is_interrupted();
       if (interrupted && !std::exchange(cancelled, true)) {
         channel_.send(Channel::Kind::cancel);
       } else if (interrupted || !heard) {
-        say(fmt::format("the collector (pid {}) is still at work on {}", collector_, capture_));
+        say(fmt::format("the collector (pid {}) is still writing {}", collector_, capture_));
         return;
       }
     }
   }
 
  private:
-  /// Waits for a signal or a message, and deals with the message. False if time ran out.
+  /// Waits for a signal or a message, and handles the message. Returns false on a timeout.
   bool wait(int timeout_ms) {
     std::array<pollfd, 2> watched{
         {{channel_.descriptor(), POLLIN, 0}, {relay_.descriptor(), POLLIN, 0}}};
@@ -113,7 +114,8 @@ class Supervisor {
 
     const std::optional<Channel::Message> message = channel_.receive();
     if (!message) {
-      say("the collector has died, so tracing has stopped; for what it stored: optap summary " +
+      say("the collector has died, so tracing has stopped; to see what it stored, run: optap "
+          "summary " +
           text::shell_quoted(capture_));
     } else if (message->kind == Channel::Kind::line) {
       if (!quiet_) say(message->text);
@@ -145,9 +147,9 @@ int run(const RunOptions& options) try {
   guard_standard_descriptors();
   const std::filesystem::path preload = find_preload();
   if (!options.force) refuse_to_overwrite(export_targets(options));
-  if (!has_spare_descriptors(kLeastDescriptors)) {
+  if (!has_spare_descriptors(kMinDescriptors)) {
     say("too few files may be open (ulimit -n); the job runs untraced");
-    become_job(options.collector.command);
+    exec_job(options.collector.command);
   }
 
   SignalRelay relay;
@@ -170,7 +172,7 @@ int run(const RunOptions& options) try {
   relay.end_like(status);
 } catch (const CannotStart& error) {
   say(error.what());
-  return error.code().value() == ENOENT ? 127 : 126;  // As a shell would.
+  return error.code().value() == ENOENT ? 127 : 126;  // A shell uses the same numbers.
 }
 
 }  // namespace optap::tools

@@ -19,7 +19,7 @@ namespace {
 struct Trigger {
   const RunningJob& job;
   std::optional<std::filesystem::path> log_file;
-  std::unique_ptr<ControlClient> client;  ///< Until its last reply.
+  std::unique_ptr<ControlClient> client;  ///< It is null after the last reply.
   control::Reply outcome = control::Refusal{"the job has ended"};
 };
 
@@ -48,7 +48,7 @@ control::AskWindow request_for(const RunningJob& job, const WindowOptions& windo
 
 void wait_for_replies(std::vector<Trigger>& triggers) {
   StopSignal stop;
-  std::string last_news;
+  std::string last_status;
   const auto is_waiting = [](const Trigger& one) { return one.client != nullptr; };
   while (std::ranges::any_of(triggers, is_waiting)) {
     std::vector<pollfd> watched;
@@ -66,16 +66,17 @@ void wait_for_replies(std::vector<Trigger>& triggers) {
           watched[index].revents != 0 ? one.client->receive() : std::nullopt;
       if (!reply) continue;
       one.outcome = std::move(*reply);
-      const auto* const news = std::get_if<control::StatusReply>(&one.outcome);
+      const auto* const status = std::get_if<control::StatusReply>(&one.outcome);
       // Many nodes say the same.
-      if (news != nullptr && std::exchange(last_news, news->text) != news->text) say(news->text);
+      if (status != nullptr && std::exchange(last_status, status->text) != status->text)
+        say(status->text);
       if (control::is_final(one.outcome)) one.client.reset();
     }
   }
 }
 
-/// False if it has no window.
-bool report(Trigger& one, bool has_company, bool is_node) {
+/// Prints the outcome, and returns whether a window was saved.
+bool report(Trigger& one, bool names_job, bool is_node) {
   const std::filesystem::path& run = one.job.address.run_folder;
   if (auto* const saved = std::get_if<control::Saved>(&one.outcome)) {
     if (!run.empty()) saved->folder = run / std::filesystem::path(saved->folder).filename();
@@ -83,10 +84,11 @@ bool report(Trigger& one, bool has_company, bool is_node) {
     return true;
   }
   const auto* const refusal = std::get_if<control::Refusal>(&one.outcome);
-  const std::string reason = refusal != nullptr ? refusal->reason : "its answer makes no sense";
-  const std::string whose =
+  const std::string reason =
+      refusal != nullptr ? refusal->reason : "the collector sent an unexpected reply";
+  const std::string job =
       is_node ? "run " + run.filename().string() : fmt::format("job {}", one.job.state.pid);
-  say(has_company ? fmt::format("{}: {}", whose, reason) : reason);
+  say(names_job ? fmt::format("{}: {}", job, reason) : reason);
   return false;
 }
 
