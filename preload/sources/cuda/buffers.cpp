@@ -1,6 +1,11 @@
 #include "preload/sources/cuda/buffers.hpp"
 
+#include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <utility>
+
+#include "formats/wire/clock.hpp"
 
 namespace optap::preload {
 namespace {
@@ -15,7 +20,11 @@ std::uint8_t* new_buffer(std::size_t bytes) {
 
 }  // namespace
 
-BufferPool::BufferPool(std::size_t bytes) : bytes_(bytes), spare_(new_buffer(bytes)) {
+// A job with windows asks for buffers more often, and CUPTI zeroes each one on the job's thread.
+BufferPool::BufferPool(bool has_windows)
+    : has_windows_(has_windows),
+      bytes_(has_windows ? std::size_t{128} << 10 : std::size_t{1} << 20),
+      spare_(new_buffer(bytes_)) {
   free_.reserve(kMostKept);
   lent_.reserve(kMostKept);
 }
@@ -26,6 +35,24 @@ std::uint8_t* BufferPool::lend(bool may_refuse) {
   if (buffer == nullptr) return may_refuse ? nullptr : spare_;
   if (!free_.empty()) free_.pop_back();
   return lent_.emplace_back(buffer);
+}
+
+// CUPTI withholds a buffer that holds unfinished work. If the job always has work queued, a window
+// thus gets its last buffer only after that has filled. So the limit follows the rate of records.
+// It at most doubles, since a burst of launches says little about the rate that follows.
+std::size_t BufferPool::next_record_limit() const {
+  constexpr std::chrono::nanoseconds kTimeToFill = std::chrono::milliseconds(100);
+  constexpr std::int64_t kFewest = 8;
+  constexpr std::int64_t kMost = 4096;
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local struct {
+    std::chrono::nanoseconds time{};
+    std::int64_t limit = kFewest;
+  } last;
+  if (!has_windows_) return 0;
+  const std::chrono::nanoseconds now = wire::monotonic_now();
+  const auto elapsed = std::max(now - std::exchange(last.time, now), kTimeToFill / 2);
+  last.limit = std::clamp<std::int64_t>(last.limit * kTimeToFill / elapsed, kFewest, kMost);
+  return static_cast<std::size_t>(last.limit);
 }
 
 void BufferPool::take_back(std::uint8_t* buffer) {

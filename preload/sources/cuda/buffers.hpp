@@ -11,7 +11,7 @@ namespace optap::preload {
 /// of its own, so the pool calls nothing under its lock but the allocator.
 class BufferPool {
  public:
-  explicit BufferPool(std::size_t bytes);
+  explicit BufferPool(bool has_windows);
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   /// False if there is no memory even for the spare.
@@ -19,6 +19,8 @@ class BufferPool {
 
   /// When memory runs out it gives null if `may_refuse`, and else the spare.
   std::uint8_t* lend(bool may_refuse);
+  /// Returns the most records that this thread's next buffer may hold, or 0 for no limit.
+  [[nodiscard]] std::size_t next_record_limit() const;
   void take_back(std::uint8_t* buffer);
 
   [[nodiscard]] bool all_are_back();
@@ -30,6 +32,7 @@ class BufferPool {
   [[nodiscard]] bool is_spare(const std::uint8_t* buffer) const { return buffer == spare_; }
 
  private:
+  const bool has_windows_;
   const std::size_t bytes_;
   std::uint8_t* const spare_;
   std::mutex mutex_;

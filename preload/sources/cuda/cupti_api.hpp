@@ -45,6 +45,7 @@ struct CuptiApi {
   decltype(&cuptiActivityEnableDriverApi) enable_driver_call = nullptr;
   decltype(&cuptiActivityEnableCudaEventDeviceTimestamps) enable_event_times = nullptr;
   decltype(&cuptiActivityEnableAllSyncRecords) enable_all_waits = nullptr;
+  decltype(&cuptiGetGraphExecId) graph_exec_id = nullptr;
 
   std::string path;
   std::uint32_t version = 0;

@@ -82,7 +82,11 @@ CUptiResult JobProfiler::serve(const InterceptedCall& call) {
       thread_ids_ = static_cast<CUpti_ActivityThreadIdType>(call.arguments[0]);
       break;
     case CuptiEntry::subscribe:
+      break;
     case CuptiEntry::set_attribute:
+      if (static_cast<std::uint32_t>(call.arguments[0]) ==
+          CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER)
+        has_set_zeroing_ = true;
       break;
     case CuptiEntry::register_clock:
       return register_clock(call);

@@ -40,6 +40,8 @@ class JobProfiler {
   bool retire();
 
   [[nodiscard]] bool is_recording() const { return is_recording_; }
+  /// Such a promise also binds optap's buffers, for as long as the process lives.
+  [[nodiscard]] bool may_promise_zeroed_buffers() const { return has_set_zeroing_; }
   [[nodiscard]] CUpti_ActivityThreadIdType thread_ids() const { return thread_ids_; }
 
   /// These two are false if the buffer is optap's affair.
@@ -71,6 +73,7 @@ class JobProfiler {
   std::atomic<int> calls_in_progress_{0};
   std::atomic<std::chrono::nanoseconds> last_call_{};
   std::atomic<bool> is_recording_{false};
+  std::atomic<bool> has_set_zeroing_{false};
   std::atomic<bool> has_hidden_sessions_{false};
   std::atomic<bool> cupti_has_its_clock_{false};
 

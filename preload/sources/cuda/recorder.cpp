@@ -8,12 +8,6 @@
 namespace optap::preload {
 namespace {
 
-/// In a job that keeps the GPU busy, a buffer comes back only once it is full. So the smaller they
-/// are, the sooner a window has its last work.
-std::size_t buffer_bytes() {
-  return find_session()->has_windows ? std::size_t{128} << 10 : std::size_t{1} << 20;
-}
-
 /// So much work in a row without times shows that CUPTI's pool on the GPU has run out.
 constexpr std::uint64_t kMostUntimedInARow = 1000;
 
@@ -21,7 +15,7 @@ constexpr std::uint64_t kMostUntimedInARow = 1000;
 
 GpuRecorder::GpuRecorder(const CuptiApi& api, const CudaCalls& calls,
                          const Subscription::Client& client, GpuReporter& reporter)
-    : buffers(buffer_bytes()),
+    : buffers(find_session()->has_windows),
       api_(api),
       is_live_(client.is_live),
       reporter_(reporter),

@@ -7,7 +7,8 @@ namespace optap::preload {
 namespace {
 
 /// Each buffer of the pool takes about 4 MB of the GPU's memory, and holds the times of 100,000
-/// records. CUPTI 13.0 has been seen never to reuse them, and so to take 1 GiB from the job.
+/// records. CUPTI 13.0 has been seen never to reuse them, and so to take 1 GiB from the job. The
+/// default limit would only put that fault off for some minutes, at four times the memory.
 constexpr std::size_t kPoolBuffers = 64;
 constexpr std::size_t kDefaultPoolBuffers = 250;
 
@@ -24,6 +25,8 @@ std::string Subscription::subscribe() {
       return failure + "; the driver may be too old for this CUPTI";
     return failure;
   }
+  // The limit is certain to hold only if it is set before CUDA has started.
+  limit_pool(true);
   api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
   result = api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE,
                                 CUPTI_CBID_RESOURCE_MODULE_LOADED);
@@ -49,7 +52,7 @@ bool Subscription::watch_launches(bool on) {
 std::string Subscription::configure() {
   CUptiResult result = api_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
   if (result != CUPTI_SUCCESS) return api_.failure("cuptiSetThreadIdType", result);
-  set_pool_limit(kPoolBuffers);
+  limit_pool(true);
   event_records_are_cheap_ =
       api_.version < kCuptiTimesEvents ||
       (api_.enable_event_times != nullptr && api_.enable_event_times(0) == CUPTI_SUCCESS);
@@ -59,16 +62,19 @@ std::string Subscription::configure() {
   return "";
 }
 
-void Subscription::set_pool_limit(std::size_t buffers) {
+void Subscription::limit_pool(bool on) {
+  if (std::exchange(has_limited_pool_, on) == on) return;
+  std::size_t buffers = on ? kPoolBuffers : kDefaultPoolBuffers;
   std::size_t size = sizeof buffers;
   api_.set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT, &size, &buffers);
 }
 
 void Subscription::restore_defaults(CUpti_ActivityThreadIdType thread_ids) {
-  if (!client_.is_live() || !std::exchange(is_configured_, false)) return;
+  if (!client_.is_live()) return;
+  limit_pool(false);
+  if (!std::exchange(is_configured_, false)) return;
   if (api_.enable_all_waits != nullptr) api_.enable_all_waits(1);
   api_.set_thread_id_type(thread_ids);
-  set_pool_limit(kDefaultPoolBuffers);
 }
 
 std::string Subscription::begin_session(bool finds_contexts) {

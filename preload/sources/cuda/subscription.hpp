@@ -57,7 +57,7 @@ class Subscription {
   using Kinds = std::vector<CUpti_ActivityKind>;
 
   std::string configure();
-  void set_pool_limit(std::size_t buffers);
+  void limit_pool(bool on);
   void enable(CUpti_ActivityKind kind, const char* what, Kinds& enabled);
   bool disable(Kinds& enabled);
 
@@ -70,6 +70,7 @@ class Subscription {
   bool records_kernels_ = false;
   bool has_ended_session_ = false;
   bool is_configured_ = false;
+  bool has_limited_pool_ = false;
   bool event_records_are_cheap_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 
@@ -15,25 +16,13 @@
 #include "preload/sources/cuda/flusher.hpp"
 #include "preload/sources/cuda/job_profiler.hpp"
 #include "preload/sources/cuda/recorder.hpp"
+#include "preload/sources/cuda/tracer_phase.hpp"
 #include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
 namespace {
 
 using namespace std::chrono_literals;
-
-enum class Phase : std::uint8_t {
-  idle,
-  claimed,   ///< By the job, before we could start.
-  starting,  ///< Also when taking CUPTI back.
-  tracing,
-  yielding,
-  lent,    ///< To the job's own profiler.
-  stuck,   ///< CUPTI failed to stop, so neither we nor that profiler can use it.
-  broken,  ///< CUPTI has shut itself down.
-  exited,  ///< The job's own profiler may still be at work.
-  over,    ///< We have nothing to do with CUPTI.
-};
 
 /// The parts of GPU tracing. Never destroyed: CUPTI may call back while the process exits.
 struct Tracer {
@@ -56,8 +45,10 @@ struct Tracer {
   std::atomic<bool> must_unsubscribe{false};
 };
 
-constinit std::atomic<Phase> phase{Phase::idle};
+constinit TracerPhase phase{Phase::idle};
 constinit std::atomic<Tracer*> started{nullptr};
+/// A later attach repeats this status, which says why tracing could not start.
+constinit std::atomic<const wire::GpuStatus*> refusal{nullptr};
 /// On the thread that starts tracing inside cuInit.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool is_in_driver_start = false;
 
@@ -65,13 +56,8 @@ Tracer& tracer() {
   return *started.load(std::memory_order_acquire);
 }
 
-bool advance(Phase from, Phase to) {
-  return phase.compare_exchange_strong(from, to);
-}
-
 bool is_live() {
-  const Phase now = phase.load(std::memory_order_acquire);
-  return now >= Phase::starting && now <= Phase::lent;
+  return phase.is_live();
 }
 
 struct GpuThread {
@@ -85,6 +71,16 @@ struct GpuThread {
   ActivityDecoder decoder;
 };
 
+/// Returns the id that the records of the launched graph will carry, or 0 if CUPTI cannot tell.
+std::uint32_t launched_graph(const CUpti_CallbackData& call) {
+  const ErrnoGuard keep_errno;
+  const auto find_id = tracer().api.graph_exec_id;
+  // Every function that launches a graph takes it as its first parameter.
+  const auto* const graph = static_cast<const CUgraphExec*>(call.functionParams);
+  std::uint32_t id = 0;
+  return find_id != nullptr && graph != nullptr && find_id(*graph, &id) == CUPTI_SUCCESS ? id : 0;
+}
+
 /// Its place among the thread's records shows exactly which op made the call.
 void mark_launch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call) {
   WindowFilter& filter = tracer().recorder.filter;
@@ -96,7 +92,7 @@ void mark_launch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_C
     [[gnu::tls_model("initial-exec")]] static constinit thread_local bool is_in_runtime = false;
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) is_in_runtime = enters;
     if (enters && (domain == CUPTI_CB_DOMAIN_RUNTIME_API || !is_in_runtime))
-      filter.on_graph_launch();
+      filter.on_graph_launch(launched_graph(call));
     return;
   }
   if (!enters || !filter.on_launch(call.correlationId)) return;
@@ -137,7 +133,8 @@ void on_buffer_wanted(std::uint8_t** buffer, std::size_t* size, std::size_t* mos
   BufferPool& buffers = tracer().recorder.buffers;
   *buffer = buffers.lend(tracer().api.version >= kCuptiTakesRefusal);
   *size = *buffer != nullptr ? buffers.bytes() : 0;
-  *most_records = 0;
+  *most_records = buffers.next_record_limit();
+  if (tracer().profiler.may_promise_zeroed_buffers()) std::fill_n(*buffer, *size, 0);
 }
 
 void on_buffer_filled(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
@@ -180,23 +177,13 @@ void lend_cupti() {
         "GPU tracing stopped, because the job started a profiler of its own; CUPTI failed to stop, "
         "so that profiler was refused it");
   }
-  advance(Phase::yielding, has_stopped ? Phase::lent : Phase::stuck);
-}
-
-// A call of the profiler's counts itself and then reads the phase. This does the reverse, so one of
-// the two sees the other.
-void take_cupti_back() {
-  Tracer& self = tracer();
-  if (!self.profiler.has_finished() || !advance(Phase::lent, Phase::starting)) return;
-  const bool has_finished = self.profiler.has_finished();
-  if (has_finished) self.recorder.resume(self.profiler.retire());
-  advance(Phase::starting, has_finished ? Phase::tracing : Phase::lent);
+  phase.advance(Phase::yielding, has_stopped ? Phase::lent : Phase::stuck);
 }
 
 void finish_tracing() {
   Tracer& self = tracer();
   if (phase == Phase::yielding) lend_cupti();
-  if (advance(Phase::tracing, Phase::yielding)) self.recorder.suspend();
+  if (phase.advance(Phase::tracing, Phase::yielding)) self.recorder.suspend();
   if (phase == Phase::broken) {
     self.reporter.add_trouble(Missing::work,
                               "GPU tracing stopped, because CUPTI met a fatal error (" +
@@ -216,7 +203,10 @@ void take_turn(bool last) {
     self.reporter.lacks(Missing::work, "some work",
                         "CUPTI serves one client, and the job ran a profiler of its own");
   }
-  if (phase == Phase::lent) take_cupti_back();
+  if (phase == Phase::lent) {
+    phase.take_back([&] { return self.profiler.has_finished(); },
+                    [&] { self.recorder.resume(self.profiler.retire()); });
+  }
   if (phase == Phase::tracing) self.recorder.work();
   if (has_collector()) self.reporter.send_news();
 }
@@ -226,6 +216,12 @@ std::string start_tracer(Tracer& self) {
   // Without that, we would not see a profiler's next session begin.
   if (!intercept_calls(reinterpret_cast<void*>(self.api.get_version), serve_cupti_call))
     self.profiler.hide_sessions();
+  // A flush succeeds only once a client has registered its buffers. No call tells whether that
+  // client has finished, or which clock it gave CUPTI, and any setting of ours could disturb it.
+  if (find_session()->starter == wire::Starter::attacher && self.api.flush(0) == CUPTI_SUCCESS) {
+    return "the job has used a profiler of its own, which may still be running; to trace the GPU "
+           "between that profiler's sessions, start the job with `optap run --paused`";
+  }
   if (std::string failure = self.recorder.subscribe(); !failure.empty()) return failure;
   // After CUPTI's own, so that it runs before them.
   if (std::atexit(on_exit) != 0)
@@ -240,7 +236,8 @@ std::string start_tracer(Tracer& self) {
 void refuse(const CuptiApi& api, const std::string& reason) {
   phase = Phase::over;
   warn({wire::kNoGpuTrace, reason});
-  emit_metadata(wire::GpuStatus{api.path, api.version, wire::GpuStatus::kNone, reason});
+  refusal = new wire::GpuStatus{api.path, api.version, wire::GpuStatus::kNone, reason};
+  emit_metadata(*refusal.load());
 }
 
 /// False if optap could not.
@@ -249,11 +246,7 @@ bool make_way_for(const InterceptedCall& call, bool is_our_copy) {
   const bool needs_subscription =
       call.entry == CuptiEntry::subscribe || call.entry == CuptiEntry::other || !is_our_copy;
   const bool is_new_need = needs_subscription && !self.must_unsubscribe.exchange(true);
-  wait_until([] { return phase != Phase::starting; }, 5s);
-  advance(Phase::tracing, Phase::yielding);
-  if (is_new_need) advance(Phase::lent, Phase::yielding);
-  if (phase == Phase::yielding) self.flusher.hurry();
-  return phase == Phase::lent || phase >= Phase::broken;
+  return phase.lend(is_new_need, [&] { self.flusher.hurry(); });
 }
 
 }  // namespace
@@ -272,8 +265,9 @@ void notice_cupti(const void* address) {
 void start_gpu_tracing() {
   const ErrnoGuard keep_errno;
   if (find_session() == nullptr || !find_session()->sources.has("gpu") || !start_tracing()) return;
-  if (advance(Phase::claimed, Phase::over)) return refuse({}, "the job uses CUPTI itself");
-  if (!advance(Phase::idle, Phase::starting)) return;
+  if (const wire::GpuStatus* const status = refusal) emit_metadata(*status);
+  if (phase.advance(Phase::claimed, Phase::over)) return refuse({}, "the job uses CUPTI itself");
+  if (!phase.advance(Phase::idle, Phase::starting)) return;
 
   // Flushing hangs in a forked child, which has neither CUPTI's threads nor ours.
   pthread_atfork(nullptr, nullptr, [] {
@@ -290,11 +284,11 @@ void start_gpu_tracing() {
   is_in_driver_start = find_session()->starter != wire::Starter::attacher;
   start_sources(kCuptiSubscribed);
   is_in_driver_start = false;
-  advance(Phase::starting, Phase::tracing);
+  phase.advance(Phase::starting, Phase::tracing);
 }
 
 CUptiResult serve_cupti_call(const InterceptedCall& call) {
-  advance(Phase::idle, Phase::claimed);
+  phase.advance(Phase::idle, Phase::claimed);
   wait_until([] { return phase != Phase::starting; }, 5s);
   if (started == nullptr || phase == Phase::claimed || phase == Phase::over) return call.pass_on();
 

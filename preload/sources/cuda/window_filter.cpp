@@ -13,8 +13,8 @@ std::int32_t ids_after(std::int64_t edge, std::uint32_t correlation) {
 void WindowFilter::prepare(Conditions conditions) {
   const std::scoped_lock lock(mutex_);
   node_runs_.clear();
-  graph_runs_.clear();
-  graph_launches_ = all_runs_ = 0;
+  graphs_.clear();
+  all_graphs_ = {};
   has_wrong_graph_ids_ = conditions.has_wrong_graph_ids;
   counts_graphs_ = !conditions.has_earlier_work;
   first_id_ = conditions.has_earlier_work ? kAwaited : kNoEdge;
@@ -39,8 +39,13 @@ bool WindowFilter::on_launch(std::uint32_t correlation) {
   return stage == Stage::open;
 }
 
-void WindowFilter::on_graph_launch() {
-  if (stage_ != Stage::closed) ++graph_launches_;
+void WindowFilter::on_graph_launch(std::uint32_t graph) {
+  const std::scoped_lock lock(mutex_);
+  GraphCounts& own = graphs_[graph];
+  own.has_launch = true;
+  if (stage_ == Stage::closed) return;
+  ++own.launches;
+  ++all_graphs_.launches;
 }
 
 bool WindowFilter::admits(std::uint32_t correlation) {
@@ -54,17 +59,20 @@ bool WindowFilter::admits(std::uint32_t correlation) {
   return end < 0 || ids_after(end, correlation) < 0;
 }
 
-// A graph has run as often as its most frequent node. Runs come back in the order of their
-// launches, so the window's are the first, as many as it launched.
+// The window's runs of a graph are its first ones. From CUPTI 13 on each thread has its own
+// buffers, so graphs of different threads come back in any order, and each graph needs its own
+// count. The releases that cannot name a launch's graph have one buffer for all, so one count
+// serves there.
 bool WindowFilter::admits_node(std::uint32_t graph, std::uint64_t node) {
   if (!counts_graphs_) return true;
   const std::scoped_lock lock(mutex_);
   const std::uint64_t run = ++node_runs_[node ^ (std::uint64_t{graph} << 40)];
-  std::uint64_t& runs = graph_runs_[graph];
-  if (run <= runs) return true;
-  if (stage_ == Stage::closed && all_runs_ >= graph_launches_) return false;
-  ++runs;
-  ++all_runs_;
+  GraphCounts& own = graphs_[graph];
+  if (run <= own.runs) return true;
+  const GraphCounts& counts = own.has_launch ? own : all_graphs_;
+  if (stage_ == Stage::closed && counts.runs >= counts.launches) return false;
+  ++own.runs;
+  ++all_graphs_.runs;
   return true;
 }
 

@@ -34,8 +34,8 @@ class WindowFilter {
 
   /// Whether this launch is the window's. Not for a graph whose id is wrong.
   bool on_launch(std::uint32_t correlation);
-  /// For such a graph.
-  void on_graph_launch();
+  /// Counts the launch of a graph whose correlation id is wrong. `graph` is 0 if it is unknown.
+  void on_graph_launch(std::uint32_t graph);
 
   [[nodiscard]] bool admits(std::uint32_t correlation);
   /// For the work of a graph whose id is wrong. Each record must be shown once.
@@ -43,6 +43,12 @@ class WindowFilter {
 
  private:
   enum class Stage : std::uint8_t { idle, opening, open, closed };
+
+  struct GraphCounts {
+    std::uint64_t launches = 0;  ///< Only those in the window count.
+    std::uint64_t runs = 0;      ///< A graph has run as often as its most frequent node.
+    bool has_launch = false;     ///< A launch has named this graph, in the window or after it.
+  };
 
   /// What an edge holds while it holds no id.
   static constexpr std::int64_t kAwaited = -1;
@@ -53,13 +59,11 @@ class WindowFilter {
   std::atomic<bool> counts_graphs_{false};
   std::atomic<std::int64_t> first_id_{kNoEdge};
   std::atomic<std::int64_t> end_id_{kAwaited};
-  std::atomic<std::uint64_t> graph_launches_{0};
 
   std::mutex mutex_;
-  /// How often each node, and the most frequent node of each graph, has run.
   tsl::robin_map<std::uint64_t, std::uint64_t> node_runs_;
-  tsl::robin_map<std::uint32_t, std::uint64_t> graph_runs_;
-  std::uint64_t all_runs_ = 0;
+  tsl::robin_map<std::uint32_t, GraphCounts> graphs_;
+  GraphCounts all_graphs_;
 };
 
 }  // namespace optap::preload

@@ -222,6 +222,18 @@ def test_a_client_that_comes_through_ctypes_gets_cupti(any_optap, when, subscrib
     assert run.names("kernel") == ["ours"] * (when != "started before")
 
 
+def test_a_clients_promise_of_zeroed_buffers_is_kept_after_it_has_finished(any_optap):
+    body = f"""
+        sys.path.append({str(E2E / "helpers")!r})
+        from cupti_client import Client
+        run("ours")
+        Client().set_attribute(5, ctypes.c_uint8(1))
+        cuda.wait_for(kinds=9)
+        run("ours again")
+    """
+    assert trace(any_optap, body, ctypes_profiler=1).names("kernel") == ["ours", "ours again"]
+
+
 @pytest.mark.parametrize("stays_spent", [0, 1])
 def test_a_pool_that_runs_out_is_bounded_and_renewed_if_it_can_be(any_optap, stays_spent):
     body = """

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from attach_support import attach, needs_ptrace, start_untraced
 from gpu_support import VERSIONS, GpuRun, cuda_job, source, use_standin
 from window_support import Puppet
 
@@ -17,6 +18,7 @@ def test_cupti_makes_records_only_inside_a_window(any_optap, version):
     job = Puppet.start(any_optap, "--paused", first=cuda_job("cuda.load_bytes(b'a module')"))
     made = "answer = cuda.get('pending') + cuda.get('delivered')"
     assert job(made) == 0
+    assert job("answer = cuda.get('pool_limit')") == 64
     for name in ("first", "second"):
         before = job(made)
         assert job("answer = cuda.get('kinds')") == 0
@@ -69,6 +71,45 @@ def test_a_window_keeps_its_queued_work_and_no_other(any_optap, release, seconds
     job.end()
 
 
+def test_a_later_window_keeps_the_graphs_of_each_thread(any_optap):
+    use_standin(any_optap, cupti_version=130001)
+    slow = "cuda.set(kernel_ns=10**9); slow = graph_of('slow'); cuda.set(kernel_ns=2000)"
+    job = Puppet.start(any_optap, "--paused", first=cuda_job(source(GRAPHS, slow)))
+    job.record("run('first')")
+    trigger = job.open_window()
+    job("cuda.launch_graph(two); on_a_thread(lambda: cuda.launch_graph(slow, stream)).join()")
+    trigger.process.send_signal(signal.SIGINT)
+    # This run comes back before the window's slow one.
+    job("while cuda.get('kinds') > 5: time.sleep(0.005)\ncuda.launch_graph(two)")
+    assert read(trigger.saved()).names("kernel") == ["c", "slow"]
+    job.end()
+
+
+def test_a_window_is_saved_although_the_job_always_has_work_queued(any_optap):
+    use_standin(any_optap, kernel_ns=20_000_000)
+    job = Puppet.start(any_optap, "--paused", first=cuda_job("kernel = cuda.kernel('k')"))
+    trigger = job.open_window()
+    job("""
+        start, launched = time.monotonic(), 0
+        def refill():
+            global launched
+            while launched * 0.02 < time.monotonic() - start + 0.4:
+                cuda.launch(kernel)
+                launched += 1
+            time.sleep(0.005)
+        refill()
+    """)
+    job.send("""
+        while cuda.get("kinds") > 5: refill()
+        at_close = launched
+        while cuda.get("kinds") > 0: refill()
+        answer = launched - at_close
+    """)
+    assert read(trigger.cut_short()).names("kernel")
+    assert job.answer() < 300  # A buffer has room for 600.
+    job.end()
+
+
 def test_the_wait_for_work_that_never_ends_can_be_cut_short(any_optap):
     use_standin(any_optap)
     job = Puppet.start(any_optap, "--paused", first=cuda_job("cuda.set(kernel_ns=10**13)"))
@@ -99,6 +140,38 @@ def test_a_graph_with_wrong_ids_is_tied_to_nothing(any_optap):
         assert window.op_of(window.named("cudaGraphLaunch")) == owner
         assert ("wrong ids" in window.problems) == (not owner)
     job.end()
+
+
+def test_a_graph_is_never_tied_to_a_call_that_launches_none(any_optap):
+    use_standin(any_optap, cupti_version=130101)
+    job = Puppet.start(any_optap, "--paused", first=cuda_job(GRAPHS))
+    # CUPTI gets the fault after optap has read its version.
+    job.record("cuda.set(cupti_version=130001)")
+    window = read(job.record("work('plain'); cuda.synchronize()"))
+    calls = [window.calls.get(one["correlation"], {}).get("name") for one in window.of("kernel")]
+    assert calls == [
+        "cudaLaunchKernel" if name == "plain" else None for name in work_named("plain")
+    ]
+    assert window.names("cuda_runtime").count("cudaGraphLaunch") == 3
+    job.end()
+
+
+@needs_ptrace
+@pytest.mark.parametrize("is_running", [False, True], ids=["finished", "running"])
+def test_an_attach_leaves_cupti_to_a_profiler_that_came_before(any_optap, is_running):
+    use_standin(any_optap)
+    body = f"""
+        profiler = standin.JobProfiler(13, subscribes=False)
+        profiler.start(), run("theirs"), {is_running} or profiler.stop()
+        print("ready", flush=True), input()
+        {is_running} or (profiler.start(), run("theirs"))
+        run("theirs"), print(profiler.stop(), cuda.get("pool_limit"))
+    """
+    job = start_untraced(any_optap, cuda_job(body))
+    for _ in range(2):
+        attach(any_optap, job.pid, "--duration", "10ms")
+        assert "a profiler of its own" in any_optap.summary()["gpu"]["reason"]
+    assert (job.communicate("\n")[0], job.returncode) == ("2 250\n", 0)
 
 
 def test_a_paused_job_leaves_costly_cubins_alone(any_optap):

@@ -46,6 +46,8 @@ struct Call {
   std::uint32_t domain, cbid, correlation;
   std::uint64_t start, correlation_data;
   std::uint32_t result;
+  /// A graph launch has this as its first parameter. It points to the graph's id.
+  const void* graph;
 };
 
 /// What the stand-in CUPTI hears from the driver.
@@ -70,6 +72,7 @@ struct Values {
   Value drop, untimed, backwards, nameless, unknown, incomplete;
   Value pool_records, pool_stays_spent, ctypes_profiler;
   Value injections, delivered, flushes, completion_ns, kinds, subscribers, pool_buffers;
+  Value pool_limit{250};
   /// Every launch writes these. Beside the others, they would slow the benchmark's launches
   /// whenever another thread reads records.
   alignas(128) Value correlation{1};

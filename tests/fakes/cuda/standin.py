@@ -44,8 +44,8 @@ Settings go to `environment()`, which puts them in CUDA_STANDIN, or to `set()` i
     unknown=N           adds N records of a kind that nobody asked for
 
 `get()` also reads the counts: injections, flushes, pending and delivered (records), kinds (that
-are enabled), subscribers, pool_buffers (in use) and completion_ns (processor time in the client's
-completion callback).
+are enabled), subscribers, pool_buffers (in use), pool_limit, and completion_ns (processor time in
+the client's completion callback).
 
 It has these faults, which NVIDIA or CUPTI's users report:
 
@@ -176,10 +176,10 @@ class Cuda:
         return handle
 
     @contextlib.contextmanager
-    def runtime(self, name):
+    def runtime(self, name, graph=None):
         """Nests the driver calls inside in a call of the CUDA runtime. None adds no such call."""
         if name:
-            self.library.standin_enter_runtime(RUNTIME_CALLS[name])
+            self.library.standin_enter_runtime(RUNTIME_CALLS[name], graph)
         try:
             yield
         finally:
@@ -231,7 +231,7 @@ class Cuda:
         return self.make("cuGraphInstantiateWithFlags", graph, 0)
 
     def launch_graph(self, graph, stream=None):
-        with self.runtime("cudaGraphLaunch"):
+        with self.runtime("cudaGraphLaunch", graph):
             self.call("cuGraphLaunch", graph, stream)
 
     def synchronize(self):

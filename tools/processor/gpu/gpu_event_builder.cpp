@@ -101,13 +101,16 @@ GpuEventBuilder::Origin& GpuEventBuilder::origin_of(std::uint64_t correlation) {
 
 void GpuEventBuilder::take_call(const Waiting& call) {
   Origin& origin = origin_of(call.correlation);
-  const std::pair rank(call.shape->kind == GpuKind::runtime_call,
-                       call.instance.end - call.instance.begin);
+  const bool launches_graph = collector::belongs_to_graph(*call.shape);
+  // Of two calls that claim one id, the graph launch is the one that CUPTI may have got wrong.
+  const std::tuple rank(call.shape->kind == GpuKind::runtime_call, !launches_graph,
+                        call.instance.end - call.instance.begin);
   if (origin.call && rank <= origin.call_rank) return;
 
   const auto tid = static_cast<std::int32_t>(call.shape->thread);
   const auto [begin, end] = clock_.span(call.instance.begin, call.instance.end, call.arrival);
   origin.call = {.tid = tid, .begin = begin, .first = true};
+  origin.launches_graph = launches_graph;
   origin.call_rank = rank;
   origin.call_number = call.number;
   const std::optional<LaunchContext> by_time = places_.find(tid, begin + (end - begin) / 2);
@@ -139,7 +142,13 @@ std::optional<trace::EventRecord> GpuEventBuilder::awaited_by(const Waiting& wai
 void GpuEventBuilder::pass_on_oldest() {
   Waiting record = std::move(waiting_.front());
   waiting_.pop_front();
-  const auto found = origins_.find(record.correlation);
+  auto found = origins_.find(record.correlation);
+  // An id is wrong if it would tie a graph to a call that launches none.
+  if (found != origins_.end() && found->second.call && !found->second.launches_graph &&
+      collector::belongs_to_graph(*record.shape)) {
+    record.correlation = unique_correlation();
+    found = origins_.end();
+  }
   Origin unknown;
   Origin& origin = found != origins_.end() ? found.value() : unknown;
   if (record.shape->kind == GpuKind::kernel)

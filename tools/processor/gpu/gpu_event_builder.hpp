@@ -43,7 +43,8 @@ class GpuEventBuilder {
     std::optional<bool> times_agree;
     /// Of the outermost call: a runtime call and the driver calls inside it share their id.
     std::optional<trace::GpuLaunch> call;
-    std::pair<bool, std::uint64_t> call_rank;
+    bool launches_graph = false;
+    std::tuple<bool, bool, std::uint64_t> call_rank;
     std::uint64_t call_number = 0;
   };
 

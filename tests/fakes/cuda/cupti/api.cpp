@@ -134,7 +134,7 @@ void set_attribute(CUpti_ActivityAttribute attribute, std::size_t size, const vo
     refuse("cuptiActivitySetAttribute", "the wrong size for this attribute");
   }
   if (attribute == CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT)
-    buffers.pool_limit = static_cast<std::int64_t>(*static_cast<const std::size_t*>(value));
+    driver()->pool_limit = static_cast<std::int64_t>(*static_cast<const std::size_t*>(value));
   if (zeroed) buffers.zeroed_by_client = *static_cast<const std::uint8_t*>(value) != 0;
   if (per_thread) buffers.per_thread = *static_cast<const std::uint8_t*>(value) != 0;
 }
@@ -168,6 +168,12 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, std::uint32_t cbid
 CUptiResult cuptiGetTimestamp(std::uint64_t* time) {
   if (fails(__func__)) return CUPTI_ERROR_UNKNOWN;
   *time = driver() != nullptr ? driver()->now() : nanoseconds(CLOCK_REALTIME);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetGraphExecId(CUgraphExec graph, std::uint32_t* id) {
+  if (fails(__func__)) return CUPTI_ERROR_UNKNOWN;
+  *id = *reinterpret_cast<const std::uint32_t*>(graph);
   return CUPTI_SUCCESS;
 }
 

@@ -97,7 +97,7 @@ void Buffers::set_clock(CUpti_TimestampCallbackFunc clock) {
 // As reported of 13.0 Update 1, no buffer of the pool is used twice.
 bool Buffers::take_from_pool() {
   if (link_.pool_records == 0) return true;
-  if (pool_used_ >= pool_limit * link_.pool_records) return false;
+  if (pool_used_ >= link_.pool_limit * link_.pool_records) return false;
   link_.pool_buffers = (pool_used_++ / link_.pool_records) + 1;
   return true;
 }
@@ -128,8 +128,9 @@ void Buffers::append(const Activity& activity, std::uint64_t finished_at) {
   const std::thread::id owner = per_thread ? std::this_thread::get_id() : std::thread::id();
   const std::size_t size = record_size(activity.kind);
   Buffer*& buffer = filling_[owner];
-  if (buffer != nullptr && (buffer->used + size > buffer->size ||
-                            std::ssize(buffer->activities) == link_.buffer_records)) {
+  if (buffer != nullptr &&
+      (buffer->used + size > buffer->size || buffer->activities.size() == buffer->max_records ||
+       std::ssize(buffer->activities) == link_.buffer_records)) {
     std::exchange(buffer, nullptr)->full = true;
     changed_.notify_all();
   }
@@ -146,28 +147,25 @@ void Buffers::append(const Activity& activity, std::uint64_t finished_at) {
 
 Buffers::Buffer* Buffers::request(std::thread::id owner) {
   Buffer buffer{.owner = owner};
-  std::size_t max_records = 0;
   {
     const Inside inside(link_, Place::kRequest);
-    request_(&buffer.memory, &buffer.size, &max_records);
+    request_(&buffer.memory, &buffer.size, &buffer.max_records);
   }
   if (buffer.memory == nullptr) {
     if (!kCuda13) refuse(kRequest, "a null buffer before CUPTI 12.9");
     return nullptr;
   }
-  check_lent(buffer, max_records);
+  check_lent(buffer);
   lent_[buffer.memory] = buffer.memory + buffer.size;
   return &held_.emplace_back(std::move(buffer));
 }
 
-void Buffers::check_lent(const Buffer& buffer, std::size_t max_records) const {
+void Buffers::check_lent(const Buffer& buffer) const {
   const std::span bytes(buffer.memory, buffer.size);
   if (reinterpret_cast<std::uintptr_t>(buffer.memory) % 8 != 0) {
     refuse(kRequest, "a misaligned buffer");
   }
-  if (buffer.size < sizeof(KernelRecord) || max_records != 0) {
-    refuse(kRequest, "a buffer that is too small, or limited to a number of records");
-  }
+  if (buffer.size < sizeof(KernelRecord)) refuse(kRequest, "a buffer that is too small");
   const auto after = lent_.lower_bound(buffer.memory + buffer.size);
   if (after != lent_.begin() && std::prev(after)->second > buffer.memory) {
     refuse(kRequest, "a buffer that is still lent");

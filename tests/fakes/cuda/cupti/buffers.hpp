@@ -39,13 +39,11 @@ class Buffers {
   std::atomic<bool> per_thread = kCuda13;
   std::atomic<bool> zeroed_by_client;
   std::atomic<std::size_t> dropped;
-  /// Of buffers on the device, which hold the times of GPU work.
-  std::atomic<std::int64_t> pool_limit = 250;
 
  private:
   struct Buffer {
     std::uint8_t* memory;
-    std::size_t size, used;
+    std::size_t size, used, max_records;
     std::thread::id owner;
     bool full;
     /// A kind was disabled while work of that kind in it was unfinished.
@@ -59,7 +57,7 @@ class Buffers {
   void append(const Activity& activity, std::uint64_t finished_at);
   bool take_from_pool();
   Buffer* request(std::thread::id owner);
-  void check_lent(const Buffer& buffer, std::size_t max_records) const;
+  void check_lent(const Buffer& buffer) const;
   List take_ready(bool only_full, bool forced);
   void deliver(Buffer& buffer);
   [[noreturn]] void work();

@@ -36,7 +36,9 @@ void Rules::check_place(const char* function, Step step) const {
 void Rules::check_phase(const char* function, Step step) const {
   switch (phase_.load()) {
     case Phase::kAbsent:
-      if (step != Step::kSubscribe) refuse(function, "called before cuptiSubscribe");
+      // A flush changes nothing, and tells whether another client has registered its buffers.
+      if (step != Step::kSubscribe && step != Step::kFlush)
+        refuse(function, "called before cuptiSubscribe");
       break;
     case Phase::kRefused:
       refuse(function, "called after another subscriber was reported");

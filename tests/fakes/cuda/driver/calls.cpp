@@ -42,10 +42,11 @@ bool initialized() {
   return ready;
 }
 
-void enter(CUpti_CallbackDomain domain, std::uint32_t cbid) {
+void enter(CUpti_CallbackDomain domain, std::uint32_t cbid, const void* graph) {
   const auto correlation =
       depth > 0 ? calls[0].correlation : static_cast<std::uint32_t>(shared().correlation++);
-  Call& call = calls.at(depth++) = {.domain = domain, .cbid = cbid, .correlation = correlation};
+  Call& call = calls.at(depth++) = {
+      .domain = domain, .cbid = cbid, .correlation = correlation, .graph = graph};
   if (Observer* observer = shared().observer) observer->enter(call);
 }
 

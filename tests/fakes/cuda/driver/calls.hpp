@@ -15,17 +15,18 @@ void forbid_in_callbacks(const char* function);
 bool initialized();
 
 /// A call made inside another shares its correlation id.
-void enter(CUpti_CallbackDomain domain, std::uint32_t cbid);
+void enter(CUpti_CallbackDomain domain, std::uint32_t cbid, const void* graph);
 void leave(CUresult result);
 
 /// Reports an activity of the thread's current call.
 void report(Activity activity);
 
 template <typename Body>
-CUresult driver_call(const char* function, std::uint32_t cbid, Body body) {
+CUresult driver_call(const char* function, std::uint32_t cbid, Body body,
+                     const void* graph = nullptr) {
   forbid_in_callbacks(function);
   if (!initialized()) return CUDA_ERROR_NOT_INITIALIZED;
-  enter(CUPTI_CB_DOMAIN_DRIVER_API, cbid);
+  enter(CUPTI_CB_DOMAIN_DRIVER_API, cbid, graph);
   CUresult result = CUDA_SUCCESS;
   if (shared().fails(function)) {
     result = CUDA_ERROR_UNKNOWN;

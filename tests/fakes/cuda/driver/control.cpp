@@ -36,8 +36,8 @@ void standin_load(const char* image, std::size_t size) {
   load_module({image, size});
 }
 
-void standin_enter_runtime(std::uint32_t cbid) {
-  enter(CUPTI_CB_DOMAIN_RUNTIME_API, cbid);
+void standin_enter_runtime(std::uint32_t cbid, const void* graph) {
+  enter(CUPTI_CB_DOMAIN_RUNTIME_API, cbid, graph);
 }
 void standin_leave_runtime() {
   leave(CUDA_SUCCESS);

@@ -25,7 +25,7 @@ CUfunction standin_function(const char* name, std::uint32_t registers, std::uint
 void standin_load(const char* image, std::size_t size);
 
 /// The driver calls between these two are nested in a call of the CUDA runtime.
-void standin_enter_runtime(std::uint32_t cbid);
+void standin_enter_runtime(std::uint32_t cbid, const void* graph = nullptr);
 void standin_leave_runtime();
 
 /// Hands these records to CUPTI as they are. No callback is made for them.

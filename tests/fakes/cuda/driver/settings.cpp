@@ -31,6 +31,7 @@ constexpr auto kValues = std::to_array<std::pair<std::string_view, Values::Value
     {"kinds", &Values::kinds},
     {"subscribers", &Values::subscribers},
     {"pool_buffers", &Values::pool_buffers},
+    {"pool_limit", &Values::pool_limit},
     {"injections", &Values::injections},
     {"pending", &Values::pending},
     {"delivered", &Values::delivered},

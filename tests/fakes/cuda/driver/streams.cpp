@@ -315,7 +315,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  DRIVER_CALL(cuGraphLaunch, {
+  const auto launch = [&] {
     return on_stream(stream, [&](CUstream_st& target) {
       std::uint64_t node_id = std::uint64_t{executable->id} << 32;
       for (Activity node : executable->graph.nodes) {
@@ -324,7 +324,8 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
         run(target, node, node.end);
       }
     });
-  });
+  };
+  return driver_call("cuGraphLaunch", CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, launch, executable);
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec /*executable*/) {
