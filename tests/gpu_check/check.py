@@ -44,9 +44,10 @@ TRITON = (*TORCH, "triton")
 CHECKLIST = (
     Item(plain_steps.injection, 30),
     Item(training_steps.transformer, 75, TORCH),
-    Item(cost_steps.step_cost, 90, TORCH),
-    Item(window_steps.queued_work, 30),
+    Item(cost_steps.step_cost, 120, TORCH),
+    Item(window_steps.queued_work, 45),
     Item(window_steps.paused_graph, 20),
+    Item(cost_steps.paused_graph_cost, 45),
     Item(torch_steps.profiler, 45, TORCH),
     Item(plain_steps.launches, 20),
     Item(training_steps.convolution, 60, TORCH),
@@ -128,13 +129,13 @@ class Check:
 
     def verdict_of(self, item: Item) -> str:
         if need := next(filter(self.lacks, item.needs), None):
-            self.say(f"not run  {item.name:<15} needs {need}")
+            self.say(f"not run  {item.name:<17} needs {need}")
             return "not run"
         start = time.monotonic()
         step = self.attempt(item.name, item.seconds, item.run)
         verdict = "FAIL" if step.failures else "pass"
         self.say(
-            f"{verdict:<8} {item.name:<15} {time.monotonic() - start:3.0f} s  {item.run.__doc__}"
+            f"{verdict:<8} {item.name:<17} {time.monotonic() - start:3.0f} s  {item.run.__doc__}"
         )
         for text in step.notes + step.failures:
             self.say(textwrap.indent(text, " " * 9))

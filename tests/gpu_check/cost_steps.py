@@ -1,8 +1,9 @@
 """What tracing costs. One live process a tracer takes turns, so that drift hits all alike."""
 
 import statistics
+from pathlib import Path
 
-from step import Process, Step, job
+from step import Command, Process, Step, job
 from tracers import find_cupti, start_optap, start_probe, summarise
 from window_steps import Paused
 
@@ -10,6 +11,8 @@ TURNS = 40
 STEP_TURNS = 60
 MOST_OF_PROFILER = 0.5
 MOST_WHEN_PAUSED = 0.01
+CONTROL = "bare again"
+NOT_RECORDING = ("paused", "paused, after a window", "after an attach")
 PROBE_MODES = {
     "subscribed": "CUPTI, subscribed only",
     "kernels": "CUPTI, kernels only",
@@ -77,27 +80,44 @@ def judge_step_cost(step: Step, turns: list[dict[str, float]]) -> None:
             f"{name:<24}{(bare + added[name]) / 1e6:>12.3f}{added[name] / bare:>9.2%}"
             f"{f'{low / bare:.2%} to {high / bare:.2%}':>20}"
         )
-    judge_cost(step, added["optap"], added["torch.profiler"])
-    for name in ("paused", "paused, after a window"):
+    if "torch.profiler" in added:
+        judge_cost(step, added["optap"], added["torch.profiler"])
+    noise = abs(added[CONTROL]) / bare
+    step.expect(
+        noise <= MOST_WHEN_PAUSED,
+        f"the target cannot be judged: two untraced processes differ by {noise:.2%}",
+    )
+    for name in NOT_RECORDING:
         share = added[name] / bare
-        step.expect(share <= MOST_WHEN_PAUSED, f"the target is missed: {name}, it adds {share:.2%}")
+        step.expect(
+            share <= MOST_WHEN_PAUSED + noise,
+            f"the target is missed: {name}, it adds {share:.2%} with a noise of {noise:.2%}",
+        )
 
 
-def step_cost(step: Step) -> None:
-    """to the transformer's step, optap adds at most half of what torch.profiler does; paused, 1%"""
-    command, capture = job("step_cost"), step.scratch / "capture"
+def time_steps(step: Step, command: Command, others: dict[str, Process]) -> Path:
+    """Times the job untraced, in each state in which optap records nothing, and as `others`.
+
+    Returns a window that holds one turn.
+    """
     triggered = Paused.start(step, command, step.scratch / "triggered")
+    attached, capture = step.start("attached", command), step.scratch / "attach"
     workers = {
         "bare": step.start("bare", command),
+        CONTROL: step.start("control", command),
         "paused": Paused.start(step, command, step.scratch / "paused").worker,
         "paused, after a window": triggered.worker,
-        "optap": start_optap(step, "run", "-o", capture, command=command),
-        "torch.profiler": step.start("profiler", job("step_cost", "profiler")),
+        "after an attach": attached,
+        **others,
     }
     for worker in workers.values():
         worker.next_answer()
     window = triggered.record()
-    # Each has each place in the order equally often.
+    attach = start_optap(step, "attach", str(attached.popen.pid), "-o", capture, "--duration", "1s")
+    while attach.popen.poll() is None:
+        attached.ask()
+    attach.wait()
+    # Each worker takes each place in the order about equally often.
     names = list(workers)
     orders = [names[turn % len(names) :] + names[: turn % len(names)] for turn in range(STEP_TURNS)]
     judge_step_cost(
@@ -105,13 +125,30 @@ def step_cost(step: Step) -> None:
     )
     for worker in workers.values():
         worker.wait()
+    # A tracer that never started would look cheap.
+    for one in (window, capture):
+        step.expect(summarise(step, one)["gpu"]["kernels"] > 0, f"{one.name} has no kernels")
+    return window
 
+
+def step_cost(step: Step) -> None:
+    """to the transformer's step, optap adds at most half of what torch.profiler does; paused, 1%"""
+    command, capture = job("step_cost", "transformer"), step.scratch / "capture"
+    recording = {
+        "optap": start_optap(step, "run", "-o", capture, command=command),
+        "torch.profiler": step.start("profiler", job("step_cost", "profiler")),
+    }
+    window = time_steps(step, command, recording)
     # A tracer that lost its records would look cheap.
     a_turn, in_all = (summarise(step, one)["gpu"]["kernels"] for one in (window, capture))
-    step.expect(a_turn > 0, "the window has no kernels")
     step.expect(
         in_all >= a_turn * STEP_TURNS, f"optap recorded {in_all} kernels, at {a_turn} a turn"
     )
+
+
+def paused_graph_cost(step: Step) -> None:
+    """to the replay of a graph of small kernels, optap adds at most 1% while it records nothing"""
+    time_steps(step, job("step_cost", "graph"), {})
 
 
 def graph_cost(step: Step) -> None:

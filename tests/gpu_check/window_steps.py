@@ -40,11 +40,16 @@ class Paused:
                 raise Failure("the window did not open")
         return opener
 
-    def record(self, order: str = "") -> Path:
-        """A window that holds one order to the job."""
-        opener = self.open_window()
-        self.worker.ask(order)
+    def close_window(self, opener: Process) -> None:
+        """Returns once the job has had time to see the close, but before the window is saved."""
         opener.popen.send_signal(signal.SIGINT)
+        time.sleep(0.3)
+
+    def record(self) -> Path:
+        """Returns a window that holds one turn of the job."""
+        opener = self.open_window()
+        self.worker.ask()
+        self.close_window(opener)
         return Path(opener.wait().strip())
 
 
@@ -74,9 +79,8 @@ def queued_work(step: Step) -> None:
     for seconds in (0.5, 3):
         opener = paused.open_window()
         paused.worker.ask(f"queue {seconds}")
-        opener.popen.send_signal(signal.SIGINT)
         closed = time.monotonic()
-        time.sleep(0.2)
+        paused.close_window(opener)
         # A kernel from after the window would be in it without its call.
         waited = paused.worker.ask("launch")["seconds"]
         window = Path(opener.wait().strip())
@@ -93,26 +97,40 @@ def queued_work(step: Step) -> None:
             0.95 < sum(lengths) / seconds < 1.25,
             f"{seconds} s of kernels last {sum(lengths):.3f} s",
         )
+    paused.worker.ask("busy")
+    opener = paused.open_window()
+    closed = time.monotonic()
+    paused.close_window(opener)
+    opener.wait()
+    delay = time.monotonic() - closed
+    step.notes.append(f"always 0.2 s queued: saved after {delay:.1f} s")
+    step.expect(delay < 10, "a window waits for much more than its own work")
     paused.worker.wait()
 
 
 def paused_graph(step: Step) -> None:
-    """a graph captured while paused has every node in each window, and never a wrong call"""
+    """graphs captured while paused have their runs on two threads in a window, and no wrong call"""
     paused = Paused.start(step, job("windowed"), step.folder / "capture")
     answer = paused.worker.next_answer()
+    paused.worker.ask("replay")
+    nodes, replays = answer["nodes"], answer["replays"]
     for is_first in (True, False):
+        opener = paused.open_window()
         paused.worker.ask("replay")
-        summary, timeline = read_window(
-            step, paused.record("replay"), () if is_first else ("no_gpu",)
-        )
+        paused.worker.ask("slow-graph")
+        paused.close_window(opener)
+        # These runs come back before the window's slow one, and must not take its place.
+        paused.worker.ask("replay")
+        window = Path(opener.wait().strip())
+        summary, timeline = read_window(step, window, () if is_first else ("no_gpu",))
         is_tied = is_first or has_right_graph_ids(summary)
         call = "cuGraphLaunch" if is_tied else None
         step.expect_same(
             f"nodes in the {'first' if is_first else 'second'} window",
             ((one.blocks, one.call and one.call["name"]) for one in timeline.kernels),
-            [(node + 1, call) for node in range(answer["nodes"])] * answer["replays"],
+            [(node + 1, call) for node in range(nodes)] * replays + [(nodes + 1, call)],
         )
         if is_tied:
             by_replay = Counter(one.args["correlation"] for one in timeline.kernels).values()
-            step.expect_same("nodes a replay", by_replay, [answer["nodes"]] * answer["replays"])
+            step.expect_same("nodes a replay", by_replay, [nodes] * replays + [1])
     paused.worker.wait()

@@ -46,7 +46,9 @@ def check(kit, output, *words, status, **settings):
         timeout=PATIENCE,
         check=False,
     )
-    assert result.returncode == status, result.stdout + result.stderr
+    assert result.returncode in (status if isinstance(status, tuple) else (status,)), (
+        result.stdout + result.stderr
+    )
     assert (output / "report.txt").read_text() == result.stdout
     verdicts = re.findall(r"^(pass|FAIL|not run) +(\S+)", result.stdout, re.M)
     return {name: verdict for verdict, name in verdicts}, result.stdout
@@ -94,8 +96,14 @@ def in_kernel_table(edit):
         """
 
 
+@pytest.mark.slow
 def test_plain_steps_pass_on_the_stand_in_and_torch_steps_are_not_run(kit, tmp_path):
-    verdicts, report = check(kit, tmp_path, "--soak-records=20000", status=3)
+    verdicts, report = check(kit, tmp_path, "--soak-records=20000", status=(1, 3))
+    # The times that this step judges are noise on the stand-in.
+    assert verdicts.pop("paused-graph-cost") != "not run"
+    lines = report.partition("paused-graph-cost")[2].partition("not run")[0].splitlines()[2:]
+    assert [line.split()[0] for line in lines[:5]] == ["bare", "bare", "paused", "paused,", "after"]
+    assert all("the target" in line for line in lines[5:])
     assert verdicts == dict.fromkeys(PLAIN_STEPS, "pass") | dict.fromkeys(TORCH_STEPS, "not run")
     assert re.search(r"CUPTI, kernels only +\d+", report)
     with tarfile.open(tmp_path / "fixtures.tar.xz") as archive:
@@ -243,14 +251,23 @@ def test_a_rehearsal_on_the_cpu_fails_only_for_want_of_kernels(kit, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "failures"),
-    [({}, 0), ({"paused": 1011}, 1), ({"paused, after a window": 1011}, 1), ({"optap": 1101}, 1)],
+    ("change", "finding"),
+    [
+        ({}, None),
+        ({"paused": 1011}, "is missed: paused"),
+        ({"paused, after a window": 1011}, "is missed: paused, after a window"),
+        ({"after an attach": 1011}, "is missed: after an attach"),
+        ({"optap": 1101}, "is missed: optap"),
+        ({"paused": 1014, "bare again": 995}, None),
+        ({"paused": 1016, "bare again": 995}, "is missed: paused"),
+        ({"bare again": 1011}, "cannot be judged"),
+    ],
 )
-def test_the_goals_for_a_step_are_judged(module, change, failures):
-    turn = {"bare": 1000, "paused": 1010, "paused, after a window": 1010, "optap": 1100}
-    step = new_step(module)
-    module("cost_steps").judge_step_cost(step, [turn | {"torch.profiler": 1200} | change] * 4)
-    assert len(step.failures) == failures
+def test_the_goals_for_a_step_are_judged_against_the_noise(module, change, finding):
+    step, costs = new_step(module), module("cost_steps")
+    turn = {"bare": 1000, "bare again": 1000, "optap": 1100, "torch.profiler": 1200}
+    costs.judge_step_cost(step, [turn | dict.fromkeys(costs.NOT_RECORDING, 1010) | change] * 4)
+    assert [finding in failure for failure in step.failures] == [True] * bool(finding)
 
 
 @pytest.mark.parametrize(("traced", "fails"), [([8, 10], False), ([8, 9], True), ([0, 10], True)])

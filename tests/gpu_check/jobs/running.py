@@ -1,7 +1,5 @@
 """Launches a kernel and replays a graph, both made at its start, until standard input closes."""
 
-import ctypes
-import os
 import select
 import sys
 
@@ -10,10 +8,7 @@ from job import answer, mapped_cuptis
 
 NODES = 3
 BLOCKS = 7
-PR_SET_PTRACER = 0x59616D61
 
-# Where Yama is on, this lets the check's other children attach.
-ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
 driver = Driver()
 kernel = driver.kernel(driver.load(), "empty")
 graph = driver.graph_of(kernel, NODES)

@@ -1,19 +1,32 @@
-"""Times a few of the transformer's steps for each line on standard input.
+"""Times a few steps for each line on standard input.
 
-With the argument `profiler`, they run under torch.profiler.
+Its argument is `graph` for replays of a graph of empty kernels, `transformer` for that model's
+steps, or `profiler` for those under torch.profiler.
 """
 
 import os
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 
-import torch
+from driver import Driver
 from job import answer
-from workloads import make_step, synchronize
 
 STEPS = 3
+NODES = 1000
 
-step = make_step("transformer")
+step: Callable[[], object]
+if sys.argv[1] == "graph":
+    driver = Driver()
+    graph = driver.graph_of(driver.kernel(driver.load(), "empty"), NODES)
+    step = partial(driver.call, "cuGraphLaunch", graph, driver.stream)
+    synchronize = driver.synchronize
+else:
+    import torch
+    import workloads
+
+    step, synchronize = workloads.make_step("transformer"), workloads.synchronize
 
 
 def take_turn() -> float:
@@ -25,13 +38,13 @@ def take_turn() -> float:
 
 
 take_turn()
-if sys.argv[1:] == ["profiler"]:
+if sys.argv[1] == "profiler":
     profiler = torch.profiler.profile(record_shapes=True)
     profiler.start()
 take_turn()
 answer(ready=True)
 for _ in sys.stdin:
     answer(step_ns=take_turn(), steps=STEPS)
-if sys.argv[1:]:
+if sys.argv[1] == "profiler":
     # Stopping the profiler takes long, and is not what is measured.
     os._exit(0)
