@@ -18,10 +18,10 @@ class BufferPool {
   [[nodiscard]] bool is_ready() const { return spare_ != nullptr; }
 
   /// When memory runs out it gives null if `may_refuse`, and else the spare.
-  std::uint8_t* lend(bool may_refuse);
+  std::uint8_t* acquire(bool may_refuse);
   /// Returns the most records that this thread's next buffer may hold, or 0 for no limit.
   [[nodiscard]] std::size_t next_record_limit() const;
-  void take_back(std::uint8_t* buffer);
+  void release(std::uint8_t* buffer);
 
   [[nodiscard]] bool all_are_back();
   /// Notes which buffers CUPTI has now.

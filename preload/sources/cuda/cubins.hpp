@@ -16,13 +16,13 @@ class CubinQueue {
   /// this.
   void add(std::string_view bytes, bool is_paused);
   /// Has the capture say that the process has loaded cubins which it does not name.
-  void note_unseen();
+  void mark_incomplete();
 
   /// Hands over some, and says whether that was all. One thread calls this.
   bool send();
 
  private:
-  struct Waiting {
+  struct PendingCubin {
     std::string name;
     std::unique_ptr<char[]> bytes;  ///< Null once sent, or if there was no room for them.
     std::size_t size = 0;
@@ -30,8 +30,8 @@ class CubinQueue {
 
   std::mutex mutex_;
   std::set<std::string> seen_;
-  std::deque<Waiting> waiting_;
-  std::size_t waiting_bytes_ = 0;
+  std::deque<PendingCubin> pending_;
+  std::size_t pending_bytes_ = 0;
 };
 
 }  // namespace optap::preload

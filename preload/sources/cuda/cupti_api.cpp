@@ -27,7 +27,7 @@ std::string CuptiApi::failure(const char* call, CUptiResult result) const {
 
 CuptiApi find_cupti_api() {
   CuptiApi api;
-  void* const handle = open_cupti(api.trouble);
+  void* const handle = open_cupti(api.error);
   if (handle == nullptr) return api;
 
   Symbols cupti(handle);
@@ -53,7 +53,7 @@ CuptiApi find_cupti_api() {
   cupti.find(api.enable_event_times, "cuptiActivityEnableCudaEventDeviceTimestamps");
   cupti.find(api.graph_exec_id, "cuptiGetGraphExecId");
   if (cupti.missing() != nullptr) {
-    api.trouble = std::string("the CUPTI that was found lacks ") + cupti.missing();
+    api.error = std::string("the CUPTI that was found lacks ") + cupti.missing();
     return api;
   }
   bypass_interception(api.subscribe, api.set_thread_id_type, api.set_attribute,
@@ -61,11 +61,11 @@ CuptiApi find_cupti_api() {
                       api.enable_runtime_call, api.enable_driver_call);
   api.path = object_holding(reinterpret_cast<const void*>(api.get_version));
   if (is_newer_than_driver(handle)) {
-    api.trouble = "this CUPTI is CUDA 13's, and the driver is older than that";
+    api.error = "this CUPTI is CUDA 13's, and the driver is older than that";
   } else if (const CUptiResult result = api.get_version(&api.version); result != CUPTI_SUCCESS) {
-    api.trouble = api.failure("cuptiGetVersion", result);
+    api.error = api.failure("cuptiGetVersion", result);
   } else if (api.version < kOldestVersion) {
-    api.trouble = "this CUPTI is older than CUDA 12";
+    api.error = "this CUPTI is older than CUDA 12";
   }
   return api;
 }

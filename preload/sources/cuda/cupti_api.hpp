@@ -50,7 +50,7 @@ struct CuptiApi {
   std::string path;
   std::uint32_t version = 0;
   /// Why it cannot be used, or empty.
-  std::string trouble;
+  std::string error;
 
   /// "cuptiSubscribe failed with CUPTI_ERROR_NOT_INITIALIZED (15)"
   [[nodiscard]] std::string failure(const char* call, CUptiResult result) const;

@@ -98,17 +98,17 @@ GpuShape wait_shape(const CUpti_ActivitySynchronization& record) {
 void ActivityDecoder::decode(std::span<std::uint8_t> buffer) {
   CUpti_Activity* record = nullptr;
   CUptiResult result = CUPTI_SUCCESS;
-  latest_id_ = tally_.latest_id;
+  latest_id_ = counters_.latest_id;
   while ((result = api_.next_record(buffer.data(), buffer.size(), &record)) == CUPTI_SUCCESS) {
     decode_record(*record);
   }
-  if (result != CUPTI_ERROR_MAX_LIMIT_REACHED) ++tally_.unreadable;
-  tally_.latest_id = latest_id_;
+  if (result != CUPTI_ERROR_MAX_LIMIT_REACHED) ++counters_.unreadable;
+  counters_.latest_id = latest_id_;
   if (std::exchange(has_timed_work_, false)) {
-    tally_.has_timed_work = true;
-    tally_.untimed_run = 0;
+    counters_.has_timed_work = true;
+    counters_.untimed_run = 0;
   }
-  tally_.untimed_run += std::exchange(untimed_run_, 0);
+  counters_.untimed_run += std::exchange(untimed_run_, 0);
 }
 
 void ActivityDecoder::decode_record(const CUpti_Activity& record) {
@@ -189,18 +189,18 @@ void ActivityDecoder::write_work(const GpuShape& shape, const wire::GpuInstance&
 void ActivityDecoder::write(const GpuShape& shape, wire::GpuInstance instance,
                             std::string_view name, bool has_wrong_id) {
   if (shape.kind != GpuKind::event_record && !is_timed(instance)) {
-    ++tally_.untimed;
+    ++counters_.untimed;
     return;
   }
   if (has_wrong_id) {
     instance.correlation = 0;  // Readers take that of a graph's record to mean unknown.
-    tally_.has_wrong_ids.store(true, std::memory_order_relaxed);
+    counters_.has_wrong_ids.store(true, std::memory_order_relaxed);
   } else {
-    instance.correlation += tally_.id_offset.load(std::memory_order_relaxed);
+    instance.correlation += counters_.id_offset.load(std::memory_order_relaxed);
     if (static_cast<std::int32_t>(instance.correlation - latest_id_) > 0 || latest_id_ == 0)
       latest_id_ = instance.correlation;
   }
-  if (!shape.is_call()) tally_.driver_is_up.store(true, std::memory_order_relaxed);
+  if (!shape.is_call()) counters_.driver_is_up.store(true, std::memory_order_relaxed);
 
   // A kernel's name has no stated lifetime, so its address says nothing.
   const std::uint64_t key =

@@ -15,7 +15,7 @@
 namespace optap::preload {
 
 /// What the decoders of all threads have met since it was last reported.
-struct GpuTally {
+struct GpuCounters {
   std::atomic<std::uint64_t> dropped{0};
   std::atomic<std::uint64_t> untimed{0};
   std::atomic<std::uint64_t> unreadable{0};
@@ -34,8 +34,8 @@ struct GpuTally {
 class ActivityDecoder {
  public:
   ActivityDecoder(const CuptiApi& api, const CudaCalls& calls, WindowFilter& filter,
-                  GpuTally& tally, RingWriter& ring)
-      : api_(api), calls_(calls), filter_(filter), tally_(tally), ring_(ring) {}
+                  GpuCounters& counters, RingWriter& ring)
+      : api_(api), calls_(calls), filter_(filter), counters_(counters), ring_(ring) {}
 
   /// Only while CUPTI is handing the buffer back: the records point into its memory.
   void decode(std::span<std::uint8_t> buffer);
@@ -51,7 +51,7 @@ class ActivityDecoder {
   const CuptiApi& api_;
   const CudaCalls& calls_;
   WindowFilter& filter_;
-  GpuTally& tally_;
+  GpuCounters& counters_;
   RingWriter& ring_;
   // Of the buffer at hand. The tally hears of them once for each.
   std::uint64_t untimed_run_ = 0;

@@ -46,7 +46,7 @@ bool DeviceQuery::driver_is_running() const {
   return succeeds(count_, &count);
 }
 
-bool DeviceQuery::ask(std::vector<GpuDevice>& devices) const {
+bool DeviceQuery::query(std::vector<GpuDevice>& devices) const {
   int count = 0;
   if (!succeeds(count_, &count)) return false;
   bool whole = true;

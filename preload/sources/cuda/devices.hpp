@@ -12,7 +12,7 @@ namespace optap::preload {
 /// Asks the driver about its devices. It makes no context.
 class DeviceQuery {
  public:
-  /// Finds the functions now, so that `ask` does not need the loader's lock. A profiler that
+  /// Finds the functions now, so that `query` does not need the loader's lock. A profiler that
   /// starts in a library's constructor holds that lock while it waits for us.
   DeviceQuery();
 
@@ -20,7 +20,7 @@ class DeviceQuery {
   [[nodiscard]] bool driver_is_running() const;
 
   /// The driver must have started. Never from a CUPTI callback. False if it left any device out.
-  bool ask(std::vector<wire::GpuDevice>& devices) const;
+  bool query(std::vector<wire::GpuDevice>& devices) const;
 
  private:
   [[nodiscard]] std::optional<wire::GpuDevice> describe(int ordinal) const;

@@ -110,10 +110,10 @@ void* open_loaded_cupti() {
 
 }  // namespace
 
-void* open_cupti(std::string& trouble) {
+void* open_cupti(std::string& error) {
   if (const char* const path = std::getenv(kOverride); path != nullptr && *path != '\0') {
     void* const handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-    if (handle == nullptr) trouble = std::string(kOverride) + " cannot be loaded: " + dlerror();
+    if (handle == nullptr) error = std::string(kOverride) + " cannot be loaded: " + dlerror();
     return handle;
   }
   if (void* const handle = open_loaded_cupti()) return handle;
@@ -129,10 +129,10 @@ void* open_cupti(std::string& trouble) {
     }
   }
   dlerror();
-  trouble = std::string(
-                "no CUPTI was found; install NVIDIA's nvidia-cuda-cupti package or the CUDA "
-                "toolkit, or set ") +
-            kOverride + " to a libcupti.so";
+  error = std::string(
+              "no CUPTI was found; install NVIDIA's nvidia-cuda-cupti package or the CUDA "
+              "toolkit, or set ") +
+          kOverride + " to a libcupti.so";
   return nullptr;
 }
 

@@ -5,8 +5,8 @@
 namespace optap::preload {
 
 /// A handle on the copy of CUPTI that the job has, or would load later. Loading any other could
-/// break its `import torch`. Null, with the reason in `trouble`, if there is none.
-void* open_cupti(std::string& trouble);
+/// break its `import torch`. Null, with the reason in `error`, if there is none.
+void* open_cupti(std::string& error);
 
 /// Such a copy must not be called at all. Where the driver lacks what CUPTI 13.2 needs, any call
 /// overflows the stack, even cuptiGetVersion.

@@ -11,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kPeriod = 100ms;
-constexpr auto kPatience = 5s;
+constexpr auto kFlusherTimeout = 5s;
 
 }  // namespace
 
@@ -37,28 +37,28 @@ void Flusher::run() {
   }
 }
 
-std::uint32_t Flusher::request_turn() {
+std::uint32_t Flusher::request_run() {
   const std::uint32_t request = ++requested_;
   wire::wake_all(requested_);
   return request;
 }
 
-void Flusher::hurry() {
-  const std::uint32_t request = request_turn();
-  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kPatience;
+void Flusher::run_now() {
+  const std::uint32_t request = request_run();
+  const std::chrono::nanoseconds deadline = wire::monotonic_now() + kFlusherTimeout;
   for (std::uint32_t served = served_; served < request && !is_gone_; served = served_) {
     if (!wire::wait_while(served_, served, deadline)) is_gone_ = true;
   }
 }
 
-void Flusher::finish_soon() {
+void Flusher::request_finish() {
   is_finishing_ = true;
-  request_turn();
+  request_run();
 }
 
 void Flusher::finish() {
   is_finishing_ = true;
-  hurry();
+  run_now();
 }
 
 }  // namespace optap::preload

@@ -15,14 +15,14 @@ class Flusher {
 
   /// Has a whole turn taken, and waits for it, though not for ever: the caller may hold a lock that
   /// it needs.
-  void hurry();
+  void run_now();
   /// The same for the last turn.
   void finish();
   /// Has the last turn taken without waiting for it.
-  void finish_soon();
+  void request_finish();
 
  private:
-  std::uint32_t request_turn();
+  std::uint32_t request_run();
   void run();
 
   std::function<void(bool)> work_;

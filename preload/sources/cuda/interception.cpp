@@ -33,8 +33,8 @@ constexpr auto kEntries = std::to_array<std::pair<std::string_view, CuptiEntry>>
 });
 
 /// A process may load several copies: Triton brings its own.
-constexpr std::size_t kMostCopies = 4;
-constexpr std::size_t kSlots = kMostCopies * kEntries.size();
+constexpr std::size_t kMaxCopies = 4;
+constexpr std::size_t kSlots = kMaxCopies * kEntries.size();
 
 constinit std::atomic<CallHandler> call_handler{nullptr};
 constinit std::atomic<std::size_t> copies_seen{0};
@@ -59,9 +59,9 @@ std::uintptr_t forwarder_address(std::size_t slot) {
 /// Writes through /proc, which reaches read-only pages as a debugger does.
 class OwnMemory {
  public:
-  bool write(const void* place, std::uintptr_t value) {
+  bool write(const void* slot_address, std::uintptr_t value) {
     if (!file_) file_ = wire::UniqueFd(open("/proc/self/mem", O_WRONLY | O_CLOEXEC));
-    return pwrite(file_.get(), &value, sizeof value, reinterpret_cast<off_t>(place)) ==
+    return pwrite(file_.get(), &value, sizeof value, reinterpret_cast<off_t>(slot_address)) ==
            sizeof value;
   }
 
@@ -78,33 +78,34 @@ bool is_forwarder(std::uintptr_t address) {
 bool replace_symbols(const dl_phdr_info& cupti) {
   const DynamicTables tables(cupti);
   OwnMemory memory;
-  std::size_t copy = kMostCopies;
+  std::size_t copy = kMaxCopies;
   for (const ElfW(Sym) & symbol : tables.symbols()) {
     const auto* const entry =
         std::ranges::find(kEntries, tables.name_of(symbol), [](auto& one) { return one.first; });
     if (entry == kEntries.end() || symbol.st_shndx == SHN_UNDEF) continue;
     const std::uintptr_t address = cupti.dlpi_addr + symbol.st_value;
     if (is_forwarder(address)) return true;
-    if (copy == kMostCopies && (copy = copies_seen++) >= kMostCopies) return false;
+    if (copy == kMaxCopies && (copy = copies_seen++) >= kMaxCopies) return false;
     const std::size_t slot = (copy * kEntries.size()) + (entry - kEntries.begin());
     originals[slot] = reinterpret_cast<void*>(address);
     if (!memory.write(&symbol.st_value, forwarder_address(slot) - cupti.dlpi_addr)) return false;
   }
-  return copy < kMostCopies;
+  return copy < kMaxCopies;
 }
 
 bool replace_bindings(const dl_phdr_info& object, const dl_phdr_info& cupti, OwnMemory& memory) {
   bool has_all = true;
   for (const auto relocations : DynamicTables(object).relocations()) {
     for (const ElfW(Rela) & relocation : relocations) {
-      const auto* const place = reinterpret_cast<void**>(object.dlpi_addr + relocation.r_offset);
+      const auto* const slot_address =
+          reinterpret_cast<void**>(object.dlpi_addr + relocation.r_offset);
       if (ELF64_R_SYM(relocation.r_info) == 0 || relocation.r_offset % sizeof(void*) != 0) continue;
-      const auto bound = reinterpret_cast<std::uintptr_t>(*place);
+      const auto bound = reinterpret_cast<std::uintptr_t>(*slot_address);
       if (bound < cupti.dlpi_addr || !holds(cupti, bound)) continue;
       const auto* const original = std::ranges::find_if(
-          originals, [&](const std::atomic<void*>& one) { return one == *place; });
+          originals, [&](const std::atomic<void*>& one) { return one == *slot_address; });
       if (original != originals.end())
-        has_all &= memory.write(place, forwarder_address(original - originals.begin()));
+        has_all &= memory.write(slot_address, forwarder_address(original - originals.begin()));
     }
   }
   return has_all;

@@ -113,10 +113,10 @@ CUptiResult JobProfiler::serve(const InterceptedCall& call) {
 CUptiResult JobProfiler::register_clock(const InterceptedCall& call) {
   const auto clock = pointer_argument<CUpti_TimestampCallbackFunc>(call, 0);
   if (clock == nullptr || cupti_has_its_clock_) return call.pass_on();
-  const Reading now = read_clocks(clock);
+  const ClockSample now = read_clocks(clock);
   const std::scoped_lock lock(mutex_);
   clock_registration_ = call;
-  first_reading_ = now;
+  first_sample_ = now;
   return CUPTI_SUCCESS;
 }
 
@@ -129,14 +129,14 @@ CUptiResult JobProfiler::switch_kind(const InterceptedCall& call) {
     if (is_known) used_kinds_ |= kinds_ |= bit_of(kind);
   } else if (is_known) {
     kinds_ &= ~bit_of(kind);
-    if (kineto_tears_down()) hide_sessions();
+    if (kineto_tears_down()) mark_untrackable();
   }
   return call.pass_on();
 }
 
 // Records that optap cannot convert must be made on the profiler's clock, which then stays.
 void JobProfiler::give_clock_to_cupti() {
-  hide_sessions();
+  mark_untrackable();
   cupti_has_its_clock_ = true;
   std::unique_lock lock(mutex_);
   const InterceptedCall registration = std::exchange(clock_registration_, {});
@@ -146,20 +146,20 @@ void JobProfiler::give_clock_to_cupti() {
 
 bool JobProfiler::has_finished() {
   const std::scoped_lock lock(mutex_);
-  return !has_hidden_sessions_ && calls_in_progress_ == 0 && kinds_ == 0 && buffers_.empty() &&
+  return !is_untrackable_ && calls_in_progress_ == 0 && kinds_ == 0 && buffers_.empty() &&
          wire::monotonic_now() - last_call_.load() > kQuietTime;
 }
 
-bool JobProfiler::retire() {
+bool JobProfiler::end_session() {
   is_recording_ = false;
   return (used_kinds_.exchange(0) & bit_of(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) != 0;
 }
 
 bool JobProfiler::request_buffer(std::uint8_t** buffer, std::size_t* size,
-                                 std::size_t* most_records) {
+                                 std::size_t* max_records) {
   if (!is_recording_) return false;
   begin_call();
-  on_request_.load()(buffer, size, most_records);
+  on_request_.load()(buffer, size, max_records);
   if (*buffer != nullptr) {
     const std::scoped_lock lock(mutex_);
     buffers_.push_back(*buffer);
@@ -183,11 +183,11 @@ bool JobProfiler::complete_buffer(CUcontext context, std::uint32_t stream, std::
   return true;
 }
 
-JobProfiler::Reading JobProfiler::read_clocks(CUpti_TimestampCallbackFunc clock) const {
+JobProfiler::ClockSample JobProfiler::read_clocks(CUpti_TimestampCallbackFunc clock) const {
   constexpr int kTries = 4;
-  Reading best;
+  ClockSample best;
   std::uint64_t least_spread = UINT64_MAX;
-  for (int turn = 0; turn < kTries; ++turn) {
+  for (int attempt = 0; attempt < kTries; ++attempt) {
     std::uint64_t cupti = 0;
     const std::uint64_t before = clock();
     const bool has_read = api_.timestamp(&cupti) == CUPTI_SUCCESS;
@@ -204,10 +204,10 @@ void JobProfiler::convert_times(std::span<std::uint8_t> buffer) {
   std::unique_lock lock(mutex_);
   if (clock_registration_.function == nullptr) return;
   const auto clock = pointer_argument<CUpti_TimestampCallbackFunc>(clock_registration_, 0);
-  const Reading first = first_reading_;
+  const ClockSample first = first_sample_;
   lock.unlock();
 
-  const Reading now = read_clocks(clock);
+  const ClockSample now = read_clocks(clock);
   const auto distance = [](std::uint64_t from, std::uint64_t to) {
     return static_cast<double>(static_cast<std::int64_t>(to - from));
   };

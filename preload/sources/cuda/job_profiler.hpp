@@ -32,12 +32,12 @@ class JobProfiler {
   CUptiResult serve(const InterceptedCall& call);
 
   /// From here on optap cannot tell when it has finished.
-  void hide_sessions() { has_hidden_sessions_ = true; }
+  void mark_untrackable() { is_untrackable_ = true; }
   /// Whether it has turned all off, has all its buffers back, and has gone quiet.
   [[nodiscard]] bool has_finished();
   /// Requests for buffers are optap's again. Returns whether it has had kernels on, and so has
   /// turned them off.
-  bool retire();
+  bool end_session();
 
   [[nodiscard]] bool is_recording() const { return is_recording_; }
   /// Such a promise also binds optap's buffers, for as long as the process lives.
@@ -45,18 +45,18 @@ class JobProfiler {
   [[nodiscard]] CUpti_ActivityThreadIdType thread_ids() const { return thread_ids_; }
 
   /// These two are false if the buffer is optap's affair.
-  bool request_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records);
+  bool request_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* max_records);
   bool complete_buffer(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
                        std::size_t size, std::size_t filled);
 
  private:
   /// Both clocks at one moment.
-  struct Reading {
+  struct ClockSample {
     std::uint64_t cupti = 0;
     std::uint64_t profiler = 0;
   };
 
-  [[nodiscard]] Reading read_clocks(CUpti_TimestampCallbackFunc clock) const;
+  [[nodiscard]] ClockSample read_clocks(CUpti_TimestampCallbackFunc clock) const;
   void convert_times(std::span<std::uint8_t> buffer);
   CUptiResult register_clock(const InterceptedCall& call);
   CUptiResult switch_kind(const InterceptedCall& call);
@@ -74,14 +74,14 @@ class JobProfiler {
   std::atomic<std::chrono::nanoseconds> last_call_{};
   std::atomic<bool> is_recording_{false};
   std::atomic<bool> has_set_zeroing_{false};
-  std::atomic<bool> has_hidden_sessions_{false};
+  std::atomic<bool> is_untrackable_{false};
   std::atomic<bool> cupti_has_its_clock_{false};
 
   /// Guards the rest. It is never held during a call of CUPTI or of the profiler.
   std::mutex mutex_;
   std::vector<const std::uint8_t*> buffers_;
   InterceptedCall clock_registration_;  ///< That CUPTI has not been given, if it has a function.
-  Reading first_reading_;
+  ClockSample first_sample_;
 };
 
 }  // namespace optap::preload

@@ -9,7 +9,7 @@ namespace optap::preload {
 namespace {
 
 /// So much work in a row without times shows that CUPTI's pool on the GPU has run out.
-constexpr std::uint64_t kMostUntimedInARow = 1000;
+constexpr std::uint64_t kMaxUntimedInARow = 1000;
 
 }  // namespace
 
@@ -27,7 +27,7 @@ std::string GpuRecorder::subscribe() {
   return subscription_.subscribe();
 }
 
-void GpuRecorder::turn(bool on, bool driver_is_up) {
+void GpuRecorder::set_enabled(bool on, bool driver_is_up) {
   const std::scoped_lock lock(mutex_);
   is_wanted_ = on;
   if (on && stage_ != Stage::recording) {
@@ -36,7 +36,7 @@ void GpuRecorder::turn(bool on, bool driver_is_up) {
     filter.close();
     subscription_.disable_calls();
     has_marked_buffers_ = false;
-    enter(Stage::settling);
+    enter(Stage::draining);
   }
 }
 
@@ -45,14 +45,14 @@ void GpuRecorder::open(bool driver_is_up) {
   std::string failure;
   if (!subscription_.is_subscribed() && !has_lost_subscription_)
     failure = subscription_.subscribe();
-  if (!failure.empty()) return reporter_.lacks(Missing::work, "all records", failure);
+  if (!failure.empty()) return reporter_.report_missing(Missing::work, "all records", failure);
 
   filter.prepare({subscription_.records_kernels(), subscription_.has_wrong_graph_ids()});
   const bool sees_launches = subscription_.watch_launches(true);
   if (failure = subscription_.begin_session(driver_is_up); !failure.empty()) {
     filter.finish();
     subscription_.watch_launches(false);
-    return reporter_.lacks(Missing::work, "all records", failure);
+    return reporter_.report_missing(Missing::work, "all records", failure);
   }
   subscription_.enable_calls();
   filter.open(sees_launches);
@@ -60,12 +60,12 @@ void GpuRecorder::open(bool driver_is_up) {
 }
 
 void GpuRecorder::enter(Stage stage) {
-  if (stage == Stage::settling) ++unsettled_sources;
-  if (stage_.exchange(stage) == Stage::settling) --unsettled_sources;
+  if (stage == Stage::draining) ++unsettled_sources;
+  if (stage_.exchange(stage) == Stage::draining) --unsettled_sources;
 }
 
-void GpuRecorder::work() {
-  if (stage_ == Stage::settling) return settle();
+void GpuRecorder::poll() {
+  if (stage_ == Stage::draining) return drain();
   if (stage_ == Stage::recording) {
     // The release that deadlocks may also crash in a flush, so there buffers come back when full.
     if (subscription_.can_end_session()) {
@@ -83,14 +83,14 @@ void GpuRecorder::work() {
   }
 }
 
-void GpuRecorder::settle() {
+void GpuRecorder::drain() {
   std::unique_lock lock(mutex_);
   // Not at the edge itself, so that a launch that was under way there has its record by now.
   if (!std::exchange(has_marked_buffers_, true)) buffers.mark_lent();
   lock.unlock();
   const bool may_bring_more = flush(0) && has_collector();
   lock.lock();
-  if (stage_ != Stage::settling || !has_marked_buffers_) return;
+  if (stage_ != Stage::draining || !has_marked_buffers_) return;
   if (may_bring_more && !buffers.marked_are_back()) return;
 
   filter.finish();
@@ -99,25 +99,25 @@ void GpuRecorder::settle() {
   // when it traces graphs for their kernels alone.
   if (subscription_.can_end_session() && subscription_.end_session() && !buffers.all_are_back())
     flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-  if (has_collector()) reporter_.send_news();
+  if (has_collector()) reporter_.send_pending();
   enter(Stage::off);
 }
 
 // Only a new session may give the pool back. If one does not, tracing is all cost and no use.
 void GpuRecorder::check_pool() {
-  GpuTally& tally = reporter_.tally;
-  if (tally.untimed_run < kMostUntimedInARow) return;
+  GpuCounters& counters = reporter_.counters;
+  if (counters.untimed_run < kMaxUntimedInARow) return;
   const std::scoped_lock lock(mutex_);
   if (stage_ != Stage::recording) return;
   const bool has_stopped = stop();
-  tally.untimed_run = 0;
-  const bool had_times = tally.has_timed_work.exchange(false);
+  counters.untimed_run = 0;
+  const bool had_times = counters.has_timed_work.exchange(false);
   has_failed_ = !has_stopped || !subscription_.can_end_session() ||
                 (std::exchange(has_restarted_, true) && !had_times);
   const std::string cause = "CUPTI gave no more times, as when its pool on the GPU runs out";
-  reporter_.add_trouble(Missing::work,
-                        has_failed_ ? "GPU tracing stopped, because " + cause
-                                    : "GPU tracing was restarted, and lacks some work: " + cause);
+  reporter_.report_problem(
+      Missing::work, has_failed_ ? "GPU tracing stopped, because " + cause
+                                 : "GPU tracing was restarted, and lacks some work: " + cause);
   open(true);
 }
 
@@ -130,7 +130,7 @@ bool GpuRecorder::stop() {
   if (stage_ != Stage::off || !buffers.all_are_back())
     has_stopped &= flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   filter.finish();
-  if (has_collector()) reporter_.send_news();
+  if (has_collector()) reporter_.send_pending();
   enter(Stage::off);
   return has_stopped;
 }
@@ -139,22 +139,22 @@ bool GpuRecorder::suspend() {
   const std::scoped_lock lock(mutex_);
   is_suspended_ = true;
   const bool has_stopped = stop();
-  reporter_.tally.untimed_run = 0;
+  reporter_.counters.untimed_run = 0;
   return has_stopped;
 }
 
-void GpuRecorder::make_way(CUpti_ActivityThreadIdType thread_ids, bool unsubscribes) {
+void GpuRecorder::hand_over(CUpti_ActivityThreadIdType thread_ids, bool unsubscribes) {
   const std::scoped_lock lock(mutex_);
   subscription_.restore_defaults(thread_ids);
   if (!unsubscribes) return;
   unsubscribe();
   has_lost_subscription_ = true;
-  reporter_.cubins.note_unseen();
+  reporter_.cubins.mark_incomplete();
 }
 
 void GpuRecorder::resume(bool had_session) {
   const std::scoped_lock lock(mutex_);
-  if (had_session) subscription_.note_session_end();
+  if (had_session) subscription_.mark_session_ended();
   is_suspended_ = false;
   if (is_wanted_) open(true);
 }
@@ -164,10 +164,11 @@ bool GpuRecorder::flush(std::uint32_t flags) {
   reporter_.send_clock();
   const CUptiResult result = api_.flush(flags);
   if (result != CUPTI_SUCCESS && is_live_())
-    reporter_.lacks(Missing::work, "some records", api_.failure("cuptiActivityFlushAll", result));
+    reporter_.report_missing(Missing::work, "some records",
+                             api_.failure("cuptiActivityFlushAll", result));
   std::size_t dropped = 0;
   if (is_live_() && api_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS)
-    reporter_.tally.dropped += dropped;
+    reporter_.counters.dropped += dropped;
   return result == CUPTI_SUCCESS;
 }
 
@@ -176,7 +177,7 @@ void GpuRecorder::unsubscribe() {
   constexpr std::uint32_t kUnseenIds = 1 << 16;
   if (!subscription_.is_subscribed()) return;
   subscription_.unsubscribe();
-  reporter_.tally.id_offset = reporter_.tally.latest_id + kUnseenIds;
+  reporter_.counters.id_offset = reporter_.counters.latest_id + kUnseenIds;
 }
 
 }  // namespace optap::preload

@@ -28,15 +28,15 @@ class GpuRecorder {
   /// Returns why it could not, or "".
   std::string subscribe();
   /// At an edge. `driver_is_up` is false inside the driver's start-up.
-  void turn(bool on, bool driver_is_up);
+  void set_enabled(bool on, bool driver_is_up);
 
   // Only the flusher calls these.
   /// Its regular turn.
-  void work();
+  void poll();
   /// Ends any session at once, and records nothing until `resume`. False if CUPTI failed to stop.
   bool suspend();
   /// Leaves CUPTI to another client, once suspended.
-  void make_way(CUpti_ActivityThreadIdType thread_ids, bool unsubscribes);
+  void hand_over(CUpti_ActivityThreadIdType thread_ids, bool unsubscribes);
   /// `had_session` says whether that client has had kernels on.
   void resume(bool had_session);
 
@@ -46,11 +46,11 @@ class GpuRecorder {
   WindowFilter filter;
 
  private:
-  enum class Stage : std::uint8_t { off, recording, settling };
+  enum class Stage : std::uint8_t { off, recording, draining };
 
   void open(bool driver_is_up);
   void enter(Stage stage);
-  void settle();
+  void drain();
   void check_pool();
   bool stop();
   bool flush(std::uint32_t flags);

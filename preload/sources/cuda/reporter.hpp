@@ -14,38 +14,38 @@
 namespace optap::preload {
 
 /// Tells the collector all about the GPU that is no activity record: the status, clocks, losses,
-/// devices and cubins. Only one thread calls `send_news`; any may call the rest.
+/// devices and cubins. Only one thread calls `send_pending`; any may call the rest.
 class GpuReporter {
  public:
   explicit GpuReporter(const CuptiApi& api) : api_(api) {}
 
   /// Warns of it, unless it has come up before.
-  void add_trouble(Missing missing, const std::string& trouble);
-  void lacks(Missing missing, const char* what, const std::string& failure);
+  void report_problem(Missing missing, const std::string& problem);
+  void report_missing(Missing missing, const char* what, const std::string& failure);
   void send_status();
   void send_clock();
   /// What finds no room in the ring waits for the next turn.
-  void send_news();
+  void send_pending();
 
-  GpuTally tally;
+  GpuCounters counters;
   CubinQueue cubins;
 
  private:
-  void greet_collector();
+  void start_collector_session();
 
   const CuptiApi& api_;
   std::mutex mutex_;
   /// All so far, since each status replaces the one before it. The mutex guards it.
-  std::string troubles_;
+  std::string problems_;
   std::uint64_t coverage_ = wire::GpuStatus::kWhole;  ///< The mutex guards it.
-  std::atomic<bool> status_is_told_{false};
+  std::atomic<bool> is_status_sent_{false};
   std::atomic<std::int64_t> clock_offset_{0};
   std::atomic<std::uint64_t> clock_steps_{0};
-  wire::GpuLoss untold_loss_;
+  wire::GpuLoss unsent_loss_;
   const DeviceQuery device_query_;
-  bool has_asked_for_devices_ = false;
-  std::vector<wire::GpuDevice> untold_devices_;
-  std::uint32_t greeted_session_ = 0;
+  bool has_queried_devices_ = false;
+  std::vector<wire::GpuDevice> unsent_devices_;
+  std::uint32_t collector_session_ = 0;
 };
 
 }  // namespace optap::preload

@@ -31,7 +31,7 @@ std::string Subscription::subscribe() {
   result = api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE,
                                 CUPTI_CBID_RESOURCE_MODULE_LOADED);
   if (result != CUPTI_SUCCESS)
-    client_.lacks(Missing::details, "cubins", api_.failure("cuptiEnableCallback", result));
+    client_.report_missing(Missing::details, "cubins", api_.failure("cuptiEnableCallback", result));
   return "";
 }
 
@@ -120,11 +120,11 @@ bool Subscription::end_session() {
   if (!records_kernels_ || !can_end_session()) return has_stopped;
   if (!client_.is_live() || api_.disable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) != CUPTI_SUCCESS)
     return false;
-  note_session_end();
+  mark_session_ended();
   return has_stopped;
 }
 
-void Subscription::note_session_end() {
+void Subscription::mark_session_ended() {
   records_kernels_ = false;
   has_ended_session_ = true;
 }
@@ -135,8 +135,8 @@ void Subscription::enable(CUpti_ActivityKind kind, const char* what, Kinds& enab
   if (const CUptiResult result = api_.enable(kind); result == CUPTI_SUCCESS) {
     enabled.push_back(kind);
   } else if (what != nullptr) {
-    client_.lacks(&enabled == &work_kinds_ ? Missing::work : Missing::details, what,
-                  api_.failure("cuptiActivityEnable", result));
+    client_.report_missing(&enabled == &work_kinds_ ? Missing::work : Missing::details, what,
+                           api_.failure("cuptiActivityEnable", result));
   }
 }
 

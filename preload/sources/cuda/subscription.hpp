@@ -19,7 +19,7 @@ class Subscription {
     CUptiResult (*register_buffers)();
     /// False once CUPTI must not be called, which may come about inside any call.
     bool (*is_live)();
-    void (*lacks)(Missing missing, const char* what, const std::string& failure);
+    void (*report_missing)(Missing missing, const char* what, const std::string& failure);
   };
 
   Subscription(const CuptiApi& api, const CudaCalls& calls, const Client& client)
@@ -43,7 +43,7 @@ class Subscription {
   /// Gives CUPTI the settings that another client expects.
   void restore_defaults(CUpti_ActivityThreadIdType thread_ids);
   /// Kernels have been disabled, perhaps by another client.
-  void note_session_end();
+  void mark_session_ended();
 
   /// False for the release that may deadlock when kernels are disabled, so that they never are.
   [[nodiscard]] bool can_end_session() const { return api_.version != kCuptiDeadlocks; }

@@ -63,7 +63,7 @@ bool is_live() {
 struct GpuThread {
   explicit GpuThread(std::shared_ptr<ThreadRing> shared)
       : ring(std::move(shared)),
-        decoder(tracer().api, tracer().calls, tracer().recorder.filter, tracer().reporter.tally,
+        decoder(tracer().api, tracer().calls, tracer().recorder.filter, tracer().reporter.counters,
                 ring->writer) {}
 
   std::shared_ptr<ThreadRing> ring;
@@ -101,7 +101,7 @@ void mark_launch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_C
   if (thread == nullptr ||
       std::exchange(thread->last_launch, call.correlationId) == call.correlationId)
     return;
-  const std::uint32_t offset = tracer().reporter.tally.id_offset.load(std::memory_order_relaxed);
+  const std::uint32_t offset = tracer().reporter.counters.id_offset.load(std::memory_order_relaxed);
   thread->ring->writer.put(wire::RecordKind::launch,
                            wire::LaunchRecord{.correlation = call.correlationId + offset});
 }
@@ -123,43 +123,43 @@ void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId i
   } else if (domain == CUPTI_CB_DOMAIN_STATE && id == CUPTI_CBID_STATE_FATAL_ERROR) {
     tracer().fatal_error = static_cast<const CUpti_StateData*>(data)->notification.result;
     phase = Phase::broken;
-    tracer().flusher.finish_soon();
+    tracer().flusher.request_finish();
   }
 }
 
-void on_buffer_wanted(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records) {
+void on_buffer_requested(std::uint8_t** buffer, std::size_t* size, std::size_t* max_records) {
   const ErrnoGuard keep_errno;
-  if (tracer().profiler.request_buffer(buffer, size, most_records)) return;
+  if (tracer().profiler.request_buffer(buffer, size, max_records)) return;
   BufferPool& buffers = tracer().recorder.buffers;
-  *buffer = buffers.lend(tracer().api.version >= kCuptiTakesRefusal);
+  *buffer = buffers.acquire(tracer().api.version >= kCuptiTakesRefusal);
   *size = *buffer != nullptr ? buffers.bytes() : 0;
-  *most_records = buffers.next_record_limit();
+  *max_records = buffers.next_record_limit();
   if (tracer().profiler.may_promise_zeroed_buffers()) std::fill_n(*buffer, *size, 0);
 }
 
-void on_buffer_filled(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
-                      std::size_t size, std::size_t filled) {
+void on_buffer_completed(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
+                         std::size_t size, std::size_t filled) {
   const ErrnoGuard keep_errno;
   if (tracer().profiler.complete_buffer(context, stream, buffer, size, filled)) return;
   GpuRecorder& recorder = tracer().recorder;
   if (is_live() && !recorder.filter.is_idle() && buffer != nullptr && filled > 0) {
     GpuThread* const thread = SourceThreads<GpuThread>::get();
     if (thread == nullptr || recorder.buffers.is_spare(buffer)) {
-      ++tracer().reporter.tally.unreadable;
+      ++tracer().reporter.counters.unreadable;
     } else {
       tracer().reporter.send_clock();
       thread->decoder.decode({buffer, filled});
     }
   }
-  recorder.buffers.take_back(buffer);
+  recorder.buffers.release(buffer);
 }
 
 CUptiResult register_buffers() {
-  return tracer().api.register_buffers(on_buffer_wanted, on_buffer_filled);
+  return tracer().api.register_buffers(on_buffer_requested, on_buffer_completed);
 }
 
-void on_lack(Missing missing, const char* what, const std::string& failure) {
-  tracer().reporter.lacks(missing, what, failure);
+void report_missing(Missing missing, const char* what, const std::string& failure) {
+  tracer().reporter.report_missing(missing, what, failure);
 }
 
 void on_exit() {
@@ -170,9 +170,9 @@ void on_exit() {
 void lend_cupti() {
   Tracer& self = tracer();
   const bool has_stopped = self.recorder.suspend();
-  if (has_stopped) self.recorder.make_way(self.profiler.thread_ids(), self.must_unsubscribe);
+  if (has_stopped) self.recorder.hand_over(self.profiler.thread_ids(), self.must_unsubscribe);
   if (!has_stopped) {
-    self.reporter.add_trouble(
+    self.reporter.report_problem(
         Missing::work,
         "GPU tracing stopped, because the job started a profiler of its own; CUPTI failed to stop, "
         "so that profiler was refused it");
@@ -185,37 +185,37 @@ void finish_tracing() {
   if (phase == Phase::yielding) lend_cupti();
   if (phase.advance(Phase::tracing, Phase::yielding)) self.recorder.suspend();
   if (phase == Phase::broken) {
-    self.reporter.add_trouble(Missing::work,
-                              "GPU tracing stopped, because CUPTI met a fatal error (" +
-                                  std::to_string(self.fatal_error) + ")");
+    self.reporter.report_problem(Missing::work,
+                                 "GPU tracing stopped, because CUPTI met a fatal error (" +
+                                     std::to_string(self.fatal_error) + ")");
     self.recorder.suspend();
   }
   phase = phase == Phase::broken ? Phase::over : Phase::exited;
-  self.reporter.send_news();
+  self.reporter.send_pending();
   wait_until([&] { return self.reporter.cubins.send(); }, 1s, 10ms);
 }
 
-void take_turn(bool last) {
+void poll_tracer(bool last) {
   if (last) return finish_tracing();
   Tracer& self = tracer();
   if (phase == Phase::yielding) lend_cupti();
   if (phase == Phase::lent && self.recorder.is_wanted()) {
-    self.reporter.lacks(Missing::work, "some work",
-                        "CUPTI serves one client, and the job ran a profiler of its own");
+    self.reporter.report_missing(Missing::work, "some work",
+                                 "CUPTI serves one client, and the job ran a profiler of its own");
   }
   if (phase == Phase::lent) {
     phase.take_back([&] { return self.profiler.has_finished(); },
-                    [&] { self.recorder.resume(self.profiler.retire()); });
+                    [&] { self.recorder.resume(self.profiler.end_session()); });
   }
-  if (phase == Phase::tracing) self.recorder.work();
-  if (has_collector()) self.reporter.send_news();
+  if (phase == Phase::tracing) self.recorder.poll();
+  if (has_collector()) self.reporter.send_pending();
 }
 
 /// Returns why it could not, or "".
 std::string start_tracer(Tracer& self) {
   // Without that, we would not see a profiler's next session begin.
   if (!intercept_calls(reinterpret_cast<void*>(self.api.get_version), serve_cupti_call))
-    self.profiler.hide_sessions();
+    self.profiler.mark_untrackable();
   // A flush succeeds only once a client has registered its buffers. No call tells whether that
   // client has finished, or which clock it gave CUPTI, and any setting of ours could disturb it.
   if (find_session()->starter == wire::Starter::attacher && self.api.flush(0) == CUPTI_SUCCESS) {
@@ -225,11 +225,11 @@ std::string start_tracer(Tracer& self) {
   if (std::string failure = self.recorder.subscribe(); !failure.empty()) return failure;
   // After CUPTI's own, so that it runs before them.
   if (std::atexit(on_exit) != 0)
-    on_lack(Missing::work, "the last records before exit", "atexit failed");
+    report_missing(Missing::work, "the last records before exit", "atexit failed");
   self.reporter.send_status();
   self.reporter.send_clock();  // It may be set before the first flush.
-  if (self.flusher.start(take_turn)) return "";
-  self.recorder.make_way(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT, true);
+  if (self.flusher.start(poll_tracer)) return "";
+  self.recorder.hand_over(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT, true);
   return "no thread could be started";
 }
 
@@ -241,12 +241,12 @@ void refuse(const CuptiApi& api, const std::string& reason) {
 }
 
 /// False if optap could not.
-bool make_way_for(const InterceptedCall& call, bool is_our_copy) {
+bool lend_for(const InterceptedCall& call, bool is_our_copy) {
   Tracer& self = tracer();
   const bool needs_subscription =
       call.entry == CuptiEntry::subscribe || call.entry == CuptiEntry::other || !is_our_copy;
   const bool is_new_need = needs_subscription && !self.must_unsubscribe.exchange(true);
-  return phase.lend(is_new_need, [&] { self.flusher.hurry(); });
+  return phase.lend(is_new_need, [&] { self.flusher.run_now(); });
 }
 
 }  // namespace
@@ -254,7 +254,7 @@ bool make_way_for(const InterceptedCall& call, bool is_our_copy) {
 void configure_gpu(const wire::TraceConfig* sources) {
   // A forked child may come here before it has learnt that CUPTI is not its own.
   if (getpid() == tracer().pid && is_live())
-    tracer().recorder.turn(sources != nullptr && sources->has("gpu"), !is_in_driver_start);
+    tracer().recorder.set_enabled(sources != nullptr && sources->has("gpu"), !is_in_driver_start);
 }
 
 void notice_cupti(const void* address) {
@@ -275,9 +275,9 @@ void start_gpu_tracing() {
     unsettled_sources = 0;
   });
   CuptiApi api = find_cupti_api();
-  if (!api.trouble.empty()) return refuse(api, api.trouble);
+  if (!api.error.empty()) return refuse(api, api.error);
   if (!SourceThreads<GpuThread>::start()) return refuse(api, "no thread key is left");
-  started = new Tracer(std::move(api), {on_callback, register_buffers, is_live, on_lack});
+  started = new Tracer(std::move(api), {on_callback, register_buffers, is_live, report_missing});
   if (const std::string failure = start_tracer(tracer()); !failure.empty())
     return refuse(tracer().api, failure);
   keep_thread();
@@ -294,10 +294,10 @@ CUptiResult serve_cupti_call(const InterceptedCall& call) {
 
   Tracer& self = tracer();
   const bool is_our_copy = self.api.path == object_holding(call.function);
-  if (!is_our_copy) self.profiler.hide_sessions();
+  if (!is_our_copy) self.profiler.mark_untrackable();
   self.profiler.begin_call();
   CUptiResult result = CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-  if (make_way_for(call, is_our_copy)) {
+  if (lend_for(call, is_our_copy)) {
     const bool was_recording = self.profiler.is_recording();
     result = is_our_copy ? self.profiler.serve(call) : call.pass_on();
     // Where kernels cannot be disabled, its first records would go to a buffer of ours.

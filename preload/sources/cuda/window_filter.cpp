@@ -4,8 +4,8 @@ namespace optap::preload {
 namespace {
 
 /// Ids wrap at 32 bits.
-std::int32_t ids_after(std::int64_t edge, std::uint32_t correlation) {
-  return static_cast<std::int32_t>(correlation - static_cast<std::uint32_t>(edge));
+std::int32_t ids_after(std::int64_t boundary, std::uint32_t correlation) {
+  return static_cast<std::int32_t>(correlation - static_cast<std::uint32_t>(boundary));
 }
 
 }  // namespace
@@ -17,14 +17,14 @@ void WindowFilter::prepare(Conditions conditions) {
   all_graphs_ = {};
   has_wrong_graph_ids_ = conditions.has_wrong_graph_ids;
   counts_graphs_ = !conditions.has_earlier_work;
-  first_id_ = conditions.has_earlier_work ? kAwaited : kNoEdge;
+  first_id_ = conditions.has_earlier_work ? kAwaited : kNoBoundary;
   end_id_ = kAwaited;
   stage_ = Stage::opening;
 }
 
 void WindowFilter::open(bool sees_launches) {
   if (!sees_launches) {
-    first_id_ = end_id_ = kNoEdge;
+    first_id_ = end_id_ = kNoBoundary;
     counts_graphs_ = false;
   }
   stage_ = Stage::open;
@@ -33,9 +33,9 @@ void WindowFilter::open(bool sees_launches) {
 bool WindowFilter::on_launch(std::uint32_t correlation) {
   const Stage stage = stage_.load(std::memory_order_relaxed);
   if (stage != Stage::open && stage != Stage::closed) return false;
-  std::atomic<std::int64_t>& edge = stage == Stage::open ? first_id_ : end_id_;
-  if (std::int64_t awaited = kAwaited; edge.load(std::memory_order_relaxed) == kAwaited)
-    edge.compare_exchange_strong(awaited, correlation);
+  std::atomic<std::int64_t>& boundary = stage == Stage::open ? first_id_ : end_id_;
+  if (std::int64_t awaited = kAwaited; boundary.load(std::memory_order_relaxed) == kAwaited)
+    boundary.compare_exchange_strong(awaited, correlation);
   return stage == Stage::open;
 }
 
@@ -49,12 +49,12 @@ void WindowFilter::on_graph_launch(std::uint32_t graph) {
 }
 
 bool WindowFilter::admits(std::uint32_t correlation) {
-  constexpr std::int32_t kFarFromEdge = 1 << 30;
+  constexpr std::int32_t kFarFromBoundary = 1 << 30;
   std::int64_t first = first_id_;
   if (first == kAwaited || (first >= 0 && ids_after(first, correlation) < 0)) return false;
   // The ids would come round to it again.
-  if (first >= 0 && ids_after(first, correlation) > kFarFromEdge)
-    first_id_.compare_exchange_strong(first, kNoEdge);
+  if (first >= 0 && ids_after(first, correlation) > kFarFromBoundary)
+    first_id_.compare_exchange_strong(first, kNoBoundary);
   const std::int64_t end = end_id_;
   return end < 0 || ids_after(end, correlation) < 0;
 }

@@ -52,12 +52,12 @@ class WindowFilter {
 
   /// What an edge holds while it holds no id.
   static constexpr std::int64_t kAwaited = -1;
-  static constexpr std::int64_t kNoEdge = -2;
+  static constexpr std::int64_t kNoBoundary = -2;
 
   std::atomic<Stage> stage_{Stage::idle};
   std::atomic<bool> has_wrong_graph_ids_{false};
   std::atomic<bool> counts_graphs_{false};
-  std::atomic<std::int64_t> first_id_{kNoEdge};
+  std::atomic<std::int64_t> first_id_{kNoBoundary};
   std::atomic<std::int64_t> end_id_{kAwaited};
 
   std::mutex mutex_;

@@ -9,9 +9,9 @@ namespace {
 using trace::GpuKind;
 
 constexpr std::chrono::seconds kLongestWait{10};
-constexpr std::size_t kMaxWaiting = 1 << 17;
+constexpr std::size_t kMaxPending = 1 << 17;
 /// Work finds its call unless this many other calls were made in between.
-constexpr std::size_t kMaxOrigins = 1 << 18;
+constexpr std::size_t kMaxCorrelations = 1 << 18;
 
 trace::Time first_offset(const collector::RunStats& run) {
   const auto& started = run.journal.started;
@@ -31,40 +31,40 @@ GpuEventBuilder::GpuEventBuilder(const collector::RunStats& run,
       ranges_(sink),
       kernels_(run.cubins, process) {}
 
-void GpuEventBuilder::on_metadata(const wire::MetadataRecord& note) {
-  if (const auto* const pair = std::get_if<wire::GpuClock>(&note)) {
+void GpuEventBuilder::on_metadata(const wire::MetadataRecord& metadata) {
+  if (const auto* const pair = std::get_if<wire::GpuClock>(&metadata)) {
     const bool is_first = clock_.now() == trace::Time{};
     clock_.add(process_.clock.time({pair->ticks}), pair->nanoseconds);
     // A flight recorder may begin inside a batch, whose records must wait for their calls too.
     if (is_first) {
-      for (Waiting& record : waiting_) record.arrival = clock_.now();
+      for (PendingRecord& record : pending_) record.arrival = clock_.now();
     }
-    while (!waiting_.empty() && waiting_.front().arrival < clock_.now() - kLongestWait)
-      pass_on_oldest();
-  } else if (const auto* const loss = std::get_if<wire::GpuLoss>(&note)) {
+    while (!pending_.empty() && pending_.front().arrival < clock_.now() - kLongestWait)
+      emit_oldest();
+  } else if (const auto* const loss = std::get_if<wire::GpuLoss>(&metadata)) {
     if (loss->dropped + loss->unreadable > 0) on_loss();
   }
 }
 
 void GpuEventBuilder::on_launch(const capture::Launch& launch) {
-  Origin& origin = origin_of(unwrap(launch.correlation));
-  origin.place = places_.now(launch.thread);
-  origin.marked = true;
+  Correlation& entry = entry_of(unwrap(launch.correlation));
+  entry.context = contexts_.now(launch.thread);
+  entry.is_exact = true;
 }
 
 void GpuEventBuilder::on_activity(const capture::GpuActivity& activity) {
   const bool is_unknown = collector::has_unknown_correlation(activity);
-  Waiting record{activity.shape, activity.instance,
-                 is_unknown ? unique_correlation() : unwrap(activity.instance.correlation),
-                 ++taken_, clock_.now()};
-  if (record.shape->kind == GpuKind::event_record) return take_event_record(record);
-  if (record.shape->is_call() && !is_unknown) take_call(record);
-  waiting_.push_back(std::move(record));
-  if (waiting_.size() > kMaxWaiting) pass_on_oldest();
+  PendingRecord record{activity.shape, activity.instance,
+                       is_unknown ? unique_correlation() : unwrap(activity.instance.correlation),
+                       ++records_seen_, clock_.now()};
+  if (record.shape->kind == GpuKind::event_record) return add_event_record(record);
+  if (record.shape->is_call() && !is_unknown) add_call(record);
+  pending_.push_back(std::move(record));
+  if (pending_.size() > kMaxPending) emit_oldest();
 }
 
 void GpuEventBuilder::finish() {
-  while (!waiting_.empty()) pass_on_oldest();
+  while (!pending_.empty()) emit_oldest();
   ranges_.finish();
 }
 
@@ -88,49 +88,49 @@ std::uint64_t GpuEventBuilder::unique_correlation() {
   return kFirst + number;
 }
 
-GpuEventBuilder::Origin& GpuEventBuilder::origin_of(std::uint64_t correlation) {
-  if (!origins_.contains(correlation)) {
-    origin_order_.push_back(correlation);
-    if (origin_order_.size() > kMaxOrigins) {
-      origins_.erase(origin_order_.front());
-      origin_order_.pop_front();
+GpuEventBuilder::Correlation& GpuEventBuilder::entry_of(std::uint64_t correlation) {
+  if (!correlations_.contains(correlation)) {
+    correlation_order_.push_back(correlation);
+    if (correlation_order_.size() > kMaxCorrelations) {
+      correlations_.erase(correlation_order_.front());
+      correlation_order_.pop_front();
     }
   }
-  return origins_[correlation];
+  return correlations_[correlation];
 }
 
-void GpuEventBuilder::take_call(const Waiting& call) {
-  Origin& origin = origin_of(call.correlation);
+void GpuEventBuilder::add_call(const PendingRecord& call) {
+  Correlation& entry = entry_of(call.correlation);
   const bool launches_graph = collector::belongs_to_graph(*call.shape);
   // Of two calls that claim one id, the graph launch is the one that CUPTI may have got wrong.
   const std::tuple rank(call.shape->kind == GpuKind::runtime_call, !launches_graph,
                         call.instance.end - call.instance.begin);
-  if (origin.call && rank <= origin.call_rank) return;
+  if (entry.call && rank <= entry.call_rank) return;
 
   const auto tid = static_cast<std::int32_t>(call.shape->thread);
   const auto [begin, end] = clock_.span(call.instance.begin, call.instance.end, call.arrival);
-  origin.call = {.tid = tid, .begin = begin, .first = true};
-  origin.launches_graph = launches_graph;
-  origin.call_rank = rank;
-  origin.call_number = call.number;
-  const std::optional<LaunchContext> by_time = places_.find(tid, begin + (end - begin) / 2);
-  if (!origin.marked) {
-    origin.place = by_time.value_or(LaunchContext{});
+  entry.call = {.tid = tid, .begin = begin, .first = true};
+  entry.launches_graph = launches_graph;
+  entry.call_rank = rank;
+  entry.call_number = call.number;
+  const std::optional<LaunchContext> by_time = contexts_.find(tid, begin + (end - begin) / 2);
+  if (!entry.is_exact) {
+    entry.context = by_time.value_or(LaunchContext{});
   } else if (by_time && !call.shape->imported) {
-    origin.times_agree = by_time->op == origin.place.op;
+    entry.times_agree = by_time->op == entry.context.op;
   }
 }
 
-void GpuEventBuilder::take_event_record(const Waiting& record) {
+void GpuEventBuilder::add_event_record(const PendingRecord& record) {
   event_order_.emplace_back(record.shape->context, record.instance.amount, record.correlation);
   event_records_[event_order_.back()] = record.shape->stream;
-  if (event_order_.size() > kMaxOrigins) {
+  if (event_order_.size() > kMaxCorrelations) {
     event_records_.erase(event_order_.front());
     event_order_.pop_front();
   }
 }
 
-std::optional<trace::EventRecord> GpuEventBuilder::awaited_by(const Waiting& wait) const {
+std::optional<trace::EventRecord> GpuEventBuilder::awaited_by(const PendingRecord& wait) const {
   auto found =
       event_records_.lower_bound({wait.shape->context, wait.instance.amount, wait.correlation});
   if (found == event_records_.begin()) return std::nullopt;
@@ -139,22 +139,22 @@ std::optional<trace::EventRecord> GpuEventBuilder::awaited_by(const Waiting& wai
   return trace::EventRecord{found->second, correlation};
 }
 
-void GpuEventBuilder::pass_on_oldest() {
-  Waiting record = std::move(waiting_.front());
-  waiting_.pop_front();
-  auto found = origins_.find(record.correlation);
+void GpuEventBuilder::emit_oldest() {
+  PendingRecord record = std::move(pending_.front());
+  pending_.pop_front();
+  auto found = correlations_.find(record.correlation);
   // An id is wrong if it would tie a graph to a call that launches none.
-  if (found != origins_.end() && found->second.call && !found->second.launches_graph &&
+  if (found != correlations_.end() && found->second.call && !found->second.launches_graph &&
       collector::belongs_to_graph(*record.shape)) {
     record.correlation = unique_correlation();
-    found = origins_.end();
+    found = correlations_.end();
   }
-  Origin unknown;
-  Origin& origin = found != origins_.end() ? found.value() : unknown;
+  Correlation unknown;
+  Correlation& entry = found != correlations_.end() ? found.value() : unknown;
   if (record.shape->kind == GpuKind::kernel)
-    record.shape = kernels_.shape_from(record.shape, origin.place.source);
+    record.shape = kernels_.shape_from(record.shape, entry.context.source);
   const trace::GpuShape& shape = *record.shape;
-  if (shape.is_call() && origin.call && origin.call_number != record.number) return;
+  if (shape.is_call() && entry.call && entry.call_number != record.number) return;
 
   const auto [begin, end] = clock_.span(record.instance.begin, record.instance.end, record.arrival);
   trace::GpuActivity activity{.shape = record.shape,
@@ -162,25 +162,25 @@ void GpuEventBuilder::pass_on_oldest() {
                               .begin = begin,
                               .end = end,
                               .correlation = record.correlation,
-                              .op = origin.place.op,
-                              .cause = origin.place.cause.get(),
+                              .op = entry.context.op,
+                              .cause = entry.context.cause.get(),
                               .amount = record.instance.amount,
                               .graph_node = record.instance.graph_node};
   if (shape.is_call()) {
-    activity.times_agree = origin.times_agree;
-    if (origin.call) origin.call->begin = begin;  // Later readings of the clock may have moved it.
+    activity.times_agree = entry.times_agree;
+    if (entry.call) entry.call->begin = begin;  // Later readings of the clock may have moved it.
     return sink_.on_gpu_activity(activity);
   }
-  activity.launch = origin.call;
-  if (origin.call) origin.call->first = false;
+  activity.launch = entry.call;
+  if (entry.call) entry.call->first = false;
   if (shape.kind == GpuKind::kernel)
-    activity.kernel = &kernels_.facts(record.shape, origin.place.source);
+    activity.kernel = &kernels_.facts(record.shape, entry.context.source);
   // A call also launches the kernels that pack and unpack its tensors.
-  if (origin.place.collective && shape.communicates())
-    activity.collective = origin.place.collective.get();
+  if (entry.context.collective && shape.communicates())
+    activity.collective = entry.context.collective.get();
   if (shape.kind == GpuKind::event_wait) activity.awaited = awaited_by(record);
   if (shape.is_work()) {
-    ranges_.add(origin.place.range.get(), activity);
+    ranges_.add(entry.context.range.get(), activity);
   } else if (const auto device = process_.gpu.device_of_context.find(shape.context);
              device != process_.gpu.device_of_context.end()) {
     activity.device = device->second;

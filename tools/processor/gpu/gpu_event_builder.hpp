@@ -26,9 +26,9 @@ class GpuEventBuilder {
                   std::uint64_t& last_correlation, trace::EventSink& sink);
 
   /// The host's side keeps this up to date.
-  LaunchContexts& places() { return places_; }
+  LaunchContexts& places() { return contexts_; }
 
-  void on_metadata(const wire::MetadataRecord& note);
+  void on_metadata(const wire::MetadataRecord& metadata);
   void on_launch(const capture::Launch& launch);
   void on_activity(const capture::GpuActivity& activity);
   /// Records are missing here.
@@ -37,9 +37,9 @@ class GpuEventBuilder {
 
  private:
   /// What is known under one correlation id.
-  struct Origin {
-    LaunchContext place;
-    bool marked = false;  ///< The place is a callback's, and so exact.
+  struct Correlation {
+    LaunchContext context;
+    bool is_exact = false;  ///< The place is a callback's, and so exact.
     std::optional<bool> times_agree;
     /// Of the outermost call: a runtime call and the driver calls inside it share their id.
     std::optional<trace::GpuLaunch> call;
@@ -48,7 +48,7 @@ class GpuEventBuilder {
     std::uint64_t call_number = 0;
   };
 
-  struct Waiting {
+  struct PendingRecord {
     trace::GpuShapePtr shape;
     wire::GpuInstance instance;
     std::uint64_t correlation = 0;
@@ -62,11 +62,11 @@ class GpuEventBuilder {
   std::uint64_t unwrap(std::uint32_t correlation);
   /// For a record whose id is unknown, so that it is tied to no call and no op.
   std::uint64_t unique_correlation();
-  Origin& origin_of(std::uint64_t correlation);
-  void take_call(const Waiting& call);
-  void take_event_record(const Waiting& record);
-  [[nodiscard]] std::optional<trace::EventRecord> awaited_by(const Waiting& wait) const;
-  void pass_on_oldest();
+  Correlation& entry_of(std::uint64_t correlation);
+  void add_call(const PendingRecord& call);
+  void add_event_record(const PendingRecord& record);
+  [[nodiscard]] std::optional<trace::EventRecord> awaited_by(const PendingRecord& wait) const;
+  void emit_oldest();
 
   const collector::ProcessStats& process_;
   trace::EventSink& sink_;
@@ -74,14 +74,14 @@ class GpuEventBuilder {
   std::uint64_t first_correlation_;
   std::optional<std::int64_t> highest_unwrapped_;
   collector::GpuClock clock_;
-  LaunchContexts places_;
+  LaunchContexts contexts_;
   GpuRanges ranges_;
   KernelCatalog kernels_;
-  std::deque<Waiting> waiting_;
-  std::uint64_t taken_ = 0;
+  std::deque<PendingRecord> pending_;
+  std::uint64_t records_seen_ = 0;
   std::uint64_t unknown_correlations_ = 0;
-  tsl::robin_map<std::uint64_t, Origin> origins_;
-  std::deque<std::uint64_t> origin_order_;
+  tsl::robin_map<std::uint64_t, Correlation> correlations_;
+  std::deque<std::uint64_t> correlation_order_;
   std::map<EventKey, std::uint32_t> event_records_;  ///< The stream of each.
   std::deque<EventKey> event_order_;
 };

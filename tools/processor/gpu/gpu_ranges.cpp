@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::uint32_t kMaxDepth = 64;
 /// A range is taken to be whole once this much other work has followed its last.
-constexpr std::uint64_t kReach = 1 << 17;
+constexpr std::uint64_t kQuietRecords = 1 << 17;
 
 }  // namespace
 
@@ -21,11 +21,11 @@ HostRangePtr range_inside(HostRangePtr outer, trace::OpId op, trace::OperatorPtr
 }
 
 void GpuRanges::add(const HostRange* innermost, const trace::GpuActivity& work) {
-  if (++added_ % kReach == 0) release(added_ - kReach);
+  if (++added_ % kQuietRecords == 0) release(added_ - kQuietRecords);
   const std::uint32_t stream = work.shape->stream;
   for (const HostRange* host = innermost; host != nullptr; host = host->outer.get()) {
-    const auto [place, is_new] = growing_.try_emplace({host->op, work.device, stream});
-    trace::GpuRange& range = place->second.range;
+    const auto [found, is_new] = open_ranges_.try_emplace({host->op, work.device, stream});
+    trace::GpuRange& range = found->second.range;
     if (is_new)
       range = {host->op,   host->what, host->inferred, work.device,  stream,
                work.begin, work.end,   work.called(),  work.called()};
@@ -33,12 +33,12 @@ void GpuRanges::add(const HostRange* innermost, const trace::GpuActivity& work) 
     range.end = std::max(range.end, work.end);
     range.first_call = std::min(range.first_call, work.called());
     range.last_call = std::max(range.last_call, work.called());
-    place->second.touched = added_;
+    found->second.touched = added_;
   }
 }
 
 void GpuRanges::release(std::uint64_t before) {
-  std::erase_if(growing_, [&](const auto& entry) {
+  std::erase_if(open_ranges_, [&](const auto& entry) {
     if (entry.second.touched >= before) return false;
     sink_.on_gpu_range(entry.second.range);
     return true;

@@ -32,7 +32,7 @@ class GpuRanges {
   void finish() { release(UINT64_MAX); }
 
  private:
-  struct Growing {
+  struct OpenRange {
     trace::GpuRange range;
     std::uint64_t touched = 0;
   };
@@ -41,7 +41,7 @@ class GpuRanges {
   void release(std::uint64_t before);
 
   trace::EventSink& sink_;
-  std::map<std::tuple<trace::OpId, std::uint32_t, std::uint32_t>, Growing> growing_;
+  std::map<std::tuple<trace::OpId, std::uint32_t, std::uint32_t>, OpenRange> open_ranges_;
   std::uint64_t added_ = 0;
 };
 

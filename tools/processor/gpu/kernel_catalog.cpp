@@ -9,13 +9,13 @@ namespace optap::tools {
 namespace {
 
 /// CUPTI reports this many for a kernel that uses fewer.
-constexpr std::uint32_t kFewestRegisters = 16;
+constexpr std::uint32_t kMinRegisters = 16;
 
 using Candidates = std::vector<const collector::CubinIndex::Entry*>;
 
 /// A member of their kernels, if they agree on it.
-std::optional<std::uint32_t> agreed(const Candidates& candidates,
-                                    std::uint32_t cubin::Kernel::* member) {
+std::optional<std::uint32_t> common_value(const Candidates& candidates,
+                                          std::uint32_t cubin::Kernel::* member) {
   if (candidates.empty()) return std::nullopt;
   const std::uint32_t first = candidates.front()->kernel.*member;
   const bool all = std::ranges::all_of(
@@ -52,16 +52,15 @@ trace::GpuShapePtr KernelCatalog::shape_from(const trace::GpuShapePtr& shape,
   return copy;
 }
 
-trace::KernelFacts KernelCatalog::work_out(const trace::GpuShape& shape,
-                                           const trace::GeneratedFile* source) const {
+trace::KernelFacts KernelCatalog::compute_facts(const trace::GpuShape& shape,
+                                                const trace::GeneratedFile* source) const {
   Candidates candidates = cubins_.named(shape.name);
   std::erase_if(candidates, [&](const collector::CubinIndex::Entry* entry) {
     const auto& required = entry->kernel.required_block;
     return !process_.cubins.contains(*entry->cubin) || (required && *required != shape.block);
   });
   narrow(candidates, cubins_.is_whole(), [&](const cubin::Kernel& kernel) {
-    return std::max(kernel.registers, kFewestRegisters) ==
-           std::max(shape.registers, kFewestRegisters);
+    return std::max(kernel.registers, kMinRegisters) == std::max(shape.registers, kMinRegisters);
   });
   narrow(candidates, cubins_.is_whole(),
          [&](const cubin::Kernel& kernel) { return kernel.static_shared == shape.static_shared; });
@@ -69,7 +68,7 @@ trace::KernelFacts KernelCatalog::work_out(const trace::GpuShape& shape,
   cubins_.note_match(candidates);
 
   trace::KernelFacts facts{.name = text::demangled(shape.name),
-                           .stack_bytes = agreed(candidates, &cubin::Kernel::stack_bytes)};
+                           .stack_bytes = common_value(candidates, &cubin::Kernel::stack_bytes)};
   for (const collector::CubinIndex::Entry* entry : candidates) {
     facts.cubins.push_back(*entry->cubin);
     if (entry->kernel.stack_unknown) facts.stack_bytes.reset();
@@ -84,7 +83,7 @@ trace::KernelFacts KernelCatalog::work_out(const trace::GpuShape& shape,
   }
   if (const auto device = process_.devices.find(shape.device); device != process_.devices.end()) {
     facts.occupancy = occupancy_of(shape, device->second,
-                                   agreed(candidates, &cubin::Kernel::barriers).value_or(1));
+                                   common_value(candidates, &cubin::Kernel::barriers).value_or(1));
   }
   return facts;
 }

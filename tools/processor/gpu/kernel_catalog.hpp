@@ -24,14 +24,14 @@ class KernelCatalog {
   /// Valid until the next call.
   const trace::KernelFacts& facts(const trace::GpuShapePtr& shape,
                                   const trace::GeneratedFile* source) {
-    return known_.get(shape, [&] { return work_out(*shape, source); });
+    return known_.get(shape, [&] { return compute_facts(*shape, source); });
   }
 
  private:
   using Copies = std::map<const trace::GeneratedFile*, trace::GpuShapePtr>;
 
-  [[nodiscard]] trace::KernelFacts work_out(const trace::GpuShape& shape,
-                                            const trace::GeneratedFile* source) const;
+  [[nodiscard]] trace::KernelFacts compute_facts(const trace::GpuShape& shape,
+                                                 const trace::GeneratedFile* source) const;
 
   const collector::CubinIndex& cubins_;
   const collector::GpuStats& process_;

@@ -6,9 +6,9 @@
 namespace optap::tools {
 namespace {
 
-constexpr std::size_t kMaxVisits = 1 << 19;
+constexpr std::size_t kMaxIntervals = 1 << 19;
 /// Threads that have gone quiet let go of theirs after this.
-constexpr std::chrono::seconds kLongestMemory{60};
+constexpr std::chrono::seconds kIntervalLifetime{60};
 
 }  // namespace
 
@@ -17,23 +17,23 @@ void LaunchContexts::add_thread(std::int32_t tid) {
   thread.earlier = std::exchange(by_tid_[tid], &thread);
 }
 
-void LaunchContexts::move(capture::ThreadIndex thread, trace::Time time, LaunchContext place) {
-  if (++moves_ % kMaxVisits == 0) {
+void LaunchContexts::move(capture::ThreadIndex thread, trace::Time time, LaunchContext context) {
+  if (++moves_ % kMaxIntervals == 0) {
     for (Thread& any : threads_) {
-      while (any.visits.size() > 1 && any.visits[1].from < time - kLongestMemory)
-        any.visits.pop_front();
+      while (any.intervals.size() > 1 && any.intervals[1].from < time - kIntervalLifetime)
+        any.intervals.pop_front();
     }
   }
-  std::deque<Visit>& visits = threads_[thread].visits;
-  if (visits.size() >= kMaxVisits) visits.pop_front();
-  visits.push_back({time, place});
-  threads_[thread].now = std::move(place);
+  std::deque<Interval>& intervals = threads_[thread].intervals;
+  if (intervals.size() >= kMaxIntervals) intervals.pop_front();
+  intervals.push_back({time, context});
+  threads_[thread].now = std::move(context);
 }
 
 void LaunchContexts::forget(capture::ThreadIndex thread, trace::Time begin, trace::Time end) {
-  std::deque<Visit>& visits = threads_[thread].visits;
-  while (!visits.empty() && visits.back().from >= begin) visits.pop_back();
-  visits.push_back({begin, std::nullopt});
+  std::deque<Interval>& intervals = threads_[thread].intervals;
+  while (!intervals.empty() && intervals.back().from >= begin) intervals.pop_back();
+  intervals.push_back({begin, std::nullopt});
   move(thread, std::max(begin, end), threads_[thread].now);
 }
 
@@ -41,8 +41,8 @@ std::optional<LaunchContext> LaunchContexts::find(std::int32_t tid, trace::Time 
   const auto newest = by_tid_.find(tid);
   for (const Thread* thread = newest != by_tid_.end() ? newest->second : nullptr; thread != nullptr;
        thread = thread->earlier) {
-    const auto next = std::ranges::upper_bound(thread->visits, time, {}, &Visit::from);
-    if (next != thread->visits.begin()) return std::prev(next)->place;
+    const auto next = std::ranges::upper_bound(thread->intervals, time, {}, &Interval::from);
+    if (next != thread->intervals.begin()) return std::prev(next)->context;
   }
   return std::nullopt;
 }

@@ -24,8 +24,8 @@ struct LaunchContext {
 class LaunchContexts {
  public:
   void add_thread(std::int32_t tid);
-  /// From `time` on, the thread is at `place`.
-  void move(capture::ThreadIndex thread, trace::Time time, LaunchContext place);
+  /// From `time` on, the thread is at `context`.
+  void move(capture::ThreadIndex thread, trace::Time time, LaunchContext context);
   /// Ops of the thread may be missing between these two.
   void forget(capture::ThreadIndex thread, trace::Time begin, trace::Time end);
 
@@ -36,14 +36,14 @@ class LaunchContexts {
   [[nodiscard]] std::optional<LaunchContext> find(std::int32_t tid, trace::Time time) const;
 
  private:
-  struct Visit {
+  struct Interval {
     trace::Time from{};
-    std::optional<LaunchContext> place;
+    std::optional<LaunchContext> context;
   };
 
   struct Thread {
     LaunchContext now;
-    std::deque<Visit> visits;
+    std::deque<Interval> intervals;
     const Thread* earlier = nullptr;  ///< With the same tid.
   };
 
