@@ -23,7 +23,7 @@ from step import SOAK_RECORDS, Failure, Step, job
 # With the time to pack the logs, the whole stays under ten minutes.
 TOTAL_SECONDS = 540
 NEED_SECONDS = 90
-# So that the archives are small enough to fetch from a rented machine.
+# This keeps the archives small enough to fetch from a rented machine.
 LARGEST_KEPT_FILE = 4 << 20
 
 

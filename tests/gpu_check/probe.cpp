@@ -46,7 +46,7 @@ struct Probe {
   std::thread flusher;
 };
 
-/// Never destroyed, as CUPTI may call back during exit.
+/// The probe is never destroyed, as CUPTI may call back during exit.
 Probe& probe() {
   static auto* const only = new Probe;
   return *only;

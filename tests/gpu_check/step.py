@@ -72,11 +72,11 @@ class Process:
         self.answered += 1
         return answers[self.answered - 1]
 
-    def ask(self, order: str = "") -> Json:
+    def ask(self, request: str = "") -> Json:
         assert self.popen.stdin
         # If it has ended, next_answer says how.
         with contextlib.suppress(BrokenPipeError):
-            self.popen.stdin.write(f"{order}\n".encode())
+            self.popen.stdin.write(f"{request}\n".encode())
         return self.next_answer()
 
     def failure(self, what: str) -> Failure:
@@ -95,9 +95,9 @@ class Process:
 class Step:
     kit: Path
     folder: Path
-    """Kept among the logs."""
+    """This folder is kept among the logs."""
     scratch: Path
-    """Not kept."""
+    """This one is not."""
     fixtures: Path
     deadline: float
     device: str = "cuda"
@@ -146,7 +146,7 @@ class Step:
             self.failures.append("\n".join([f"{what}: {found.total()}", *lines]))
 
     def expect_same(self, what: str, actual: Iterable[object], expected: Iterable[object]) -> None:
-        """In any order."""
+        """The order does not matter."""
         have, want = Counter(map(str, actual)), Counter(map(str, expected))
         self.expect(bool(want), f"{what}: there is nothing to compare with")
         self.expect_none(f"{what} missing", (want - have).elements())

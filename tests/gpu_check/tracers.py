@@ -34,7 +34,7 @@ def summarise(step: Step, capture: Path, allowed: tuple[str, ...] = ()) -> Json:
 
 
 def has_right_graph_ids(summary: Json) -> bool:
-    """After CUPTI's first session. Where they are wrong, optap ties a graph's work to no call."""
+    """Where the ids are wrong after CUPTI's first session, optap ties a graph's work to no call."""
     return all(one["cupti_version"] >= 130101 for one in summary["processes"] if one["cupti"])
 
 

@@ -11,7 +11,7 @@ from step import Command, Failure, Json, Process, Step, job
 from timeline import Timeline
 from tracers import check_times, has_right_graph_ids, start_optap, summarise
 
-# In one turn of jobs/launch_cost.py.
+# One turn of jobs/launch_cost.py makes so many.
 LAUNCHES = 2000
 
 

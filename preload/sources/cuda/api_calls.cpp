@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::uint32_t kIds = 1536;
 
-/// The runtime calls that torch.profiler leaves out too.
+/// torch.profiler leaves out these runtime calls too.
 constexpr std::string_view kRuntimeNoise[] = {"cudaGetDevice",
                                               "cudaSetDevice",
                                               "cudaGetLastError",

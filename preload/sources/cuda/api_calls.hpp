@@ -8,23 +8,23 @@
 
 namespace optap::preload {
 
-/// A function of the CUDA runtime or driver.
+/// Describes a function of the CUDA runtime or driver.
 struct CudaCall {
   CUpti_CallbackDomain domain{};
   std::uint32_t id = 0;
-  std::string name;       ///< Empty if CUPTI has none for the id.
+  std::string name;       ///< It is empty if CUPTI has no name for the id.
   bool launches = false;  ///< It may start work on a GPU.
   bool launches_graph = false;
   bool is_noise = false;  ///< It is left out of the trace.
 };
 
-/// Asks the loaded CUPTI, so that functions newer than our headers are known too.
+/// Lists the functions that the loaded CUPTI knows, even those that are newer than our headers.
 class CudaCalls {
  public:
   explicit CudaCalls(const CuptiApi& api);
 
   [[nodiscard]] const std::vector<CudaCall>& all() const { return calls_; }
-  /// Null if the id is out of range.
+  /// Returns null if the id is out of range.
   [[nodiscard]] const CudaCall* find(CUpti_CallbackDomain domain, std::uint32_t id) const;
 
  private:

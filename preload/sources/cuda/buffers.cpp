@@ -10,7 +10,7 @@
 namespace optap::preload {
 namespace {
 
-/// Many, since freeing so large a block changes how malloc serves the job.
+/// The pool keeps many, since freeing so large a block changes how malloc serves the job.
 constexpr std::size_t kMaxFreeBuffers = 32;
 
 // A profiler that takes CUPTI over unseen is handed these, and frees them as if they were its own.

@@ -7,14 +7,15 @@
 
 namespace optap::preload {
 
-/// The memory that CUPTI fills with activity records. CUPTI asks for a buffer while it holds a lock
-/// of its own, so the pool calls nothing under its lock but the allocator.
+/// Holds the memory that CUPTI fills with activity records. GpuRecorder owns it, and any thread may
+/// use it. CUPTI asks for a buffer while it holds a lock of its own, so the pool calls nothing
+/// under its lock but the allocator.
 class BufferPool {
  public:
   explicit BufferPool(bool has_windows);
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
-  /// False if there is no memory even for the spare.
+  /// Returns false if there is no memory even for the spare.
   [[nodiscard]] bool is_ready() const { return spare_ != nullptr; }
 
   /// When memory runs out it gives null if `may_refuse`, and else the spare.
@@ -24,7 +25,7 @@ class BufferPool {
   void release(std::uint8_t* buffer);
 
   [[nodiscard]] bool all_are_back();
-  /// Notes which buffers CUPTI has now.
+  /// Remembers which buffers CUPTI has now.
   void mark_lent();
   [[nodiscard]] bool marked_are_back();
 

@@ -28,7 +28,7 @@ void CubinQueue::mark_incomplete() {
   if (seen_.emplace().second) pending_.emplace_back();
 }
 
-// One that is left out is still named in a note, so the capture knows that it lacks it.
+// A cubin that is left out is still named in a record, so the capture knows that it lacks it.
 void CubinQueue::add(std::string_view bytes, bool is_paused) {
   if (is_paused && is_too_costly_while_paused(bytes)) return mark_incomplete();
   std::string name = wire::content_name(bytes);
@@ -43,7 +43,7 @@ void CubinQueue::add(std::string_view bytes, bool is_paused) {
 }
 
 bool CubinQueue::send() {
-  // They share the collector's queue with new threads, which must not find it full.
+  // Cubins share the collector's queue with new threads, which must not find it full.
   constexpr int kMaxAtOnce = 32;
   std::unique_lock lock(mutex_);
   for (int sent = 0; !pending_.empty(); ++sent) {

@@ -9,22 +9,22 @@
 
 namespace optap::preload {
 
-/// The cubins that the job has loaded, on their way to the capture.
+/// Holds the cubins that the job has loaded until the collector has them. GpuReporter owns it. The
+/// job's threads add to it, and only the flusher sends.
 class CubinQueue {
  public:
-  /// Copies it, unless it has come before or would cost a paused job too much. Any thread may call
-  /// this.
+  /// Copies the cubin, unless it has come before or would cost a paused job too much.
   void add(std::string_view bytes, bool is_paused);
   /// Has the capture say that the process has loaded cubins which it does not name.
   void mark_incomplete();
 
-  /// Hands over some, and says whether that was all. One thread calls this.
+  /// Sends some cubins, and returns whether that was all.
   bool send();
 
  private:
   struct PendingCubin {
     std::string name;
-    std::unique_ptr<char[]> bytes;  ///< Null once sent, or if there was no room for them.
+    std::unique_ptr<char[]> bytes;  ///< It is null once sent, or if there was no room.
     std::size_t size = 0;
   };
 

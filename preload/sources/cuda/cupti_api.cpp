@@ -8,7 +8,7 @@
 namespace optap::preload {
 namespace {
 
-/// CUDA 12.0's. Older records lack fields that we read.
+/// This is CUDA 12.0's version. Older records lack fields that optap reads.
 constexpr std::uint32_t kOldestVersion = 18;
 
 template <class... Pointers>

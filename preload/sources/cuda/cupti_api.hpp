@@ -1,4 +1,3 @@
-/// The functions we call in CUPTI, found by name in whichever copy suits the job.
 #pragma once
 
 #include <cupti.h>
@@ -8,7 +7,7 @@
 
 namespace optap::preload {
 
-/// What a failure takes from the trace: kernels, copies or memsets, or only facts about them.
+/// A failure costs either work (kernels, copies or memsets), or only details about it.
 enum class Missing : std::uint8_t { work, details };
 
 /// From this version on, recording an event costs time on the device unless that is turned off.
@@ -17,11 +16,12 @@ inline constexpr std::uint32_t kCuptiTimesEvents = 26;
 inline constexpr std::uint32_t kCuptiSeparatesEvents = 27;
 /// From this version on, CUPTI may be refused a buffer.
 inline constexpr std::uint32_t kCuptiTakesRefusal = 27;
-/// CUDA 13.0 before its Update 1. It may deadlock when kernels are disabled, and crash in a flush.
+/// CUDA 13.0 before its Update 1 may deadlock when kernels are disabled, and crash in a flush.
 inline constexpr std::uint32_t kCuptiDeadlocks = 130000;
 /// From this version on, graph launches have the right ids in sessions after the first.
 inline constexpr std::uint32_t kCuptiKeepsGraphIds = 130101;
 
+/// Holds the functions that optap calls, found by name in whichever copy of CUPTI suits the job.
 struct CuptiApi {
   decltype(&cuptiGetVersion) get_version = nullptr;
   decltype(&cuptiGetResultString) result_string = nullptr;
@@ -49,10 +49,10 @@ struct CuptiApi {
 
   std::string path;
   std::uint32_t version = 0;
-  /// Why it cannot be used, or empty.
+  /// This says why CUPTI cannot be used, or is empty.
   std::string error;
 
-  /// "cuptiSubscribe failed with CUPTI_ERROR_NOT_INITIALIZED (15)"
+  /// Returns a text such as "cuptiSubscribe failed with CUPTI_ERROR_NOT_INITIALIZED (15)".
   [[nodiscard]] std::string failure(const char* call, CUptiResult result) const;
 };
 

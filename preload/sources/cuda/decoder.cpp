@@ -22,7 +22,7 @@ std::string entry(std::span<const char* const> names, std::uint32_t index) {
   return names[index < names.size() ? index : 0];
 }
 
-/// For the kinds whose records hold none.
+/// Makes up a name for the kinds whose records hold none.
 std::string name_of(const GpuShape& shape) {
   switch (shape.kind) {
     case GpuKind::copy:
@@ -193,7 +193,7 @@ void ActivityDecoder::write(const GpuShape& shape, wire::GpuInstance instance,
     return;
   }
   if (has_wrong_id) {
-    instance.correlation = 0;  // Readers take that of a graph's record to mean unknown.
+    instance.correlation = 0;  // In a graph's record, readers take 0 to mean unknown.
     counters_.has_wrong_ids.store(true, std::memory_order_relaxed);
   } else {
     instance.correlation += counters_.id_offset.load(std::memory_order_relaxed);

@@ -14,14 +14,14 @@
 
 namespace optap::preload {
 
-/// What the decoders of all threads have met since it was last reported.
+/// The decoders of all threads add to these counters, and the reporter sends them on.
 struct GpuCounters {
   std::atomic<std::uint64_t> dropped{0};
   std::atomic<std::uint64_t> untimed{0};
   std::atomic<std::uint64_t> unreadable{0};
   std::atomic<bool> driver_is_up{false};   ///< A record has come, so cuInit has returned.
   std::atomic<bool> has_wrong_ids{false};  ///< A graph's record has been written without its id.
-  /// How much of the latest GPU work, in a row, has had no times.
+  /// This counts the latest records of GPU work that, in a row, have had no times.
   std::atomic<std::uint64_t> untimed_run{0};
   std::atomic<bool> has_timed_work{false};
   /// CUPTI's ids start again when its subscriber leaves. Adding this keeps them apart.
@@ -29,15 +29,16 @@ struct GpuCounters {
   std::atomic<std::uint32_t> latest_id{0};
 };
 
-/// Turns CUPTI's records into wire records, on one thread. It reads the oldest layout of each,
-/// since later ones only add fields.
+/// Turns CUPTI's records into wire records. Each thread that gets a buffer back has its own
+/// decoder, which writes to that thread's ring. It reads the oldest layout of each record, since
+/// later ones only add fields.
 class ActivityDecoder {
  public:
   ActivityDecoder(const CuptiApi& api, const CudaCalls& calls, WindowFilter& filter,
                   GpuCounters& counters, RingWriter& ring)
       : api_(api), calls_(calls), filter_(filter), counters_(counters), ring_(ring) {}
 
-  /// Only while CUPTI is handing the buffer back: the records point into its memory.
+  /// This must run while CUPTI is handing the buffer back, since the records point into its memory.
   void decode(std::span<std::uint8_t> buffer);
 
  private:
@@ -53,11 +54,11 @@ class ActivityDecoder {
   WindowFilter& filter_;
   GpuCounters& counters_;
   RingWriter& ring_;
-  // Of the buffer at hand. The tally hears of them once for each.
+  // These three are about the current buffer, and go to the shared counters once at its end.
   std::uint64_t untimed_run_ = 0;
   bool has_timed_work_ = false;
   std::uint32_t latest_id_ = 0;
-  /// By a hash of the shape and its name.
+  /// The key is a hash of the shape and its name.
   tsl::robin_map<std::uint64_t, std::uint32_t> slots_;
 };
 

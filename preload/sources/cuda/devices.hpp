@@ -16,10 +16,11 @@ class DeviceQuery {
   /// starts in a library's constructor holds that lock while it waits for us.
   DeviceQuery();
 
-  /// False before cuInit, and in a child that was forked after it. It starts nothing.
+  /// Returns false before cuInit, and in a child that was forked after it. It starts nothing.
   [[nodiscard]] bool driver_is_running() const;
 
-  /// The driver must have started. Never from a CUPTI callback. False if it left any device out.
+  /// Returns false if it left any device out. It needs a started driver, and no CUPTI callback may
+  /// call it.
   bool query(std::vector<wire::GpuDevice>& devices) const;
 
  private:

@@ -1,5 +1,4 @@
-/// The doors through which the driver starts GPU tracing, and the job's own profiler asks for
-/// CUPTI.
+/// The driver starts GPU tracing through these exports, and the job's profiler asks for CUPTI.
 #include <cupti.h>
 
 #include <type_traits>

@@ -35,7 +35,7 @@ bool driver_predates_13() {
   return version > 1 && version < kFirstDriverFor13;
 }
 
-/// Those that the job's runtime and driver allow, the likelier first.
+/// Puts first the library that suits the job's runtime and driver.
 std::vector<const char*> library_names() {
   if (*find_library("libcudart.so.12") != '\0' || driver_predates_13())
     return {kVersion12, kVersion13};
@@ -54,7 +54,7 @@ void add_matches(Paths& paths, std::string_view folder, const char* pattern) {
   globfree(&found);
 }
 
-/// Where this process's Python packages are. Torch may not be imported yet.
+/// Finds this process's Python packages. Torch may not be imported yet.
 Paths package_folders(const std::string& prefix) {
   Paths folders;
   find_object([&](const dl_phdr_info& object) {
@@ -75,7 +75,7 @@ Paths package_folders(const std::string& prefix) {
   return folders;
 }
 
-/// An empty one stands for the loader's own search.
+/// An empty folder in the result stands for the loader's own search.
 Paths library_folders(bool prefer_12) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto* const program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
@@ -117,7 +117,7 @@ void* open_cupti(std::string& error) {
     return handle;
   }
   if (void* const handle = open_loaded_cupti()) return handle;
-  // One that the driver is too old for is the last resort, and serves only to say so.
+  // A copy that the driver is too old for is the last resort, and serves only to say so.
   std::vector<std::vector<const char*>> rounds{library_names()};
   if (driver_predates_13()) rounds = {{kVersion12}, {kVersion13}};
   for (const std::vector<const char*>& names : rounds) {

@@ -6,19 +6,19 @@
 
 namespace optap::preload {
 
-/// A thread of ours that works at a steady pace, at once when it is asked to, and once more when it
-/// is told to finish. Its waits are on the monotonic clock, and it has no lock for a fork to catch.
+/// Runs a function on optap's GPU thread: every 100 ms, at once on request, and a last time at the
+/// end. The tracer owns it, and any thread may make a request. Its waits are on the monotonic
+/// clock, and it has no lock for a fork to catch.
 class Flusher {
  public:
-  /// `work` is told whether this is its last turn. False if no thread could be started.
+  /// `work` is told whether this is its last run. Returns false if no thread could be started.
   bool start(std::function<void(bool last)> work);
 
-  /// Has a whole turn taken, and waits for it, though not for ever: the caller may hold a lock that
-  /// it needs.
+  /// Waits for one whole run, but not for ever: the caller may hold a lock that the run needs.
   void run_now();
-  /// The same for the last turn.
+  /// Does the same for the last run.
   void finish();
-  /// Has the last turn taken without waiting for it.
+  /// Asks for the last run and does not wait for it.
   void request_finish();
 
  private:
@@ -29,7 +29,7 @@ class Flusher {
   std::atomic<std::uint32_t> requested_{0};
   std::atomic<std::uint32_t> served_{0};
   std::atomic<bool> is_finishing_{false};
-  /// It has ended, or has failed to answer, so nobody should wait for it again.
+  /// The thread has ended or has failed to answer, so nobody should wait for it again.
   std::atomic<bool> is_gone_{false};
 };
 

@@ -38,7 +38,7 @@ constexpr std::size_t kSlots = kMaxCopies * kEntries.size();
 
 constinit std::atomic<CallHandler> call_handler{nullptr};
 constinit std::atomic<std::size_t> copies_seen{0};
-/// CUPTI's own functions: all entries of the first copy, then those of the second, and so on.
+/// These are CUPTI's own functions: all entries of the first copy, then of the second, and so on.
 constinit std::array<std::atomic<void*>, kSlots> originals{};
 
 template <std::size_t Slot>

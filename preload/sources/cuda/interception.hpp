@@ -1,4 +1,4 @@
-/// How the calls that the job makes into CUPTI come to optap first.
+/// These functions route the calls that the job makes into CUPTI through optap.
 ///
 /// The preload's exports catch a library that is linked against CUPTI. They miss `dlsym`, which
 /// ctypes uses, and every caller that was bound before an attach. So optap also changes the
@@ -13,7 +13,7 @@
 
 namespace optap::preload {
 
-/// What an intercepted function means for sharing CUPTI.
+/// Says what an intercepted function means for sharing CUPTI.
 enum class CuptiEntry : std::uint8_t {
   subscribe,
   set_thread_ids,
@@ -26,13 +26,13 @@ enum class CuptiEntry : std::uint8_t {
   other,  ///< optap cannot follow what the caller does from here on.
 };
 
-/// A call of the job's. Each intercepted function takes at most four integers or pointers.
+/// Holds one call of the job's. Each intercepted function takes at most four integers or pointers.
 struct InterceptedCall {
   using Arguments = std::array<std::uintptr_t, 4>;
   using Function = CUptiResult (*)(std::uintptr_t, std::uintptr_t, std::uintptr_t, std::uintptr_t);
 
   CuptiEntry entry{};
-  void* function = nullptr;  ///< CUPTI's own.
+  void* function = nullptr;  ///< This is CUPTI's own function.
   Arguments arguments{};
 
   [[nodiscard]] CUptiResult pass_on() const {
@@ -47,11 +47,11 @@ using CallHandler = CUptiResult (*)(const InterceptedCall& call);
 /// the same. It does not call the loader, so CUPTI may still be starting.
 void intercept_lookups(const void* address, CallHandler handler);
 
-/// The same, and also for the libraries that are bound to that copy already. False if the system
-/// does not let a process write to its own memory through /proc.
+/// Does the same, also for the libraries that are bound to that copy already. Returns false if the
+/// system does not let a process write to its own memory through /proc.
 bool intercept_calls(const void* address, CallHandler handler);
 
-/// CUPTI's own function, for whatever a look-up has given.
+/// Returns CUPTI's own function for whatever a look-up has given.
 void* unintercepted(void* function);
 
 }  // namespace optap::preload

@@ -13,7 +13,7 @@ namespace {
 /// Kineto resets an attribute of CUPTI just after its last flush.
 constexpr std::chrono::milliseconds kQuietTime{200};
 
-/// Those that Kineto enables. `change_times` knows the times in each.
+/// Kineto enables these kinds, and `change_times` knows the times in each.
 constexpr CUpti_ActivityKind kKnownKinds[] = {
     CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
     CUPTI_ACTIVITY_KIND_MEMCPY2,           CUPTI_ACTIVITY_KIND_MEMSET,
@@ -63,7 +63,7 @@ Pointer pointer_argument(const InterceptedCall& call, std::size_t index) {
   return reinterpret_cast<Pointer>(call.arguments[index]);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// With this, Kineto shuts CUPTI down after each session, from a thread of its own.
+/// With this setting, Kineto shuts CUPTI down after each session, from a thread of its own.
 bool kineto_tears_down() {
   const char* const setting = std::getenv("TEARDOWN_CUPTI");
   return setting != nullptr && std::string_view(setting) == "1";

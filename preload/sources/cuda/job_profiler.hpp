@@ -12,31 +12,30 @@
 
 namespace optap::preload {
 
-/// The job's own profiler, such as torch.profiler, as optap sees it through its calls of CUPTI.
+/// Follows the job's own profiler, such as torch.profiler, through its calls into CUPTI.
 ///
 /// CUPTI has room for one pair of buffer callbacks and one clock, and cannot give either back. So
 /// it keeps optap's callbacks and its own clock. While the profiler records, optap passes each
 /// request for a buffer on to it, and puts the records on the profiler's clock before it returns
 /// them. That also spares the profiler a fault of CUPTI before 13.3, which leaves GPU work on the
-/// old clock when a new one is registered late. Any thread may call any method.
+/// old clock when a new one is registered late. The tracer owns this, and any thread may use it.
 class JobProfiler {
  public:
   /// `register_own` gives CUPTI optap's buffer callbacks.
   JobProfiler(const CuptiApi& api, CUptiResult (*register_own)())
       : api_(api), register_own_(register_own) {}
 
-  /// Around each of its calls, from before optap makes way for it.
+  /// These two enclose each of the profiler's calls, including the hand-over before it.
   void begin_call() { ++calls_in_progress_; }
   void end_call();
-  /// Once optap has made way.
+  /// Carries out a call, after optap has handed CUPTI over.
   CUptiResult serve(const InterceptedCall& call);
 
-  /// From here on optap cannot tell when it has finished.
+  /// From here on, optap cannot tell when the profiler has finished.
   void mark_untrackable() { is_untrackable_ = true; }
-  /// Whether it has turned all off, has all its buffers back, and has gone quiet.
+  /// The profiler has finished once it has turned all off, has its buffers back, and is quiet.
   [[nodiscard]] bool has_finished();
-  /// Requests for buffers are optap's again. Returns whether it has had kernels on, and so has
-  /// turned them off.
+  /// Makes requests for buffers optap's again. Returns whether the profiler has had kernels on.
   bool end_session();
 
   [[nodiscard]] bool is_recording() const { return is_recording_; }
@@ -44,13 +43,12 @@ class JobProfiler {
   [[nodiscard]] bool may_promise_zeroed_buffers() const { return has_set_zeroing_; }
   [[nodiscard]] CUpti_ActivityThreadIdType thread_ids() const { return thread_ids_; }
 
-  /// These two are false if the buffer is optap's affair.
+  /// These two return false if the buffer is optap's own.
   bool request_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* max_records);
   bool complete_buffer(CUcontext context, std::uint32_t stream, std::uint8_t* buffer,
                        std::size_t size, std::size_t filled);
 
  private:
-  /// Both clocks at one moment.
   struct ClockSample {
     std::uint64_t cupti = 0;
     std::uint64_t profiler = 0;
@@ -67,7 +65,7 @@ class JobProfiler {
   std::atomic<CUpti_BuffersCallbackRequestFunc> on_request_{nullptr};
   std::atomic<CUpti_BuffersCallbackCompleteFunc> on_complete_{nullptr};
   std::atomic<CUpti_ActivityThreadIdType> thread_ids_{CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT};
-  /// A bit for each kind that it has on, and for each that it has had on since it last retired.
+  /// These have a bit for each kind that is on, and for each that has been on in this session.
   std::atomic<std::uint64_t> kinds_{0};
   std::atomic<std::uint64_t> used_kinds_{0};
   std::atomic<int> calls_in_progress_{0};
@@ -77,10 +75,10 @@ class JobProfiler {
   std::atomic<bool> is_untrackable_{false};
   std::atomic<bool> cupti_has_its_clock_{false};
 
-  /// Guards the rest. It is never held during a call of CUPTI or of the profiler.
+  /// The mutex guards the rest. It is never held during a call of CUPTI or of the profiler.
   std::mutex mutex_;
   std::vector<const std::uint8_t*> buffers_;
-  InterceptedCall clock_registration_;  ///< That CUPTI has not been given, if it has a function.
+  InterceptedCall clock_registration_;  ///< If it has a function, CUPTI has not seen it yet.
   ClockSample first_sample_;
 };
 

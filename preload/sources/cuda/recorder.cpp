@@ -85,7 +85,7 @@ void GpuRecorder::poll() {
 
 void GpuRecorder::drain() {
   std::unique_lock lock(mutex_);
-  // Not at the edge itself, so that a launch that was under way there has its record by now.
+  // This comes after the close, so that a launch that was under way then has its record by now.
   if (!std::exchange(has_marked_buffers_, true)) buffers.mark_lent();
   lock.unlock();
   const bool may_bring_more = flush(0) && has_collector();

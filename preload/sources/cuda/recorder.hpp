@@ -12,30 +12,27 @@
 
 namespace optap::preload {
 
-/// Has CUPTI record what the windows ask for, and nothing between them.
+/// Has CUPTI record inside windows and not between them: off -> recording -> draining -> off.
 ///
-///   off -> recording -> settling -> off
-///
-/// A window's edges come on the job's threads, and never wait for the GPU. As one closes, only the
-/// records of calls go off: disabling a kind loses its unfinished work. The flusher ends the
-/// session once CUPTI has given back each buffer that it had then. One mutex guards the changes.
-/// No callback of CUPTI takes it, and no timed flush holds it.
+/// Windows open and close on the job's threads, which never wait for the GPU. As one closes, only
+/// the records of calls go off, since disabling a kind loses its unfinished work. The flusher ends
+/// the session once CUPTI has returned each buffer that it had then. The tracer owns the recorder.
+/// One mutex guards the changes. No callback of CUPTI takes it, and no timed flush holds it.
 class GpuRecorder {
  public:
   GpuRecorder(const CuptiApi& api, const CudaCalls& calls, const Subscription::Client& client,
               GpuReporter& reporter);
 
-  /// Returns why it could not, or "".
+  /// Returns the reason for a failure, or "".
   std::string subscribe();
-  /// At an edge. `driver_is_up` is false inside the driver's start-up.
+  /// Opens or closes a window. `driver_is_up` is false inside the driver's start-up.
   void set_enabled(bool on, bool driver_is_up);
 
-  // Only the flusher calls these.
-  /// Its regular turn.
+  // Only the flusher calls the next four.
   void poll();
-  /// Ends any session at once, and records nothing until `resume`. False if CUPTI failed to stop.
+  /// Ends any session at once, and records nothing until `resume`. Returns whether CUPTI stopped.
   bool suspend();
-  /// Leaves CUPTI to another client, once suspended.
+  /// Leaves CUPTI to another client. The recorder must be suspended.
   void hand_over(CUpti_ActivityThreadIdType thread_ids, bool unsubscribes);
   /// `had_session` says whether that client has had kernels on.
   void resume(bool had_session);
@@ -65,7 +62,7 @@ class GpuRecorder {
   std::atomic<bool> is_wanted_{false};
   bool is_suspended_ = false;
   bool has_failed_ = false;
-  bool has_lost_subscription_ = false;  ///< To the job's profiler, which keeps it.
+  bool has_lost_subscription_ = false;  ///< The job's profiler keeps it.
   bool has_marked_buffers_ = false;
   bool has_restarted_ = false;
 };

@@ -9,7 +9,7 @@
 namespace optap::preload {
 namespace {
 
-/// A change between CUPTI's clock and the monotonic one that no drift explains.
+/// No drift explains so large a change between CUPTI's clock and the monotonic one.
 constexpr std::int64_t kClockStepNanoseconds = 1'000'000;
 
 }  // namespace

@@ -13,18 +13,19 @@
 
 namespace optap::preload {
 
-/// Tells the collector all about the GPU that is no activity record: the status, clocks, losses,
-/// devices and cubins. Only one thread calls `send_pending`; any may call the rest.
+/// Sends the collector all about the GPU that is no activity record: the status, clocks, losses,
+/// devices and cubins. The tracer owns it. Only the flusher calls `send_pending`, and any thread
+/// may call the rest.
 class GpuReporter {
  public:
   explicit GpuReporter(const CuptiApi& api) : api_(api) {}
 
-  /// Warns of it, unless it has come up before.
+  /// Warns of the problem, unless it has come up before.
   void report_problem(Missing missing, const std::string& problem);
   void report_missing(Missing missing, const char* what, const std::string& failure);
   void send_status();
   void send_clock();
-  /// What finds no room in the ring waits for the next turn.
+  /// Whatever finds no room in the ring waits for the next call.
   void send_pending();
 
   GpuCounters counters;
@@ -35,7 +36,8 @@ class GpuReporter {
 
   const CuptiApi& api_;
   std::mutex mutex_;
-  /// All so far, since each status replaces the one before it. The mutex guards it.
+  /// This holds all problems so far, since each status replaces the one before. The mutex guards
+  /// it.
   std::string problems_;
   std::uint64_t coverage_ = wire::GpuStatus::kWhole;  ///< The mutex guards it.
   std::atomic<bool> is_status_sent_{false};

@@ -129,7 +129,7 @@ void Subscription::mark_session_ended() {
   has_ended_session_ = true;
 }
 
-/// With no `what`, a failure is not worth a word.
+/// A failure is not reported if `what` is null.
 void Subscription::enable(CUpti_ActivityKind kind, const char* what, Kinds& enabled) {
   if (!client_.is_live() || std::ranges::count(enabled, kind) > 0) return;
   if (const CUptiResult result = api_.enable(kind); result == CUPTI_SUCCESS) {

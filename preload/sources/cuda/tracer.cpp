@@ -24,7 +24,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// The parts of GPU tracing. Never destroyed: CUPTI may call back while the process exits.
+/// Holds the parts of GPU tracing. A process has one, which the job's threads, CUPTI's threads and
+/// the flusher all use. It is never destroyed, since CUPTI may call back while the process exits.
 struct Tracer {
   Tracer(CuptiApi found, const Subscription::Client& client)
       : api(std::move(found)),
@@ -49,7 +50,7 @@ constinit TracerPhase phase{Phase::idle};
 constinit std::atomic<Tracer*> started{nullptr};
 /// A later attach repeats this status, which says why tracing could not start.
 constinit std::atomic<const wire::GpuStatus*> refusal{nullptr};
-/// On the thread that starts tracing inside cuInit.
+/// This is true on the thread that starts tracing inside cuInit.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool is_in_driver_start = false;
 
 Tracer& tracer() {
@@ -81,7 +82,7 @@ std::uint32_t launched_graph(const CUpti_CallbackData& call) {
   return find_id != nullptr && graph != nullptr && find_id(*graph, &id) == CUPTI_SUCCESS ? id : 0;
 }
 
-/// Its place among the thread's records shows exactly which op made the call.
+/// Writes a launch among the thread's op records, which shows exactly which op made the call.
 void mark_launch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& call) {
   WindowFilter& filter = tracer().recorder.filter;
   const bool enters = call.callbackSite == CUPTI_API_ENTER;
@@ -211,9 +212,9 @@ void poll_tracer(bool last) {
   if (has_collector()) self.reporter.send_pending();
 }
 
-/// Returns why it could not, or "".
+/// Returns the reason for a failure, or "".
 std::string start_tracer(Tracer& self) {
-  // Without that, we would not see a profiler's next session begin.
+  // Without interception, optap would not see a profiler's next session begin.
   if (!intercept_calls(reinterpret_cast<void*>(self.api.get_version), serve_cupti_call))
     self.profiler.mark_untrackable();
   // A flush succeeds only once a client has registered its buffers. No call tells whether that
@@ -223,11 +224,11 @@ std::string start_tracer(Tracer& self) {
            "between that profiler's sessions, start the job with `optap run --paused`";
   }
   if (std::string failure = self.recorder.subscribe(); !failure.empty()) return failure;
-  // After CUPTI's own, so that it runs before them.
+  // This handler is registered after CUPTI's own, so that it runs before them.
   if (std::atexit(on_exit) != 0)
     report_missing(Missing::work, "the last records before exit", "atexit failed");
   self.reporter.send_status();
-  self.reporter.send_clock();  // It may be set before the first flush.
+  self.reporter.send_clock();  // The clock may be set before the first flush.
   if (self.flusher.start(poll_tracer)) return "";
   self.recorder.hand_over(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT, true);
   return "no thread could be started";
@@ -240,7 +241,7 @@ void refuse(const CuptiApi& api, const std::string& reason) {
   emit_metadata(*refusal.load());
 }
 
-/// False if optap could not.
+/// Returns false if optap could not hand CUPTI over.
 bool lend_for(const InterceptedCall& call, bool is_our_copy) {
   Tracer& self = tracer();
   const bool needs_subscription =

@@ -1,4 +1,4 @@
-/// The life of GPU tracing in one process: its start, its threads, and whose CUPTI is.
+/// These functions start GPU tracing, and share CUPTI with the job's own profiler.
 #pragma once
 
 #include "formats/wire/trace_config.hpp"
@@ -9,14 +9,14 @@ namespace optap::preload {
 /// This is the `DataSource` hook that switches GPU tracing on and off.
 void configure_gpu(const wire::TraceConfig* sources);
 
-/// As a copy of CUPTI that holds `address` is loaded, before anyone can look its functions up.
+/// The loader hook calls this for the copy of CUPTI that holds `address`, before any look-up in it.
 void notice_cupti(const void* address);
 
-/// From inside the driver's start-up, or as optap is attached.
+/// The driver calls this as it starts, and so does an attach.
 void start_gpu_tracing();
 
-/// The job is using CUPTI itself, which serves one client. optap makes way first. If it cannot,
-/// the job is told that CUPTI is taken.
+/// Serves a call that the job makes into CUPTI, which allows only one client. optap hands CUPTI
+/// over first. If it cannot, the job is told that CUPTI is taken.
 CUptiResult serve_cupti_call(const InterceptedCall& call);
 
 }  // namespace optap::preload

@@ -8,12 +8,12 @@
 
 namespace optap::preload {
 
-/// Tells the GPU work that a window launched from the work around it.
+/// Separates the GPU work that a window launched from the work around it.
 ///
-/// CUPTI goes on recording work after a window closes, until the window's own has finished.
-/// Correlation ids rise with each call, so the first launch after an edge marks that edge. Where
-/// CUPTI gives graphs wrong ids, their launches are counted instead. Any thread may call any
-/// method.
+/// CUPTI goes on recording after a window closes, until the window's own work has finished.
+/// Correlation ids rise with each call, so the first launch after a boundary marks that boundary.
+/// Where CUPTI gives graphs wrong ids, their launches are counted instead. GpuRecorder owns the
+/// filter, and any thread may call any method.
 class WindowFilter {
  public:
   struct Conditions {
@@ -21,9 +21,9 @@ class WindowFilter {
     bool has_wrong_graph_ids = false;
   };
 
-  /// Before CUPTI is turned on.
+  /// The recorder calls `prepare` before it turns CUPTI on, and `open` after that.
   void prepare(Conditions conditions);
-  /// After that. Without launch callbacks there are no edges, and all work is admitted.
+  /// Without launch callbacks there are no boundaries, and all work is admitted.
   void open(bool sees_launches);
   void close() { stage_ = Stage::closed; }
   /// The window's work is all back, or is given up.
@@ -32,13 +32,13 @@ class WindowFilter {
   [[nodiscard]] bool is_idle() const { return stage_ == Stage::idle; }
   [[nodiscard]] bool has_wrong_graph_ids() const { return has_wrong_graph_ids_; }
 
-  /// Whether this launch is the window's. Not for a graph whose id is wrong.
+  /// Returns whether the launch is the window's. A graph whose id is wrong must not come here.
   bool on_launch(std::uint32_t correlation);
   /// Counts the launch of a graph whose correlation id is wrong. `graph` is 0 if it is unknown.
   void on_graph_launch(std::uint32_t graph);
 
   [[nodiscard]] bool admits(std::uint32_t correlation);
-  /// For the work of a graph whose id is wrong. Each record must be shown once.
+  /// Decides on the work of a graph whose id is wrong. Each record must be shown once.
   [[nodiscard]] bool admits_node(std::uint32_t graph, std::uint64_t node);
 
  private:
@@ -50,7 +50,7 @@ class WindowFilter {
     bool has_launch = false;     ///< A launch has named this graph, in the window or after it.
   };
 
-  /// What an edge holds while it holds no id.
+  /// A boundary holds one of these while it holds no id.
   static constexpr std::int64_t kAwaited = -1;
   static constexpr std::int64_t kNoBoundary = -2;
 

@@ -203,13 +203,13 @@ def test_a_kernel_that_outlasts_several_flushes_is_kept(any_optap):
 
 @both_versions
 @pytest.mark.parametrize(
-    ("mishap", "count"),
+    ("fault", "count"),
     [("drop", "dropped_records"), ("untimed", "untimed_records"), ("backwards", "untimed_records")],
 )
-def test_lost_records_are_counted(any_optap, version, mishap, count):
+def test_lost_records_are_counted(any_optap, version, fault, count):
     body = f"""
         for _ in range(2):
-            cuda.set({mishap}=2)
+            cuda.set({fault}=2)
             run("lost", "lost", "kept")
             cuda.wait_for_flush()
     """

@@ -1,4 +1,5 @@
-// A job's own profiler. Like Kineto it is linked against CUPTI, and makes its calls in that order.
+// This stands for a job's own profiler. Like Kineto it is linked against CUPTI, and it makes its
+// calls in Kineto's order.
 #include <cupti.h>
 
 #include <algorithm>
@@ -71,7 +72,7 @@ extern "C" int job_profiler_start(int subscribes) {
   return error;
 }
 
-/// The number of kernels that it saw, or -1 if it got records that it had not asked for.
+/// Returns how many kernels it saw, or -1 if it got records that it had not asked for.
 extern "C" int job_profiler_stop() {
   for (const CUpti_ActivityKind kind : kKinds) cuptiActivityDisable(kind);
   cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);

@@ -1,4 +1,4 @@
-// What the stand-in driver shares with the stand-in CUPTI. Each of them is built against one
+// The stand-in driver shares these with the stand-in CUPTI. Each of the two is built against one
 // release of NVIDIA's headers, so nothing here may depend on those.
 #pragma once
 
@@ -29,10 +29,10 @@ inline std::uint64_t nanoseconds(clockid_t clock) {
   return (time.tv_sec * 1'000'000'000ULL) + time.tv_nsec;
 }
 
-/// Any activity record, before it has the layout of a release. standin.py mirrors it.
+/// Holds any activity record, before it has the layout of a release. standin.py mirrors it.
 struct Activity {
   std::uint64_t start, end, bytes, graph_node, event_sync;
-  /// Must outlive the process's last flush.
+  /// The name must outlive the process's last flush.
   const char* name;
   std::uint32_t kind, cbid, correlation, thread, result;
   std::uint32_t device, context, stream, graph, event, sync_type;
@@ -41,7 +41,7 @@ struct Activity {
   std::array<std::uint32_t, 3> grid, block, cluster;
 };
 
-/// A runtime or driver call in progress.
+/// Describes a runtime or driver call in progress.
 struct Call {
   std::uint32_t domain, cbid, correlation;
   std::uint64_t start, correlation_data;
@@ -50,7 +50,7 @@ struct Call {
   const void* graph;
 };
 
-/// What the stand-in CUPTI hears from the driver.
+/// The driver tells the stand-in CUPTI what it does through this interface.
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -61,10 +61,10 @@ class Observer {
   virtual void fail_fatally() = 0;
 };
 
-/// The client code that a thread is running for us.
+/// Says which client code a thread is running for the stand-in.
 enum class Place { kOutside, kInjection, kApi, kResource, kState, kRequest, kCompletion };
 
-/// Settings and counts. standin.py lists what each means.
+/// Holds the settings and counts. standin.py lists what each means.
 struct Values {
   using Value = std::atomic<std::int64_t>;
   Value devices{1}, init_ms, disable_ms, kernel_ns{2000}, lazy, clock_step;
@@ -88,7 +88,7 @@ inline bool take(Values::Value& left) {
   return now > 0;
 }
 
-/// The driver's side. The stand-in CUPTI gets it from standin_link().
+/// The driver owns this, and the stand-in CUPTI gets it from standin_link().
 class Link : public Values {
  public:
   virtual ~Link() = default;
@@ -99,7 +99,7 @@ class Link : public Values {
   [[nodiscard]] std::uint64_t now() const { return nanoseconds(CLOCK_REALTIME) + clock_step; }
 
   std::atomic<Observer*> observer;
-  /// The record of each context so far, for a CUPTI that comes late.
+  /// A CUPTI that comes late gets the record of each context so far from here.
   std::vector<Activity> contexts;
   std::mutex contexts_mutex;
 };

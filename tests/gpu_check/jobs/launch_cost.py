@@ -15,7 +15,7 @@ from pathlib import Path
 from driver import Driver
 from job import answer
 
-# Few enough that the driver's queue never fills, which would time the GPU instead.
+# A larger batch could fill the driver's queue, which would time the GPU instead.
 BATCH = 500
 BATCHES = 4
 
@@ -54,7 +54,7 @@ def resident_bytes() -> int:
 
 take_turn()
 turns = 1
-# Only this thread, and only now, so that the tracers' own threads stay off its core.
+# Only this thread is pinned, and only now, so that the tracers' own threads stay off its core.
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 resident = resident_bytes()
 answer(ready=True)

@@ -8,7 +8,7 @@ from job import answer, mapped_cuptis
 
 SIZE = 65536
 ROUNDS = 20
-# Name, demangled name, threads, dynamic shared memory.
+# Each has a name, a demangled name, threads and dynamic shared memory.
 KERNELS = (
     ("shared_4000", "shared_4000", 256, 0),
     ("dynamic_shared", "dynamic_shared", 128, 65536),

@@ -8,7 +8,7 @@ from workloads import DEVICE, synchronize
 
 EACH = 10
 SESSIONS = 2
-# Several times what optap waits before it takes CUPTI back.
+# This is several times what optap waits before it takes CUPTI back.
 PAUSE_SECONDS = 1.5
 
 x = torch.ones(8, device=DEVICE)

@@ -8,7 +8,7 @@ from driver import Driver
 from job import answer
 
 KERNELS = 480
-# Of copies, and as many memsets.
+# There are as many memsets as copies.
 COPIES = 10
 PARTS = 10
 SIZE = c_size_t(256)

@@ -18,14 +18,15 @@ namespace optap::tools {
 
 /// Turns the GPU records of one process into events, each tied to its call and its op.
 ///
-/// A record may come before the call that started it, so all wait a while before they go on.
+/// A record may come before the call that started it, so all wait in a queue before they are
+/// emitted. The process's EventBuilder owns this, and uses it on one thread.
 class GpuEventBuilder {
  public:
   /// `last_correlation` is the highest of the run so far.
   GpuEventBuilder(const collector::RunStats& run, const collector::ProcessStats& process,
                   std::uint64_t& last_correlation, trace::EventSink& sink);
 
-  /// The host's side keeps this up to date.
+  /// EventBuilder keeps these up to date.
   LaunchContexts& places() { return contexts_; }
 
   void on_metadata(const wire::MetadataRecord& metadata);
@@ -36,12 +37,12 @@ class GpuEventBuilder {
   void finish();
 
  private:
-  /// What is known under one correlation id.
+  /// Holds what is known under one correlation id.
   struct Correlation {
     LaunchContext context;
-    bool is_exact = false;  ///< The place is a callback's, and so exact.
+    bool is_exact = false;  ///< The context comes from a launch callback.
     std::optional<bool> times_agree;
-    /// Of the outermost call: a runtime call and the driver calls inside it share their id.
+    /// This is the outermost call: a runtime call and the driver calls inside it share their id.
     std::optional<trace::GpuLaunch> call;
     bool launches_graph = false;
     std::tuple<bool, bool, std::uint64_t> call_rank;
@@ -57,10 +58,11 @@ class GpuEventBuilder {
   };
 
   using EventKey =
-      std::tuple<std::uint32_t, std::uint64_t, std::uint64_t>;  ///< Context, event, correlation.
+      /// The parts are a context, an event and a correlation id.
+      std::tuple<std::uint32_t, std::uint64_t, std::uint64_t>;
 
   std::uint64_t unwrap(std::uint32_t correlation);
-  /// For a record whose id is unknown, so that it is tied to no call and no op.
+  /// Makes up an id for a record whose own is unknown, so that it is tied to no call and no op.
   std::uint64_t unique_correlation();
   Correlation& entry_of(std::uint64_t correlation);
   void add_call(const PendingRecord& call);
@@ -82,7 +84,7 @@ class GpuEventBuilder {
   std::uint64_t unknown_correlations_ = 0;
   tsl::robin_map<std::uint64_t, Correlation> correlations_;
   std::deque<std::uint64_t> correlation_order_;
-  std::map<EventKey, std::uint32_t> event_records_;  ///< The stream of each.
+  std::map<EventKey, std::uint32_t> event_records_;  ///< Each value is a stream.
   std::deque<EventKey> event_order_;
 };
 

@@ -9,7 +9,7 @@
 
 namespace optap::tools {
 
-/// A user range or a step, and through `outer` those around it.
+/// Describes a user range or a step, and through `outer` those around it.
 struct HostRange {
   trace::OpId op = trace::OpId::none;
   trace::OperatorPtr what;
@@ -19,7 +19,7 @@ struct HostRange {
 };
 using HostRangePtr = std::shared_ptr<const HostRange>;
 
-/// Stays at `outer` once ranges nest deeper than anyone would look.
+/// Returns `outer` itself once ranges nest deeper than anyone would look.
 HostRangePtr range_inside(HostRangePtr outer, trace::OpId op, trace::OperatorPtr what,
                           bool inferred);
 
@@ -37,7 +37,7 @@ class GpuRanges {
     std::uint64_t touched = 0;
   };
 
-  /// Passes on those that nothing has touched since `before`.
+  /// Emits the ranges that nothing has touched since `before`.
   void release(std::uint64_t before);
 
   trace::EventSink& sink_;

@@ -13,7 +13,7 @@ constexpr std::uint32_t kMinRegisters = 16;
 
 using Candidates = std::vector<const collector::CubinIndex::Entry*>;
 
-/// A member of their kernels, if they agree on it.
+/// Returns a member of the candidates' kernels, if they all agree on it.
 std::optional<std::uint32_t> common_value(const Candidates& candidates,
                                           std::uint32_t cubin::Kernel::* member) {
   if (candidates.empty()) return std::nullopt;

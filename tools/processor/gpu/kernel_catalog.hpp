@@ -11,17 +11,17 @@
 namespace optap::tools {
 
 /// Works out what a kernel's record does not say: its name in full, its cubin, its source and its
-/// occupancy.
+/// occupancy. GpuEventBuilder owns it, and it caches the answer for each shape.
 class KernelCatalog {
  public:
   KernelCatalog(const collector::CubinIndex& cubins, const collector::ProcessStats& process);
 
-  /// Views take a shape to settle its facts. So a kernel gets a copy of its shape for each
+  /// Sinks expect one shape to have one set of facts. So a kernel gets a copy of its shape for each
   /// `source` that its launches name.
   trace::GpuShapePtr shape_from(const trace::GpuShapePtr& shape,
                                 const trace::GeneratedFile* source);
 
-  /// Valid until the next call.
+  /// The result is valid until the next call.
   const trace::KernelFacts& facts(const trace::GpuShapePtr& shape,
                                   const trace::GeneratedFile* source) {
     return known_.get(shape, [&] { return compute_facts(*shape, source); });

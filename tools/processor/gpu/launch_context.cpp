@@ -7,7 +7,7 @@ namespace optap::tools {
 namespace {
 
 constexpr std::size_t kMaxIntervals = 1 << 19;
-/// Threads that have gone quiet let go of theirs after this.
+/// A thread that has gone quiet loses its intervals after this time.
 constexpr std::chrono::seconds kIntervalLifetime{60};
 
 }  // namespace

@@ -11,28 +11,30 @@
 
 namespace optap::tools {
 
-/// Where in its ops a thread is.
+/// Says which op and which ranges a thread is in.
 struct LaunchContext {
   trace::OpId op = trace::OpId::none;
   HostRangePtr range;
   std::shared_ptr<const trace::Cause> cause;
-  const trace::GeneratedFile* source = nullptr;         ///< If the op is the launch of its kernel.
-  std::shared_ptr<const trace::Collective> collective;  ///< Whose call the op is, or is inside.
+  /// It is set if the op launches this file's kernel.
+  const trace::GeneratedFile* source = nullptr;
+  /// The op is this collective's call, or is inside it.
+  std::shared_ptr<const trace::Collective> collective;
 };
 
-/// Where each thread has been lately, for records that come late and give only a tid and a time.
+/// Remembers each thread's recent contexts, for records that come late with only a tid and a time.
 class LaunchContexts {
  public:
   void add_thread(std::int32_t tid);
-  /// From `time` on, the thread is at `context`.
+  /// From `time` on, the thread is in `context`.
   void move(capture::ThreadIndex thread, trace::Time time, LaunchContext context);
-  /// Ops of the thread may be missing between these two.
+  /// Ops of the thread may be missing between these two times.
   void forget(capture::ThreadIndex thread, trace::Time begin, trace::Time end);
 
   [[nodiscard]] const LaunchContext& now(capture::ThreadIndex thread) const {
     return threads_[thread].now;
   }
-  /// Absent if that is not known.
+  /// Returns nothing if the context at that time is not known.
   [[nodiscard]] std::optional<LaunchContext> find(std::int32_t tid, trace::Time time) const;
 
  private:
@@ -44,7 +46,7 @@ class LaunchContexts {
   struct Thread {
     LaunchContext now;
     std::deque<Interval> intervals;
-    const Thread* earlier = nullptr;  ///< With the same tid.
+    const Thread* earlier = nullptr;  ///< That thread had the same tid.
   };
 
   std::uint64_t moves_ = 0;

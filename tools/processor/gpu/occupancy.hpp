@@ -7,8 +7,8 @@
 
 namespace optap::tools {
 
-/// By NVIDIA's own calculator. Absent for a device that it does not know, and for a kernel whose
-/// resources are unknown.
+/// Asks NVIDIA's own calculator. Returns nothing for a device that it does not know, and for a
+/// kernel whose resources are unknown.
 std::optional<trace::Occupancy> occupancy_of(const trace::GpuShape& kernel,
                                              const trace::GpuDevice& device,
                                              std::uint32_t barriers);

@@ -1,4 +1,4 @@
-// The entry points: those that optap uses, and those that libtorch_cpu imports.
+// These are the entry points that optap uses, and those that libtorch_cpu imports.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 namespace standin {
 namespace {
 
-/// Null where there is no stand-in driver.
+/// Returns null where there is no stand-in driver.
 Link* driver() {
   static Link* const link = [] {
     void* library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -39,7 +39,7 @@ Tracer& tracer() {
   return *tracer;
 }
 
-/// Whether the call is the job's own profiler's, though a tracer may have passed it on.
+/// Returns whether the call is the job's own profiler's, though a tracer may have passed it on.
 bool by_profiler() {
   // A Python job also starts the driver, and so the tracer, through ctypes.
   return profiler_on_stack() || (driver() != nullptr && driver()->ctypes_profiler != 0 &&

@@ -22,7 +22,7 @@ bool runs_on_gpu(const Activity& activity) {
          activity.kind == CUPTI_ACTIVITY_KIND_MEMSET;
 }
 
-/// Copies of kernel names that last for one callback. The next one finds other names there.
+/// Holds copies of kernel names for one callback. The next callback finds other names there.
 class NameCopies {
  public:
   explicit NameCopies(std::vector<Activity>& activities) {
@@ -42,7 +42,7 @@ class NameCopies {
   ~NameCopies() { std::ranges::fill(text(), '?'); }
 
  private:
-  /// Never destroyed: exit handlers flush after the thread's destructors have run.
+  /// It is never destroyed, since exit handlers flush after the thread's destructors have run.
   static std::string& text() {
     thread_local auto* const text = new std::string;
     return *text;

@@ -1,4 +1,3 @@
-// The client's activity buffers, from request to completion.
 #pragma once
 
 #include <condition_variable>
@@ -12,8 +11,9 @@
 
 namespace standin {
 
-/// A full buffer goes back on CUPTI's own thread, and a flushed one on the thread that flushes.
-/// The two can be in the completion callback at the same time.
+/// Follows the client's activity buffers from request to completion. A full buffer goes back on
+/// CUPTI's own thread, and a flushed one on the thread that flushes. The two can be in the
+/// completion callback at the same time.
 class Buffers {
  public:
   explicit Buffers(Link& link) : link_(link) {}
@@ -26,7 +26,7 @@ class Buffers {
   [[nodiscard]] bool enabled(std::uint32_t kind) const { return (kinds_ >> kind & 1) != 0; }
   [[nodiscard]] bool tracing() const { return kinds_ != 0; }
   [[nodiscard]] std::uint64_t kinds() const { return kinds_; }
-  /// How often the kernel kind has been turned on.
+  /// Returns how often the kernel kind has been turned on.
   [[nodiscard]] int sessions() const { return sessions_; }
   void set_clock(CUpti_TimestampCallbackFunc clock);
 
@@ -48,7 +48,7 @@ class Buffers {
     bool full;
     /// A kind was disabled while work of that kind in it was unfinished.
     bool held_back;
-    /// When the last of its GPU work ends.
+    /// The last of its GPU work ends then.
     std::uint64_t finished_at;
     std::vector<Activity> activities;
   };
@@ -75,7 +75,7 @@ class Buffers {
   std::condition_variable changed_;
   List held_, for_worker_;
   std::map<std::thread::id, Buffer*> filling_;
-  /// The ends of the buffers not yet given back, by start.
+  /// This maps the start of each buffer that has not been given back to its end.
   std::map<const std::uint8_t*, const std::uint8_t*> lent_;
   bool worker_started_ = false;
   std::uint64_t queued_ = 0, worked_ = 0;

@@ -1,5 +1,5 @@
-// Who is calling. The rules bind every caller but a job's own profiler, which is code in
-// libjob_profiler.so.
+// These functions find out who is calling. The rules bind every caller but a job's own profiler,
+// which is code in libjob_profiler.so.
 #pragma once
 
 namespace standin {
@@ -11,7 +11,7 @@ void prepare_stack_walks();
 bool profiler_on_stack();
 bool ctypes_on_stack();
 
-/// Whether this thread is running exit handlers.
+/// Returns whether this thread is running exit handlers.
 bool exiting();
 
 }  // namespace standin

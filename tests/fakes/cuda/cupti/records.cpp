@@ -123,7 +123,7 @@ void fill(CUpti_ActivityEnvironment& record, const Activity& from) {
   record.environmentKind = CUPTI_ACTIVITY_ENVIRONMENT_TEMPERATURE;
 }
 
-/// Calls `use` with an empty record of the kind. False for a kind that is never written.
+/// Calls `use` with an empty record of the kind. Returns false for a kind that is never written.
 template <typename Use>
 bool with_record(std::uint32_t kind, Use use) {
   switch (kind) {
@@ -152,7 +152,7 @@ bool with_record(std::uint32_t kind, Use use) {
   }
 }
 
-/// The start of an unreadable page, which a writable one precedes.
+/// Returns the start of an unreadable page, which a writable one precedes.
 std::uint8_t* map_guard() {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   auto* pages = static_cast<std::uint8_t*>(

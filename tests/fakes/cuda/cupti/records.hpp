@@ -1,4 +1,3 @@
-// Activity records as bytes.
 #pragma once
 
 #include "tests/fakes/cuda/cupti/release.hpp"
@@ -11,7 +10,7 @@ std::size_t record_size(std::uint32_t kind);
 
 void write_record(const Activity& activity, std::uint8_t* target);
 
-/// As cuptiActivityGetNextRecord. The last record is a copy that an unreadable page follows.
+/// Acts as cuptiActivityGetNextRecord. The last record is a copy that an unreadable page follows.
 CUptiResult next_record(std::uint8_t* buffer, std::size_t size, CUpti_Activity** record);
 
 }  // namespace standin

@@ -1,4 +1,4 @@
-// The real header, and the record layouts that the real library of its release writes.
+// This brings in the real header, and names the record layouts that its release writes.
 #pragma once
 
 #pragma GCC visibility push(default)
@@ -9,7 +9,7 @@
 
 namespace standin {
 
-/// The release whose faults are simulated.
+/// Returns the release whose faults are simulated.
 inline std::int64_t claimed_version(const Link& link) {
   return link.cupti_version != 0 ? link.cupti_version.load() : CUPTI_API_VERSION;
 }

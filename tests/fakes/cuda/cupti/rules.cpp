@@ -17,7 +17,7 @@ std::atomic<bool> forked, shut_down;
 Rules::Rules(Link& link) : link_(link) {
   prepare_stack_walks();
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
-  // Stands for CUPTI's destructors, which run before the exit handlers registered earlier.
+  // This stands for CUPTI's destructors, which run before the exit handlers registered earlier.
   std::atexit([] { shut_down = true; });
 }
 

@@ -1,4 +1,4 @@
-// What a tracer that is always on may ask of CUPTI, and when. Breaking a rule aborts.
+// These rules say what a tracer may ask of CUPTI, and when. Breaking a rule aborts.
 #pragma once
 
 #include <thread>
@@ -7,18 +7,18 @@
 
 namespace standin {
 
-/// What a call does. A setting must be made while no kind is enabled.
+/// Says what a call does. A setting must be made while no kind is enabled.
 enum class Step { kSubscribe, kSetting, kKind, kFlush, kForcedFlush, kOther };
 
 class Rules {
  public:
   explicit Rules(Link& link);
 
-  /// For any caller, the job's own profiler too.
+  /// Checks any caller, the job's own profiler too.
   void check_place(const char* function, Step step) const;
-  /// For the tracer. A session lasts while any kind is enabled.
+  /// Checks the tracer. A session lasts while any kind is enabled.
   void check(const char* function, Step step, bool in_session, bool has_buffers);
-  /// For a CUDA call that will be recorded.
+  /// Checks a CUDA call that will be recorded.
   void check_recording() const;
 
   void subscribed() { set(Phase::kSubscribed); }
@@ -44,7 +44,7 @@ class Rules {
   std::atomic<bool> shares_;
   bool flushed_finally_ = false;
   std::atomic<bool> excused_;
-  /// The thread that forced a flush outside exit.
+  /// This thread forced a flush outside exit.
   std::atomic<std::thread::id> forced_by_;
   std::thread::id failed_on_;
   std::uint64_t failed_at_ = 0;

@@ -5,10 +5,10 @@
 
 namespace standin {
 
-/// CUPTI's state. It turns what the driver does into callbacks and records.
+/// Holds CUPTI's state, and turns what the driver does into callbacks and records.
 class Tracer final : public Observer {
  public:
-  /// A switch for each callback id of each domain.
+  /// There is a switch for each callback id of each domain.
   using Switches = std::array<std::array<std::atomic<bool>, 1024>, CUPTI_CB_DOMAIN_SIZE>;
 
   explicit Tracer(Link& driver) : link(driver), rules(driver), buffers(driver) {}
@@ -26,11 +26,11 @@ class Tracer final : public Observer {
   std::atomic<CUpti_CallbackFunc> subscriber;
   std::atomic<void*> user_data;
   Switches wanted;
-  /// The calls that leave no record.
+  /// These calls leave no record.
   Switches muted;
   std::atomic<CUpti_ActivityThreadIdType> thread_ids = CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT;
   std::atomic<bool> event_timestamps;
-  /// A bit for each kind that the job's own profiler has enabled.
+  /// This has a bit for each kind that the job's own profiler has enabled.
   std::atomic<std::uint64_t> profiler_kinds;
 
  private:

@@ -1,4 +1,4 @@
-// What every entry point of the driver goes through.
+// Every entry point of the driver goes through these functions.
 #pragma once
 
 #pragma GCC visibility push(default)
@@ -41,6 +41,6 @@ CUresult driver_call(const char* function, std::uint32_t cbid, Body body,
 
 }  // namespace standin
 
-/// The body of the entry point `name`. It returns a CUresult, or nothing for success.
+/// Wraps the body of the entry point `name`, which returns a CUresult, or nothing for success.
 #define DRIVER_CALL(name, ...) \
   return standin::driver_call(#name, CUPTI_DRIVER_TRACE_CBID_##name, [&] __VA_ARGS__)

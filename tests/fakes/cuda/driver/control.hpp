@@ -1,4 +1,4 @@
-// What the stand-in driver offers beyond cuda.h. standin.py wraps it for Python.
+// The stand-in driver offers these beyond cuda.h, and standin.py wraps them for Python.
 #pragma once
 
 #include "tests/fakes/cuda/driver/calls.hpp"
@@ -11,14 +11,14 @@ standin::Link* standin_link();
 /// Takes the same text as the variable CUDA_STANDIN.
 void standin_set(const char* settings);
 std::int64_t standin_get(const char* name);
-/// CUPTI's clock.
+/// Reads CUPTI's clock.
 std::uint64_t standin_now();
 
-/// Both before cuInit.
+/// Both must be called before cuInit.
 void standin_set_device(int ordinal, const char* name, std::size_t memory);
 void standin_set_attribute(int ordinal, int attribute, int value);
 
-/// A kernel of no module.
+/// Makes a kernel of no module.
 CUfunction standin_function(const char* name, std::uint32_t registers, std::uint32_t static_shared,
                             std::uint32_t local);
 /// Loads any bytes as a cubin.

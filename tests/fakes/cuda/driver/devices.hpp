@@ -7,7 +7,7 @@
 
 namespace standin {
 
-/// An H100, until a job describes another before cuInit.
+/// A device is an H100, unless a job describes another before cuInit.
 struct Device {
   Device();
 

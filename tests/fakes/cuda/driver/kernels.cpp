@@ -1,5 +1,5 @@
-// Modules, their kernels and launches. Cubins are read here without optap's reader, which the tests
-// compare with what this driver reports.
+// This file loads modules and launches their kernels. It reads cubins without optap's reader, which
+// the tests compare with what this driver reports.
 #include "tests/fakes/cuda/driver/kernels.hpp"
 
 #include <cuda_occupancy.h>
@@ -23,7 +23,7 @@ Value at(const char* image, std::size_t offset) {
   return value;
 }
 
-/// A cubin that nvcc made. Like the real cuModuleLoadData, this takes it on trust.
+/// Reads a cubin that nvcc made. Like the real cuModuleLoadData, this takes it on trust.
 class Cubin {
  public:
   explicit Cubin(const char* image) : image_(image), header_(at<Elf64_Ehdr>(image, 0)) {}
@@ -33,7 +33,7 @@ class Cubin {
                     header_.e_phoff + (header_.e_phnum * sizeof(Elf64_Phdr)));
   }
 
-  /// False if it has no kernel of the function's name.
+  /// Returns false if the cubin has no kernel of the function's name.
   bool describe(CUfunc_st& function) const {
     if (section(".text." + function.name).sh_size == 0) return false;
     function.registers = attribute(function.name, 0x2f);

@@ -7,8 +7,7 @@
 
 #include "tests/fakes/cuda/driver/devices.hpp"
 
-// The handles that cuda.h leaves opaque. None is ever freed.
-// NOLINTBEGIN(readability-identifier-naming)
+// These are the handles that cuda.h leaves opaque. None is ever freed.
 struct CUgraph_st {
   /// Each lasts from zero to its `end`.
   std::vector<standin::Activity> nodes;
@@ -24,7 +23,7 @@ struct CUstream_st {
   std::uint32_t id;
   std::uint64_t busy_until;
   CUgraph capture;
-  /// Values that the stream will have written by the time that anything after them runs.
+  /// The stream will have written these values by the time that anything after them runs.
   std::vector<std::pair<std::uint32_t*, std::uint32_t>> writes;
 };
 

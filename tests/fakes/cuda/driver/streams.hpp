@@ -1,4 +1,4 @@
-// The simulated GPU: a stream runs its work in order, in real time, and computes nothing.
+// On the simulated GPU, a stream runs its work in order, in real time, and computes nothing.
 #pragma once
 
 #include "tests/fakes/cuda/driver/calls.hpp"
@@ -12,7 +12,7 @@ CUresult submit(CUstream stream, Activity work, std::uint64_t duration, bool wai
 /// What cuStreamWriteValue32 writes shows only to later copies on its stream, or after a wait.
 void finish_writes(CUstream stream);
 
-/// Zero where the thread has no context.
+/// Returns zero where the thread has no context.
 int current_device();
 
 /// Names the context at the far end of a peer copy.
