@@ -5,7 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "formats/capture/records.hpp"
+#include "formats/capture/codec/records.hpp"
 #include "formats/trace/replay.hpp"
 #include "tools/processor/gpu/gpu_ranges.hpp"
 
