@@ -71,13 +71,21 @@ const trace::Frame* python_frame_of(const trace::Stack& stack) {
   return frame;
 }
 
-void find_step(const collector::ProcessStats& main, trace::Time time, ThreadEnding& ending) {
-  ending.step = unfinished_step(main);
-  for (const collector::Step& step : main.steps.list) {
-    if (time < main.clock.time(step.begin) || time >= main.clock.time(step.end)) continue;
-    ending.step = step.number;
-    ending.is_step_whole = true;
+/// Returns whether both ops were called from one Python stack.
+bool have_same_stack(const trace::Cause& one, const trace::Cause& other) {
+  const trace::Frame* const first = python_frame_of(one.stack);
+  const trace::Frame* const second = python_frame_of(other.stack);
+  return first != nullptr && second != nullptr && first->hash == second->hash;
+}
+
+/// Returns the outermost Python frame, or null if the stack lacks it.
+const trace::Frame* python_root_of(const trace::Stack& stack) {
+  const trace::Frame* root = nullptr;
+  for (const trace::Frame* frame = stack.get(); frame != nullptr; frame = frame->outer.get()) {
+    if (frame->kind == wire::FrameKind::python) root = frame;
+    if (frame->kind == wire::FrameKind::cut) return nullptr;
   }
+  return root;
 }
 
 }  // namespace
@@ -109,9 +117,12 @@ bool FailureFinder::Thread::is_in_operator() const {
 
 FailureFinder::FailureFinder(const collector::RunStats& stats, const trace::Run& run)
     : stats_(stats), main_(stats.main_process()), unix_offset_(run.unix_offset) {
+  if (main_ == nullptr || main_->steps.list.empty()) return;
   // An exception ends the ranges that it passes, so the step that it broke may look whole.
-  if (main_ != nullptr && !main_->steps.list.empty())
-    last_step_begin_ = main_->clock.time(main_->steps.list.back().begin);
+  last_step_begin_ = main_->clock.time(main_->steps.list.back().begin);
+  for (const capture::Edge& edge : main_->edges) {
+    if (!edge.opens) holes_.push_back(main_->clock.time(edge.ticks));
+  }
 }
 
 void FailureFinder::on_process(const trace::Process& process) {
@@ -124,8 +135,9 @@ void FailureFinder::on_process(const trace::Process& process) {
 }
 
 void FailureFinder::on_gap(const trace::Gap& gap) {
-  if (gap.dropped[wire::Dropped::op] + gap.dropped[wire::Dropped::end] > 0)
-    last_loss_ = std::max(last_loss_, gap.end);
+  if (gap.dropped[wire::Dropped::op] + gap.dropped[wire::Dropped::end] == 0) return;
+  last_loss_ = std::max(last_loss_, gap.end);
+  if (process_ == main_) holes_.push_back(gap.begin);
 }
 
 void FailureFinder::on_op(const trace::Op& op) {
@@ -159,18 +171,18 @@ void FailureFinder::on_op(const trace::Op& op) {
   if (op.begin > uncaught_at_ || is_in_exit_handler(thread, op)) return;
   if (thread.recent.size() == kLastOps) thread.recent.pop_front();
   thread.recent.push_back(seen);
-  if (has_raised) add_raise(thread, seen);
+  if (has_raised) {
+    add_raise(op.thread.tid, thread, seen);
+  } else if (thread.raise && have_same_stack(thread.raise->ops.back().cause, op.cause)) {
+    // The line has run again, so something caught that exception.
+    thread.raise->link = RaiseLink::none;
+  }
 }
 
 // Python calls its exit handlers with no frame around them, once the script's own has returned.
 bool FailureFinder::is_in_exit_handler(Thread& thread, const trace::Op& op) const {
   if (!has_called_exit(*process_) || op.begin < last_step_begin_) return false;
-  const trace::Frame* root = nullptr;
-  for (const trace::Frame* frame = op.cause.stack.get(); frame != nullptr;
-       frame = frame->outer.get()) {
-    if (frame->kind == wire::FrameKind::python) root = frame;
-    if (frame->kind == wire::FrameKind::cut) return false;
-  }
+  const trace::Frame* const root = python_root_of(op.cause.stack);
   if (root == nullptr) return false;
   const bool is_script = root->function == "<module>" || root->function == "_run_module_as_main";
   thread.has_run_script |= is_script;
@@ -178,22 +190,29 @@ bool FailureFinder::is_in_exit_handler(Thread& thread, const trace::Op& op) cons
 }
 
 // Clean-up code may raise and catch too, and must not take the place of the op that failed.
-void FailureFinder::add_raise(Thread& thread, const SeenOp& op) const {
-  const RaiseLink link = link_of(op);
+void FailureFinder::add_raise(std::int32_t tid, Thread& thread, const SeenOp& op) const {
+  const RaiseLink link = link_of(tid, op);
   if (thread.raise && thread.raise->link > link) return;
   thread.raise = {thread.recent, std::nullopt, link, thread.ops};
   if (thread.inner_raise && thread.inner_raise->begin >= op.begin)
     thread.raise->innermost = thread.inner_raise;
 }
 
-RaiseLink FailureFinder::link_of(const SeenOp& op) const {
-  const trace::Frame* const caller = python_frame_of(op.cause.stack);
-  if (caller == nullptr) return RaiseLink::none;
-  for (const wire::TracebackFrame& frame : process_->ending.traceback) {
-    if (frame.line == caller->line && frame.file == caller->file)
-      return frame.depth == 0 ? RaiseLink::same : RaiseLink::context;
-  }
-  return RaiseLink::none;
+RaiseLink FailureFinder::link_of(std::int32_t tid, const SeenOp& op) const {
+  const std::vector<wire::TracebackFrame>& traceback = process_->ending.traceback;
+  const auto find = [&](const trace::Frame* frame) {
+    return std::ranges::find_if(traceback, [&](const wire::TracebackFrame& one) {
+      return frame != nullptr && one.line == frame->line && one.file == frame->file;
+    });
+  };
+  const auto caller = find(python_frame_of(op.cause.stack));
+  if (caller == traceback.end()) return RaiseLink::none;
+  // The script may have reached that line earlier by another way. A long traceback lacks its root.
+  const trace::Frame* const root = python_root_of(op.cause.stack);
+  if (tid == process_->ending.exception_tid && traceback.size() < wire::kMostTracebackFrames &&
+      root != nullptr && find(root) == traceback.end())
+    return RaiseLink::none;
+  return caller->depth == 0 ? RaiseLink::same : RaiseLink::context;
 }
 
 void FailureFinder::weed(std::int32_t tid, Thread& thread) const {
@@ -237,6 +256,20 @@ FinalOp FailureFinder::describe(const SeenOp& op) const {
           op.cause.backward && (op.cause.forward || !blame), op.outcome};
 }
 
+void FailureFinder::find_step(trace::Time time, ThreadEnding& ending) const {
+  trace::Time latest_end = trace::Time::min();
+  for (const collector::Step& step : main_->steps.list) {
+    const trace::Time end = main_->clock.time(step.end);
+    if (main_->clock.time(step.begin) > time || end < latest_end) continue;
+    latest_end = end;
+    ending.is_step_whole = time < end;
+    ending.step = step.number + (ending.is_step_whole ? 0 : 1);
+  }
+  // Any number of steps may have passed in a hole.
+  if (std::ranges::any_of(holes_, [&](trace::Time at) { return at >= latest_end && at <= time; }))
+    ending.step.reset();
+}
+
 ThreadEnding FailureFinder::describe(std::int32_t tid, const Thread& thread) const {
   ThreadEnding ending{.rank = stats_.rank ? std::optional(stats_.rank->rank) : std::nullopt,
                       .pid = process_->process.pid,
@@ -253,9 +286,11 @@ ThreadEnding FailureFinder::describe(std::int32_t tid, const Thread& thread) con
   for (const SeenOp& op : *last_ops) ending.last_ops.push_back(describe(op));
   for (const SeenOp& op : thread.open | std::views::reverse) ending.inside.push_back(describe(op));
 
-  trace::Time time = std::min(uncaught_at_, process_->clock.end());
-  if (thread.raise) time = thread.raise->ops.back().begin;
-  find_step(*main_, time, ending);
+  if (thread.raise) {
+    find_step(thread.raise->ops.back().begin, ending);
+  } else if (!failure_.cut_short) {
+    find_step(std::min(uncaught_at_, process_->clock.end()), ending);
+  }
   return ending;
 }
 

@@ -121,13 +121,14 @@ class FailureFinder final
   };
 
   [[nodiscard]] bool is_in_exit_handler(Thread& thread, const trace::Op& op) const;
-  void add_raise(Thread& thread, const SeenOp& op) const;
-  [[nodiscard]] RaiseLink link_of(const SeenOp& op) const;
+  void add_raise(std::int32_t tid, Thread& thread, const SeenOp& op) const;
+  [[nodiscard]] RaiseLink link_of(std::int32_t tid, const SeenOp& op) const;
   /// Forgets what says nothing of the failure.
   void weed(std::int32_t tid, Thread& thread) const;
   [[nodiscard]] std::int32_t leading_tid() const;
   [[nodiscard]] FinalOp describe(const SeenOp& op) const;
   [[nodiscard]] ThreadEnding describe(std::int32_t tid, const Thread& thread) const;
+  void find_step(trace::Time time, ThreadEnding& ending) const;
   void end_main_process();
 
   const collector::RunStats& stats_;
@@ -135,6 +136,7 @@ class FailureFinder final
   std::chrono::nanoseconds unix_offset_;
   trace::Time last_step_begin_ = trace::Time::min();
   trace::Time failed_at_ = trace::Time::max();
+  std::vector<trace::Time> holes_;  ///< The record of the main process breaks off at these times.
   RankFailure failure_;
 
   const collector::ProcessStats* process_ = nullptr;  ///< Null for a process of no rank.
