@@ -11,7 +11,7 @@
 
 #include "collector/scan/run_stats.hpp"
 #include "formats/trace/event_sink.hpp"
-#include "tools/analysis/totals/source_totals.hpp"
+#include "tools/analysis/base/source_location.hpp"
 
 namespace optap::tools {
 

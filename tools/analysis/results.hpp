@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "tools/analysis/base/breakdown.hpp"
 #include "tools/analysis/findings/finding.hpp"
-#include "tools/analysis/steps/breakdown.hpp"
 #include "tools/analysis/steps/step_times.hpp"
 #include "tools/analysis/totals/gpu_totals.hpp"
 #include "tools/analysis/totals/memory_peaks.hpp"

@@ -12,7 +12,7 @@
 #include "formats/base/pointer_cache.hpp"
 #include "tools/analysis/analyzer.hpp"
 #include "tools/analysis/failure.hpp"
-#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/ops/op_classifier.hpp"
 
 namespace optap::tools {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "formats/trace/hash.hpp"
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 #include "tools/report/json_budget.hpp"
 
 namespace optap::report {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 #include "tools/report/json_budget.hpp"
 #include "tools/terminal/text_page.hpp"
 

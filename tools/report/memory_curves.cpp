@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 #include "tools/report/json_budget.hpp"
 
 namespace optap::report {

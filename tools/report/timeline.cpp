@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "formats/base/units.hpp"
+#include "tools/analysis/base/source_location.hpp"
 #include "tools/analysis/totals/op_totals.hpp"
-#include "tools/analysis/totals/source_totals.hpp"
 #include "tools/report/json_budget.hpp"
 
 namespace optap::report {

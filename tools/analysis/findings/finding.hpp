@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/analysis/totals/source_totals.hpp"
+#include "tools/analysis/base/source_location.hpp"
 
 namespace optap::tools {
 

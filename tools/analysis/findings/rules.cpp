@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "formats/base/units.hpp"
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 #include "tools/terminal/text_page.hpp"
 
 namespace optap::tools {

@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
+#include "tools/analysis/evidence/outliers.hpp"
+#include "tools/analysis/evidence/recompiles.hpp"
 #include "tools/analysis/findings/finding.hpp"
-#include "tools/analysis/findings/outliers.hpp"
-#include "tools/analysis/findings/recompiles.hpp"
 #include "tools/analysis/steps/host_steps.hpp"
 #include "tools/analysis/totals/gpu_totals.hpp"
 

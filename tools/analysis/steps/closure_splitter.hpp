@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/ops/op_classifier.hpp"
 
 namespace optap::tools {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tools/analysis/findings/cost_attribution.hpp"
+#include "tools/analysis/steps/cost_attribution.hpp"
 #include "tools/analysis/steps/interval_sweep.hpp"
 
 namespace optap::tools {

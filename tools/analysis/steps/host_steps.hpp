@@ -5,9 +5,9 @@
 #include <map>
 #include <vector>
 
-#include "tools/analysis/findings/cost_attribution.hpp"
-#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/ops/op_classifier.hpp"
 #include "tools/analysis/steps/closure_splitter.hpp"
+#include "tools/analysis/steps/cost_attribution.hpp"
 #include "tools/analysis/steps/interval_sweep.hpp"
 #include "tools/analysis/steps/loader_times.hpp"
 

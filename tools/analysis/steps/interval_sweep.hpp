@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/trace/stacks.hpp"
-#include "tools/analysis/steps/breakdown.hpp"
+#include "tools/analysis/base/breakdown.hpp"
 
 namespace optap::tools {
 

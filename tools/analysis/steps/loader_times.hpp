@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/analysis/findings/cost_attribution.hpp"
-#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/ops/op_classifier.hpp"
+#include "tools/analysis/steps/cost_attribution.hpp"
 
 namespace optap::tools {
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 #include "tools/terminal/text_page.hpp"
 
 namespace optap::tools {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 
 namespace optap::tools {
 

@@ -8,7 +8,7 @@
 
 #include "formats/base/pointer_cache.hpp"
 #include "formats/trace/event_sink.hpp"
-#include "tools/analysis/totals/source_totals.hpp"
+#include "tools/analysis/base/source_location.hpp"
 
 namespace optap::tools {
 

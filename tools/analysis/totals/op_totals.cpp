@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 
 namespace optap::tools {
 namespace {

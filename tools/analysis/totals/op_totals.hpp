@@ -10,8 +10,8 @@
 
 #include "formats/base/pointer_cache.hpp"
 #include "formats/trace/events.hpp"
-#include "tools/analysis/op_classifier.hpp"
-#include "tools/analysis/totals/flop_counter.hpp"
+#include "tools/analysis/ops/flop_counter.hpp"
+#include "tools/analysis/ops/op_classifier.hpp"
 
 namespace optap::tools {
 

@@ -1,10 +1,8 @@
 #include "tools/analysis/totals/source_totals.hpp"
 
-#include <fmt/format.h>
-
 #include <set>
 
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 
 namespace optap::tools {
 namespace {
@@ -26,27 +24,6 @@ Cost& Cost::operator+=(const Cost& other) {
   backward += other.backward;
   gpu += other.gpu;
   return *this;
-}
-
-SourceLine SourceLine::of(const trace::Frame* frame) {
-  if (frame == nullptr) return {};
-  return {frame->file.empty() ? frame->object : frame->file, frame->line, frame->name()};
-}
-
-std::optional<SourceLocation> SourceLocation::of(const trace::SourceMap* sources,
-                                                 const trace::Stack& stack) {
-  const trace::Frame* const own = sources != nullptr ? sources->own_line(stack) : nullptr;
-  if (own == nullptr) return std::nullopt;
-  SourceLocation blame{SourceLine::of(own)};
-  if (const trace::Frame* const library = sources->library_line(stack))
-    blame.library = SourceLine::of(library);
-  return blame;
-}
-
-std::string SourceLine::text() const {
-  if (file.empty()) return function.empty() ? "(no stack)" : function;
-  return line != 0 ? fmt::format("{}:{} ({})", file, line, function)
-                   : fmt::format("{} ({})", file, function);
 }
 
 // A range's own time is that of the Python between its ops, which may be on any line.

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
 
 #include "formats/base/pointer_cache.hpp"
 #include "formats/trace/event_sink.hpp"
+#include "tools/analysis/base/source_location.hpp"
 
 namespace optap::tools {
 
@@ -21,28 +21,6 @@ struct Cost {
   Cost& operator+=(const Cost& other);
   /// What to rank by: the GPU's work and the host's overlap.
   [[nodiscard]] trace::Time weight() const { return std::max(forward + backward, gpu); }
-};
-
-struct SourceLine {
-  std::string file;  ///< For a native frame without one, its object.
-  std::uint32_t line = 0;
-  std::string function;
-
-  static SourceLine of(const trace::Frame* frame);
-  /// "train.py:12 (main)"
-  [[nodiscard]] std::string text() const;
-  auto operator<=>(const SourceLine&) const = default;
-};
-
-/// Where a cost arose. Under a framework's training loop, the user's own line is always the same.
-struct SourceLocation {
-  SourceLine own;
-  std::optional<SourceLine> library;
-
-  /// Absent if either is null.
-  static std::optional<SourceLocation> of(const trace::SourceMap* sources,
-                                          const trace::Stack& stack);
-  auto operator<=>(const SourceLocation&) const = default;
 };
 
 struct ModuleCost {

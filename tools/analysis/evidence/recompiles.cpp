@@ -1,4 +1,4 @@
-#include "tools/analysis/findings/recompiles.hpp"
+#include "tools/analysis/evidence/recompiles.hpp"
 
 #include <optional>
 #include <string_view>

@@ -1,4 +1,4 @@
-#include "tools/analysis/findings/cost_attribution.hpp"
+#include "tools/analysis/steps/cost_attribution.hpp"
 
 #include <algorithm>
 

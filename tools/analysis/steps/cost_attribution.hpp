@@ -10,8 +10,8 @@
 #include <string_view>
 
 #include "formats/base/pointer_cache.hpp"
+#include "tools/analysis/base/source_location.hpp"
 #include "tools/analysis/steps/step_index.hpp"
-#include "tools/analysis/totals/source_totals.hpp"
 
 namespace optap::tools {
 

@@ -1,8 +1,8 @@
-#include "tools/analysis/findings/outliers.hpp"
+#include "tools/analysis/evidence/outliers.hpp"
 
 #include <algorithm>
 
-#include "tools/analysis/top_k.hpp"
+#include "tools/analysis/base/top_k.hpp"
 
 namespace optap::tools {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/analysis/totals/flops.hpp"
+#include "tools/analysis/ops/flops.hpp"
 
 #include <algorithm>
 #include <cmath>

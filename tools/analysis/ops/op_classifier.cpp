@@ -1,4 +1,4 @@
-#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/ops/op_classifier.hpp"
 
 #include <algorithm>
 #include <optional>

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/analysis/findings/cost_attribution.hpp"
+#include "tools/analysis/steps/cost_attribution.hpp"
 #include "tools/analysis/steps/host_steps.hpp"
 #include "tools/analysis/totals/op_totals.hpp"
 

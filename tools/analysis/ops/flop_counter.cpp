@@ -1,4 +1,4 @@
-#include "tools/analysis/totals/flop_counter.hpp"
+#include "tools/analysis/ops/flop_counter.hpp"
 
 #include <algorithm>
 

@@ -5,8 +5,8 @@
 #include <set>
 #include <utility>
 
-#include "tools/analysis/findings/cost_attribution.hpp"
-#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/ops/op_classifier.hpp"
+#include "tools/analysis/steps/cost_attribution.hpp"
 
 namespace optap::tools {
 

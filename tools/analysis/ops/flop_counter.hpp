@@ -2,7 +2,7 @@
 
 #include <tsl/robin_map.h>
 
-#include "tools/analysis/op_classifier.hpp"
+#include "tools/analysis/ops/op_classifier.hpp"
 
 namespace optap::tools {
 

@@ -7,8 +7,8 @@
 
 #include "formats/base/pointer_cache.hpp"
 #include "formats/trace/events.hpp"
-#include "tools/analysis/steps/breakdown.hpp"
-#include "tools/analysis/totals/flops.hpp"
+#include "tools/analysis/base/breakdown.hpp"
+#include "tools/analysis/ops/flops.hpp"
 
 namespace optap::tools {
 
