@@ -16,7 +16,7 @@ GpuCoverage gpu_coverage_of(const collector::ProcessStats* process) {
 
 }  // namespace
 
-Analyzer::Outline Analyzer::Outline::of(const collector::RunStats& stats,
+Analyzer::Options Analyzer::Options::of(const collector::RunStats& stats,
                                         const std::optional<StepRange>& range) {
   const collector::ProcessStats* const main = stats.main_process();
   return {.steps = step_times(stats, range.value_or(StepRange{})),
@@ -27,29 +27,29 @@ Analyzer::Outline Analyzer::Outline::of(const collector::RunStats& stats,
 }
 
 void Analyzer::EarlierEvents::on_allocation(const trace::Allocation& change) {
-  if (change.time < analyzer_.outline_.span.begin) analyzer_.memory_.on_earlier_allocation(change);
+  if (change.time < analyzer_.options_.span.begin) analyzer_.memory_.on_earlier_allocation(change);
 }
 
 void Analyzer::EarlierEvents::on_gpu_activity(const trace::GpuActivity& activity) {
-  const trace::Time start = analyzer_.outline_.span.begin;
+  const trace::Time start = analyzer_.options_.span.begin;
   if (activity.shape->is_work() && activity.called() < start && activity.end > start)
     analyzer_.gpu_.add_earlier(activity, start);
 }
 
-Analyzer::Analyzer(Outline outline)
-    : outline_(std::move(outline)),
-      steps_(outline_.steps),
-      ops_(outline_.has_gpu_work),
+Analyzer::Analyzer(Options options)
+    : options_(std::move(options)),
+      steps_(options_.steps),
+      ops_(options_.has_gpu_work),
       gpu_(steps_) {}
 
 void Analyzer::on_process(const trace::Process& process) {
   process_ = process;
   gpu_.on_process(process);
-  origins_.on_process(process);
+  source_totals_.on_process(process);
   memory_.on_process(process);
   if (!process.is_main) return;
-  evidence_.emplace(outline_.steps, steps_, process.sources);
-  evidence_->gpu_coverage = outline_.gpu_coverage;
+  evidence_.emplace(options_.steps, steps_, process.sources);
+  evidence_->gpu_coverage = options_.gpu_coverage;
 }
 
 void Analyzer::on_op(const trace::Op& op) {
@@ -57,41 +57,41 @@ void Analyzer::on_op(const trace::Op& op) {
     if (process_.is_main) evidence_->host.on_step(op);
     return;
   }
-  const OpClass& place = places_.of(op);
-  const OpTotal& total = ops_.add(op, place);
-  origins_.on_op(op);
+  const OpClass& op_class = classifier_.of(op);
+  const OpTotal& total = ops_.add(op, op_class);
+  source_totals_.on_op(op);
   if (process_.is_main) {
-    gather(op, place, total);
+    add_evidence(op, op_class, total);
   } else if (evidence_ && op.thread.name == kLoaderWorkerName) {
     evidence_->host.loaders().on_worker_op(op.end);
   }
 }
 
-void Analyzer::gather(const trace::Op& op, const OpClass& place, const OpTotal& total) {
+void Analyzer::add_evidence(const trace::Op& op, const OpClass& op_class, const OpTotal& total) {
   Evidence& evidence = *evidence_;
-  reach(op.begin, op.end);
-  switch (place.kind) {
+  extend_span(op.begin, op.end);
+  switch (op_class.kind) {
     case OpKind::compiled_region:
     case OpKind::guard_check:
     case OpKind::compilation:
-      evidence.compilations.add(op, place);
+      evidence.compilations.add(op, op_class);
       break;
     case OpKind::collective_call:
     case OpKind::host_transfer:
-      evidence.host.add_collective(op, place);
+      evidence.host.add_collective(op, op_class);
       break;
     default:
       break;
   }
   // The self time of a range around several steps belongs to none of them.
   std::optional<std::size_t> step = steps_.at(op.begin);
-  if (step && op.end > steps_.end_of(*step) && place.is_range) step.reset();
-  evidence.outliers.add(op, place, total, step, evidence.host.add(op, place, step));
-  if (place.copies) evidence.host_copies.add(op.begin, op.self, op.cause.blamed());
+  if (step && op.end > steps_.end_of(*step) && op_class.is_range) step.reset();
+  evidence.outliers.add(op, op_class, total, step, evidence.host.add(op, op_class, step));
+  if (op_class.copies) evidence.host_copies.add(op.begin, op.self, op.cause.blamed());
 }
 
-void Analyzer::reach(trace::Time begin, trace::Time end) {
-  first_ = std::min(first_, std::max(begin, outline_.span.begin));
+void Analyzer::extend_span(trace::Time begin, trace::Time end) {
+  first_ = std::min(first_, std::max(begin, options_.span.begin));
   last_ = std::max(last_, end);
 }
 
@@ -100,22 +100,22 @@ void Analyzer::on_gap(const trace::Gap& gap) {
 }
 
 void Analyzer::on_gpu_activity(const trace::GpuActivity& activity) {
-  const OpClass* const place = ops_.place_of(activity.op);
-  gpu_.add(activity, place != nullptr && !place->is_range);
+  const OpClass* const op_class = ops_.class_of(activity.op);
+  gpu_.add(activity, op_class != nullptr && !op_class->is_range);
   if (!activity.shape->is_work()) return;
-  origins_.on_gpu_activity(activity);
+  source_totals_.on_gpu_activity(activity);
   ops_.add(activity);
   if (!process_.is_main) return;
-  reach(activity.begin, activity.end);
-  if (place != nullptr && place->copies) {
+  extend_span(activity.begin, activity.end);
+  if (op_class != nullptr && op_class->copies) {
     evidence_->gpu_copies.add(activity.called(), activity.end - activity.begin, activity.blamed());
   }
 }
 
 void Analyzer::on_process_end() {
-  origins_.on_process_end();
+  source_totals_.on_process_end();
   memory_.on_process_end();
-  std::optional<GpuTotals::Evidence> gpu = gpu_.end_process();
+  std::optional<GpuTotals::DeviceCosts> gpu = gpu_.end_process();
   if (!process_.is_main) return;
   if (gpu) evidence_->gpu.emplace(std::move(*gpu));
   if (first_ < last_) evidence_->extent = last_ - first_ - paused_during(process_, first_, last_);
@@ -129,13 +129,13 @@ void Analyzer::on_run_end() {
 }
 
 Analysis Analyzer::report(std::size_t top) const {
-  return {.steps = outline_.steps,
+  return {.steps = options_.steps,
           .findings = findings_,
           .breakdown = breakdown_,
           .ops = ops_.ranking(top),
           .shapes = ops_.shapes(top),
           .gpu = gpu_.report(top),
-          .origins = origins_.report(top),
+          .by_source = source_totals_.report(top),
           .memory = memory_.report(top)};
 }
 

@@ -14,14 +14,14 @@ class Analyzer final
     : public trace::Ignoring<trace::Thread, trace::TrackEvent, trace::GpuRange, trace::Resource> {
  public:
   /// What must be known before the events come.
-  struct Outline {
+  struct Options {
     StepTimes steps;
     bool has_gpu_work = false;
     GpuCoverage gpu_coverage = GpuCoverage::whole;
     collector::TimeSpan span;  ///< Of the steps that are read.
 
     /// Throws if the run has none of those steps.
-    static Outline of(const collector::RunStats& stats, const std::optional<StepRange>& range = {});
+    static Options of(const collector::RunStats& stats, const std::optional<StepRange>& range = {});
   };
 
   /// Where only some steps are read, this must get all events. It tells the analyser what the
@@ -40,34 +40,34 @@ class Analyzer final
     Analyzer& analyzer_;
   };
 
-  explicit Analyzer(Outline outline);
+  explicit Analyzer(Options options);
   Analyzer(const Analyzer&) = delete;
   Analyzer& operator=(const Analyzer&) = delete;
 
   void on_process(const trace::Process& process) override;
   void on_op(const trace::Op& op) override;
   void on_gap(const trace::Gap& gap) override;
-  void on_frame_span(const trace::FrameSpan& span) override { origins_.on_frame_span(span); }
+  void on_frame_span(const trace::FrameSpan& span) override { source_totals_.on_frame_span(span); }
   void on_allocation(const trace::Allocation& change) override { memory_.on_allocation(change); }
   void on_gpu_activity(const trace::GpuActivity& activity) override;
   void on_process_end() override;
   void on_run_end() override;
 
-  [[nodiscard]] const StepTimes& steps() const { return outline_.steps; }
+  [[nodiscard]] const StepTimes& steps() const { return options_.steps; }
   /// With `top` rows in each table.
   [[nodiscard]] Analysis report(std::size_t top) const;
 
  private:
-  void gather(const trace::Op& op, const OpClass& place, const OpTotal& total);
-  void reach(trace::Time begin, trace::Time end);
+  void add_evidence(const trace::Op& op, const OpClass& op_class, const OpTotal& total);
+  void extend_span(trace::Time begin, trace::Time end);
 
-  Outline outline_;
+  Options options_;
   StepIndex steps_;
   trace::Process process_;
-  OpClassifier places_;
+  OpClassifier classifier_;
   OpTotals ops_;
   GpuTotals gpu_;
-  SourceTotals origins_;
+  SourceTotals source_totals_;
   MemoryPeaks memory_;
 
   std::optional<Evidence> evidence_;  ///< From the start of the main process on.

@@ -105,9 +105,9 @@ bool has_failed(const collector::RunStats& stats) {
   if (ending.exception) return true;
   if (why_cut_short(stats, *main)) return false;
   // Where the command ended well, a process that only skipped exit() is taken to have meant that.
-  const auto place = stats.journal.places.find(main->number);
+  const auto entry = stats.journal.places.find(main->number);
   const bool skipped_exit =
-      ending.exit || (place != stats.journal.places.end() && place->second.died);
+      ending.exit || (entry != stats.journal.places.end() && entry->second.died);
   return skipped_exit && !status;
 }
 
@@ -215,7 +215,7 @@ RaiseLink FailureFinder::link_of(std::int32_t tid, const SeenOp& op) const {
   return caller->depth == 0 ? RaiseLink::same : RaiseLink::context;
 }
 
-void FailureFinder::weed(std::int32_t tid, Thread& thread) const {
+void FailureFinder::drop_unrelated(std::int32_t tid, Thread& thread) const {
   const collector::ExitStats& ending = process_->ending;
   // A thread that is still at work as its process exits has no part in that.
   if (has_called_exit(*process_) || ending.exception || process_->dropped_ends > 0 ||
@@ -249,11 +249,11 @@ std::int32_t FailureFinder::leading_tid() const {
 }
 
 FinalOp FailureFinder::describe(const SeenOp& op) const {
-  const std::optional<SourceLocation> blame =
+  const std::optional<SourceLocation> location =
       SourceLocation::of(&process_->sources, op.cause.blamed());
   return {op.call->op->name, shapes_text(op.call->inputs),
-          blame ? std::optional(blame->own) : std::nullopt,
-          op.cause.backward && (op.cause.forward || !blame), op.outcome};
+          location ? std::optional(location->own) : std::nullopt,
+          op.cause.backward && (op.cause.forward || !location), op.outcome};
 }
 
 void FailureFinder::find_step(trace::Time time, ThreadEnding& ending) const {
@@ -311,13 +311,13 @@ void FailureFinder::end_main_process() {
 
 void FailureFinder::on_process_end() {
   if (process_ == nullptr) return;
-  for (auto& [tid, thread] : threads_) weed(tid, thread);
+  for (auto& [tid, thread] : threads_) drop_unrelated(tid, thread);
   if (process_ == main_) end_main_process();
   const auto& uncaught = process_->ending.exception;
-  const bool tells_exception = process_ != main_ && uncaught && uncaught_at_ <= failed_at_;
-  if (tells_exception) threads_.try_emplace(process_->ending.exception_tid);
+  const bool shows_exception = process_ != main_ && uncaught && uncaught_at_ <= failed_at_;
+  if (shows_exception) threads_.try_emplace(process_->ending.exception_tid);
   for (const auto& [tid, thread] : threads_) {
-    const bool has_exception = tells_exception && tid == process_->ending.exception_tid;
+    const bool has_exception = shows_exception && tid == process_->ending.exception_tid;
     if (failure_.threads.size() == kMostThreadEndings) break;
     if (!has_exception && !thread.raise && !thread.is_in_operator()) continue;
     ThreadEnding& ending = failure_.threads.emplace_back(describe(tid, thread));

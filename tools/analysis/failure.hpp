@@ -124,7 +124,7 @@ class FailureFinder final
   void add_raise(std::int32_t tid, Thread& thread, const SeenOp& op) const;
   [[nodiscard]] RaiseLink link_of(std::int32_t tid, const SeenOp& op) const;
   /// Forgets what says nothing of the failure.
-  void weed(std::int32_t tid, Thread& thread) const;
+  void drop_unrelated(std::int32_t tid, Thread& thread) const;
   [[nodiscard]] std::int32_t leading_tid() const;
   [[nodiscard]] FinalOp describe(const SeenOp& op) const;
   [[nodiscard]] ThreadEnding describe(std::int32_t tid, const Thread& thread) const;

@@ -20,7 +20,7 @@ struct Analysis {
   OpRanking ops;
   std::vector<ShapeTotal> shapes;
   GpuReport gpu;
-  SourceReport origins;
+  SourceReport by_source;
   std::vector<MemoryPeak> memory;
 };
 

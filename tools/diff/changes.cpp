@@ -8,7 +8,7 @@
 namespace optap::tools {
 namespace {
 
-constexpr double kTrifleOfTable = 0.001;
+constexpr double kLeastShareOfTable = 0.001;
 constexpr std::uint32_t kTailPercentile = 95;
 /// A row is named as rare if that explains so much of the change in the mean step.
 constexpr double kLeastRareShare = 0.1;
@@ -41,7 +41,7 @@ std::vector<RowChange> changed_parts(const std::vector<PartSeries>& before,
     TimeChange time = compare_means(before[part].times, after[part].times, same_steps,
                                     kFalseAlarms / static_cast<double>(before.size()));
     if (time.noise && time.before + time.after > 0)
-      time.noise = std::max(*time.noise, step * kTrifleOfTable);
+      time.noise = std::max(*time.noise, step * kLeastShareOfTable);
     rows.push_back({std::string(before[part].name), time});
   }
   return rows;
@@ -81,7 +81,8 @@ void add_rows(const StepProfile& before, const StepProfile& after, std::size_t t
     if (may_be_rare && mean.stands_out() && beyond > std::abs(step.difference()) * kLeastRareShare)
       changes.rare.push_back({name, mean, calls_before, calls_after});
   }
-  std::erase_if(rows, [&](const RowChange& row) { return size_of(row) < total * kTrifleOfTable; });
+  std::erase_if(rows,
+                [&](const RowChange& row) { return size_of(row) < total * kLeastShareOfTable; });
   std::ranges::stable_sort(rows, std::greater(), size_of);
 }
 

@@ -68,8 +68,8 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessStats& main,
   std::vector<std::size_t> order(spans.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, std::mt19937(spans.size()));
-  for (std::size_t place = 0; place < profile.sampled_steps(); ++place)
-    spans[order[place]].sample = place;
+  for (std::size_t position = 0; position < profile.sampled_steps(); ++position)
+    spans[order[position]].sample = position;
   return spans;
 }
 
@@ -129,7 +129,7 @@ class StepProfiler final
 
   void on_op(const trace::Op& op) override {
     widen(op.begin, op.end);
-    const OpClass& place = places_.of(op);
+    const OpClass& op_class = classifier_.of(op);
     const std::optional<std::size_t> step = step_at(op.begin);
     const bool is_range = op.call->scope == trace::Scope::user;
     // A range around many steps has its own time between them.
@@ -137,10 +137,10 @@ class StepProfiler final
     // Only a step that the job marked has time of its own, and the other input's may be inferred.
     if (op.call->op->role == trace::Role::step) return;
     const auto find_row = [&] {
-      return row(DiffTable::ops, std::string(row_name(*op.call, place)));
+      return row(DiffTable::ops, std::string(row_name(*op.call, op_class)));
     };
-    const std::uint64_t calls = place.reenters ? 0 : 1;
-    charge(place.traces ? find_row() : ops_.get(op.call, find_row), *step, op.self, calls);
+    const std::uint64_t calls = op_class.reenters ? 0 : 1;
+    charge(op_class.traces ? find_row() : ops_.get(op.call, find_row), *step, op.self, calls);
     if (!is_range) charge(modules_of(op.cause).host, *step, op.self, calls);
   }
 
@@ -203,15 +203,15 @@ class StepProfiler final
     series->calls += calls;
     if (series->times.empty()) series->times.resize(std::min(spans_.size(), kMostSampledSteps));
     series->total += as_nanoseconds(time);
-    if (const std::optional<std::size_t> place = spans_[step].sample)
-      series->times[*place] += as_nanoseconds(time);
+    if (const std::optional<std::size_t> position = spans_[step].sample)
+      series->times[*position] += as_nanoseconds(time);
   }
 
   StepProfile& profile_;
   std::span<const ComparedSpan> spans_;
   std::optional<collector::TimeSpan> extent_;
   const trace::SourceMap* sources_ = nullptr;
-  OpClassifier places_;
+  OpClassifier classifier_;
   trace::PointerCache<trace::Call, StepSeries*> ops_;
   trace::PointerCache<trace::GpuShape, StepSeries*> kernels_;
   trace::PointerCache<trace::Frame, ModuleRows> modules_;
@@ -254,7 +254,7 @@ StepProfile read_profile(const Job& job, std::size_t index,
       }))
     profile.losses.within = profile.losses.evicted;
   StepProfiler profiler(profile, spans);
-  Analyzer analyzer(Analyzer::Outline::of(stats));
+  Analyzer analyzer(Analyzer::Options::of(stats));
   trace::EventSink* const sinks[] = {&profiler, &analyzer};
   process_run(files, stats, {.progress = progress.second_pass()}, sinks);
 

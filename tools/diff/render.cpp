@@ -32,26 +32,25 @@ std::span<const RowChange> top_of(std::span<const RowChange> rows, const Compari
   return rows.first(std::min(rows.size(), comparison.options.top));
 }
 
-std::string size_in_words(double nanoseconds) {
+std::string size_text(double nanoseconds) {
   return text::duration(trace::Time(std::llround(std::abs(nanoseconds))));
 }
 
-std::string difference_in_words(const TimeChange& change) {
-  return (change.difference() < 0 ? "-" : "+") + size_in_words(change.difference());
+std::string difference_text(const TimeChange& change) {
+  return (change.difference() < 0 ? "-" : "+") + size_text(change.difference());
 }
 
-std::string percent_in_words(const TimeChange& change) {
+std::string percent_text(const TimeChange& change) {
   const std::optional<double> percent = change.percent();
   if (!percent) return "new";
   return *percent < 900 ? fmt::format("{:+.1f}%", *percent)
                         : fmt::format("{:.0f}x", change.after / change.before);
 }
 
-std::string change_in_words(const TimeChange& change) {
+std::string change_text(const TimeChange& change) {
   return fmt::format("{}: {} -> {}, {} ({}), noise {}", verdict_of(change),
-                     size_in_words(change.before), size_in_words(change.after),
-                     difference_in_words(change), percent_in_words(change),
-                     change.noise ? size_in_words(*change.noise) : "unknown");
+                     size_text(change.before), size_text(change.after), difference_text(change),
+                     percent_text(change), change.noise ? size_text(*change.noise) : "unknown");
 }
 
 void add_compared_input(TextPage& page, std::string_view side, const std::filesystem::path& input,
@@ -67,14 +66,14 @@ void add_compared_input(TextPage& page, std::string_view side, const std::filesy
 
 void add_step_changes(TextPage& page, const Comparison& comparison) {
   const StepChanges& step = comparison.changes.step;
-  if (comparison.before.numbers.empty()) return page.field("run", change_in_words(step.typical));
-  page.field("step", change_in_words(step.typical) + ", in a typical step");
-  page.field("mean", change_in_words(step.mean));
-  page.field("tail", fmt::format("95th percentile {} -> {} ({}), slowest {} (#{}) -> {} (#{})",
-                                 size_in_words(step.tail.before), size_in_words(step.tail.after),
-                                 percent_in_words(step.tail), size_in_words(step.slowest.before),
-                                 step.slowest_before, size_in_words(step.slowest.after),
-                                 step.slowest_after));
+  if (comparison.before.numbers.empty()) return page.field("run", change_text(step.typical));
+  page.field("step", change_text(step.typical) + ", in a typical step");
+  page.field("mean", change_text(step.mean));
+  page.field("tail",
+             fmt::format("95th percentile {} -> {} ({}), slowest {} (#{}) -> {} (#{})",
+                         size_text(step.tail.before), size_text(step.tail.after),
+                         percent_text(step.tail), size_text(step.slowest.before),
+                         step.slowest_before, size_text(step.slowest.after), step.slowest_after));
 }
 
 void add_rank_changes(TextPage& page, const Comparison& comparison) {
@@ -94,9 +93,9 @@ void add_cells(TextPage& page, const auto&... cells) {
 
 void add_change_row(TextPage& page, const TimeChange& time, const std::string& calls,
                     const std::string& name) {
-  add_cells(page, difference_in_words(time), percent_in_words(time),
-            time.noise ? size_in_words(*time.noise) : "?", size_in_words(time.before),
-            size_in_words(time.after), calls, name);
+  add_cells(page, difference_text(time), percent_text(time),
+            time.noise ? size_text(*time.noise) : "?", size_text(time.before),
+            size_text(time.after), calls, name);
 }
 
 void add_changed_parts(TextPage& page, std::span<const RowChange> parts, std::string_view title) {

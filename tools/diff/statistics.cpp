@@ -9,10 +9,10 @@ namespace optap::tools {
 namespace {
 
 /// Two runs of one job differ by more than their steps let on.
-constexpr double kTrifleOfItself = 0.01;
+constexpr double kLeastChange = 0.01;
 /// A busy machine may hold up any step for this long, or for this share of a short run.
-constexpr double kLongestHiccup = 80e6;
-constexpr double kLongestHiccupOfRun = 0.1;
+constexpr double kLongestNoiseDelay = 80e6;
+constexpr double kLongestNoiseShare = 0.1;
 /// Work that only some steps do, such as a checkpoint, is seen too seldom to show its spread. It is
 /// taken to be this share of its time.
 constexpr double kSpreadOfRareWork = 0.1;
@@ -64,7 +64,7 @@ double paired_variance(std::span<const double> before, std::span<const double> a
     delays[step] = after[step] - before[step];
   const double usual_delay = percentile(delays, 50);
   const double usual_time = percentile({before.begin(), before.end()}, 50);
-  const double longest = std::max(std::min(kLongestHiccup, sum_of(before) * kLongestHiccupOfRun),
+  const double longest = std::max(std::min(kLongestNoiseDelay, sum_of(before) * kLongestNoiseShare),
                                   usual_delay - std::ranges::min(delays));
   double squares = 0;
   double previous = 0;
@@ -85,7 +85,7 @@ std::optional<double> TimeChange::percent() const {
 }
 
 bool TimeChange::stands_out() const {
-  return std::abs(difference()) > std::max(noise.value_or(0), before * kTrifleOfItself);
+  return std::abs(difference()) > std::max(noise.value_or(0), before * kLeastChange);
 }
 
 bool TimeChange::exceeds(double limit) const {
@@ -124,9 +124,9 @@ TimeChange compare_means(std::span<const double> before, std::span<const double>
 
 double percentile(std::vector<double> times, std::uint32_t percent) {
   const std::size_t count = std::max<std::size_t>(((times.size() * percent) + 99) / 100, 1);
-  const auto place = times.begin() + static_cast<std::ptrdiff_t>(count - 1);
-  std::ranges::nth_element(times, place);
-  return *place;
+  const auto position = times.begin() + static_cast<std::ptrdiff_t>(count - 1);
+  std::ranges::nth_element(times, position);
+  return *position;
 }
 
 }  // namespace optap::tools

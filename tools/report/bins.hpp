@@ -46,8 +46,8 @@ class Bins {
     // Time mostly goes forward, so the last stretch is the likeliest.
     if (!values.empty() && values.rbegin()->first == index)
       return values.rbegin()->second.merge(value);
-    const auto [place, is_new] = values.try_emplace(index, value);
-    if (!is_new) place->second.merge(value);
+    const auto [entry, is_new] = values.try_emplace(index, value);
+    if (!is_new) entry->second.merge(value);
   }
 
   [[nodiscard]] std::int64_t index_of(trace::Time time) const { return time.count() >> shift_; }

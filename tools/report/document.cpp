@@ -26,8 +26,8 @@ static_assert(kSummaryBytes + kHostFlameBytes + kGpuFlameBytes + kTimelineBytes 
 
 std::vector<trace::EventSink*> Document::sinks(const tools::StepTimes& times) {
   std::vector<trace::EventSink*> all{&flames_, &memory_, &sources_};
-  for (const ReportTimeline::Stretch& stretch : stretches_of(times))
-    all.push_back(&timelines_.emplace_back(stretch));
+  for (const ReportTimeline::Interval& interval : intervals_of(times))
+    all.push_back(&timelines_.emplace_back(interval));
   return all;
 }
 

@@ -42,12 +42,12 @@ std::vector<FlameTree::Box> FlameTree::widest(std::size_t count) const {
   std::vector<std::size_t> order(boxes_.size());
   std::iota(order.begin(), order.end(), 0);
   tools::keep_top(order, count, [this](std::size_t index) { return boxes_[index].total; });
-  std::vector<std::size_t> places(boxes_.size());
+  std::vector<std::size_t> new_indices(boxes_.size());
   std::vector<Box> kept;
   for (const std::size_t index : order) {
-    places[index] = kept.size();
+    new_indices[index] = kept.size();
     kept.push_back(boxes_[index]);
-    kept.back().parent = places[kept.back().parent];
+    kept.back().parent = new_indices[kept.back().parent];
   }
   return kept;
 }
@@ -62,7 +62,7 @@ void FlameTree::prune() {
 text::Json FlameTree::json(std::size_t bytes) const {
   const std::vector<Box> boxes = widest(kMostShownBoxes);
   return fitted(bytes, boxes.size(), [&](std::size_t count) {
-    Names names;
+    StringTable names;
     std::vector<std::array<std::int64_t, 4>> rows;
     for (const Box& box : std::span(boxes).first(count)) {
       rows.push_back({static_cast<std::int64_t>(box.parent),

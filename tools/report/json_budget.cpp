@@ -130,10 +130,10 @@ Abridged abridged(std::string_view json, std::size_t bytes) {
   return result;
 }
 
-std::size_t Names::number_of(const std::string& name) {
-  const auto [place, is_new] = numbers_.try_emplace(name, list_.size());
+std::size_t StringTable::number_of(const std::string& name) {
+  const auto [entry, is_new] = numbers_.try_emplace(name, list_.size());
   if (is_new) list_.push_back(name);
-  return place->second;
+  return entry->second;
 }
 
 }  // namespace optap::report

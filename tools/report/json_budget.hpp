@@ -38,7 +38,7 @@ struct Abridged {
 Abridged abridged(std::string_view json, std::size_t bytes);
 
 /// Numbers the distinct strings of a part of the page, so that each is written once.
-class Names {
+class StringTable {
  public:
   std::size_t number_of(const std::string& name);
   [[nodiscard]] const std::vector<std::string>& list() const { return list_; }

@@ -27,12 +27,12 @@ text::JsonObject group_json(std::span<const StepTime> steps) {
 
 }  // namespace
 
-std::vector<ReportTimeline::Stretch> stretches_of(const tools::StepTimes& times) {
+std::vector<ReportTimeline::Interval> intervals_of(const tools::StepTimes& times) {
   if (times.steps.empty()) return {{.role = "run"}};
-  std::vector<ReportTimeline::Stretch> stretches;
+  std::vector<ReportTimeline::Interval> intervals;
   const auto add = [&](std::string_view role, const StepTime& step) {
-    if (std::ranges::count(stretches, step.begin, &ReportTimeline::Stretch::begin) == 0)
-      stretches.push_back({role, step.begin, step.begin + step.length, step.number});
+    if (std::ranges::count(intervals, step.begin, &ReportTimeline::Interval::begin) == 0)
+      intervals.push_back({role, step.begin, step.begin + step.length, step.number});
   };
   // The first step warms up, so it is often the slowest and tells little of the others.
   const auto later = std::span(times.steps).subspan(times.steps.size() > 1 ? 1 : 0);
@@ -41,7 +41,7 @@ std::vector<ReportTimeline::Stretch> stretches_of(const tools::StepTimes& times)
       }));
   add("slowest", std::ranges::max(times.steps, {}, &StepTime::length));
   add("slowest_later", std::ranges::max(later, {}, &StepTime::length));
-  return stretches;
+  return intervals;
 }
 
 text::Json step_groups(const tools::StepTimes& times) {

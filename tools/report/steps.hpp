@@ -10,7 +10,7 @@
 namespace optap::report {
 
 /// The steps that get a timeline, or else the whole run.
-std::vector<ReportTimeline::Stretch> stretches_of(const tools::StepTimes& times);
+std::vector<ReportTimeline::Interval> intervals_of(const tools::StepTimes& times);
 
 /// All steps, in a few hundred groups of neighbours, with the extremes and the median of each.
 text::Json step_groups(const tools::StepTimes& times);

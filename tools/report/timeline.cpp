@@ -81,8 +81,8 @@ std::string ReportTimeline::name_of(const TrackKey& track) const {
 }
 
 std::string ReportTimeline::source_of(const trace::Stack& stack) const {
-  const auto blame = tools::SourceLocation::of(process_.sources, stack);
-  return blame ? short_name(blame->own.text()) : "";
+  const auto location = tools::SourceLocation::of(process_.sources, stack);
+  return location ? short_name(location->own.text()) : "";
 }
 
 template <class Describe>
@@ -96,7 +96,7 @@ void ReportTimeline::add(const TrackKey& key, Time begin, Time end, const Descri
     track = tracks_.emplace(key, Track{name_of(key)}).first;
   }
   ++seen_;
-  if (!stretch_.step) {
+  if (!interval_.step) {
     first_ = std::min(first_, begin);
     last_ = std::max(last_, end);
   }
@@ -115,32 +115,33 @@ void ReportTimeline::on_op(const trace::Op& op) {
   if (!touches(op.begin, op.end)) return;
   add(thread_track(op.thread.tid, op.overlaps ? Lane::overlapping : Lane::ops), op.begin, op.end,
       [&] {
-        return Words{kind_of(op), short_name(op.call->op->name), short_name(detail_of(op)),
-                     source_of(op.cause.blamed())};
+        return Labels{kind_of(op), short_name(op.call->op->name), short_name(detail_of(op)),
+                      source_of(op.cause.blamed())};
       });
 }
 
 void ReportTimeline::on_gap(const trace::Gap& gap) {
   if (!touches(gap.begin, gap.end)) return;
   add(thread_track(gap.thread.tid, Lane::overlapping), gap.begin, gap.end, [&] {
-    return Words{"gap", "optap's ring was full",
-                 fmt::format("{}; the job waited {} for the collector",
-                             text::counted(gap.dropped[wire::Dropped::op], "dropped op"),
-                             text::duration(gap.stalled))};
+    return Labels{"gap", "optap's ring was full",
+                  fmt::format("{}; the job waited {} for the collector",
+                              text::counted(gap.dropped[wire::Dropped::op], "dropped op"),
+                              text::duration(gap.stalled))};
   });
 }
 
 void ReportTimeline::on_frame_span(const trace::FrameSpan& span) {
   if (span.inferred || !touches(span.begin, span.end)) return;
   add(thread_track(span.thread.tid, Lane::calls), span.begin, span.end, [&] {
-    return Words{"function", short_name(span.frame->name()), span.unfinished ? "unfinished" : "",
-                 short_name(span.frame->place())};
+    return Labels{"function", short_name(span.frame->name()), span.unfinished ? "unfinished" : "",
+                  short_name(span.frame->place())};
   });
 }
 
 void ReportTimeline::on_gpu_activity(const trace::GpuActivity& activity) {
   const trace::GpuShape& shape = *activity.shape;
-  if (shape.is_work() && activity.called() >= stretch_.begin && activity.called() < stretch_.end) {
+  if (shape.is_work() && activity.called() >= interval_.begin &&
+      activity.called() < interval_.end) {
     last_ = std::max(last_, activity.end);
   } else if (!touches(activity.begin, activity.end)) {
     return;
@@ -150,27 +151,27 @@ void ReportTimeline::on_gpu_activity(const trace::GpuActivity& activity) {
                              : TrackKey{process_number_, true, activity.device,
                                         shape.is_work() ? Lane::work : Lane::waits, shape.stream};
   add(track, activity.begin, activity.end, [&] {
-    return Words{kind_of(activity), short_name(activity.name()), detail_of(activity),
-                 source_of(activity.blamed())};
+    return Labels{kind_of(activity), short_name(activity.name()), detail_of(activity),
+                  source_of(activity.blamed())};
   });
 }
 
 text::Json ReportTimeline::render(std::span<const Span> longest_first, std::size_t count) const {
-  Time origin = stretch_.step ? stretch_.begin : first_;
-  Time end = stretch_.step ? stretch_.end : last_;
+  Time origin = interval_.step ? interval_.begin : first_;
+  Time end = interval_.step ? interval_.end : last_;
   if (origin > end) origin = end = {};
   std::map<TrackKey, Track> tracks = tracks_;
   for (const Span& span : longest_first.subspan(count))
     tracks[span.track].left_out.add(span.begin, span.begin + span.length, {});
 
-  Names names;
+  StringTable names;
   std::vector<std::vector<std::int64_t>> spans;
-  for (const auto& [track, begin, length, words] : longest_first.first(count)) {
+  for (const auto& [track, begin, length, labels] : longest_first.first(count)) {
     spans.push_back({std::distance(tracks.begin(), tracks.find(track)), (begin - origin).count(),
                      length.count()});
-    for (const std::string& word :
-         {std::string(words.kind), words.name, words.detail, words.source})
-      spans.back().push_back(static_cast<std::int64_t>(names.number_of(word)));
+    for (const std::string& label :
+         {std::string(labels.kind), labels.name, labels.detail, labels.source})
+      spans.back().push_back(static_cast<std::int64_t>(names.number_of(label)));
   }
   const auto track_json = [origin](const auto& entry) {
     const auto& bins = entry.second.left_out;
@@ -183,8 +184,8 @@ text::Json ReportTimeline::render(std::span<const Span> longest_first, std::size
         .add("left_out_each_ns", bins.width().count());
   };
   return text::JsonObject()
-      .add("role", stretch_.role)
-      .add("step", stretch_.step)
+      .add("role", interval_.role)
+      .add("step", interval_.step)
       .add("duration_ns", (end - origin).count())
       .add("end_ns", (std::max(end, last_) - origin).count())
       .add("left_out", seen_ - count)

@@ -19,14 +19,14 @@ class ReportTimeline final
     : public trace::Ignoring<trace::Allocation, trace::TrackEvent, trace::GpuRange, trace::Resource,
                              trace::ProcessEnd, trace::RunEnd> {
  public:
-  struct Stretch {
+  struct Interval {
     std::string_view role;
     trace::Time begin = trace::Time::min();
     trace::Time end = trace::Time::max();
     std::optional<std::uint64_t> step;  ///< Absent for the whole run.
   };
 
-  explicit ReportTimeline(const Stretch& stretch) : stretch_(stretch) {}
+  explicit ReportTimeline(const Interval& interval) : interval_(interval) {}
 
   void on_process(const trace::Process& process) override;
   void on_thread(const trace::Thread& thread) override;
@@ -53,7 +53,7 @@ class ReportTimeline final
     Bins<Mark, 1024> left_out;
   };
 
-  struct Words {
+  struct Labels {
     std::string_view kind;
     std::string name;
     std::string detail;
@@ -64,23 +64,23 @@ class ReportTimeline final
     TrackKey track;
     trace::Time begin{};
     trace::Time length{};
-    Words words;
+    Labels labels;
   };
 
   [[nodiscard]] bool touches(trace::Time begin, trace::Time end) const {
-    return begin < stretch_.end && end > stretch_.begin;
+    return begin < interval_.end && end > interval_.begin;
   }
   [[nodiscard]] TrackKey thread_track(std::int32_t tid, Lane lane) const {
     return {process_number_, false, tid, lane, 0};
   }
   [[nodiscard]] std::string name_of(const TrackKey& track) const;
   [[nodiscard]] std::string source_of(const trace::Stack& stack) const;
-  /// `describe` makes its `Words`, and is called only if the span is kept.
+  /// `describe` makes its `Labels`, and is called only if the span is kept.
   template <class Describe>
   void add(const TrackKey& key, trace::Time begin, trace::Time end, const Describe& describe);
   [[nodiscard]] text::Json render(std::span<const Span> longest_first, std::size_t count) const;
 
-  Stretch stretch_;
+  Interval interval_;
   trace::Process process_;
   std::size_t process_number_ = 0;
   std::map<std::int32_t, std::string> thread_names_;

@@ -14,58 +14,59 @@ using text::duration;
 using text::JsonObject;
 
 constexpr std::size_t kShownHangs = 4;
-constexpr std::size_t kShownPlaces = 4;
+constexpr std::size_t kShownStates = 4;
 constexpr std::size_t kShownFrames = 12;
 
-std::string in_words(const CollectiveName& name) {
+std::string collective_text(const CollectiveName& name) {
   return fmt::format("{} #{} of group {}", name_of(name.kind), name.sequence,
                      shortened(name.group));
 }
 
-std::string place_in_words(const RankLastState& ending) {
-  if (ending.op.empty()) return "before any op";
-  std::string words = (ending.is_in_op ? "in " : "after ") + shortened(ending.op);
-  if (!ending.around.empty()) words += ", inside " + shortened(ending.around.back());
+std::string last_state_text(const RankLastState& last_state) {
+  if (last_state.op.empty()) return "before any op";
+  std::string words = (last_state.is_in_op ? "in " : "after ") + shortened(last_state.op);
+  if (!last_state.around.empty()) words += ", inside " + shortened(last_state.around.back());
   return words;
 }
 
 // Many ranks may be absent, but seldom in many places.
-void add_places(TextPage& page, const Hang& hang, const CollectiveReport& report,
-                std::set<std::uint32_t>& shown) {
-  std::vector<std::pair<const RankLastState*, std::vector<std::uint32_t>>> places;
+void add_last_states(TextPage& page, const Hang& hang, const CollectiveReport& report,
+                     std::set<std::uint32_t>& shown) {
+  std::vector<std::pair<const RankLastState*, std::vector<std::uint32_t>>> states;
   for (const std::uint32_t rank : hang.absent) {
     if (!shown.insert(rank).second) continue;
-    const RankLastState& ending = report.endings.at(rank);
-    auto same = std::ranges::find_if(places, [&](const auto& place) {
-      const RankLastState& other = *place.first;
-      return other.op == ending.op && other.is_in_op == ending.is_in_op &&
-             other.stack == ending.stack;
+    const RankLastState& last_state = report.last_states.at(rank);
+    auto same = std::ranges::find_if(states, [&](const auto& state) {
+      const RankLastState& other = *state.first;
+      return other.op == last_state.op && other.is_in_op == last_state.is_in_op &&
+             other.stack == last_state.stack;
     });
-    if (same == places.end()) same = places.insert(same, {&ending, {}});
+    if (same == states.end()) same = states.insert(same, {&last_state, {}});
     same->second.push_back(rank);
   }
-  for (const auto& [ending, ranks] :
-       std::span(places).first(std::min(places.size(), kShownPlaces))) {
-    page.field("", fmt::format("{}, last seen {}", ranks_in_words(ranks), place_in_words(*ending)));
-    const std::span stack(ending->stack);
+  for (const auto& [last_state, ranks] :
+       std::span(states).first(std::min(states.size(), kShownStates))) {
+    page.field(
+        "", fmt::format("{}, last seen {}", ranks_in_words(ranks), last_state_text(*last_state)));
+    const std::span stack(last_state->stack);
     for (const std::string& frame : stack.first(std::min(stack.size(), kShownFrames)))
       page.field("", "  " + frame);
     if (stack.size() > kShownFrames) page.field("", "  ... (--json)");
   }
-  if (places.size() > kShownPlaces) page.field("", "and others elsewhere (--json)");
+  if (states.size() > kShownStates) page.field("", "and others elsewhere (--json)");
 }
 
 void add_hangs(TextPage& page, const CollectiveReport& report) {
   const std::span hangs(report.hangs);
   std::set<std::uint32_t> shown;
   for (const Hang& hang : hangs.first(std::min(hangs.size(), kShownHangs))) {
-    page.field("Hang",
-               fmt::format("{} waited {} or more in {}, which {} {} not entered",
-                           ranks_in_words(hang.entered), duration(hang.waited), in_words(hang.name),
-                           ranks_in_words(hang.absent), hang.absent.size() > 1 ? "have" : "has"));
+    page.field("Hang", fmt::format("{} waited {} or more in {}, which {} {} not entered",
+                                   ranks_in_words(hang.entered), duration(hang.waited),
+                                   collective_text(hang.name), ranks_in_words(hang.absent),
+                                   hang.absent.size() > 1 ? "have" : "has"));
     if (!hang.unknown.empty())
       page.field("", "the capture cannot tell of " + ranks_in_words(hang.unknown));
-    add_places(page, hang, report, shown);
+    add_last_states(page, hang, report, shown);
   }
   if (hangs.size() > kShownHangs)
     page.field("", fmt::format("and {} (--json)",
@@ -96,8 +97,9 @@ void add_waits(TextPage& page, const StragglerReport& waits) {
   }
   const RankWaits& once = *std::ranges::max_element(waits.ranks, {}, &RankWaits::longest_delay);
   if (once.longest_delay.count() == 0) return;
-  page.field("", fmt::format("the longest wait was {}, for rank {} in {}",
-                             duration(once.longest_delay), once.rank, in_words(once.longest_in)));
+  page.field("",
+             fmt::format("the longest wait was {}, for rank {} in {}", duration(once.longest_delay),
+                         once.rank, collective_text(once.longest_in)));
 }
 
 JsonObject name_json(const CollectiveName& name) {
@@ -131,13 +133,13 @@ text::Json absent_json(const CollectiveReport& report) {
   std::set<std::uint32_t> absent;
   for (const Hang& hang : report.hangs) absent.insert(hang.absent.begin(), hang.absent.end());
   return text::json_rows(absent, [&](std::uint32_t rank) {
-    const RankLastState& ending = report.endings.at(rank);
+    const RankLastState& last_state = report.last_states.at(rank);
     return JsonObject()
         .add("rank", rank)
-        .add("op", text::only_if(!ending.op.empty(), ending.op))
-        .add("in_op", ending.is_in_op)
-        .add("inside", ending.around)
-        .add("stack", ending.stack);
+        .add("op", text::only_if(!last_state.op.empty(), last_state.op))
+        .add("in_op", last_state.is_in_op)
+        .add("inside", last_state.around)
+        .add("stack", last_state.stack);
   });
 }
 
@@ -159,7 +161,7 @@ JsonObject host_json(const HostClock& clock) {
 
 void CollectiveReport::match(CollectiveMatcher& matcher) {
   Stragglers all_waits(clocks);
-  Hangs all_hangs(endings);
+  Hangs all_hangs(last_states);
   const auto is_read = [&](std::uint32_t rank, std::chrono::nanoseconds time) {
     const std::optional<collector::TimeSpan>& span = spans.at(rank);
     return span && span->holds(time);
@@ -167,11 +169,11 @@ void CollectiveReport::match(CollectiveMatcher& matcher) {
   // Every collective is matched, since a rank that enters one in another step is not absent.
   matcher.drain([&](const MatchedCollective& match) {
     if (std::ranges::any_of(match.present,
-                            [&](const auto& share) { return is_read(share.rank, share.called); }))
+                            [&](const auto& one) { return is_read(one.rank, one.called); }))
       all_waits.add(match);
     all_hangs.add(match);
   });
-  waits = all_waits.report(endings.begin()->second.pauses);
+  waits = all_waits.report(last_states.begin()->second.pauses);
   hangs = all_hangs.hangs();
   const auto any_reads = [&](std::span<const std::uint32_t> ranks, std::chrono::nanoseconds time) {
     return std::ranges::any_of(ranks, [&](std::uint32_t rank) { return is_read(rank, time); });

@@ -15,14 +15,14 @@ namespace optap::tools {
 
 struct CollectiveReport {
   std::vector<HostClock> clocks;
-  std::map<std::uint32_t, RankLastState> endings;
+  std::map<std::uint32_t, RankLastState> last_states;
   /// By rank, when it ran the steps that are read, on the job's timeline. Absent if it has none.
   std::map<std::uint32_t, std::optional<collector::TimeSpan>> spans;
   StragglerReport waits;
   std::vector<Hang> hangs;
   std::optional<Mismatch> mismatch;
 
-  /// Fills in the rest, once `clocks`, `endings` and `spans` are there.
+  /// Fills in the rest, once `clocks`, `last_states` and `spans` are there.
   void match(CollectiveMatcher& matcher);
 };
 

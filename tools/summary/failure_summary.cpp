@@ -30,7 +30,7 @@ std::vector<ListedEnding> endings_of(const Failure& failure) {
   return endings;
 }
 
-std::string status_in_words(const Failure& failure) {
+std::string status_text(const Failure& failure) {
   if (failure.wait_status.value_or(0) != 0) return ending_of(failure.wait_status.value_or(0));
   const std::vector<ListedEnding> endings = endings_of(failure);
   const ThreadEnding first = endings.empty() ? ThreadEnding{} : *endings[0].thread;
@@ -41,16 +41,16 @@ std::string status_in_words(const Failure& failure) {
   return failure.wait_status ? words + ", though the command's status was 0" : words;
 }
 
-std::string call_in_words(const FinalOp& op) {
+std::string call_text(const FinalOp& op) {
   return shortened(op.inputs.empty() ? op.name : fmt::format("{}({})", op.name, op.inputs), 160);
 }
 
-std::string source_in_words(const FinalOp& op) {
+std::string source_text(const FinalOp& op) {
   if (!op.line) return op.backward ? " in a backward pass" : "";
   return fmt::format(" {} {}", op.backward ? "in the backward pass of" : "at", line_text(*op.line));
 }
 
-std::string thread_in_words(const ThreadEnding& ending) {
+std::string thread_text(const ThreadEnding& ending) {
   std::string words = ending.rank ? fmt::format("Rank {}", *ending.rank) : "The main process";
   if (!ending.is_main_process) {
     words = fmt::format("Process {}{}", ending.pid,
@@ -62,9 +62,9 @@ std::string thread_in_words(const ThreadEnding& ending) {
                                        : fmt::format(", after step {}", *ending.step - 1));
 }
 
-std::string raise_in_words(const FinalRaise& raised) {
-  const std::string op = call_in_words(raised.op);
-  const std::string source = source_in_words(raised.op);
+std::string raise_text(const FinalRaise& raised) {
+  const std::string op = call_text(raised.op);
+  const std::string source = source_text(raised.op);
   if (raised.link == RaiseLink::same) return fmt::format("{} raised it{}", op, source);
   if (raised.link == RaiseLink::context)
     return fmt::format("it followed an exception that {} raised{}", op, source);
@@ -83,14 +83,14 @@ std::vector<std::string> facts_of(const ListedEnding& listed) {
                                 line && line->library ? ", in " + line_text(*line->library) : ""));
   }
   if (const std::optional<FinalRaise>& raised = ending.raised) {
-    facts.push_back(raise_in_words(*raised));
-    if (raised->innermost) facts.push_back("  from " + call_in_words(*raised->innermost));
+    facts.push_back(raise_text(*raised));
+    if (raised->innermost) facts.push_back("  from " + call_text(*raised->innermost));
   }
   const std::span open =
       std::span(ending.inside).last(std::min(ending.inside.size(), kShownOpenOps));
   for (auto op = open.rbegin(); op != open.rend(); ++op) {
     facts.push_back(fmt::format("{} {}{}", op == open.rbegin() ? "was inside" : "  within",
-                                call_in_words(*op), source_in_words(*op)));
+                                call_text(*op), source_text(*op)));
   }
   const bool has_cause = !facts.empty();
   if (listed.rank->cut_short && ending.is_main_process)
@@ -104,7 +104,7 @@ std::vector<std::string> facts_of(const ListedEnding& listed) {
   if (!has_cause && !ending.last_ops.empty()) {
     const FinalOp& last = ending.last_ops.back();
     facts.push_back(
-        fmt::format("its last op on record is {}{}", shortened(last.name), source_in_words(last)));
+        fmt::format("its last op on record is {}{}", shortened(last.name), source_text(last)));
   }
   return facts;
 }
@@ -119,12 +119,12 @@ void add_last_ops(TextPage& page, const ListedEnding& listed) {
   const std::vector<FinalOp>& ops = listed.thread->last_ops;
   if (ops.empty()) return;
   std::size_t width = 0;
-  for (const FinalOp& op : ops) width = std::max(width, call_in_words(op).size());
+  for (const FinalOp& op : ops) width = std::max(width, call_text(op).size());
   page.field("", fmt::format("{}, oldest first:", heading_of_ops(listed)));
   for (const FinalOp& op : ops) {
-    page.field(
-        "", fmt::format("  {:<{}} {}{}", call_in_words(op), std::min<std::size_t>(width, 60),
-                        source_in_words(op), op.outcome == OpOutcome::raised ? "  <- raised" : ""));
+    page.field("",
+               fmt::format("  {:<{}} {}{}", call_text(op), std::min<std::size_t>(width, 60),
+                           source_text(op), op.outcome == OpOutcome::raised ? "  <- raised" : ""));
   }
 }
 
@@ -142,11 +142,11 @@ text::JsonObject final_op_json(const FinalOp& op) {
 }
 
 text::Json exception_json(const FinalException& exception) {
-  const SourceLocation blame = exception.line.value_or(SourceLocation{});
+  const SourceLocation location = exception.line.value_or(SourceLocation{});
   return text::JsonObject()
       .add("type", exception.type)
-      .add("source", source_json(text::only_if(exception.line.has_value(), blame.own)))
-      .add("library_source", source_json(blame.library))
+      .add("source", source_json(text::only_if(exception.line.has_value(), location.own)))
+      .add("library_source", source_json(location.library))
       .add("stack", text::json_rows(exception.stack, line_json))
       .block();
 }
@@ -165,7 +165,7 @@ std::string ending_json(const ListedEnding& listed) {
   const ThreadEnding& ending = *listed.thread;
   const wire::ExitStatus exit = ending.exit.value_or(wire::ExitStatus{});
   return text::JsonObject()
-      .add("title", thread_in_words(ending))
+      .add("title", thread_text(ending))
       .add("facts", facts_of(listed))
       .add("rank", ending.rank)
       .add("pid", ending.pid)
@@ -186,12 +186,12 @@ std::string ending_json(const ListedEnding& listed) {
 }  // namespace
 
 void add_failure(TextPage& page, const Failure& failure) {
-  page.field("Failed", status_in_words(failure));
+  page.field("Failed", status_text(failure));
   const std::vector<ListedEnding> endings = endings_of(failure);
   for (std::size_t index = 0; index < std::min(endings.size(), kShownEndings); ++index) {
     const std::vector<std::string> facts = facts_of(endings[index]);
     if (facts.empty()) continue;
-    page.field("", thread_in_words(*endings[index].thread) + ':');
+    page.field("", thread_text(*endings[index].thread) + ':');
     for (const std::string& fact : facts) page.field("", "  " + fact);
     if (index == 0) add_last_ops(page, endings[index]);
   }
@@ -211,7 +211,7 @@ text::Json failure_json(const Failure& failure) {
        std::span(endings).first(std::min(endings.size(), kMostEndings)))
     rows.push_back(ending_json(ending));
   return text::JsonObject()
-      .add("message", status_in_words(failure))
+      .add("message", status_text(failure))
       .add("threads", text::json_block('[', rows, ']'))
       .add("more_threads", endings.size() - rows.size())
       .block();

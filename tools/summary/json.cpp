@@ -98,7 +98,7 @@ JsonObject module_json(const ModuleCost& row) {
 }
 
 JsonObject finding_json(const Finding& finding) {
-  const SourceLocation blame = finding.line.value_or(SourceLocation{});
+  const SourceLocation location = finding.line.value_or(SourceLocation{});
   return JsonObject()
       .add("kind", name_of(finding.kind))
       .add("title", finding.title)
@@ -108,9 +108,9 @@ JsonObject finding_json(const Finding& finding) {
       .add("per_step_ns",
            only_if(finding.per_step.has_value(), finding.per_step.value_or(trace::Time{}).count()))
       .add("share", finding.share)
-      .add("source", only_if(finding.line.has_value(), line_json(blame.own).line()))
-      .add("library_source", only_if(blame.library.has_value(),
-                                     line_json(blame.library.value_or(SourceLine{})).line()))
+      .add("source", only_if(finding.line.has_value(), line_json(location.own).line()))
+      .add("library_source", only_if(location.library.has_value(),
+                                     line_json(location.library.value_or(SourceLine{})).line()))
       .add("steps", finding.steps);
 }
 
@@ -154,7 +154,7 @@ std::optional<text::Json> selection_json(const std::optional<StepRange>& range) 
       .line();
 }
 
-JsonObject with_flops(JsonObject object, const Arithmetic& work) {
+JsonObject with_flops(JsonObject object, const FlopTotal& work) {
   return object.add("flops", only_if(work.flops > 0, work.flops))
       .add("flops_per_second", work.rate());
 }
@@ -179,14 +179,14 @@ void add_ops(JsonObject& all, const Analysis& analysis) {
           }));
 }
 
-void add_origins(JsonObject& all, const Analysis& analysis) {
-  all.add("top_modules", json_rows(analysis.origins.modules, module_json));
+void add_source_totals(JsonObject& all, const Analysis& analysis) {
+  all.add("top_modules", json_rows(analysis.by_source.modules, module_json));
   const auto cost_json = [](const LineCost& row) {
     return with_cost(line_json(row.line), row.cost);
   };
-  all.add("top_lines", json_rows(analysis.origins.lines, cost_json));
-  all.add("top_library_lines", json_rows(analysis.origins.library_lines, cost_json));
-  all.add("top_functions", json_rows(analysis.origins.functions, [](const FunctionTime& row) {
+  all.add("top_lines", json_rows(analysis.by_source.lines, cost_json));
+  all.add("top_library_lines", json_rows(analysis.by_source.library_lines, cost_json));
+  all.add("top_functions", json_rows(analysis.by_source.functions, [](const FunctionTime& row) {
             return line_json(row.function).add("calls", row.calls).add("self_ns", row.self.count());
           }));
   all.add("memory", json_rows(analysis.memory, [](const MemoryPeak& peak) {
@@ -196,7 +196,7 @@ void add_origins(JsonObject& all, const Analysis& analysis) {
                 .add("peak_bytes", peak.bytes)
                 .add("earlier_bytes", peak.earlier_bytes)
                 .add("is_partial", peak.is_partial)
-                .add("lines", json_rows(peak.holders, [](const Holding& row) {
+                .add("lines", json_rows(peak.holders, [](const MemoryHolder& row) {
                        return line_json(row.line).add("bytes", row.bytes);
                      }));
           }));
@@ -240,7 +240,7 @@ std::string summary_json(const Summary& summary) {
           }));
   add_steps(all, analysis);
   add_ops(all, analysis);
-  add_origins(all, analysis);
+  add_source_totals(all, analysis);
   all.add("replay", replay_json(run).line());
   all.add("gpu", gpu_json(run, analysis.gpu, counts).block());
   if (job.job.is_distributed()) {

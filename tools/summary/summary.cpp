@@ -29,7 +29,7 @@ class SummaryReader {
     collectives.clocks =
         align_clocks(job_, {}, Progress("aligning clocks", job_.bytes).second_pass());
     for (const JobRank& rank : job_.ranks) {
-      collectives.endings[rank.rank] = {};
+      collectives.last_states[rank.rank] = {};
       collectives.spans[rank.rank] = collector::TimeSpan{};
     }
     Progress progress("reading", job_.bytes);
@@ -40,7 +40,8 @@ class SummaryReader {
 
  private:
   /// Notes when a rank ran the chosen steps. False if it has none of them.
-  bool find_steps(std::uint32_t rank, const collector::RunStats& stats, const trace::Run& run) {
+  bool find_chosen_steps(std::uint32_t rank, const collector::RunStats& stats,
+                         const trace::Run& run) {
     if (!input_.steps) return false;
     std::optional<collector::TimeSpan>& span = summary_.job.collectives.spans.at(rank);
     span = find_span(stats.main_process(), *input_.steps);
@@ -57,8 +58,9 @@ class SummaryReader {
     const bool is_first = failure.ranks.empty() || (rank && rank->time < failure.ranks[0].time);
     if (is_first && stats.journal.ended) failure.wait_status = stats.journal.ended->wait_status;
     if (!rank) return;
-    const auto place = std::ranges::upper_bound(failure.ranks, rank->time, {}, &RankFailure::time);
-    failure.ranks.insert(place, std::move(*rank));
+    const auto position =
+        std::ranges::upper_bound(failure.ranks, rank->time, {}, &RankFailure::time);
+    failure.ranks.insert(position, std::move(*rank));
   }
 
   void read_rank(std::size_t index, Progress& progress) {
@@ -71,19 +73,19 @@ class SummaryReader {
 
     std::vector<trace::EventSink*> unfiltered;
     CollectiveMatcher::Reader reader(matcher_, run);
-    LastStateFinder ending(stats, run);
-    if (job_.ranks.size() > 1) unfiltered = {&reader, &ending};
+    LastStateFinder last_state(stats, run);
+    if (job_.ranks.size() > 1) unfiltered = {&reader, &last_state};
     std::optional<FailureFinder> failure;
     if (has_failed(stats)) unfiltered.push_back(&failure.emplace(stats, run));
 
     std::vector<trace::EventSink*> sinks;
-    const bool is_filtered = find_steps(rank.rank, stats, run);
+    const bool is_filtered = find_chosen_steps(rank.rank, stats, run);
     EventCounter counter(stats);
     if (is_filtered) sinks.push_back(&counter);
     std::optional<Analyzer> analyzer;
     std::optional<Analyzer::EarlierEvents> earlier;
     if (index == shown_) {
-      sinks.push_back(&analyzer.emplace(Analyzer::Outline::of(stats, input_.steps)));
+      sinks.push_back(&analyzer.emplace(Analyzer::Options::of(stats, input_.steps)));
       if (is_filtered) unfiltered.push_back(&earlier.emplace(*analyzer));
       if (more_) std::ranges::copy(more_(analyzer->steps()), std::back_inserter(sinks));
     }
@@ -95,7 +97,7 @@ class SummaryReader {
 
     EventCounts counts = input_.steps ? counter.counts() : EventCounts::of_whole(stats);
     summary_.job.rows[index] = row_of(rank, stats, input_.steps.value_or(StepRange{}), counts);
-    summary_.job.collectives.endings.at(rank.rank) = ending.report();
+    summary_.job.collectives.last_states.at(rank.rank) = last_state.report();
     if (failure) add_failure(stats, failure->report());
     if (!analyzer) return;
     summary_.analysis = analyzer->report(summary_.job.top);

@@ -20,7 +20,7 @@ std::string cell(trace::Time time) {
   return time > trace::Time{} ? duration(time) : "-";
 }
 
-std::string rate_cell(const Arithmetic& work) {
+std::string rate_cell(const FlopTotal& work) {
   const std::optional<double> rate = work.rate();
   return rate ? text::flop_rate(*rate) : "-";
 }
@@ -163,7 +163,7 @@ void add_peak(TextPage& page, const MemoryPeak& peak, bool with_pid) {
       fmt::format("Line, at the peak of {}{} on {}{}", peak.is_partial ? "at least " : "",
                   text::byte_size(peak.bytes), peak.device,
                   with_pid ? fmt::format(" in process {}", peak.pid) : ""));
-  for (const Holding& one : peak.holders)
+  for (const MemoryHolder& one : peak.holders)
     row(text::byte_size(one.bytes), share(one.bytes, peak.bytes), line_text(one.line));
   if (peak.earlier_bytes > 0 || peak.is_partial) {
     row(peak.is_partial ? "unknown" : text::byte_size(peak.earlier_bytes),
@@ -195,9 +195,10 @@ void add_findings(TextPage& page, std::span<const Finding> findings, std::string
     page.line(fmt::format("{}. {}: {} {} ({:.1f}%)", ++number, finding.title,
                           duration(finding.per_step.value_or(finding.total)),
                           finding.per_step ? "a step" : "in all", 100 * finding.share));
-    if (const std::optional<SourceLocation>& blame = finding.line) {
-      page.line(fmt::format("{}at {}", kIndent, line_text(blame->own)));
-      if (blame->library) page.line(fmt::format("{}in {}", kIndent, line_text(*blame->library)));
+    if (const std::optional<SourceLocation>& location = finding.line) {
+      page.line(fmt::format("{}at {}", kIndent, line_text(location->own)));
+      if (location->library)
+        page.line(fmt::format("{}in {}", kIndent, line_text(*location->library)));
     }
     page.paragraph(kIndent, finding.message + ' ' + finding.advice);
   }
@@ -205,7 +206,7 @@ void add_findings(TextPage& page, std::span<const Finding> findings, std::string
 }
 
 void add_tables(TextPage& page, const Analysis& analysis) {
-  const SourceReport& origins = analysis.origins;
+  const SourceReport& by_source = analysis.by_source;
   const Breakdown& breakdown = analysis.breakdown;
   if (!breakdown.steps.empty()) add_parts(page, "On the host", kHostParts, breakdown.mean.host);
   if (breakdown.device)
@@ -213,12 +214,12 @@ void add_tables(TextPage& page, const Analysis& analysis) {
   if (!analysis.ops.top.empty()) add_ops(page, analysis.ops);
   if (!analysis.shapes.empty()) add_shapes(page, analysis.shapes);
   if (!analysis.gpu.top_kernels.empty()) add_kernels(page, analysis.gpu);
-  if (!origins.modules.empty()) add_modules(page, origins.modules);
-  const auto place = [](const LineCost& row) { return line_text(row.line); };
-  if (!origins.lines.empty()) add_costs(page, "Line", origins.lines, &LineCost::cost, place);
-  if (!origins.library_lines.empty())
-    add_costs(page, "Line in a library", origins.library_lines, &LineCost::cost, place);
-  if (!origins.functions.empty()) add_functions(page, origins.functions);
+  if (!by_source.modules.empty()) add_modules(page, by_source.modules);
+  const auto line_of = [](const LineCost& row) { return line_text(row.line); };
+  if (!by_source.lines.empty()) add_costs(page, "Line", by_source.lines, &LineCost::cost, line_of);
+  if (!by_source.library_lines.empty())
+    add_costs(page, "Line in a library", by_source.library_lines, &LineCost::cost, line_of);
+  if (!by_source.functions.empty()) add_functions(page, by_source.functions);
   const std::vector<MemoryPeak>& peaks = analysis.memory;
   const bool several =
       std::ranges::any_of(peaks, [&](const MemoryPeak& peak) { return peak.pid != peaks[0].pid; });

@@ -21,9 +21,10 @@ void Hangs::add(const MatchedCollective& match) {
   const nanoseconds since = std::ranges::min(match.present, {}, &Participant::called).called;
   find_mismatch(match, since);
   if (!has_hang_ && match.present.size() < match.members.size()) find_hang(match, since);
-  for (const Participant& share : match.present) {
-    const std::optional<nanoseconds>& watched = endings_.at(share.rank).watched_since;
-    if (watched > nanoseconds::min() && share.called >= watched) followed_.insert(share.rank);
+  for (const Participant& participant : match.present) {
+    const std::optional<nanoseconds>& traced_since = last_states_.at(participant.rank).traced_since;
+    if (traced_since > nanoseconds::min() && participant.called >= traced_since)
+      followed_.insert(participant.rank);
   }
 }
 
@@ -32,23 +33,26 @@ void Hangs::find_mismatch(const MatchedCollective& match, nanoseconds since) {
   if (std::ranges::all_of(match.present, agrees) || (mismatch_ && mismatch_->since <= since))
     return;
   mismatch_ = {{match.present[0].kind, std::string(match.group), match.sequence}, since};
-  for (const Participant& share : match.present) mismatch_->ranks[share.kind].push_back(share.rank);
+  for (const Participant& participant : match.present)
+    mismatch_->ranks[participant.kind].push_back(participant.rank);
 }
 
-const RankLastState* Hangs::witness(std::uint32_t rank, bool is_message) const {
-  const auto found = endings_.find(rank);
-  if (found == endings_.end() || (is_message && !found->second.numbers_messages)) return nullptr;
-  const bool is_whole = found->second.watched_since == nanoseconds::min();
+const RankLastState* Hangs::reliable_state(std::uint32_t rank, bool is_message) const {
+  const auto found = last_states_.find(rank);
+  if (found == last_states_.end() || (is_message && !found->second.numbers_messages))
+    return nullptr;
+  const bool is_whole = found->second.traced_since == nanoseconds::min();
   return is_whole || followed_.contains(rank) ? &found->second : nullptr;
 }
 
 // The wait may have ended in a timeout, so it need not be open still.
 void Hangs::find_hang(const MatchedCollective& match, nanoseconds since) {
-  const auto until = [&](const Participant& share) {
-    return share.has_ended ? share.end : endings_.at(share.rank).watched_until;
+  const auto until = [&](const Participant& participant) {
+    return participant.has_ended ? participant.end : last_states_.at(participant.rank).traced_until;
   };
   const Participant& longest = *std::ranges::max_element(
-      match.present, {}, [&](const Participant& share) { return until(share) - share.called; });
+      match.present, {},
+      [&](const Participant& participant) { return until(participant) - participant.called; });
   if (until(longest) - longest.called < kShortestHang) return;
 
   Hang hang{{longest.kind, std::string(match.group), match.sequence}, since};
@@ -57,12 +61,12 @@ void Hangs::find_hang(const MatchedCollective& match, nanoseconds since) {
       hang.entered.push_back(rank);
       continue;
     }
-    const RankLastState* const ending = witness(rank, trace::is_message(longest.kind));
+    const RankLastState* const last_state = reliable_state(rank, trace::is_message(longest.kind));
     nanoseconds waited{};
-    if (ending != nullptr) {
-      waited =
-          std::min(until(longest), ending->is_final ? nanoseconds::max() : ending->watched_until) -
-          longest.called;
+    if (last_state != nullptr) {
+      waited = std::min(until(longest),
+                        last_state->is_final ? nanoseconds::max() : last_state->traced_until) -
+               longest.called;
     }
     (waited >= kShortestHang ? hang.absent : hang.unknown).push_back(rank);
     hang.waited = std::max(hang.waited, waited);

@@ -31,7 +31,8 @@ struct Mismatch {
 
 class Hangs {
  public:
-  explicit Hangs(const std::map<std::uint32_t, RankLastState>& endings) : endings_(endings) {}
+  explicit Hangs(const std::map<std::uint32_t, RankLastState>& last_states)
+      : last_states_(last_states) {}
 
   void add(const MatchedCollective& match);
 
@@ -44,9 +45,9 @@ class Hangs {
   void find_mismatch(const MatchedCollective& match, std::chrono::nanoseconds since);
   void find_hang(const MatchedCollective& match, std::chrono::nanoseconds since);
   /// Null unless the rank would be in the meeting, had it entered.
-  [[nodiscard]] const RankLastState* witness(std::uint32_t rank, bool is_message) const;
+  [[nodiscard]] const RankLastState* reliable_state(std::uint32_t rank, bool is_message) const;
 
-  const std::map<std::uint32_t, RankLastState>& endings_;
+  const std::map<std::uint32_t, RankLastState>& last_states_;
   std::int64_t series_ = 0;
   bool has_hang_ = false;
   /// The ranks that have entered one of the series since their record was last broken.

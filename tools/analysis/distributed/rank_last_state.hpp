@@ -15,8 +15,8 @@ namespace optap::tools {
 /// timeline.
 struct RankLastState {
   /// Every collective that it entered after this is on record. Absent if that holds for no time.
-  std::optional<std::chrono::nanoseconds> watched_since;
-  std::chrono::nanoseconds watched_until{};
+  std::optional<std::chrono::nanoseconds> traced_since;
+  std::chrono::nanoseconds traced_until{};
   bool is_final = false;  ///< The process has gone, and so enters nothing after that.
   bool numbers_messages = true;
   std::vector<std::pair<std::chrono::nanoseconds, std::chrono::nanoseconds>> pauses;
@@ -42,10 +42,10 @@ class LastStateFinder final
 
  private:
   std::chrono::nanoseconds unix_offset_;
-  RankLastState ending_;
+  RankLastState last_state_;
   std::int32_t pid_ = 0;  ///< 0 during a worker's events.
   std::vector<std::int32_t> callers_;
-  trace::Time last_sign_ = trace::Time::min();
+  trace::Time last_activity_ = trace::Time::min();
   std::int32_t last_tid_ = 0;
   trace::CallPtr last_call_;
   trace::Stack last_stack_;

@@ -34,12 +34,12 @@ Stragglers::Stragglers(const std::vector<HostClock>& clocks) {
 
 void Stragglers::add(const MatchedCollective& match) {
   arrivals_.clear();
-  for (const Participant& share : match.present) {
-    if (!share.agrees_with(match.present[0])) return;
-    if (share.has_ended) arrivals_.push_back({&share, &ranks_.at(share.rank)});
+  for (const Participant& participant : match.present) {
+    if (!participant.agrees_with(match.present[0])) return;
+    if (participant.has_ended) arrivals_.push_back({&participant, &ranks_.at(participant.rank)});
   }
   if (arrivals_.size() < 2) return;
-  const auto begin_of = [](const Arrival& arrival) { return arrival.share->begin; };
+  const auto begin_of = [](const Arrival& arrival) { return arrival.participant->begin; };
   std::ranges::sort(arrivals_, {}, begin_of);
   ++matched_;
   if (error_between(*arrivals_.front().rank->clock, *arrivals_.back().rank->clock))
@@ -49,19 +49,20 @@ void Stragglers::add(const MatchedCollective& match) {
     Rank& rank = *arrival.rank;
     ++rank.totals.collectives;
     if (rank.clock->correction.error || rank.clock == ranks_.begin()->second.clock) {
-      first_ = std::min(first_, arrival.share->begin);
-      last_ = std::max(last_, arrival.share->end);
+      first_ = std::min(first_, arrival.participant->begin);
+      last_ = std::max(last_, arrival.participant->end);
     }
     // It cannot have waited for one that began after its own end.
     Arrival& awaited = std::ranges::upper_bound(
-        arrivals_, std::max(arrival.share->end, arrival.share->begin), {}, begin_of)[-1];
+        arrivals_, std::max(arrival.participant->end, arrival.participant->begin), {},
+        begin_of)[-1];
     const std::optional<nanoseconds> error = error_between(*rank.clock, *awaited.rank->clock);
-    if (!error || awaited.share->begin - arrival.share->begin <= *error) continue;
+    if (!error || awaited.participant->begin - arrival.participant->begin <= *error) continue;
     if (std::exchange(rank.series, match.series) != match.series) rank.counted_until = {};
     const nanoseconds wait =
-        awaited.share->begin - std::max(arrival.share->begin, rank.counted_until);
+        awaited.participant->begin - std::max(arrival.participant->begin, rank.counted_until);
     if (wait <= nanoseconds{}) continue;
-    rank.counted_until = awaited.share->begin;
+    rank.counted_until = awaited.participant->begin;
     rank.totals.waited += wait;
     awaited.caused += wait;
   }
@@ -71,7 +72,7 @@ void Stragglers::add(const MatchedCollective& match) {
     totals.delay += delay;
     if (delay <= totals.longest_delay) continue;
     totals.longest_delay = delay;
-    totals.longest_in = {arrival.share->kind, std::string(match.group), match.sequence};
+    totals.longest_in = {arrival.participant->kind, std::string(match.group), match.sequence};
   }
 }
 

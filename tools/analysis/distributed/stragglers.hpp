@@ -58,7 +58,7 @@ class Stragglers {
   };
 
   struct Arrival {
-    const Participant* share = nullptr;
+    const Participant* participant = nullptr;
     Rank* rank = nullptr;
     std::chrono::nanoseconds caused{};
   };

@@ -20,7 +20,7 @@ Outliers::Outliers(const StepTimes& times, const StepIndex& steps, const trace::
       sources_(sources),
       median_(times.median),
       is_slow_(steps.size()) {
-  if (steps.judged() < kFewestComparedSteps) return;
+  if (steps.measured() < kFewestComparedSteps) return;
   for (std::size_t step = 0; step < steps.size(); ++step) {
     const trace::Time excess = times.steps[step].length - median_;
     if (steps.is_warm_up(step) || excess <= std::max<trace::Time>(median_, kLeastExcess)) continue;
@@ -31,8 +31,8 @@ Outliers::Outliers(const StepTimes& times, const StepIndex& steps, const trace::
   keep_top(slow_, slow_.size(), [&](std::size_t step) { return times.steps[step].length; });
 }
 
-void Outliers::end_pause(const trace::Op& op, const OpClass& place) {
-  if (place.is_range && place.kind != OpKind::data_loader) return;
+void Outliers::end_pause(const trace::Op& op, const OpClass& op_class) {
+  if (op_class.is_range && op_class.kind != OpKind::data_loader) return;
   Pauses& pauses = pauses_[op.thread.tid];
   if (pauses.latest_end) {
     // A thread that waits for a backward pass on another is in no pause.
@@ -45,7 +45,7 @@ void Outliers::end_pause(const trace::Op& op, const OpClass& place) {
   }
   pauses.latest_end = op.end;
   pauses.latest = op.cause.stack;
-  if (place.in_backward) backward_end_ = op.end;
+  if (op_class.in_backward) backward_end_ = op.end;
 }
 
 Pause Outliers::longest_pause(std::int32_t tid) const {
@@ -53,44 +53,44 @@ Pause Outliers::longest_pause(std::int32_t tid) const {
   return found != pauses_.end() ? found->second.longest : Pause{};
 }
 
-void Outliers::count(const trace::Op& op, const OpClass& place, const OpTotal& total,
+void Outliers::count(const trace::Op& op, const OpClass& op_class, const OpTotal& total,
                      std::size_t step, trace::Time self) {
   if (total.number >= by_op_.size()) by_op_.resize(total.number + 1);
-  Tally& tally = by_op_[total.number];
+  Total& entry = by_op_[total.number];
   const std::size_t side = is_slow_[step] ? 1 : 0;
-  tally.total = &total;
-  if (!place.reenters) ++tally.calls[side];
-  tally.time[side] += self;
-  if (side == 0 || self <= tally.longest.time) return;
-  const bool holds_ops = place.is_range && self < op.end - op.begin;
-  tally.longest = {self, op.cause.blamed(), holds_ops && place.kind != OpKind::data_loader};
+  entry.total = &total;
+  if (!op_class.reenters) ++entry.calls[side];
+  entry.time[side] += self;
+  if (side == 0 || self <= entry.longest.time) return;
+  const bool holds_ops = op_class.is_range && self < op.end - op.begin;
+  entry.longest = {self, op.cause.blamed(), holds_ops && op_class.kind != OpKind::data_loader};
 }
 
-Outliers::Difference Outliers::difference_of(const Tally& tally) const {
+Outliers::Difference Outliers::difference_of(const Total& entry) const {
   const auto slow = static_cast<std::int64_t>(slow_.size());
-  const auto usual = static_cast<std::int64_t>(steps_.judged()) - slow;
+  const auto usual = static_cast<std::int64_t>(steps_.measured()) - slow;
   Difference difference{
-      .op = tally.total != nullptr ? tally.total->name : "",
-      .extra = (tally.time[1] / slow) - (tally.time[0] / usual),
-      .calls = static_cast<double>(tally.calls[1]) / static_cast<double>(slow),
-      .usual_calls = static_cast<double>(tally.calls[0]) / static_cast<double>(usual)};
-  if (!tally.longest.is_between_ops || difference.calls > 2 * difference.usual_calls)
-    difference.line = SourceLocation::of(sources_, tally.longest.stack);
+      .op = entry.total != nullptr ? entry.total->name : "",
+      .extra = (entry.time[1] / slow) - (entry.time[0] / usual),
+      .calls = static_cast<double>(entry.calls[1]) / static_cast<double>(slow),
+      .usual_calls = static_cast<double>(entry.calls[0]) / static_cast<double>(usual)};
+  if (!entry.longest.is_between_ops || difference.calls > 2 * difference.usual_calls)
+    difference.line = SourceLocation::of(sources_, entry.longest.stack);
   return difference;
 }
 
 std::vector<Outliers::Difference> Outliers::differences(const HostSteps& host) const {
   if (slow_.empty()) return {};
-  Tally outside;
+  Total outside;
   for (std::size_t step = 0; step < steps_.size(); ++step) {
     if (steps_.is_warm_up(step)) continue;
     outside.time[is_slow_[step] ? 1 : 0] +=
-        std::max(trace::Time{}, times_.steps[step].length - host.account_of(step).in_ops);
+        std::max(trace::Time{}, times_.steps[step].length - host.totals_of(step).in_ops);
   }
 
   std::vector<Difference> all{difference_of(outside)};
-  for (const Tally& tally : by_op_) {
-    if (tally.total != nullptr) all.push_back(difference_of(tally));
+  for (const Total& entry : by_op_) {
+    if (entry.total != nullptr) all.push_back(difference_of(entry));
   }
   const trace::Time least = excess_ / static_cast<std::int64_t>(10 * slow_.size());
   std::erase_if(all, [&](const Difference& difference) { return difference.extra < least; });

@@ -28,11 +28,11 @@ class Outliers {
   Outliers(const StepTimes& times, const StepIndex& steps, const trace::SourceMap* sources);
 
   /// `self` is the op's time in `step`.
-  void add(const trace::Op& op, const OpClass& place, const OpTotal& total,
+  void add(const trace::Op& op, const OpClass& op_class, const OpTotal& total,
            std::optional<std::size_t> step, trace::Time self) {
     if (slow_.empty()) return;
-    if (!place.in_operator && !place.in_loader && !op.call->async) end_pause(op, place);
-    if (step && !steps_.is_warm_up(*step)) count(op, place, total, *step, self);
+    if (!op_class.in_operator && !op_class.in_loader && !op.call->async) end_pause(op, op_class);
+    if (step && !steps_.is_warm_up(*step)) count(op, op_class, total, *step, self);
   }
 
   /// Their places among the steps, the slowest first.
@@ -58,7 +58,7 @@ class Outliers {
     Pause longest;
   };
 
-  struct Tally {
+  struct Total {
     const OpTotal* total = nullptr;
     // In the usual steps, and in the slow ones.
     std::array<std::uint64_t, 2> calls{};
@@ -66,10 +66,10 @@ class Outliers {
     Longest longest;
   };
 
-  void end_pause(const trace::Op& op, const OpClass& place);
-  void count(const trace::Op& op, const OpClass& place, const OpTotal& total, std::size_t step,
+  void end_pause(const trace::Op& op, const OpClass& op_class);
+  void count(const trace::Op& op, const OpClass& op_class, const OpTotal& total, std::size_t step,
              trace::Time self);
-  [[nodiscard]] Difference difference_of(const Tally& tally) const;
+  [[nodiscard]] Difference difference_of(const Total& entry) const;
 
   const StepTimes& times_;
   const StepIndex& steps_;
@@ -78,7 +78,7 @@ class Outliers {
   trace::Time excess_{};
   std::vector<std::size_t> slow_;
   std::vector<bool> is_slow_;
-  std::vector<Tally> by_op_;
+  std::vector<Total> by_op_;
   std::map<std::int32_t, Pauses> pauses_;  ///< By thread.
   trace::Time backward_end_ = trace::Time::min();
 };

@@ -16,15 +16,15 @@ bool is_later_version(std::string_view region) {
 
 }  // namespace
 
-void Recompiles::add(const trace::Op& op, const OpClass& place) {
+void Recompiles::add(const trace::Op& op, const OpClass& op_class) {
   const trace::Operator& what = *op.call->op;
   const std::pair key(op.thread.tid, op.ancestors.size());
-  if (place.kind == OpKind::guard_check) {
+  if (op_class.kind == OpKind::guard_check) {
     checks_[key] = {op.parent, op.begin, op.end};
     return;
   }
   // An older torch has a range around each compilation, and does not tell a first from a later one.
-  if (place.kind == OpKind::compilation) {
+  if (op_class.kind == OpKind::compilation) {
     if (steps_.size() > 1) {
       recompiles.add(op.begin, op.end - op.begin, op.cause.stack);
       if (const auto check = checks_.find(key); check != checks_.end())
@@ -36,7 +36,7 @@ void Recompiles::add(const trace::Op& op, const OpClass& place) {
   std::optional<GuardCheck> check;
   if (const auto node = checks_.extract(key); node && node.mapped().parent == op.parent)
     check = node.mapped();
-  if (place.in_region)
+  if (op_class.in_region)
     breaks.add(op.begin, check ? check->end - check->begin : trace::Time{}, op.cause.stack);
 
   // A newer one has none. It compiles between the check that fails and the new region.

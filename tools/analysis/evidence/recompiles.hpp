@@ -17,7 +17,7 @@ class Recompiles {
       : recompiles(steps, sources), breaks(steps, sources), steps_(steps) {}
 
   /// Takes the ops of the kinds `compiled_region`, `guard_check` and `compilation`.
-  void add(const trace::Op& op, const OpClass& place);
+  void add(const trace::Op& op, const OpClass& op_class);
 
   CostAttribution recompiles;
   CostAttribution breaks;  ///< One for each region that is entered from another.

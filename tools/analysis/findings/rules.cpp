@@ -81,13 +81,13 @@ class Judge {
       if (cap == Cap::gpu_idle && knows_gpu())
         cost = std::min(cost, evidence_.gpu_parts_of(step).of(GpuPart::idle));
       verdict.total += cost;
-      if (cost > worst && steps_.judged() > 2) {
+      if (cost > worst && steps_.measured() > 2) {
         worst = cost;
         worst_length = evidence_.length_of(step);
       }
     }
     verdict.stands = ratio(verdict.total - worst, length_ - worst_length) >= kLeastShare &&
-                     verdict.total / judged() >= kLeastCost;
+                     verdict.total / measured() >= kLeastCost;
     return verdict;
   }
 
@@ -97,18 +97,20 @@ class Judge {
     return sum;
   }
 
-  [[nodiscard]] std::int64_t judged() const { return static_cast<std::int64_t>(steps_.judged()); }
+  [[nodiscard]] std::int64_t measured() const {
+    return static_cast<std::int64_t>(steps_.measured());
+  }
 
   /// "once a step", "12 times"
   [[nodiscard]] std::string how_often(const CostAttribution& charges) const {
     const std::string times =
-        amount(static_cast<double>(charges.count()) / static_cast<double>(judged()));
+        amount(static_cast<double>(charges.count()) / static_cast<double>(measured()));
     return (times == "1" ? "once" : times + " times") + (steps_.has_steps() ? " a step" : "");
   }
 
   void add(Finding finding, trace::Time total, std::optional<SourceLocation> line) {
     finding.total = total;
-    if (steps_.has_steps()) finding.per_step = total / judged();
+    if (steps_.has_steps()) finding.per_step = total / measured();
     finding.share = ratio(total, length_);
     finding.line = std::move(line);
     findings_.push_back(std::move(finding));
@@ -120,8 +122,8 @@ class Judge {
         SourceLocation::of(evidence_.sources, pause.before);
     const std::optional<SourceLocation> after = SourceLocation::of(evidence_.sources, pause.after);
     if (!before || !after) return std::nullopt;
-    const auto text_of = [in_library = before->own == after->own](const SourceLocation& blame) {
-      return place_text(in_library ? blame.library.value_or(blame.own) : blame.own);
+    const auto text_of = [in_library = before->own == after->own](const SourceLocation& location) {
+      return place_text(in_library ? location.library.value_or(location.own) : location.own);
     };
     return fmt::format("{} and the next at {}", text_of(*before), text_of(*after));
   }
@@ -243,7 +245,7 @@ class Judge {
       add({FindingKind::recompile, "Recompiles",
            fmt::format("torch.compile compiled {}{}, for {} in all.",
                        text::counted(recompiles.count(), "more time"),
-                       steps_.has_steps() ? " in " + text::counted(steps_.judged(), "step") : "",
+                       steps_.has_steps() ? " in " + text::counted(steps_.measured(), "step") : "",
                        text::duration(total)),
            "TORCH_LOGS=recompiles names the guard that failed. Mark sizes that vary as dynamic."},
           total, recompiles.top_contributor().line);
@@ -376,7 +378,7 @@ Breakdown breakdown_of(const Evidence& evidence) {
     add_each(breakdown.mean.host, parts.host);
     add_each(breakdown.mean.gpu, parts.gpu);
   }
-  const auto count = static_cast<std::int64_t>(evidence.steps.judged());
+  const auto count = static_cast<std::int64_t>(evidence.steps.measured());
   for (trace::Time& time : breakdown.mean.host) time /= count;
   for (trace::Time& time : breakdown.mean.gpu) time /= count;
   return breakdown;

@@ -31,7 +31,7 @@ struct Evidence {
   Outliers outliers;
   CostAttribution host_copies;
   CostAttribution gpu_copies;
-  std::optional<GpuTotals::Evidence> gpu;
+  std::optional<GpuTotals::DeviceCosts> gpu;
   trace::Time extent{};  ///< Stands for the length of the step in a run that has none.
   // What is missing from a record looks like idleness.
   bool lacks_ops = false;

@@ -38,16 +38,16 @@ double work_of(const trace::Op& op, Formula formula, const InnerWork& inside) {
 
 }  // namespace
 
-double FlopCounter::count(const trace::Op& op, const OpClass& place) {
+double FlopCounter::count(const trace::Op& op, const OpClass& op_class) {
   InnerWork inside;
   if (const auto found = open_.find(op.id); found != open_.end()) {
     inside = found->second;
     open_.erase(found);
   }
-  if (place.traces) return 0;
-  if (place.formula != Formula::none) {
-    inside = {.flops = work_of(op, place.formula, inside), .has_formula = true};
-    if (!place.in_formula) return inside.flops;
+  if (op_class.traces) return 0;
+  if (op_class.formula != Formula::none) {
+    inside = {.flops = work_of(op, op_class.formula, inside), .has_formula = true};
+    if (!op_class.in_formula) return inside.flops;
   }
 
   // A profiler's trace has no layouts or devices, but these ops give them away.
@@ -55,8 +55,8 @@ double FlopCounter::count(const trace::Op& op, const OpClass& place) {
   const bool is_sparse = inside.is_sparse || name == "aten::_nnz";
   const bool is_meta = name == "aten::new_empty" && !first_device(op.call->inputs);
   const bool is_primal = name == "aten::_fw_primal";
-  const bool delegates = place.kind == OpKind::python_dispatch ||
-                         (place.reenters && place.formula != Formula::none) ||
+  const bool delegates = op_class.kind == OpKind::python_dispatch ||
+                         (op_class.reenters && op_class.formula != Formula::none) ||
                          is_dispatched_by_python(op);
   if (!inside.has_formula && !is_sparse && !is_meta && !is_primal && !delegates) return 0;
 

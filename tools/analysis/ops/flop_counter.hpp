@@ -24,12 +24,12 @@ class FlopCounter {
  public:
   /// Returns the work of an outermost op that has a formula. It is zero for any other op, and
   /// wherever the work is not known.
-  double add(const trace::Op& op, const OpClass& place) {
-    return place.in_formula || place.formula != Formula::none ? count(op, place) : 0;
+  double add(const trace::Op& op, const OpClass& op_class) {
+    return op_class.in_formula || op_class.formula != Formula::none ? count(op, op_class) : 0;
   }
 
  private:
-  double count(const trace::Op& op, const OpClass& place);
+  double count(const trace::Op& op, const OpClass& op_class);
 
   tsl::robin_map<trace::OpId, InnerWork> open_;  ///< Of the ops that have not ended.
 };

@@ -80,11 +80,11 @@ class Arguments {
   [[nodiscard]] std::optional<double> along(std::size_t index, std::size_t dimension) const {
     if (get<trace::Sequence>(index) == nullptr) return std::nullopt;
     const std::size_t count = trace::numbers_in(values_[index]);
-    std::size_t place = count == 1 ? 0 : dimension;
-    if (place >= count) return std::nullopt;
-    for (const trace::Value& earlier : values_.first(index)) place += trace::numbers_in(earlier);
-    if (place >= numbers_.size()) return std::nullopt;
-    return static_cast<double>(static_cast<std::int64_t>(numbers_[place]));
+    std::size_t position = count == 1 ? 0 : dimension;
+    if (position >= count) return std::nullopt;
+    for (const trace::Value& earlier : values_.first(index)) position += trace::numbers_in(earlier);
+    if (position >= numbers_.size()) return std::nullopt;
+    return static_cast<double>(static_cast<std::int64_t>(numbers_[position]));
   }
 
  private:

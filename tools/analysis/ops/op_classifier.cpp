@@ -60,114 +60,116 @@ bool takes_fake_tensor(const trace::Call& call) {
 }
 
 /// Whether that op clones an input only if its strides do not suit.
-bool clones_for_strides(const OpClass& place) {
-  return place.kind == OpKind::makes_contiguous || place.formula == Formula::product ||
-         place.formula == Formula::product_with_sum;
+bool clones_for_strides(const OpClass& op_class) {
+  return op_class.kind == OpKind::makes_contiguous || op_class.formula == Formula::product ||
+         op_class.formula == Formula::product_with_sum;
 }
 
 /// The part that an op belongs to wherever it is.
-std::optional<HostPart> fixed_part(const OpClass& place) {
-  if (place.traces) return HostPart::other;
-  if (place.kind == OpKind::data_loader) return HostPart::data;
-  if (place.kind == OpKind::zero_grad) return HostPart::optimizer;
-  if (place.kind == OpKind::backward_node) return HostPart::backward;
+std::optional<HostPart> fixed_part(const OpClass& op_class) {
+  if (op_class.traces) return HostPart::other;
+  if (op_class.kind == OpKind::data_loader) return HostPart::data;
+  if (op_class.kind == OpKind::zero_grad) return HostPart::optimizer;
+  if (op_class.kind == OpKind::backward_node) return HostPart::backward;
   return std::nullopt;
 }
 
-HostPart inherited_part(const OpClass& place, HostPart outer) {
-  const bool computes = !place.is_range && place.kind != OpKind::collective_call &&
-                        place.kind != OpKind::host_transfer;
+HostPart inherited_part(const OpClass& op_class, HostPart outer) {
+  const bool computes = !op_class.is_range && op_class.kind != OpKind::collective_call &&
+                        op_class.kind != OpKind::host_transfer;
   return outer == HostPart::other && computes ? HostPart::forward : outer;
 }
 
-void assign_part(OpClass& place, const OpClass& outer, bool is_optimizer_step) {
-  const std::optional<HostPart> fixed = fixed_part(place);
-  place.part =
-      fixed.value_or(is_optimizer_step ? HostPart::optimizer : inherited_part(place, outer.part));
+void assign_part(OpClass& op_class, const OpClass& outer, bool is_optimizer_step) {
+  const std::optional<HostPart> fixed = fixed_part(op_class);
+  op_class.part = fixed.value_or(is_optimizer_step ? HostPart::optimizer
+                                                   : inherited_part(op_class, outer.part));
   if (outer.in_step == InStep::no) {
-    place.may_be_closure = is_optimizer_step && place.is_range && !place.in_backward && !fixed;
-    if (place.may_be_closure) place.in_step = InStep::step;
+    op_class.may_be_closure =
+        is_optimizer_step && op_class.is_range && !op_class.in_backward && !fixed;
+    if (op_class.may_be_closure) op_class.in_step = InStep::step;
     return;
   }
-  place.may_be_closure = outer.may_be_closure && !fixed;
+  op_class.may_be_closure = outer.may_be_closure && !fixed;
   if (outer.in_step >= InStep::outer_op) {
-    place.in_step = InStep::inner_op;
+    op_class.in_step = InStep::inner_op;
   } else {
-    place.in_step = place.is_range && !fixed ? InStep::range : InStep::outer_op;
+    op_class.in_step = op_class.is_range && !fixed ? InStep::range : InStep::outer_op;
   }
 }
 
 }  // namespace
 
-std::string_view row_name(const trace::Call& call, const OpClass& place) {
-  if (place.traces && !is_of_compiler(place.kind)) return "(tracing and compiling)";
+std::string_view row_name(const trace::Call& call, const OpClass& op_class) {
+  if (op_class.traces && !is_of_compiler(op_class.kind)) return "(tracing and compiling)";
   return call.op->name;
 }
 
 const OpClass& OpClassifier::of(const trace::Op& op) {
   std::size_t depth = 0;
-  for (const trace::Ancestor& ancestor : op.ancestors) follow(depth++, *ancestor.call);
-  follow(depth, *op.call);
+  for (const trace::Ancestor& ancestor : op.ancestors) set_level(depth++, *ancestor.call);
+  set_level(depth, *op.call);
 
   // The compiler wraps its fake tensors in others, which look real until they are unwrapped.
   const bool ends_in_tracing = latest_.traces && latest_parent_ == op.id;
   latest_parent_ = op.parent;
-  OpClass& place = latest_ = path_[depth].place;
+  OpClass& op_class = latest_ = path_[depth].op_class;
   const Caller caller = caller_of(op.cause.stack);
   if (caller == Caller::compiler ||
-      (ends_in_tracing && (place.is_dispatched || place.kind == OpKind::python_dispatch))) {
-    place.traces = true;
-    place.part = HostPart::other;
-    place.may_be_closure = false;
-  } else if (caller == Caller::clipping && place.may_be_closure) {
-    place.may_be_closure = false;
-  } else if (caller != Caller::plain && place.part == HostPart::forward) {
-    place.part = HostPart::optimizer;
+      (ends_in_tracing && (op_class.is_dispatched || op_class.kind == OpKind::python_dispatch))) {
+    op_class.traces = true;
+    op_class.part = HostPart::other;
+    op_class.may_be_closure = false;
+  } else if (caller == Caller::clipping && op_class.may_be_closure) {
+    op_class.may_be_closure = false;
+  } else if (caller != Caller::plain && op_class.part == HostPart::forward) {
+    op_class.part = HostPart::optimizer;
   }
-  return place;
+  return op_class;
 }
 
-void OpClassifier::follow(std::size_t depth, const trace::Call& call) {
+void OpClassifier::set_level(std::size_t depth, const trace::Call& call) {
   const bool is_fake = takes_fake_tensor(call);
   if (depth >= path_.size() || path_[depth].op != call.op || path_[depth].scope != call.scope ||
       path_[depth].is_fake != is_fake)
-    branch(depth, call, is_fake);
+    classify(depth, call, is_fake);
 }
 
-void OpClassifier::branch(std::size_t depth, const trace::Call& call, bool is_fake) {
+void OpClassifier::classify(std::size_t depth, const trace::Call& call, bool is_fake) {
   static constexpr OpClass kOutside;
   path_.resize(depth + 1);
-  const OpClass& outer = depth > 0 ? path_[depth - 1].place : kOutside;
-  const OpMeaning meaning = meanings_.get(call.op, [&] {
+  const OpClass& outer = depth > 0 ? path_[depth - 1].op_class : kOutside;
+  const NameClass name_class = name_classes_.get(call.op, [&] {
     const std::string& name = call.op->name;
-    return OpMeaning{kind_named(name), formula_of(name), names_an_operator(name)};
+    return NameClass{kind_named(name), formula_of(name), names_an_operator(name)};
   });
   const trace::Role role = call.op->role;
   const bool is_range =
       call.may_be_range() && role != trace::Role::aten && role != trace::Role::backward_node;
-  Link& link = path_.back();
-  link.op = call.op;
-  link.scope = call.scope;
-  link.is_fake = is_fake;
-  OpClass& place = link.place = {
-      .kind = meaning.kind,
-      .formula = meaning.formula,
+  Level& level = path_.back();
+  level.op = call.op;
+  level.scope = call.scope;
+  level.is_fake = is_fake;
+  OpClass& op_class = level.op_class = {
+      .kind = name_class.kind,
+      .formula = name_class.formula,
       .is_range = is_range,
-      .is_dispatched = meaning.is_dispatched && !is_range && call.scope != trace::Scope::backward,
+      .is_dispatched =
+          name_class.is_dispatched && !is_range && call.scope != trace::Scope::backward,
       .in_operator = outer.in_operator || (depth > 0 && !outer.is_range),
       .in_loader = outer.in_loader || outer.kind == OpKind::data_loader,
-      .in_backward = outer.in_backward || meaning.kind == OpKind::backward_node,
+      .in_backward = outer.in_backward || name_class.kind == OpKind::backward_node,
       .in_formula = outer.in_formula || outer.formula != Formula::none,
       .in_region = outer.in_region || outer.kind == OpKind::compiled_region,
-      .copies = outer.copies || (meaning.kind == OpKind::clone && clones_for_strides(outer)),
-      .traces = outer.traces || is_fake || is_of_compiler(meaning.kind)};
-  assign_part(place, outer, role == trace::Role::optimizer_step);
-  if (!place.is_dispatched) return;
-  const auto first = std::ranges::find_if(path_, [&](const Link& one) {
-    return one.place.is_dispatched && one.op->name_hash == call.op->name_hash;
+      .copies = outer.copies || (name_class.kind == OpKind::clone && clones_for_strides(outer)),
+      .traces = outer.traces || is_fake || is_of_compiler(name_class.kind)};
+  assign_part(op_class, outer, role == trace::Role::optimizer_step);
+  if (!op_class.is_dispatched) return;
+  const auto first = std::ranges::find_if(path_, [&](const Level& one) {
+    return one.op_class.is_dispatched && one.op->name_hash == call.op->name_hash;
   });
-  place.call_depth = static_cast<std::uint16_t>(first - path_.begin());
-  place.reenters = place.call_depth < depth;
+  op_class.call_depth = static_cast<std::uint16_t>(first - path_.begin());
+  op_class.reenters = op_class.call_depth < depth;
 }
 
 OpClassifier::Caller OpClassifier::caller_of(const trace::Stack& stack) {

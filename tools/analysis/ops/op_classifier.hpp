@@ -60,10 +60,10 @@ struct OpClass {
 };
 
 /// The row of the op tables that an op belongs to.
-std::string_view row_name(const trace::Call& call, const OpClass& place);
+std::string_view row_name(const trace::Call& call, const OpClass& op_class);
 
 /// What an op's name alone says.
-struct OpMeaning {
+struct NameClass {
   OpKind kind = OpKind::plain;
   Formula formula = Formula::none;
   bool is_dispatched = false;
@@ -79,21 +79,21 @@ class OpClassifier {
   /// What a stack's frames say of its ops. A later one outranks an earlier.
   enum class Caller : std::uint8_t { plain, optimizer, clipping, compiler };
 
-  struct Link {
+  struct Level {
     trace::OperatorPtr op;
     trace::Scope scope{};
     bool is_fake = false;
-    OpClass place;
+    OpClass op_class;
   };
 
   /// Makes `call` the link at `depth`. Mostly it is that already.
-  void follow(std::size_t depth, const trace::Call& call);
-  void branch(std::size_t depth, const trace::Call& call, bool is_fake);
+  void set_level(std::size_t depth, const trace::Call& call);
+  void classify(std::size_t depth, const trace::Call& call, bool is_fake);
   Caller caller_of(const trace::Stack& stack);
 
-  trace::PointerCache<trace::Operator, OpMeaning> meanings_;
+  trace::PointerCache<trace::Operator, NameClass> name_classes_;
   trace::PointerCache<trace::Frame, Caller> callers_{1 << 14};
-  std::vector<Link> path_;  ///< From an outermost op inwards, as last seen.
+  std::vector<Level> path_;  ///< From an outermost op inwards, as last seen.
   OpClass latest_;
   trace::OpId latest_parent_ = trace::OpId::none;
 };

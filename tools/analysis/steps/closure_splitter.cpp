@@ -21,17 +21,17 @@ bool is_in_new_module(const trace::Op& op) {
 
 }  // namespace
 
-void ClosureSplitter::add(const trace::Op& op, const OpClass& place) {
-  if (place.in_step == InStep::step) return end_step(op);
-  if (place.in_step == InStep::range || op.call->async) return;
-  if (place.may_be_closure) step_.inner_work += op.self;
-  if (place.in_step == InStep::outer_op) add_outer(op, place);
+void ClosureSplitter::add(const trace::Op& op, const OpClass& op_class) {
+  if (op_class.in_step == InStep::step) return end_step(op);
+  if (op_class.in_step == InStep::range || op.call->async) return;
+  if (op_class.may_be_closure) step_.inner_work += op.self;
+  if (op_class.in_step == InStep::outer_op) add_outer(op, op_class);
 }
 
-void ClosureSplitter::add_outer(const trace::Op& op, const OpClass& place) {
+void ClosureSplitter::add_outer(const trace::Op& op, const OpClass& op_class) {
   if (!step_.first_begin) step_.first_begin = step_.latest_end = op.begin;
-  const bool in_module = place.may_be_closure && is_in_new_module(op);
-  const bool may_be_own = place.may_be_closure && !in_module;
+  const bool in_module = op_class.may_be_closure && is_in_new_module(op);
+  const bool may_be_own = op_class.may_be_closure && !in_module;
   step_.has_module |= in_module;
   pending_.push_back({.pause_begin = std::min(step_.latest_end, op.begin),
                       .begin = op.begin,
@@ -39,7 +39,7 @@ void ClosureSplitter::add_outer(const trace::Op& op, const OpClass& place) {
                       .may_be_own = may_be_own,
                       .has_gradients_on = in_module || (may_be_own && op.sequence >= 0),
                       .writes = may_be_own && op.sequence < 0 && op.call->op->in_place,
-                      .communicates = place.kind == OpKind::collective_call});
+                      .communicates = op_class.kind == OpKind::collective_call});
   step_.latest_end = std::max(step_.latest_end, op.end);
   if (pending_.size() >= kMostPendingOps) decide(false);
 }

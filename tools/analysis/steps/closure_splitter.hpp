@@ -17,14 +17,14 @@ namespace optap::tools {
 /// The pauses between a closure's ops belong to no part, as they would outside the step.
 class ClosureSplitter {
  public:
-  struct Stretch {
+  struct Interval {
     HostPart part = HostPart::optimizer;
     trace::Time begin{};
     trace::Time end{};
   };
 
   /// Takes each op that is in a step, and last the step itself.
-  void add(const trace::Op& op, const OpClass& place);
+  void add(const trace::Op& op, const OpClass& op_class);
   /// A backward node of the closure has ended, on this thread or on one of autograd's.
   void on_backward(trace::Time end);
 
@@ -32,7 +32,7 @@ class ClosureSplitter {
   /// Of the step that ended last.
   [[nodiscard]] bool had_closure() const { return had_closure_; }
   /// What has been decided so far. The caller empties it.
-  std::vector<Stretch>& decided() { return decided_; }
+  std::vector<Interval>& decided() { return decided_; }
 
  private:
   /// An op with no other around it in the step.
@@ -56,7 +56,7 @@ class ClosureSplitter {
     bool has_module = false;
   };
 
-  void add_outer(const trace::Op& op, const OpClass& place);
+  void add_outer(const trace::Op& op, const OpClass& op_class);
   void end_step(const trace::Op& range);
   /// Which of the pending ops are the optimizer's own.
   [[nodiscard]] std::span<const OuterOp> own_ops(bool before_backward) const;
@@ -65,7 +65,7 @@ class ClosureSplitter {
 
   Step step_;
   std::vector<OuterOp> pending_;  ///< Since the step began, or its latest backward node ended.
-  std::vector<Stretch> decided_;
+  std::vector<Interval> decided_;
   bool had_closure_ = false;
 };
 

@@ -21,8 +21,8 @@ void CostAttribution::add(trace::Time when, trace::Time cost, const trace::Stack
   if (const auto step = steps_->at(when); step && charge(*step, cost, stack, label)) ++count_;
 }
 
-void CostAttribution::add_stretch(trace::Time begin, trace::Time end, const trace::Stack& stack,
-                                  std::string_view label) {
+void CostAttribution::add_interval(trace::Time begin, trace::Time end, const trace::Stack& stack,
+                                   std::string_view label) {
   bool counts = false;
   steps_->spread(begin, end, [&](std::size_t step, trace::Time part) {
     counts |= charge(step, part, stack, label);
@@ -34,24 +34,24 @@ bool CostAttribution::charge(std::size_t step, trace::Time cost, const trace::St
                              std::string_view label) {
   if (steps_->is_warm_up(step)) return false;
   by_step_[step] += cost;
-  if (by_stack_.size() >= kMostChargedStacks) settle();
-  Tally& tally = by_stack_[stack.get()];
-  if (!tally.stack) tally.stack = stack;
-  add_to(tally.sum, cost, cost, label);
+  if (by_stack_.size() >= kMostChargedStacks) flush_stacks();
+  Total& entry = by_stack_[stack.get()];
+  if (!entry.stack) entry.stack = stack;
+  add_to(entry.sum, cost, cost, label);
   return true;
 }
 
-void CostAttribution::settle() {
-  for (const auto& [key, tally] : by_stack_) {
-    const std::optional<SourceLocation> line = SourceLocation::of(sources_, tally.stack);
-    add_to(by_line_.try_emplace(line, TopContributor{line}).first->second, tally.sum.time,
-           tally.sum.heaviest, tally.sum.label);
+void CostAttribution::flush_stacks() {
+  for (const auto& [key, entry] : by_stack_) {
+    const std::optional<SourceLocation> line = SourceLocation::of(sources_, entry.stack);
+    add_to(by_line_.try_emplace(line, TopContributor{line}).first->second, entry.sum.time,
+           entry.sum.heaviest, entry.sum.label);
   }
   by_stack_.clear();
 }
 
 TopContributor CostAttribution::top_contributor() {
-  settle();
+  flush_stacks();
   const auto most =
       std::ranges::max_element(by_line_, {}, [](const auto& entry) { return entry.second.time; });
   return most != by_line_.end() ? most->second : TopContributor{};

@@ -41,8 +41,8 @@ class CostAttribution {
   void add(trace::Time when, trace::Time cost, const trace::Stack& stack,
            std::string_view label = {});
   /// A stretch of time, to each step that it reaches into.
-  void add_stretch(trace::Time begin, trace::Time end, const trace::Stack& stack,
-                   std::string_view label = {});
+  void add_interval(trace::Time begin, trace::Time end, const trace::Stack& stack,
+                    std::string_view label = {});
 
   [[nodiscard]] std::uint64_t count() const { return count_; }
   [[nodiscard]] const tsl::robin_map<std::size_t, trace::Time>& by_step() const { return by_step_; }
@@ -50,20 +50,20 @@ class CostAttribution {
   TopContributor top_contributor();
 
  private:
-  struct Tally {
+  struct Total {
     trace::Stack stack;
     TopContributor sum;
   };
 
   bool charge(std::size_t step, trace::Time cost, const trace::Stack& stack,
               std::string_view label);
-  void settle();
+  void flush_stacks();
 
   const StepIndex* steps_;
   const trace::SourceMap* sources_;
   std::uint64_t count_ = 0;
   tsl::robin_map<std::size_t, trace::Time> by_step_;
-  tsl::robin_map<const trace::Frame*, Tally, trace::AddressHash> by_stack_;
+  tsl::robin_map<const trace::Frame*, Total, trace::AddressHash> by_stack_;
   std::map<std::optional<SourceLocation>, TopContributor> by_line_;
 };
 

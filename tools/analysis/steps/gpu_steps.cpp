@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 /// Work that is launched later than this before a device runs dry cannot start in time.
 constexpr auto kLaunchLatency = 10us;
 /// Being idle or busy for this long ends a launch-bound stretch.
-constexpr auto kLongSpell = 500us;
+constexpr auto kLongInterval = 500us;
 constexpr std::size_t kShortestStretch = 20;
 
 }  // namespace
@@ -26,43 +26,43 @@ GpuSteps::GpuSteps(const StepIndex& steps, const trace::SourceMap* sources)
 void GpuSteps::on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work) {
   steps_.spread(begin, end,
                 [&](std::size_t step, trace::Time time) { parts[step].of(work.part) += time; });
-  if (work.part == GpuPart::communication) communication.add_stretch(begin, end, work.stack);
+  if (work.part == GpuPart::communication) communication.add_interval(begin, end, work.stack);
 }
 
-void GpuSteps::on_lull(const IntervalSweep::Lull& lull) {
-  trace::Time begin = lull.before.end;
-  const trace::Time end = lull.after.begin;
-  const bool is_short = end - begin < kLongSpell;
-  const bool was_late = lull.after.launched > begin - kLaunchLatency;
-  if (!is_short || begin - busy_since_ >= kLongSpell) end_stretch();
+void GpuSteps::on_idle_gap(const IntervalSweep::IdleGap& gap) {
+  trace::Time begin = gap.before.end;
+  const trace::Time end = gap.after.begin;
+  const bool is_short = end - begin < kLongInterval;
+  const bool was_late = gap.after.launched > begin - kLaunchLatency;
+  if (!is_short || begin - busy_since_ >= kLongInterval) end_stretch();
   if (was_late || !is_short) busy_since_ = end;
 
-  if (const IntervalSweep::Span* const wait = lull.wait) {
+  if (const IntervalSweep::Span* const wait = gap.wait) {
     // Without the wait, the host would have been ahead by as long as it waited, and no more.
     const trace::Time until = std::min(end, begin + (wait->end - wait->begin));
-    after_waits.add_stretch(begin, until, wait->stack ? wait->stack : lull.before.stack,
-                            wait->stack ? "" : kOutsideOps);
+    after_waits.add_interval(begin, until, wait->stack ? wait->stack : gap.before.stack,
+                             wait->stack ? "" : kOutsideOps);
     begin = until;
     if (begin == end) return;
   }
-  if (!is_short || !was_late) return add_idle(begin, end, lull.before.stack, lull.after.stack);
+  if (!is_short || !was_late) return add_idle(begin, end, gap.before.stack, gap.after.stack);
 
-  delays_.push_back({begin, end, lull.before.stack, lull.after.stack});
+  delays_.push_back({begin, end, gap.before.stack, gap.after.stack});
   is_launch_bound_ |= delays_.size() >= kShortestStretch;
   if (!is_launch_bound_) return;
-  for (const Delay& delay : delays_) launch_bound.add_stretch(delay.begin, delay.end, delay.stack);
+  for (const Delay& delay : delays_) launch_bound.add_interval(delay.begin, delay.end, delay.stack);
   delays_.clear();
 }
 
 void GpuSteps::add_idle(trace::Time begin, trace::Time end, const trace::Stack& before,
                         const trace::Stack& after) {
-  other_idle.add_stretch(begin, end, trace::kNoStack);
+  other_idle.add_interval(begin, end, trace::kNoStack);
   if (end - begin <= longest_idle.time) return;
-  trace::Time judged{};
+  trace::Time measured{};
   steps_.spread(begin, end, [&](std::size_t step, trace::Time part) {
-    if (!steps_.is_warm_up(step)) judged += part;
+    if (!steps_.is_warm_up(step)) measured += part;
   });
-  if (judged > longest_idle.time) longest_idle = {judged, before, after};
+  if (measured > longest_idle.time) longest_idle = {measured, before, after};
 }
 
 void GpuSteps::end_stretch() {

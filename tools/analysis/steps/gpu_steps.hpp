@@ -16,7 +16,7 @@ class GpuSteps {
   GpuSteps(const StepIndex& steps, const trace::SourceMap* sources);
 
   void on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work);
-  void on_lull(const IntervalSweep::Lull& lull);
+  void on_idle_gap(const IntervalSweep::IdleGap& gap);
 
   std::vector<GpuParts> parts;  ///< Without `idle`, which is the rest of a step.
   // No moment is in two of these.

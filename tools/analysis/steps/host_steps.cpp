@@ -19,7 +19,7 @@ HostSteps::HostSteps(const StepIndex& steps, const trace::SourceMap* sources)
       sources_(sources),
       in_backward_(steps.size()),
       exposed_(steps.size()),
-      timeline_(*this, kKeptHostSpans),
+      sweep_(*this, kKeptHostSpans),
       communication_(steps, sources) {}
 
 HostSteps::Thread& HostSteps::switch_to(std::int32_t tid) {
@@ -29,47 +29,47 @@ HostSteps::Thread& HostSteps::switch_to(std::int32_t tid) {
   return *(thread_ = &found->second);
 }
 
-HostSteps::Account& HostSteps::account_of(Thread& thread, std::size_t step) {
+HostSteps::StepTotals& HostSteps::totals_of(Thread& thread, std::size_t step) {
   if (thread.step != step) [[unlikely]] {
     thread.step = step;
-    thread.account = &thread.accounts[step];
+    thread.totals = &thread.by_step[step];
   }
-  return *thread.account;
+  return *thread.totals;
 }
 
 void HostSteps::charge(Thread& thread, HostPart part, trace::Time begin, trace::Time end) {
   steps_.spread(begin, end, [&](std::size_t step, trace::Time time) {
-    account_of(thread, step).parts.of(part) += time;
+    totals_of(thread, step).parts.of(part) += time;
   });
 }
 
-trace::Time HostSteps::add(const trace::Op& op, const OpClass& place,
+trace::Time HostSteps::add(const trace::Op& op, const OpClass& op_class,
                            std::optional<std::size_t> step) {
   Thread& thread = thread_of(op);
-  if (place.in_step != InStep::no) add_to_optimizer(thread, op, place);
-  if (place.kind == OpKind::backward_node && !place.traces) end_backward(thread, op.end);
-  if (!place.in_operator) {
-    if (const auto start = thread.loaders.add(op, place))
+  if (op_class.in_step != InStep::no) add_to_optimizer(thread, op, op_class);
+  if (op_class.kind == OpKind::backward_node && !op_class.traces) end_backward(thread, op.end);
+  if (!op_class.in_operator) {
+    if (const auto start = thread.loaders.add(op, op_class))
       charge(thread, HostPart::data, start->begin, start->end);
   }
   if (!step) return {};
 
-  const bool held_closure = place.in_step == InStep::step && thread.optimizer.had_closure();
+  const bool held_closure = op_class.in_step == InStep::step && thread.optimizer.had_closure();
   const trace::Time self = held_closure ? trace::Time{} : op.self;
-  Account& account = place.in_backward ? in_backward_[*step] : account_of(thread, *step);
-  account.in_ops += self;
-  if (!place.may_be_closure) account.parts.of(place.part) += self;
-  if (!place.in_backward) thread.in_ops += self;
-  if (!place.in_operator && !place.is_range && place.kind != OpKind::collective_call &&
+  StepTotals& totals = op_class.in_backward ? in_backward_[*step] : totals_of(thread, *step);
+  totals.in_ops += self;
+  if (!op_class.may_be_closure) totals.parts.of(op_class.part) += self;
+  if (!op_class.in_backward) thread.in_ops += self;
+  if (!op_class.in_operator && !op_class.is_range && op_class.kind != OpKind::collective_call &&
       !op.call->async)
     extend_run(thread, op);
   return self;
 }
 
-void HostSteps::add_to_optimizer(Thread& thread, const trace::Op& op, const OpClass& place) {
+void HostSteps::add_to_optimizer(Thread& thread, const trace::Op& op, const OpClass& op_class) {
   ClosureSplitter& optimizer = thread.optimizer;
   const bool was_open = optimizer.is_open();
-  optimizer.add(op, place);
+  optimizer.add(op, op_class);
   thread.steps_optimizer = true;
   if (!was_open && optimizer.is_open()) optimizing_.push_back(&thread);
   if (was_open && !optimizer.is_open()) std::erase(optimizing_, &thread);
@@ -90,20 +90,20 @@ void HostSteps::extend_run(Thread& thread, const trace::Op& op) {
     thread.run->end = std::max(thread.run->end, op.end);
     return;
   }
-  if (thread.run) timeline_.add(*thread.run);
+  if (thread.run) sweep_.add(*thread.run);
   thread.run = {goes_on ? thread.run->end : op.begin, op.end};
 }
 
 // The work may begin on a thread of the backend's, so only the call has the user's line.
-void HostSteps::add_collective(const trace::Op& op, const OpClass& place) {
+void HostSteps::add_collective(const trace::Op& op, const OpClass& op_class) {
   const trace::OpId call = op.collective != nullptr ? op.collective->call : trace::OpId::none;
-  if (place.kind == OpKind::host_transfer) {
+  if (op_class.kind == OpKind::host_transfer) {
     const auto found = calls_.find(call);
-    timeline_.add({op.begin,
-                   op.end,
-                   GpuPart::communication,
-                   {},
-                   found != calls_.end() ? found->second : op.cause.stack});
+    sweep_.add({op.begin,
+                op.end,
+                GpuPart::communication,
+                {},
+                found != calls_.end() ? found->second : op.cause.stack});
   } else if (call == op.id) {
     calls_[call] = op.cause.stack;
     if (calls_.size() > kKeptCollectives) calls_.erase(calls_.begin());
@@ -113,34 +113,34 @@ void HostSteps::add_collective(const trace::Op& op, const OpClass& place) {
 void HostSteps::on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work,
                         bool /*communicates*/) {
   if (work.part != GpuPart::communication) return;
-  communication_.add_stretch(begin, end, work.stack);
+  communication_.add_interval(begin, end, work.stack);
   steps_.spread(begin, end, [&](std::size_t step, trace::Time time) { exposed_[step] += time; });
 }
 
 void HostSteps::finish() {
   if (threads_.empty()) switch_to(0);
   for (auto& [tid, thread] : threads_) {
-    if (thread.run) timeline_.add(*thread.run);
+    if (thread.run) sweep_.add(*thread.run);
   }
-  timeline_.finish();
+  sweep_.finish();
   stepping_tid_ = std::ranges::max_element(threads_, {}, [](const auto& entry) {
                     return std::pair(entry.second.steps, entry.second.in_ops);
                   })->first;
 }
 
-HostSteps::Account HostSteps::account_of(std::size_t step) const {
-  const auto& accounts = threads_.at(stepping_tid_).accounts;
-  const auto found = accounts.find(step);
-  Account account = found != accounts.end() ? found->second : Account{};
-  const Account& shared = in_backward_[step];
-  std::ranges::transform(account.parts, shared.parts, account.parts.begin(), std::plus());
-  account.in_ops += shared.in_ops;
-  return account;
+HostSteps::StepTotals HostSteps::totals_of(std::size_t step) const {
+  const auto& by_step = threads_.at(stepping_tid_).by_step;
+  const auto found = by_step.find(step);
+  StepTotals totals = found != by_step.end() ? found->second : StepTotals{};
+  const StepTotals& shared = in_backward_[step];
+  std::ranges::transform(totals.parts, shared.parts, totals.parts.begin(), std::plus());
+  totals.in_ops += shared.in_ops;
+  return totals;
 }
 
 // Several threads may run backward passes at once, so each part gets no more than is left.
 HostParts HostSteps::parts_of(std::size_t step, trace::Time length) const {
-  HostParts parts = account_of(step).parts;
+  HostParts parts = totals_of(step).parts;
   parts.of(HostPart::communication) = exposed_[step];
   parts.of(HostPart::other) = length;
   trace::Time left = length;

@@ -15,9 +15,9 @@ namespace optap::tools {
 
 /// What the host did in each step of one process. Which thread takes the steps shows only at their
 /// ends, so it keeps account of each.
-class HostSteps final : IntervalSweep::Reader {
+class HostSteps final : IntervalSweep::Visitor {
  public:
-  struct Account {
+  struct StepTotals {
     HostParts parts{};
     trace::Time in_ops{};  ///< The sum of what `add` has returned.
   };
@@ -27,12 +27,12 @@ class HostSteps final : IntervalSweep::Reader {
   void on_step(const trace::Op& step) { ++thread_of(step).steps; }
   /// `step` is the one that the op's self time belongs to, if any. Returns that time, or zero for
   /// an optimizer's step that has called a closure, since most of it is then the closure's.
-  trace::Time add(const trace::Op& op, const OpClass& place, std::optional<std::size_t> step);
-  void add_collective(const trace::Op& op, const OpClass& place);
+  trace::Time add(const trace::Op& op, const OpClass& op_class, std::optional<std::size_t> step);
+  void add_collective(const trace::Op& op, const OpClass& op_class);
   void finish();
 
   // These are for the thread that takes the steps, with the backward passes of any.
-  [[nodiscard]] Account account_of(std::size_t step) const;
+  [[nodiscard]] StepTotals totals_of(std::size_t step) const;
   [[nodiscard]] HostParts parts_of(std::size_t step, trace::Time length) const;
   [[nodiscard]] std::int32_t stepping_tid() const { return stepping_tid_; }
   LoaderTimes& loaders() { return threads_.at(stepping_tid_).loaders; }
@@ -43,9 +43,9 @@ class HostSteps final : IntervalSweep::Reader {
   struct Thread {
     LoaderTimes loaders;
     ClosureSplitter optimizer;
-    std::map<std::size_t, Account> accounts;
+    std::map<std::size_t, StepTotals> by_step;
     std::size_t step = SIZE_MAX;
-    Account* account = nullptr;  ///< That of `step`.
+    StepTotals* totals = nullptr;  ///< That of `step`.
     std::uint64_t steps = 0;
     bool steps_optimizer = false;
     trace::Time in_ops{};
@@ -57,9 +57,9 @@ class HostSteps final : IntervalSweep::Reader {
     return thread_ != nullptr && tid_ == op.thread.tid ? *thread_ : switch_to(op.thread.tid);
   }
   Thread& switch_to(std::int32_t tid);
-  static Account& account_of(Thread& thread, std::size_t step);
+  static StepTotals& totals_of(Thread& thread, std::size_t step);
   void charge(Thread& thread, HostPart part, trace::Time begin, trace::Time end);
-  void add_to_optimizer(Thread& thread, const trace::Op& op, const OpClass& place);
+  void add_to_optimizer(Thread& thread, const trace::Op& op, const OpClass& op_class);
   void end_backward(Thread& thread, trace::Time end);
   void extend_run(Thread& thread, const trace::Op& op);
   void on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work,
@@ -71,10 +71,10 @@ class HostSteps final : IntervalSweep::Reader {
   std::int32_t tid_ = 0;
   Thread* thread_ = nullptr;  ///< That of `tid_`.
   std::int32_t stepping_tid_ = 0;
-  std::vector<Thread*> optimizing_;   ///< Those that are in an optimizer's step.
-  std::vector<Account> in_backward_;  ///< By step, of all threads.
+  std::vector<Thread*> optimizing_;      ///< Those that are in an optimizer's step.
+  std::vector<StepTotals> in_backward_;  ///< By step, of all threads.
   std::vector<trace::Time> exposed_;
-  IntervalSweep timeline_;
+  IntervalSweep sweep_;
   CostAttribution communication_;
   std::map<trace::OpId, trace::Stack> calls_;  ///< Of the latest collectives.
 };

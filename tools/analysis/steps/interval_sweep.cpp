@@ -38,17 +38,19 @@ void IntervalSweep::take(Span span) {
   span.begin = std::max(span.begin, now_);
   advance(span.begin);
   const std::optional<Span>& wait = latest_[kWaiting];
-  if (last_work_ != nullptr && !is_dry_ && span.begin > last_work_->end) {
-    is_dry_ = true;
-    const trace::Time dry = last_work_->end;
-    ended_wait_ = wait && wait->begin < dry && wait->end + kClockSlack >= dry ? wait : std::nullopt;
+  if (last_work_ != nullptr && !is_idle_ && span.begin > last_work_->end) {
+    is_idle_ = true;
+    const trace::Time idle_since = last_work_->end;
+    ended_wait_ = wait && wait->begin < idle_since && wait->end + kClockSlack >= idle_since
+                      ? wait
+                      : std::nullopt;
   }
   const bool is_work = span.part != GpuPart::idle;
-  if (is_work && std::exchange(is_dry_, false)) {
+  if (is_work && std::exchange(is_idle_, false)) {
     // A wait that goes on is for this work too, and so did not hold it up.
     const bool was_ended =
         ended_wait_ && ended_wait_->end <= span.begin + kClockSlack && ended_wait_->end < span.end;
-    reader_.on_lull({*last_work_, span, was_ended ? &*ended_wait_ : nullptr});
+    visitor_.on_idle_gap({*last_work_, span, was_ended ? &*ended_wait_ : nullptr});
   }
   std::optional<Span>& latest = latest_[static_cast<std::size_t>(span.part)];
   if (latest && latest->end > span.end) return;
@@ -65,7 +67,7 @@ void IntervalSweep::advance(trace::Time time) {
       const bool communicates = communication && communication->end > now_;
       const trace::Time until =
           std::min({work->end, time, communicates ? communication->end : time});
-      reader_.on_busy(now_, until, *work, communicates);
+      visitor_.on_busy(now_, until, *work, communicates);
       now_ = until;
     }
   }

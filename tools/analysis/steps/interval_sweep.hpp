@@ -23,24 +23,24 @@ class IntervalSweep {
   };
 
   /// A stretch with no work, between two pieces of it.
-  struct Lull {
+  struct IdleGap {
     const Span& before;
     const Span& after;
     const Span* wait = nullptr;  ///< That which the end of `before` ended.
   };
 
   /// It is told of each moment once, in order.
-  class Reader {
+  class Visitor {
    public:
-    virtual ~Reader() = default;
+    virtual ~Visitor() = default;
     /// `work` is of the first part that is running. `communicates` tells if that part runs too.
     virtual void on_busy(trace::Time begin, trace::Time end, const Span& work,
                          bool communicates) = 0;
-    virtual void on_lull(const Lull& /*lull*/) {}
+    virtual void on_idle_gap(const IdleGap& /*lull*/) {}
   };
 
   /// A span counts in full unless `kept` others have begun after it.
-  IntervalSweep(Reader& reader, std::size_t kept) : reader_(reader), kept_(kept) {}
+  IntervalSweep(Visitor& visitor, std::size_t kept) : visitor_(visitor), kept_(kept) {}
 
   void add(Span span);
   void finish();
@@ -51,14 +51,14 @@ class IntervalSweep {
   void take(Span span);
   void advance(trace::Time time);
 
-  Reader& reader_;
+  Visitor& visitor_;
   std::size_t kept_;
   std::vector<Span> unread_;
   /// Of each part, the span that ends last.
   std::array<std::optional<Span>, kGpuParts.size()> latest_;
   trace::Time now_ = trace::Time::min();
   const Span* last_work_ = nullptr;  ///< In `latest_`: that which ends last of all.
-  bool is_dry_ = false;
+  bool is_idle_ = false;
   std::optional<Span> ended_wait_;
 };
 

@@ -21,26 +21,27 @@ constexpr std::size_t kMostBatchTensors = 1 << 16;
 
 }  // namespace
 
-std::optional<LoaderTimes::Stretch> LoaderTimes::add(const trace::Op& op, const OpClass& place) {
+std::optional<LoaderTimes::Interval> LoaderTimes::add(const trace::Op& op,
+                                                      const OpClass& op_class) {
   const std::string_view name = op.call->op->name;
-  if (place.in_loader) {
+  if (op_class.in_loader) {
     if ((name == "aten::set_" || name == "aten::stack") && tensors_.size() < kMostBatchTensors)
       tensors_.push_back(op.end);
     return std::nullopt;
   }
-  if (place.kind != OpKind::data_loader) {
-    if (!place.is_range) watch_for_start(op);
+  if (op_class.kind != OpKind::data_loader) {
+    if (!op_class.is_range) watch_for_start(op);
     return std::nullopt;
   }
   watch_for_start(op);
-  std::optional<Stretch> start = std::exchange(start_, std::nullopt);
+  std::optional<Interval> start = std::exchange(start_, std::nullopt);
   const bool has_workers = name.find("MultiProcessing") != std::string_view::npos;
   if (!has_workers) start.reset();
   // The fetch that finds an epoch at its end has no tensor, and waits for the workers to exit. But
   // neither has one whose batch came early, so only the next can tell.
   if (const std::optional<Range> empty = std::exchange(empty_fetch_, std::nullopt)) {
     if (start) {
-      restarts.add_stretch(empty->begin, empty->end, empty->stack);
+      restarts.add_interval(empty->begin, empty->end, empty->stack);
     } else {
       add_fetch(*empty, {});
     }
@@ -49,9 +50,9 @@ std::optional<LoaderTimes::Stretch> LoaderTimes::add(const trace::Op& op, const 
   if (!has_workers) {
     add_loading(op);
   } else if (start) {
-    restarts.add_stretch(start->begin, start->end, range.stack);
-    restarts.add_stretch(range.begin, range.end, range.stack);
-    if (is_judged(op.begin)) ++restart_count_;
+    restarts.add_interval(start->begin, start->end, range.stack);
+    restarts.add_interval(range.begin, range.end, range.stack);
+    if (is_measured(op.begin)) ++restart_count_;
   } else if (had_tensors_ && tensors_.empty()) {
     empty_fetch_ = range;
   } else {
@@ -80,7 +81,7 @@ void LoaderTimes::watch_for_start(const trace::Op& op) {
 
 void LoaderTimes::add_loading(const trace::Op& op) {
   fetches.add(op.begin, op.end - op.begin, op.cause.stack);
-  if (!is_judged(op.begin)) return;
+  if (!is_measured(op.begin)) return;
   loading_ += op.end - op.begin;
   cost_to_receive_ += kUsualReceipt * std::max<std::int64_t>(std::ssize(tensors_), 1);
 }
@@ -88,7 +89,7 @@ void LoaderTimes::add_loading(const trace::Op& op) {
 void LoaderTimes::add_fetch(const Range& range, std::span<const Time> tensors) {
   const Time length = range.end - range.begin;
   fetches.add(range.begin, length, range.stack);
-  if (!is_judged(range.begin) || from_workers_.size() >= kMostFetches) return;
+  if (!is_measured(range.begin) || from_workers_.size() >= kMostFetches) return;
   Fetch fetch{
       .begin = range.begin, .received = range.begin, .length = length, .tensors = tensors.size()};
   const auto receive = [&fetch](Time time) {
@@ -136,7 +137,7 @@ double LoaderTimes::tensors_received() const {
   return from_workers_.empty() ? 0 : tensors / static_cast<double>(from_workers_.size());
 }
 
-bool LoaderTimes::is_judged(Time time) const {
+bool LoaderTimes::is_measured(Time time) const {
   const std::optional<std::size_t> step = steps_->at(time);
   return step && !steps_->is_warm_up(*step);
 }

@@ -29,7 +29,7 @@ class LoaderTimes {
     unknown,  ///< It is one of the last two.
   };
 
-  struct Stretch {
+  struct Interval {
     trace::Time begin{};
     trace::Time end{};
   };
@@ -39,7 +39,7 @@ class LoaderTimes {
 
   /// Takes each op of the thread that is in no operator. Returns the time outside ops in which
   /// workers were started, once a fetch has shown that they were.
-  std::optional<Stretch> add(const trace::Op& op, const OpClass& place);
+  std::optional<Interval> add(const trace::Op& op, const OpClass& op_class);
   /// An op of a worker has ended. These come after all of the thread's own.
   void on_worker_op(trace::Time end);
 
@@ -64,7 +64,7 @@ class LoaderTimes {
     bool has_worker_op = false;  ///< There was one before the next fetch.
   };
 
-  struct Range : Stretch {
+  struct Range : Interval {
     trace::Stack stack;
   };
 
@@ -76,7 +76,7 @@ class LoaderTimes {
   void watch_for_start(const trace::Op& op);
   void add_loading(const trace::Op& op);
   void add_fetch(const Range& range, std::span<const trace::Time> tensors);
-  [[nodiscard]] bool is_judged(trace::Time time) const;
+  [[nodiscard]] bool is_measured(trace::Time time) const;
 
   const StepIndex* steps_;
   const trace::SourceMap* sources_;
@@ -90,7 +90,7 @@ class LoaderTimes {
 
   bool follows_random_ = false;
   std::optional<Seed> seed_;
-  std::optional<Stretch> start_;
+  std::optional<Interval> start_;
   std::uint64_t restart_count_ = 0;
 };
 

@@ -22,7 +22,7 @@ class StepIndex {
   /// A run's first step compiles, allocates and starts workers, so it is no evidence of a fault.
   [[nodiscard]] bool is_warm_up(std::size_t step) const { return step == 0 && has_warm_up_; }
   /// How many are not.
-  [[nodiscard]] std::size_t judged() const { return size() - (has_warm_up_ ? 1 : 0); }
+  [[nodiscard]] std::size_t measured() const { return size() - (has_warm_up_ ? 1 : 0); }
 
   [[nodiscard]] std::optional<std::size_t> at(trace::Time time) const {
     if (time < spans_[latest_].begin || time >= spans_[latest_].end) [[unlikely]] {

@@ -18,7 +18,7 @@ constexpr std::size_t kKeptGpuSpans = 1 << 18;
 /// Tuned matrix products run at 12.5% by design.
 constexpr double kLowOccupancy = 0.1;
 /// A shorter kernel is bound by latency, however it is launched.
-constexpr std::chrono::microseconds kShortestJudgedKernel{20};
+constexpr std::chrono::microseconds kShortestMeasuredKernel{20};
 
 bool mentions(std::string_view name, std::string_view part) {
   return name.find(part) != std::string_view::npos;
@@ -39,11 +39,11 @@ std::string low_occupancy_text(const trace::KernelFacts& kernel) {
 }  // namespace
 
 GpuTotals::Device::Device(const StepIndex& steps, const trace::Process& owner, std::uint32_t id)
-    : process(owner), use{.pid = owner.pid, .id = id}, timeline(*this, kKeptGpuSpans) {
+    : process(owner), use{.pid = owner.pid, .id = id}, sweep(*this, kKeptGpuSpans) {
   const auto known = std::ranges::find(owner.devices, id, &trace::GpuDevice::id);
   if (known != owner.devices.end()) use.name = known->name;
   if (owner.is_main)
-    evidence.emplace(id, GpuSteps(steps, owner.sources), CostAttribution(steps, owner.sources));
+    costs.emplace(id, GpuSteps(steps, owner.sources), CostAttribution(steps, owner.sources));
 }
 
 void GpuTotals::Device::on_busy(Time begin, Time end, const IntervalSweep::Span& work,
@@ -51,14 +51,14 @@ void GpuTotals::Device::on_busy(Time begin, Time end, const IntervalSweep::Span&
   use.busy += end - begin;
   use.parts.of(work.part) += end - begin;
   if (communicates && work.part == GpuPart::compute) use.hidden_communication += end - begin;
-  if (evidence) evidence->steps.on_busy(begin, end, work);
+  if (costs) costs->steps.on_busy(begin, end, work);
 }
 
 // Between windows nothing is known of a device.
-void GpuTotals::Device::on_lull(const IntervalSweep::Lull& lull) {
-  const Time paused = paused_during(process, lull.before.end, lull.after.begin);
-  use.parts.of(GpuPart::idle) = use.idle += lull.after.begin - lull.before.end - paused;
-  if (evidence && paused == Time{}) evidence->steps.on_lull(lull);
+void GpuTotals::Device::on_idle_gap(const IntervalSweep::IdleGap& gap) {
+  const Time paused = paused_during(process, gap.before.end, gap.after.begin);
+  use.parts.of(GpuPart::idle) = use.idle += gap.after.begin - gap.before.end - paused;
+  if (costs && paused == Time{}) costs->steps.on_idle_gap(gap);
 }
 
 GpuRole GpuTotals::role_of(const trace::GpuActivity& activity) {
@@ -73,18 +73,18 @@ GpuRole GpuTotals::role_of(const trace::GpuActivity& activity) {
   return {.low_occupancy = activity.kernel != nullptr ? low_occupancy_text(*activity.kernel) : ""};
 }
 
-GpuTotals::Device& GpuTotals::occupy(const trace::GpuActivity& work, Time begin, GpuPart part) {
+GpuTotals::Device& GpuTotals::add_work(const trace::GpuActivity& work, Time begin, GpuPart part) {
   Device& device = devices_.try_emplace(work.device, steps_, process_, work.device).first->second;
-  for (IntervalSweep::Span& wait : early_waits_) device.timeline.add(std::move(wait));
+  for (IntervalSweep::Span& wait : early_waits_) device.sweep.add(std::move(wait));
   early_waits_.clear();
-  device.timeline.add(
+  device.sweep.add(
       {begin, work.end, part, work.launch ? work.launch->begin : Time::min(), work.blamed()});
   return device;
 }
 
 void GpuTotals::add_earlier(const trace::GpuActivity& work, Time start) {
-  occupy(work, std::max(work.begin, start),
-         roles_.get(work.shape, [&] { return role_of(work); }).part);
+  add_work(work, std::max(work.begin, start),
+           roles_.get(work.shape, [&] { return role_of(work); }).part);
 }
 
 void GpuTotals::add(const trace::GpuActivity& activity, bool in_operator) {
@@ -96,46 +96,45 @@ void GpuTotals::add(const trace::GpuActivity& activity, bool in_operator) {
   const GpuRole& role = roles_.get(activity.shape, [&] { return role_of(activity); });
   const trace::Stack& stack = activity.blamed();
   if (activity.shape->is_work()) {
-    Device& device = occupy(activity, activity.begin, role.part);
+    Device& device = add_work(activity, activity.begin, role.part);
     const Time time = activity.end - activity.begin;
-    if (device.evidence && !role.low_occupancy.empty() && time >= kShortestJudgedKernel)
-      device.evidence->low_occupancy.add(activity.called(), time, stack, role.low_occupancy);
+    if (device.costs && !role.low_occupancy.empty() && time >= kShortestMeasuredKernel)
+      device.costs->low_occupancy.add(activity.called(), time, stack, role.low_occupancy);
   }
   if (!role.blocks_host) return;
   // The stack of a range says little of where in it a wait was.
   const IntervalSweep::Span wait{
       activity.called(), activity.end, GpuPart::idle, {}, in_operator ? stack : trace::kNoStack};
   // A call does not say which device it waits for, and may come before any work does.
-  for (auto& [id, device] : devices_) device.timeline.add(wait);
+  for (auto& [id, device] : devices_) device.sweep.add(wait);
   if (devices_.empty() && early_waits_.size() < kKeptGpuSpans) early_waits_.push_back(wait);
 }
 
-std::optional<GpuTotals::Evidence> GpuTotals::end_process() {
+std::optional<GpuTotals::DeviceCosts> GpuTotals::end_process() {
   Device* busiest = nullptr;
   for (auto& [id, device] : devices_) {
-    device.timeline.finish();
+    device.sweep.finish();
     report_.devices.push_back(device.use);
     if (busiest == nullptr || device.use.busy > busiest->use.busy) busiest = &device;
   }
-  std::optional<Evidence> evidence =
-      busiest != nullptr ? std::move(busiest->evidence) : std::nullopt;
-  if (evidence) evidence->steps.end_stretch();
+  std::optional<DeviceCosts> costs = busiest != nullptr ? std::move(busiest->costs) : std::nullopt;
+  if (costs) costs->steps.end_stretch();
   devices_.clear();
   early_waits_.clear();
-  return evidence;
+  return costs;
 }
 
 GpuReport GpuTotals::report(std::size_t top) const {
   GpuReport report = report_;
-  std::map<std::string, std::size_t> places;
+  std::map<std::string, std::size_t> indices;
   for (const trace::KernelRow& row : kernels_.rows()) {
     report.all_kernels += row.time;
-    const auto [place, is_new] = places.try_emplace(row.shape.name, report.top_kernels.size());
+    const auto [entry, is_new] = indices.try_emplace(row.shape.name, report.top_kernels.size());
     if (is_new) {
       report.top_kernels.push_back(row);
     } else {
-      report.top_kernels[place->second].launches += row.launches;
-      report.top_kernels[place->second].time += row.time;
+      report.top_kernels[entry->second].launches += row.launches;
+      report.top_kernels[entry->second].time += row.time;
     }
   }
   keep_top(report.top_kernels, top, &trace::KernelRow::time);

@@ -41,7 +41,7 @@ struct GpuRole {
 class GpuTotals {
  public:
   /// What findings can be drawn from, for one device of the main process.
-  struct Evidence {
+  struct DeviceCosts {
     std::uint32_t device = 0;
     GpuSteps steps;
     CostAttribution low_occupancy;
@@ -55,26 +55,26 @@ class GpuTotals {
   /// It keeps its device busy, and is in no table.
   void add_earlier(const trace::GpuActivity& work, trace::Time start);
   /// Returns that of the busiest device, if the process is the main one and has any.
-  std::optional<Evidence> end_process();
+  std::optional<DeviceCosts> end_process();
 
   [[nodiscard]] GpuReport report(std::size_t top) const;
 
  private:
-  struct Device final : IntervalSweep::Reader {
+  struct Device final : IntervalSweep::Visitor {
     Device(const StepIndex& steps, const trace::Process& owner, std::uint32_t id);
 
     void on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work,
                  bool communicates) override;
-    void on_lull(const IntervalSweep::Lull& lull) override;
+    void on_idle_gap(const IntervalSweep::IdleGap& gap) override;
 
     const trace::Process& process;
     DeviceUse use;
-    IntervalSweep timeline;
-    std::optional<Evidence> evidence;
+    IntervalSweep sweep;
+    std::optional<DeviceCosts> costs;
   };
 
   static GpuRole role_of(const trace::GpuActivity& activity);
-  Device& occupy(const trace::GpuActivity& work, trace::Time begin, GpuPart part);
+  Device& add_work(const trace::GpuActivity& work, trace::Time begin, GpuPart part);
 
   const StepIndex& steps_;
   trace::Process process_;

@@ -57,7 +57,7 @@ void MemoryPeaks::on_process_end() {
 std::vector<MemoryPeak> MemoryPeaks::report(std::size_t top) const {
   std::vector<MemoryPeak> peaks = peaks_;
   keep_top(peaks, peaks.size(), &MemoryPeak::bytes);
-  for (MemoryPeak& peak : peaks) keep_top(peak.holders, top, &Holding::bytes);
+  for (MemoryPeak& peak : peaks) keep_top(peak.holders, top, &MemoryHolder::bytes);
   return peaks;
 }
 

@@ -12,7 +12,7 @@
 
 namespace optap::tools {
 
-struct Holding {
+struct MemoryHolder {
   SourceLine line;
   std::uint64_t bytes = 0;
 };
@@ -22,7 +22,7 @@ struct MemoryPeak {
   std::int32_t pid = 0;
   std::string device;
   std::uint64_t bytes = 0;
-  std::vector<Holding> holders;  ///< At that moment.
+  std::vector<MemoryHolder> holders;  ///< At that moment.
   /// The rest, which was allocated before the window or the trace began, by no known line.
   std::uint64_t earlier_bytes = 0;
   bool is_partial = false;  ///< That rest is unknown, and `bytes` leaves it out.

@@ -40,7 +40,7 @@ std::string tensors_text(const trace::Value& value) {
   return parts.empty() ? "" : fmt::format("({})", fmt::join(parts, ", "));
 }
 
-void count_timed(Arithmetic::Timed& sum, double flops, trace::Time time) {
+void count_timed(FlopTotal::Timed& sum, double flops, trace::Time time) {
   sum.flops += flops;
   sum.time += time;
 }
@@ -55,31 +55,31 @@ std::string shapes_text(const trace::Signature& inputs) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-std::optional<double> Arithmetic::rate() const {
+std::optional<double> FlopTotal::rate() const {
   const Timed& timed = on_gpu.time > trace::Time{} ? on_gpu : on_host;
   if (timed.time <= trace::Time{}) return std::nullopt;
   return timed.flops / std::chrono::duration<double>(timed.time).count();
 }
 
-const OpTotal& OpTotals::add(const trace::Op& op, const OpClass& place) {
-  const OpRows rows = rows_of(op, place);
+const OpTotal& OpTotals::add(const trace::Op& op, const OpClass& op_class) {
+  const OpRows rows = rows_of(op, op_class);
   const auto [total, shape, on_host] = rows;
-  const std::uint64_t calls = place.reenters ? 0 : 1;
+  const std::uint64_t calls = op_class.reenters ? 0 : 1;
   total->calls += calls;
   total->self += op.self;
-  const double counted = flops_.add(op, place);
+  const double counted = flops_.add(op, op_class);
   const double flops = shape != nullptr ? counted : 0;
-  if (shape != nullptr && !place.in_formula) {
+  if (shape != nullptr && !op_class.in_formula) {
     shape->calls += calls;
-    shape->host += place.formula != Formula::none ? op.end - op.begin : op.self;
+    shape->host += op_class.formula != Formula::none ? op.end - op.begin : op.self;
   }
   if (flops > 0) {
-    for (Arithmetic* row : std::initializer_list<Arithmetic*>{total, shape}) {
+    for (FlopTotal* row : std::initializer_list<FlopTotal*>{total, shape}) {
       row->flops += flops;
       if (on_host) count_timed(row->on_host, flops, op.end - op.begin);
     }
   }
-  if (has_gpu_) remember({op.id, op.parent, rows, flops, place});
+  if (has_gpu_) remember({op.id, op.parent, rows, flops, op_class});
   return *total;
 }
 
@@ -88,7 +88,7 @@ void OpTotals::add(const trace::GpuActivity& work) {
   if (owner == nullptr) return;
   const trace::Time time = work.end - work.begin;
   owner->rows.op->gpu += time;
-  for (unsigned climbed = 0; owner != nullptr && owner->place.in_formula; ++climbed)
+  for (unsigned climbed = 0; owner != nullptr && owner->op_class.in_formula; ++climbed)
     owner = climbed < trace::kMaxNesting ? launcher(owner->parent) : nullptr;
   if (owner == nullptr || owner->rows.shape == nullptr) return;
   owner->rows.shape->gpu += time;
@@ -99,15 +99,15 @@ void OpTotals::add(const trace::GpuActivity& work) {
   }
 }
 
-const OpClass* OpTotals::place_of(trace::OpId op) {
+const OpClass* OpTotals::class_of(trace::OpId op) {
   const Launcher* const known = launcher(op);
-  return known != nullptr ? &known->place : nullptr;
+  return known != nullptr ? &known->op_class : nullptr;
 }
 
-OpRows OpTotals::rows_of(const trace::Op& op, const OpClass& place) {
-  if (place.traces) return {&row_named(row_name(*op.call, place))};
-  if (!place.reenters) return by_call_.get(op.call, [&] { return rows_for(*op.call); });
-  const trace::Call& call = *op.ancestors[place.call_depth].call;
+OpRows OpTotals::rows_of(const trace::Op& op, const OpClass& op_class) {
+  if (op_class.traces) return {&row_named(row_name(*op.call, op_class))};
+  if (!op_class.reenters) return by_call_.get(op.call, [&] { return rows_for(*op.call); });
+  const trace::Call& call = *op.ancestors[op_class.call_depth].call;
   const OpRows* const known = by_call_.find(&call);
   return known != nullptr ? *known : rows_for(call);
 }

@@ -19,7 +19,7 @@ namespace optap::tools {
 std::string shapes_text(const trace::Signature& inputs);
 
 /// Floating-point work. Only that whose time is known counts towards the rate.
-struct Arithmetic {
+struct FlopTotal {
   struct Timed {
     double flops = 0;
     trace::Time time{};
@@ -33,7 +33,7 @@ struct Arithmetic {
   [[nodiscard]] std::optional<double> rate() const;
 };
 
-struct OpTotal : Arithmetic {
+struct OpTotal : FlopTotal {
   std::string name;
   std::size_t number = 0;  ///< Counts the names from 0, as they turn up.
   std::uint64_t calls = 0;
@@ -42,7 +42,7 @@ struct OpTotal : Arithmetic {
 };
 
 /// An op with a formula has the time of the ops inside it, and those have no rows.
-struct ShapeTotal : Arithmetic {
+struct ShapeTotal : FlopTotal {
   std::string name;
   std::string inputs;  ///< Its tensors, as in "float[8, 64], float[64, 32]".
   std::uint64_t calls = 0;
@@ -68,10 +68,10 @@ class OpTotals {
   /// For a run with GPU work it remembers recent ops, to charge that work to.
   explicit OpTotals(bool has_gpu) : has_gpu_(has_gpu) {}
 
-  const OpTotal& add(const trace::Op& op, const OpClass& place);
+  const OpTotal& add(const trace::Op& op, const OpClass& op_class);
   void add(const trace::GpuActivity& work);
   /// Of a recent op, in a run with GPU work. Null if it is not known.
-  const OpClass* place_of(trace::OpId op);
+  const OpClass* class_of(trace::OpId op);
 
   [[nodiscard]] OpRanking ranking(std::size_t count) const;
   [[nodiscard]] std::vector<ShapeTotal> shapes(std::size_t count) const;
@@ -82,11 +82,11 @@ class OpTotals {
     trace::OpId parent = trace::OpId::none;
     OpRows rows;
     double flops = 0;
-    OpClass place;
+    OpClass op_class;
     bool is_timed = false;
   };
 
-  OpRows rows_of(const trace::Op& op, const OpClass& place);
+  OpRows rows_of(const trace::Op& op, const OpClass& op_class);
   OpTotal& row_named(std::string_view name);
   OpRows rows_for(const trace::Call& call);
   void remember(const Launcher& launcher);

@@ -7,7 +7,7 @@
 namespace optap::tools {
 namespace {
 
-constexpr std::size_t kMostTallies = 1 << 16;
+constexpr std::size_t kMostStacks = 1 << 16;
 
 std::vector<LineCost> top_lines(const std::map<SourceLine, Cost>& costs, std::size_t top) {
   std::vector<LineCost> rows;
@@ -29,58 +29,58 @@ Cost& Cost::operator+=(const Cost& other) {
 // A range's own time is that of the Python between its ops, which may be on any line.
 void SourceTotals::on_op(const trace::Op& op) {
   if (op.call->scope == trace::Scope::user || !op.cause.blamed()) return;
-  Cost& cost = tally_of(op.cause.blamed()).cost;
+  Cost& cost = total_of(op.cause.blamed()).cost;
   (op.cause.backward ? cost.backward : cost.forward) += op.self;
 }
 
 void SourceTotals::on_gpu_activity(const trace::GpuActivity& activity) {
   if (!activity.shape->is_work() || !activity.blamed()) return;
-  tally_of(activity.blamed()).cost.gpu += activity.end - activity.begin;
+  total_of(activity.blamed()).cost.gpu += activity.end - activity.begin;
 }
 
 void SourceTotals::on_frame_span(const trace::FrameSpan& span) {
   if (span.inferred) return;
-  Tally& tally = tally_of(span.frame);
-  ++tally.calls;
-  tally.in_calls += span.self;
+  Total& entry = total_of(span.frame);
+  ++entry.calls;
+  entry.in_calls += span.self;
 }
 
-SourceTotals::Tally& SourceTotals::tally_of(const trace::Stack& stack) {
-  if (tallies_.size() >= kMostTallies) settle();
-  Tally& tally = tallies_[stack.get()];
-  if (!tally.stack) tally.stack = stack;
-  return tally;
+SourceTotals::Total& SourceTotals::total_of(const trace::Stack& stack) {
+  if (by_stack_.size() >= kMostStacks) flush_stacks();
+  Total& entry = by_stack_[stack.get()];
+  if (!entry.stack) entry.stack = stack;
+  return entry;
 }
 
-void SourceTotals::settle() {
-  for (const auto& [frame, tally] : tallies_) {
-    if (tally.calls > 0) {
+void SourceTotals::flush_stacks() {
+  for (const auto& [frame, entry] : by_stack_) {
+    if (entry.calls > 0) {
       const SourceLine function = SourceLine::of(frame);
       FunctionTime& total = functions_.try_emplace(function, FunctionTime{function}).first->second;
-      total.calls += tally.calls;
-      total.self += tally.in_calls;
+      total.calls += entry.calls;
+      total.self += entry.in_calls;
     }
-    if (tally.cost.weight() == trace::Time{}) continue;
-    const SourceLocation blame =
-        SourceLocation::of(sources_, tally.stack).value_or(SourceLocation{});
-    lines_[blame.own] += tally.cost;
-    if (blame.library) library_lines_[*blame.library] += tally.cost;
-    charge_modules(tally);
+    if (entry.cost.weight() == trace::Time{}) continue;
+    const SourceLocation location =
+        SourceLocation::of(sources_, entry.stack).value_or(SourceLocation{});
+    lines_[location.own] += entry.cost;
+    if (location.library) library_lines_[*location.library] += entry.cost;
+    charge_modules(entry);
   }
-  tallies_.clear();
+  by_stack_.clear();
 }
 
-void SourceTotals::charge_modules(const Tally& tally) {
+void SourceTotals::charge_modules(const Total& entry) {
   std::set<const ModuleCost*> charged;  // A module may call itself.
-  for (const trace::Frame* frame = tally.stack.get(); frame != nullptr;
+  for (const trace::Frame* frame = entry.stack.get(); frame != nullptr;
        frame = frame->outer.get()) {
     if (frame->module == 0) continue;
     const trace::Module module = sources_->module_of(*frame);
     ModuleCost& row =
         modules_.try_emplace({module.model, module.label(), module.class_name}, ModuleCost{module})
             .first->second;
-    if (charged.empty()) row.own += tally.cost;
-    if (charged.insert(&row).second) row.total += tally.cost;
+    if (charged.empty()) row.own += entry.cost;
+    if (charged.insert(&row).second) row.total += entry.cost;
   }
 }
 

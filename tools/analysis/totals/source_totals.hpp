@@ -57,25 +57,25 @@ class SourceTotals final
   void on_op(const trace::Op& op) override;
   void on_gpu_activity(const trace::GpuActivity& activity) override;
   void on_frame_span(const trace::FrameSpan& span) override;
-  void on_process_end() override { settle(); }
+  void on_process_end() override { flush_stacks(); }
 
   [[nodiscard]] SourceReport report(std::size_t top) const;
 
  private:
-  struct Tally {
+  struct Total {
     trace::Stack stack;
     Cost cost;
     std::uint64_t calls = 0;
     trace::Time in_calls{};
   };
 
-  Tally& tally_of(const trace::Stack& stack);
+  Total& total_of(const trace::Stack& stack);
   /// Moves the tallies of stacks to their modules, lines and functions.
-  void settle();
-  void charge_modules(const Tally& tally);
+  void flush_stacks();
+  void charge_modules(const Total& entry);
 
   const trace::SourceMap* sources_ = nullptr;
-  tsl::robin_map<const trace::Frame*, Tally, trace::AddressHash> tallies_;
+  tsl::robin_map<const trace::Frame*, Total, trace::AddressHash> by_stack_;
   std::map<std::tuple<std::string, std::string, std::string>, ModuleCost> modules_;
   std::map<SourceLine, Cost> lines_;
   std::map<SourceLine, Cost> library_lines_;
