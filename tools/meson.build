@@ -29,6 +29,7 @@ readers = declare_dependency(
       'analysis/distributed/hangs.cpp',
       'analysis/distributed/rank_last_state.cpp',
       'analysis/distributed/stragglers.cpp',
+      'analysis/evidence/evidence.cpp',
       'analysis/evidence/outliers.cpp',
       'analysis/evidence/recompiles.cpp',
       'analysis/failure.cpp',

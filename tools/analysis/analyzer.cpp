@@ -47,9 +47,8 @@ void Analyzer::on_process(const trace::Process& process) {
   gpu_.on_process(process);
   source_totals_.on_process(process);
   memory_.on_process(process);
-  if (!process.is_main) return;
-  evidence_.emplace(options_.steps, steps_, process.sources);
-  evidence_->gpu_coverage = options_.gpu_coverage;
+  if (process.is_main)
+    evidence_.emplace(options_.steps, steps_, process.sources, options_.gpu_coverage);
 }
 
 void Analyzer::on_op(const trace::Op& op) {
@@ -63,7 +62,7 @@ void Analyzer::on_op(const trace::Op& op) {
   if (process_.is_main) {
     add_evidence(op, op_class, total);
   } else if (evidence_ && op.thread.name == kLoaderWorkerName) {
-    evidence_->host.loaders().on_worker_op(op.end);
+    evidence_->host.on_worker_op(op.end);
   }
 }
 
@@ -120,7 +119,7 @@ void Analyzer::on_process_end() {
   if (gpu) evidence_->gpu.emplace(std::move(*gpu));
   if (first_ < last_) evidence_->extent = last_ - first_ - paused_during(process_, first_, last_);
   evidence_->host.finish();
-  breakdown_ = breakdown_of(*evidence_);
+  breakdown_ = evidence_->breakdown();
 }
 
 void Analyzer::on_run_end() {

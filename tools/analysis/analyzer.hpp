@@ -5,9 +5,22 @@
 
 #include "formats/trace/event_sink.hpp"
 #include "tools/analysis/findings/rules.hpp"
-#include "tools/analysis/results.hpp"
+#include "tools/analysis/totals/memory_peaks.hpp"
+#include "tools/analysis/totals/source_totals.hpp"
 
 namespace optap::tools {
+
+/// What a pass over a run's events has found.
+struct Analysis {
+  StepTimes steps;
+  std::vector<Finding> findings;  ///< The costliest first.
+  Breakdown breakdown;
+  OpRanking ops;
+  std::vector<ShapeTotal> shapes;
+  GpuReport gpu;
+  SourceReport by_source;
+  std::vector<MemoryPeak> memory;
+};
 
 /// Makes an `Analysis` of the events of one rank.
 class Analyzer final

@@ -100,7 +100,7 @@ JsonObject module_json(const ModuleCost& row) {
 JsonObject finding_json(const Finding& finding) {
   const SourceLocation location = finding.line.value_or(SourceLocation{});
   return JsonObject()
-      .add("kind", name_of(finding.kind))
+      .add("kind", finding.kind)
       .add("title", finding.title)
       .add("message", finding.message)
       .add("advice", finding.advice)

@@ -5,7 +5,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "tools/analysis/analyzer.hpp"
 #include "tools/processor/process_run.hpp"
 #include "tools/terminal/console.hpp"
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "collector/scan/run_stats.hpp"
+#include "tools/analysis/analyzer.hpp"
 #include "tools/analysis/failure.hpp"
-#include "tools/analysis/results.hpp"
 #include "tools/processor/job/job_loader.hpp"
 #include "tools/summary/job_summary.hpp"
 

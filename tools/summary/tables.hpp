@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "tools/analysis/results.hpp"
+#include "tools/analysis/analyzer.hpp"
 #include "tools/terminal/text_page.hpp"
 
 namespace optap::tools {

@@ -12,7 +12,6 @@ namespace optap::test::analysis {
 namespace {
 
 using namespace std::chrono_literals;
-using tools::FindingKind;
 using tools::HostPart;
 using trace::Time;
 
@@ -277,7 +276,7 @@ TEST_CASE("a loader's advice follows from where its time goes") {
                                  late + quick_worker, pinned + quick_worker}) {
     CAPTURE(job);
     const tools::Finding finding = only_finding(job);
-    CHECK(finding.kind == FindingKind::batch_transfer);
+    CHECK(finding.kind == "batch_transfer");
     CHECK_FALSE(says(finding.advice, "num_workers"));
   }
   for (const std::string& job : {late, pinned}) {
@@ -297,7 +296,7 @@ TEST_CASE("workers that start in every epoch are a fault of their own") {
   const std::string batches = "[fetch{ 9999" + step + "[fetch{ 499" + step + "[fetch=5000";
   const std::string epoch = "#3 random_=0 item=0 30000 " + batches;
   const tools::Finding finding = only_finding(repeated(epoch, 2) + "|");
-  CHECK(finding.kind == FindingKind::worker_startup);
+  CHECK(finding.kind == "worker_startup");
   CHECK(finding.total == 45ms + 40ms);
   CHECK(Script(repeated(epoch, 2)).analyse().breakdown.steps[0].host.of(HostPart::data) == 40ms);
 

@@ -26,6 +26,9 @@ template <class Part, std::size_t Count>
 struct Parts : std::array<trace::Time, Count> {
   trace::Time& of(Part part) { return (*this)[static_cast<std::size_t>(part)]; }
   [[nodiscard]] trace::Time of(Part part) const { return (*this)[static_cast<std::size_t>(part)]; }
+  void operator+=(const Parts& more) {
+    for (std::size_t part = 0; part < Count; ++part) (*this)[part] += more[part];
+  }
 };
 using HostParts = Parts<HostPart, kHostParts.size()>;
 using GpuParts = Parts<GpuPart, kGpuParts.size()>;

@@ -15,15 +15,12 @@ constexpr std::size_t kMostDifferences = 3;
 }  // namespace
 
 Outliers::Outliers(const StepTimes& times, const StepIndex& steps, const trace::SourceMap* sources)
-    : times_(times),
-      steps_(steps),
-      sources_(sources),
-      median_(times.median),
-      is_slow_(steps.size()) {
+    : times_(times), steps_(steps), sources_(sources), is_slow_(steps.size()) {
   if (steps.measured() < kFewestComparedSteps) return;
   for (std::size_t step = 0; step < steps.size(); ++step) {
-    const trace::Time excess = times.steps[step].length - median_;
-    if (steps.is_warm_up(step) || excess <= std::max<trace::Time>(median_, kLeastExcess)) continue;
+    const trace::Time excess = times.steps[step].length - times.median;
+    if (steps.is_warm_up(step) || excess <= std::max<trace::Time>(times.median, kLeastExcess))
+      continue;
     is_slow_[step] = true;
     slow_.push_back(step);
     excess_ += excess;

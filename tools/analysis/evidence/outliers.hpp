@@ -37,7 +37,6 @@ class Outliers {
 
   /// Their places among the steps, the slowest first.
   [[nodiscard]] const std::vector<std::size_t>& slow() const { return slow_; }
-  [[nodiscard]] trace::Time median() const { return median_; }
   /// By how much they pass the median, together.
   [[nodiscard]] trace::Time excess() const { return excess_; }
   /// The largest first.
@@ -74,7 +73,6 @@ class Outliers {
   const StepTimes& times_;
   const StepIndex& steps_;
   const trace::SourceMap* sources_;
-  trace::Time median_{};
   trace::Time excess_{};
   std::vector<std::size_t> slow_;
   std::vector<bool> is_slow_;

@@ -1,51 +1,59 @@
+/// A rule reads the `Evidence` and returns a `Finding` if its fault stands out. To add one, write a
+/// header beside this one and give it a row in rules.cpp. This header holds what rules share.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
-#include "tools/analysis/evidence/outliers.hpp"
-#include "tools/analysis/evidence/recompiles.hpp"
-#include "tools/analysis/findings/finding.hpp"
-#include "tools/analysis/steps/host_steps.hpp"
-#include "tools/analysis/totals/gpu_totals.hpp"
+#include "formats/base/units.hpp"
+#include "tools/analysis/evidence/evidence.hpp"
 
 namespace optap::tools {
 
-/// How much of the main process's GPU work the trace holds.
-enum class GpuCoverage : std::uint8_t {
-  whole,
-  lost_records,  ///< Single records are missing, so no one gap proves anything.
-  partial,       ///< A stretch or a kind of work is missing, so the idle time is unknown.
+/// Describes something that makes the main process's steps longer. A rule fills in the first five
+/// members, and `findings_of` the rest.
+struct Finding {
+  std::string message;  ///< It says what was seen, and may hold names from the job.
+  std::string advice;
+  trace::Time total{};
+  std::optional<SourceLocation> line;  ///< This line has the most of the cost.
+  std::vector<std::uint64_t> steps;    ///< It concerns only these steps, the slowest first.
+  std::string_view kind;
+  std::string_view title;
+  std::optional<trace::Time> per_step;  ///< It is absent if the run has no steps.
+  double share = 0;  ///< This fraction of the steps' time, or else of the run's, is lost.
 };
 
-/// What the events of the main process, and of its DataLoaders' workers, have shown.
-struct Evidence {
-  Evidence(const StepTimes& step_times, const StepIndex& step_index,
-           const trace::SourceMap* source_map);
+/// Runs every rule, and returns the costliest finding first.
+std::vector<Finding> findings_of(const Evidence& evidence);
 
-  const StepTimes& times;
-  const StepIndex& steps;
-  const trace::SourceMap* sources;
-  HostSteps host;
-  Recompiles compilations;
-  Outliers outliers;
-  CostAttribution host_copies;
-  CostAttribution gpu_copies;
-  std::optional<GpuTotals::DeviceCosts> gpu;
-  trace::Time extent{};  ///< Stands for the length of the step in a run that has none.
-  // What is missing from a record looks like idleness.
-  bool lacks_ops = false;
-  GpuCoverage gpu_coverage = GpuCoverage::whole;
+namespace findings {
 
-  [[nodiscard]] trace::Time length_of(std::size_t step) const {
-    return steps.has_steps() ? times.steps[step].length : extent;
-  }
-  [[nodiscard]] GpuParts gpu_parts_of(std::size_t step) const;
+/// While the GPU has work, time on the host costs nothing, so a step's idle time caps such a cost.
+enum class Cap : std::uint8_t { none, gpu_idle };
+
+struct StepCost {
+  trace::Time total{};
+  bool is_significant = false;  ///< It passes the threshold even without its worst step.
 };
 
-Breakdown breakdown_of(const Evidence& evidence);
+/// Adds up a cost that recurs in step after step.
+StepCost step_cost(const Evidence& evidence, const CostAttribution& costs, Cap cap = Cap::none);
+/// Applies the lower threshold of a fault that strikes only now and then.
+bool is_significant_rare_cost(const Evidence& evidence, trace::Time total);
 
-/// The costliest first.
-std::vector<Finding> findings_of(Evidence& evidence);
+/// Returns text such as "3" or "0.25".
+std::string amount_text(double number);
+/// Returns text such as "once a step" or "12 times".
+std::string how_often(const Evidence& evidence, const CostAttribution& costs);
+/// Returns text such as "train.py:12".
+std::string file_and_line(SourceLine line);
+/// Returns text such as "train.py:12 and the next at train.py:7", or nothing without stacks.
+std::optional<std::string> lines_around(const Evidence& evidence, const Pause& pause);
 
+}  // namespace findings
 }  // namespace optap::tools

@@ -34,6 +34,7 @@ bool CostAttribution::charge(std::size_t step, trace::Time cost, const trace::St
                              std::string_view label) {
   if (steps_->is_warm_up(step)) return false;
   by_step_[step] += cost;
+  total_ += cost;
   if (by_stack_.size() >= kMostChargedStacks) flush_stacks();
   Total& entry = by_stack_[stack.get()];
   if (!entry.stack) entry.stack = stack;
@@ -50,11 +51,12 @@ void CostAttribution::flush_stacks() {
   by_stack_.clear();
 }
 
-TopContributor CostAttribution::top_contributor() {
-  flush_stacks();
-  const auto most =
-      std::ranges::max_element(by_line_, {}, [](const auto& entry) { return entry.second.time; });
-  return most != by_line_.end() ? most->second : TopContributor{};
+TopContributor CostAttribution::top_contributor() const {
+  CostAttribution all = *this;
+  all.flush_stacks();
+  const auto most = std::ranges::max_element(all.by_line_, {},
+                                             [](const auto& entry) { return entry.second.time; });
+  return most != all.by_line_.end() ? most->second : TopContributor{};
 }
 
 }  // namespace optap::tools

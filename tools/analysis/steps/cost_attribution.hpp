@@ -45,9 +45,10 @@ class CostAttribution {
                     std::string_view label = {});
 
   [[nodiscard]] std::uint64_t count() const { return count_; }
+  [[nodiscard]] trace::Time total() const { return total_; }
   [[nodiscard]] const tsl::robin_map<std::size_t, trace::Time>& by_step() const { return by_step_; }
   /// The line with the most time.
-  TopContributor top_contributor();
+  [[nodiscard]] TopContributor top_contributor() const;
 
  private:
   struct Total {
@@ -62,6 +63,7 @@ class CostAttribution {
   const StepIndex* steps_;
   const trace::SourceMap* sources_;
   std::uint64_t count_ = 0;
+  trace::Time total_{};
   tsl::robin_map<std::size_t, trace::Time> by_step_;
   tsl::robin_map<const trace::Frame*, Total, trace::AddressHash> by_stack_;
   std::map<std::optional<SourceLocation>, TopContributor> by_line_;

@@ -133,7 +133,7 @@ HostSteps::StepTotals HostSteps::totals_of(std::size_t step) const {
   const auto found = by_step.find(step);
   StepTotals totals = found != by_step.end() ? found->second : StepTotals{};
   const StepTotals& shared = in_backward_[step];
-  std::ranges::transform(totals.parts, shared.parts, totals.parts.begin(), std::plus());
+  totals.parts += shared.parts;
   totals.in_ops += shared.in_ops;
   return totals;
 }

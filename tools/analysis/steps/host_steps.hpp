@@ -30,14 +30,15 @@ class HostSteps final : IntervalSweep::Visitor {
   trace::Time add(const trace::Op& op, const OpClass& op_class, std::optional<std::size_t> step);
   void add_collective(const trace::Op& op, const OpClass& op_class);
   void finish();
+  void on_worker_op(trace::Time end) { threads_.at(stepping_tid_).loaders.on_worker_op(end); }
 
   // These are for the thread that takes the steps, with the backward passes of any.
   [[nodiscard]] StepTotals totals_of(std::size_t step) const;
   [[nodiscard]] HostParts parts_of(std::size_t step, trace::Time length) const;
   [[nodiscard]] std::int32_t stepping_tid() const { return stepping_tid_; }
-  LoaderTimes& loaders() { return threads_.at(stepping_tid_).loaders; }
+  [[nodiscard]] const LoaderTimes& loaders() const { return threads_.at(stepping_tid_).loaders; }
   /// While a collective was under way and no thread ran an op.
-  CostAttribution& communication() { return communication_; }
+  [[nodiscard]] const CostAttribution& communication() const { return communication_; }
 
  private:
   struct Thread {

@@ -1,0 +1,41 @@
+#include "tools/analysis/evidence/evidence.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace optap::tools {
+
+trace::Time Evidence::measured_time() const {
+  trace::Time sum{};
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    if (!steps.is_warm_up(step)) sum += length_of(step);
+  }
+  return sum;
+}
+
+GpuParts Evidence::gpu_parts_of(std::size_t step) const {
+  if (!gpu) return {};
+  GpuParts parts = gpu->steps.parts[step];
+  const trace::Time busy = std::accumulate(parts.begin(), parts.end(), trace::Time{});
+  parts.of(GpuPart::idle) = std::max(trace::Time{}, length_of(step) - busy);
+  return parts;
+}
+
+Breakdown Evidence::breakdown() const {
+  Breakdown result;
+  if (!steps.has_steps()) return result;
+  if (gpu && gpu_coverage != GpuCoverage::partial) result.device = gpu->device;
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    const StepParts& parts = result.steps.emplace_back(
+        host.parts_of(step, length_of(step)), result.device ? gpu_parts_of(step) : GpuParts{});
+    if (steps.is_warm_up(step)) continue;
+    result.mean.host += parts.host;
+    result.mean.gpu += parts.gpu;
+  }
+  const auto count = static_cast<std::int64_t>(steps.measured());
+  for (trace::Time& time : result.mean.host) time /= count;
+  for (trace::Time& time : result.mean.gpu) time /= count;
+  return result;
+}
+
+}  // namespace optap::tools

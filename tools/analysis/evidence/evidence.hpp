@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+
+#include "tools/analysis/evidence/outliers.hpp"
+#include "tools/analysis/evidence/recompiles.hpp"
+#include "tools/analysis/steps/host_steps.hpp"
+#include "tools/analysis/totals/gpu_totals.hpp"
+
+namespace optap::tools {
+
+/// Says how much of the main process's GPU work the trace holds.
+enum class GpuCoverage : std::uint8_t {
+  whole,
+  lost_records,  ///< Single records are missing, so no one gap proves anything.
+  partial,       ///< A stretch or a kind of work is missing, so the idle time is unknown.
+};
+
+/// Holds all that was measured of the main process and of its DataLoaders' workers. The `Analyzer`
+/// owns it and fills it as the events come. The rules of the findings then only read it.
+struct Evidence {
+  const StepTimes& times;
+  const StepIndex& steps;
+  const trace::SourceMap* sources;
+  GpuCoverage gpu_coverage = GpuCoverage::whole;
+  HostSteps host{steps, sources};
+  Recompiles compilations{steps, sources};
+  Outliers outliers{times, steps, sources};
+  CostAttribution host_copies{steps, sources};
+  CostAttribution gpu_copies{steps, sources};
+  std::optional<GpuTotals::DeviceCosts> gpu;
+  trace::Time extent{};    ///< This stands for the length of the step in a run that has none.
+  bool lacks_ops = false;  ///< Some ops were dropped, and their time looks idle.
+
+  [[nodiscard]] bool has_all_gpu_work() const { return gpu && gpu_coverage == GpuCoverage::whole; }
+  [[nodiscard]] trace::Time length_of(std::size_t step) const {
+    return steps.has_steps() ? times.steps[step].length : extent;
+  }
+  /// Returns the length of all steps but the warm-up.
+  [[nodiscard]] trace::Time measured_time() const;
+  [[nodiscard]] GpuParts gpu_parts_of(std::size_t step) const;
+  [[nodiscard]] Breakdown breakdown() const;
+};
+
+}  // namespace optap::tools
