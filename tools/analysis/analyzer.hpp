@@ -10,10 +10,10 @@
 
 namespace optap::tools {
 
-/// What a pass over a run's events has found.
+/// Holds what one pass over a rank's events has found.
 struct Analysis {
   StepTimes steps;
-  std::vector<Finding> findings;  ///< The costliest first.
+  std::vector<Finding> findings;  ///< The costliest comes first.
   Breakdown breakdown;
   OpRanking ops;
   std::vector<ShapeTotal> shapes;
@@ -22,23 +22,25 @@ struct Analysis {
   std::vector<MemoryPeak> memory;
 };
 
-/// Makes an `Analysis` of the events of one rank.
+/// Makes an `Analysis` of the events of one rank. It classifies each op once, and passes it to the
+/// totals and, for the main process, to the `Evidence`. Whoever reads the rank owns it, and only
+/// that thread uses it.
 class Analyzer final
     : public trace::Ignoring<trace::Thread, trace::TrackEvent, trace::GpuRange, trace::Resource> {
  public:
-  /// What must be known before the events come.
+  /// These must be known before the events come.
   struct Options {
     StepTimes steps;
     bool has_gpu_work = false;
     GpuCoverage gpu_coverage = GpuCoverage::whole;
-    collector::TimeSpan span;  ///< Of the steps that are read.
+    collector::TimeSpan span;  ///< The steps that are read lie in it.
 
     /// Throws if the run has none of those steps.
     static Options of(const collector::RunStats& stats, const std::optional<StepRange>& range = {});
   };
 
-  /// Where only some steps are read, this must get all events. It tells the analyser what the
-  /// earlier steps left behind: memory that is still held, and GPU work that is still to run.
+  /// Where only some steps are read, this must get all events. It passes on what the earlier steps
+  /// left behind: memory that is still held, and GPU work that is still to run.
   class EarlierEvents final
       : public trace::Ignoring<trace::Process, trace::Thread, trace::Op, trace::Gap,
                                trace::FrameSpan, trace::TrackEvent, trace::GpuRange,
@@ -67,7 +69,7 @@ class Analyzer final
   void on_run_end() override;
 
   [[nodiscard]] const StepTimes& steps() const { return options_.steps; }
-  /// With `top` rows in each table.
+  /// Each table keeps its `top` rows.
   [[nodiscard]] Analysis report(std::size_t top) const;
 
  private:
@@ -83,8 +85,8 @@ class Analyzer final
   SourceTotals source_totals_;
   MemoryPeaks memory_;
 
-  std::optional<Evidence> evidence_;  ///< From the start of the main process on.
-  // From its first op or GPU work to its last.
+  std::optional<Evidence> evidence_;  ///< It exists once the main process has begun.
+  // The main process's ops and GPU work lie between these.
   trace::Time first_ = trace::Time::max();
   trace::Time last_ = trace::Time::min();
   std::vector<Finding> findings_;

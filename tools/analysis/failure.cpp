@@ -221,7 +221,7 @@ void FailureFinder::drop_unrelated(std::int32_t tid, Thread& thread) const {
   if (has_called_exit(*process_) || ending.exception || process_->dropped_ends > 0 ||
       why_cut_short(stats_, *process_))
     thread.open.clear();
-  // Nor has a worker that is stopped in an op which it began after the failure.
+  // Neither has a worker that is stopped in an op which it began after the failure.
   if (!thread.open.empty() && thread.open.front().begin > failed_at_) thread.open.clear();
   if (!thread.raise) return;
   const SeenOp& op = thread.raise->ops.back();

@@ -1,4 +1,3 @@
-/// How a failed job ended, as far as its capture shows. docs/summary.md states the rules.
 #pragma once
 
 #include <chrono>
@@ -15,16 +14,16 @@
 
 namespace optap::tools {
 
-/// Whether the job, or the rank's main process, is known not to have ended well.
+/// Returns whether the job, or the rank's main process, is known not to have ended well.
 bool has_failed(const collector::RunStats& stats);
-/// Whether the process ran on after its last window.
+/// Returns whether the process ran on after its last window.
 bool is_paused_at_end(const collector::ProcessStats& process);
 
 enum class OpOutcome : std::uint8_t { ended, raised, unfinished };
 
 struct FinalOp {
   std::string name;
-  std::string inputs;  ///< Its tensors, as in "float[8, 64]".
+  std::string inputs;  ///< It lists the tensors, as in "float[8, 64]".
   std::optional<SourceLine> line;
   bool backward = false;  ///< It is in a backward pass, and any line is the forward op's.
   OpOutcome outcome = OpOutcome::ended;
@@ -33,10 +32,10 @@ struct FinalOp {
 struct FinalException {
   std::string type;
   std::optional<SourceLocation> line;
-  std::vector<SourceLine> stack;  ///< Innermost first.
+  std::vector<SourceLine> stack;  ///< The innermost frame comes first.
 };
 
-/// What ties an op that raised to the uncaught exception. The strongest comes last.
+/// Says what ties an op that raised to the uncaught exception. The strongest link comes last.
 enum class RaiseLink : std::uint8_t {
   none,     ///< The job may have caught it.
   context,  ///< The job was handling it when the uncaught one was raised.
@@ -45,9 +44,9 @@ enum class RaiseLink : std::uint8_t {
 
 struct FinalRaise {
   FinalOp op;
-  std::optional<FinalOp> innermost;  ///< The op inside it that raised first.
+  std::optional<FinalOp> innermost;  ///< This op inside it raised first.
   RaiseLink link = RaiseLink::none;
-  std::uint64_t later_ops = 0;  ///< On its thread, without those inside others.
+  std::uint64_t later_ops = 0;  ///< Its thread ran this many outermost ops after it.
 };
 
 struct ThreadEnding {
@@ -56,20 +55,20 @@ struct ThreadEnding {
   std::int32_t tid = 0;
   bool is_main_process = false;
   std::optional<wire::ExitStatus> exit;
-  std::optional<std::uint64_t> step;  ///< Of the main process, at that time.
+  std::optional<std::uint64_t> step;  ///< The main process was in this step, if that is known.
   bool is_step_whole = false;
   std::optional<FinalException> exception;
   std::optional<FinalRaise> raised;
-  std::vector<FinalOp> inside;  ///< The ops and ranges that never ended, outermost first.
-  std::vector<FinalOp>
-      last_ops;  ///< Oldest first. They stop at an op that is tied to the exception.
+  std::vector<FinalOp> inside;  ///< These never ended. The outermost comes first.
+  /// The oldest comes first. They stop at an op that is tied to the exception.
+  std::vector<FinalOp> last_ops;
 };
 
 struct RankFailure {
-  std::chrono::nanoseconds time{};  ///< Since 1970, on the job's timeline.
-  /// Why the record stops before the process did, if so. Its last ops are then not the job's.
+  std::chrono::nanoseconds time{};  ///< It counts from 1970, on the job's timeline.
+  /// Says why the trace stops before the process did. Its last ops are then not the job's last.
   std::optional<std::string> cut_short;
-  std::vector<ThreadEnding> threads;  ///< One of the main process, and then any that add to it.
+  std::vector<ThreadEnding> threads;  ///< The first is of the main process.
 };
 
 struct Failure {
@@ -77,8 +76,8 @@ struct Failure {
   std::vector<RankFailure> ranks;  ///< The first to fail comes first.
 };
 
-/// Follows the last ops of each thread of one rank. It copies something of every op, so it is for
-/// ranks that have failed. `LastStateFinder` is the cheap one that every rank gets.
+/// Finds how one rank failed, from the last ops of each thread. It copies part of every op, so only
+/// ranks that have failed get one. The thread that reads the rank owns it.
 class FailureFinder final
     : public trace::Ignoring<trace::Thread, trace::FrameSpan, trace::Allocation, trace::TrackEvent,
                              trace::GpuActivity, trace::GpuRange, trace::Resource, trace::RunEnd> {
@@ -90,7 +89,7 @@ class FailureFinder final
   void on_gap(const trace::Gap& gap) override;
   void on_process_end() override;
 
-  /// Absent if the rank's main process ended well, or if there is none.
+  /// Returns nothing if the rank's main process ended well, or if there is none.
   [[nodiscard]] std::optional<RankFailure> report() const;
 
  private:
@@ -103,7 +102,7 @@ class FailureFinder final
   };
 
   struct SeenRaise {
-    std::deque<SeenOp> ops;  ///< It is the last of these.
+    std::deque<SeenOp> ops;  ///< The op that raised is the last of these.
     std::optional<SeenOp> innermost;
     RaiseLink link = RaiseLink::none;
     std::uint64_t ordinal = 0;
@@ -113,7 +112,7 @@ class FailureFinder final
     std::deque<SeenOp> recent;
     std::uint64_t ops = 0;
     bool has_run_script = false;
-    std::vector<SeenOp> open;  ///< Innermost first.
+    std::vector<SeenOp> open;  ///< The innermost comes first.
     std::optional<SeenOp> inner_raise;
     std::optional<SeenRaise> raise;
 
@@ -139,7 +138,7 @@ class FailureFinder final
   std::vector<trace::Time> holes_;  ///< The record of the main process breaks off at these times.
   RankFailure failure_;
 
-  const collector::ProcessStats* process_ = nullptr;  ///< Null for a process of no rank.
+  const collector::ProcessStats* process_ = nullptr;  ///< It is null for a process of no rank.
   trace::Time uncaught_at_ = trace::Time::max();
   trace::Time last_loss_ = trace::Time::min();
   std::map<std::int32_t, Thread> threads_;

@@ -1,4 +1,3 @@
-/// Tells what differs between two profiles from what only varies from step to step.
 #pragma once
 
 #include <array>
@@ -14,7 +13,7 @@ namespace optap::tools {
 struct RowChange {
   std::string name;
   TimeChange time;
-  double calls_before = 0;  ///< This and the next are means.
+  double calls_before = 0;  ///< This and the next are means over the steps.
   double calls_after = 0;
 };
 
@@ -22,9 +21,9 @@ struct RowChange {
 struct StepChanges {
   TimeChange typical;
   TimeChange mean;
-  TimeChange tail;  ///< The 95th percentile. Its noise is not known, nor is that of the next.
+  TimeChange tail;  ///< This is the 95th percentile. It has no noise, nor has the next.
   TimeChange slowest;
-  std::uint64_t slowest_before = 0;  ///< The numbers of those steps.
+  std::uint64_t slowest_before = 0;  ///< This and the next are step numbers.
   std::uint64_t slowest_after = 0;
 
   [[nodiscard]] bool exceed(double limit) const {
@@ -34,20 +33,21 @@ struct StepChanges {
 
 struct Changes {
   StepChanges step;
-  /// Of the mean step, which the parts of each side add up to.
+  /// The parts of each side add up to its mean step.
   std::vector<RowChange> host_parts;
   std::vector<RowChange> gpu_parts;
-  /// False if only one input has modules, or if they name them differently.
+  /// It is false if only one input has modules, or if they name them differently.
   bool compares_modules = true;
-  /// Only the rows that stand out in a typical step, the largest difference first.
+  /// They hold only the rows that stand out in a typical step, the largest difference first.
   std::array<std::vector<RowChange>, kDiffTables> tables;
-  /// The ops and kernels that move the mean step by far more than they do a typical one.
+  /// These ops and kernels move the mean step by far more than they do a typical one.
   std::vector<RowChange> rare;
 
   [[nodiscard]] bool compares(std::size_t table) const;
 };
 
-/// `ranks` is how many pairs are compared, since each may raise a false alarm.
+/// Tells what differs between two profiles from what only varies from step to step. `ranks` is how
+/// many pairs are compared, since each may raise a false alarm.
 Changes find_changes(const StepProfile& before, const StepProfile& after, std::size_t ranks);
 
 }  // namespace optap::tools

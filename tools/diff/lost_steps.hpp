@@ -1,4 +1,4 @@
-/// Whether an input holds all the steps that `--fail-above` is to judge.
+/// Decides whether an input holds all the steps that `--fail-above` is to judge.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace optap::tools {
 
-/// What may have cost a rank some of its steps. Each is a cause in words, or absent.
+/// Says what may have cost a rank some of its steps. Each member is a cause in words, or absent.
 struct StepLosses {
   std::optional<std::string> within;   ///< The compared steps themselves may be wrong.
   std::optional<std::string> evicted;  ///< Whole steps are missing between the first and the last.
@@ -18,8 +18,8 @@ struct StepLosses {
   std::optional<std::string> failure;  ///< The job may have ended before its last step.
 };
 
-/// Absent if nothing is lost. `held` are the numbers of the input's compared steps, and `others` is
-/// how many the other input has.
+/// Returns nothing if no step is lost. `held` are the numbers of the input's compared steps, and
+/// `others` is how many the other input has.
 std::optional<std::string> why_steps_are_lost(const StepLosses& losses,
                                               std::span<const std::uint64_t> held,
                                               std::size_t others,

@@ -25,11 +25,11 @@ double as_nanoseconds(trace::Time time) {
 }
 
 struct ComparedSpan : collector::TimeSpan {
-  std::size_t index = 0;              ///< Among all steps of the run.
-  std::optional<std::size_t> sample;  ///< Its place in `StepSeries::times`.
+  std::size_t index = 0;  ///< It counts among all steps of the run.
+  std::optional<std::size_t> sample;  ///< This is its index in `StepSeries::times`.
 };
 
-/// In the order of their times. If there is no whole step, one span holds what there is.
+/// Returns the steps in the order of their times. Without a whole step, one span holds everything.
 std::vector<ComparedSpan> spans_to_compare(const collector::ProcessStats& main,
                                            const std::optional<StepRange>& chosen,
                                            StepProfile& profile) {
@@ -164,7 +164,7 @@ class StepProfiler final
     if (activity.cause != nullptr) charge(modules_of(*activity.cause).gpu, *step, time);
   }
 
-  /// From the first op or GPU work to the end of the last.
+  /// Returns the span from the first op or GPU work to the end of the last.
   [[nodiscard]] std::optional<collector::TimeSpan> extent() const { return extent_; }
 
  private:

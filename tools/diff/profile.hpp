@@ -1,4 +1,3 @@
-/// What one input of a diff spent its steps on.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +15,7 @@
 
 namespace optap::tools {
 
-/// The self time of ops by name and by innermost module, and that of GPU work likewise.
+/// The tables hold the self time of ops by name and by innermost module, and GPU time likewise.
 enum class DiffTable : std::uint8_t { ops, modules, kernels, gpu_modules };
 inline constexpr std::size_t kDiffTables = 4;
 
@@ -27,33 +26,34 @@ enum class ModuleNames : std::uint8_t { none, numbers, paths };
 inline constexpr std::size_t kMostSampledSteps = 500;
 
 struct StepSeries {
-  std::vector<double> times;  ///< Nanoseconds in each sampled step.
+  std::vector<double> times;  ///< Each sampled step has its nanoseconds here.
   std::uint64_t calls = 0;    ///< This and the next are of all compared steps.
   double total = 0;
 };
 
 struct PartSeries {
   std::string_view name;
-  std::vector<double> times;  ///< Nanoseconds in each compared step.
+  std::vector<double> times;  ///< Each compared step has its nanoseconds here.
 };
 
+/// Holds what one rank of one input spent its steps on.
 struct StepProfile {
   std::string run;
   std::uint32_t rank = 0;
   bool is_distributed = false;
-  std::uint64_t steps = 0;  ///< That the input has.
-  /// Of the compared steps. With none, the whole run or its unfinished step stands for one.
+  std::uint64_t steps = 0;  ///< The input has this many, compared or not.
+  /// These steps are compared. With none, the whole run or its unfinished step stands for one.
   std::vector<std::uint64_t> numbers;
   std::vector<double> lengths;
-  std::vector<double> gaps;  ///< Since the end of the step before, where that is compared too.
+  std::vector<double> gaps;  ///< Each is the time since the compared step right before.
   std::vector<PartSeries> host_parts;
-  std::vector<PartSeries> gpu_parts;  ///< Empty without GPU work.
+  std::vector<PartSeries> gpu_parts;  ///< It is empty without GPU work.
   std::array<std::map<std::string, StepSeries>, kDiffTables> tables;
   ModuleNames module_names = ModuleNames::none;
   std::vector<collector::Diagnostic> diagnostics;
   StepLosses losses;
 
-  /// Each step's length with its gap.
+  /// Returns each step's length with its gap.
   [[nodiscard]] std::vector<double> periods() const;
   [[nodiscard]] std::size_t sampled_steps() const {
     return std::min(lengths.size(), kMostSampledSteps);
@@ -61,7 +61,7 @@ struct StepProfile {
   [[nodiscard]] double per_step(double total) const {
     return total / static_cast<double>(lengths.size());
   }
-  /// "cap", or "cap, rank 3"
+  /// Returns text such as "cap" or "cap, rank 3".
   [[nodiscard]] std::string label(const std::filesystem::path& input) const;
 };
 

@@ -25,7 +25,7 @@ struct DiffOptions {
 struct RankChange {
   std::uint32_t rank = 0;
   StepChanges step;
-  bool is_too_slow = false;  ///< By the limit of `--fail-above`.
+  bool is_too_slow = false;  ///< It exceeds the limit of `--fail-above`.
 };
 
 /// One pair of ranks is shown in full. Of the others only their steps are kept.
@@ -35,7 +35,7 @@ struct Comparison {
   StepProfile after;
   Changes changes;
   std::vector<RankChange> ranks;
-  /// Why `--fail-above` cannot vouch for the steps that it judges, a sentence for each cause.
+  /// Each sentence gives a reason why `--fail-above` cannot judge the steps.
   std::vector<std::string> lost;
 
   [[nodiscard]] bool is_too_slow() const;

@@ -8,7 +8,7 @@
 namespace optap::tools {
 namespace {
 
-/// Two runs of one job differ by more than their steps let on.
+/// Two runs of one job differ by more than their steps show.
 constexpr double kLeastChange = 0.01;
 /// A busy machine may hold up any step for this long, or for this share of a short run.
 constexpr double kLongestNoiseDelay = 80e6;
@@ -30,7 +30,7 @@ double margin_of(double variance, double freedom, double false_alarms) {
   return std::sqrt(variance) * quantile(complement(chance, false_alarms / 2));
 }
 
-/// The mean without the lowest and the highest fifth, so that a few odd steps do not move it.
+/// Takes the mean without the lowest and the highest fifth, so that a few odd steps do not move it.
 struct TrimmedMean {
   explicit TrimmedMean(std::span<const double> times) {
     std::vector<double> values(times.begin(), times.end());
@@ -50,14 +50,15 @@ struct TrimmedMean {
   }
 
   double mean = 0;
-  double variance = 0;  ///< Of that mean.
+  double variance = 0;  ///< This is the variance of the mean.
   double freedom = 0;
 };
 
-// The variance of the difference between a step and its like in the other run. A plain estimate
-// would take a stall for noise, and a single one could then never stand out. So steps are paired,
-// which cancels what both runs do in them; a delay counts only up to what a hiccup or the baseline
-// explains; and only the change from one pair to the next counts, which leaves out a slow stretch.
+// Returns the variance of the difference between a step and the same step of the other run. A plain
+// estimate would take a stall for noise, and a single one could then never stand out. So steps are
+// paired, which cancels what both runs do in them; a delay counts only up to what a busy machine or
+// the baseline explains; and only the change from one pair to the next counts, which leaves out a
+// slow stretch.
 double paired_variance(std::span<const double> before, std::span<const double> after) {
   std::vector<double> delays(std::min(before.size(), after.size()));
   for (std::size_t step = 0; step < delays.size(); ++step)
@@ -92,7 +93,7 @@ bool TimeChange::exceeds(double limit) const {
   return difference() > std::max(noise.value_or(0), before * limit / 100);
 }
 
-// Yuen's test, which is Welch's for trimmed means.
+// This is Yuen's test, which is Welch's for trimmed means.
 TimeChange compare_typical(std::span<const double> before, std::span<const double> after,
                            double false_alarms) {
   const TrimmedMean one(before);

@@ -1,4 +1,4 @@
-/// Tells a change in the times of steps from noise. docs/diff.md states the rules.
+/// Tells a change in the times of steps from noise.
 #pragma once
 
 #include <cstdint>
@@ -8,22 +8,22 @@
 
 namespace optap::tools {
 
-/// The chance that noise alone makes a step, or any row of a table, stand out.
+/// Noise alone makes a step, or any row of a table, stand out with this probability.
 inline constexpr double kFalseAlarms = 0.01;
 
 /// Times are nanoseconds in a step.
 struct TimeChange {
   double before = 0;
   double after = 0;
-  /// A difference up to this may be chance. Absent if an input has just one step.
+  /// A difference up to this may be chance. It is unknown if an input has just one step.
   std::optional<double> noise;
 
   [[nodiscard]] double difference() const { return after - before; }
-  /// Absent for what is new.
+  /// Returns nothing if there was no time before.
   [[nodiscard]] std::optional<double> percent() const;
-  /// More than the noise, if that is known, and more than a trifle.
+  /// Returns whether it exceeds both the noise and 1% of the earlier time.
   [[nodiscard]] bool stands_out() const;
-  /// Slower by more than the noise, if that is known, and by more than `limit` percent.
+  /// Returns whether it is slower by more than the noise, and by more than `limit` percent.
   [[nodiscard]] bool exceeds(double limit) const;
 };
 
@@ -37,7 +37,7 @@ TimeChange compare_typical(std::span<const double> before, std::span<const doubl
 TimeChange compare_means(std::span<const double> before, std::span<const double> after,
                          bool same_steps, double false_alarms = kFalseAlarms);
 
-/// The least of `times` that is no less than `percent` of them.
+/// Returns the least of `times` that is no less than `percent` of them.
 double percentile(std::vector<double> times, std::uint32_t percent);
 
 }  // namespace optap::tools

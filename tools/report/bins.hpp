@@ -9,8 +9,8 @@
 
 namespace optap::report {
 
-/// At most `Most` equal stretches of time, which double in length as events reach further.
-/// `Value::merge` takes in a value that was added later, or is of a later stretch.
+/// Divides time into at most `Most` equal bins, which double in width as events reach further.
+/// `Value::merge` takes in a value that was added later, or is of a later bin.
 template <class Value, std::int64_t Most>
 class Bins {
  public:
@@ -29,7 +29,7 @@ class Bins {
   [[nodiscard]] trace::Time width() const { return trace::Time(std::int64_t{1} << shift_); }
   [[nodiscard]] trace::Time begin() const { return width() * index_of(first_); }
 
-  /// Calls `visit(begin, value)` for each stretch in order, with null for one that has none.
+  /// Calls `visit(begin, value)` for each bin in order, with null for an empty one.
   template <class Visit>
   void for_each(const Visit& visit) const {
     if (empty()) return;
@@ -43,7 +43,7 @@ class Bins {
   using Values = std::map<std::int64_t, Value>;
 
   static void merge_into(Values& values, std::int64_t index, const Value& value) {
-    // Time mostly goes forward, so the last stretch is the likeliest.
+    // Time mostly goes forward, so the last bin is the likeliest.
     if (!values.empty() && values.rbegin()->first == index)
       return values.rbegin()->second.merge(value);
     const auto [entry, is_new] = values.try_emplace(index, value);

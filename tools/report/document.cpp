@@ -9,14 +9,14 @@
 namespace optap::report {
 namespace {
 
-// Each part thins itself to its own room.
+// Each part leaves out detail until it fits its own budget.
 constexpr std::size_t kSummaryBytes = 1'200'000;
 constexpr std::size_t kHostFlameBytes = 650'000;
 constexpr std::size_t kGpuFlameBytes = 250'000;
 constexpr std::size_t kTimelineBytes = 1'800'000;
 constexpr std::size_t kMemoryBytes = 200'000;
 constexpr std::size_t kSourceBytes = 450'000;
-/// The page itself and the groups of steps.
+/// This covers the page itself and the groups of steps.
 constexpr std::size_t kOtherBytes = 250'000;
 static_assert(kSummaryBytes + kHostFlameBytes + kGpuFlameBytes + kTimelineBytes + kMemoryBytes +
                   kSourceBytes + kOtherBytes <

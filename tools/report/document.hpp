@@ -14,18 +14,19 @@
 
 namespace optap::report {
 
-/// How many rows the summary's tables should have.
+/// The summary's tables get this many rows.
 inline constexpr std::size_t kTopRows = 200;
-/// More would not have a pixel each, and are shown in groups.
+/// More steps would not have a pixel each, and are shown in groups.
 inline constexpr std::size_t kMostSingleSteps = 1000;
 
-/// Gathers what a report shows beyond the summary, and makes the page of both.
+/// Gathers what a report shows beyond the summary, and makes the page of both. The `report` command
+/// owns it. The thread that reads the shown rank fills its sinks, and then the page is made.
 class Document {
  public:
-  /// Call it once. They must be given the events of the run that has these steps.
+  /// Call it once, and give the sinks the events of the run that has these steps.
   std::vector<trace::EventSink*> sinks(const tools::StepTimes& times);
 
-  /// Under 5 MB, whatever it was given.
+  /// The page stays under 5 MB, whatever it is given.
   [[nodiscard]] std::string html(std::string_view summary_json,
                                  const tools::StepTimes& times) const;
 

@@ -1,4 +1,4 @@
-/// The files of page/ as one HTML text, which scripts/embed_page.py makes at build time.
+/// scripts/embed_page.py joins the files of page/ into these two texts at build time.
 #pragma once
 
 #include <string_view>

@@ -12,7 +12,7 @@ namespace optap::report {
 namespace {
 
 constexpr std::size_t kMostShownBoxes = 30'000;
-/// Bounds the memory of a run with ever new stacks.
+/// This bounds the memory of a run with ever new stacks.
 constexpr std::size_t kMostHeldBoxes = 200'000;
 /// Browsers follow a tree only so deep, and nobody reads further.
 constexpr std::size_t kDeepestBox = 500;

@@ -15,25 +15,25 @@
 
 namespace optap::report {
 
-/// Folded lines as a tree. A box that is left out stays in its parent's time.
+/// Holds folded stacks as a tree. A box that is left out stays in its parent's time.
 class FlameTree {
  public:
   void add(std::string_view line, trace::Time time);
 
-  /// The widest boxes that fit in `bytes`. Each is [parent, name, total_ns, self_ns] and comes
-  /// after its parent; the first is the root.
+  /// Returns the widest boxes that fit in `bytes`. Each is [parent, name, total_ns, self_ns] and
+  /// comes after its parent; the first is the root.
   [[nodiscard]] text::Json json(std::size_t bytes) const;
 
  private:
   struct Box {
     std::size_t parent = 0;
     std::string name;
-    std::uint64_t name_hash = 0;  ///< Of the whole name, so that two which are cut stay apart.
+    std::uint64_t name_hash = 0;  ///< It covers the whole name, so two that are cut stay apart.
     trace::Time total{};
     trace::Time self{};
   };
 
-  /// With each parent ahead of its children.
+  /// Each parent comes ahead of its children.
   [[nodiscard]] std::vector<Box> widest(std::size_t count) const;
   void prune();
 

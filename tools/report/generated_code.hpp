@@ -10,7 +10,7 @@
 
 namespace optap::report {
 
-/// The code that torch.compile generated, with that of the costliest kernels first.
+/// Gathers the code that torch.compile generated, with that of the costliest kernels first.
 class GeneratedCode final
     : public trace::Ignoring<trace::Thread, trace::Op, trace::Gap, trace::FrameSpan,
                              trace::Allocation, trace::TrackEvent, trace::GpuRange, trace::Resource,

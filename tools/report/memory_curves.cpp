@@ -34,7 +34,7 @@ MemoryCurves::Curve MemoryCurves::curve_of(const std::string& device, const Leve
       bins.emplace_back();
       return;
     }
-    // A stretch starts at the level at which the one before it ended.
+    // A bin starts at the level at which the one before it ended.
     Level now{before.last, before.last, before.last_reserved, before.last, before.last_reserved};
     if (level != nullptr && (bins.empty() || !bins.back())) now = *level;
     if (level != nullptr) now.merge(*level);

@@ -14,7 +14,7 @@
 
 namespace optap::report {
 
-/// How much each process had allocated on each device, over time.
+/// Follows how much each process had allocated on each device, over time.
 class MemoryCurves final
     : public trace::Ignoring<trace::Thread, trace::Op, trace::Gap, trace::FrameSpan,
                              trace::TrackEvent, trace::GpuActivity, trace::GpuRange,
@@ -24,7 +24,7 @@ class MemoryCurves final
   void on_allocation(const trace::Allocation& allocation) override;
   void on_process_end() override;
 
-  /// Those with the highest peaks. A bin is [least, most, most reserved], or null between windows.
+  /// Keeps the highest curves. A bin is [least, most, most reserved], or null between windows.
   [[nodiscard]] text::Json json(std::size_t bytes) const;
 
  private:

@@ -1,4 +1,3 @@
-/// What the report shows of a run's steps.
 #pragma once
 
 #include <vector>
@@ -9,10 +8,10 @@
 
 namespace optap::report {
 
-/// The steps that get a timeline, or else the whole run.
+/// Returns the steps that get a timeline, or else the whole run.
 std::vector<ReportTimeline::Interval> intervals_of(const tools::StepTimes& times);
 
-/// All steps, in a few hundred groups of neighbours, with the extremes and the median of each.
+/// Puts all steps in a few hundred groups of neighbours, with the extremes and the median of each.
 text::Json step_groups(const tools::StepTimes& times);
 
 }  // namespace optap::report

@@ -17,7 +17,7 @@ using trace::Time;
 
 constexpr std::size_t kMostSpans = 20'000;
 constexpr std::size_t kMostHostTracks = 48;
-/// Further ones are for streams, so that many threads cannot crowd the GPU out.
+/// The further tracks are for streams, so that many threads cannot crowd the GPU out.
 constexpr std::size_t kMostTracks = 80;
 
 std::string_view kind_of(const trace::Op& op) {

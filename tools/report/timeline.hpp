@@ -14,7 +14,8 @@
 
 namespace optap::report {
 
-/// What ran during one stretch of time. It keeps the longest spans, and where the others were.
+/// Gathers what ran during one interval. It keeps the longest spans, and marks where the others
+/// were.
 class ReportTimeline final
     : public trace::Ignoring<trace::Allocation, trace::TrackEvent, trace::GpuRange, trace::Resource,
                              trace::ProcessEnd, trace::RunEnd> {
@@ -23,7 +24,7 @@ class ReportTimeline final
     std::string_view role;
     trace::Time begin = trace::Time::min();
     trace::Time end = trace::Time::max();
-    std::optional<std::uint64_t> step;  ///< Absent for the whole run.
+    std::optional<std::uint64_t> step;  ///< It is absent for the whole run.
   };
 
   explicit ReportTimeline(const Interval& interval) : interval_(interval) {}
@@ -36,12 +37,13 @@ class ReportTimeline final
   void on_gpu_activity(const trace::GpuActivity& activity) override;
 
   /// A span is [track, begin_ns, duration_ns, kind, name, detail, source]; the last four are
-  /// numbers of names. Times count from the start of the stretch.
+  /// indices of names. Times count from the start of the interval.
   [[nodiscard]] text::Json json(std::size_t bytes) const;
 
  private:
   enum class Lane : std::uint8_t { ops, overlapping, calls, work, waits };
-  /// The process's number, whether on a device, the tid or device, the lane, and the stream.
+  /// It holds the process's number, whether it is a device's, the tid or device, the lane and the
+  /// stream.
   using TrackKey = std::tuple<std::size_t, bool, std::int64_t, Lane, std::uint32_t>;
 
   struct Mark {
@@ -85,11 +87,11 @@ class ReportTimeline final
   std::size_t process_number_ = 0;
   std::map<std::int32_t, std::string> thread_names_;
   std::map<TrackKey, Track> tracks_;
-  std::vector<Span> spans_;  ///< A heap with the shortest on top.
-  std::uint64_t seen_ = 0;   ///< On `tracks_`.
+  std::vector<Span> spans_;  ///< They form a heap with the shortest on top.
+  std::uint64_t seen_ = 0;  ///< It counts the spans on `tracks_`.
   std::uint64_t on_further_tracks_ = 0;
   trace::Time first_ = trace::Time::max();
-  /// Of what is shown: with the GPU work that a step asked for, however late it ran.
+  /// What is shown ends here. That includes a step's GPU work, however late it ran.
   trace::Time last_ = trace::Time::min();
 };
 

@@ -1,4 +1,4 @@
-/// The part of a summary that comes of matching collectives across ranks.
+/// Shows what comes of matching collectives across ranks.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ namespace optap::tools {
 struct CollectiveReport {
   std::vector<HostClock> clocks;
   std::map<std::uint32_t, RankLastState> last_states;
-  /// By rank, when it ran the steps that are read, on the job's timeline. Absent if it has none.
+  /// Says when each rank ran the steps that are read, on the job's timeline, if it has any of them.
   std::map<std::uint32_t, std::optional<collector::TimeSpan>> spans;
   StragglerReport waits;
   std::vector<Hang> hangs;
@@ -26,7 +26,7 @@ struct CollectiveReport {
   void match(CollectiveMatcher& matcher);
 };
 
-/// What was done about the clocks, and the error that is left. Empty for a single clock.
+/// Says how the clocks were aligned, and what error is left. A single clock gets no line.
 std::vector<std::string> clocks_in_words(const std::vector<HostClock>& clocks);
 
 void add_collectives(TextPage& page, const CollectiveReport& report);

@@ -1,4 +1,3 @@
-/// The part of a summary that says how a failed job ended.
 #pragma once
 
 #include "formats/base/json_writer.hpp"

@@ -1,4 +1,4 @@
-/// The part of a summary that is about all ranks. It keeps a few numbers of each.
+/// Shows the part of a summary that is about all ranks. It keeps a few numbers of each.
 #pragma once
 
 #include <cstdint>
@@ -34,12 +34,12 @@ RankRow row_of(const JobRank& rank, const collector::RunStats& stats, StepRange 
 struct JobSummary {
   Job job;
   std::vector<RankRow> rows;
-  std::vector<collector::Diagnostic> diagnostics;  ///< Of the job and of all its ranks.
-  std::size_t top = 0;                             ///< How many rows the text may show.
+  std::vector<collector::Diagnostic> diagnostics;  ///< They cover the job and all its ranks.
+  std::size_t top = 0;  ///< The text shows at most this many rows.
   CollectiveReport collectives;
 };
 
-/// For a job with more than one.
+/// The job must have more than one attempt.
 std::string attempt_in_words(const Job& job);
 
 text::Json problems_json(std::span<const collector::Diagnostic> diagnostics);

@@ -38,7 +38,7 @@ class SummaryReader {
   }
 
  private:
-  /// Notes when a rank ran the chosen steps. False if it has none of them.
+  /// Stores when a rank ran the chosen steps. Returns false if it has none of them.
   bool find_chosen_steps(std::uint32_t rank, const collector::RunStats& stats,
                          const trace::Run& run) {
     if (!input_.steps) return false;

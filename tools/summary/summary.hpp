@@ -1,4 +1,3 @@
-/// Reads a job, and keeps all that a summary of it shows.
 #pragma once
 
 #include <cstddef>
@@ -13,15 +12,15 @@
 
 namespace optap::tools {
 
-/// One rank is shown in full. Of the others only a row, their problems and their collectives are
-/// kept.
+/// Holds all that a summary shows of a job. One rank is shown in full. Of the others only a row,
+/// their diagnostics and their collectives are kept.
 struct Summary {
   JobSummary job;
   collector::RunStats stats;
-  std::optional<StepRange> steps;  ///< What the counts and the analysis are limited to.
+  std::optional<StepRange> steps;  ///< The counts and the analysis cover only these.
   EventCounts counts;
   Analysis analysis;
-  std::optional<Failure> failure;  ///< Of any rank, and whatever steps are read.
+  std::optional<Failure> failure;  ///< It may be of any rank and any step.
 };
 
 /// Gives further sinks for the events of the shown rank. It is called once, on any thread.

@@ -25,7 +25,7 @@ std::string rate_cell(const FlopTotal& work) {
   return rate ? text::flop_rate(*rate) : "-";
 }
 
-/// The columns for GPU time and FLOP/s, each of which a table has only if some row fills it.
+/// Makes the columns for GPU time and FLOP/s. A table has each only if some row fills it.
 class SpeedColumns {
  public:
   template <class Row>

@@ -8,12 +8,12 @@
 
 namespace optap::tools {
 
-/// Short enough for a table.
+/// Shortens the line enough for a table.
 std::string line_text(SourceLine line);
 
 void add_findings(TextPage& page, std::span<const Finding> findings, std::string_view heading);
 
-/// Each table that has a row.
+/// Adds each table that has a row.
 void add_tables(TextPage& page, const Analysis& analysis);
 
 }  // namespace optap::tools

@@ -41,7 +41,7 @@ std::string extent_of(const RunStats& run, const EventCounts& counts) {
                      counted(active + run.merged_processes, "process"), text::byte_size(run.bytes));
 }
 
-/// "1, 2, and what the flight recorder holds"
+/// Returns text such as "1, 2, and what the flight recorder holds".
 std::string windows_of(const RunStats& run) {
   std::vector<std::string> names;
   for (const std::uint32_t window : run.windows) {

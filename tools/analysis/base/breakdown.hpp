@@ -1,4 +1,3 @@
-/// Where the time of the main process's steps went.
 #pragma once
 
 #include <array>
@@ -16,12 +15,12 @@ enum class HostPart : std::uint8_t { data, forward, backward, optimizer, communi
 inline constexpr std::array<std::string_view, 6> kHostParts{
     "data", "forward", "backward", "optimizer", "communication", "other"};
 
-/// A moment goes to the first of these that holds.
+/// Each moment counts towards the first of these parts that is running.
 enum class GpuPart : std::uint8_t { compute, communication, memory, idle };
 inline constexpr std::array<std::string_view, 4> kGpuParts{"compute", "communication", "memory",
                                                            "idle"};
 
-/// A time for each part, in the order of their names.
+/// Holds a time for each part, in the order of their names.
 template <class Part, std::size_t Count>
 struct Parts : std::array<trace::Time, Count> {
   trace::Time& of(Part part) { return (*this)[static_cast<std::size_t>(part)]; }
@@ -40,9 +39,9 @@ struct StepParts {
 };
 
 struct Breakdown {
-  std::vector<StepParts> steps;         ///< One for each of `StepTimes::steps`.
-  StepParts mean;                       ///< Without the warm-up step.
-  std::optional<std::uint32_t> device;  ///< The busiest. If there is none, all `gpu` are zero.
+  std::vector<StepParts> steps;  ///< They match `StepTimes::steps`.
+  StepParts mean;  ///< It leaves out the warm-up step.
+  std::optional<std::uint32_t> device;  ///< This is the busiest. Without one, all `gpu` are zero.
 };
 
 }  // namespace optap::tools

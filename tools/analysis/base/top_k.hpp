@@ -6,7 +6,7 @@
 
 namespace optap::tools {
 
-/// Leaves the `count` rows with the most `weight`, the heaviest first.
+/// Keeps the `count` rows with the most `weight`, the heaviest first.
 template <class Row, class Weight>
 void keep_top(std::vector<Row>& rows, std::size_t count, const Weight& weight) {
   std::ranges::stable_sort(rows, std::greater(), weight);

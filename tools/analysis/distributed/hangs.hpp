@@ -1,4 +1,3 @@
-/// The collectives that some ranks are stuck in.
 #pragma once
 
 #include <chrono>
@@ -15,20 +14,22 @@ namespace optap::tools {
 
 struct Hang {
   CollectiveName name;
-  std::chrono::nanoseconds since{};   ///< When the first rank entered.
-  std::chrono::nanoseconds waited{};  ///< At least.
+  std::chrono::nanoseconds since{};  ///< The first rank entered then.
+  std::chrono::nanoseconds waited{};  ///< The wait took at least this long.
   std::vector<std::uint32_t> entered;
-  std::vector<std::uint32_t> absent;   ///< Known not to have entered.
-  std::vector<std::uint32_t> unknown;  ///< Members whose record cannot tell.
+  std::vector<std::uint32_t> absent;  ///< These are known not to have entered.
+  std::vector<std::uint32_t> unknown;  ///< The trace cannot tell whether these entered.
 };
 
-/// A place in a group's order at which its ranks made different calls.
+/// Describes a collective for which the ranks of a group made different calls.
 struct Mismatch {
   CollectiveName name;
   std::chrono::nanoseconds since{};
   std::map<trace::CollectiveKind, std::vector<std::uint32_t>> ranks;
 };
 
+/// Finds the collectives that some ranks waited in and others never entered, and those whose ranks
+/// made different calls. It takes the matches on one thread, after all ranks have been read.
 class Hangs {
  public:
   explicit Hangs(const std::map<std::uint32_t, RankLastState>& last_states)
@@ -36,21 +37,21 @@ class Hangs {
 
   void add(const MatchedCollective& match);
 
-  /// The first of each series, oldest first, and no more than a few hundred.
+  /// Returns the first hang of each series, oldest first, and no more than a few hundred.
   [[nodiscard]] const std::vector<Hang>& hangs() const { return hangs_; }
-  /// The oldest.
+  /// Returns the oldest mismatch.
   [[nodiscard]] const std::optional<Mismatch>& mismatch() const { return mismatch_; }
 
  private:
   void find_mismatch(const MatchedCollective& match, std::chrono::nanoseconds since);
   void find_hang(const MatchedCollective& match, std::chrono::nanoseconds since);
-  /// Null unless the rank would be in the meeting, had it entered.
+  /// Returns null unless the trace would show that the rank entered the collective, had it done so.
   [[nodiscard]] const RankLastState* reliable_state(std::uint32_t rank, bool is_message) const;
 
   const std::map<std::uint32_t, RankLastState>& last_states_;
   std::int64_t series_ = 0;
   bool has_hang_ = false;
-  /// The ranks that have entered one of the series since their record was last broken.
+  /// These ranks have entered a collective of the series since the last gap in their trace.
   std::set<std::uint32_t> followed_;
   std::vector<Hang> hangs_;
   std::optional<Mismatch> mismatch_;

@@ -11,22 +11,23 @@
 
 namespace optap::tools {
 
-/// What a rank's record can vouch for, and where it stops. Times are since 1970, on the job's
-/// timeline.
+/// Says for which time a rank's trace is complete, and where the rank was last seen. Times are
+/// since 1970, on the job's timeline.
 struct RankLastState {
-  /// Every collective that it entered after this is on record. Absent if that holds for no time.
+  /// Every collective that it entered after this time is in the trace. There may be no such time.
   std::optional<std::chrono::nanoseconds> traced_since;
   std::chrono::nanoseconds traced_until{};
   bool is_final = false;  ///< The process has gone, and so enters nothing after that.
   bool numbers_messages = true;
   std::vector<std::pair<std::chrono::nanoseconds, std::chrono::nanoseconds>> pauses;
 
-  std::string op;  ///< The last that it began or ended, or empty.
+  std::string op;  ///< It began or ended this op last, if any.
   bool is_in_op = false;
-  std::vector<std::string> around;  ///< The ops and ranges that are still open, outermost first.
-  std::vector<std::string> stack;   ///< That op's, innermost first, as "function (file:line)".
+  std::vector<std::string> around;  ///< These ops are still open, outermost first.
+  std::vector<std::string> stack;  ///< The innermost frame of that op comes first.
 };
 
+/// Finds the `RankLastState` of one rank. It is cheap enough for every rank to get one.
 class LastStateFinder final
     : public trace::Ignoring<trace::Thread, trace::FrameSpan, trace::Allocation, trace::TrackEvent,
                              trace::GpuActivity, trace::GpuRange, trace::Resource,
@@ -43,7 +44,7 @@ class LastStateFinder final
  private:
   std::chrono::nanoseconds unix_offset_;
   RankLastState last_state_;
-  std::int32_t pid_ = 0;  ///< 0 during a worker's events.
+  std::int32_t pid_ = 0;  ///< It is 0 during a worker's events.
   std::vector<std::int32_t> callers_;
   trace::Time last_activity_ = trace::Time::min();
   std::int32_t last_tid_ = 0;

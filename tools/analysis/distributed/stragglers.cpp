@@ -11,7 +11,7 @@ using std::chrono::nanoseconds;
 constexpr int kStragglerShare = 20;
 constexpr std::uint64_t kLeastTimesLate = 3;
 
-/// How far apart two clocks may be. Absent if nothing ties them.
+/// Returns how far apart two clocks may be, or nothing if no collective ties them.
 std::optional<nanoseconds> error_between(const HostClock& one, const HostClock& other) {
   if (&one == &other) return nanoseconds{};
   if (!one.correction.error || !other.correction.error) return std::nullopt;

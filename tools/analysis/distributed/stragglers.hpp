@@ -1,4 +1,3 @@
-/// Who waited for whom in a job's collectives.
 #pragma once
 
 #include <chrono>
@@ -13,7 +12,7 @@
 
 namespace optap::tools {
 
-/// Enough to find a collective in the exports.
+/// Identifies a collective in the exports.
 struct CollectiveName {
   trace::CollectiveKind kind = trace::CollectiveKind::barrier;
   std::string group;
@@ -23,9 +22,9 @@ struct CollectiveName {
 struct RankWaits {
   std::uint32_t rank = 0;
   std::uint64_t collectives = 0;
-  std::uint64_t last_in = 0;  ///< How many of them it was the last to begin.
+  std::uint64_t last_in = 0;  ///< It was the last to begin this many of them.
   std::chrono::nanoseconds waited{};
-  /// How long the others waited for it: in each collective, their mean.
+  /// The others waited this long for it. Each collective adds the mean of their waits.
   std::chrono::nanoseconds delay{};
   std::chrono::nanoseconds longest_delay{};
   CollectiveName longest_in;
@@ -33,12 +32,14 @@ struct RankWaits {
 
 struct StragglerReport {
   std::uint64_t matched = 0;
-  std::chrono::nanoseconds span{};  ///< From the first of them to the last, while they were traced.
-  std::vector<RankWaits> ranks;     ///< In order, and only those with a matched collective.
+  std::chrono::nanoseconds span{};  ///< It reaches over all of them, without untraced time.
+  std::vector<RankWaits> ranks;  ///< Ranks without a matched collective are left out.
   std::optional<RankWaits> straggler;
-  std::chrono::nanoseconds others_waited{};  ///< The mean of all ranks but the straggler.
+  std::chrono::nanoseconds others_waited{};  ///< This is the mean without the straggler.
 };
 
+/// Adds up who waited for whom in a job's collectives, and names a rank that keeps the others
+/// waiting. It takes the matches on one thread, after all ranks have been read.
 class Stragglers {
  public:
   using Pauses = std::vector<std::pair<std::chrono::nanoseconds, std::chrono::nanoseconds>>;

@@ -12,16 +12,17 @@
 
 namespace optap::tools {
 
-/// Finds the steps that took far longer than the rest, and how they differ from those.
+/// Finds the steps that took far longer than the rest, and how they differ from those. It knows the
+/// slow steps before the events come, so it costs nothing in a run that has none.
 class Outliers {
  public:
   /// Its numbers are means for one step.
   struct Difference {
-    std::string op;  ///< Empty for the time outside ops.
+    std::string op;  ///< It is empty for the time outside ops.
     trace::Time extra{};
     double calls = 0;
     double usual_calls = 0;
-    /// Absent outside ops, and for the time between the ops of a range that all steps have.
+    /// No line is blamed outside ops, or between the ops of a range that all steps have.
     std::optional<SourceLocation> line;
   };
 
@@ -35,13 +36,13 @@ class Outliers {
     if (step && !steps_.is_warm_up(*step)) count(op, op_class, total, *step, self);
   }
 
-  /// Their places among the steps, the slowest first.
+  /// Returns the indices of the slow steps, the slowest first.
   [[nodiscard]] const std::vector<std::size_t>& slow() const { return slow_; }
-  /// By how much they pass the median, together.
+  /// Returns by how much they exceed the median, together.
   [[nodiscard]] trace::Time excess() const { return excess_; }
-  /// The largest first.
+  /// Returns the largest difference first.
   [[nodiscard]] std::vector<Difference> differences(const HostSteps& host) const;
-  /// In the slow steps, on that thread.
+  /// Returns the thread's longest pause in the slow steps.
   [[nodiscard]] Pause longest_pause(std::int32_t tid) const;
 
  private:
@@ -59,7 +60,7 @@ class Outliers {
 
   struct Total {
     const OpTotal* total = nullptr;
-    // In the usual steps, and in the slow ones.
+    // The first element is for the usual steps, and the second for the slow ones.
     std::array<std::uint64_t, 2> calls{};
     std::array<trace::Time, 2> time{};
     Longest longest;
@@ -77,7 +78,7 @@ class Outliers {
   std::vector<std::size_t> slow_;
   std::vector<bool> is_slow_;
   std::vector<Total> by_op_;
-  std::map<std::int32_t, Pauses> pauses_;  ///< By thread.
+  std::map<std::int32_t, Pauses> pauses_;
   trace::Time backward_end_ = trace::Time::min();
 };
 

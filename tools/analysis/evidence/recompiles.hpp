@@ -20,7 +20,7 @@ class Recompiles {
   void add(const trace::Op& op, const OpClass& op_class);
 
   CostAttribution recompiles;
-  CostAttribution breaks;  ///< One for each region that is entered from another.
+  CostAttribution breaks;  ///< Each region that is entered from another counts once.
 
  private:
   struct GuardCheck {
@@ -31,7 +31,7 @@ class Recompiles {
   };
 
   const StepIndex& steps_;
-  /// The latest that no region has followed yet, by thread and depth.
+  /// Holds the latest check that no region has followed yet, by thread and depth.
   std::map<std::pair<std::int32_t, std::size_t>, GuardCheck> checks_;
   std::set<std::uint64_t> known_regions_;
 };

@@ -6,7 +6,7 @@
 
 namespace optap::tools {
 
-/// What the ops inside one have shown.
+/// Holds what the ops inside one op have shown.
 struct InnerWork {
   double flops = 0;
   bool has_formula = false;
@@ -19,7 +19,7 @@ struct InnerWork {
 
 /// Counts the floating-point work that an op really did. Its own shapes may not show that: vmap
 /// hides a dimension, a tensor subclass works on other tensors, and a dispatch mode may do nothing.
-/// So the ops inside it, which end first, leave word for it of what they did.
+/// So the ops inside it, which end first, add what they did to its `InnerWork`.
 class FlopCounter {
  public:
   /// Returns the work of an outermost op that has a formula. It is zero for any other op, and
@@ -31,7 +31,7 @@ class FlopCounter {
  private:
   double count(const trace::Op& op, const OpClass& op_class);
 
-  tsl::robin_map<trace::OpId, InnerWork> open_;  ///< Of the ops that have not ended.
+  tsl::robin_map<trace::OpId, InnerWork> open_;  ///< These ops have not ended yet.
 };
 
 }  // namespace optap::tools

@@ -39,7 +39,7 @@ double elements(Sizes sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<double>());
 }
 
-/// An op's inputs by position. What is absent or of another kind reads as empty.
+/// Reads an op's inputs by position. What is absent or of another kind reads as empty.
 class Arguments {
  public:
   explicit Arguments(const trace::Op& op)
@@ -52,8 +52,8 @@ class Arguments {
                                                                           : Sizes();
   }
 
-  /// Whether two tensors can be multiplied element by element. A sparse one has no storage of its
-  /// own, and torch refuses dtypes that differ, but for the kinds of 8-bit float.
+  /// Returns whether two tensors can be multiplied. A sparse one has no storage of its own, and
+  /// torch refuses dtypes that differ, except for the kinds of 8-bit float.
   [[nodiscard]] bool are_dense_and_alike(std::size_t left, std::size_t right) const {
     const auto is_dense = [](const trace::Tensor* tensor) {
       return tensor != nullptr && (tensor->has_storage || !tensor->device);
@@ -68,7 +68,7 @@ class Arguments {
     return flag != nullptr ? std::optional(flag->value) : std::nullopt;
   }
 
-  /// How many of the first `count` in a list of flags are set.
+  /// Counts the set flags among the first `count` of a list.
   [[nodiscard]] int set_flags(std::size_t index, std::size_t count) const {
     const auto* const list = get<trace::Sequence>(index);
     if (list == nullptr || list->elements.size() < count) return 0;
@@ -76,7 +76,7 @@ class Arguments {
                                                trace::Value{trace::Boolean{true}}));
   }
 
-  /// From a list of integers, of which a single one stands for every dimension.
+  /// Reads from a list of integers, in which a single one stands for every dimension.
   [[nodiscard]] std::optional<double> along(std::size_t index, std::size_t dimension) const {
     if (get<trace::Sequence>(index) == nullptr) return std::nullopt;
     const std::size_t count = trace::numbers_in(values_[index]);
@@ -142,7 +142,7 @@ double convolution_backward_flops(const Arguments& arguments) {
          filter_flops(arguments.sizes(*transposed ? kInput : kGradient), arguments.sizes(kWeight));
 }
 
-/// It has some products as deep as a key, and some as deep as a value.
+/// Attention has `by_key` products as deep as a key, and `by_value` as deep as a value.
 double attention_flops(const Arguments& arguments, std::size_t first, double by_key,
                        double by_value) {
   const Sizes query = arguments.sizes(first);

@@ -1,4 +1,4 @@
-/// Floating-point operations of matrix products, convolutions and attention, from their shapes.
+/// Counts the FLOPs of matrix products, convolutions and attention from their shapes.
 #pragma once
 
 #include <cstdint>
@@ -22,10 +22,10 @@ enum class Formula : std::uint8_t {
 
 Formula formula_of(std::string_view op_name);
 
-/// That of the first input, if it is a tensor and its device is known.
+/// Returns the device of the first input, if that is a tensor whose device is known.
 std::optional<std::string> first_device(const trace::Signature& inputs);
 
-/// A multiply and an add count as two. Zero if what it takes was not recorded, or does not fit.
+/// A multiply and an add count as two. Returns zero if the inputs were not recorded or do not fit.
 double flops_of(Formula formula, const trace::Op& op);
 
 }  // namespace optap::tools

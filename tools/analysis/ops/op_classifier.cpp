@@ -59,13 +59,13 @@ bool takes_fake_tensor(const trace::Call& call) {
          (tensor->strides || !tensor->sizes);
 }
 
-/// Whether that op clones an input only if its strides do not suit.
+/// Returns whether the op clones an input only if it cannot use its strides.
 bool clones_for_strides(const OpClass& op_class) {
   return op_class.kind == OpKind::makes_contiguous || op_class.formula == Formula::product ||
          op_class.formula == Formula::product_with_sum;
 }
 
-/// The part that an op belongs to wherever it is.
+/// Returns the part that an op belongs to wherever it is.
 std::optional<HostPart> fixed_part(const OpClass& op_class) {
   if (op_class.traces) return HostPart::other;
   if (op_class.kind == OpKind::data_loader) return HostPart::data;
@@ -175,7 +175,7 @@ void OpClassifier::classify(std::size_t depth, const trace::Call& call, bool is_
 OpClassifier::Caller OpClassifier::caller_of(const trace::Stack& stack) {
   struct Rule {
     std::string_view file;
-    std::string_view function;  ///< Empty for any.
+    std::string_view function;  ///< An empty one matches any.
     Caller caller;
   };
   // Some of these files also hold wrappers that run with the compiled code.

@@ -1,4 +1,3 @@
-/// What an op's name, its stack and the ops around it mean to an analysis.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +17,7 @@ enum class OpKind : std::uint8_t {
   zero_grad,
   backward_node,
   collective_call,
-  host_transfer,  ///< A collective's work, where the host does it.
+  host_transfer,  ///< The host does a collective's work in it.
   clone,
   makes_contiguous,
   python_dispatch,  ///< A dispatch mode or a tensor subclass runs the op around it.
@@ -28,7 +27,7 @@ enum class OpKind : std::uint8_t {
   compiler_phase,
 };
 
-/// Where an op stands in an optimizer's step that may call a closure.
+/// Says where an op stands in an optimizer's step that may call a closure.
 enum class InStep : std::uint8_t {
   no,
   step,      ///< It is the outermost range of that step.
@@ -56,27 +55,28 @@ struct OpClass {
   /// It is inside an operator of its own name, as after autocast, a dispatch mode or an overload
   /// has passed a call on. The outermost of those is the call.
   bool reenters = false;
-  std::uint16_t call_depth = 0;  ///< If it does, the place of that call among its ancestors.
+  std::uint16_t call_depth = 0;  ///< The call is the ancestor with this index.
 };
 
-/// The row of the op tables that an op belongs to.
+/// Returns the name of the op's row in the tables.
 std::string_view row_name(const trace::Call& call, const OpClass& op_class);
 
-/// What an op's name alone says.
+/// Holds what an op's name alone says.
 struct NameClass {
   OpKind kind = OpKind::plain;
   Formula formula = Formula::none;
   bool is_dispatched = false;
 };
 
-/// Works out the place of each op. It must be given them in the order in which they end.
+/// Works out what an op means to the analyses, from its name, its stack and the ops around it. Each
+/// reader of a rank's events owns one, and must give it the ops in the order in which they end.
 class OpClassifier {
  public:
-  /// It lasts until the next call.
+  /// The result lasts until the next call.
   const OpClass& of(const trace::Op& op);
 
  private:
-  /// What a stack's frames say of its ops. A later one outranks an earlier.
+  /// Says what a stack's frames mean for its ops. A later value outranks an earlier one.
   enum class Caller : std::uint8_t { plain, optimizer, clipping, compiler };
 
   struct Level {
@@ -86,14 +86,14 @@ class OpClassifier {
     OpClass op_class;
   };
 
-  /// Makes `call` the link at `depth`. Mostly it is that already.
+  /// Makes `call` the level at `depth`, which it usually is already.
   void set_level(std::size_t depth, const trace::Call& call);
   void classify(std::size_t depth, const trace::Call& call, bool is_fake);
   Caller caller_of(const trace::Stack& stack);
 
   trace::PointerCache<trace::Operator, NameClass> name_classes_;
   trace::PointerCache<trace::Frame, Caller> callers_{1 << 14};
-  std::vector<Level> path_;  ///< From an outermost op inwards, as last seen.
+  std::vector<Level> path_;  ///< It leads from the outermost op to the latest one.
   OpClass latest_;
   trace::OpId latest_parent_ = trace::OpId::none;
 };

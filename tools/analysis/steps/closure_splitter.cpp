@@ -9,7 +9,7 @@ namespace {
 /// A step that never ends must not take ever more memory.
 constexpr std::size_t kMostPendingOps = 1 << 20;
 
-/// Whether a module was called between the optimizer's step and `op`.
+/// Returns whether a module was called between the optimizer's step and `op`.
 bool is_in_new_module(const trace::Op& op) {
   const trace::Frame* const module = op.cause.stack ? op.cause.stack->module_frame : nullptr;
   if (module == nullptr) return false;

@@ -29,27 +29,27 @@ class ClosureSplitter {
   void on_backward(trace::Time end);
 
   [[nodiscard]] bool is_open() const { return step_.first_begin.has_value(); }
-  /// Of the step that ended last.
+  /// Returns whether the step that ended last called a closure.
   [[nodiscard]] bool had_closure() const { return had_closure_; }
-  /// What has been decided so far. The caller empties it.
+  /// Returns the intervals whose part is known so far. The caller empties the list.
   std::vector<Interval>& decided() { return decided_; }
 
  private:
-  /// An op with no other around it in the step.
+  /// Describes an op that has no other around it in the step.
   struct OuterOp {
     trace::Time pause_begin{};
     trace::Time begin{};
-    trace::Time work{};  ///< Of it and the ops inside, without those whose part is known.
+    trace::Time work{};  ///< It includes the ops inside, unless their part is known.
     bool may_be_own = false;
     bool has_gradients_on = false;
-    bool writes = false;  ///< With gradients off.
+    bool writes = false;  ///< It writes with gradients off.
     bool communicates = false;
   };
 
   struct Step {
     std::optional<trace::Time> first_begin;
     trace::Time latest_end{};
-    trace::Time inner_work{};  ///< Inside the outer op that ends next.
+    trace::Time inner_work{};  ///< It lies in the outer op that ends next.
     std::optional<bool> starts_with_own;
     bool ends_with_own = true;
     bool has_backward = false;
@@ -58,13 +58,13 @@ class ClosureSplitter {
 
   void add_outer(const trace::Op& op, const OpClass& op_class);
   void end_step(const trace::Op& range);
-  /// Which of the pending ops are the optimizer's own.
+  /// Returns those of the pending ops that are the optimizer's own.
   [[nodiscard]] std::span<const OuterOp> own_ops(bool before_backward) const;
   void decide(bool before_backward);
   void emit(HostPart part, trace::Time begin, trace::Time end);
 
   Step step_;
-  std::vector<OuterOp> pending_;  ///< Since the step began, or its latest backward node ended.
+  std::vector<OuterOp> pending_;  ///< These ran since the step began or a backward node ended.
   std::vector<Interval> decided_;
   bool had_closure_ = false;
 };

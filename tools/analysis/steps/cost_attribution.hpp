@@ -19,35 +19,35 @@ struct TopContributor {
   std::optional<SourceLocation> line;
   trace::Time time{};
   trace::Time heaviest{};
-  std::string label;  ///< That of the heaviest charge.
+  std::string label;  ///< It comes from the heaviest charge.
 };
 
-/// A stretch in which nothing was recorded. Its cause lies somewhere between two lines, and neither
-/// is to blame.
+/// Describes an interval in which nothing was recorded. Its cause lies somewhere between two lines,
+/// and neither is to blame.
 struct Pause {
   trace::Time time{};
   trace::Stack before;
   trace::Stack after;
 };
 
-/// The time that one kind of fault has cost, by step and by the line to blame.
+/// Adds up the time that one kind of fault has cost, by step and by the line to blame.
 class CostAttribution {
  public:
-  /// `sources` may be null, and must else last until `top_contributor` has been called.
+  /// `sources` may be null. Otherwise it must outlast the last call of `top_contributor`.
   CostAttribution(const StepIndex& steps, const trace::SourceMap* sources)
       : steps_(&steps), sources_(sources) {}
 
-  /// To the step that `when` is in. What is in none, or in the warm-up, is ignored.
+  /// Charges the step that `when` is in, unless that is the warm-up.
   void add(trace::Time when, trace::Time cost, const trace::Stack& stack,
            std::string_view label = {});
-  /// A stretch of time, to each step that it reaches into.
+  /// Charges each step with its part of the interval.
   void add_interval(trace::Time begin, trace::Time end, const trace::Stack& stack,
                     std::string_view label = {});
 
   [[nodiscard]] std::uint64_t count() const { return count_; }
   [[nodiscard]] trace::Time total() const { return total_; }
   [[nodiscard]] const tsl::robin_map<std::size_t, trace::Time>& by_step() const { return by_step_; }
-  /// The line with the most time.
+  /// Returns the line with the most time.
   [[nodiscard]] TopContributor top_contributor() const;
 
  private:

@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Work that is launched later than this before a device runs dry cannot start in time.
+/// Work that is launched later than this before a device goes idle cannot start in time.
 constexpr auto kLaunchLatency = 10us;
 /// Being idle or busy for this long ends a launch-bound stretch.
 constexpr auto kLongInterval = 500us;

@@ -7,10 +7,10 @@
 
 namespace optap::tools {
 
-/// What one device did in each step, and why it was not computing.
+/// Adds up what one device did in each step, and why it was not computing.
 class GpuSteps {
  public:
-  /// The label of a wait that has no stack of its own.
+  /// A wait that has no stack of its own gets this label.
   static constexpr std::string_view kOutsideOps = "outside ops";
 
   GpuSteps(const StepIndex& steps, const trace::SourceMap* sources);
@@ -18,15 +18,15 @@ class GpuSteps {
   void on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work);
   void on_idle_gap(const IntervalSweep::IdleGap& gap);
 
-  std::vector<GpuParts> parts;  ///< Without `idle`, which is the rest of a step.
+  std::vector<GpuParts> parts;  ///< They lack `idle`, which is the rest of a step.
   // No moment is in two of these.
   CostAttribution after_waits;
   CostAttribution launch_bound;
   CostAttribution other_idle;
   CostAttribution communication;
-  Pause longest_idle;  ///< Of those in `other_idle`.
+  Pause longest_idle;  ///< This is the longest gap in `other_idle`.
 
-  /// Call it after the last lull.
+  /// Call it after the last idle gap.
   void end_stretch();
 
  private:
@@ -42,7 +42,7 @@ class GpuSteps {
 
   const StepIndex& steps_;
   trace::Time busy_since_{};
-  /// The short waits for a launch in the present stretch, until it has enough to be launch-bound.
+  /// The short waits for a launch stay here until there are enough for a launch-bound stretch.
   std::vector<Delay> delays_;
   bool is_launch_bound_ = false;
 };

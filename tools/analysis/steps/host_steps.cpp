@@ -9,7 +9,7 @@ constexpr std::size_t kKeptHostSpans = 1 << 14;
 constexpr std::size_t kKeptCollectives = 1 << 10;
 /// A shorter pause between two operators is Python's, and no wait.
 constexpr std::chrono::microseconds kShortestPause{200};
-/// The timeline cannot wait for ever for a run to end.
+/// The sweep cannot wait for ever for a run of operators to end.
 constexpr std::chrono::milliseconds kLongestRun{10};
 
 }  // namespace

@@ -13,13 +13,13 @@
 
 namespace optap::tools {
 
-/// What the host did in each step of one process. Which thread takes the steps shows only at their
-/// ends, so it keeps account of each.
+/// Adds up what the host did in each step of the main process. Which thread takes the steps shows
+/// only at their ends, so it keeps totals for each thread. The `Evidence` owns it.
 class HostSteps final : IntervalSweep::Visitor {
  public:
   struct StepTotals {
     HostParts parts{};
-    trace::Time in_ops{};  ///< The sum of what `add` has returned.
+    trace::Time in_ops{};  ///< This is the sum of what `add` has returned.
   };
 
   HostSteps(const StepIndex& steps, const trace::SourceMap* sources);
@@ -37,7 +37,7 @@ class HostSteps final : IntervalSweep::Visitor {
   [[nodiscard]] HostParts parts_of(std::size_t step, trace::Time length) const;
   [[nodiscard]] std::int32_t stepping_tid() const { return stepping_tid_; }
   [[nodiscard]] const LoaderTimes& loaders() const { return threads_.at(stepping_tid_).loaders; }
-  /// While a collective was under way and no thread ran an op.
+  /// Returns the time in which a collective was under way and no thread ran an op.
   [[nodiscard]] const CostAttribution& communication() const { return communication_; }
 
  private:
@@ -46,11 +46,11 @@ class HostSteps final : IntervalSweep::Visitor {
     ClosureSplitter optimizer;
     std::map<std::size_t, StepTotals> by_step;
     std::size_t step = SIZE_MAX;
-    StepTotals* totals = nullptr;  ///< That of `step`.
+    StepTotals* totals = nullptr;  ///< They are those of `step`.
     std::uint64_t steps = 0;
     bool steps_optimizer = false;
     trace::Time in_ops{};
-    /// The latest run of operators with hardly a pause between them.
+    /// This is the latest run of operators with hardly a pause between them.
     std::optional<IntervalSweep::Span> run;
   };
 
@@ -70,14 +70,14 @@ class HostSteps final : IntervalSweep::Visitor {
   const trace::SourceMap* sources_;
   std::map<std::int32_t, Thread> threads_;
   std::int32_t tid_ = 0;
-  Thread* thread_ = nullptr;  ///< That of `tid_`.
+  Thread* thread_ = nullptr;  ///< It is that of `tid_`.
   std::int32_t stepping_tid_ = 0;
-  std::vector<Thread*> optimizing_;      ///< Those that are in an optimizer's step.
-  std::vector<StepTotals> in_backward_;  ///< By step, of all threads.
+  std::vector<Thread*> optimizing_;  ///< These are in an optimizer's step.
+  std::vector<StepTotals> in_backward_;  ///< It has all threads' time, by step.
   std::vector<trace::Time> exposed_;
   IntervalSweep sweep_;
   CostAttribution communication_;
-  std::map<trace::OpId, trace::Stack> calls_;  ///< Of the latest collectives.
+  std::map<trace::OpId, trace::Stack> calls_;  ///< Only the latest collectives are kept.
 };
 
 }  // namespace optap::tools

@@ -6,7 +6,7 @@
 namespace optap::tools {
 namespace {
 
-/// How far a device's clock and the host's may disagree.
+/// A device's clock and the host's may disagree by this much.
 constexpr std::chrono::microseconds kClockSlack{20};
 
 constexpr auto kWaiting = static_cast<std::size_t>(GpuPart::idle);

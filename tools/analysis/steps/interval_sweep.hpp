@@ -1,4 +1,3 @@
-/// Puts spans that come in any order, within reason, on one axis of time.
 #pragma once
 
 #include <array>
@@ -12,28 +11,30 @@
 
 namespace optap::tools {
 
+/// Sorts spans that come nearly in order, and tells a visitor what ran at each moment.
 class IntervalSweep {
  public:
   struct Span {
     trace::Time begin{};
     trace::Time end{};
-    GpuPart part = GpuPart::compute;  ///< `idle` is the host, waiting for the work to end.
+    GpuPart part = GpuPart::compute;  ///< A host's wait for the work has the part `idle`.
     trace::Time launched = trace::Time::min();
     trace::Stack stack;
   };
 
-  /// A stretch with no work, between two pieces of it.
+  /// Describes an interval with no work, between two pieces of it.
   struct IdleGap {
     const Span& before;
     const Span& after;
-    const Span* wait = nullptr;  ///< That which the end of `before` ended.
+    const Span* wait = nullptr;  ///< The end of `before` ended this wait.
   };
 
-  /// It is told of each moment once, in order.
+  /// A visitor is given each moment once, in order.
   class Visitor {
    public:
     virtual ~Visitor() = default;
-    /// `work` is of the first part that is running. `communicates` tells if that part runs too.
+    /// `work` is of the first part that is running, and `communicates` says whether communication
+    /// is.
     virtual void on_busy(trace::Time begin, trace::Time end, const Span& work,
                          bool communicates) = 0;
     virtual void on_idle_gap(const IdleGap& /*lull*/) {}
@@ -54,10 +55,10 @@ class IntervalSweep {
   Visitor& visitor_;
   std::size_t kept_;
   std::vector<Span> unread_;
-  /// Of each part, the span that ends last.
+  /// Holds the span that ends last, for each part.
   std::array<std::optional<Span>, kGpuParts.size()> latest_;
   trace::Time now_ = trace::Time::min();
-  const Span* last_work_ = nullptr;  ///< In `latest_`: that which ends last of all.
+  const Span* last_work_ = nullptr;  ///< It points to the work in `latest_` that ends last.
   bool is_idle_ = false;
   std::optional<Span> ended_wait_;
 };

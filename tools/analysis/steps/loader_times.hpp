@@ -14,7 +14,7 @@ namespace optap::tools {
 /// Torch gives this name to the threads of a DataLoader's workers.
 inline constexpr std::string_view kLoaderWorkerName = "pt_data_worker";
 
-/// Where one thread's time in DataLoaders went.
+/// Works out where one thread's time in DataLoaders went.
 ///
 /// A loader's range does not say whether its batch was ready. But each tensor that comes from a
 /// worker ends with a `set_` in that range, and the workers' own ops show until when they were at
@@ -43,25 +43,25 @@ class LoaderTimes {
   /// An op of a worker has ended. These come after all of the thread's own.
   void on_worker_op(trace::Time end);
 
-  /// That of most of the time in `fetches`.
+  /// Returns the cause of most of the time in `fetches`.
   [[nodiscard]] Cause cause() const;
-  /// How many a batch holds, on average.
+  /// Returns how many tensors a batch holds, on average.
   [[nodiscard]] double tensors_received() const;
   [[nodiscard]] std::uint64_t restart_count() const { return restart_count_; }
 
   CostAttribution fetches;
-  CostAttribution
-      restarts;  ///< Starting workers, waiting for their first batch, and stopping them.
+  /// It covers starting workers, their first batch, and stopping them.
+  CostAttribution restarts;
 
  private:
   struct Fetch {
     trace::Time begin{};
-    trace::Time received{};  ///< When its last tensor came.
+    trace::Time received{};  ///< Its last tensor came then.
     trace::Time length{};
-    trace::Time unexplained{};  ///< By how much its tensors came later than ready ones do.
+    trace::Time unexplained{};  ///< Its tensors came this much later than ready ones do.
     trace::Time workers_busy{};
     std::size_t tensors = 0;
-    bool has_worker_op = false;  ///< There was one before the next fetch.
+    bool has_worker_op = false;  ///< A worker ran an op before the next fetch.
   };
 
   struct Range : Interval {
@@ -80,13 +80,13 @@ class LoaderTimes {
 
   const StepIndex* steps_;
   const trace::SourceMap* sources_;
-  /// When each tensor of the batch under way was received or collated.
+  /// Each tensor of the current batch was received or collated at one of these times.
   std::vector<trace::Time> tensors_;
   bool had_tensors_ = false;
   std::optional<Range> empty_fetch_;
   std::vector<Fetch> from_workers_;
   trace::Time loading_{};
-  trace::Time cost_to_receive_{};  ///< What the batches in `loading_` would cost with workers.
+  trace::Time cost_to_receive_{};  ///< The batches in `loading_` would cost this with workers.
 
   bool follows_random_ = false;
   std::optional<Seed> seed_;

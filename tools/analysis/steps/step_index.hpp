@@ -10,8 +10,8 @@
 
 namespace optap::tools {
 
-/// Finds the step that a moment is in, as its place in `StepTimes::steps`. A run without steps is
-/// taken as a single one.
+/// Finds the step that a moment is in, as an index into `StepTimes::steps`. A run without steps is
+/// taken as a single one. It caches its last answer, so only one thread may use it.
 class StepIndex {
  public:
   explicit StepIndex(const StepTimes& times);
@@ -21,7 +21,7 @@ class StepIndex {
   [[nodiscard]] trace::Time end_of(std::size_t step) const { return ends_[step]; }
   /// A run's first step compiles, allocates and starts workers, so it is no evidence of a fault.
   [[nodiscard]] bool is_warm_up(std::size_t step) const { return step == 0 && has_warm_up_; }
-  /// How many are not.
+  /// Returns the number of steps without the warm-up.
   [[nodiscard]] std::size_t measured() const { return size() - (has_warm_up_ ? 1 : 0); }
 
   [[nodiscard]] std::optional<std::size_t> at(trace::Time time) const {
@@ -33,7 +33,7 @@ class StepIndex {
     return spans_[latest_].step;
   }
 
-  /// Calls `take(step, time)` for the part of a stretch that lies in each step.
+  /// Calls `take(step, time)` for the part of an interval that lies in each step.
   template <class Take>
   void spread(trace::Time begin, trace::Time end, const Take& take) const {
     for (auto span = first_ending_after(begin); span != spans_.end() && span->begin < end; ++span)
@@ -51,14 +51,14 @@ class StepIndex {
     return std::ranges::upper_bound(spans_, time, {}, &Span::end);
   }
 
-  std::vector<Span> spans_;  ///< In order, and cut so that none overlaps the next.
+  std::vector<Span> spans_;  ///< They are in order, and cut so that none overlaps the next.
   std::vector<trace::Time> ends_;
   mutable std::size_t latest_ = 0;
   bool has_steps_;
   bool has_warm_up_;
 };
 
-/// How much of a stretch lies between the process's windows.
+/// Returns how much of an interval lies between the process's windows.
 inline trace::Time paused_during(const trace::Process& process, trace::Time begin,
                                  trace::Time end) {
   trace::Time sum{};

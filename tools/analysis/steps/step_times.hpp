@@ -17,14 +17,14 @@ struct StepTime {
   [[nodiscard]] trace::Time end() const { return begin + length; }
 };
 
-/// The finished steps of the main process.
+/// Holds the finished steps of the main process.
 struct StepTimes {
   collector::StepSource source = collector::StepSource::none;
   std::vector<StepTime> steps;
   trace::Time median{};
   StepTime fastest;
   StepTime slowest;
-  std::vector<std::string> advice;  ///< Where there are none, how to get some.
+  std::vector<std::string> advice;  ///< If there are no steps, it says how to get some.
 };
 
 StepTimes step_times(const collector::RunStats& run, StepRange range = {});

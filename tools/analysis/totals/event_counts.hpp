@@ -10,7 +10,7 @@
 
 namespace optap::tools {
 
-/// Its place among the survey's processes.
+/// Returns the index of the process in `stats.processes`.
 std::size_t index_of(const collector::RunStats& stats, const trace::Process& process);
 
 struct ProcessCounts {
@@ -24,18 +24,17 @@ struct ProcessCounts {
   }
 };
 
-/// How much a run holds, in all or in some of its steps.
+/// Says how much a run holds, in all or in some of its steps.
 struct EventCounts {
-  std::vector<ProcessCounts> processes;  ///< One for each of the survey's.
+  std::vector<ProcessCounts> processes;  ///< They match `RunStats::processes`.
 
   static EventCounts of_whole(const collector::RunStats& stats);
 
   [[nodiscard]] ProcessCounts total() const;
-  /// How many processes have an op or a GPU record.
+  /// Counts the processes that have an op or a GPU record.
   [[nodiscard]] std::uint64_t active_processes() const;
 };
 
-/// Counts the events that it is given.
 class EventCounter final
     : public trace::Ignoring<trace::Thread, trace::Gap, trace::FrameSpan, trace::Allocation,
                              trace::TrackEvent, trace::GpuRange, trace::Resource, trace::ProcessEnd,
@@ -54,7 +53,7 @@ class EventCounter final
   const collector::RunStats& stats_;
   EventCounts counts_;
   std::size_t process_ = 0;
-  std::set<trace::OpId> threads_;  ///< By their roots.
+  std::set<trace::OpId> threads_;  ///< A thread is known by its root.
 };
 
 }  // namespace optap::tools

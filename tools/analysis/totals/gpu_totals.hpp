@@ -11,7 +11,7 @@
 
 namespace optap::tools {
 
-/// What one process did on one device, from its first work there to its last.
+/// Says what one process did on one device, from its first work there to its last.
 struct DeviceUse {
   std::int32_t pid = 0;
   std::uint32_t id = 0;
@@ -19,12 +19,12 @@ struct DeviceUse {
   trace::Time busy{};
   trace::Time idle{};
   GpuParts parts{};
-  trace::Time hidden_communication{};  ///< That which ran beside compute.
+  trace::Time hidden_communication{};  ///< This much ran beside compute.
 };
 
 struct GpuReport {
   std::vector<DeviceUse> devices;
-  /// A row a name, with the resources of the launch configuration that took the most time.
+  /// Each name has a row, with the resources of the launch configuration that took the most time.
   std::vector<trace::KernelRow> top_kernels;
   trace::Time all_kernels{};
   std::uint64_t calls = 0;
@@ -35,12 +35,13 @@ struct GpuReport {
 struct GpuRole {
   GpuPart part = GpuPart::compute;
   bool blocks_host = false;
-  std::string low_occupancy;  ///< The kernel and its occupancy in words, if that is low.
+  std::string low_occupancy;  ///< It describes the kernel if its occupancy is low.
 };
 
+/// Adds up GPU work by device and by kernel, over all processes. The `Analyzer` owns it.
 class GpuTotals {
  public:
-  /// What findings can be drawn from, for one device of the main process.
+  /// Holds what the findings need to know of one device of the main process.
   struct DeviceCosts {
     std::uint32_t device = 0;
     GpuSteps steps;
@@ -54,7 +55,7 @@ class GpuTotals {
   /// Takes work that was launched before the steps that are read, and runs on after their `start`.
   /// It keeps its device busy, and is in no table.
   void add_earlier(const trace::GpuActivity& work, trace::Time start);
-  /// Returns that of the busiest device, if the process is the main one and has any.
+  /// Returns the costs of the busiest device, if the process is the main one and has any.
   std::optional<DeviceCosts> end_process();
 
   [[nodiscard]] GpuReport report(std::size_t top) const;

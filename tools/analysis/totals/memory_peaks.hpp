@@ -17,17 +17,18 @@ struct MemoryHolder {
   std::uint64_t bytes = 0;
 };
 
-/// The most that one process had allocated on one device.
+/// Describes the most that one process had allocated on one device.
 struct MemoryPeak {
   std::int32_t pid = 0;
   std::string device;
   std::uint64_t bytes = 0;
-  std::vector<MemoryHolder> holders;  ///< At that moment.
-  /// The rest, which was allocated before the window or the trace began, by no known line.
+  std::vector<MemoryHolder> holders;  ///< These lines held memory at that moment.
+  /// The rest was allocated before the window or the trace began, by no known line.
   std::uint64_t earlier_bytes = 0;
   bool is_partial = false;  ///< That rest is unknown, and `bytes` leaves it out.
 };
 
+/// Finds the peak of each process on each device, and the lines that held memory then.
 class MemoryPeaks final
     : public trace::Ignoring<trace::Thread, trace::Op, trace::Gap, trace::FrameSpan,
                              trace::TrackEvent, trace::GpuActivity, trace::GpuRange,
@@ -40,7 +41,7 @@ class MemoryPeaks final
   /// peaks on the way there do not.
   void on_earlier_allocation(const trace::Allocation& allocation);
 
-  /// The highest first, each with its `top` holders.
+  /// Returns the highest peak first, each with its `top` holders.
   [[nodiscard]] std::vector<MemoryPeak> report(std::size_t top) const;
 
  private:
@@ -48,7 +49,7 @@ class MemoryPeaks final
   struct Line {
     std::uint64_t now = 0;
     std::uint64_t at_peak = 0;
-    std::uint64_t peak_number = 0;  ///< Of the peak that `at_peak` is for.
+    std::uint64_t peak_number = 0;  ///< `at_peak` is for the peak with this number.
 
     void set(std::uint64_t bytes, std::uint64_t latest_peak);
   };
@@ -56,7 +57,7 @@ class MemoryPeaks final
   struct Device {
     std::uint64_t peak = 0;
     std::uint64_t peak_number = 0;
-    trace::HeapKnowledge knowledge;  ///< As of the last change.
+    trace::HeapKnowledge knowledge;  ///< It is that of the last change.
     std::map<SourceLine, Line> lines;
     trace::PointerCache<trace::Frame, Line*> by_stack;
   };

@@ -19,7 +19,7 @@ constexpr std::size_t kMaxShapes = 50'000;
 constexpr std::size_t kMaxLaunchers = 1 << 20;
 constexpr std::size_t kListedTensors = 4;
 
-/// Empty for what holds no tensor.
+/// Returns nothing for a value that holds no tensor.
 std::string tensors_text(const trace::Value& value) {
   if (const auto* const tensor = std::get_if<trace::Tensor>(&value.is)) {
     std::string_view dtype = tensor->dtype;

@@ -15,10 +15,10 @@
 
 namespace optap::tools {
 
-/// The tensors among them, as in "float[2, 3], (long int[4])".
+/// Lists the tensors among the inputs, as in "float[2, 3], (long int[4])".
 std::string shapes_text(const trace::Signature& inputs);
 
-/// Floating-point work. Only that whose time is known counts towards the rate.
+/// Adds up floating-point work. Only work whose time is known counts towards the rate.
 struct FlopTotal {
   struct Timed {
     double flops = 0;
@@ -29,22 +29,22 @@ struct FlopTotal {
   Timed on_host;
   Timed on_gpu;
 
-  /// In FLOP/s: the GPU's, if it did any of the work.
+  /// Returns FLOP/s: those of the GPU, if it did any of the work.
   [[nodiscard]] std::optional<double> rate() const;
 };
 
 struct OpTotal : FlopTotal {
   std::string name;
-  std::size_t number = 0;  ///< Counts the names from 0, as they turn up.
+  std::size_t number = 0;  ///< Names are numbered from 0 as they turn up.
   std::uint64_t calls = 0;
   trace::Time self{};
-  trace::Time gpu{};  ///< Of the work that it launched itself.
+  trace::Time gpu{};  ///< It counts only work that the op launched itself.
 };
 
 /// An op with a formula has the time of the ops inside it, and those have no rows.
 struct ShapeTotal : FlopTotal {
   std::string name;
-  std::string inputs;  ///< Its tensors, as in "float[8, 64], float[64, 32]".
+  std::string inputs;  ///< It lists the tensors, as in "float[8, 64], float[64, 32]".
   std::uint64_t calls = 0;
   trace::Time host{};
   trace::Time gpu{};
@@ -57,7 +57,7 @@ struct OpRanking {
 
 struct OpRows {
   OpTotal* op = nullptr;
-  ShapeTotal* shape = nullptr;  ///< Null if it has no tensor.
+  ShapeTotal* shape = nullptr;  ///< It is null if the op has no tensor.
   bool on_host = false;         ///< Its tensors are not on a device.
 };
 
@@ -70,7 +70,7 @@ class OpTotals {
 
   const OpTotal& add(const trace::Op& op, const OpClass& op_class);
   void add(const trace::GpuActivity& work);
-  /// Of a recent op, in a run with GPU work. Null if it is not known.
+  /// Returns the class of a recent op in a run with GPU work, or else null.
   const OpClass* class_of(trace::OpId op);
 
   [[nodiscard]] OpRanking ranking(std::size_t count) const;
@@ -97,7 +97,7 @@ class OpTotals {
   std::map<std::string, OpTotal, std::less<>> by_name_;
   std::map<std::pair<std::string, std::string>, ShapeTotal> by_shape_;
   trace::PointerCache<trace::Call, OpRows> by_call_;
-  std::vector<Launcher> launchers_;  ///< By the low bits of their ids.
+  std::vector<Launcher> launchers_;  ///< The low bits of an op's id are its index.
 };
 
 }  // namespace optap::tools

@@ -14,18 +14,18 @@
 namespace optap::tools {
 
 struct Cost {
-  trace::Time forward{};  ///< All that is not in a backward pass.
+  trace::Time forward{};  ///< It has all that is not in a backward pass.
   trace::Time backward{};
   trace::Time gpu{};
 
   Cost& operator+=(const Cost& other);
-  /// What to rank by: the GPU's work and the host's overlap.
+  /// Rows are ranked by this, since the GPU's work and the host's overlap.
   [[nodiscard]] trace::Time weight() const { return std::max(forward + backward, gpu); }
 };
 
 struct ModuleCost {
   trace::Module module;
-  Cost total;  ///< With the modules that it calls.
+  Cost total;  ///< It includes the modules that this one calls.
   Cost own;
 };
 
@@ -70,7 +70,7 @@ class SourceTotals final
   };
 
   Total& total_of(const trace::Stack& stack);
-  /// Moves the tallies of stacks to their modules, lines and functions.
+  /// Moves the totals of stacks to their modules, lines and functions.
   void flush_stacks();
   void charge_modules(const Total& entry);
 
