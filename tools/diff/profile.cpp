@@ -25,7 +25,7 @@ double as_nanoseconds(trace::Time time) {
 }
 
 struct ComparedSpan : collector::TimeSpan {
-  std::size_t index = 0;  ///< It counts among all steps of the run.
+  std::size_t index = 0;              ///< It counts among all steps of the run.
   std::optional<std::size_t> sample;  ///< This is its index in `StepSeries::times`.
 };
 

@@ -88,7 +88,7 @@ class ReportTimeline final
   std::map<std::int32_t, std::string> thread_names_;
   std::map<TrackKey, Track> tracks_;
   std::vector<Span> spans_;  ///< They form a heap with the shortest on top.
-  std::uint64_t seen_ = 0;  ///< It counts the spans on `tracks_`.
+  std::uint64_t seen_ = 0;   ///< It counts the spans on `tracks_`.
   std::uint64_t on_further_tracks_ = 0;
   trace::Time first_ = trace::Time::max();
   /// What is shown ends here. That includes a step's GPU work, however late it ran.

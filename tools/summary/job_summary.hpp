@@ -35,7 +35,7 @@ struct JobSummary {
   Job job;
   std::vector<RankRow> rows;
   std::vector<collector::Diagnostic> diagnostics;  ///< They cover the job and all its ranks.
-  std::size_t top = 0;  ///< The text shows at most this many rows.
+  std::size_t top = 0;                             ///< The text shows at most this many rows.
   CollectiveReport collectives;
 };
 

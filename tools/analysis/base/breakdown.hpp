@@ -39,8 +39,8 @@ struct StepParts {
 };
 
 struct Breakdown {
-  std::vector<StepParts> steps;  ///< They match `StepTimes::steps`.
-  StepParts mean;  ///< It leaves out the warm-up step.
+  std::vector<StepParts> steps;         ///< They match `StepTimes::steps`.
+  StepParts mean;                       ///< It leaves out the warm-up step.
   std::optional<std::uint32_t> device;  ///< This is the busiest. Without one, all `gpu` are zero.
 };
 

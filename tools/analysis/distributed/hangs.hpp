@@ -14,10 +14,10 @@ namespace optap::tools {
 
 struct Hang {
   CollectiveName name;
-  std::chrono::nanoseconds since{};  ///< The first rank entered then.
+  std::chrono::nanoseconds since{};   ///< The first rank entered then.
   std::chrono::nanoseconds waited{};  ///< The wait took at least this long.
   std::vector<std::uint32_t> entered;
-  std::vector<std::uint32_t> absent;  ///< These are known not to have entered.
+  std::vector<std::uint32_t> absent;   ///< These are known not to have entered.
   std::vector<std::uint32_t> unknown;  ///< The trace cannot tell whether these entered.
 };
 

@@ -24,7 +24,7 @@ struct RankLastState {
   std::string op;  ///< It began or ended this op last, if any.
   bool is_in_op = false;
   std::vector<std::string> around;  ///< These ops are still open, outermost first.
-  std::vector<std::string> stack;  ///< The innermost frame of that op comes first.
+  std::vector<std::string> stack;   ///< The innermost frame of that op comes first.
 };
 
 /// Finds the `RankLastState` of one rank. It is cheap enough for every rank to get one.

@@ -33,7 +33,7 @@ struct RankWaits {
 struct StragglerReport {
   std::uint64_t matched = 0;
   std::chrono::nanoseconds span{};  ///< It reaches over all of them, without untraced time.
-  std::vector<RankWaits> ranks;  ///< Ranks without a matched collective are left out.
+  std::vector<RankWaits> ranks;     ///< Ranks without a matched collective are left out.
   std::optional<RankWaits> straggler;
   std::chrono::nanoseconds others_waited{};  ///< This is the mean without the straggler.
 };

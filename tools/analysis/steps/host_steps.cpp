@@ -17,6 +17,7 @@ constexpr std::chrono::milliseconds kLongestRun{10};
 HostSteps::HostSteps(const StepIndex& steps, const trace::SourceMap* sources)
     : steps_(steps),
       sources_(sources),
+      step_threads_(steps.size()),
       in_backward_(steps.size()),
       exposed_(steps.size()),
       sweep_(*this, kKeptHostSpans),
@@ -41,6 +42,11 @@ void HostSteps::charge(Thread& thread, HostPart part, trace::Time begin, trace::
   steps_.spread(begin, end, [&](std::size_t step, trace::Time time) {
     totals_of(thread, step).parts.of(part) += time;
   });
+}
+
+void HostSteps::on_step(const trace::Op& step) {
+  ++thread_of(step).steps;
+  if (const auto index = steps_.at(step.begin)) step_threads_[*index] = &thread_of(step);
 }
 
 trace::Time HostSteps::add(const trace::Op& op, const OpClass& op_class,
@@ -129,7 +135,8 @@ void HostSteps::finish() {
 }
 
 HostSteps::StepTotals HostSteps::totals_of(std::size_t step) const {
-  const auto& by_step = threads_.at(stepping_tid_).by_step;
+  const Thread* const own = step_threads_[step];
+  const auto& by_step = (own != nullptr ? *own : threads_.at(stepping_tid_)).by_step;
   const auto found = by_step.find(step);
   StepTotals totals = found != by_step.end() ? found->second : StepTotals{};
   const StepTotals& shared = in_backward_[step];

@@ -24,7 +24,7 @@ class HostSteps final : IntervalSweep::Visitor {
 
   HostSteps(const StepIndex& steps, const trace::SourceMap* sources);
 
-  void on_step(const trace::Op& step) { ++thread_of(step).steps; }
+  void on_step(const trace::Op& step);
   /// `step` is the one that the op's self time belongs to, if any. Returns that time, or zero for
   /// an optimizer's step that has called a closure, since most of it is then the closure's.
   trace::Time add(const trace::Op& op, const OpClass& op_class, std::optional<std::size_t> step);
@@ -32,9 +32,10 @@ class HostSteps final : IntervalSweep::Visitor {
   void finish();
   void on_worker_op(trace::Time end) { threads_.at(stepping_tid_).loaders.on_worker_op(end); }
 
-  // These are for the thread that takes the steps, with the backward passes of any.
+  // These two are for the thread that took the step, with the backward passes of any thread.
   [[nodiscard]] StepTotals totals_of(std::size_t step) const;
   [[nodiscard]] HostParts parts_of(std::size_t step, trace::Time length) const;
+  /// Returns the thread that took the most steps, or else the busiest.
   [[nodiscard]] std::int32_t stepping_tid() const { return stepping_tid_; }
   [[nodiscard]] const LoaderTimes& loaders() const { return threads_.at(stepping_tid_).loaders; }
   /// Returns the time in which a collective was under way and no thread ran an op.
@@ -72,8 +73,9 @@ class HostSteps final : IntervalSweep::Visitor {
   std::int32_t tid_ = 0;
   Thread* thread_ = nullptr;  ///< It is that of `tid_`.
   std::int32_t stepping_tid_ = 0;
-  std::vector<Thread*> optimizing_;  ///< These are in an optimizer's step.
-  std::vector<StepTotals> in_backward_;  ///< It has all threads' time, by step.
+  std::vector<const Thread*> step_threads_;  ///< A step without an op of its own has null.
+  std::vector<Thread*> optimizing_;          ///< These are in an optimizer's step.
+  std::vector<StepTotals> in_backward_;      ///< It has all threads' time, by step.
   std::vector<trace::Time> exposed_;
   IntervalSweep sweep_;
   CostAttribution communication_;
