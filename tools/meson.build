@@ -78,7 +78,6 @@ readers = declare_dependency(
       'report/generated_code.cpp',
       'report/json_budget.cpp',
       'report/memory_curves.cpp',
-      'report/steps.cpp',
       'report/timeline.cpp',
       'summary/collective_summary.cpp',
       'summary/failure_summary.cpp',

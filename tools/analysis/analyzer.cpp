@@ -69,19 +69,11 @@ void Analyzer::on_op(const trace::Op& op) {
 void Analyzer::add_evidence(const trace::Op& op, const OpClass& op_class, const OpTotal& total) {
   Evidence& evidence = *evidence_;
   extend_span(op.begin, op.end);
-  switch (op_class.kind) {
-    case OpKind::compiled_region:
-    case OpKind::guard_check:
-    case OpKind::compilation:
-      evidence.compilations.add(op, op_class);
-      break;
-    case OpKind::collective_call:
-    case OpKind::host_transfer:
-      evidence.host.add_collective(op, op_class);
-      break;
-    default:
-      break;
-  }
+  const OpKind kind = op_class.kind;
+  if (kind == OpKind::compiled_region || kind == OpKind::guard_check || kind == OpKind::compilation)
+    evidence.compilations.add(op, op_class);
+  if (kind == OpKind::collective_call || kind == OpKind::host_transfer)
+    evidence.host.add_collective(op, op_class);
   // The self time of a range around several steps belongs to none of them.
   std::optional<std::size_t> step = steps_.at(op.begin);
   if (step && op.end > steps_.end_of(*step) && op_class.is_range) step.reset();

@@ -15,14 +15,6 @@ constexpr std::size_t kShortestStretch = 20;
 
 }  // namespace
 
-GpuSteps::GpuSteps(const StepIndex& steps, const trace::SourceMap* sources)
-    : parts(steps.size()),
-      after_waits(steps, sources),
-      launch_bound(steps, sources),
-      other_idle(steps, sources),
-      communication(steps, sources),
-      steps_(steps) {}
-
 void GpuSteps::on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work) {
   steps_.spread(begin, end,
                 [&](std::size_t step, trace::Time time) { parts[step].of(work.part) += time; });

@@ -13,17 +13,18 @@ class GpuSteps {
   /// A wait that has no stack of its own gets this label.
   static constexpr std::string_view kOutsideOps = "outside ops";
 
-  GpuSteps(const StepIndex& steps, const trace::SourceMap* sources);
+  GpuSteps(const StepIndex& steps, const trace::SourceMap* sources)
+      : parts(steps.size()), after_waits(steps, sources), steps_(steps) {}
 
   void on_busy(trace::Time begin, trace::Time end, const IntervalSweep::Span& work);
   void on_idle_gap(const IntervalSweep::IdleGap& gap);
 
   std::vector<GpuParts> parts;  ///< They lack `idle`, which is the rest of a step.
-  // No moment is in two of these.
+  // They start as copies of one empty total. No moment is in two of them.
   CostAttribution after_waits;
-  CostAttribution launch_bound;
-  CostAttribution other_idle;
-  CostAttribution communication;
+  CostAttribution launch_bound = after_waits;
+  CostAttribution other_idle = after_waits;
+  CostAttribution communication = after_waits;
   Pause longest_idle;  ///< This is the longest gap in `other_idle`.
 
   /// Call it after the last idle gap.
