@@ -1,4 +1,4 @@
-// A chart of evenly spaced columns, for steps and for memory.
+// Draws a chart of evenly spaced columns, for steps and for memory.
 
 function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);

@@ -1,4 +1,4 @@
-// The flame graph, with callers on top.
+// Draws the flame graph, with callers on top.
 
 const BOX_HEIGHT = 21;
 const FLAME_HUES = { own: "amber", library: "grey", op: "blue", backward: "violet", gpu: "green" };
@@ -38,7 +38,7 @@ function flameTree({ names, boxes }, isGpu, hidesLibraries) {
   return root;
 }
 
-/** The time in boxes whose names hold `text`, with none counted twice. */
+/** Adds up the time in boxes whose names hold `text`, with none counted twice. */
 function timeMatching(node, text) {
   if (node.parent && node.lowered.includes(text)) return node.total;
   return sum([...node.children.values()].map((child) => timeMatching(child, text)));

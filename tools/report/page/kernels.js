@@ -1,4 +1,4 @@
-// GPUs, their kernels, and the code that torch.compile generated.
+// Shows GPUs, their kernels, and the code that torch.compile generated.
 
 function sourceText(file) {
   return [

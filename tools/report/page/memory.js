@@ -1,4 +1,4 @@
-// Allocated memory over time, and what held it at its peak.
+// Shows allocated memory over time, and what held it at its peak.
 
 function memoryChart({ bins, each_ns: each }, peak) {
   const top = most(bins.map((bin) => (bin ? Math.max(bin[1], bin[2]) : 0)));

@@ -1,4 +1,4 @@
-// The top of the page, the findings, and the facts of the run at its foot.
+// Shows the top of the page, the findings, and the facts of the run at its foot.
 
 const commandOf = (words) =>
   words.map((word) => (/^[\w+=/.,:@%-]+$/.test(word) ? word : JSON.stringify(word))).join(" ");

@@ -1,4 +1,4 @@
-// The ranks of a distributed job: who is slow, and who is stuck.
+// Shows the ranks of a distributed job: who is slow, and who is stuck.
 
 const ranksText = (ranks) => `rank${ranks.length === 1 ? "" : "s"} ${ranges(ranks)}`;
 const meetingText = ({ kind, sequence, group }) => `${kind} #${sequence} of group ${group}`;

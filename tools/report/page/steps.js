@@ -1,4 +1,4 @@
-// The time of each step, and where it went.
+// Shows the time of each step, and where it went.
 
 const PART_HUES = {
   data: "amber",
@@ -14,7 +14,7 @@ const PART_HUES = {
 
 const partName = (field) => field.replace(/_ns$/, "");
 
-/** [name, time] for each part that has any, from fields such as "forward_ns". */
+/** Returns [name, time] for each part that has any, from fields such as "forward_ns". */
 const partsOf = (fields) =>
   Object.entries(fields)
     .map(([name, time]) => [partName(name), time])

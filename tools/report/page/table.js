@@ -1,4 +1,4 @@
-// Sortable tables. A column is {title, value(row), text(value, row)} and how to show it.
+// Makes sortable tables. A column is {title, value(row), text(value, row)} and how to show it.
 
 const FIRST_ROWS = 15;
 

@@ -1,4 +1,4 @@
-// The timeline of a step, on a canvas.
+// Draws the timeline of a step on a canvas.
 
 const SPAN_HUES = {
   step: "silver",
@@ -67,7 +67,7 @@ function canvasColors() {
   return colors;
 }
 
-/** In as many digits as tell ticks that are `distance` apart. */
+/** Uses enough digits to tell apart ticks at that `distance`. */
 function tickText(time, distance, end) {
   const [size, unit] = [
     [1e9, "s"],

@@ -1,4 +1,4 @@
-// The summary's tables by op, shape, module, line and function.
+// Shows the summary's tables by op, shape, module, line and function.
 
 function totalsSection() {
   const gpuTime = optional(timeColumn("GPU", (row) => row.gpu_ns || null));
@@ -65,6 +65,9 @@ function totalsSection() {
       );
     },
   );
-  const search = searchBox("Filter", (text) => shown.filter((wanted = text)));
+  const search = searchBox("Filter", (text) => {
+    wanted = text;
+    shown.filter(text);
+  });
   return [el("div.tools", tabs, search), panel];
 }

@@ -1,9 +1,9 @@
-// The parts that every section is made of. A string only ever becomes a text node.
+// Every section is made of these parts. A string only ever becomes a text node.
 
 /** Children may be nested in lists, and those that are null, false or empty are left out. */
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
-/** `el("p.note", {title: "..."}, ...children)`. The properties are optional. */
+/** Call it as `el("p.note", {title: "..."}, ...children)`. The properties are optional. */
 function el(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag);
@@ -31,7 +31,7 @@ function searchBox(placeholder, search) {
   return el("input", { type: "search", placeholder, ariaLabel: placeholder, oninput });
 }
 
-/** From [name, value] pairs. Those without a value are left out. */
+/** Takes [name, value] pairs. Those without a value are left out. */
 function facts(pairs) {
   const known = pairs.filter(([, value]) => value || value === 0);
   return el(
@@ -40,17 +40,17 @@ function facts(pairs) {
   );
 }
 
-/** From [hue, text] pairs. */
+/** Takes [hue, text] pairs. */
 const legend = (entries, spec = "div.legend") =>
   el(
     spec,
     entries.map(([hue, text]) => el("span", el(`i.swatch.${hue}`), text)),
   );
 
-/** A button for each [label, value]. It picks the first at once, and is hidden if that is all. */
+/** Makes a button for each [label, value], and picks the first. A single one is hidden. */
 function choice(options, pick) {
   const choose = (chosen) => {
-    buttons.forEach((one, index) => (one.ariaPressed = index === chosen));
+    for (const [index, one] of buttons.entries()) one.ariaPressed = index === chosen;
     pick(options[chosen][1]);
   };
   const buttons = options.map(([label], index) => button(label, () => choose(index)));
@@ -83,7 +83,7 @@ function onWidth(element, draw) {
   let drawn = 0;
   new ResizeObserver(() => {
     const width = element.clientWidth;
-    // Not at once: drawing changes the height, which the observer would take for a loop.
+    // It waits, since drawing changes the height, which the observer would take for a loop.
     if (width > 0 && width !== drawn) requestAnimationFrame(() => draw(width));
     drawn = width;
   }).observe(element);
