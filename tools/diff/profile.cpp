@@ -235,16 +235,23 @@ StepProfile read_profile(const Job& job, std::size_t index,
   if (!job.has_times) throw std::runtime_error("an execution trace has no times");
   const capture::RunFiles& files = job.ranks[index].files;
   const collector::RunStats stats = collector::scan_run(files, step_marker, progress.first_pass());
-  const collector::ProcessStats* const main = stats.main_process();
-  constexpr const char* kEmpty = "it holds no op and no GPU work";
-  if (main == nullptr) throw std::runtime_error(kEmpty);
-
   StepProfile profile{.run = stats.id,
                       .rank = job.ranks[index].rank,
                       .is_distributed = job.is_distributed(),
-                      .steps = main->steps.list.size(),
                       .diagnostics = job.diagnostics};
   std::ranges::copy(collector::find_diagnostics(stats), std::back_inserter(profile.diagnostics));
+  return profile_steps(std::move(profile), stats, steps, [&](auto sinks) {
+    process_run(files, stats, {.progress = progress.second_pass()}, sinks);
+  });
+}
+
+StepProfile profile_steps(StepProfile profile, const collector::RunStats& stats,
+                          const std::optional<StepRange>& steps,
+                          const std::function<void(std::span<trace::EventSink* const>)>& play) {
+  const collector::ProcessStats* const main = stats.main_process();
+  constexpr const char* kEmpty = "it holds no op and no GPU work";
+  if (main == nullptr) throw std::runtime_error(kEmpty);
+  profile.steps = main->steps.list.size();
   profile.losses = losses_of(stats, profile.diagnostics);
   const std::vector<ComparedSpan> spans = spans_to_compare(*main, steps, profile);
   // Steps that are found by another marker than the job's are numbered on through an eviction.
@@ -256,7 +263,7 @@ StepProfile read_profile(const Job& job, std::size_t index,
   StepProfiler profiler(profile, spans);
   Analyzer analyzer(Analyzer::Options::of(stats));
   trace::EventSink* const sinks[] = {&profiler, &analyzer};
-  process_run(files, stats, {.progress = progress.second_pass()}, sinks);
+  play(sinks);
 
   const std::optional<collector::TimeSpan> extent = profiler.extent();
   if (!extent) throw std::runtime_error(steps ? fmt::format("{} in those steps", kEmpty) : kEmpty);

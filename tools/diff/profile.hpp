@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -64,6 +65,11 @@ struct StepProfile {
   /// Returns text such as "cap" or "cap, rank 3".
   [[nodiscard]] std::string label(const std::filesystem::path& input) const;
 };
+
+/// Completes a profile that so far says only whose it is. `play` gives the rank's events to sinks.
+StepProfile profile_steps(StepProfile profile, const collector::RunStats& stats,
+                          const std::optional<StepRange>& steps,
+                          const std::function<void(std::span<trace::EventSink* const>)>& play);
 
 /// Reads `job.ranks[index]`. Without `steps`, all count but the job's first. Throws if there is
 /// nothing to compare.
