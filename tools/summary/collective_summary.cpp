@@ -65,7 +65,8 @@ void add_hangs(TextPage& page, const CollectiveReport& report) {
                                    collective_text(hang.name), ranks_in_words(hang.absent),
                                    hang.absent.size() > 1 ? "have" : "has"));
     if (!hang.unknown.empty())
-      page.field("", "the capture cannot tell of " + ranks_in_words(hang.unknown));
+      page.field("", fmt::format("the capture does not show whether {} entered it",
+                                 ranks_in_words(hang.unknown)));
     add_last_states(page, hang, report, shown);
   }
   if (hangs.size() > kShownHangs)
@@ -206,7 +207,7 @@ std::vector<std::string> clocks_in_words(const std::vector<HostClock>& clocks) {
   std::ranges::sort(untied);
   if (!untied.empty()) {
     lines.push_back(
-        fmt::format("no collectives tie the clock of {} to rank {}'s, so it is taken as it is",
+        fmt::format("no collectives tie the clock of {} to rank {}'s, so it is not corrected",
                     ranks_in_words(untied), clocks[0].ranks[0]));
   }
   return lines;

@@ -199,7 +199,7 @@ void add_failure(TextPage& page, const Failure& failure) {
     page.field("", fmt::format("and {} more (--json)", endings.size() - kShownEndings));
   if (!endings.empty() && !endings[0].rank->cut_short) {
     if (const std::optional<std::uint64_t> step = endings[0].thread->step)
-      page.field("", fmt::format("--steps {}: reads the end alone", *step));
+      page.field("", fmt::format("To read only the end, add: --steps {}:", *step));
   }
   page.line();
 }

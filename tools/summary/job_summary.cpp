@@ -24,7 +24,7 @@ void add_rank_table(TextPage& page, std::vector<RankRow> rows, std::size_t top) 
          row.median_step ? text::duration(*row.median_step) : "-", row.pid, shortened(row.host));
   }
   if (rows.size() > top) {
-    page.line(fmt::format("and {} with steps no longer (--top, --json)",
+    page.line(fmt::format("and {} with shorter or equal steps (--top, --json)",
                           text::counted(rows.size() - top, "more rank")));
   }
 }

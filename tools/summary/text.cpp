@@ -104,8 +104,9 @@ void add_heading(TextPage& page, const Summary& summary) {
 
 void add_steps(TextPage& page, const RunStats& run, const StepTimes& times) {
   if (times.steps.empty()) {
-    page.field("Steps", run.has_windows() || times.source != StepSource::none ? "no whole one found"
-                                                                              : "none found");
+    page.field("Steps", run.has_windows() || times.source != StepSource::none
+                            ? "no whole step found"
+                            : "none found");
     for (const std::string& advice : times.advice) page.field("", advice);
     return;
   }

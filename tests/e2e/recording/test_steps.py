@@ -111,7 +111,7 @@ def test_the_loop_of_a_job_without_an_optimizer_is_suggested(any_optap):
                     pass
     """)
     text = any_optap("summary", any_optap.capture).stdout
-    (options,) = re.findall(r"a loop of 10 turns shows with: (.*)", text)
+    (options,) = re.findall(r"loop of 10 iterations. To use them as steps, add: (.*)", text)
     assert shlex.split(options) == ["--step-marker", "a token's end"]
     assert len(any_optap.summary(*shlex.split(options))["steps"]) == 10
     assert any_optap.summary()["step_advice"][-1].endswith(options)

@@ -12,21 +12,21 @@ namespace optap::tools {
 namespace {
 
 std::vector<std::string> advice_for_steps(const collector::RunStats& run) {
-  std::vector<std::string> advice{"name the op or range that ends a step with --step-marker"};
+  std::vector<std::string> advice{"Use --step-marker to name the op or range that ends a step."};
   std::set<std::string_view> markers;
   for (const auto& [number, window] : run.journal.windows) {
     if (run.windows.contains(number)) markers.insert(window.step_marker);
   }
   if (markers.size() > 1) {
-    advice.emplace_back("or read one --window, since they differ in their markers");
+    advice.emplace_back("Or read one --window, since the windows have different markers.");
   } else if (run.has_windows()) {
-    advice.emplace_back("or, if a step is longer than the window, ask for one of --steps N");
+    advice.emplace_back("If a step is longer than the window, record one with --steps N.");
   }
   const collector::ProcessStats* const main = run.main_process();
   if (main != nullptr && main->steps.suggestion) {
     const collector::LoopMarker& marker = *main->steps.suggestion;
-    advice.push_back(fmt::format("a loop of {} shows with: --step-marker {}",
-                                 text::counted(marker.calls, "turn"),
+    advice.push_back(fmt::format("Found a loop of {}. To use them as steps, add: --step-marker {}",
+                                 text::counted(marker.calls, "iteration"),
                                  text::shell_command(std::vector{marker.name})));
   }
   return advice;
@@ -46,7 +46,7 @@ StepTimes step_times(const collector::RunStats& run, StepRange range) {
     times.steps.push_back({step.number, lengths.back(), begin});
   }
   if (lengths.empty()) {
-    times.advice = {"--steps chose only what follows the last whole step"};
+    times.advice = {"--steps chose only what follows the last whole step."};
     return times;
   }
   const auto [fastest, slowest] = std::ranges::minmax(times.steps, {}, &StepTime::length);
