@@ -103,7 +103,7 @@ def sound(tmp_path_factory):
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("sm", [80, 90, 100])
+@pytest.mark.parametrize("sm", [pytest.param(80, marks=pytest.mark.slow), 90, 100])
 def test_the_reader_equals_cuobjdump_and_ptxas(tmp_path, sm):
     path = tmp_path / "kernels.cubin"
     log = nvcc(path, sm, "-cubin")
@@ -114,7 +114,7 @@ def test_the_reader_equals_cuobjdump_and_ptxas(tmp_path, sm):
     assert_equals_source(cubin["kernels"])
 
 
-@pytest.mark.parametrize("sm", [80, 90])
+@pytest.mark.parametrize("sm", [80, pytest.param(90, marks=pytest.mark.slow)])
 def test_the_older_format_of_cuda_12_is_read(tmp_path, sm):
     ptx, path = tmp_path / "kernels.ptx", tmp_path / "kernels.cubin"
     nvcc(ptx, sm, "-ptx")

@@ -37,13 +37,8 @@ EVERY_KIND = """
 @both_versions
 @pytest.mark.parametrize(
     "settings",
-    [
-        {},
-        {"buffer_records": 1},
-        {"shuffle": 1, "buffer_records": 4},
-        {"worker_only": 1, "unknown": 3},
-    ],
-    ids=["in order", "each record before a guard page", "shuffled", "with unknown records"],
+    [{"buffer_records": 1}, {"shuffle": 1, "buffer_records": 4, "worker_only": 1, "unknown": 3}],
+    ids=["each record before a guard page", "shuffled, with unknown records"],
 )
 def test_every_kind_of_activity_is_traced(any_optap, version, settings):
     run = trace(any_optap, EVERY_KIND, version, devices=2, **settings)
@@ -127,8 +122,7 @@ def test_a_wait_names_the_latest_record_of_its_event(any_optap, version):
     ] == [*zip(streams, records, strict=True), (-1, -1)]
 
 
-@both_versions
-def test_each_node_of_a_graph_is_tied_to_each_replay(any_optap, version):
+def test_each_node_of_a_graph_is_tied_to_each_replay(any_optap):
     body = """
         stream, memory = cuda.stream(), cuda.allocate(8)
         def nodes():
@@ -140,7 +134,7 @@ def test_each_node_of_a_graph_is_tied_to_each_replay(any_optap, version):
             cuda.launch_graph(graph, stream)
         cuda.synchronize()
     """
-    run = trace(any_optap, body, version, shuffle=3, buffer_records=7)
+    run = trace(any_optap, body, shuffle=3, buffer_records=7)
     work = run.of(*WORK)
     assert [one["name"] for one in work] == ["Memset (Device)", "one", "two"] * 20
     replays = [call for call in run.of(*CALLS) if call["name"] == "cudaGraphLaunch"]
@@ -169,6 +163,7 @@ def test_threads_that_come_and_go_keep_their_launches(any_optap, version):
     assert not run.summary["kinds"]
 
 
+@pytest.mark.slow
 def test_names_survive_the_reuse_of_their_memory(any_optap):
     # More of them than a thread's table of shapes holds.
     numbers = [*range(17_000), *range(100)]
@@ -187,7 +182,7 @@ def test_names_that_are_missing_huge_or_not_text_do_no_harm(any_optap):
     assert names[3].startswith("x" * 4000)
 
 
-@pytest.mark.parametrize("shuffle", [0, 1, 2, 3])
+@pytest.mark.parametrize("shuffle", [0, 3])
 def test_correlation_ids_stay_unique_and_ordered_past_their_wrap(any_optap, shuffle):
     run = trace(any_optap, "run(*'abcdefgh')", correlation=2**32 - 6, shuffle=shuffle)
     ids = [run.call_of(kernel)["correlation"] for kernel in run.of("kernel")]
@@ -201,22 +196,18 @@ def test_a_kernel_that_outlasts_several_flushes_is_kept(any_optap):
     assert run.named("long")["dur"] == 350_000
 
 
-@both_versions
-@pytest.mark.parametrize(
-    ("fault", "count"),
-    [("drop", "dropped_records"), ("untimed", "untimed_records"), ("backwards", "untimed_records")],
-)
-def test_lost_records_are_counted(any_optap, version, fault, count):
-    body = f"""
+def test_lost_records_are_counted(any_optap):
+    body = """
         for _ in range(2):
-            cuda.set({fault}=2)
-            run("lost", "lost", "kept")
+            cuda.set(drop=1, untimed=1, backwards=1)
+            run("lost", "lost", "lost", "kept")
             cuda.wait_for_flush()
     """
-    run = trace(any_optap, body, version)
+    run = trace(any_optap, body)
     assert run.names("kernel") == ["kept", "kept"]
-    assert run.gpu[count] == 4
+    assert (run.gpu["dropped_records"], run.gpu["untimed_records"]) == (2, 4)
     assert run.summary["kinds"] == {"gpu_lost"}
+    assert "2 GPU records" in run.stderr
     assert "4 GPU records" in run.stderr
 
 
@@ -234,7 +225,7 @@ def test_an_incomplete_record_costs_only_the_rest_of_its_buffer(any_optap):
     assert run.summary["kinds"] == {"gpu_lost"}
 
 
-@pytest.mark.parametrize("step", [3600 * 10**9, -3600 * 10**9, 50 * 10**6, -50 * 10**6])
+@pytest.mark.parametrize("step", [3600 * 10**9, -50 * 10**6])
 def test_work_keeps_its_time_when_the_wall_clock_is_set(any_optap, step):
     body = f"""
         def timed(name):

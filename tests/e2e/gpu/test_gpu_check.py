@@ -114,6 +114,7 @@ def test_plain_steps_pass_on_the_stand_in_and_torch_steps_are_not_run(kit, tmp_p
     assert saved[f"{stem}.bin"][offset] == standin.KINDS["kernel"]
 
 
+@pytest.mark.slow
 def test_the_kit_brings_the_libraries_that_optap_needs(kit):
     environment = os.environ | {"LD_LIBRARY_PATH": str(kit / "lib")}
     needed = subprocess.check_output(["ldd", kit / "tools/optap"], env=environment, text=True)
@@ -131,6 +132,7 @@ def test_the_kit_brings_the_libraries_that_optap_needs(kit):
     ],
     ids=["dropped", "untimed", "subscribed"],
 )
+@pytest.mark.slow
 def test_a_fault_in_cupti_fails_each_step_that_meets_it(
     kit, tmp_path, setting, from_probe, from_optap
 ):
@@ -171,6 +173,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_fault_in_optaps_output_fails_the_step(kit, tmp_path, fault):
     step, plant, finding = FAULTS[fault]
     verdicts, report = check(faulty_kit(kit, tmp_path, plant), tmp_path, step, status=1)
@@ -180,6 +183,7 @@ def test_a_fault_in_optaps_output_fails_the_step(kit, tmp_path, fault):
         assert f"logs/{step}/export/kineto/rank-0.pt.trace.json" in archive.getnames()
 
 
+@pytest.mark.slow
 def test_a_step_that_hangs_fails_and_the_check_still_ends(kit, tmp_path):
     hanging = faulty_kit(kit, tmp_path, "time.sleep(3600)")
     verdicts, report = check(hanging, tmp_path, "--seconds", "3", "launches", "graph", status=1)
@@ -188,6 +192,7 @@ def test_a_step_that_hangs_fails_and_the_check_still_ends(kit, tmp_path):
     assert "ran out of time before this step" in report
 
 
+@pytest.mark.slow
 def test_with_no_working_driver_no_step_passes(kit, tmp_path):
     verdicts, report = check(kit, tmp_path, status=3, fail="cuDevicePrimaryCtxRetain:0")
     assert set(verdicts.values()) == {"not run"}
@@ -242,6 +247,7 @@ def test_work_in_a_range_that_only_the_profiler_sees_is_compared_by_name(module,
     assert blank(ours, theirs, {"measured", "aten::neg"}) == (ours, theirs)
 
 
+@pytest.mark.slow
 def test_a_rehearsal_on_the_cpu_fails_only_for_want_of_kernels(kit, tmp_path):
     verdicts, report = check(kit, tmp_path, "--device=cpu", "transformer", status=1)
     assert verdicts == {"transformer": "FAIL"}

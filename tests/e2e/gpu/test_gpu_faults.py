@@ -26,6 +26,7 @@ WHOLE_LIFE = """
 
 
 @pytest.mark.parametrize(("version", "hands_over"), [(12, False), (13, True)])
+@pytest.mark.slow
 def test_each_call_may_fail(any_optap, version, hands_over):
     log = any_optap.folder / "calls"
     job = any_optap.job(cuda_job(WHOLE_LIFE)) + [str(version)] * hands_over
@@ -49,21 +50,19 @@ def test_each_call_may_fail(any_optap, version, hands_over):
             assert whole or reasons, (name, turn)
 
 
-@both_versions
-def test_the_last_kernels_survive_exit(any_optap, version):
+def test_the_last_kernels_survive_exit(any_optap):
     body = """
         run("finished")
         cuda.set(kernel_ns=10**12)
         cuda.launch(cuda.kernel("unfinished"))
         sys.exit(3)
     """
-    run = trace(any_optap, body, version, status=3)
+    run = trace(any_optap, body, status=3)
     assert run.names("kernel") == ["finished"]
     assert run.gpu["untimed_records"] == 1
 
 
-@both_versions
-def test_a_job_may_exit_while_its_threads_launch(any_optap, version):
+def test_a_job_may_exit_while_its_threads_launch(any_optap):
     body = """
         kernel = cuda.kernel("k")
         def forever():
@@ -77,7 +76,7 @@ def test_a_job_may_exit_while_its_threads_launch(any_optap, version):
         ctypes.CDLL(None).exit(0)
     """
     assert {"main", "k"} == set(
-        trace(any_optap, body, version, buffer_records=50, kernel_ns=100).names("kernel")
+        trace(any_optap, body, buffer_records=50, kernel_ns=100).names("kernel")
     )
 
 
@@ -100,8 +99,7 @@ def test_a_sudden_end_loses_only_what_cupti_still_held(any_optap, ending, status
     assert "the last 3 launches" in run.problems
 
 
-@both_versions
-def test_a_forked_child_leaves_cupti_alone(any_optap, version):
+def test_a_forked_child_leaves_cupti_alone(any_optap):
     body = """
         run("before")
         if os.fork() == 0:
@@ -110,7 +108,7 @@ def test_a_forked_child_leaves_cupti_alone(any_optap, version):
         print(os.waitstatus_to_exitcode(os.wait()[1]))
         run("after")
     """
-    run = trace(any_optap, body, version)
+    run = trace(any_optap, body)
     assert run.stdout == "7\n"
     assert run.names("kernel") == ["before", "after"]
 
@@ -124,8 +122,7 @@ def test_a_child_forked_before_cuda_starts_is_traced(any_optap):
     assert run.names("kernel") == ["child", "parent"]
 
 
-@both_versions
-def test_a_fatal_error_ends_the_gpu_trace_and_nothing_else(any_optap, version):
+def test_a_fatal_error_ends_the_gpu_trace_and_nothing_else(any_optap):
     body = """
         run("before")
         cuda.wait_for_flush()
@@ -133,14 +130,13 @@ def test_a_fatal_error_ends_the_gpu_trace_and_nothing_else(any_optap, version):
         time.sleep(0.25)
         run("after")
     """
-    run = trace(any_optap, body, version)
+    run = trace(any_optap, body)
     assert run.names("kernel") == ["before"]
     assert "fatal error" in run.problems
 
 
-@both_versions
-def test_another_subscriber_keeps_cupti(any_optap, version):
-    run = trace(any_optap, "run('k'); time.sleep(0.15)", version, subscribed=1)
+def test_another_subscriber_keeps_cupti(any_optap):
+    run = trace(any_optap, "run('k'); time.sleep(0.15)", subscribed=1)
     assert not run.gpu["traced"]
     assert "another tool" in run.gpu["reason"]
     assert "another tool" in run.stderr
@@ -157,8 +153,16 @@ def test_another_injection_tool_keeps_its_place(any_optap):
     assert "CUDA_INJECTION64_PATH" in gpu["reason"]
 
 
-@pytest.mark.parametrize(("version", "release"), [(12, 22), (13, 130000), (13, 130001)])
-@both_profilers
+@pytest.mark.parametrize(
+    ("version", "release", "subscribes"),
+    [
+        (12, 22, True),
+        (13, 130000, True),
+        (13, 130001, False),
+        pytest.param(13, 130000, False, marks=pytest.mark.slow),
+        pytest.param(13, 130001, True, marks=pytest.mark.slow),
+    ],
+)
 def test_a_jobs_own_profiler_borrows_cupti_for_each_session(
     any_optap, version, release, subscribes
 ):

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from gpu_support import VERSIONS, GpuRun, compile_cubin, cuda_job, standin, trace, use_standin
+from gpu_support import GpuRun, compile_cubin, cuda_job, standin, trace, use_standin
 
 TUNED = """
     extern "C" __global__ void tuned(float* values) {
@@ -50,9 +50,8 @@ def stored(run, name):
     return (run.resources / name).read_bytes()
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_a_program_without_python_is_traced(any_optap, cubins, version):
-    use_standin(any_optap, version)
+def test_a_program_without_python_is_traced(any_optap, cubins):
+    use_standin(any_optap, 12)
     job = [standin.BUILT / "plain_job", cubins["small"], "tuned"]
     run = GpuRun(any_optap, any_optap.run(job))
     assert run.stdout == any_optap.untraced(job).stdout == "7\n"

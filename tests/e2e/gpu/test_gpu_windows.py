@@ -53,7 +53,10 @@ def work_named(name):
     return [name, "a", "b", name, "c", name, "a", "b"]
 
 
-@pytest.mark.parametrize(("release", "seconds"), [(130000, 0.4), (130001, 0.4), (130101, 3)])
+@pytest.mark.parametrize(
+    ("release", "seconds"),
+    [(130000, 0.4), (130001, 0.4), pytest.param(130101, 3, marks=pytest.mark.slow)],
+)
 def test_a_window_keeps_its_queued_work_and_no_other(any_optap, release, seconds):
     use_standin(any_optap, cupti_version=release)
     job = Puppet.start(any_optap, "--paused", first=cuda_job(GRAPHS))

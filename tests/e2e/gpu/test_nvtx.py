@@ -7,7 +7,8 @@ TORCH_JOB = """
     import torch
     from torch.cuda import nvtx
     x = torch.ones(2)
-    for _ in range(3):
+    print(has_nvtx := torch.backends.cuda.is_built())
+    for _ in range(3 * has_nvtx):
         with nvtx.range("iteration"), torch.profiler.record_function("inside"):
             x.neg()
 """
@@ -44,10 +45,9 @@ def test_another_tool_keeps_nvtx_and_the_capture_says_so(any_optap):
 
 
 def test_ranges_nest_with_ops_and_can_mark_steps(any_optap):
-    has_nvtx = any_optap.untraced("import torch; print(torch.backends.cuda.is_built())").stdout
-    if has_nvtx != "True\n":
+    result = any_optap.run(TORCH_JOB, "--nvtx", "--step-marker", "iteration")
+    if result.stdout != "True\n":
         pytest.skip("this torch is built without CUDA, and so without NVTX")
-    any_optap.run(TORCH_JOB, "--nvtx", "--step-marker", "iteration")
     export = any_optap.export()
     assert [export.ancestors(node) for node in export.nodes_named("aten::neg")] == [
         ["inside", "iteration", f"ProfilerStep#{step}"] for step in range(3)
