@@ -128,7 +128,7 @@ extern "C" [[gnu::visibility("default")]] int optap_attach(const char* session) 
   if (!parsed) return EINVAL;
   if (optap::preload::is_exiting()) return ESHUTDOWN;
   auto kept = std::make_unique<optap::wire::Session>(std::move(*parsed));
-  const int error = optap::preload::start_own_thread(optap::preload::join, kept.get());
+  const int error = optap::preload::start_helper_thread(optap::preload::join, kept.get());
   if (error == 0) static_cast<void>(kept.release());  // NOLINT(*-unused-return-*)
   return error;
 }

@@ -24,7 +24,7 @@ class SignalsBlocked {
 
 /// Starts a detached thread that takes no signal, since the job's must go to the job's threads.
 /// Returns 0 or an errno.
-inline int start_own_thread(void* (*run)(void*), void* argument) {
+inline int start_helper_thread(void* (*run)(void*), void* argument) {
   const SignalsBlocked blocked;
   pthread_t thread{};
   const int error = pthread_create(&thread, nullptr, run, argument);

@@ -123,7 +123,7 @@ void start_thread() {
   const SystemCalls calls;
   must_stop = false;
   has_thread = true;
-  is_denied_thread = !calls || start_own_thread(run_control_thread, nullptr) != 0;
+  is_denied_thread = !calls || start_helper_thread(run_control_thread, nullptr) != 0;
   if (is_denied_thread) has_thread = false;
   if (calls) threads_process = getpid();
 }
@@ -274,7 +274,7 @@ void wake_control_thread() {
   set_dormant(expects_commands && is_denied_thread);
 }
 
-void keep_thread() {
+void keep_control_thread() {
   keeps_thread = true;
   if (is_dormant) wake_control_thread();
 }

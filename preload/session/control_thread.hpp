@@ -22,7 +22,7 @@ bool join_session();
 void wake_control_thread();
 
 /// Keeps the process from going dormant by itself, for a source that records where no op runs.
-void keep_thread();
+void keep_control_thread();
 
 /// Makes the process dormant, unless a source keeps its thread.
 void stop_control_thread();

@@ -101,10 +101,10 @@ void end_step(StepTally& tally, std::uint64_t steps, StepEnd end) {
   if (&tally != &recorded_tally()) return;
 
   if (!is_past) emit_step(steps);
-  if (!is_edge_due(steps)) return;
+  if (!is_transition_due(steps)) return;
   const ErrnoGuard keep_errno;
   const std::scoped_lock lock(session_mutex);
-  if (!is_edge_due(steps)) return;
+  if (!is_transition_due(steps)) return;
   if (is_awaited()) {
     if (is_past) return;
     steps_late = steps - command.start_step;
@@ -117,7 +117,7 @@ void end_step(StepTally& tally, std::uint64_t steps, StepEnd end) {
   find_next_transition();
 }
 
-bool is_edge_due(std::uint64_t steps) {
+bool is_transition_due(std::uint64_t steps) {
   return steps >= next_transition_step;
 }
 

@@ -35,7 +35,7 @@ enum class StepEnd : std::uint8_t {
 void end_step(StepTally& tally, std::uint64_t steps, StepEnd end);
 
 /// Tells whether a window is to open or close once so many steps have ended.
-bool is_edge_due(std::uint64_t steps);
+bool is_transition_due(std::uint64_t steps);
 
 inline constinit std::atomic<bool> has_compiled_optimizer{false};
 /// Reports that `torch.compile` has compiled an optimizer, whose steps must now be looked for.

@@ -19,8 +19,8 @@ FrameText cut_frame() {
   return {.numbers = {.kind = wire::FrameKind::cut}};
 }
 
-std::uint64_t fold_text(std::uint64_t hash, std::string_view text) {
-  return fold(hash, 0, XXH3_64bits(text.data(), text.size()));
+std::uint64_t hash_text(std::uint64_t hash, std::string_view text) {
+  return hash_words(hash, 0, XXH3_64bits(text.data(), text.size()));
 }
 
 void report_stack_failure(const std::string& text) {
@@ -50,9 +50,9 @@ void FrameTable::make_room() {
 std::optional<StackId> FrameTable::define(StackId outer, std::span<const FrameText> frames) {
   for (const FrameText& frame : frames) {
     std::uint64_t key =
-        fold_text(outer, {reinterpret_cast<const char*>(&frame.numbers), sizeof frame.numbers});
+        hash_text(outer, {reinterpret_cast<const char*>(&frame.numbers), sizeof frame.numbers});
     for (const std::string* text : {&frame.function, &frame.file, &frame.detail})
-      key = fold_text(key, *text);
+      key = hash_text(key, *text);
     if (const auto found = by_content_.find(key); found != by_content_.end()) {
       outer = found->second;
       continue;

@@ -32,14 +32,14 @@ struct FrameText {
 /// Stands for the frames that a stack leaves out.
 FrameText cut_frame();
 
-/// Folds two words into a hash.
-inline std::uint64_t fold(std::uint64_t hash, std::uint64_t one, std::uint64_t other = 0) {
+/// Mixes two words into a hash.
+inline std::uint64_t hash_words(std::uint64_t hash, std::uint64_t one, std::uint64_t other = 0) {
   const __uint128_t product =
       __uint128_t{hash ^ one ^ 0xe7037ed1a0b428dbU} * (other ^ 0x9e3779b97f4a7c15U);
   return static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64);
 }
 
-std::uint64_t fold_text(std::uint64_t hash, std::string_view text);
+std::uint64_t hash_text(std::uint64_t hash, std::string_view text);
 
 /// Rises whenever an address may come to mean something else: code has been freed, or a library
 /// loaded.

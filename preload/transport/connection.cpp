@@ -169,7 +169,7 @@ wire::ControlBlock* send_control_block() {
   return in_place_of_the_last(&memory.release()->block());
 }
 
-int hand_over_file(wire::PayloadKind payload_kind, std::string_view bytes) {
+int send_file(wire::PayloadKind payload_kind, std::string_view bytes) {
   const SystemCalls calls;
   if (!calls) return EPERM;
   const wire::UniqueFd file = wire::pack(bytes);

@@ -43,7 +43,7 @@ std::optional<SentRing> send_new_ring();
 wire::ControlBlock* send_control_block();
 
 /// Gives the capture a file to keep. Returns 0 or an errno: EAGAIN while the collector is busy.
-int hand_over_file(wire::PayloadKind payload_kind, std::string_view bytes);
+int send_file(wire::PayloadKind payload_kind, std::string_view bytes);
 
 /// Has the collector stay for the children that this process forks, though it may end first.
 void send_liveness_token();

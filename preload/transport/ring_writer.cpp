@@ -24,7 +24,7 @@ RingWriter::RingWriter(wire::RingView ring, wire::TickSource tick_source, StallB
       budget_left_(budget.burst),
       budget_updated_(wire::monotonic_now()) {}
 
-bool RingWriter::write_note(const wire::MetadataRecord& record) {
+bool RingWriter::write_metadata(const wire::MetadataRecord& record) {
   std::uint32_t words = wire::kWordsOf<wire::MetadataHeader>;
   wire::for_each_member(record, [&]<class Member>(const Member& member) {
     ++words;

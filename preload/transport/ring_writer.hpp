@@ -78,7 +78,7 @@ class RingWriter {
   }
 
   /// Returns false if it found no room.
-  bool write_note(const wire::MetadataRecord& record);
+  bool write_metadata(const wire::MetadataRecord& record);
 
   /// Writes an end without outputs into space kept back for that, so that a full ring does not
   /// break the nesting of the ops it holds.

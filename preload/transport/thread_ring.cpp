@@ -39,7 +39,7 @@ std::shared_ptr<ThreadRing> this_threads_ring() {
 
 bool emit_metadata(const wire::MetadataRecord& record) {
   const std::shared_ptr<ThreadRing> ring = this_threads_ring();
-  return ring && ring->writer.write_note(record);
+  return ring && ring->writer.write_metadata(record);
 }
 
 // A sealed memfd costs some system calls and fresh pages, but leaves the ring to the ops.
@@ -49,7 +49,7 @@ bool send_blob(RingWriter& ring, std::string_view bytes) {
     return ring.put(wire::RecordKind::content, wire::ContentRecord{}, bytes);
   const ErrnoGuard keep_errno;
   return bytes.size() <= wire::kMaxContentBytes &&
-         hand_over_file(wire::PayloadKind::content, bytes) == 0;
+         send_file(wire::PayloadKind::content, bytes) == 0;
 }
 
 }  // namespace optap::preload

@@ -50,8 +50,7 @@ bool CubinQueue::send() {
     if (sent == kMaxAtOnce) return false;
     PendingCubin& next = pending_.front();  // It stays where it is while others are added.
     lock.unlock();
-    if (next.bytes &&
-        hand_over_file(wire::PayloadKind::cubin, {next.bytes.get(), next.size}) == EAGAIN)
+    if (next.bytes && send_file(wire::PayloadKind::cubin, {next.bytes.get(), next.size}) == EAGAIN)
       return false;
     next.bytes.reset();
     const std::size_t freed = std::exchange(next.size, 0);

@@ -152,7 +152,7 @@ void ActivityDecoder::decode_record(const CUpti_Activity& record) {
     }
     case CUPTI_ACTIVITY_KIND_CONTEXT: {
       const auto& context = as<CUpti_ActivityContext>(record);
-      if (!ring_.write_note(wire::GpuContext{context.contextId, context.deviceId}))
+      if (!ring_.write_metadata(wire::GpuContext{context.contextId, context.deviceId}))
         ring_.drop(wire::Dropped::gpu_record);
       return;
     }

@@ -21,7 +21,7 @@ bool Flusher::start(std::function<void(bool last)> work) {
     static_cast<Flusher*>(self)->run();
     return nullptr;
   };
-  return start_own_thread(run_this, this) == 0;
+  return start_helper_thread(run_this, this) == 0;
 }
 
 void Flusher::run() {

@@ -281,7 +281,7 @@ void start_gpu_tracing() {
   started = new Tracer(std::move(api), {on_callback, register_buffers, is_live, report_missing});
   if (const std::string failure = start_tracer(tracer()); !failure.empty())
     return refuse(tracer().api, failure);
-  keep_thread();
+  keep_control_thread();
   is_in_driver_start = find_session()->starter != wire::Starter::attacher;
   start_sources(kCuptiSubscribed);
   is_in_driver_start = false;

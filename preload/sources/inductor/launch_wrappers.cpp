@@ -149,7 +149,7 @@ KernelEvent::KernelEvent(std::string_view name, std::vector<Object*> inputs)
 
 void KernelEvent::mark_as_kernel(wire::KernelNode::Backend backend, const SourceFile* source) {
   if (!ring_) return;
-  ring_->writer.write_note(
+  ring_->writer.write_metadata(
       wire::KernelNode{backend, source != nullptr ? source->record.number : 0});
   if (!index::is_on()) return;
   std::uint64_t tensors = 0;

@@ -115,7 +115,7 @@ void send(SourceFile& source, const std::string& path, const std::string& text) 
   }
   if (!ring || is_emitted(source)) return;
   if (!text.empty()) send_blob(ring->writer, text);
-  if (!ring->writer.write_note(source.record)) {
+  if (!ring->writer.write_metadata(source.record)) {
     source.next_try = wire::monotonic_now() + std::chrono::seconds(1);
     return;
   }

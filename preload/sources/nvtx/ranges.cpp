@@ -71,7 +71,7 @@ class NvtxThread {
   int pop(std::string_view domain) {
     const auto last = std::ranges::find(pushed_.rbegin(), pushed_.rend(), domain, &Pushed::domain);
     if (last == pushed_.rend()) return -1;
-    stacks_.write_sighting();
+    stacks_.write_stack_sample();
     end_slice(last->key);
     pushed_.erase(last.base() - 1);
     return depth_in(domain);
@@ -229,7 +229,7 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjectionNvtx2(
   if (callbacks == nullptr || !optap::preload::start_tracing() || !optap::preload::Threads::start())
     return 0;
   optap::preload::start_sources(optap::preload::kNvtxLoaded);
-  optap::preload::keep_thread();
+  optap::preload::keep_control_thread();
   optap::preload::fill_tables(*callbacks);
   return 1;
 }

@@ -84,12 +84,13 @@ void start_watching_code() {
   FrameView frame(top);
   for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
     const std::byte* const code = frame.code().address();
-    key = fold(key, word(code), frame.position());
+    key = hash_words(key, word(code), frame.position());
     if (code != calls_module || code == nullptr) continue;
     if (const Object* const module = frame.local(0))
-      key = fold(key, word(module),
-                 word(ObjectView(module).type()) +
-                     (std::uint64_t{generation_of(module).load(std::memory_order_relaxed)} << 48));
+      key = hash_words(
+          key, word(module),
+          word(ObjectView(module).type()) +
+              (std::uint64_t{generation_of(module).load(std::memory_order_relaxed)} << 48));
   }
   return key;
 }
@@ -166,7 +167,7 @@ std::uint64_t hash_of_lines() {
   std::uint64_t hash = 0;
   FrameView frame = top_frame(guard);
   for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
-    if (frame.is_real()) hash = fold(hash + 1, frame.code().first_line(), frame.line());
+    if (frame.is_real()) hash = hash_words(hash + 1, frame.code().first_line(), frame.line());
   }
   return hash;
 }

@@ -79,8 +79,8 @@ void ShadowStack::enter_builtin(const Object* callable) {
   const bool known = arrive_at(frame);
   // Python does not report the return of every builtin whose call it reported.
   if (known && entries_.back().is_builtin) entries_.pop_back();
-  const std::uint64_t key = fold_text(
-      fold_text(0, builtin.name), builtin.owner != nullptr ? TypeView(builtin.owner).name() : "");
+  const std::uint64_t key = hash_text(
+      hash_text(0, builtin.name), builtin.owner != nullptr ? TypeView(builtin.owner).name() : "");
   write(known && push({frame.address(), frame.code().address(), 0, true}, key,
                       [&] { return describe(builtin); }));
 }
@@ -132,7 +132,7 @@ bool ShadowStack::push(Entry entry, std::uint64_t key, const Describe& describe)
   entry.stack = entries_.empty() ? 0 : entries_.back().stack;
   if (entries_.size() < wire::kMaxStackDepth) {
     const bool is_last = entries_.size() + 1 == wire::kMaxStackDepth;
-    key = fold(kCallKeys, entry.stack, is_last ? 0 : key);
+    key = hash_words(kCallKeys, entry.stack, is_last ? 0 : key);
     if (const StackId* const known = table_.find(key)) {
       entry.stack = *known;
     } else {

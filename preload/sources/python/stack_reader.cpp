@@ -68,7 +68,7 @@ StackId StackReader::current_on_other_thread(const void* holder) {
   native_ = reads_native_stacks.load(std::memory_order_relaxed);
   if (native_) [[unlikely]] {
     native::find_addresses(addresses_);
-    key = fold_text(
+    key = hash_text(
         key, {reinterpret_cast<const char*>(addresses_.data()), addresses_.size() * sizeof(void*)});
     holder = nullptr;
   }
@@ -120,7 +120,7 @@ StackId StackReader::entering_script(ScriptReader reader) {
   return stack;
 }
 
-void StackReader::write_sighting() {
+void StackReader::write_stack_sample() {
   if (reads_any_stacks)
     ring_.put(wire::RecordKind::sighting, wire::PositionRecord{.stack = current()});
 }

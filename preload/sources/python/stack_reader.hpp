@@ -49,7 +49,7 @@ class StackReader {
   StackId entering_script(ScriptReader reader);
 
   /// Shows which frames have outlasted a user range. It comes before the range's end.
-  void write_sighting();
+  void write_stack_sample();
 
   FrameTable& table() { return table_; }
 

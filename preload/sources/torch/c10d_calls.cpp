@@ -74,7 +74,7 @@ void GroupCalls::describe(const TorchApi& api, const Layout& layout, ValuesView 
   call.is_gloo = has_counts ? 1 : 0;
   call.collectives = has_counts ? backend.gloo_tags(layout_) : 0;
   call.operations = has_counts ? backend.gloo_operations(layout_) : 0;
-  ring.write_note(record_);
+  ring.write_metadata(record_);
 }
 
 }  // namespace optap::preload

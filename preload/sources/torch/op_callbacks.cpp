@@ -340,7 +340,7 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
                                              const OpToken* token) {
   thread.stacks.release(token);
   if (token->is_range) [[unlikely]] {
-    thread.stacks.write_sighting();
+    thread.stacks.write_stack_sample();
   }
   const wire::Ticks ticks = thread.ring().now();
   if (!write_fast_path(thread.ring(), End{record, token, ticks})) [[unlikely]] {

@@ -100,7 +100,7 @@ void ThreadSteps::leave(StepRole role) {
     // A closure's pass comes before no other optimizer, but is all that tells of an unknown one.
     if (is_marker && marker->empty() && knows_optimizer_) sequence_at_marker_ = sequence();
     if (&tally == &job_steps && &tally == &recorded_tally())
-      awaits_pass_ = counter.awaits_pass() && is_edge_due(counter.ended());
+      awaits_pass_ = counter.awaits_pass() && is_transition_due(counter.ended());
   }
 }
 
@@ -134,7 +134,7 @@ wire::MarkerFacts ThreadSteps::facts_of_optimizer(std::string_view name) {
   // A region's name changes whenever it is compiled again.
   if (name.starts_with(wire::kCompiledRegionPrefix)) name = wire::kCompiledRegionPrefix;
   return {.optimizer = optimizer,
-          .site = fold_text(python::hash_of_lines(), name),
+          .site = hash_text(python::hash_of_lines(), name),
           .pass_size = pass >= 0 ? std::uint64_t{is_new_pass} : nodes,
           .batch_site = std::exchange(batch_site_, 0),
           .in_backward = pass >= 0,

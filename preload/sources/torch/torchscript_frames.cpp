@@ -111,13 +111,13 @@ StackId add_script_frames(const TorchApi& api, FrameTable& table, StackId outer,
   if (api.script_stack == nullptr || layout_is_unknown) return outer;
   const Snapshot script(api);
   if (script.entries.empty()) return outer;
-  std::uint64_t key = fold(wire::kScriptScope, outer);
+  std::uint64_t key = hash_words(wire::kScriptScope, outer);
   for (const ScriptEntryView& entry : script.entries) {
     const auto range = entry.range_identity();
-    key = fold_text(fold_text(key, entry.text()),
+    key = hash_text(hash_text(key, entry.text()),
                     {reinterpret_cast<const char*>(range.data()), range.size()});
   }
-  for (const StringView& module : script.modules) key = fold_text(key, module.text());
+  for (const StringView& module : script.modules) key = hash_text(key, module.text());
   if (const StackId* const known = table.find(key)) return *known;
 
   std::vector<FrameText> frames;

@@ -145,7 +145,7 @@ class Recorder {
       record.greatest = range->greatest;
     }
     record.dropped_before = dropped_;
-    dropped_ = ring_->writer.write_note(record) ? 0 : dropped_ + 1;
+    dropped_ = ring_->writer.write_metadata(record) ? 0 : dropped_ + 1;
     fetched_.trim();
     gathered_.trim();
   }
