@@ -6,10 +6,11 @@ namespace {
 
 using SharedThreadRing = std::shared_ptr<ThreadRing>;
 
-void (*before_new_ring)() = nullptr;
+/// It is null until threads can have rings.
+constinit std::atomic<void (*)()> before_new_ring{nullptr};
 
 std::unique_ptr<SharedThreadRing> create_ring() {
-  before_new_ring();
+  before_new_ring.load()();
   std::optional<SentRing> sent = send_new_ring();
   if (!sent) return nullptr;
   return std::make_unique<SharedThreadRing>(std::make_shared<ThreadRing>(std::move(*sent)));
@@ -24,8 +25,8 @@ ThreadRing::ThreadRing(SentRing sent)
       memory(std::move(sent.memory)) {}
 
 bool start_rings(void (*before_each)()) {
-  before_new_ring = before_each;
-  return Rings::start();
+  if (Rings::start()) before_new_ring = before_each;
+  return before_new_ring != nullptr;
 }
 
 bool has_ring() {
@@ -33,7 +34,7 @@ bool has_ring() {
 }
 
 std::shared_ptr<ThreadRing> this_threads_ring() {
-  const SharedThreadRing* const ring = Rings::get();
+  const SharedThreadRing* const ring = before_new_ring != nullptr ? Rings::get() : nullptr;
   return ring != nullptr ? *ring : nullptr;
 }
 

@@ -27,8 +27,8 @@ struct alignas(64) ThreadRing {
   std::shared_ptr<void> stack_state;
 };
 
-/// Must be called before any thread asks for a ring. A thread calls `before_each` before it makes
-/// its own. Returns false if no thread can have one.
+/// Lets threads have rings, and returns false if it cannot. A thread calls `before_each` before it
+/// makes its own.
 bool start_rings(void (*before_each)());
 
 /// Tells whether the calling thread has made its ring.
