@@ -11,9 +11,6 @@ TraceConfig::TraceConfig() {
 
 TraceConfig& TraceConfig::set(SourceId source, bool on) {
   enabled_ = on ? enabled_ | source.bit : enabled_ & ~source.bit;
-  arguments = has("arguments");
-  python_calls = has("python_calls");
-  memory = has("memory");
   return *this;
 }
 

@@ -123,9 +123,6 @@ class TraceConfig {
   /// A process may store this many bytes of distinct values in one window.
   std::uint64_t index_budget = kDefaultIndexBudget;
 
-  /// These repeat `has` for the readers that have yet to call it.
-  bool arguments = false, python_calls = false, memory = false;
-
  private:
   std::uint64_t enabled_ = 0;
 };

@@ -40,7 +40,7 @@ struct DataSource {
   void (*configure)(const wire::TraceConfig* config) = nullptr;
 
   /// Runs on the job's thread as each recorded step ends, under the same rules as `configure`. A
-  /// source samples its counters here.
+  /// source samples its counters here, and writes them with `emit_counter`.
   void (*on_step)(const wire::TraceConfig& config) = nullptr;
 };
 

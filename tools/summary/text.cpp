@@ -97,7 +97,7 @@ void add_heading(TextPage& page, const Summary& summary) {
   if (!run.windows.empty()) page.field("Windows", windows_of(run));
   if (summary.steps) page.field("Only", selection_of(*summary.steps) + " (--steps)");
   if (run.processes.empty()) return;
-  const bool bare = started && !started->sources.arguments;
+  const bool bare = started && !started->sources.has("arguments");
   page.field("Traced",
              extent_of(run, summary.counts) + (bare ? "; no inputs or outputs (--no-args)" : ""));
 }
