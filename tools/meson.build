@@ -55,6 +55,7 @@ readers = declare_dependency(
       'diff/render.cpp',
       'diff/statistics.cpp',
       'export/exporter.cpp',
+      'export/formats.cpp',
       'processor/backward_stacks.cpp',
       'processor/collective_tracker.cpp',
       'processor/distributed/clock_sync.cpp',

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <optional>
 
 namespace optap::text {
@@ -53,35 +52,17 @@ bool steers_terminal(char32_t code) {
 
 }  // namespace
 
-std::string json_escaped(std::string_view bytes) {
-  return transform(bytes, [](const Character& character, std::string& out) {
+std::string json_escaped(std::string_view bytes, char quote) {
+  return transform(bytes, [quote](const Character& character, std::string& out) {
     if (!character.code) {
       out += "\\ufffd";
     } else if (*character.code < 0x20) {
       out += fmt::format("\\u{:04x}", static_cast<unsigned>(*character.code));
     } else {
-      if (*character.code == '"' || *character.code == '\\') out += '\\';
+      if (character.bytes.front() == quote || *character.code == '\\') out += '\\';
       out += character.bytes;
     }
   });
-}
-
-std::string json_unescaped(std::string_view escaped) {
-  std::string bytes;
-  for (std::size_t at = 0; at < escaped.size(); ++at) {
-    const bool is_escape = escaped[at] == '\\' && at + 1 < escaped.size();
-    if (is_escape) ++at;
-    if (is_escape && escaped[at] == 'u') {
-      const std::string_view digits = escaped.substr(at + 1, 4);
-      unsigned code = 0;
-      std::from_chars(digits.begin(), digits.end(), code, 16);
-      bytes += code < 0x80 ? std::string(1, static_cast<char>(code)) : "\xef\xbf\xbd";
-      at += digits.size();
-    } else {
-      bytes += escaped[at];
-    }
-  }
-  return bytes;
 }
 
 std::string json_string(std::string_view bytes) {

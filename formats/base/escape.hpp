@@ -7,12 +7,9 @@
 
 namespace optap::text {
 
-/// The inside of a JSON string. A byte that is not part of valid UTF-8 becomes U+FFFD.
-std::string json_escaped(std::string_view bytes);
-
-/// Undoes `json_escaped`, and knows only its escapes.
-std::string json_unescaped(std::string_view escaped);
-
+/// Returns the inside of a JSON string, or with an apostrophe as `quote` that of a Python string. A
+/// byte that is not part of valid UTF-8 becomes U+FFFD.
+std::string json_escaped(std::string_view bytes, char quote = '"');
 std::string json_string(std::string_view bytes);
 
 /// With U+FFFD for each byte that is not part of valid UTF-8.

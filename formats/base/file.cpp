@@ -88,12 +88,6 @@ TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
-std::vector<std::filesystem::path> if_present(const std::filesystem::path& path) {
-  std::error_code absent;
-  if (!std::filesystem::exists(std::filesystem::symlink_status(path, absent))) return {};
-  return {path};
-}
-
 void make_folders(const std::filesystem::path& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);

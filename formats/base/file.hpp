@@ -57,8 +57,15 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
-/// The path, if anything stands there: even a link that leads nowhere.
-std::vector<std::filesystem::path> if_present(const std::filesystem::path& path);
+/// Returns those of the paths where anything stands, even a link that leads nowhere.
+std::vector<std::filesystem::path> if_present(const auto&... paths) {
+  std::vector<std::filesystem::path> present{std::filesystem::path(paths)...};
+  std::erase_if(present, [](const std::filesystem::path& path) {
+    std::error_code absent;
+    return !std::filesystem::exists(std::filesystem::symlink_status(path, absent));
+  });
+  return present;
+}
 
 /// Makes a folder and those above it, unless they are there.
 void make_folders(const std::filesystem::path& path);

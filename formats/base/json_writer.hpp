@@ -55,9 +55,7 @@ class JsonObject {
     return *this;
   }
 
-  /// Its members, with no braces around them.
-  [[nodiscard]] std::string members() const { return fmt::format("{}", fmt::join(members_, ", ")); }
-  [[nodiscard]] Json line() const { return {'{' + members() + '}'}; }
+  [[nodiscard]] Json line() const { return {fmt::format("{{{}}}", fmt::join(members_, ", "))}; }
   [[nodiscard]] Json block() const { return json_block('{', members_, '}'); }
 
  private:

@@ -6,9 +6,6 @@
 #include <cstdint>
 #include <memory>
 
-#include "formats/trace/stacks.hpp"
-#include "formats/trace/values.hpp"
-
 namespace optap::trace {
 
 /// Spreads addresses, whose low bits are all alike, over a table.
@@ -23,7 +20,7 @@ struct AddressHash {
 
 /// Remembers something about each shared call, signature or the like. It holds on to the key,
 /// so an address is never mistaken for an earlier object's.
-template <class Key, class MetadataRecord>
+template <class Key, class Item>
 class PointerCache {
  public:
   /// It starts afresh when its keys weigh `limit` together.
@@ -31,43 +28,42 @@ class PointerCache {
 
   /// The reference lasts until the next call.
   template <class Make>
-  MetadataRecord& get(const std::shared_ptr<const Key>& key, const Make& make) {
-    auto found = notes_.find(key.get());
-    if (found == notes_.end()) [[unlikely]] {
+  Item& get(const std::shared_ptr<const Key>& key, const Make& make) {
+    auto found = items_.find(key.get());
+    if (found == items_.end()) [[unlikely]] {
       if (weight_ >= limit_) {
-        notes_.clear();
+        items_.clear();
         weight_ = 0;
       }
       weight_ += weight_of(*key);
-      found = notes_.emplace(key.get(), Entry{key, make()}).first;
+      found = items_.emplace(key.get(), Entry{key, make()}).first;
     }
-    return found.value().note;
+    return found.value().item;
   }
 
   /// Null if there is none.
-  [[nodiscard]] const MetadataRecord* find(const Key* key) const {
-    const auto found = notes_.find(key);
-    return found != notes_.end() ? &found->second.note : nullptr;
+  [[nodiscard]] const Item* find(const Key* key) const {
+    const auto found = items_.find(key);
+    return found != items_.end() ? &found->second.item : nullptr;
   }
 
-  [[nodiscard]] std::size_t size() const { return notes_.size(); }
+  [[nodiscard]] std::size_t size() const { return items_.size(); }
 
  private:
-  static std::size_t weight_of(const auto& named) {
-    return 1 + (named.name.size() / sizeof(Value));
-  }
-  static std::size_t weight_of(const Frame& /*frame*/) { return 1; }
-  static std::size_t weight_of(const Signature& signature) { return signature.weight(); }
-  static std::size_t weight_of(const Call& call) {
-    return weight_of(*call.op) + call.inputs.weight();
+  /// A key weighs more if it says so, or if its name is long.
+  static std::size_t weight_of(const Key& key) {
+    constexpr std::size_t kBytesPerUnit = 128;
+    if constexpr (requires { key.weight(); }) return key.weight();
+    if constexpr (requires { key.name.size(); }) return 1 + (key.name.size() / kBytesPerUnit);
+    return 1;
   }
 
   struct Entry {
     std::shared_ptr<const Key> key;
-    MetadataRecord note;
+    Item item;
   };
 
-  tsl::robin_map<const Key*, Entry, AddressHash> notes_;
+  tsl::robin_map<const Key*, Entry, AddressHash> items_;
   std::size_t limit_;
   std::size_t weight_ = 0;
 };

@@ -34,6 +34,17 @@ class TextBuffer {
     return *this;
   }
 
+  /// Adds several strings with one check for room.
+  void append(const auto&... parts) {
+    if ((std::string_view(parts).size() + ...) > buffer_.size() - used_) [[unlikely]] {
+      ((*this << std::string_view(parts)), ...);
+      return;
+    }
+    char* next = buffer_.data() + used_;
+    ((next += std::string_view(parts).copy(next, std::string_view::npos)), ...);
+    used_ = static_cast<std::size_t>(next - buffer_.data());
+  }
+
   /// A double is written in the fewest digits that read back as it.
   template <class Number>
     requires(std::is_arithmetic_v<Number> && sizeof(Number) > 1)

@@ -46,12 +46,14 @@ void describe(const Value& value, const Place& place, std::string& text) {
 
 }  // namespace
 
-void describe_absent(const Signature& signature, std::string_view role, std::string& text) {
+std::string describe_absent(const Signature& signature, std::string_view role) {
+  std::string text;
   if (signature.coverage() == Coverage::lost) add(text, fmt::format("{}s", role), "lost");
   if (signature.coverage() == Coverage::missing) add(text, fmt::format("{}s", role), "none seen");
   for (std::size_t index = 0; index < signature.values().size(); ++index) {
     describe(signature.values()[index], [&] { return fmt::format("{} {}", role, index); }, text);
   }
+  return text;
 }
 
 }  // namespace optap::trace

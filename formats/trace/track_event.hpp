@@ -17,6 +17,7 @@ struct Argument {
 
 /// A slice, an instant or a counter's sample, from any source that needs no record of its own.
 /// A slice on a thread's own track nests with that thread's ops, so it comes as an `Op` instead.
+/// A counter belongs to its process and is known by its name. It has no track and no arguments.
 struct TrackEvent {
   enum class Kind : std::uint8_t { slice, instant, counter };
 

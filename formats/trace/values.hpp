@@ -160,6 +160,9 @@ struct Call {
   std::uint32_t forward_thread = 0;  ///< Torch's number for it, or 0.
   Signature inputs;
 
+  [[nodiscard]] std::size_t weight() const {
+    return 1 + (op->name.size() / sizeof(Value)) + inputs.weight();
+  }
   /// Such an op can outlast the calls that began it.
   [[nodiscard]] bool may_be_range() const {
     return scope == Scope::user || scope == Scope::unknown;

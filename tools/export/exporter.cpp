@@ -9,72 +9,11 @@
 
 #include "collector/scan/diagnostics.hpp"
 #include "formats/base/file.hpp"
-#include "formats/export/chakra/writer.hpp"
-#include "formats/export/et/writer.hpp"
-#include "formats/export/folded/writer.hpp"
-#include "formats/export/perfetto/rank_files.hpp"
-#include "formats/export/perfetto/writer.hpp"
-#include "formats/export/timeline/timeline_builder.hpp"
 
 namespace optap::tools {
 namespace {
 
 namespace fs = std::filesystem;
-
-using WriterPtr = std::unique_ptr<trace::EventSink>;
-
-/// These are written as the capture is read, and so have no progress of their own.
-template <auto Make>
-WriterPtr as_json(const trace::Run& run, const ExportTarget& target,
-                  const chakra::ProgressCallback& /*pulse*/) {
-  return Make(run, target.folder, target.gzip);
-}
-
-template <auto Make>
-WriterPtr streamed(const trace::Run& run, const ExportTarget& target,
-                   const chakra::ProgressCallback& /*pulse*/) {
-  return Make(run, target.folder);
-}
-
-template <auto Make>
-WriterPtr sorted(const trace::Run& run, const ExportTarget& target,
-                 const chakra::ProgressCallback& pulse) {
-  return Make(run, target.folder, pulse);
-}
-
-struct Format {
-  std::string_view name;
-  WriterPtr (*make_writer)(const trace::Run&, const ExportTarget&, const chakra::ProgressCallback&);
-  std::vector<fs::path> (*existing_files)(const fs::path&, std::uint32_t rank);
-  Detail detail;
-  bool is_json = false;
-};
-
-/// The one format that has a file for all ranks.
-constexpr std::string_view kPerfetto = "perfetto";
-
-constexpr Format kFormats[] = {
-    {"et",
-     as_json<et::make_writer>,
-     et::existing_files,
-     {.tensor_ids = true, .resources = true},
-     true},
-    {"kineto",
-     as_json<kineto::make_writer>,
-     kineto::existing_files,
-     {.inferred_spans = true},
-     true},
-    {"chakra", sorted<chakra::make_writer>, chakra::existing_files, {.tensor_ids = true}},
-    {kPerfetto, sorted<perfetto::make_writer>, perfetto::existing_files, {.inferred_spans = true}},
-    {"folded", streamed<folded::make_writer>, folded::existing_files, {}},
-};
-
-const Format& format_of(const ExportTarget& target) {
-  const auto* const found = std::ranges::find(kFormats, target.format, &Format::name);
-  if (found == std::end(kFormats))
-    throw std::invalid_argument("no format is named " + target.format);
-  return *found;
-}
 
 /// Every format names a rank's files by its number, and has no digit before that.
 std::set<std::uint32_t> ranks_named_in(const fs::path& folder) {
@@ -97,14 +36,16 @@ void write_targets(const capture::RunFiles& files, const collector::RunStats& st
     throw std::runtime_error("nothing to export: " +
                              collector::find_diagnostics(stats).front().message);
   }
-  const chakra::ProgressCallback pulse = [&] {
+  const auto on_progress = [&] {
     if (options.progress) options.progress(0);
   };
-  std::vector<WriterPtr> writers;
+  std::vector<std::unique_ptr<trace::EventSink>> writers;
   std::vector<trace::EventSink*> sinks;
   for (const ExportTarget& target : targets) {
-    const Format& format = format_of(target);
-    sinks.push_back(writers.emplace_back(format.make_writer(run, target, pulse)).get());
+    const Format& format = format_named(target.format);
+    io::make_folders(target.folder);
+    writers.push_back(format.make_writer(run, {target.folder, target.gzip, on_progress}));
+    sinks.push_back(writers.back().get());
     options.detail |= format.detail;
   }
   process_run(files, stats, options, sinks);
@@ -121,11 +62,12 @@ trace::Run describe_rank(const Job& job, const JobRank& rank, const collector::R
 }
 
 void join_ranks(const Job& job, const ExportTarget& target) {
-  if (target.is_shared && job.ranks.size() < job.world_size)
-    return perfetto::join_if_complete(target.folder, job.world_size, job.start);
+  const Format& format = format_named(target.format);
+  if (format.join_ranks == nullptr) return;
   std::vector<std::uint32_t> ranks(job.ranks.size());
   std::ranges::transform(job.ranks, ranks.begin(), &JobRank::rank);
-  perfetto::join(target.folder, ranks);
+  format.join_ranks({target.folder / format.joined_file, ranks, job.world_size,
+                     target.is_shared && ranks.size() < job.world_size, job.start});
 }
 
 void refuse_to_replace(const std::vector<fs::path>& files) {
@@ -137,30 +79,31 @@ void refuse_to_replace(const std::vector<fs::path>& files) {
 }  // namespace
 
 bool can_be_gzipped(const std::string& format) {
-  return format_of({format}).is_json;
+  return format_named(format).is_json;
 }
 
 std::vector<std::string> export_formats() {
   std::vector<std::string> names;
-  for (const Format& format : kFormats) names.emplace_back(format.name);
+  for (const Format& format : all_formats()) names.emplace_back(format.name);
   return names;
 }
 
 void refuse_to_overwrite(const std::vector<ExportTarget>& targets,
                          std::optional<std::uint32_t> rank) {
   for (const ExportTarget& target : targets) {
-    if (target.format == kPerfetto)
-      refuse_to_replace(io::if_present(perfetto::whole_in(target.folder)));
+    const Format& format = format_named(target.format);
+    if (!format.joined_file.empty())
+      refuse_to_replace(io::if_present(target.folder / format.joined_file));
     for (const std::uint32_t one : rank ? std::set{*rank} : ranks_named_in(target.folder))
-      refuse_to_replace(format_of(target).existing_files(target.folder, one));
+      refuse_to_replace(format.existing_files(target.folder, one));
   }
 }
 
 void refuse_to_replace_traces(const Job& job, const std::vector<ExportTarget>& targets) {
   for (const ExportTarget& target : targets) {
-    if (job.traces.empty() || !format_of(target).is_json) continue;
+    if (job.traces.empty() || !format_named(target.format).is_json) continue;
     for (const std::uint32_t rank : ranks_named_in(target.folder)) {
-      for (const fs::path& file : format_of(target).existing_files(target.folder, rank))
+      for (const fs::path& file : format_named(target.format).existing_files(target.folder, rank))
         job.refuse_to_replace_trace(file);
     }
   }
@@ -171,7 +114,7 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
   for (const ExportTarget& target : targets) {
     for (const std::uint32_t rank : ranks_named_in(target.folder)) {
       if (keeps(rank)) continue;
-      for (const fs::path& file : format_of(target).existing_files(target.folder, rank))
+      for (const fs::path& file : format_named(target.format).existing_files(target.folder, rank))
         fs::remove(file);
     }
   }
@@ -180,12 +123,14 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
 std::vector<collector::Diagnostic> export_job(const Job& job,
                                               const std::vector<ExportTarget>& targets,
                                               const JobExport& options) {
-  // Chakra's edges follow the order of times, too.
-  const auto is_graph = [](const ExportTarget& one) { return one.format == "et"; };
-  if (!job.has_times && (options.assemble.steps || !std::ranges::all_of(targets, is_graph))) {
-    throw std::runtime_error(
-        "an execution trace has no times, so it converts only whole, to et; give its "
-        "torch.profiler trace too, after a comma");
+  const auto needs_times = [](const ExportTarget& one) {
+    return format_named(one.format).needs_times;
+  };
+  if (!job.has_times && (options.assemble.steps || std::ranges::any_of(targets, needs_times))) {
+    throw std::runtime_error(fmt::format(
+        "an execution trace has no times, so it can only be converted whole, to {}; give "
+        "its torch.profiler trace too, after a comma",
+        formats_where(&Format::needs_times, false)));
   }
   std::vector<std::vector<collector::Diagnostic>> diagnostics(job.ranks.size());
   for_each_rank(job, [&](std::size_t index) {
@@ -201,9 +146,7 @@ std::vector<collector::Diagnostic> export_job(const Job& job,
     }
     write_targets(rank.files, stats, describe_rank(job, rank, stats), targets, options.assemble);
   });
-  for (const ExportTarget& target : targets) {
-    if (target.format == kPerfetto) join_ranks(job, target);
-  }
+  for (const ExportTarget& target : targets) join_ranks(job, target);
   return merge_diagnostics(job, diagnostics);
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/export/formats.hpp"
 #include "tools/processor/job/job_loader.hpp"
 #include "tools/processor/process_run.hpp"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "formats/base/escape.hpp"
 #include "formats/export/chakra/schema.hpp"
 
 namespace optap::chakra {
@@ -60,7 +59,7 @@ void CommNodes::add_call(const trace::Op& call) {
               .blocks = blocks(*call.call)});
   for (const trace::TensorIdentity& input : call.inputs.tensors) task.read(input.storage);
   for (const trace::TensorIdentity& output : filled_by(call)) task.write(output.storage);
-  describe(*call.collective, std::string(trace::name_of(call.collective->kind)), task.fields);
+  describe(*call.collective, trace::name_of(call.collective->kind), task.fields);
   Attributes(task.fields).add_bool("untimed", true);
   keep(*call.collective, Part::call, task);
 }
@@ -78,7 +77,7 @@ void CommNodes::add_work(const trace::Op& work) {
   describe(*work.collective, work.call->op->name, task.fields);
   Attributes attributes(task.fields);
   attributes.add_int64("rf_id", static_cast<std::int64_t>(work.id));
-  attributes.add_marks(work);
+  attributes.add_common(work);
   keep(*work.collective, Part::work, task);
 }
 
@@ -88,23 +87,22 @@ void CommNodes::add_kernel(const trace::GpuActivity& kernel, std::string& node) 
     return keep(*kernel.collective, Part::kernel, {});
   }
   // The kernel of a graph or of a batch has no call, so only its name tells what it does.
-  add_name_and_type(node, text::valid_utf8(kernel.name()), NodeType::collective);
+  add_name_and_type(node, kernel.name(), NodeType::collective);
   Attributes attributes(node);
   attributes.add_bool("is_cpu_op", false);
   if (const auto kind = trace::find_comm_kernel(kernel.shape->name)->kind)
     attributes.add_int64("comm_type", comm_type_of(*kind));
 }
 
-void CommNodes::describe(const trace::Collective& collective, const std::string& name,
+void CommNodes::describe(const trace::Collective& collective, std::string_view name,
                          std::string& node) const {
-  add_name_and_type(node, text::valid_utf8(name), node_type_of(collective.kind));
+  add_name_and_type(node, name, node_type_of(collective.kind));
   Attributes attributes(node);
   // A simulator puts on the network only what is not the CPU's, so Gloo's work is not either.
   attributes.add_bool("is_cpu_op", false);
   if (collective.has_bytes())
     attributes.add_int64("comm_size", static_cast<std::int64_t>(collective.bytes()));
-  if (!collective.group.empty())
-    attributes.add_string("pg_name", text::valid_utf8(collective.group));
+  if (!collective.group.empty()) attributes.add_string("pg_name", collective.group);
   if (collective.sequence) attributes.add_uint64("comm_sequence", *collective.sequence);
   const std::optional<std::int64_t> peer = collective.global_peer();
   if (collective.is_point_to_point()) {

@@ -28,7 +28,7 @@ class CommNodes {
   /// In the order in which those of one collective are sorted.
   enum class Part : std::uint8_t { call, work, kernel };
 
-  void describe(const trace::Collective& collective, const std::string& name,
+  void describe(const trace::Collective& collective, std::string_view name,
                 std::string& node) const;
   void keep(const trace::Collective& collective, Part part, const PendingNode& task);
 

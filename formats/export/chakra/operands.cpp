@@ -31,52 +31,23 @@ std::vector<std::string_view> argument_types(std::string_view schema) {
   return types;
 }
 
-std::string fixed_list(const trace::Signature& signature, et::List which) {
-  text::ValueTemplate list;
-  et::add_list_of(list, signature, which);
-  return python_literal(list.filled({}));
-}
-
 }  // namespace
 
-std::string python_literal(std::string_view json) {
-  std::string text;
-  text.reserve(2 * json.size());
-  bool quoted = false;
-  for (std::size_t at = 0; at < json.size(); ++at) {
-    const char letter = json[at];
-    if (letter == '"') {
-      quoted = !quoted;
-      text += '\'';
-    } else if (quoted && letter == '\\') {
-      if (json[++at] != '"') text += '\\';
-      text += json[at];
-    } else if (quoted) {
-      if (letter == '\'') text += '\\';
-      text += letter;
-    } else if (letter == 't' || letter == 'f') {
-      text += letter == 't' ? 'T' : 'F';
-    } else {
-      text += letter;
-      if (letter == ',') text += ' ';
-    }
-  }
-  return text;
-}
-
-OperandText::OperandText(const trace::Signature& signature)
-    : shapes_(fixed_list(signature, et::List::shapes)),
-      types_(fixed_list(signature, et::List::types)) {
+OperandText::OperandText(const trace::Signature& signature) {
   et::add_list_of(values_, signature, et::List::values);
+  et::add_list_of(shapes_, signature, et::List::shapes);
+  et::add_list_of(types_, signature, et::List::types);
 }
 
 void OperandText::add_to(std::string& node, protozero::pbf_tag_type tag,
-                         const trace::Operands& operands) const {
+                         const trace::Operands& operands, io::TextBuffer& scratch) const {
+  values_.write(scratch, operands);
+  const std::string_view values = scratch.take();
   protozero::pbf_writer message(node);
   protozero::pbf_writer lists(message, tag);
-  lists.add_string(field::kValues, python_literal(values_.filled(operands)));
-  lists.add_string(field::kShapes, shapes_);
-  lists.add_string(field::kTypes, types_);
+  lists.add_string(field::kValues, values.data(), values.size());
+  lists.add_string(field::kShapes, shapes_.text());
+  lists.add_string(field::kTypes, types_.text());
 }
 
 Effects::Effects(const trace::Call& call) {

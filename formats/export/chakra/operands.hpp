@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -12,21 +11,18 @@
 
 namespace optap::chakra {
 
-/// The same value as Python writes it, for JSON that holds no object and no null.
-std::string python_literal(std::string_view json);
-
 /// An op's inputs or outputs: the lists of the execution trace, in Python's notation.
 class OperandText {
  public:
   explicit OperandText(const trace::Signature& signature);
 
-  void add_to(std::string& node, protozero::pbf_tag_type tag,
-              const trace::Operands& operands) const;
+  void add_to(std::string& node, protozero::pbf_tag_type tag, const trace::Operands& operands,
+              io::TextBuffer& scratch) const;
 
  private:
-  text::ValueTemplate values_;
-  std::string shapes_;
-  std::string types_;
+  exports::ValueTemplate values_{exports::kPython};
+  exports::ValueTemplate shapes_{exports::kPython};
+  exports::ValueTemplate types_{exports::kPython};
 };
 
 /// What an op does to the data of its tensors, going by its schema.

@@ -1,12 +1,13 @@
 /// MLCommons' et_def.proto, as far as it is written here.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <protozero/pbf_writer.hpp>
 #include <string>
 #include <string_view>
 
-#include "formats/trace/events.hpp"
+#include "formats/export/arg_sink.hpp"
 
 namespace optap::chakra {
 
@@ -32,33 +33,31 @@ enum class CommType : std::uint8_t {
   barrier = 9,
 };
 
-/// Text must be valid UTF-8 here and below, or readers refuse the whole message.
-inline void add_name_and_type(std::string& node, const std::string& name, NodeType type) {
+/// Readers refuse a whole message for a string that is not valid UTF-8.
+inline void add_name_and_type(std::string& node, std::string_view name, NodeType type) {
   protozero::pbf_writer message(node);
-  message.add_string(field::kName, name);
+  message.add_string(field::kName, text::valid_utf8(name));
   message.add_enum(field::kType, static_cast<std::int32_t>(type));
 }
 
 /// Appends attributes to a message. Readers look for each under one type only, and tell a zero
 /// from one that is absent.
-class Attributes {
+class Attributes : public exports::ArgSink<Attributes> {
  public:
   explicit Attributes(std::string& message, protozero::pbf_tag_type tag = field::kNodeAttribute)
       : message_(message), tag_(tag) {}
 
+  static std::string safe_name(std::string_view name) { return text::valid_utf8(name); }
+
+  void add_double(std::string_view name, double value) { open(name).add_double(3, value); }
   void add_int32(std::string_view name, std::int32_t value) { open(name).add_int32(7, value); }
   void add_int64(std::string_view name, std::int64_t value) { open(name).add_int64(9, value); }
   void add_uint64(std::string_view name, std::uint64_t value) { open(name).add_uint64(13, value); }
   void add_bool(std::string_view name, bool value) { open(name).add_bool(27, value); }
   void add_string(std::string_view name, std::string_view value) {
-    open(name).add_string(29, value.data(), value.size());
-  }
-
-  void add_marks(const trace::Op& op) {
-    if (op.inferred) add_bool("inferred", true);
-    if (op.unfinished) add_bool("unfinished", true);
-    if (op.straddles != trace::Straddles::none)
-      add_string("straddles", trace::name_of(op.straddles));
+    if (std::ranges::all_of(value, [](unsigned char byte) { return byte < 0x80; }))
+      return open(name).add_string(29, value.data(), value.size());
+    open(name).add_string(29, text::valid_utf8(value));
   }
 
  private:

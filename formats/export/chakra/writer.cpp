@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::uint64_t kTasksInAPulse = 10'000;
+constexpr std::uint64_t kNodesPerProgressCall = 10'000;
 
 fs::path path_of(const fs::path& folder, std::uint32_t rank) {
   return folder / fmt::format("trace.{}.et", rank);
@@ -35,14 +35,14 @@ std::uint64_t rounded_micros(trace::Time time) {
 /// What is the same for every op of one call.
 struct CallFields {
   explicit CallFields(const trace::Call& call) : inputs(call.inputs), effects(call) {
-    add_name_and_type(fixed, text::valid_utf8(call.op->name), NodeType::compute);
+    add_name_and_type(fixed, call.op->name, NodeType::compute);
     Attributes attributes(fixed);
     attributes.add_bool("is_cpu_op", true);
     attributes.add_int64(
         "scope", call.scope == trace::Scope::unknown ? 0 : static_cast<std::int64_t>(call.scope));
     attributes.add_int64("fw_tid", call.forward_thread);
-    attributes.add_string("op_schema", text::valid_utf8(call.op->schema));
-    trace::describe_absent(call.inputs, "input", absent);
+    attributes.add_string("op_schema", call.op->schema);
+    absent = trace::describe_absent(call.inputs, "input");
   }
 
   std::string fixed;
@@ -52,9 +52,8 @@ struct CallFields {
 };
 
 struct ResultFields {
-  explicit ResultFields(const trace::Signature& result) : outputs(result) {
-    trace::describe_absent(result, "output", absent);
-  }
+  explicit ResultFields(const trace::Signature& result)
+      : absent(trace::describe_absent(result, "output")), outputs(result) {}
 
   std::string absent;
   OperandText outputs;
@@ -66,13 +65,13 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
                                             trace::Allocation, trace::TrackEvent, trace::GpuRange,
                                             trace::Resource, trace::ProcessEnd> {
  public:
-  Writer(trace::Run run, const fs::path& folder, ProgressCallback pulse)
+  Writer(trace::Run run, const exports::WriterOptions& options)
       : run_(std::move(run)),
-        pulse_(std::move(pulse)),
-        out_(path_of(folder, run_.rank)),
-        tasks_(folder),
-        on_gpu_(folder),
-        transfers_(folder, run_.rank) {}
+        on_progress_(options.on_progress),
+        out_(path_of(options.folder, run_.rank)),
+        tasks_(options.folder),
+        on_gpu_(options.folder),
+        transfers_(options.folder, run_.rank) {}
 
   void on_process(const trace::Process& process) override {
     in_main_ = process.is_main;
@@ -99,19 +98,16 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
     const ResultFields& result = results_.get(op.result, [&] { return ResultFields(*op.result); });
     call.effects.add_to(task_, op);
     task_.fields = call.fixed;
-    call.inputs.add_to(task_.fields, field::kInputs, op.inputs);
-    result.outputs.add_to(task_.fields, field::kOutputs, op.outputs);
+    call.inputs.add_to(task_.fields, field::kInputs, op.inputs, scratch_);
+    result.outputs.add_to(task_.fields, field::kOutputs, op.outputs, scratch_);
     Attributes attributes(task_.fields);
     attributes.add_int64("rf_id", static_cast<std::int64_t>(op.id));
     attributes.add_int64("fw_parent", static_cast<std::int64_t>(op.forward_parent));
     attributes.add_int64("seq_id", op.sequence);
     attributes.add_int64("tid", static_cast<std::int64_t>(op.thread.torch_thread));
     attributes.add_uint64("inclusive_micros", rounded_micros(op.end - op.begin));
-    attributes.add_marks(op);
-    if (!call.absent.empty() || !result.absent.empty()) {
-      const bool both = !call.absent.empty() && !result.absent.empty();
-      attributes.add_string("absent", call.absent + (both ? "; " : "") + result.absent);
-    }
+    attributes.add_common(op);
+    if (trace::join_absent(call.absent, result.absent, absent_)) attributes.add("absent", absent_);
     keep(task_);
   }
 
@@ -150,7 +146,7 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
     Graph graph(last_id_ + 1);
     std::uint64_t done = 0;
     tasks_.drain([&](const io::ExternalSorter::Key& /*key*/, std::string_view bytes) {
-      if (++done % kTasksInAPulse == 0) pulse_();
+      if (++done % kNodesPerProgressCall == 0) on_progress_();
       task_.load(bytes);
       if (const Graph::Links* const links = graph.add(task_)) write_node(task_, *links);
     });
@@ -164,7 +160,7 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
     if (shape.communicates()) {
       transfers_.add_kernel(activity, task_.fields);
     } else {
-      add_name_and_type(task_.fields, text::valid_utf8(activity.name()), NodeType::compute);
+      add_name_and_type(task_.fields, activity.name(), NodeType::compute);
       attributes.add_bool("is_cpu_op", false);
     }
     if (shape.kind != trace::GpuKind::kernel && shape.known(activity.amount))
@@ -212,15 +208,11 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
     bytes_.clear();
     protozero::pbf_writer node(bytes_);
     node.add_uint64(field::kId, static_cast<std::uint64_t>(trace::kGroupsId));
-    add_name_and_type(bytes_, std::string(et::kGroupsNode), NodeType::metadata);
+    add_name_and_type(bytes_, et::kGroupsNode, NodeType::metadata);
     Attributes(bytes_).add_bool("is_cpu_op", true);
-    {
-      protozero::pbf_writer inputs(node, field::kInputs);
-      inputs.add_string(field::kValues,
-                        python_literal('[' + text::json_string(et::groups_text(run_)) + ']'));
-      inputs.add_string(field::kShapes, "[[]]");
-      inputs.add_string(field::kTypes, "['String']");
-    }
+    const trace::Signature inputs({{trace::Text{et::groups_text(run_)}}},
+                                  trace::Coverage::complete);
+    OperandText(inputs).add_to(bytes_, field::kInputs, {}, scratch_);
     write_message();
   }
 
@@ -244,7 +236,7 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
   }
 
   trace::Run run_;
-  ProgressCallback pulse_;
+  std::function<void()> on_progress_;
   trace::Process process_;
   bool in_main_ = false;
   io::TextOutput out_;
@@ -256,14 +248,15 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
   trace::PointerCache<trace::Signature, ResultFields> results_;
   PendingNode task_;
   std::string bytes_;
+  std::string absent_;
+  io::TextBuffer scratch_;
 };
 
 }  // namespace
 
-std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder,
-                                              const ProgressCallback& pulse) {
-  io::make_folders(folder);
-  return std::make_unique<Writer>(run, folder, pulse);
+std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run,
+                                              const exports::WriterOptions& options) {
+  return std::make_unique<Writer>(run, options);
 }
 
 std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {

@@ -10,7 +10,7 @@
 
 #include "formats/base/json_writer.hpp"
 #include "formats/trace/events.hpp"
-#include "formats/trace/group_json.hpp"
+#include "formats/trace/rank_json.hpp"
 
 namespace optap::et {
 

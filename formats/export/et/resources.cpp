@@ -61,7 +61,7 @@ std::string tensor_range_text(const trace::ReplayFacts& facts) {
       return input.is_unsigned != 0 ? fmt::to_string(bits)
                                     : fmt::to_string(static_cast<std::int64_t>(bits));
     };
-    text += fmt::format(R"({}\"{}\":[{},{}])", text.empty() ? '{' : ',', input.input,
+    text += fmt::format(R"({}"{}":[{},{}])", text.empty() ? '{' : ',', input.input,
                         number(input.least), number(input.greatest));
   }
   return text.empty() ? text : text + '}';

@@ -27,7 +27,7 @@ std::string kernel_table_text(const std::vector<trace::KernelRow>& rows);
 /// Whether an export could have written a file of this name there.
 bool is_our_resource(const std::filesystem::path& file);
 
-/// The value of a node's `tensor_range`, escaped for a JSON string.
+/// Returns a node's `tensor_range`, which is a string that holds JSON.
 std::string tensor_range_text(const trace::ReplayFacts& facts);
 
 /// Writes the .dat files of nodes. Those with the same values are hard links to one file.

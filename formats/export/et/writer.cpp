@@ -8,10 +8,11 @@
 #include "formats/base/json_writer.hpp"
 #include "formats/base/pointer_cache.hpp"
 #include "formats/base/text_output.hpp"
-#include "formats/export/et/collectives.hpp"
+#include "formats/export/et/attrs.hpp"
 #include "formats/export/et/header.hpp"
 #include "formats/export/et/resources.hpp"
 #include "formats/export/et/values.hpp"
+#include "formats/trace/comm_record.hpp"
 #include "formats/trace/missing_fields.hpp"
 
 namespace optap::et {
@@ -33,33 +34,83 @@ struct RankNames {
   std::string worker_prefix;
 };
 
-/// The text of a node that depends only on its inputs or on its outputs.
-struct Part {
-  text::ValueTemplate values;
-  std::string absent;
+/// Returns the encoding of what `fill` adds to the `AttrWriter` that it is given.
+std::string encode_attrs(const auto& fill) {
+  io::TextBuffer text;
+  AttrWriter attrs(text);
+  fill(attrs);
+  return std::string(text.take());
+}
 
-  Part(const trace::Signature& signature, std::string_view role) {
-    add_values(values, signature);
-    trace::describe_absent(signature, role, absent);
+void add_replay_attrs(AttrWriter& attrs, const trace::ReplayFacts& facts) {
+  attrs.add("kernel_backend", facts.backend)
+      .add("kernel_file", facts.file != nullptr ? std::string_view(facts.file->name) : "")
+      .add("tensor_range", tensor_range_text(facts));
+}
+
+void add_comm_attrs(AttrWriter& attrs, const trace::CommArguments& call) {
+  attrs.add("collective_name", call.name);
+  if (call.has_bytes()) attrs.add("dtype", call.scalar_type());
+  if (call.has_elements)
+    attrs.add("in_msg_nelems", call.in_elements).add("out_msg_nelems", call.out_elements);
+  if (call.in_splits) attrs.add("in_split_size", text::json_of(call.in_splits));
+  if (call.out_splits) attrs.add("out_split_size", text::json_of(call.out_splits));
+  if (call.group_size > 0) {
+    attrs.add("pg_name", call.group).add("pg_desc", call.group_description);
+    attrs.add("pg_size", call.group_size);
   }
+  if (const auto stride = call.rank_stride(); stride && *stride >= 0) {
+    attrs.add("global_rank_start", call.group_ranks.front());
+    attrs.add("global_rank_stride", static_cast<std::uint64_t>(*stride));
+  }
+  if (call.sequence) attrs.add("collective_seq", *call.sequence);
+}
+
+void add_collective_attrs(AttrWriter& attrs, const trace::Collective& collective) {
+  add_comm_attrs(attrs, collective);
+  attrs.add("collective_kind", name_of(collective.kind));
+  if (collective.has_bytes()) attrs.add("collective_bytes", collective.bytes());
+  attrs.add("collective_call_id", collective.call);
+  if (collective.peer) {
+    attrs.add(collective.kind == trace::CollectiveKind::send   ? "dst_rank"
+              : collective.kind == trace::CollectiveKind::recv ? "src_rank"
+                                                               : "root_rank",
+              static_cast<std::uint64_t>(*collective.peer));
+  }
+  if (collective.is_point_to_point()) attrs.add("tag", collective.tag);
+}
+
+/// The text of a node that depends only on its inputs or on its outputs.
+struct SignatureText {
+  SignatureText(const trace::Signature& signature, std::string_view role)
+      : absent(trace::describe_absent(signature, role)) {
+    add_values(values, signature);
+  }
+
+  exports::ValueTemplate values;
+  std::string absent;
 };
 
 struct CallText {
   explicit CallText(const trace::Call& call)
       : name(text::json_string(call.op->name)),
-        schema(text::json_string(call.op->schema)),
+        attrs(encode_attrs([&](AttrWriter& out) {
+          out.add("fw_tid", call.forward_thread).add("op_schema", call.op->schema);
+        })),
         inputs(call.inputs, "input") {}
 
   std::string name;
-  std::string schema;
-  Part inputs;
+  std::string attrs;
+  SignatureText inputs;
 };
 
+/// Writes each op as a node as soon as it comes, with the files that a replay needs beside the
+/// trace.
 class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace::Allocation,
                                             trace::TrackEvent, trace::GpuRange> {
  public:
-  Writer(trace::Run run, fs::path folder, bool gzip)
-      : run_(std::move(run)), gzip_(gzip), folder_(std::move(folder)) {
+  Writer(trace::Run run, const exports::WriterOptions& options)
+      : run_(std::move(run)), gzip_(options.gzip), folder_(options.folder) {
     // There are too many of these to remember which are new.
     for (const fs::path& file : existing_files(folder_, run_.rank)) {
       if (file.extension() == ".dat") fs::remove(file);
@@ -166,20 +217,10 @@ class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace:
                OpId::none);
   }
 
-  void write_replay_attrs(const trace::ReplayFacts* facts) {
-    io::TextOutput& out = *out_;
-    out << R"(},{"name":"kernel_backend","type":"string","value":")";
-    if (facts != nullptr) out << facts->backend;
-    out << R"("},{"name":"kernel_file","type":"string","value":")";
-    if (facts != nullptr && facts->file != nullptr) out << facts->file->name;
-    out << R"("},{"name":"tensor_range","type":"string","value":")";
-    if (facts != nullptr) out << tensor_range_text(*facts);
-    out << "\"}";
-  }
-
   void write_node(const trace::Op& op, OpId record_function) {
     const CallText& call = calls_.get(op.call, [&] { return CallText(*op.call); });
-    const Part& outputs = results_.get(op.result, [&] { return Part(*op.result, "output"); });
+    const SignatureText& outputs =
+        results_.get(op.result, [&] { return SignatureText(*op.result, "output"); });
     // The format has no value for a scope that is not known.
     const trace::Scope scope =
         op.call->scope == trace::Scope::unknown ? trace::Scope::function : op.call->scope;
@@ -190,26 +231,19 @@ class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace:
     call.inputs.values.write(out, op.inputs);
     out << R"(,"outputs":)";
     outputs.values.write(out, op.outputs);
-    out << R"(,"attrs":[{"name":"rf_id","type":"uint64","value":)" << record_function
-        << R"(},{"name":"fw_parent","type":"uint64","value":)" << op.forward_parent
-        << R"(},{"name":"seq_id","type":"int64","value":)" << op.sequence
-        << R"(},{"name":"scope","type":"uint64","value":)" << scope
-        << R"(},{"name":"tid","type":"uint64","value":)" << op.thread.torch_thread
-        << R"(},{"name":"fw_tid","type":"uint64","value":)" << op.call->forward_thread
-        << R"(},{"name":"op_schema","type":"string","value":)" << call.schema;
-    write_replay_attrs(op.replay);
-    write_collective_attrs(out, op);
-    if (op.inferred) out << R"(,{"name":"inferred","type":"bool","value":true})";
-    if (op.unfinished) out << R"(,{"name":"unfinished","type":"bool","value":true})";
-    if (op.straddles != trace::Straddles::none) {
-      out << R"(,{"name":"straddles","type":"string","value":")" << trace::name_of(op.straddles)
-          << "\"}";
+    AttrWriter attrs(out, R"(,"attrs":[)");
+    attrs.add("rf_id", record_function).add("fw_parent", op.forward_parent);
+    attrs.add("seq_id", op.sequence).add("scope", scope).add("tid", op.thread.torch_thread);
+    attrs.add_encoded(call.attrs);
+    op.replay != nullptr ? add_replay_attrs(attrs, *op.replay) : attrs.add_encoded(no_replay_);
+    if (op.collective != nullptr) {
+      add_collective_attrs(attrs, *op.collective);
+    } else if (const auto arguments = comm_arguments_of(op)) {
+      add_comm_attrs(attrs, *arguments);
     }
-    if (!call.inputs.absent.empty() || !outputs.absent.empty()) {
-      const bool both = !call.inputs.absent.empty() && !outputs.absent.empty();
-      out << R"(,{"name":"absent","type":"string","value":")" << call.inputs.absent
-          << (both ? "; " : "") << outputs.absent << "\"}";
-    }
+    attrs.add_common(op);
+    if (trace::join_absent(call.inputs.absent, outputs.absent, absent_))
+      attrs.add("absent", absent_);
     out << "]}";
   }
 
@@ -223,24 +257,26 @@ class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace:
   fs::path resources_;
   bool has_resources_ = false;
   bool owes_groups_ = false;
+  std::string no_replay_ = encode_attrs([](AttrWriter& out) { add_replay_attrs(out, {}); });
+  std::string absent_;
   IndexFiles index_files_;
   trace::KernelTable kernels_;
   trace::PointerCache<trace::Call, CallText> calls_;
-  trace::PointerCache<trace::Signature, Part> results_;
+  trace::PointerCache<trace::Signature, SignatureText> results_;
 };
 
 }  // namespace
 
-std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder,
-                                              bool gzip) {
-  return std::make_unique<Writer>(run, folder, gzip);
+std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run,
+                                              const exports::WriterOptions& options) {
+  return std::make_unique<Writer>(run, options);
 }
 
 std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {
   const RankNames names(rank, false);
   const RankNames gzipped(rank, true);
-  std::vector<fs::path> files = io::if_present(folder / names.main_file);
-  std::ranges::move(io::if_present(folder / gzipped.main_file), std::back_inserter(files));
+  std::vector<fs::path> files =
+      io::if_present(folder / names.main_file, folder / gzipped.main_file);
   std::error_code absent;
   const auto add_resources = [&](const fs::path& resources) {
     for (const fs::path& file : fs::directory_iterator(resources, absent)) {

@@ -30,25 +30,25 @@ class Writer final
     }
   }
 
-  void on_op(const trace::Op& op) override { folding_.add(op); }
+  void on_op(const trace::Op& op) override { collapser_.add(op); }
 
   void on_run_end() override {
-    folding_.flush();
+    collapser_.flush();
     out_.commit();
   }
 
  private:
   io::TextOutput out_;
-  StackCollapser folding_{[this](std::string_view line, trace::Time time) {
+  StackCollapser collapser_{[this](std::string_view line, trace::Time time) {
     out_ << line << " " << time.count() << "\n";
   }};
 };
 
 }  // namespace
 
-std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run, const fs::path& folder) {
-  io::make_folders(folder);
-  return std::make_unique<Writer>(run, stacks_in(folder, run.rank));
+std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run,
+                                              const exports::WriterOptions& options) {
+  return std::make_unique<Writer>(run, stacks_in(options.folder, run.rank));
 }
 
 std::vector<fs::path> existing_files(const fs::path& folder, std::uint32_t rank) {

@@ -20,7 +20,8 @@ inline constexpr Tag kInTrace = 1, kTimestamp = 8, kSequence = 10, kEvent = 11, 
 }
 namespace event {
 inline constexpr Tag kCategoryId = 3, kAnnotation = 4, kType = 9, kNameId = 10, kTrack = 11,
-                     kCategory = 22, kName = 23, kCounterValue = 30, kFlow = 47, kFlowEnd = 48;
+                     kCategory = 22, kName = 23, kCounterValue = 30, kRealCounterValue = 44,
+                     kFlow = 47, kFlowEnd = 48;
 enum Type : std::uint8_t { begin = 1, end, instant, counter };
 }  // namespace event
 namespace annotation {
@@ -36,7 +37,7 @@ inline constexpr Tag kUuid = 1, kName = 2, kParent = 5, kCounter = 8, kChildOrde
                      kOrder = 12;
 inline constexpr Tag kCounterUnit = 3;
 inline constexpr std::int32_t kExplicitOrdering = 3;
-enum class Unit : std::uint8_t { none, count = 2, bytes };
+enum class Unit : std::uint8_t { unspecified, count = 2, bytes };
 }  // namespace track
 
 /// The packets of one sequence, compressed in batches. Such files can be put end to end.

@@ -35,21 +35,15 @@ void Tracks::add_slice(RowId id, std::int64_t begin, std::int64_t end, bool leaf
   write_event(event::begin, lane.uuid, begin, fields);
 }
 
-void Tracks::add_instant(RowId id, std::int64_t time, std::string_view fields) {
+void Tracks::add_point(event::Type type, RowId id, std::int64_t time, std::string_view fields) {
   advance(time);
-  write_event(event::instant, lane_of(id, 0).uuid, time, fields);
-}
-
-void Tracks::set_counter(RowId id, std::int64_t time, std::int64_t value) {
-  advance(time);
-  row(id).value = value;
-  std::string fields;
-  Message(fields).add_int64(event::kCounterValue, value);
-  write_event(event::counter, lane_of(id, 0).uuid, time, fields);
+  write_event(type, lane_of(id, 0).uuid, time, fields);
 }
 
 void Tracks::change_counter(RowId id, std::int64_t time, std::int64_t change) {
-  set_counter(id, time, row(id).value + change);
+  std::string fields;
+  Message(fields).add_int64(event::kCounterValue, row(id).value += change);
+  add_point(event::counter, id, time, fields);
 }
 
 void Tracks::advance(std::int64_t time) {
@@ -77,8 +71,8 @@ Tracks::Lane& Tracks::lane_of(RowId id, std::size_t index) {
     out.add_int32(track::kOrder, static_cast<std::int32_t>(
                                      std::clamp<std::int64_t>(name.order, INT32_MIN, INT32_MAX)));
     if (owner.is_group) out.add_enum(track::kChildOrdering, track::kExplicitOrdering);
-    if (name.unit != track::Unit::none)
-      Message(out, track::kCounter).add_enum(track::kCounterUnit, static_cast<int>(name.unit));
+    if (name.unit)
+      Message(out, track::kCounter).add_enum(track::kCounterUnit, static_cast<int>(*name.unit));
   });
   return lane;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <queue>
 #include <string>
 #include <string_view>
@@ -19,7 +20,7 @@ struct RowName {
   std::string name;
   RowId parent = RowId::none;
   std::int64_t order = 0;
-  track::Unit unit = track::Unit::none;  ///< A counter has one.
+  std::optional<track::Unit> unit;  ///< Only a counter has one.
 };
 
 /// The rows of one rank. It takes their events in order of time, and the longer of two slices
@@ -40,8 +41,8 @@ class Tracks {
   /// `fields` are further ones of its TrackEvent. No other slice goes inside a `leaf`.
   void add_slice(RowId id, std::int64_t begin, std::int64_t end, bool leaf,
                  std::string_view fields);
-  void add_instant(RowId id, std::int64_t time, std::string_view fields);
-  void set_counter(RowId id, std::int64_t time, std::int64_t value);
+  /// Adds an instant, or a value of a counter.
+  void add_point(event::Type type, RowId id, std::int64_t time, std::string_view fields);
   void change_counter(RowId id, std::int64_t time, std::int64_t change);
 
   /// Ends the slices that last no longer.

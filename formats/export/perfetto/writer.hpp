@@ -1,17 +1,16 @@
+/// Writes Perfetto's own format. The file of each rank is a whole trace, and so are several of them
+/// end to end.
 #pragma once
 
-#include <filesystem>
-#include <functional>
-#include <memory>
-
-#include "formats/trace/event_sink.hpp"
+#include "formats/export/format.hpp"
 
 namespace optap::perfetto {
 
-/// Writes a rank's part of Perfetto's own format into `folder`; see parts.hpp. That happens after
-/// the last event. `pulse` is called now and then meanwhile, and may throw.
-std::unique_ptr<trace::EventSink> make_writer(const trace::Run& run,
-                                              const std::filesystem::path& folder,
-                                              const std::function<void()>& pulse);
+exports::MakeWriter make_writer;
+exports::ExistingFiles existing_files;
+
+/// Replaces the files of the ranks with one. Where several processes write them, each calls this
+/// after its own, and the first to find them all joins them.
+void join_ranks(const exports::WrittenRanks& written);
 
 }  // namespace optap::perfetto

@@ -3,13 +3,11 @@
 #include <algorithm>
 
 #include "formats/base/escape.hpp"
-#include "formats/trace/missing_fields.hpp"
 
-namespace optap::kineto {
+namespace optap::timeline {
 namespace {
 
-using text::add_list;
-using text::ValueTemplate;
+using exports::ValueTemplate;
 using trace::Value;
 using Hole = ValueTemplate::Hole;
 using Kind = trace::Number::Kind;
@@ -54,8 +52,8 @@ class ConcreteWriter {
     } else if (const auto* const string = std::get_if<trace::Text>(&value.is)) {
       out_ << text::json_escaped(string->bytes);
     } else if (is_scalar_list(value)) {
-      add_list(
-          out_, std::get<trace::Sequence>(value.is).elements,
+      out_.add_list(
+          std::get<trace::Sequence>(value.is).elements,
           [this](const Value& element) { write(element); }, ", ");
     } else {
       numbers_ += trace::numbers_in(value);
@@ -75,36 +73,25 @@ class ConcreteWriter {
   std::size_t numbers_ = 0;
 };
 
-void add_each_extent(ValueTemplate& out, const std::vector<Value>& values,
-                     std::optional<trace::Extents> trace::Tensor::* which) {
-  add_list(out, values, [&](const Value& value) {
-    const bool flat = is_one_of<trace::Sequence>(value) && !is_tensor_list(value);
-    text::add_extents(out, flat ? Value{} : value, which);
-  });
-}
-
 }  // namespace
 
-void add_inputs(ValueTemplate& out, const trace::Signature& inputs) {
+InputLists::InputLists(const trace::Signature& inputs) {
   const std::vector<Value>& values = inputs.values();
-  if (!values.empty()) {
-    ConcreteWriter concrete(out);
-    out << R"(,"Concrete Inputs":)";
-    add_list(out, values, [&](const Value& value) {
-      out << "\"";
-      concrete.write(value);
-      out << "\"";
+  ConcreteWriter writer(concrete);
+  concrete.add_list(values, [&](const Value& value) {
+    concrete << "\"";
+    writer.write(value);
+    concrete << "\"";
+  });
+  types.add_list(values, [&](const Value& value) { types.add_string(type_of(value)); });
+  const auto add_extents = [&](ValueTemplate& list, auto which) {
+    list.add_list(values, [&](const Value& value) {
+      const bool is_flat = is_one_of<trace::Sequence>(value) && !is_tensor_list(value);
+      list.add_extents(is_flat ? Value{} : value, which);
     });
-    out << R"(,"Input type":)";
-    add_list(out, values, [&](const Value& value) { out << text::json_string(type_of(value)); });
-    out << R"(,"Input Dims":)";
-    add_each_extent(out, values, &trace::Tensor::sizes);
-    out << R"(,"Input Strides":)";
-    add_each_extent(out, values, &trace::Tensor::strides);
-  }
-  std::string absent;
-  trace::describe_absent(inputs, "input", absent);
-  if (!absent.empty()) out << R"(,"absent":)" << text::json_string(absent);
+  };
+  add_extents(sizes, &trace::Tensor::sizes);
+  add_extents(strides, &trace::Tensor::strides);
 }
 
-}  // namespace optap::kineto
+}  // namespace optap::timeline

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "formats/export/value_template.hpp"
-#include "formats/trace/values.hpp"
 
-namespace optap::kineto {
+namespace optap::timeline {
 
-/// Adds the members of `args` that describe an op's inputs, each after a comma.
-void add_inputs(text::ValueTemplate& out, const trace::Signature& inputs);
+/// The JSON lists in which torch.profiler describes an op's inputs. Only `concrete` has holes.
+struct InputLists {
+  explicit InputLists(const trace::Signature& inputs);
 
-}  // namespace optap::kineto
+  exports::ValueTemplate concrete, types, sizes, strides;
+};
+
+}  // namespace optap::timeline

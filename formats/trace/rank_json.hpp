@@ -13,4 +13,10 @@ inline text::JsonObject group_json(const ProcessGroup& group) {
       .add("backend_config", group.backend_config);
 }
 
+inline text::JsonObject clock_json(const ClockCorrection& clock) {
+  return text::JsonObject()
+      .add("shift_ns", clock.shift.count())
+      .add("error_ns", clock.error ? std::optional(clock.error->count()) : std::nullopt);
+}
+
 }  // namespace optap::trace

@@ -1,0 +1,39 @@
+/// What every export format is given. The table of formats is in tools/export/formats.cpp.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "formats/trace/event_sink.hpp"
+
+namespace optap::exports {
+
+struct WriterOptions {
+  std::filesystem::path folder;  ///< It exists already.
+  bool gzip = false;
+  /// A writer that works on after the last event calls this now and then. It may throw.
+  std::function<void()> on_progress = [] {};
+};
+
+/// Makes the sink that writes the files of one rank. Each rank has its own, on its own thread.
+using MakeWriter = std::unique_ptr<trace::EventSink>(const trace::Run&, const WriterOptions&);
+
+/// Lists the files of a rank that an earlier export has left in a folder. Each of their names has
+/// the rank as its first number.
+using ExistingFiles = std::vector<std::filesystem::path>(const std::filesystem::path& folder,
+                                                         std::uint32_t rank);
+
+/// The ranks that this process has written, for a format that joins them into one file.
+struct WrittenRanks {
+  std::filesystem::path whole;  ///< This is the file to make, beside those of the ranks.
+  std::vector<std::uint32_t> ranks;
+  std::uint32_t world_size = 0;
+  bool others_write_the_rest = false;
+  std::chrono::nanoseconds job_start{};  ///< It counts from 1970. Older files are another job's.
+};
+
+}  // namespace optap::exports
