@@ -1,118 +1,104 @@
 #include "formats/capture/journal.hpp"
 
 #include <stdexcept>
+#include <tuple>
+#include <type_traits>
 
 #include "formats/base/secrets.hpp"
 #include "formats/capture/codec/dictionary.hpp"
+#include "formats/capture/codec/variant_codec.hpp"
 #include "formats/wire/rank_list.hpp"
 
 namespace optap::capture {
 namespace {
 
-std::chrono::nanoseconds read_unix_time(ByteReader& in) {
-  return std::chrono::nanoseconds(in.below(1ULL << 62));
+using std::chrono::nanoseconds;
+
+/// Lists the fields of each entry in their stored order, for both writing and reading.
+constexpr trace::Overloaded kFieldsOf{
+    [](RunStarted& e) {
+      return std::tie(e.command, e.host, e.step_marker, e.sources, e.origin, e.unix_time);
+    },
+    [](UntracedEntry& e) { return std::tie(e.text); },
+    [](StoringStopped& e) { return std::tie(e.reason); },
+    [](RunEnded& e) { return std::tie(e.processes, e.unstored_ops, e.wait_status, e.length); },
+    [](GpuUnavailable& e) { return std::tie(e.reason, e.is_expected); },
+    [](Listening& e) { return std::tie(e.socket, e.has_windows); },
+    [](WindowOpened& e) { return std::tie(e.number, e.sources, e.step_marker); },
+    [](WindowClosed& e) { return std::tie(e.number); },
+    [](CollectorPlaced& e) { return std::tie(e.place); },
+    [](ProcessBorn& e) { return std::tie(e.process, e.ancestor, e.place, e.unix_time); },
+    [](ProcessRanked& e) { return std::tie(e.process, e.place, e.unix_time); },
+    [](RankDied& e) { return std::tie(e.process); },
+    [](EvictionBegan& e) { return std::tie(e.window, e.reason); },
+    [](RendezvousSeen& e) { return std::tie(e.process, e.origin, e.connections); },
+    [](RankPlace& e) {
+      return std::tie(e.source, e.rank, e.world_size, e.restarts, e.launch, e.local_rank);
+    },
+};
+
+template <class Field>
+void write_field(ByteWriter& out, Field& field) {
+  if constexpr (std::is_invocable_v<decltype(kFieldsOf), Field&>) {
+    std::apply([&](auto&... part) { (write_field(out, part), ...); }, kFieldsOf(field));
+  } else if constexpr (std::is_same_v<Field, std::string>) {
+    out.string(field);
+  } else if constexpr (std::is_same_v<Field, wire::TraceConfig>) {
+    out.string(wire::format_trace_config(field));
+  } else if constexpr (std::is_same_v<Field, ClockSample>) {
+    write_clock(field, out);
+  } else if constexpr (std::is_same_v<Field, nanoseconds>) {
+    out.varint(static_cast<std::uint64_t>(field.count()));
+  } else if constexpr (std::is_same_v<Field, std::optional<std::uint32_t>>) {
+    out.varint(field ? *field + 1 : 0);
+  } else if constexpr (requires { field.has_value(); }) {
+    out.byte(field ? 1 : 0);
+    if (field) write_field(out, *field);
+  } else if constexpr (requires { field.size(); }) {
+    out.varint(field.size());
+    for (auto& item : field) write_field(out, item);
+  } else {
+    out.varint(static_cast<std::uint64_t>(field));
+  }
 }
 
-RunStarted read_started(ByteReader& in) {
-  std::vector<std::string> command;
-  for (std::size_t left = in.count(); left > 0; --left) command.push_back(in.string());
-  // An earlier optap stored the command as it was.
-  return {text::mask_secrets(command),           in.string(),    in.string(),
-          wire::parse_trace_config(in.string()), read_clock(in), read_unix_time(in)};
-}
-
-RunEnded read_ended(ByteReader& in) {
-  RunEnded ended{in.varint(), in.varint()};
-  if (in.byte() != 0) ended.wait_status = in.narrow<int>();
-  if (!in.empty()) ended.length = read_unix_time(in);
-  return ended;
-}
-
-RankPlace read_place(ByteReader& in) {
-  RankPlace place{static_cast<RankSource>(in.below(static_cast<int>(RankSource::torch) + 1)),
-                  in.narrow<std::uint32_t>(),
-                  in.narrow<std::uint32_t>(),
-                  in.narrow<std::uint32_t>(),
-                  in.string(),
-                  in.narrow<std::uint32_t>()};
-  if (place.rank >= place.world_size || place.world_size > wire::kMostRanks)
-    throw CorruptionError("a rank is outside its world");
-  return place;
-}
-
-void write_place(const RankPlace& place, ByteWriter& out) {
-  out.varint(static_cast<std::uint64_t>(place.source));
-  out.varint(place.rank);
-  out.varint(place.world_size);
-  out.varint(place.restarts);
-  out.string(place.launch);
-  out.varint(place.local_rank);
-}
-
-ProcessBorn read_born(ByteReader& in) {
-  ProcessBorn born{in.narrow<std::uint32_t>()};
-  if (const auto ancestor = in.narrow<std::uint32_t>()) born.ancestor = ancestor - 1;
-  if (in.byte() != 0) born.place = read_place(in);
-  born.unix_time = read_unix_time(in);
-  return born;
-}
-
-void write_born(const ProcessBorn& born, ByteWriter& out) {
-  out.varint(born.process);
-  out.varint(born.ancestor ? *born.ancestor + 1 : 0);
-  out.byte(born.place ? 1 : 0);
-  if (born.place) write_place(*born.place, out);
-  out.varint(static_cast<std::uint64_t>(born.unix_time.count()));
-}
-
-RendezvousSeen read_rendezvous(ByteReader& in) {
-  RendezvousSeen seen{in.narrow<std::uint32_t>(), in.string()};
-  for (std::size_t left = in.count(); left > 0; --left) seen.connections.push_back(in.varint());
-  return seen;
-}
-
-void write_rendezvous(const RendezvousSeen& seen, ByteWriter& out) {
-  out.varint(seen.process);
-  out.string(seen.origin);
-  out.varint(seen.connections.size());
-  for (const std::uint64_t connection : seen.connections) out.varint(connection);
+template <class Field>
+void read_field(ByteReader& in, Field& field) {
+  if constexpr (std::is_invocable_v<decltype(kFieldsOf), Field&>) {
+    std::apply([&](auto&... part) { (read_field(in, part), ...); }, kFieldsOf(field));
+  } else if constexpr (std::is_same_v<Field, std::string> || std::is_same_v<Field, std::uint64_t>) {
+    read_member(in, field);
+  } else if constexpr (std::is_same_v<Field, wire::TraceConfig>) {
+    field = wire::parse_trace_config(in.string());
+  } else if constexpr (std::is_same_v<Field, ClockSample>) {
+    field = read_clock(in);
+  } else if constexpr (std::is_same_v<Field, nanoseconds>) {
+    if (!in.empty()) field = nanoseconds(in.below(1ULL << 62));  // Format 2 lacks a run's length.
+  } else if constexpr (std::is_same_v<Field, std::optional<std::uint32_t>>) {
+    if (const auto number = in.narrow<std::uint32_t>()) field = number - 1;
+  } else if constexpr (requires { field.has_value(); }) {
+    if (in.byte() != 0) read_field(in, field.emplace());
+  } else if constexpr (requires { field.size(); }) {
+    for (std::size_t left = in.count(); left > 0; --left) read_field(in, field.emplace_back());
+  } else if constexpr (std::is_same_v<Field, RankSource>) {
+    field = static_cast<RankSource>(in.below(static_cast<int>(RankSource::torch) + 1));
+  } else {
+    field = in.narrow<Field>();
+  }
+  if constexpr (std::is_same_v<Field, RankPlace>) {
+    if (field.rank >= field.world_size || field.world_size > wire::kMostRanks)
+      throw CorruptionError("a rank is outside its world");
+  }
+  // An earlier optap stored the command with its secrets.
+  if constexpr (std::is_same_v<Field, RunStarted>)
+    field.command = text::mask_secrets(field.command);
 }
 
 /// Returns nothing for a kind that this optap does not know.
 std::optional<JournalEntry> read_entry(ByteReader& in) {
-  switch (in.byte()) {
-    case 0:
-      return read_started(in);
-    case 1:
-      return UntracedEntry{in.string()};
-    case 2:
-      return StoringStopped{in.string()};
-    case 3:
-      return read_ended(in);
-    case 4:
-      return GpuUnavailable{in.string(), in.byte() != 0};
-    case 5:
-      return Listening{in.string(), in.byte() != 0};
-    case 6:
-      return WindowOpened{in.narrow<std::uint32_t>(), wire::parse_trace_config(in.string()),
-                          in.string()};
-    case 7:
-      return WindowClosed{in.narrow<std::uint32_t>()};
-    case 8:
-      return CollectorPlaced{read_place(in)};
-    case 9:
-      return read_born(in);
-    case 10:
-      return ProcessRanked{in.narrow<std::uint32_t>(), read_place(in), read_unix_time(in)};
-    case 11:
-      return RankDied{in.narrow<std::uint32_t>()};
-    case 12:
-      return EvictionBegan{in.narrow<std::uint32_t>(), in.string()};
-    case 13:
-      return read_rendezvous(in);
-    default:
-      return std::nullopt;
-  }
+  std::optional<JournalEntry> entry = wire::blank<JournalEntry>(in.byte());
+  if (entry) std::visit([&](auto& one) { read_field(in, one); }, *entry);
+  return entry;
 }
 
 }  // namespace
@@ -159,57 +145,10 @@ void Journal::keep_only_workers(std::set<std::uint32_t>& processes) const {
   }
 }
 
-std::string journal_frame(const JournalEntry& entry) {
+std::string journal_frame(JournalEntry entry) {
   ByteWriter out;
   out.byte(static_cast<std::uint8_t>(entry.index()));
-  std::visit(trace::Overloaded{
-                 [&](const RunStarted& start) {
-                   out.varint(start.command.size());
-                   for (const std::string& word : start.command) out.string(word);
-                   out.string(start.host);
-                   out.string(start.step_marker);
-                   out.string(wire::format_trace_config(start.sources));
-                   write_clock(start.origin, out);
-                   out.varint(static_cast<std::uint64_t>(start.unix_time.count()));
-                 },
-                 [&](const UntracedEntry& untraced) { out.string(untraced.text); },
-                 [&](const StoringStopped& stop) { out.string(stop.reason); },
-                 [&](const GpuUnavailable& gpu) {
-                   out.string(gpu.reason);
-                   out.byte(gpu.is_expected ? 1 : 0);
-                 },
-                 [&](const Listening& listening) {
-                   out.string(listening.socket);
-                   out.byte(listening.has_windows ? 1 : 0);
-                 },
-                 [&](const WindowOpened& window) {
-                   out.varint(window.number);
-                   out.string(wire::format_trace_config(window.sources));
-                   out.string(window.step_marker);
-                 },
-                 [&](const WindowClosed& window) { out.varint(window.number); },
-                 [&](const CollectorPlaced& collector) { write_place(collector.place, out); },
-                 [&](const ProcessBorn& born) { write_born(born, out); },
-                 [&](const ProcessRanked& ranked) {
-                   out.varint(ranked.process);
-                   write_place(ranked.place, out);
-                   out.varint(static_cast<std::uint64_t>(ranked.unix_time.count()));
-                 },
-                 [&](const RankDied& rank) { out.varint(rank.process); },
-                 [&](const EvictionBegan& began) {
-                   out.varint(began.window);
-                   out.string(began.reason);
-                 },
-                 [&](const RendezvousSeen& seen) { write_rendezvous(seen, out); },
-                 [&](const RunEnded& end) {
-                   out.varint(end.processes);
-                   out.varint(end.unstored_ops);
-                   out.byte(end.wait_status ? 1 : 0);
-                   if (end.wait_status) out.varint(static_cast<unsigned>(*end.wait_status));
-                   out.varint(static_cast<std::uint64_t>(end.length.count()));
-                 },
-             },
-             entry);
+  std::visit([&](auto& one) { write_field(out, one); }, entry);
   return framed(out.view());
 }
 

@@ -105,7 +105,7 @@ struct Journal {
 };
 
 /// The bytes to append for an entry.
-std::string journal_frame(const JournalEntry& entry);
+std::string journal_frame(JournalEntry entry);
 
 /// The bytes of a journal, less the births of `processes`. Throws if it is damaged.
 std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& processes);

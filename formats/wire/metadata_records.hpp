@@ -13,9 +13,6 @@
 #include <utility>
 #include <variant>
 
-#include "formats/wire/exit_records.hpp"
-#include "formats/wire/group_call.hpp"
-#include "formats/wire/ranks.hpp"
 #include "formats/wire/replay.hpp"
 #include "formats/wire/step_rule.hpp"
 
@@ -163,6 +160,89 @@ struct PythonLoaded {
 
   static auto members(auto& note) { return std::tie(note.release); }
 };
+
+/// It has made the default process group. Replaces any before it.
+struct RankJoined {
+  static constexpr bool kLasting = true;
+  std::uint64_t rank = 0;
+  std::uint64_t world_size = 0;
+  std::string backend;
+  std::string port;  ///< MASTER_PORT, as it was then.
+
+  static auto members(auto& note) {
+    return std::tie(note.rank, note.world_size, note.backend, note.port);
+  }
+};
+
+/// Replaces any of the same name.
+struct GroupJoined {
+  static constexpr bool kLasting = true;
+  std::string name;
+  std::string description;
+  std::string backend_config;
+  std::string ranks;  ///< As in "0-3,8".
+
+  static auto members(auto& note) {
+    return std::tie(note.name, note.description, note.backend_config, note.ranks);
+  }
+};
+
+/// It has destroyed its process groups, or its Python is finishing.
+struct RankLeft {
+  static constexpr bool kLasting = false;
+
+  static auto members(auto& /*note*/) { return std::tie(); }
+};
+
+/// The process group of the `c10d::` op that the thread has just begun.
+struct GroupCall {
+  static constexpr bool kLasting = false;
+  std::string group;
+  std::uint64_t size = 0;
+  std::uint64_t is_gloo = 0;      ///< 1 if the next two were read, which only Gloo allows.
+  std::uint64_t collectives = 0;  ///< How many the group has had before.
+  std::uint64_t operations = 0;   ///< The same, with sends and receives.
+
+  static auto members(auto& note) {
+    return std::tie(note.group, note.size, note.is_gloo, note.collectives, note.operations);
+  }
+};
+
+/// It comes once as tracing starts, and again as the process calls exit(). So a process that has
+/// gone after the first alone was killed, or called _exit() or exec().
+struct ExitStatus {
+  static constexpr bool kLasting = true;
+  std::uint64_t has_exited = 0;
+  std::uint64_t status = 0;
+
+  static auto members(auto& note) { return std::tie(note.has_exited, note.status); }
+};
+
+/// Python is about to print an exception that nothing has caught. Its frames follow.
+struct UncaughtException {
+  static constexpr bool kLasting = false;
+  std::uint64_t ticks = 0;
+  std::string type;
+
+  static auto members(auto& note) { return std::tie(note.ticks, note.type); }
+};
+
+/// The frames of a traceback come innermost first.
+struct TracebackFrame {
+  static constexpr bool kLasting = false;
+  /// 0 in the uncaught exception, 1 in the one that was being handled as it was raised, and so on.
+  std::uint64_t depth = 0;
+  std::uint64_t line = 0;
+  std::string file;
+  std::string function;
+
+  static auto members(auto& note) {
+    return std::tie(note.depth, note.line, note.file, note.function);
+  }
+};
+
+inline constexpr std::size_t kMostTracebacks = 4;
+inline constexpr std::size_t kMostTracebackFrames = 128;
 
 using MetadataRecord =
     std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule, GpuClock,

@@ -17,7 +17,6 @@
 #include "formats/capture/resources.hpp"
 #include "formats/wire/sealed_memfd.hpp"
 #include "tests/fuzz/target.hpp"
-#include "tests/fuzz/views.hpp"
 
 namespace optap::fuzz {
 namespace {

@@ -4,7 +4,6 @@
 #include "formats/base/deflater.hpp"
 #include "formats/capture/resources.hpp"
 #include "tests/fuzz/target.hpp"
-#include "tests/fuzz/views.hpp"
 #include "tools/export/exporter.hpp"
 
 namespace optap::fuzz {

@@ -1,4 +1,4 @@
-#include "tests/fuzz/ring_seeds.hpp"
+#include "tests/fuzz/target.hpp"
 
 #include <map>
 

@@ -12,9 +12,7 @@
 #include "collector/scan/run_stats.hpp"
 #include "collector/store/process_store.hpp"
 #include "formats/capture/directory_layout.hpp"
-#include "tests/fuzz/ring_seeds.hpp"
 #include "tests/fuzz/target.hpp"
-#include "tests/fuzz/views.hpp"
 
 namespace optap::fuzz {
 namespace {

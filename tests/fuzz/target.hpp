@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/capture/process_reader.hpp"
 #include "tests/fuzz/parts.hpp"
 
 namespace optap::fuzz {
@@ -41,5 +42,19 @@ std::vector<fs::path> entries_of(const fs::path& folder);
 std::vector<fs::path> stored_runs(const fs::path& tests);
 /// Calls `take` with those, and with the run that `gpu_trace.json` is imported as.
 void for_each_seed_run(const fs::path& tests, const std::function<void(const fs::path&)>& take);
+
+enum class Author : bool { anyone, optap };
+
+/// Exports an input in every format into `scratch`, summarises it and reports on it. What opens
+/// must give all of these, as valid JSON or as text that is safe on a terminal. A capture that
+/// `optap` itself wrote, as for an import, must read without damage.
+void view_in_every_way(const std::filesystem::path& input, const std::filesystem::path& scratch,
+                       Author author);
+
+inline constexpr std::size_t kRings = 4;
+
+/// The records that a job would have written for a stored process, each a part whose kind is the
+/// digit of its ring. Stored rings would go stale with each change of their layout.
+Parts ring_records_of(const capture::ProcessFiles& process);
 
 }  // namespace optap::fuzz

@@ -1,5 +1,3 @@
-#include "tests/fuzz/views.hpp"
-
 #include <simdjson.h>
 
 #include <algorithm>

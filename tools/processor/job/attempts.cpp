@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "formats/capture/directory_layout.hpp"
-#include "tools/processor/job/connected_groups.hpp"
 
 namespace optap::tools {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/processor/job/imported_job.hpp"
+#include "tools/processor/job/job_loader.hpp"
 
 #include <fmt/format.h>
 

@@ -14,7 +14,6 @@
 #include "formats/base/units.hpp"
 #include "formats/wire/rank_list.hpp"
 #include "tools/processor/job/attempts.hpp"
-#include "tools/processor/job/imported_job.hpp"
 
 namespace optap::tools {
 namespace {

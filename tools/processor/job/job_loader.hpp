@@ -68,6 +68,8 @@ struct InputOptions : JobChoice {
 
 /// Of a capture it reads only journals and folders. Other traces it imports whole.
 Job open_job(const JobChoice& choice);
+/// Imports the traces of other tools into a temporary capture, if `choice` names any.
+std::optional<Job> import_job(const JobChoice& choice);
 
 /// Each thread holds a rank's survey and decoders, so this bounds the memory on any machine.
 inline constexpr std::size_t kMostReaders = 16;

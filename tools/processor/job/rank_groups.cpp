@@ -4,8 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "tools/processor/job/connected_groups.hpp"
-
 namespace optap::tools {
 namespace {
 
