@@ -27,14 +27,17 @@ struct CollectorOptions {
   bool has_windows = false;
   wire::Starter starter = wire::Starter::launcher;
   bool follows_forks = true;
-  pid_t pid = 0;    ///< By which users know the job.
-  uid_t owner = 0;  ///< Of the job, if that is not this user.
+  pid_t pid = 0;    ///< Users know the job by this pid.
+  uid_t owner = 0;  ///< This user owns the job, if the collector's own does not.
 };
 
 /// Accepts the processes of one job, drains their rings and stores what they hold.
+///
+/// The collector process has one, and calls `work` in a loop on its only thread. It owns the
+/// sockets, the `RunStore`, and a `TracedProcess` for each process of the job.
 class Collector {
  public:
-  /// Opens the sockets and starts the run's folder, or throws. The job may call at once. A job
+  /// Opens the sockets and starts the run's folder, or throws. The job may connect at once. A job
   /// without a launcher has opened its `socket` itself.
   explicit Collector(const CollectorOptions& options, wire::UniqueFd socket = {});
   Collector(const Collector&) = delete;
@@ -45,7 +48,7 @@ class Collector {
   [[nodiscard]] RunStore& store() { return store_; }
   [[nodiscard]] SessionController& windows() { return windows_; }
 
-  /// In place of only answering the asker.
+  /// `handler` takes over the reply to a client whose window has been saved.
   void on_saved(SessionController::OnSaved handler) { on_saved_ = std::move(handler); }
 
   /// Sleeps for as long as the rings allow, then drains them. Returns whether `wake`, a
@@ -58,17 +61,17 @@ class Collector {
   [[nodiscard]] std::size_t live_processes() const { return live_.size(); }
   /// Also counts forked children that have yet to run an op.
   [[nodiscard]] bool has_processes() const { return !live_.empty() || listener_.has_tokens(); }
-  /// That have ever handed over a control block.
+  /// Counts the processes that have ever handed over a control block.
   [[nodiscard]] std::size_t joined_processes() const { return joined_; }
 
   /// Closes the run, and lets go of any process that is still there. `wait_status` is the job's.
   void finish(std::optional<int> wait_status);
 
-  /// From the running totals, so it takes no longer for a long run.
+  /// It uses the running totals, so it takes no longer for a long run.
   [[nodiscard]] RunStats stats() const;
 
  private:
-  /// The process that has ended the most steps.
+  /// This is the process that has ended the most steps.
   struct Longest {
     std::uint32_t process = 0;
     std::uint64_t steps = 0;
@@ -98,8 +101,8 @@ class Collector {
   SessionController windows_;
   std::vector<ProcessStats> ended_;
   std::uint64_t merged_processes_ = 0;
-  Longest longest_;                           ///< Of those that have ended.
-  std::vector<wire::SharedControl> exiting_;  ///< Processes that wait to hear that they are stored.
+  Longest longest_;                           ///< It leads the processes that have ended.
+  std::vector<wire::SharedControl> exiting_;  ///< These processes wait until they are stored.
   std::vector<pollfd> watched_;
   std::uint32_t admitted_ = 0;
   std::size_t joined_ = 0;

@@ -34,7 +34,7 @@ std::string take_string(std::vector<trace::Value>& values) {
   return bytes;
 }
 
-/// `SignatureMatcher::fits` checks the length, so the forward thread can take its place.
+/// `SignatureMatcher::matches` checks the length, so the forward thread can take its place.
 Word label_word(Word header, std::uint32_t forward_thread) {
   static_assert(offsetof(wire::RecordHeader, words) == 4);
   return (header & UINT32_MAX) | Word{forward_thread} << 32;

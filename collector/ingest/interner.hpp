@@ -17,8 +17,8 @@
 
 namespace optap::collector {
 
-/// Reads the records of one process, and gives those that differ only in numbers and addresses
-/// the same shared object. What it returns is valid until it is called again.
+/// Gives the records that differ only in numbers and addresses one shared object. The `RingMerger`
+/// of each process owns one. What it returns is valid until it is called again.
 ///
 /// Jobs repeat themselves, so it follows an earlier stretch of the same records. That spares it
 /// parsing and hashing, and lets it fetch from memory what the records to come will need.
@@ -29,7 +29,7 @@ class Interner {
   Interner& operator=(const Interner&) = delete;
   ~Interner() = default;
 
-  /// Before the first record with a tensor in it.
+  /// This must come before the first record with a tensor in it.
   void learn(const wire::TorchFacts& torch) { torch_ = torch; }
 
   /// Each takes a whole record of its kind.
@@ -39,9 +39,8 @@ class Interner {
   /// Interns the values that follow the first `fixed_words` of an end or a track event.
   const trace::SignaturePtr& signature(std::span<const Word> record, std::size_t fixed_words);
 
-  /// Of the last call or result.
+  /// These two describe the last call or signature. The index is a small number that stands for it.
   [[nodiscard]] const capture::RawOperands& operands() const { return operands_; }
-  /// A small number that stands for it.
   [[nodiscard]] std::uint32_t index() const { return index_; }
 
  private:
@@ -52,7 +51,7 @@ class Interner {
     trace::CallPtr call;
     trace::SignaturePtr result;
     std::uint32_t index = 0;
-    std::uint32_t last_seen = 0;  ///< A position in the history.
+    std::uint32_t last_seen = 0;  ///< This is a position in the history.
   };
 
   template <class Make>
@@ -64,10 +63,10 @@ class Interner {
 
   Entry*& history(std::uint32_t position) { return history_[position % kHistoryLength]; }
 
-  Entry nothing_;  ///< It fits no record.
+  Entry nothing_;  ///< It matches no record.
   std::vector<Entry*> history_ = std::vector<Entry*>(kHistoryLength, &nothing_);
   std::uint32_t position_ = 0;
-  std::uint32_t followed_ = 0;  ///< The position whose entry is expected next.
+  std::uint32_t followed_ = 0;  ///< The entry at this position is expected next.
   std::uint32_t index_ = 0;
   capture::RawOperands operands_;
   std::vector<std::uint64_t> numbers_;

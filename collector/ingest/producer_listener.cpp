@@ -14,10 +14,10 @@
 namespace optap::collector {
 namespace {
 
-/// Calls beyond this many wait in the socket's queue, where they cost no descriptor.
+/// Connections beyond this many wait in the socket's queue, where they cost no descriptor.
 constexpr std::size_t kMaxCallers = 256;
 
-/// More than its queue holds, so that one turn empties it.
+/// This is more than the socket's queue holds, so that one round empties it.
 constexpr int kMostAtOnce = 1024;
 
 wire::UniqueFd enclosed_file(wire::HelloEnvelope& envelope) {
@@ -101,7 +101,7 @@ void ProducerListener::check_tokens() {
 }
 
 bool ProducerListener::check_token(const wire::UniqueFd& token) {
-  const bool is_held = wire::is_held(token);  // First, so that no report can follow the last.
+  const bool is_held = wire::is_held(token);  // Asking first misses no last report.
   const auto has = [reports = wire::reports_on(token)](wire::Untraced cause) {
     return (reports & static_cast<std::uint8_t>(cause)) != 0;
   };
@@ -119,7 +119,7 @@ std::vector<Arrival> ProducerListener::take_arrivals() {
   std::vector<Arrival> arrivals;
   const auto heard = [&](const Caller& caller) { return receive(caller, arrivals); };
   std::erase_if(callers_, heard);
-  // Asking is much cheaper than an accept that finds nobody.
+  // A poll is much cheaper than an accept that finds nobody.
   pollfd calling{socket_.get(), POLLIN, 0};
   if (poll(&calling, 1, 0) == 0) return arrivals;
   for (int taken = 0; taken < kMostAtOnce && callers_.size() < kMaxCallers; ++taken) {

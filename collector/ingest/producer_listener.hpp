@@ -14,35 +14,37 @@
 
 namespace optap::collector {
 
-/// A thread that has handed over its ring, or a process its control block.
+/// A thread has handed over its ring, or a process its control block.
 struct Arrival {
   wire::Hello hello;
-  pid_t pid = 0;  ///< As this process sees it, which in a container is not as the job does.
+  pid_t pid = 0;  ///< This is the collector's view, which differs from the job's in a container.
   std::variant<wire::SharedRing, wire::SharedControl> memory;
 };
 
 using MemfdHandler = std::function<void(wire::PayloadKind, std::string_view bytes)>;
 
-/// In the abstract namespace.
+/// The name is in the abstract namespace.
 std::string name_of_socket(const wire::UniqueFd& socket);
 
-/// The socket that the threads of a job call at.
+/// Accepts the connections of a job's threads, and receives the descriptor that each one sends. The
+/// `Collector` owns it and polls it on its own thread.
 class ProducerListener {
  public:
   /// It accepts this user, root and `owner`. If `socket` is empty, it throws what errno says.
   ProducerListener(wire::UniqueFd socket, uid_t owner, UntracedHandler on_untraced,
                    MemfdHandler on_memfd);
 
-  /// Readable when a thread is calling.
+  /// It is readable when a thread is connecting.
   [[nodiscard]] int descriptor() const { return socket_.get(); }
 
-  /// Later callers are refused, and so say that they are not traced.
+  /// Later connections are refused, so those threads report that they are not traced.
   void close();
 
-  /// All that have sent their message, in the order in which they called. Never waits.
+  /// Returns all that have sent their message, in the order in which they connected. It never
+  /// waits.
   std::vector<Arrival> take_arrivals();
 
-  /// Whether a process that has called, or any fork of one, is still there.
+  /// Returns whether a process that has connected, or any fork of one, is still there.
   [[nodiscard]] bool has_tokens() const;
   /// Passes on what those processes report, and forgets the ones that have gone.
   void check_tokens();
@@ -53,7 +55,7 @@ class ProducerListener {
     pid_t pid = 0;
   };
 
-  /// Returns false if the caller has yet to speak.
+  /// Returns false if the message has not come yet.
   bool receive(const Caller& caller, std::vector<Arrival>& arrivals);
 
   /// Returns whether it is still held.

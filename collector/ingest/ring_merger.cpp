@@ -15,19 +15,19 @@ namespace {
 using wire::RecordKind;
 using wire::Ticks;
 
-/// How far the clocks of two cores may seem to differ.
+/// This is how far the clocks of two cores may seem to differ.
 constexpr std::uint64_t kClockSlack = 1 << 24;
 /// Beyond so many, a new thread takes the place of one that has ended.
 constexpr std::size_t kMostEndedThreads = 256;
 
-/// In place: a copy that is read back in other pieces than it was written in stalls the processor.
+/// It reads in place, since a copy that is read in other pieces than it was written in stalls.
 template <class Record>
 const Record& load(std::span<const Word> words) {
   if (words.size() < wire::kWordsOf<Record>) throw CorruptRing("a record is too short");
   return *std::launder(reinterpret_cast<const Record*>(words.data()));
 }
 
-/// What follows the fixed part of a record.
+/// Returns what follows the fixed part of a record.
 template <class Record>
 std::span<const Word> after(std::span<const Word> words) {
   return words.subspan(std::min(words.size(), wire::kWordsOf<Record>));
@@ -139,7 +139,7 @@ void RingMerger::merge(Ticks horizon) {
   }
 }
 
-// Takes records up to `limit`, and notes when the next one is due.
+// Takes records up to `limit`, and remembers when the next one is due.
 void RingMerger::take_until(Ring& ring, Ticks limit, Ticks horizon) {
   ring.next.reset();
   for (auto words = ring.reader.peek(); !words.empty(); words = ring.reader.peek()) {
@@ -149,7 +149,7 @@ void RingMerger::take_until(Ring& ring, Ticks limit, Ticks horizon) {
       ring.reader.pop(words);
       continue;
     }
-    const Ticks ticks = load<wire::EndRecord>(words).ticks;  // The shortest with ticks.
+    const Ticks ticks = load<wire::EndRecord>(words).ticks;  // Every record has its ticks here.
     if (ticks >= horizon) {
       if (ticks.count <= wire::read_ticks(tick_source_).count + kClockSlack) return;
       throw CorruptRing("a record is from the future");

@@ -21,7 +21,9 @@ namespace optap::collector {
 using UntracedHandler = std::function<void(std::string)>;
 using ContentHandler = std::function<void(std::string_view)>;
 
-/// Merges the rings of one process into one checked stream of records.
+/// Merges the rings of one process into one stream of records, ordered by time. It trusts nothing
+/// in a ring, and gives up on one that the job has overwritten. A `TracedProcess` owns it, and only
+/// the collector's thread uses it.
 class RingMerger {
  public:
   RingMerger(wire::TickSource tick_source, capture::RecordSink& sink, Symbolizer& symbols,
@@ -36,7 +38,7 @@ class RingMerger {
   /// record older than the horizon was then in its ring already, so an end never passes its begin.
   double drain(wire::Ticks horizon);
 
-  /// Passes on the drops that no record has told of yet, in gaps that reach to `until`. A thread
+  /// Passes on the drops that no record has reported yet, in gaps that reach to `until`. A thread
   /// writes that record at its next op, which may come after the window or never.
   void take_open_gaps(wire::Ticks until);
 
@@ -47,7 +49,7 @@ class RingMerger {
   void discard_rings();
 
  private:
-  /// What is needed only while a thread's ring is.
+  /// Holds what is needed only while a thread's ring exists.
   struct Ring {
     Ring(capture::ThreadIndex index, wire::SharedRing shared)
         : thread(index), memory(std::move(shared)), reader(memory.view()) {}
@@ -56,13 +58,13 @@ class RingMerger {
     wire::SharedRing memory;
     RingReader reader;
     std::vector<trace::OperatorPtr> schemas{nullptr};
-    std::optional<wire::Ticks> next;  ///< Of the record to come, if it is before the horizon.
+    std::optional<wire::Ticks> next;  ///< The next record has these, if before the horizon.
     std::uint32_t begun = 0;
     std::vector<trace::Stack> frames{nullptr};
     std::vector<trace::GpuShapePtr> gpu_shapes;
-    wire::Drops recorded;  ///< As of the last gap record.
+    wire::Drops recorded;  ///< The last gap record had these totals.
     wire::Drops passed_on;
-    wire::Ticks passed_on_at;  ///< When drops were last passed on ahead of their record.
+    wire::Ticks passed_on_at;  ///< Drops were last passed on early at this time.
     bool corrupt = false;
   };
 
@@ -70,7 +72,7 @@ class RingMerger {
     std::int32_t tid = 0;
     std::uint32_t ring = 0;
     wire::Ticks latest;
-    std::vector<std::uint32_t> open;  ///< Ordinals.
+    std::vector<std::uint32_t> open;  ///< It holds the ordinals of the open ops.
     bool has_exited = false;
   };
 
@@ -100,7 +102,7 @@ class RingMerger {
   std::vector<std::unique_ptr<Ring>> rings_;
   std::vector<Thread> threads_;
   std::map<std::uint32_t, capture::ThreadIndex> thread_of_ring_;
-  std::deque<capture::ThreadIndex> free_indices_;  ///< Oldest first.
+  std::deque<capture::ThreadIndex> free_indices_;  ///< The oldest comes first.
 };
 
 }  // namespace optap::collector

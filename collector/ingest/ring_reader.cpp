@@ -7,7 +7,7 @@ namespace optap::collector {
 
 namespace {
 
-/// Copied at a time: little enough to stay in the processor's first cache.
+/// It copies this much at a time, which stays in the processor's first cache.
 constexpr std::size_t kPieceWords = 1024;
 
 }  // namespace

@@ -13,21 +13,21 @@ namespace optap::collector {
 
 using wire::Word;
 
-/// A ring holds what no writer of ours wrote: the job has scribbled on it.
+/// A ring holds what no writer of ours wrote, because the job has overwritten it.
 class CorruptRing : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// The collector's side of a ring. It works on a copy, which the job cannot change under it.
+/// Reads one ring for the collector. It works on a copy, which the job cannot change under it.
 class RingReader {
  public:
   explicit RingReader(wire::RingView ring) : ring_(ring) {}
 
-  /// Notes how far the writer has come. Returns how full the ring is, from 0 to 1.
+  /// Reads how far the writer has come, and returns how full the ring is, from 0 to 1.
   double look();
 
-  /// The next record from before the last `look`, or nothing. Valid until the next call.
+  /// Returns the next record from before the last `poll`, or nothing. It lasts until the next call.
   std::span<const Word> peek() {
     if (next_ < copy_.size()) [[likely]] {
       const auto header = wire::load_record<wire::RecordHeader>(&copy_[next_]);
@@ -41,7 +41,7 @@ class RingReader {
 
   void pop(std::span<const Word> record) { next_ += record.size(); }
 
-  /// Whether the writer has closed the ring, and every record has been taken.
+  /// Returns whether the writer has closed the ring, and every record has been taken.
   [[nodiscard]] bool is_spent() const {
     return closed_ && consumed_ == written_ && next_ == copy_.size();
   }

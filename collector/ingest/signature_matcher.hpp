@@ -11,16 +11,16 @@
 
 namespace optap::collector {
 
-/// Recognises the records of one call or result without parsing them, and lifts out what varies.
+/// Recognises the records of one call or result without parsing them, and extracts what varies.
 class SignatureMatcher {
  public:
-  /// What a record shows of itself outside its values: header, forward thread and operator.
+  /// Holds what a record shows outside its values: its header, forward thread and operator.
   struct Label {
     Word header = 0;
     Word op = 0;
   };
 
-  /// Makes this the stencil of `values`. Throws `CorruptRing` rather than read out of bounds.
+  /// Makes this the matcher of `values`. Throws `CorruptRing` rather than read out of bounds.
   void cut(Label label, std::span<const Word> values);
 
   [[nodiscard]] bool fits(Label label, std::span<const Word> values) const {
@@ -34,8 +34,8 @@ class SignatureMatcher {
     return differs == 0;
   }
 
-  /// `values` must fit, and have their record's three words or more before them. Each buffer
-  /// must be as long as they are.
+  /// `values` must match, and have their record's three words or more before them. Each buffer must
+  /// be as long as they are.
   capture::RawOperands lift(std::span<const Word> values, std::uint64_t* numbers,
                             capture::TensorAddress* tensors) const {
     std::uint64_t* number = numbers;
@@ -57,7 +57,7 @@ class SignatureMatcher {
     __builtin_prefetch(holes_.data());
   }
 
-  /// Equal for stencils that fit the same records.
+  /// Two matchers have equal keys if they match the same records.
   [[nodiscard]] std::string_view key() const {
     return {reinterpret_cast<const char*>(words_.data()), (kLabelWords + size_) * sizeof(Word)};
   }
@@ -75,12 +75,12 @@ class SignatureMatcher {
     std::uint16_t is_offset;
   };
 
-  /// Frees the bits of a word above its lowest `shift`.
+  /// Leaves the bits of a word above its lowest `shift` out of the comparison.
   void open(std::size_t position, unsigned shift);
   void add_hole(std::size_t position, std::uint16_t shift = 0, bool is_offset = false);
 
   std::size_t size_ = SIZE_MAX;
-  std::vector<Word> words_;  ///< The label, the fixed bits of the values, and their mask.
+  std::vector<Word> words_;  ///< It holds the label, the values' fixed bits and their mask.
   std::vector<Hole> holes_;
 };
 

@@ -27,7 +27,7 @@ class Words {
 
   Word next() { return take(1)[0]; }
 
-  /// The bytes of the string value whose `head` has just been taken.
+  /// Returns the bytes of the string value whose `head` has just been taken.
   std::string text(Word head) {
     if (wire::kind_of(head) != ValueKind::string) throw CorruptRing("a string is missing");
     const std::size_t size = wire::payload_of(head);

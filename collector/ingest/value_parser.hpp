@@ -13,10 +13,10 @@ namespace optap::collector {
 /// Reads the values of a record in full. Throws `CorruptRing` rather than read out of bounds.
 std::vector<trace::Value> parse_values(std::span<const Word> values, const wire::TorchFacts& torch);
 
-/// Reads one string value. Throws likewise.
+/// Reads one string value, and throws likewise.
 std::string parse_string(std::span<const Word> value);
 
-/// Reads a note of the kind at `position`. Throws likewise.
+/// Reads a metadata record of the kind at `position`, and throws likewise.
 wire::MetadataRecord parse_note(std::uint64_t position, std::span<const Word> members);
 
 }  // namespace optap::collector

@@ -12,7 +12,7 @@
 
 namespace optap::collector {
 
-/// Where each generated source and each tensor's values lie in the packs of a run.
+/// Finds each generated source and each tensor's values in the packs of a run.
 class BlobIndex {
  public:
   /// Reads them all once. Returns a sentence for each that is damaged.
@@ -20,7 +20,7 @@ class BlobIndex {
 
   [[nodiscard]] bool has(const wire::ContentId& id) const { return places_.contains(id); }
 
-  /// Valid until the next call.
+  /// The bytes are valid until the next call.
   [[nodiscard]] std::optional<std::string_view> read(const wire::ContentId& id) const;
 
  private:

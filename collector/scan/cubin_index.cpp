@@ -17,7 +17,7 @@ std::uint64_t hash_of(std::string_view name) {
   return XXH3_64bits(name.data(), name.size());
 }
 
-/// By the hashes of their names, which they no longer hold.
+/// Lists kernels by the hashes of their names, which they no longer hold.
 using Kernels = std::vector<std::pair<std::uint64_t, cubin::Kernel>>;
 
 /// The ranks of a host share their cubins, so each file is unpacked once for all of them.

@@ -12,12 +12,12 @@
 
 namespace optap::collector {
 
-/// The kernels in the cubins of a run.
+/// Finds the kernels in the cubins of a run by their names.
 class CubinIndex {
  public:
   struct Entry {
-    const std::string* cubin = nullptr;  ///< Its file name.
-    cubin::Kernel kernel;                ///< Without its name.
+    const std::string* cubin = nullptr;  ///< This is its file name.
+    cubin::Kernel kernel;                ///< Its name is left out.
   };
 
   CubinIndex() = default;
@@ -28,7 +28,7 @@ class CubinIndex {
   /// Reads a cubin that a process has loaded, unless it has been read.
   void add(const capture::RunFiles& files, const std::string& name);
 
-  /// In any cubin.
+  /// It searches all cubins.
   [[nodiscard]] std::vector<const Entry*> named(std::string_view mangled) const;
 
   /// A recorded kernel may have come from any of these, which may be none.
@@ -42,19 +42,19 @@ class CubinIndex {
   [[nodiscard]] std::uint64_t missing() const {
     return seen_.size() - whole_.size() - damage_.size();
   }
-  /// Whether it knows the kernels of every cubin that was loaded.
+  /// Returns whether it knows the kernels of every cubin that was loaded.
   [[nodiscard]] bool is_whole() const {
     return !has_unseen_ && whole_.size() == seen_.size() && unreadable_.empty();
   }
-  /// A sentence for each file.
+  /// Returns a sentence for each damaged file.
   [[nodiscard]] const std::vector<std::string>& damage() const { return damage_; }
-  /// Why each of those that are stored as the job loaded them, yet cannot be read, cannot.
+  /// Returns the reason for each cubin that is stored intact but cannot be parsed.
   [[nodiscard]] const std::vector<std::string>& unreadable() const { return unreadable_; }
 
  private:
   std::set<std::string> seen_;
   bool has_unseen_ = false;            ///< Some were loaded before an attach.
-  std::map<std::string, bool> whole_;  ///< Whether its kernels could be read, for each.
+  std::map<std::string, bool> whole_;  ///< It says for each whether its kernels could be read.
   mutable std::set<std::string> matched_;
   mutable bool has_unmatched_kernel_ = false;
   std::vector<std::string> damage_;

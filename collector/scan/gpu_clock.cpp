@@ -8,7 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 using trace::Time;
 
-/// More than the noise of a reading.
+/// This is more than the noise of a reading.
 constexpr Time kTolerance = 2us;
 /// A smaller change is drift, which must not lengthen the record that spans it.
 constexpr Time kStep = 100us;
@@ -16,7 +16,7 @@ constexpr Time kStep = 100us;
 /// record waits for its call.
 constexpr std::size_t kMaxEpochs = 1024;
 
-/// Bounded, so that no sum of damaged times overflows.
+/// It is bounded, so that no sum of damaged times overflows.
 Time as_time(std::uint64_t nanoseconds) {
   return Time(std::min<std::uint64_t>(nanoseconds, std::uint64_t{1} << 61));
 }

@@ -16,21 +16,21 @@ class GpuClock {
   /// `offset` is what the collector measured, which is kept for as long as the job agrees.
   explicit GpuClock(trace::Time offset) : epochs_{{offset}} {}
 
-  /// Both clocks at one moment.
+  /// Adds a reading of both clocks at one moment.
   void add(trace::Time host, std::uint64_t cupti);
 
-  /// Of the last `add`.
+  /// Returns the host's time at the last `add`.
   [[nodiscard]] trace::Time now() const { return epochs_.back().last_seen; }
 
-  /// Begin and end of a record that arrived at `arrival`.
+  /// Returns the begin and end of a record that arrived at `arrival`.
   [[nodiscard]] std::pair<trace::Time, trace::Time> span(std::uint64_t begin, std::uint64_t end,
                                                          trace::Time arrival) const;
 
  private:
   struct Epoch {
-    trace::Time offset{};  ///< From CUPTI's clock to the host's.
+    trace::Time offset{};  ///< It leads from CUPTI's clock to the host's.
     trace::Time first_seen{};
-    trace::Time last_seen{};  ///< Zero until a reading has confirmed it.
+    trace::Time last_seen{};  ///< It is zero until a reading has confirmed it.
   };
 
   [[nodiscard]] trace::Time offset_for(std::uint64_t cupti, trace::Time arrival) const;

@@ -16,11 +16,11 @@ namespace optap::collector {
 /// Returns whether it is a graph's launch or work. No record of another tool's trace counts.
 bool belongs_to_graph(const trace::GpuShape& shape);
 
-/// Whether it is a graph's launch or work to which CUPTI was known to give a wrong correlation id.
-/// The job writes 0 for such an id.
+/// Returns whether it is a graph's launch or work to which CUPTI was known to give a wrong
+/// correlation id. The job writes 0 for such an id.
 bool has_unknown_correlation(const capture::GpuActivity& activity);
 
-/// What the records of one process say of its GPUs as a whole.
+/// Holds what the records of one process say of its GPUs as a whole.
 struct GpuStats {
   void add(const wire::MetadataRecord& note);
   void add(const capture::GpuActivity& activity);
@@ -35,14 +35,14 @@ struct GpuStats {
   [[nodiscard]] bool has_activity() const { return counts != decltype(counts){}; }
   [[nodiscard]] std::vector<wire::GpuDevice> device_list() const;
 
-  std::optional<wire::GpuStatus> status;  ///< Absent if the process did not start CUDA.
+  std::optional<wire::GpuStatus> status;  ///< It is absent if CUDA was not started.
   std::map<std::uint64_t, wire::GpuDevice> devices;
   std::map<std::uint64_t, std::uint32_t> device_of_context;
-  std::set<std::string> cubins;  ///< Their file names.
+  std::set<std::string> cubins;  ///< These are file names.
   std::array<std::uint64_t, wire::kGpuKinds> counts{};
-  wire::GpuLoss loss;  ///< With what found no room in a ring counted as dropped.
-  /// By tid, the launches after the last whose call CUPTI has delivered. At the end of a process,
-  /// their records are missing.
+  wire::GpuLoss loss;  ///< What found no room in a ring counts as dropped.
+  /// Lists, by tid, the launches after the last whose call CUPTI has delivered. At the end of a
+  /// process, their records are missing.
   std::map<std::uint32_t, std::deque<std::uint32_t>> unanswered;
 
  private:

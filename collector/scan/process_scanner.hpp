@@ -24,7 +24,7 @@ struct ThreadStats {
   bool active = false;  ///< It has records of its own, beyond CUPTI's.
 };
 
-/// What a process has said of its own end.
+/// Holds what a process has said of its own end.
 struct ExitStats {
   std::optional<wire::ExitStatus> exit;
   std::optional<wire::UncaughtException> exception;
@@ -34,27 +34,27 @@ struct ExitStats {
   void add(std::int32_t tid, const wire::MetadataRecord& note);
 };
 
-/// What must be known of a whole process before its events can be made.
+/// Holds what must be known of a whole process before its events can be made.
 struct ProcessStats {
   capture::ProcessInfo process;
-  std::uint32_t number = 0;  ///< In the names of its files.
+  std::uint32_t number = 0;  ///< The names of its files have this number.
   std::optional<wire::TorchLoaded> torch;
-  std::string python;  ///< Its release, or empty.
+  std::string python;  ///< This is its release, or empty.
   std::optional<wire::RankJoined> rank;
   std::vector<trace::ProcessGroup> groups;
-  bool is_outsider = false;  ///< Of no rank, in a distributed job.
+  bool is_outsider = false;  ///< It belongs to no rank of a distributed job.
   std::vector<ThreadStats> threads;
   std::uint64_t active_threads = 0;
   std::uint64_t ops = 0;
   std::uint64_t unfinished_ops = 0;
   bool has_async_ops = false;
   std::vector<capture::Edge> edges;
-  /// Stretches that end at an edge before all their GPU records had come.
+  /// These stretches end at a window's end before all their GPU records had come.
   std::vector<std::pair<capture::Ticks, capture::Ticks>> awaiting_gpu;
   std::uint64_t partial_arguments = 0;
   std::uint64_t dropped_ops = 0;
   std::uint64_t dropped_ends = 0;
-  std::uint64_t gaps = 0;  ///< In which something was dropped.
+  std::uint64_t gaps = 0;  ///< Only the gaps that lost ops count.
   std::chrono::nanoseconds stalled{};
   capture::Ticks latest;
   TickConverter clock;
@@ -69,7 +69,7 @@ struct ProcessStats {
   std::uint64_t dropped_calls = 0;
   std::uint64_t track_events = 0;
   std::uint64_t dropped_track_events = 0;
-  // These two are empty in a live survey.
+  // These two are empty in a live scan.
   trace::SourceMap sources;
   RangeDepths ranges;
 
@@ -78,10 +78,12 @@ struct ProcessStats {
   }
 };
 
-/// Keeps the totals of one process: live in the collector, and again as a capture is opened.
+/// Makes the first pass over the records of one process, and keeps its totals, clock and steps. A
+/// `ProcessStore` runs one live in the collector, and `scan_run` runs one as a capture is opened.
+/// It is not thread-safe.
 class ProcessScanner final : public capture::RecordSink {
  public:
-  /// A `live` one leaves out what only the assembler needs.
+  /// A `live` one leaves out what only the `EventBuilder` needs.
   explicit ProcessScanner(std::string step_marker, bool live = false, bool is_jobs_marker = true)
       : live_(live), step_finder_(std::move(step_marker), is_jobs_marker) {}
 
@@ -89,7 +91,7 @@ class ProcessScanner final : public capture::RecordSink {
   void on_end(const capture::End& end) override;
   void on_record(const capture::Record& record) override;
 
-  /// All but `process` and `number`. An op that is still open counts as unfinished.
+  /// Fills in all but `process` and `number`. An op that is still open counts as unfinished.
   [[nodiscard]] ProcessStats stats() const;
 
  private:
@@ -109,7 +111,7 @@ class ProcessScanner final : public capture::RecordSink {
   bool live_;
   ProcessStats totals_;
   StepFinder step_finder_;
-  /// When the last two batches of GPU records came, the earlier first.
+  /// The last two batches of GPU records came at these times, the earlier first.
   std::pair<capture::Ticks, capture::Ticks> gpu_batches_;
 };
 

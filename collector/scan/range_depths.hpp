@@ -17,14 +17,14 @@ class RangeDepths {
   void on_end(const capture::End& end);
   void on_stack(capture::ThreadIndex thread, const trace::Stack& stack);
 
-  /// `stack` without the frames that a range which begins there outlasts.
+  /// Returns `stack` without the frames that a range which begins there outlasts.
   [[nodiscard]] const trace::Stack& lasting_part(const trace::Stack& stack) const;
 
  private:
   struct OpenRange {
     trace::Stack lasting;
     std::uint64_t key = 0;
-    std::size_t place = 0;  ///< Among the thread's open ops.
+    std::size_t place = 0;  ///< It counts among the thread's open ops.
   };
 
   struct Thread {
@@ -33,7 +33,7 @@ class RangeDepths {
   };
 
   std::vector<Thread> threads_;
-  std::unordered_map<std::uint64_t, std::uint32_t> depths_;  ///< By the hash of the whole stack.
+  std::unordered_map<std::uint64_t, std::uint32_t> depths_;  ///< The key is the whole stack's hash.
 };
 
 }  // namespace optap::collector

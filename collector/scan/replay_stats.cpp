@@ -9,7 +9,7 @@
 namespace optap::collector {
 namespace {
 
-/// A name of the job's choosing, made one that is in no other folder and is no other export's.
+/// Turns a name of the job's choosing into one that is in no other folder and is no other export's.
 std::string harmless_file_name(std::string name) {
   constexpr std::size_t kLongest = 160;
   if (name.size() > kLongest) name.erase(0, name.size() - kLongest);

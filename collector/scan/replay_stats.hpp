@@ -13,20 +13,20 @@
 
 namespace optap::collector {
 
-/// The generated sources and the index data of one process.
+/// Holds the generated sources and the index data of one process.
 class ReplayStats {
  public:
-  /// A `live` survey only counts.
+  /// A `live` scan only counts.
   void add(const wire::MetadataRecord& note, bool live);
 
-  /// After the last note. Counts what the notes name and the capture lacks.
+  /// Counts, after the last record, what the records name and the capture lacks.
   void check_against(const BlobIndex& contents);
 
-  /// By the numbers that the process gave them.
+  /// The keys are the numbers that the process gave them.
   std::map<std::uint64_t, trace::GeneratedFile> files;
   std::uint64_t missing_files = 0;
   std::uint64_t kernel_nodes = 0;
-  /// By `wire::IndexInput::Outcome`.
+  /// The index is a `wire::IndexInput::Outcome`.
   std::array<std::uint64_t, wire::IndexInput::unreachable + 1> inputs{};
 
  private:

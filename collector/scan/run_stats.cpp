@@ -10,7 +10,7 @@
 namespace optap::collector {
 namespace {
 
-/// Puts the options of the windows in the place of the launcher's. False if their markers differ.
+/// Replaces the launcher's options by those of the windows. Returns false if their markers differ.
 bool take_options_of_windows(RunStats& run) {
   std::optional<capture::WindowOpened> all;
   bool has_one_marker = true;
@@ -105,7 +105,7 @@ RunStats scan_run(const capture::RunFiles& files, const std::optional<std::strin
       run.damage.push_back(fmt::format("{} is truncated, or the segments after it are missing",
                                        segments.rbegin()->second.path.filename().string()));
     }
-    // An op whose begin was evicted is held after all, from the edge on.
+    // An op whose begin was evicted is held after all, from the hole's end on.
     if (auto& ended = run.journal.ended; ended && !run.has_windows())
       ended->unstored_ops -= std::min(ended->unstored_ops, reading.straddling_ops);
     if (!reading.process) continue;

@@ -15,36 +15,36 @@
 
 namespace optap::collector {
 
-/// The numbers of the first and the last step of each unbroken stretch.
+/// Lists the numbers of the first and the last step of each unbroken stretch.
 using StepSpans = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
 
-/// A run as a whole: its processes, their steps, and all that it lacks.
+/// Describes a run as a whole: its processes, their steps, and all that it lacks.
 struct RunStats {
   std::string id;
-  /// What it says was recorded is what the windows that were read recorded.
+  /// Its options are those of the windows that were read.
   capture::Journal journal;
-  std::set<std::uint32_t> windows;        ///< Those that were read.
-  std::vector<ProcessStats> processes;    ///< Oldest first.
-  std::optional<capture::RankPart> rank;  ///< Set if these are the processes of one rank.
+  std::set<std::uint32_t> windows;        ///< These were read.
+  std::vector<ProcessStats> processes;    ///< The oldest comes first.
+  std::optional<capture::RankPart> rank;  ///< It is set if the processes are one rank's.
   std::string step_marker;
   std::vector<std::string> damage;
   std::uint64_t skipped_records = 0;  ///< A later optap wrote these, or a part of each.
-  // These two are empty in a live survey.
+  // These two are empty in a live scan.
   CubinIndex cubins;
   BlobIndex contents;
   std::uint64_t bytes = 0;
-  bool live = false;  ///< Taken by the collector itself, so the journal need not have ended.
-  // These three are of a live survey, which does not keep every process and step of a long run.
-  std::uint64_t merged_processes = 0;  ///< With events, and added to the totals of another.
+  bool live = false;  ///< The collector itself took these, so the journal need not have ended.
+  // A live scan does not keep every process and step of a long run, so it sets these three.
+  std::uint64_t merged_processes = 0;  ///< They had events, and count in another's totals.
   std::uint64_t counted_steps = 0;
   StepSpans held_steps;
 
   [[nodiscard]] bool has_windows() const { return journal.listening.has_windows; }
-  /// Whether the collector has written all that it ever will to what was read.
+  /// Returns whether the collector has written all that it ever will to what was read.
   [[nodiscard]] bool is_closed() const;
 
-  /// The first with steps and work in them, else the first with any work, else the first. Null if
-  /// there is none. Of a rank, it is one that torch gave the rank, and never the launcher.
+  /// Returns the first process with steps and work in them, else the first with any work, else the
+  /// first, else null. For a rank, it is one that torch gave the rank, and never the launcher.
   [[nodiscard]] const ProcessStats* main_process() const;
 
   /// Adds up `count(process)`.
@@ -62,10 +62,10 @@ struct RunStats {
     return total([count](const ProcessStats& process) { return process.gpu.loss.*count; });
   }
 
-  /// Absent unless segments were evicted from what was read.
+  /// Returns nothing unless segments were evicted from what was read.
   [[nodiscard]] std::optional<std::string> why_evicted() const;
 
-  /// Absent if some process traced GPU activity.
+  /// Returns nothing if some process traced GPU activity.
   [[nodiscard]] std::optional<std::string> why_no_gpu() const;
 };
 

@@ -14,23 +14,23 @@ class TickConverter {
   /// Ignores a sample that is not later than the last, and keeps about one a second.
   void add(const capture::ClockSample& sample);
 
-  /// Quickest when each call is near the last.
+  /// It is quickest when each call is near the last.
   [[nodiscard, gnu::always_inline]] trace::Time time(capture::Ticks ticks) const {
     const std::uint64_t since = ticks.count - line_.from.ticks.count;
     return since < line_.ticks ? line_.after(since) : find_time(ticks);
   }
 
-  /// That of the last sample.
+  /// Returns the time of the last sample.
   [[nodiscard]] trace::Time end() const {
     return samples_.empty() ? trace::Time{} : samples_.back().monotonic;
   }
 
  private:
-  /// From one sample to the next.
+  /// A line runs from one sample to the next.
   struct Line {
     capture::ClockSample from;
     std::uint64_t ticks = 0;
-    double tick_length = 0;  ///< In nanoseconds.
+    double tick_length = 0;  ///< The unit is the nanosecond.
 
     [[nodiscard]] trace::Time after(std::uint64_t since) const {
       return from.monotonic +
@@ -41,7 +41,7 @@ class TickConverter {
   [[nodiscard]] trace::Time find_time(capture::Ticks ticks) const;
 
   std::vector<capture::ClockSample> samples_;
-  mutable Line line_;  ///< The last that was used.
+  mutable Line line_;  ///< It was used last.
 };
 
 }  // namespace optap::collector

@@ -6,13 +6,13 @@
 
 namespace optap::collector {
 
-/// The time from `begin` up to, and without, `end`. By default it is all time.
+/// This is the time from `begin` up to, and without, `end`. By default it is all time.
 struct TimeSpan {
   trace::Time begin = trace::Time::min();
   trace::Time end = trace::Time::max();
 
   [[nodiscard]] bool holds(trace::Time time) const { return time >= begin && time < end; }
-  /// How much of another stretch lies in this one.
+  /// Returns how much of another stretch lies in this one.
   [[nodiscard]] trace::Time overlap(trace::Time from, trace::Time to) const {
     return std::clamp(to, begin, end) - std::clamp(from, begin, end);
   }

@@ -17,7 +17,7 @@ class BlobStore {
 
   void add(std::string_view bytes);
 
-  /// Comes before the flush of the records that name them.
+  /// This must come before the flush of the records that name the blobs.
   void flush();
 
  private:

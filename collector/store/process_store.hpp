@@ -10,17 +10,18 @@
 
 namespace optap::collector {
 
-/// How far a process is with a window.
+/// Says how far a process is with a window.
 enum class WindowPhase : std::uint8_t {
   outside,
   recording,
   settling,  ///< It has closed the window, and GPU records may still come.
-  done,      ///< Until the window is over for all.
+  done,      ///< It stays so until the window is over for all.
 };
 
-/// Stores the records of one process as they come, and keeps its running totals. Those leave out
-/// steps, and all else that would grow for as long as the job runs, in a job with windows and once
-/// a plain run has become long.
+/// Stores the records of one process as they come, and keeps its running totals. A `TracedProcess`
+/// owns it, and its `RingMerger` feeds it on the collector's thread. The totals leave out steps,
+/// and all else that would grow for as long as the job runs, in a job with windows and once a plain
+/// run has become long.
 class ProcessStore final : public capture::RecordSink {
  public:
   ProcessStore(RunStore& run, std::uint32_t number, const capture::ProcessInfo& process,
@@ -46,8 +47,8 @@ class ProcessStore final : public capture::RecordSink {
   /// Ends a flight recorder's segment so that a copy of those so far is whole.
   void end_segment_for_copy();
 
-  /// Cuts a window out of a flight recorder, at the edges that the process itself would choose for
-  /// this order. `on_opened` gives the window's number.
+  /// Cuts a window out of a flight recorder, at the boundaries that the process itself would choose
+  /// for this command. `on_opened` gives the window's number.
   void order_excerpt(const wire::ControlCommand& order, std::function<std::uint32_t()> on_opened);
   /// The excerpt is over for all processes.
   void leave_excerpt();
@@ -60,7 +61,7 @@ class ProcessStore final : public capture::RecordSink {
   [[nodiscard]] bool has_launched() const { return has_launched_; }
   [[nodiscard]] bool has_seen_ops() const { return seen_ops_ > 0 || has_launched_; }
 
-  /// By the job's own count.
+  /// This is the job's own count.
   [[nodiscard]] std::uint64_t ended_steps() const { return ended_steps_; }
   /// Its op count is of those that were stored. The rest covers all that the job ran.
   [[nodiscard]] ProcessStats stats() const;
@@ -97,7 +98,7 @@ class ProcessStore final : public capture::RecordSink {
   ProcessScanner scanner_;
   Excerpt excerpt_;
   std::uint64_t seen_ops_ = 0;
-  std::uint64_t unstored_drops_ = 0;  ///< Dropped ops whose gaps are not on disk.
+  std::uint64_t unstored_drops_ = 0;  ///< These ops were dropped in gaps that are not on disk.
   std::uint32_t records_ = 0;
   std::uint64_t stored_ops_ = 0;
   std::uint64_t ended_steps_ = 0;
@@ -106,11 +107,11 @@ class ProcessStore final : public capture::RecordSink {
   bool scans_ops_;
   bool has_launched_ = false;
   bool is_in_window_;
-  /// When the segment that is being written got its first bytes.
+  /// The current segment got its first bytes at this time.
   std::optional<std::chrono::nanoseconds> segment_begun_;
   std::chrono::nanoseconds last_news_{};
   std::chrono::nanoseconds next_sample_{};
-  bool is_in_world_ = false;  ///< Torch has told its rank, and it has not left.
+  bool is_in_world_ = false;  ///< Torch has reported its rank, and it has not left.
   bool closed_ = false;
 };
 

@@ -16,8 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Kept for the journal's later entries, both on the disk and under the size cap, so that a
-/// capture can still say how it ended.
+/// This much is kept for the journal's later entries, both on the disk and under the size cap, so
+/// that a capture can still say how it ended.
 constexpr std::uint64_t kJournalReserve = 8 << 10;
 /// With less room than this on the disk, nothing worth reading can be held.
 constexpr std::uint64_t kLeastRoom = 32 << 10;
@@ -190,7 +190,7 @@ void RunStore::make_room(std::uint64_t bytes) {
   retention_.evict_any(left_of(limits_.max_bytes, bytes), remove);
 }
 
-// The journal tells of it first, so that no reader takes the missing file for damage.
+// The journal records it first, so that no reader takes the missing file for damage.
 void RunStore::evict(const Retention::Segment& segment, const std::string& reason) {
   count_eviction(segment, reason);
   remove(segment);

@@ -16,25 +16,28 @@ namespace optap::collector {
 
 struct DiskLimits {
   std::uint64_t max_bytes = std::uint64_t{4} << 30;
-  /// By default 1 GiB, or a twentieth of a small file system.
+  /// The default is 1 GiB, or a twentieth of a small file system.
   std::optional<std::uint64_t> min_free_bytes;
-  std::optional<KeepLast> keep_last;  ///< Makes the run a flight recorder.
+  std::optional<KeepLast> keep_last;  ///< It makes the run a flight recorder.
 };
 
-/// The folder of one run, and the guard over the disk that holds it. The run grows until it meets
-/// its size cap or the disk's reserve. From then on it evicts a segment for each that it adds, as
-/// `Retention` chooses. It stops storing only if it has no room at all, or cannot write.
+/// Owns the folder of one run, and guards the disk that holds it. The `Collector` owns it, and each
+/// `ProcessStore` appends to it on the collector's thread.
+///
+/// The run grows until it meets its size cap or the disk's reserve. From then on it evicts a
+/// segment for each that it adds, as `Retention` chooses. It stops storing only if it has no room
+/// at all, or cannot write.
 class RunStore {
  public:
-  /// The segment that one process is appending to.
+  /// This is the segment that one process is appending to.
   struct OpenSegment {
     std::uint32_t process = 0;
     std::uint32_t number = 0;
     std::optional<io::File> file;
-    std::optional<std::uint32_t> window;  ///< Absent in a run without windows.
-    /// A window that gets each of the flight recorder's segments as it closes.
+    std::optional<std::uint32_t> window;  ///< A run without windows has none.
+    /// This window gets each of the flight recorder's segments as it closes.
     std::optional<std::uint32_t> saved_in;
-    // These two are of the next piece.
+    // These two describe the next piece.
     EndedSteps steps;
     std::uint64_t dropped_ops = 0;
   };
@@ -49,13 +52,13 @@ class RunStore {
   RunStore(const std::filesystem::path& capture, const capture::RunStarted& start,
            DiskLimits limits);
 
-  /// Never throws.
+  /// It never throws.
   Outcome append(OpenSegment& segment, const capture::ProcessWriter::Piece& piece);
   void close(OpenSegment& segment);
   /// The process has gone. The last ops of one that `has_died` as a rank are kept the longest.
   void end_process(OpenSegment& segment, bool has_died);
 
-  /// Makes its folder. Never throws.
+  /// Makes the window's folder, and never throws.
   void open_window(const capture::WindowOpened& window);
 
   /// Keeps what the flight recorder holds as a window of its own, or the newest of it if not all
@@ -66,10 +69,10 @@ class RunStore {
   /// stops nothing.
   void keep(std::string_view bytes, std::string_view suffix);
 
-  /// Never throws: there is nowhere left to say that the journal cannot be written.
+  /// It never throws, since there is nowhere left to say that the journal cannot be written.
   void note(const capture::JournalEntry& entry);
 
-  /// Why `bytes` more may not be written to this disk.
+  /// Returns why `bytes` more may not be written to this disk.
   [[nodiscard]] std::optional<std::string> disk_objection(std::uint64_t bytes) const;
 
   /// Removes the folder of a run whose job never started.
@@ -81,9 +84,9 @@ class RunStore {
   [[nodiscard]] const Retention& segments() const { return retention_; }
   [[nodiscard]] const capture::Journal& journal() const { return journal_; }
   [[nodiscard]] std::uint64_t bytes() const { return fixed_bytes_ + retention_.bytes(); }
-  /// With those that were dropped in the evicted stretches.
+  /// The count includes the ops that were dropped in the evicted stretches.
   [[nodiscard]] std::uint64_t evicted_ops() const { return evicted_ops_; }
-  /// How many bytes more may go to resources and saved windows, which are never evicted.
+  /// Returns how many bytes more may go to resources and saved windows, which are never evicted.
   [[nodiscard]] std::uint64_t room_to_save() const;
 
  private:
@@ -96,7 +99,7 @@ class RunStore {
   /// Finds out how large the run may be now.
   void update_limit();
   [[nodiscard]] std::string why_limited() const;
-  /// What `limit` leaves for segments, once `bytes` more are stored.
+  /// Returns what `limit` leaves for segments, once `bytes` more are stored.
   [[nodiscard]] std::uint64_t left_of(std::uint64_t limit, std::uint64_t bytes) const;
   void make_room(std::uint64_t bytes);
   void write(OpenSegment& segment, const Retention::Segment& piece, std::string_view bytes);
@@ -115,17 +118,17 @@ class RunStore {
   Retention retention_;
   std::uint64_t limit_ = 0;
   std::uint64_t peak_bytes_ = 0;
-  std::uint64_t fixed_bytes_ = 0;  ///< The journal, resources and saved windows.
+  std::uint64_t fixed_bytes_ = 0;  ///< The journal, resources and saved windows take these.
   std::uint64_t resource_bytes_ = 0;
   std::uint64_t journal_bytes_ = 0;
   std::uint64_t compacted_bytes_ = 0;
   std::uint64_t evicted_ops_ = 0;
-  /// The size at which a write last found no space, as under a quota, and what the error was.
+  /// A write last found no space at this size, as under a quota, and failed with the error below.
   std::uint64_t ceiling_ = UINT64_MAX;
   std::string write_error_;
-  /// Processes that have gone, and of which only the journal may still know.
+  /// These are processes that have gone, and of which only the journal may still know.
   std::set<std::uint32_t> gone_;
-  std::set<std::uint32_t> saved_;  ///< Those that a saved window holds.
+  std::set<std::uint32_t> saved_;  ///< A saved window holds these processes.
 };
 
 }  // namespace optap::collector

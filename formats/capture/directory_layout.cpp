@@ -60,7 +60,7 @@ wire::UniqueFd hold_open(const fs::path& path) {
   return held && static_cast<rlim_t>(held.get()) < kMost ? std::move(held) : wire::UniqueFd();
 }
 
-/// Absent if it has gone.
+/// Returns nothing if the file has gone.
 std::optional<StoredFile> stored_file(const fs::path& path, bool hold) {
   StoredFile file{path};
   struct stat status{};
@@ -129,7 +129,7 @@ void list_windows(const fs::path& folder, const Journal& journal,
   }
 }
 
-/// The moment that an id stands for.
+/// Returns the moment that an id stands for.
 std::chrono::microseconds time_of_run(const std::string& id) {
   std::tm parts{};
   if (strptime(id.c_str(), "%Y%m%d-%H%M%S", &parts) == nullptr) return {};

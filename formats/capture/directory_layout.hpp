@@ -1,4 +1,4 @@
-/// The names in a capture:
+/// A capture has these names:
 ///
 ///   CAPTURE/RUN.HOST/journal
 ///   CAPTURE/RUN.HOST/PROCESS-NUMBER.segment
@@ -23,9 +23,9 @@ namespace optap::capture {
 
 inline constexpr std::string_view kJournalName = "journal";
 
-/// The time in UTC, to the microsecond, so that ids sort by age.
+/// Returns the time in UTC, to the microsecond, so that ids sort by age.
 std::string run_id(std::chrono::nanoseconds unix_time);
-/// The id in the name of a run's folder.
+/// Returns the id in the name of a run's folder.
 std::string run_of(const std::filesystem::path& folder);
 std::string run_folder_name(std::string_view run, std::string_view host);
 /// Makes the folder of a new run, which only its owner may enter, or throws. Its id is later than
@@ -42,26 +42,27 @@ std::string window_folder_name(std::uint32_t window);
 struct RankPart {
   std::uint32_t rank = 0;
   std::uint32_t world_size = 0;
-  std::set<std::uint32_t> outsiders;  ///< Processes that are of no rank, such as a launcher.
-  std::uint64_t other_processes = 0;  ///< Of the run, left out here.
+  std::set<std::uint32_t> outsiders;  ///< They belong to no rank, as a launcher does.
+  std::uint64_t other_processes = 0;  ///< So many processes of the run are left out.
 };
 
-/// The files of one run, as they were at one moment.
+/// Holds the files of one run, as they were at one moment.
 struct RunFiles {
   std::string id;
   std::optional<StoredFile> journal;
-  std::set<std::uint32_t> windows;  ///< Whose segments these are. Empty for a run without windows.
+  std::set<std::uint32_t> windows;  ///< The segments are from these. A plain run has none.
   std::map<std::uint32_t, ProcessFiles> processes;
-  std::map<std::string, StoredFile> resources;  ///< By NAME.
+  std::map<std::string, StoredFile> resources;  ///< The key is NAME.
   std::uint64_t bytes = 0;
   std::optional<RankPart> rank;
 };
 
-/// The folder of each run in a capture, by its name. A run's own folder holds just that run.
+/// Returns the folder of each run in a capture, by its name. A run's own folder holds just that
+/// run.
 std::map<std::string, std::filesystem::path> list_runs(const std::filesystem::path& input);
 
 struct RunChoice {
-  std::vector<std::filesystem::path> folders;  ///< Of all runs there, oldest first.
+  std::vector<std::filesystem::path> folders;  ///< It lists all runs there, oldest first.
   std::size_t chosen = 0;
   std::optional<std::uint32_t> window;
   bool is_whole_capture = false;
@@ -78,7 +79,7 @@ std::optional<StoredFile> journal_of(const std::filesystem::path& folder);
 /// since its collector may evict them.
 RunFiles list_run(const std::filesystem::path& folder, std::optional<std::uint32_t> window);
 
-/// All processes of the newest run, whatever their ranks.
+/// Lists all processes of the newest run, whatever their ranks.
 RunFiles open_run(const std::filesystem::path& input, std::string_view id = {},
                   std::optional<std::uint32_t> window = {});
 

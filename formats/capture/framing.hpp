@@ -1,4 +1,4 @@
-/// The outer form of every file in a capture: a header, then checksummed frames.
+/// Every file in a capture is a header, and then checksummed frames.
 #pragma once
 
 #include <cstdint>
@@ -29,12 +29,12 @@ class UnsupportedFormat : public std::runtime_error {
 std::string file_header(FileKind kind, std::uint32_t version = kFormatVersion);
 std::string framed(std::string_view payload);
 
-/// A file and how long it was when the capture was opened. A running collector may add to it,
-/// and two passes over a capture must see the same records.
+/// Names a file, and says how long it was when the capture was opened. A running collector may add
+/// to it, and two passes over a capture must see the same records.
 struct StoredFile {
   std::filesystem::path path;
   std::uint64_t bytes = 0;
-  /// For a file that a collector may remove meanwhile.
+  /// A file that a collector may remove meanwhile is held open.
   std::shared_ptr<const wire::UniqueFd> held;
   /// Segments of its window were evicted, so one that is missing beside it is no damage.
   bool is_beside_evicted = false;

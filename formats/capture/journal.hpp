@@ -1,4 +1,5 @@
-/// The file in which a collector says what it was asked, what went wrong, and how it ended.
+/// The journal is the file in which a collector says what it was asked, what went wrong, and how it
+/// ended.
 #pragma once
 
 #include <chrono>
@@ -20,14 +21,14 @@ namespace optap::capture {
 struct RunStarted {
   std::vector<std::string> command;
   std::string host;
-  std::string step_marker;  ///< Empty for optimizer steps.
+  std::string step_marker;  ///< It is empty for optimizer steps.
   wire::TraceConfig sources;
   ClockSample origin;
-  std::chrono::nanoseconds unix_time{};  ///< At `origin`.
+  std::chrono::nanoseconds unix_time{};  ///< It was read at `origin`.
   bool operator==(const RunStarted&) const = default;
 };
 
-/// Something that kept a thread or process from being traced.
+/// Something kept a thread or process from being traced.
 struct UntracedEntry {
   std::string text;
 };
@@ -39,9 +40,9 @@ struct StoringStopped {
 
 struct RunEnded {
   std::uint64_t processes = 0;
-  std::uint64_t unstored_ops = 0;     ///< Evicted, or run after storing stopped.
-  std::optional<int> wait_status;     ///< The job's, unless the launcher was killed.
-  std::chrono::nanoseconds length{};  ///< Of the run. Format 2 lacks it.
+  std::uint64_t unstored_ops = 0;     ///< They were evicted, or ran after storing stopped.
+  std::optional<int> wait_status;     ///< This is the job's, unless the launcher was killed.
+  std::chrono::nanoseconds length{};  ///< Format 2 lacks the run's length.
   bool operator==(const RunEnded&) const = default;
 };
 
@@ -53,7 +54,7 @@ struct GpuUnavailable {
 
 inline constexpr std::string_view kGpuTurnedOff = "it was turned off (--no-gpu)";
 
-/// Where the collector takes requests while it runs.
+/// The collector takes requests at this socket while it runs.
 struct Listening {
   std::string socket;
   bool has_windows = false;  ///< Otherwise the run holds the job from start to end.
@@ -73,7 +74,7 @@ struct WindowClosed {
 
 /// Segments are evicted from here on. Each window has at most one such entry.
 struct EvictionBegan {
-  std::uint32_t window = 0;  ///< 0 also in a run without windows.
+  std::uint32_t window = 0;  ///< A run without windows has 0 too.
   std::string reason;
 };
 
@@ -87,27 +88,27 @@ struct Journal {
   std::optional<RunStarted> started;
   std::vector<std::string> untraced_entries;
   std::optional<std::string> stopped;
-  std::map<std::uint32_t, std::string> evictions;  ///< Their reasons, by window.
+  std::map<std::uint32_t, std::string> evictions;  ///< It gives the reason for each window.
   std::optional<RunEnded> ended;
   std::optional<GpuUnavailable> no_gpu;
   Listening listening;
   std::map<std::uint32_t, WindowOpened> windows;
   std::uint32_t last_closed_window = 0;
-  std::optional<RankPlace> task;  ///< The collector's own.
+  std::optional<RankPlace> task;  ///< This is the collector's own rank.
   std::map<std::uint32_t, ProcessPlace> places;
   std::uint64_t skipped_entries = 0;  ///< A later optap wrote these, or a part of each.
 
   void add(const JournalEntry& entry);
 
-  /// Leaves in `processes` those that say nothing of any rank: each has only inherited its place,
+  /// Leaves in `processes` those that say nothing of any rank: each has only inherited its rank,
   /// and has no descendant beyond `processes`.
   void keep_only_workers(std::set<std::uint32_t>& processes) const;
 };
 
-/// The bytes to append for an entry.
+/// Returns the bytes to append for an entry.
 std::string journal_frame(JournalEntry entry);
 
-/// The bytes of a journal, less the births of `processes`. Throws if it is damaged.
+/// Returns the bytes of a journal without the births of `processes`, or throws if it is damaged.
 std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& processes);
 
 /// Adds every intact entry to `journal`, and returns a sentence about any damage.

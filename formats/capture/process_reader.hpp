@@ -12,18 +12,18 @@
 
 namespace optap::capture {
 
-/// The segments of one process, by their number.
+/// Lists the segments of one process, by their number.
 using ProcessFiles = std::map<std::uint32_t, StoredFile>;
 
 struct ProcessReading {
-  std::optional<ProcessInfo> process;  ///< Absent if no segment could be opened.
-  std::vector<std::string> damage;     ///< A sentence for each place where records are missing.
-  bool is_whole = false;  ///< Whether the records reach the end of the process or of a window.
-  std::uint64_t skipped_records = 0;  ///< A later optap wrote these, or a part of each.
-  std::uint64_t straddling_ops = 0;   ///< They began before an edge, and are held from there on.
+  std::optional<ProcessInfo> process;  ///< It is absent if no segment could be opened.
+  std::vector<std::string> damage;     ///< It has a sentence for each stretch that is missing.
+  bool is_whole = false;               ///< The records reach the end of the process or of a window.
+  std::uint64_t skipped_records = 0;   ///< A later optap wrote these, or a part of each.
+  std::uint64_t straddling_ops = 0;    ///< They began before a window, and are held from its start.
 };
 
-/// Called with the number of bytes read since the last call.
+/// It is called with the number of bytes read since the last call.
 using ReadProgress = std::function<void(std::uint64_t)>;
 
 /// Gives `sink` all that is intact. Every op that it begins, it also ends. Tensors' addresses are

@@ -15,20 +15,21 @@
 
 namespace optap::capture {
 
-/// Turns the records of one process into the bytes of its segments. Each segment opens with
-/// the lasting notes and the ops that were open, without their inputs, so it can be read alone.
+/// Turns the records of one process into the bytes of its segments. Each segment opens with the
+/// lasting metadata and the ops that were open, without their inputs, so it can be read alone.
 ///
-/// Between windows it writes nothing, and only keeps track of those.
+/// Between windows it writes nothing, and only keeps track of those. A `ProcessStore` or an
+/// importer owns it, and uses it on one thread.
 class ProcessWriter final : public RecordSink {
  public:
   static constexpr std::uint64_t kSegmentBytes = std::uint64_t{4} << 20;
 
-  /// Bytes to append to a segment.
+  /// Holds bytes to append to a segment.
   struct Piece {
     std::uint32_t segment = 0;
     std::string bytes;
-    std::uint64_t ops = 0;  ///< That begin in it.
-    bool is_last = false;   ///< Of its segment.
+    std::uint64_t ops = 0;  ///< So many ops begin in it.
+    bool is_last = false;   ///< It ends its segment.
   };
 
   struct OpenOp {
@@ -40,9 +41,9 @@ class ProcessWriter final : public RecordSink {
 
   struct Thread {
     ThreadInfo info;
-    ThreadIndex stored = 0;  ///< Its index in the segments, which no other thread ever has.
+    ThreadIndex stored = 0;  ///< Segments know it by this index, which is never reused.
     trace::OpenStack<OpenOp> open;
-    /// When it ended `open.last_removed()`, if it has begun no op since.
+    /// It ended `open.last_removed()` at this time, and has begun no op since.
     std::optional<Ticks> idle_since;
     bool has_exited = false;
   };
@@ -54,14 +55,14 @@ class ProcessWriter final : public RecordSink {
   void on_end(const End& end) override;
   void on_record(const Record& record) override;
 
-  /// The last record. `last_seen` is when the process was last known to be alive.
+  /// Writes the last record. `last_seen` is when the process was last known to be alive.
   void process_exit(Ticks last_seen);
 
-  /// Only while paused. `later` leads the window's further segments.
+  /// The writer must be paused. `later` is the predecessor of the window's further segments.
   void open_window(Ticks ticks, Lead later);
-  /// Likewise, for a window that holds the process from its start.
+  /// Does the same for a window that holds the process from its start.
   void open_at_start(Lead later);
-  /// Notes and GPU activities are still written, until `pause`.
+  /// Metadata and GPU activities are still written, until `pause`.
   void close_window(Ticks ticks);
   /// Forgets whatever has not been flushed.
   void pause();
@@ -75,12 +76,12 @@ class ProcessWriter final : public RecordSink {
   [[nodiscard]] bool is_recording() const { return records_ops_; }
   [[nodiscard]] const std::vector<Thread>& threads() const { return threads_; }
   [[nodiscard]] bool has_pending() const { return has_pending_; }
-  /// Without what a new segment repeats.
+  /// The count leaves out what a new segment repeats.
   [[nodiscard]] std::size_t pending_bytes() {
     return segment_ ? segment_->pending_bytes() - repeated_bytes_ : 0;
   }
 
-  /// `now` must be later than every record so far. Not while paused.
+  /// `now` must be later than every record so far, and the writer must not be paused.
   Piece flush(const ClockSample& now, bool ends_segment = false);
 
  private:
@@ -101,8 +102,8 @@ class ProcessWriter final : public RecordSink {
   std::vector<Thread> threads_;
   std::vector<wire::MetadataRecord> lasting_metadata_;
   std::map<std::uint64_t, wire::ModuleName> module_names_;
-  std::set<std::uint64_t> named_modules_;    ///< In this segment.
-  std::unique_ptr<SegmentEncoder> segment_;  ///< Null while paused.
+  std::set<std::uint64_t> named_modules_;    ///< This segment has named these.
+  std::unique_ptr<SegmentEncoder> segment_;  ///< It is null while paused.
   bool records_ops_ = true;
   Lead later_lead_ = Lead::previous;
   Ticks latest_;

@@ -1,4 +1,4 @@
-/// What a journal says of where each process stands in a distributed job.
+/// These journal entries say where each process stands in a distributed job.
 #pragma once
 
 #include <chrono>
@@ -10,11 +10,11 @@
 
 namespace optap::capture {
 
-/// Who gave a rank, from the least to the most trusted.
+/// Says who gave a rank, from the least to the most trusted.
 enum class RankSource : std::uint8_t {
-  scheduler,  ///< Slurm or MPI, whose task may be a launcher in turn.
-  variables,  ///< RANK and WORLD_SIZE.
-  elastic,    ///< The same, from torchrun.
+  scheduler,  ///< Slurm or MPI gave it, to a task that may be a launcher in turn.
+  variables,  ///< RANK and WORLD_SIZE gave it.
+  elastic,    ///< torchrun set those variables.
   torch,
 };
 
@@ -23,9 +23,9 @@ struct RankPlace {
   std::uint32_t rank = 0;
   std::uint32_t world_size = 0;
   std::uint32_t restarts = 0;
-  /// The same for all ranks of a launch. Another launch may have it too, and it may be empty.
+  /// All ranks of a launch have this name. Another launch may have it too, and it may be empty.
   std::string launch;
-  std::uint32_t local_rank = 0;  ///< Among the workers of its torchrun.
+  std::uint32_t local_rank = 0;  ///< It counts among the workers of its torchrun.
   bool operator==(const RankPlace&) const = default;
 };
 
@@ -40,12 +40,12 @@ struct CollectorPlaced {
 /// A process has a traced ancestor, or a rank in its environment.
 struct ProcessBorn {
   std::uint32_t process = 0;
-  std::optional<std::uint32_t> ancestor;  ///< The nearest.
+  std::optional<std::uint32_t> ancestor;  ///< This is the nearest traced one.
   std::optional<RankPlace> place;
   std::chrono::nanoseconds unix_time{};
 };
 
-/// Torch has told its rank.
+/// Torch has reported its rank.
 struct ProcessRanked {
   std::uint32_t process = 0;
   RankPlace place;
@@ -57,15 +57,15 @@ struct RankDied {
   std::uint32_t process = 0;
 };
 
-/// What tells the process's job from another of the same size and port.
+/// Tells the process's job from another of the same size and port.
 struct RendezvousSeen {
   std::uint32_t process = 0;
-  std::string origin;  ///< Where its environment says that the ranks meet, and the scheduler's job.
-  /// A hash for each of its TCP connections. That of the other end differs in the lowest bit.
+  std::string origin;  ///< It names the ranks' rendezvous address and the scheduler's job.
+  /// Each TCP connection has a hash. That of the other end differs in the lowest bit.
   std::vector<std::uint64_t> connections;
 };
 
-/// All of these, for one process.
+/// Collects all of these entries for one process.
 struct ProcessPlace {
   std::optional<std::uint32_t> ancestor;
   std::optional<RankPlace> by_launcher;

@@ -1,4 +1,4 @@
-/// The files that a run keeps beside its records, each once and named by its content.
+/// Resources are the files that a run keeps beside its records, each once and named by its content.
 #pragma once
 
 #include <string>
@@ -12,10 +12,10 @@ inline constexpr std::string_view kResourceFolder = "resources";
 inline constexpr std::string_view kCubinSuffix = ".cubin";
 /// A pack is a row of strings, each a generated source or the values of a tensor.
 inline constexpr std::string_view kPackSuffix = ".pack";
-/// Follows a resource's name on disk.
+/// This follows a resource's name on disk.
 inline constexpr std::string_view kPackedSuffix = ".zst";
 
-/// The bytes to store.
+/// Returns the bytes to store.
 std::string pack_resource(std::string_view bytes);
 
 /// Throws `CorruptionError` unless the file holds what its name says.

@@ -7,7 +7,7 @@
 
 namespace optap::wire {
 
-/// A raw reading of the clock that a job and its collector share.
+/// This is a raw reading of the clock that a job and its collector share.
 struct Ticks {
   std::uint64_t count = 0;
 
@@ -15,8 +15,8 @@ struct Ticks {
 };
 
 enum class TickSource : std::uint8_t {
-  monotonic,  ///< CLOCK_MONOTONIC, in nanoseconds.
-  cycles,     ///< The processor's counter. Only where the kernel itself keeps time by it.
+  monotonic,  ///< It reads CLOCK_MONOTONIC, in nanoseconds.
+  cycles,     ///< It reads the processor's counter, where the kernel itself keeps time by that.
 };
 
 inline std::chrono::nanoseconds monotonic_now() {
@@ -28,7 +28,7 @@ inline constexpr const char* kClockSourceFile =
 
 #ifdef __aarch64__
 
-/// The kernel's name for the counter, as a source of its own time.
+/// This is the kernel's name for the counter, as a source of its own time.
 inline constexpr std::string_view kCounterName = "arch_sys_counter";
 
 inline Ticks read_counter() {
@@ -67,13 +67,13 @@ inline Ticks read_ticks(TickSource source) {
   return {static_cast<std::uint64_t>(monotonic_now().count())};
 }
 
-/// The reading of one clock at the moment of another's.
+/// Holds the readings of two clocks at one moment.
 struct ClockPair {
   Ticks ticks;
   std::uint64_t other = 0;
 };
 
-/// The tightest of a few tries, since any one may be interrupted.
+/// Returns the tightest of a few tries, since any one may be interrupted.
 template <class ReadOther>
 ClockPair read_together(TickSource source, const ReadOther& read_other) {
   ClockPair best;

@@ -1,10 +1,10 @@
-/// The page through which a collector opens and closes windows in one process.
+/// A collector opens and closes windows in one process through this shared page.
 ///
 ///   the collector writes      order: record N ................ order: pause ..................
 ///   the process writes                 opened = N (at its step)   closed = N   settled = N
 ///
-/// A process also closes by itself at the order's last step or time. Each side writes only its own
-/// half, and neither takes a lock.
+/// A process also closes by itself at the command's last step or time. Each side writes only its
+/// own half, and neither takes a lock.
 #pragma once
 
 #include <atomic>
@@ -18,9 +18,9 @@
 namespace optap::wire {
 
 enum class CommandKind : std::uint32_t {
-  pause,       ///< Only count steps.
-  record,      ///< Open `ControlCommand::window`, unless it has been open here already.
-  record_all,  ///< To the end of the process. No other order follows.
+  pause,       ///< The process only counts steps.
+  record,      ///< It opens `ControlCommand::window`, unless it has had that open already.
+  record_all,  ///< It records to its end, and no other command follows.
   leave,       ///< The collector is going.
 };
 
@@ -36,38 +36,38 @@ struct ControlCommand {
   /// The process keeps the time itself, since a collector that has fallen behind would be late.
   std::chrono::nanoseconds longest = std::chrono::nanoseconds::max();
   FixedText<kMaxIndexOpsBytes + 32> sources;
-  FixedText<kMaxMarkerBytes> job_marker;  ///< Empty for optimizer steps. It never changes.
-  /// If not empty, the window's steps end with this instead, and are counted from this order.
+  FixedText<kMaxMarkerBytes> job_marker;  ///< It never changes, and is empty for optimizers.
+  /// If this is not empty, the window's steps end with it instead, and count from this command.
   FixedText<kMaxMarkerBytes> window_marker;
 };
 
 struct ControlBlock {
-  /// An edge of a window. `ticks` is written first.
+  /// Marks the start or the end of a window. `ticks` is written first.
   struct Edge {
     std::atomic<std::uint64_t> ticks;
     std::atomic<std::uint32_t> window;
   };
 
-  // Changed by the collector only.
-  std::atomic<std::uint32_t> revision;  ///< 0 before the first order, and odd while one is written.
+  // Only the collector changes these.
+  std::atomic<std::uint32_t> revision;  ///< It is 0 at first, and odd during a write.
   std::atomic<std::uint32_t> heartbeat;
   ControlCommand order;
 
-  // Changed by the process only.
-  Edge opened;                           ///< Before any record of that window.
-  std::atomic<std::uint32_t> turned_on;  ///< The last window for which every source is on.
-  Edge closed;                           ///< After its last op began.
-  std::atomic<std::uint32_t> settled;    ///< The last window whose records are all in the rings.
-  std::atomic<std::uint32_t>
-      exiting;  ///< Not 0 while it waits at its exit for `CommandKind::leave`.
-  /// Not 0 while it has no thread for orders. It then reads them before each op, so the collector
-  /// may set an edge for it once it has given the order.
+  // Only the process changes these.
+  Edge opened;                           ///< It precedes every record of that window.
+  std::atomic<std::uint32_t> turned_on;  ///< Every source is on for this window.
+  Edge closed;                           ///< It follows the begin of the window's last op.
+  std::atomic<std::uint32_t> settled;    ///< All records of this window are in the rings.
+  std::atomic<std::uint32_t> exiting;    ///< If not 0, it waits at its exit for `leave`.
+  /// It is not 0 while the process has no control thread. The process then reads its commands
+  /// before each op, so the collector may open or close a window for it once it has sent the
+  /// command.
   std::atomic<std::uint32_t> dormant;
-  std::atomic<std::uint64_t> steps;  ///< By the job's marker.
+  std::atomic<std::uint64_t> steps;  ///< The job's marker counts them.
 
   void give(const ControlCommand& next);
 
-  /// The order, and its revision in `seen`. Absent if it is still that of `seen` at the deadline.
+  /// Returns the next command and puts its revision in `seen`, or returns nothing at the deadline.
   std::optional<ControlCommand> await(std::uint32_t& seen, std::chrono::nanoseconds patience) const;
 };
 

@@ -1,5 +1,5 @@
-/// Sleeping on a word, which may be shared with another process. There is no lock for a fork or a
-/// kill to catch.
+/// These sleep on a word, which may be shared with another process. There is no lock for a fork or
+/// a kill to catch.
 #pragma once
 
 #include <linux/futex.h>
@@ -26,7 +26,7 @@ inline void wait_once(const std::atomic<std::uint32_t>& word, std::uint32_t valu
   syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, value, &deadline, nullptr, FUTEX_BITSET_MATCH_ANY);
 }
 
-/// False if `word` is still `value` at `end`, on the monotonic clock.
+/// Returns false if `word` is still `value` at `end`, on the monotonic clock.
 inline bool wait_while(const std::atomic<std::uint32_t>& word, std::uint32_t value,
                        std::chrono::nanoseconds end) {
   while (word == value && monotonic_now() < end) wait_once(word, value, end);

@@ -1,5 +1,5 @@
-/// How a job finds its collector and hands it a ring: one connection and one message a ring.
-/// The job keeps no descriptor afterwards and never waits for an answer.
+/// A job hands each ring to its collector with one connection and one message. The job keeps no
+/// descriptor afterwards and never waits for an answer.
 #pragma once
 
 #include <sys/socket.h>
@@ -20,21 +20,22 @@ namespace optap::wire {
 
 inline constexpr std::uint32_t kProtocolVersion = 3;
 
-/// Who starts the collector.
+/// Says who starts the collector.
 enum class Starter : std::uint8_t { launcher, job, attacher };
 
-/// What every process of a job is told, through `kSessionVariable` or as it is attached to.
+/// Every process of a job gets this, through `kSessionVariable` or as it is attached to.
 struct Session {
   using Name = FixedText<48>;
 
   Name socket_name;
   TickSource tick_source = TickSource::monotonic;
   Starter starter = Starter::launcher;
-  /// Each process takes orders through a control block. Otherwise it records `sources` throughout.
+  /// Each process takes commands through a control block. Otherwise it records `sources`
+  /// throughout.
   bool has_windows = false;
   bool follows_forks = true;
   TraceConfig sources;
-  /// For a session without windows. Empty for optimizer steps.
+  /// Only a session without windows uses it. It is empty for optimizer steps.
   FixedText<kMaxMarkerBytes> step_marker;
 };
 
@@ -43,19 +44,19 @@ inline constexpr const char* kSessionVariable = "OPTAP_SESSION";
 inline constexpr const char* kOutputVariable = "OPTAP_OUTPUT";
 inline constexpr const char* kOptionsVariable = "OPTAP_OPTIONS";
 
-/// The cycle counter where the kernel vouches for it.
+/// Chooses the cycle counter where the kernel keeps time by it.
 TickSource best_tick_source();
 
-/// "optap-UID-" and then a hash of `seed`.
+/// Returns "optap-UID-" and then a hash of `seed`.
 Session::Name socket_name_from(std::string_view seed);
 
-/// With a name that no other has, and the best clock.
+/// The session has a unique name, and the best clock.
 Session new_session();
 
 std::string format_session(const Session& session);
 std::optional<Session> parse_session(std::string_view text);
 
-/// An address in the abstract namespace, so that a kill leaves no file behind.
+/// The address is in the abstract namespace, so that a kill leaves no file behind.
 struct SocketAddress {
   explicit SocketAddress(std::string_view name);
 
@@ -69,8 +70,8 @@ struct SocketAddress {
 UniqueFd listen_at(std::string_view name);
 UniqueFd call(std::string_view name);
 
-/// The other end of a connection, if it belongs to this user, to root or to `also`. Abstract
-/// sockets have no permissions, so both sides ask.
+/// Returns the other end of a connection, if it belongs to this user, to root or to `also`.
+/// Abstract sockets have no permissions, so both sides ask.
 std::optional<ucred> trusted_peer(int socket, uid_t also = 0);
 
 enum class PayloadKind : std::uint32_t {
@@ -84,21 +85,21 @@ enum class PayloadKind : std::uint32_t {
   inner_launcher,  ///< The process is another `optap run`, which takes its descendants over.
 };
 
-/// Sent with the descriptor of what it encloses.
+/// This message goes with the descriptor of each payload.
 struct Hello {
   std::uint32_t version = kProtocolVersion;
   PayloadKind payload_kind = PayloadKind::ring;
-  std::int32_t ring_error = 0;  ///< The errno that kept the thread from making a ring, or 0.
-  Ticks process_start;          ///< Tells apart the programs that run under one pid.
+  std::int32_t ring_error = 0;  ///< If not 0, this errno kept the thread from making a ring.
+  Ticks process_start;          ///< It tells apart the programs that run under one pid.
   std::int32_t pid = 0;
   std::int32_t parent_pid = 0;
   std::int32_t tid = 0;
-  std::uint32_t ring = 0;  ///< Unique in the process and its forked ancestors.
+  std::uint32_t ring = 0;  ///< It is unique in the process and its forked ancestors.
   FixedText<16> thread_name;
   FixedText<64> program;
 };
 
-/// Room for one descriptor beside a `Hello`, laid out for sendmsg and recvmsg.
+/// Holds room for one descriptor beside a `Hello`, laid out for sendmsg and recvmsg.
 struct HelloEnvelope {
   explicit HelloEnvelope(Hello& hello);
   HelloEnvelope(const HelloEnvelope&) = delete;

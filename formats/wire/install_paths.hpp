@@ -1,5 +1,5 @@
-/// Where optap's parts lie below their common folder, which is the build folder or
-/// PREFIX/libexec/optap. Each finds the others from its own real path, so that folder can move.
+/// optap's parts lie at these paths below the build folder or PREFIX/libexec/optap. Each finds the
+/// others from its own real path, so that folder can move.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ inline constexpr std::string_view kPreloadPart = "preload/liboptap_preload.so";
 /// Only the portable wheel has it.
 inline constexpr std::string_view kUnwinderPart = "lib/liboptap_unwind.so";
 
-/// The path of `part`, given the absolute path of any part.
+/// Returns the path of `part`, given the absolute path of any part.
 inline std::string path_of_part(std::string_view part, std::string_view known) {
   for (int level = 0; level < 2; ++level) known = known.substr(0, known.rfind('/'));
   return std::string(known).append("/").append(part);

@@ -1,9 +1,9 @@
 /// Shows a collector whether a process, or any that has been forked from it, is still there.
 ///
-/// A forked child calls only at its first op, and a daemon's parents have gone long before that.
-/// But it inherits a mapping of a small file, which the kernel will not seal against writing
-/// while anyone has it mapped. Unlike a descriptor, the job neither sees nor closes it. A child
-/// that cannot call at all says so there, which takes no system call.
+/// A forked child connects only at its first op, and a daemon's parents have gone long before that.
+/// But it inherits a mapping of a small file, which the kernel will not seal against writing while
+/// anyone has it mapped. Unlike a descriptor, the job neither sees nor closes it. A child that
+/// cannot connect at all says so there, which takes no system call.
 #pragma once
 
 #include <atomic>
@@ -13,10 +13,10 @@
 
 namespace optap::wire {
 
-/// Why something went untraced. Each is a bit.
+/// Each bit is a reason why something went untraced.
 enum class Untraced : std::uint8_t { sandboxed = 1, unreached = 2 };
 
-/// The bits of all that the processes have reported.
+/// The token holds the bits that any of the processes has reported.
 using LivenessToken = std::atomic<std::uint8_t>;
 
 /// Maps a new one until this process ends or execs, in place of `token` if that is not null.

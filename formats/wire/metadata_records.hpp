@@ -1,7 +1,7 @@
-/// The rare things that a process says about itself, beside its ops.
+/// Metadata records are the rare things that a process says about itself, beside its ops.
 ///
-/// A capture stores a note as its position in `MetadataRecord` and then its `members` in order. So
-/// a new kind goes at the end, and changing a kind changes the capture format.
+/// A capture stores one as its position in `MetadataRecord` and then its `members` in order. A new
+/// kind or member goes at the end, where an older reader skips it.
 #pragma once
 
 #include <cstddef>
@@ -18,16 +18,16 @@
 
 namespace optap::wire {
 
-/// A note that is `kLasting` holds for the rest of the process. Every segment repeats it.
+/// A record that is `kLasting` holds for the rest of the process. Every segment repeats it.
 struct TorchLoaded {
   static constexpr bool kLasting = true;
-  std::string degraded;  ///< The part of torch whose layout was unknown, or empty.
-  std::string library;   ///< The path of libtorch_cpu.
+  std::string degraded;  ///< This part of torch had an unknown layout, if not empty.
+  std::string library;   ///< This is the path of libtorch_cpu.
 
   static auto members(auto& note) { return std::tie(note.degraded, note.library); }
 };
 
-/// Torch's number for the thread that says it.
+/// Gives torch's number for the thread that writes it.
 struct TorchThread {
   static constexpr bool kLasting = false;
   std::uint64_t number = 0;
@@ -35,23 +35,25 @@ struct TorchThread {
   static auto members(auto& note) { return std::tie(note.number); }
 };
 
-/// Replaces any before it.
+/// It replaces any before it.
 struct GpuStatus {
   static constexpr bool kLasting = true;
-  /// How much of the GPU's work was traced. Gaps in a partial trace need not be idle time.
+  /// These say how much of the GPU's work was traced. Gaps in a partial trace need not be idle
+  /// time.
   static constexpr std::uint64_t kNone = 0, kWhole = 1, kPartial = 2;
 
-  std::string library;  ///< The path of the CUPTI in use, if one was found.
+  std::string library;  ///< This is the path of the CUPTI in use, if one was found.
   std::uint64_t version = 0;
   std::uint64_t coverage = kNone;
-  std::string trouble;  ///< Why nothing was traced; or else what the trace lacks and why, or empty.
+  /// It says why nothing was traced, or else what the trace lacks, if anything.
+  std::string trouble;
 
   static auto members(auto& note) {
     return std::tie(note.library, note.version, note.coverage, note.trouble);
   }
 };
 
-/// What goes before the reason why it never was.
+/// This goes before the reason in a message.
 inline constexpr std::string_view kNoGpuTrace = "GPU activity is not traced: ";
 
 struct GpuDevice {
@@ -98,7 +100,7 @@ struct GpuModule {
   static auto members(auto& note) { return std::tie(note.cubin); }
 };
 
-/// Our clock and CUPTI's at one moment. It comes before each batch of activities.
+/// Holds our clock and CUPTI's at one moment. It comes before each batch of activities.
 struct GpuClock {
   static constexpr bool kLasting = false;
   std::uint64_t ticks = 0;
@@ -107,12 +109,12 @@ struct GpuClock {
   static auto members(auto& note) { return std::tie(note.ticks, note.nanoseconds); }
 };
 
-/// Counts since the last such note.
+/// The counts run from the last such record.
 struct GpuLoss {
   static constexpr bool kLasting = false;
-  std::uint64_t dropped = 0;     ///< By CUPTI, for want of a buffer.
-  std::uint64_t untimed = 0;     ///< With no times, or an end before their start.
-  std::uint64_t unreadable = 0;  ///< Places where a buffer could not be read on.
+  std::uint64_t dropped = 0;     ///< CUPTI had no buffer for these.
+  std::uint64_t untimed = 0;     ///< These had no times, or an end before their start.
+  std::uint64_t unreadable = 0;  ///< Reading a buffer failed so many times.
   std::uint64_t clock_steps = 0;
 
   static auto members(auto& note) {
@@ -128,16 +130,16 @@ struct StackDiagnostic {
   static auto members(auto& note) { return std::tie(note.text); }
 };
 
-/// What goes before the reason why a kind of stack is off.
+/// These go before the reason in a message.
 inline constexpr std::string_view kNoPythonStacks = "Python stacks and calls are off: ";
 inline constexpr std::string_view kNoNativeStacks = "native stacks are off: ";
 
-/// Where an nn.Module stands in its model. A later note for the same module corrects it.
+/// Says where an nn.Module stands in its model. A later record for the same module corrects it.
 struct ModuleName {
   static constexpr bool kLasting = false;
   std::uint64_t module = 0;
-  std::uint64_t owner = 0;  ///< If not 0, the module that `path` starts from.
-  std::string model;        ///< The outermost module, as "Class_N".
+  std::uint64_t owner = 0;  ///< If it is not 0, `path` starts from this module.
+  std::string model;        ///< It names the outermost module, as "Class_N".
   std::string path;
 
   static auto members(auto& note) {
@@ -161,47 +163,47 @@ struct PythonLoaded {
   static auto members(auto& note) { return std::tie(note.release); }
 };
 
-/// It has made the default process group. Replaces any before it.
+/// The process has made the default process group. This replaces any such record before it.
 struct RankJoined {
   static constexpr bool kLasting = true;
   std::uint64_t rank = 0;
   std::uint64_t world_size = 0;
   std::string backend;
-  std::string port;  ///< MASTER_PORT, as it was then.
+  std::string port;  ///< This was MASTER_PORT at that time.
 
   static auto members(auto& note) {
     return std::tie(note.rank, note.world_size, note.backend, note.port);
   }
 };
 
-/// Replaces any of the same name.
+/// It replaces any of the same name.
 struct GroupJoined {
   static constexpr bool kLasting = true;
   std::string name;
   std::string description;
   std::string backend_config;
-  std::string ranks;  ///< As in "0-3,8".
+  std::string ranks;  ///< An example is "0-3,8".
 
   static auto members(auto& note) {
     return std::tie(note.name, note.description, note.backend_config, note.ranks);
   }
 };
 
-/// It has destroyed its process groups, or its Python is finishing.
+/// The process has destroyed its process groups, or its Python is finishing.
 struct RankLeft {
   static constexpr bool kLasting = false;
 
   static auto members(auto& /*note*/) { return std::tie(); }
 };
 
-/// The process group of the `c10d::` op that the thread has just begun.
+/// This is the process group of the `c10d::` op that the thread has just begun.
 struct GroupCall {
   static constexpr bool kLasting = false;
   std::string group;
   std::uint64_t size = 0;
-  std::uint64_t is_gloo = 0;      ///< 1 if the next two were read, which only Gloo allows.
-  std::uint64_t collectives = 0;  ///< How many the group has had before.
-  std::uint64_t operations = 0;   ///< The same, with sends and receives.
+  std::uint64_t is_gloo = 0;      ///< It is 1 if the next two were read, which only Gloo allows.
+  std::uint64_t collectives = 0;  ///< The group has had so many before.
+  std::uint64_t operations = 0;   ///< This count includes sends and receives.
 
   static auto members(auto& note) {
     return std::tie(note.group, note.size, note.is_gloo, note.collectives, note.operations);
@@ -230,7 +232,8 @@ struct UncaughtException {
 /// The frames of a traceback come innermost first.
 struct TracebackFrame {
   static constexpr bool kLasting = false;
-  /// 0 in the uncaught exception, 1 in the one that was being handled as it was raised, and so on.
+  /// It is 0 in the uncaught exception, 1 in the one that was being handled as it was raised, and
+  /// so on.
   std::uint64_t depth = 0;
   std::uint64_t line = 0;
   std::string file;
@@ -250,7 +253,7 @@ using MetadataRecord =
                  IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall, PythonLoaded, ExitStatus,
                  UncaughtException, TracebackFrame, StepMarker>;
 
-/// Calls `visit` with each member of a note: a std::uint64_t or a std::string.
+/// Calls `visit` with each member of a record: a std::uint64_t or a std::string.
 template <class SomeNote, class Visit>
 void for_each_member(SomeNote& note, const Visit& visit) {
   std::visit(
@@ -264,13 +267,14 @@ inline bool is_lasting(const MetadataRecord& note) {
   return std::visit([](const auto& one) { return one.kLasting; }, note);
 }
 
-/// Whether it is about the op that its thread has just begun, and means nothing without that.
+/// Returns whether it is about the op that its thread has just begun, and means nothing without
+/// that.
 inline bool describes_op(const MetadataRecord& note) {
   return std::holds_alternative<KernelNode>(note) || std::holds_alternative<IndexInput>(note) ||
          std::holds_alternative<GroupCall>(note) || std::holds_alternative<StepMarker>(note);
 }
 
-/// A variant of the kind at `position`, for a reader to fill.
+/// Returns a variant of the kind at `position`, for a reader to fill.
 template <class Variant, std::size_t First = 0>
 std::optional<Variant> blank(std::uint64_t position) {
   if constexpr (First == std::variant_size_v<Variant>) {

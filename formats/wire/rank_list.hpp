@@ -1,4 +1,4 @@
-/// Ranks as text, with stretches drawn together: "0-3,8".
+/// Ranks are written as text with consecutive ones drawn together, as in "0-3,8".
 #pragma once
 
 #include <charconv>
@@ -24,7 +24,7 @@ inline std::string format_ranks(std::span<const std::uint32_t> ranks) {
   return text;
 }
 
-/// Empty for anything but such a list.
+/// Returns no ranks for anything but such a list.
 inline std::vector<std::uint32_t> parse_ranks(std::string_view text) {
   std::vector<std::uint32_t> ranks;
   const char* const end = text.data() + text.size();

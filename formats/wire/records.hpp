@@ -1,4 +1,4 @@
-/// What a job writes into its rings. Job and collector come from one build, so unlike the
+/// A job writes these records into its rings. Job and collector come from one build, so unlike the
 /// capture format this one may change freely, with `kProtocolVersion`.
 #pragma once
 
@@ -37,15 +37,15 @@ enum class RecordKind : std::uint8_t {
   track_event,
 };
 
-/// How much of an op's inputs or outputs follows its record.
+/// Says how much of an op's inputs or outputs follows its record.
 enum class Coverage : std::uint8_t {
   complete,
-  off,      ///< Not asked for, or torch's layout is unknown.
-  lost,     ///< No room in the ring.
+  off,      ///< They were not asked for, or torch's layout is unknown.
+  lost,     ///< The ring had no room.
   missing,  ///< Torch offered fewer than the schema names, as when the op raises.
 };
 
-/// Values of torch's RecordScope, and one of ours.
+/// These are values of torch's RecordScope, and one of ours.
 inline constexpr std::uint8_t kScriptScope = 2;
 inline constexpr std::uint8_t kUserScope = 7;
 inline constexpr std::uint8_t kUnknownScope = 0xff;
@@ -55,7 +55,7 @@ struct RecordHeader {
   Coverage coverage{};
   std::uint8_t scope = 0;
   std::uint8_t async = 0;
-  std::uint32_t words = 0;  ///< Of the whole record.
+  std::uint32_t words = 0;  ///< This is the length of the whole record.
 };
 
 /// Defines the thread's next schema, counted from 1. Two string values follow: name and text.
@@ -75,8 +75,8 @@ struct BeginRecord {
 
 /// Names an op within its process, since it may end on any thread and in any order.
 struct OpKey {
-  std::uint32_t ring = 0;     ///< `Hello::ring` of the thread that began it.
-  std::uint32_t ordinal = 0;  ///< How many begin records that ring held before it.
+  std::uint32_t ring = 0;     ///< This is `Hello::ring` of the thread that began it.
+  std::uint32_t ordinal = 0;  ///< That ring held so many begin records before it.
 };
 
 /// The outputs follow.
@@ -92,11 +92,11 @@ struct GapRecord {
   Ticks ticks;
   Ticks since;
   std::uint64_t stalled_ns = 0;
-  Drops dropped;            ///< Running totals.
-  std::uint64_t depth = 0;  ///< Dropped ops that are still open.
+  Drops dropped;            ///< These are running totals.
+  std::uint64_t depth = 0;  ///< So many dropped ops are still open.
 };
 
-/// Text of bounded length in a record or a message.
+/// Holds text of bounded length in a record or a message.
 template <std::size_t Size>
 struct FixedText {
   std::array<char, Size> bytes{};
@@ -115,14 +115,14 @@ struct Dtype {
   FixedText<47> name;
 };
 
-/// What a process has learnt about the torch it loaded.
+/// Holds what a process has learnt about the torch it loaded.
 struct TorchFacts {
-  FixedText<96> degraded;  ///< Why only names and times can be recorded, or empty.
+  FixedText<96> degraded;  ///< If not empty, it says why only names and times are recorded.
   FixedText<512> library;
   std::array<Dtype, 80> dtypes;
 };
 
-/// Comes before the thread's first op from torch.
+/// It comes before the thread's first op from torch.
 struct TorchRecord {
   RecordHeader header;
   Ticks ticks;
@@ -144,7 +144,7 @@ struct LaunchRecord {
   std::uint64_t correlation = 0;
 };
 
-/// A thread's GPU shapes stand in this many slots, which it reuses.
+/// A thread's GPU shapes are kept in this many slots, which it reuses.
 inline constexpr std::uint32_t kGpuShapeSlots = 1 << 14;
 
 /// Fills a slot. A string value with the name follows.
@@ -162,7 +162,7 @@ struct GpuActivityRecord {
   GpuInstance instance;
 };
 
-/// A thread's frames stand in this many slots, which it reuses. A stack is the slot of its
+/// A thread's frames are kept in this many slots, which it reuses. A stack is the slot of its
 /// innermost frame. Slot 0 is the empty stack.
 inline constexpr std::uint32_t kFrameSlots = 1 << 17;
 
@@ -177,9 +177,9 @@ struct FrameRecord {
   FrameNumbers numbers;
 };
 
-/// The thread has this stack now. A sighting comes before the end of a user range. A Python call
-/// comes at each call and return, and its frames have no lines but their functions' first. One
-/// whose only frame is a cut says that calls will go unseen.
+/// The thread has this stack now. A range's end stack comes before the end of a user range. A
+/// Python call comes at each call and return, and its frames have no lines but their functions'
+/// first. One whose only frame is a cut says that calls will go unseen.
 struct PositionRecord {
   RecordHeader header;
   Ticks ticks;
@@ -206,8 +206,8 @@ enum class TrackEventKind : std::uint64_t {
   arguments,  ///< It adds arguments to the op that the thread has just begun.
 };
 
-/// The general record, for every source that needs none of its own. Values follow: the name and the
-/// track as strings, and then a string and a value for each argument.
+/// This is the general record, for every source that needs none of its own. Values follow: the name
+/// and the track as strings, and then a string and a value for each argument.
 struct TrackEventRecord {
   RecordHeader header;
   Ticks ticks;
@@ -236,20 +236,20 @@ Record load_record(const Word* at) {
 /// A value is a head word, with its kind in the low byte and a signed 56-bit payload above.
 enum class ValueKind : std::uint8_t {
   none,
-  boolean,           ///< Payload: 0 or 1.
-  small_int,         ///< Payload: the value.
-  wide_int,          ///< One more word.
-  unsigned_int,      ///< One more word.
-  real,              ///< One more word.
-  complex,           ///< Two more words.
-  device,            ///< Payload: type, then index, a byte each.
-  string,            ///< Payload: bytes. They follow, padded with zeros to whole words.
-  list,              ///< Payload: elements. They follow.
-  tuple,             ///< As a list.
-  cut,               ///< Payload: how many bytes or elements the next value leaves out.
-  opaque,            ///< Payload: an index into `kOpaqueNames`.
-  tensor,            ///< The head is a `TensorHead`. A `TensorBody`, sizes and strides follow.
-  undefined_tensor,  ///< Nothing more.
+  boolean,       ///< The payload is 0 or 1.
+  small_int,     ///< The payload is the value.
+  wide_int,      ///< One word follows.
+  unsigned_int,  ///< One word follows.
+  real,          ///< One word follows.
+  complex,       ///< Two words follow.
+  device,        ///< The payload is the type and then the index, a byte each.
+  string,        ///< The payload counts the bytes that follow, padded with zeros to whole words.
+  list,          ///< The payload counts the elements that follow.
+  tuple,         ///< It is stored like a list.
+  cut,           ///< The payload counts the bytes or elements that the next value leaves out.
+  opaque,        ///< The payload is an index into `kOpaqueNames`.
+  tensor,        ///< The head is a `TensorHead`. A `TensorBody`, sizes and strides follow.
+  undefined_tensor,
 };
 
 constexpr Word value_head(ValueKind kind, std::uint64_t payload = 0) {
@@ -277,13 +277,13 @@ inline Word* store_string(Word* out, std::string_view text) {
 /// Lists nested deeper than this are cut.
 inline constexpr unsigned kMaxValueDepth = 32;
 
-/// Torch's names for the kinds of value whose content is not recorded.
+/// These are torch's names for the kinds of value whose content is not recorded.
 inline constexpr std::string_view kOpaqueNames[] = {
     "Unknown",       "Storage", "SymInt", "SymFloat",  "SymBool",   "Blob",
     "GenericDict",   "Future",  "Await",  "Stream",    "Object",    "PyObject",
     "Uninitialized", "Capsule", "RRef",   "Quantizer", "Generator", "Enum"};
 
-/// Bits of `TensorHead::absent`. An absent field keeps its place and holds zeros.
+/// These are bits of `TensorHead::absent`. An absent field keeps its place and holds zeros.
 inline constexpr std::uint8_t kNoSizes = 1;
 inline constexpr std::uint8_t kNoStrides = 2;
 inline constexpr std::uint8_t kNoStorage = 4;
@@ -293,7 +293,7 @@ struct TensorHead {
   ValueKind kind = ValueKind::tensor;
   std::uint8_t absent = 0;
   std::uint16_t rank = 0;
-  std::uint16_t dtype = 0;  ///< An index into `TorchFacts::dtypes`.
+  std::uint16_t dtype = 0;  ///< This is an index into `TorchFacts::dtypes`.
   std::int8_t device_type = 0;
   std::int8_t device_index = 0;
 };

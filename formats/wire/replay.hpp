@@ -1,4 +1,4 @@
-/// What a job says so that its trace can be replayed: generated sources, and index data.
+/// These records carry what a replay of the trace needs: generated sources, and index data.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +22,7 @@ struct ContentId {
   };
 };
 
-/// The most that one source, or the values of one tensor, may take.
+/// One source, or the values of one tensor, may take this much.
 inline constexpr std::size_t kMaxContentBytes = std::size_t{128} << 20;
 
 /// Inductor names what it generates "c" and 51 digits of base 32, and then an extension.
@@ -35,10 +35,10 @@ inline bool is_inductors(std::string_view file_name) {
 /// The process has loaded a file that torch.compile produced.
 struct GeneratedSource {
   static constexpr bool kLasting = true;
-  std::uint64_t number = 0;  ///< Counted from 1 in the process.
-  std::string name;          ///< Without its folder.
-  std::string kernel;        ///< The Triton kernel that it is the module of, or empty.
-  ContentId content;         ///< None if the file could not be read.
+  std::uint64_t number = 0;  ///< It counts from 1 in the process.
+  std::string name;          ///< It has no folder.
+  std::string kernel;        ///< The file is the module of this Triton kernel, if not empty.
+  ContentId content;         ///< It is all zeros if the file could not be read.
 
   static auto members(auto& note) {
     return std::tie(note.number, note.name, note.kernel, note.content.high, note.content.low);
@@ -51,12 +51,12 @@ struct KernelNode {
   enum Backend : std::uint8_t { triton = 1, cpp };
 
   std::uint64_t backend = 0;
-  std::uint64_t source = 0;  ///< A `GeneratedSource::number`, or 0.
+  std::uint64_t source = 0;  ///< This is a `GeneratedSource::number`, or 0.
 
   static auto members(auto& note) { return std::tie(note.backend, note.source); }
 };
 
-/// An integer tensor among the inputs of the op that the thread has just begun.
+/// Describes an integer tensor among the inputs of the op that the thread has just begun.
 struct IndexInput {
   static constexpr bool kLasting = false;
   /// Those from `capturing` on have no range.
@@ -69,13 +69,13 @@ struct IndexInput {
     unreachable  ///< It is on a device that could not be copied from.
   };
 
-  std::uint64_t input = 0;  ///< Among all the op's tensors, the undefined ones too.
+  std::uint64_t input = 0;  ///< It counts all the op's tensors, the undefined ones too.
   std::uint64_t outcome = stored;
   std::uint64_t is_unsigned = 0;  ///< Otherwise the next two hold the bits of an int64.
   std::uint64_t least = 0;
   std::uint64_t greatest = 0;
-  ContentId content;                 ///< Of its elements in row-major order, if they are `stored`.
-  std::uint64_t dropped_before = 0;  ///< Such notes that found no room since the thread's last.
+  ContentId content;                 ///< It names the elements in row-major order, if `stored`.
+  std::uint64_t dropped_before = 0;  ///< So many such records found no room since the last.
 
   [[nodiscard]] bool has_range() const { return outcome < capturing; }
 

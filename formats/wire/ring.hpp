@@ -1,4 +1,4 @@
-/// The memory that one thread of a job shares with the collector.
+/// One thread of a job shares this memory with the collector.
 ///
 ///   0            kRingHeaderBytes                                          end of file
 ///   | RingHeader | capacity words, a power of two                                    |
@@ -25,7 +25,7 @@ inline constexpr std::size_t kRingHeaderBytes = 4096;
 inline constexpr std::size_t kMinRingWords = std::size_t{1} << 13;
 inline constexpr std::size_t kMaxRingWords = std::size_t{1} << 19;
 
-/// What is counted when a ring has no room for it.
+/// Each of these is counted when a ring has no room for it.
 enum class Dropped : std::uint8_t { op, end, gpu_record, allocation, python_call, track_event };
 
 struct Drops {
@@ -37,17 +37,17 @@ struct Drops {
 };
 
 struct RingHeader {
-  // Changed by the writer only.
+  // Only the writer changes these.
   alignas(128) std::atomic<std::uint64_t> written;
-  /// Running totals. They stand here, not only in gap records, to outlive a kill during a gap.
+  /// These running totals are here, not only in gap records, to outlive a kill during a gap.
   std::array<std::atomic<std::uint64_t>, Drops{}.counts.size()> dropped;
-  /// Not zero once the thread has written its last record.
+  /// It is not zero once the thread has written its last record.
   std::atomic<std::uint64_t> closed;
 
-  /// In a process's first ring only, raised by any of its threads that cannot reach the collector.
+  /// Each thread that cannot reach the collector raises this in its process's first ring.
   std::atomic<std::uint64_t> unreached_threads;
 
-  // Changed by the reader only.
+  // Only the reader changes this.
   alignas(128) std::atomic<std::uint64_t> consumed;
 
   [[nodiscard]] Drops drops() const {
@@ -59,7 +59,7 @@ struct RingHeader {
 static_assert(sizeof(RingHeader) == 256);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 
-/// A ring as one side has it mapped.
+/// This is a ring as one side has it mapped.
 struct RingView {
   RingHeader* header = nullptr;
   std::span<Word> words;

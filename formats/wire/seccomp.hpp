@@ -8,7 +8,7 @@
 
 namespace optap::wire {
 
-/// What optap may still do in a process under a filter.
+/// Says what optap may still do in a process under a filter.
 enum class FilterLeaves : std::uint8_t {
   nothing,
   recording,   ///< A thread can write to a ring that it has. Any other call might be fatal.
@@ -22,7 +22,7 @@ FilterLeaves judge_filter(std::span<const sock_filter> filter);
 /// first letter of its session's variable to this, in place.
 inline constexpr char kSandboxedSession = '!';
 /// A process that finds that letter and then loads torch changes it to this. The collector, which
-/// it cannot call, looks for it.
+/// it cannot reach, looks for it.
 inline constexpr char kUntracedSession = '?';
 
 }  // namespace optap::wire

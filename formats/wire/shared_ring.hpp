@@ -14,7 +14,7 @@ class mapped_region;  // NOLINT(readability-identifier-naming)
 
 namespace optap::wire {
 
-/// A sealed file, mapped into this process and kept out of its forked children.
+/// Maps a sealed file into this process, and keeps it out of forked children.
 class SharedMemory {
  public:
   SharedMemory(SharedMemory&&) noexcept;

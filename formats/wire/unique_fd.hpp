@@ -6,7 +6,6 @@
 
 namespace optap::wire {
 
-/// Owns a file descriptor.
 class UniqueFd {
  public:
   UniqueFd() = default;

@@ -1,5 +1,5 @@
-// A capture, with its frames and columns laid open. The target compresses them and adds the
-// checksums. The kinds of part:
+// The input is a capture, with its frames and columns laid open. The target compresses them and
+// adds the checksums. These are the kinds of part:
 //
 //   R  starts the next run                  J  an entry of its journal
 //   S  starts a segment: a byte each for its window, process and number, and then its first frame

@@ -50,7 +50,7 @@ std::vector<std::string> import_seeds(const fs::path& tests) {
   return seeds;
 }
 
-/// Absent for a refusal.
+/// Returns nothing for a refusal.
 std::optional<std::string> unpacked(const fs::path& file, std::size_t block_bytes) {
   constexpr std::size_t kEnough = 1 << 20;
   io::DecompressingReader input(file);

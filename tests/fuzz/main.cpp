@@ -1,4 +1,4 @@
-// One program for all targets. Beside libFuzzer's options it takes:
+// One program serves all targets. Beside libFuzzer's options it takes:
 //
 //   --target=NAME   without it, it lists the names
 //   --seeds=TESTS   writes the target's seeds into the current folder, and exits

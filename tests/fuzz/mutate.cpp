@@ -59,7 +59,7 @@ class Mutator {
   std::size_t below(std::size_t bound) { return engine_() % bound; }
 
  private:
-  /// Small, or near a power of two or its negative.
+  /// Returns a number that is small, or near a power of two or its negative.
   std::uint64_t extreme() {
     if (below(4) == 0) return below(8);
     const std::size_t bits = below(2) == 0 ? below(64) : 60 + below(4);
@@ -78,7 +78,7 @@ class Mutator {
     bytes.replace(first, last + 1 - first, number.view());
   }
 
-  /// The start and length of a stretch without any of `ends`.
+  /// Returns the start and length of a stretch without any of `ends`.
   std::pair<std::size_t, std::size_t> any_stretch(const std::string& text, const char* ends) {
     const std::size_t at = text.find_first_not_of(ends, below(text.size()));
     if (at == std::string::npos) return {0, 0};

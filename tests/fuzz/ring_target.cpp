@@ -1,4 +1,4 @@
-// The rings of one process, drained into a capture that is then read. The kinds of part:
+// The input is the rings of one process, which are drained and then read. The kinds of part are:
 //
 //   0-3  a record for that ring, whose length the target fills in
 //   W    words for ring 0, as they are      H  its header      T  its totals of drops

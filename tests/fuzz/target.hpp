@@ -14,14 +14,14 @@ namespace optap::fuzz {
 
 namespace fs = std::filesystem;
 
-/// How a target's inputs hold their numbers.
+/// Says how a target's inputs hold their numbers.
 enum class Numbers : std::uint8_t { varints, words, text };
 
 struct Target {
   std::string_view name;
   /// A crash, an exception or a call of `require` that fails is a finding.
   void (*run)(std::string_view input);
-  /// Beside the files in `seeds/NAME`. `tests` is the folder of that name.
+  /// These come beside the files in `seeds/NAME`. `tests` is the folder of that name.
   std::vector<std::string> (*seeds)(const fs::path& tests);
   Numbers numbers;
 };
@@ -36,9 +36,9 @@ std::string mutated(std::string_view input, Numbers numbers, unsigned seed);
 std::string read_file(const fs::path& path);
 /// Appends, and makes the file and its folder if need be.
 void append_file(const fs::path& path, std::string_view bytes);
-/// In order.
+/// Returns them sorted.
 std::vector<fs::path> entries_of(const fs::path& folder);
-/// The folder of each run of each stored capture.
+/// Returns the folder of each run of each stored capture.
 std::vector<fs::path> stored_runs(const fs::path& tests);
 /// Calls `take` with those, and with the run that `gpu_trace.json` is imported as.
 void for_each_seed_run(const fs::path& tests, const std::function<void(const fs::path&)>& take);
@@ -53,8 +53,8 @@ void view_in_every_way(const std::filesystem::path& input, const std::filesystem
 
 inline constexpr std::size_t kRings = 4;
 
-/// The records that a job would have written for a stored process, each a part whose kind is the
-/// digit of its ring. Stored rings would go stale with each change of their layout.
+/// Returns the records that a job would have written for a stored process, each a part whose kind
+/// is the digit of its ring. Stored rings would go stale with each change of their layout.
 Parts ring_records_of(const capture::ProcessFiles& process);
 
 }  // namespace optap::fuzz

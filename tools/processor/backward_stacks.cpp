@@ -18,7 +18,7 @@ bool is_of_checkpointing(const Frame& frame) {
   return frame.file.ends_with("torch/utils/checkpoint.py");
 }
 
-/// From the innermost frame that `matches` outwards. Null if none does.
+/// Returns the stack from the innermost frame that `matches` outwards, or null if none does.
 template <class Predicate>
 const Stack& from_innermost(const Stack& stack, const Predicate& matches) {
   const Stack* rest = &stack;

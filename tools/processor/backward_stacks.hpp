@@ -15,14 +15,15 @@ namespace optap::tools {
 /// the new frames are put on top of the forward op's, at the place where the checkpoint was taken.
 class BackwardStacks {
  public:
-  /// `stack` is that of something inside `node`. Null if the node's forward op is not known.
+  /// `stack` is that of something inside `node`. Returns null if the node's forward op is not
+  /// known.
   trace::Stack forward_stack(const trace::Cause& node, const trace::Stack& stack);
 
  private:
-  /// Copies of the frames of `stack` that are deeper than `floor`, on top of `base`.
+  /// Returns copies of the frames of `stack` that are deeper than `floor`, on top of `base`.
   trace::Stack join(const trace::Stack& base, const trace::Stack& stack, std::uint32_t floor);
 
-  tsl::robin_map<std::uint64_t, trace::Stack> joined_;  ///< By a hash of the base and the frame.
+  tsl::robin_map<std::uint64_t, trace::Stack> joined_;  ///< The key hashes the base and the frame.
 };
 
 }  // namespace optap::tools

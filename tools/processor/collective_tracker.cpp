@@ -50,7 +50,7 @@ FlatValue all_inputs(const capture::Begin& begin) {
   return flat_whole(begin.call->inputs, begin.inputs.numbers);
 }
 
-/// The address of its first TensorImpl, or 0.
+/// Returns the address of its first TensorImpl, or 0.
 std::uint64_t first_address(const FlatValue& input, const capture::Begin& begin) {
   return input.tensors > 0 ? begin.inputs.tensors[input.first_index].impl : 0;
 }

@@ -21,30 +21,30 @@ class CollectiveTracker {
  public:
   explicit CollectiveTracker(std::span<const trace::ProcessGroup> groups) : known_(groups) {}
 
-  /// The collective whose call or work this op is, or null. `outer` is that of the op around it,
-  /// which loses it to a `record_param_comms`.
+  /// Returns the collective whose call or work this op is, or null. `outer` is that of the op
+  /// around it, which loses it to a `record_param_comms`.
   CollectivePtr begin(trace::OpId id, const capture::Begin& begin, CollectivePtr* outer);
-  /// For the call that has just begun.
+  /// Adds the group to the call that has just begun.
   void describe(const CollectivePtr& collective, const wire::GroupCall& note);
-  /// For a call. Resets `collective` if torch refused it.
+  /// Ends a call, and resets `collective` if torch refused it.
   void end(CollectivePtr& collective, const trace::Call& call, const capture::End& end);
   /// Ops may be missing here.
   void forget();
 
  private:
-  /// A call whose work no thread has taken up yet.
+  /// No thread has taken up the work of this call yet.
   struct Queued {
     CollectivePtr collective;
-    std::uint64_t first_input = 0;  ///< The address of its TensorImpl.
+    std::uint64_t first_input = 0;  ///< This is the address of its TensorImpl.
     std::size_t works = 1;
     bool is_gloo = false;
   };
 
-  /// One backend of a group. Torch numbers no messages, so they are counted here, as long as none
-  /// can have been missed.
+  /// Follows one backend of a group. Torch numbers no messages, so they are counted here, as long
+  /// as none can have been missed.
   struct Backend {
     std::uint32_t life = 0;
-    std::uint64_t latest = 0;  ///< The sequence number of its last `record_param_comms`.
+    std::uint64_t latest = 0;  ///< Its last `record_param_comms` had this sequence number.
     bool is_used = false;
     bool are_all_seen = false;
     std::map<std::tuple<trace::CollectiveKind, std::int64_t, std::int64_t>, std::uint64_t> messages;
@@ -62,7 +62,7 @@ class CollectiveTracker {
 
   std::span<const trace::ProcessGroup> known_;
   std::deque<Queued> queued_;
-  /// The open calls that work in place on tensors of unknown sizes.
+  /// These open calls work in place on tensors of unknown sizes.
   std::map<capture::ThreadIndex, CollectivePtr> unsized_;
   std::map<std::pair<std::string, bool>, Backend> backends_;
   bool has_breaks_ = false;

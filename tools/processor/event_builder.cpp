@@ -12,7 +12,7 @@ using trace::OpId;
 
 const trace::Cause kNoCause;
 
-/// The name of a compiled region does not say that it is an optimizer's step, but a marker's note
+/// The name of a compiled region does not say that it is an optimizer's step, but a marker's record
 /// does.
 void mark_compiled_optimizer(trace::CallPtr& call) {
   if (!call->op->name.starts_with(wire::kCompiledRegionPrefix)) return;

@@ -20,7 +20,7 @@
 
 namespace optap::tools {
 
-/// The counters that run on through all processes of a run.
+/// These counters run on through all processes of a run.
 struct NextIds {
   std::uint64_t op = 0;
   std::uint64_t tensor = 0;
@@ -28,7 +28,7 @@ struct NextIds {
   std::uint64_t last_span = 0;
 };
 
-/// The parts of the events that are much work, and that not every view needs.
+/// These parts of the events are much work, and not every view needs them.
 struct Detail {
   bool tensor_ids = false;
   bool inferred_spans = false;
@@ -42,7 +42,9 @@ struct Detail {
   }
 };
 
-/// Turns the records of one surveyed process into events.
+/// Makes the second pass over the records of one scanned process, and turns them into events with
+/// parents, ids, tensor identities and spans of frames. `process_run` makes one for each process,
+/// and uses it on the thread that reads that rank.
 class EventBuilder final : public capture::RecordSink {
  public:
   /// Only the time in `counted` is self time, so that a range around many steps can be cut to some.
@@ -53,7 +55,7 @@ class EventBuilder final : public capture::RecordSink {
   void on_end(const capture::End& end) override;
   void on_record(const capture::Record& record) override;
 
-  /// After the last record.
+  /// This must follow the last record.
   void finish();
 
  private:
@@ -76,11 +78,11 @@ class EventBuilder final : public capture::RecordSink {
     trace::SignaturePtr argument_texts;  ///< It owns the strings of `arguments`.
     CollectivePtr collective;
     trace::Cause cause;
-    std::size_t span_floor = 0;  ///< How many inferred spans are around it.
-    LaunchContext place;         ///< Only where there is GPU work.
+    std::size_t span_floor = 0;  ///< So many inferred spans are around it.
+    LaunchContext place;         ///< It is set only where there is GPU work.
   };
 
-  /// An inferred step. It is no frame, since records count their place among those.
+  /// An inferred step is no frame, since records count their position among those.
   struct OpenStep {
     trace::OpId id = trace::OpId::none;
     trace::OpId parent = trace::OpId::none;
@@ -92,7 +94,7 @@ class EventBuilder final : public capture::RecordSink {
     HostRangePtr range;
   };
 
-  /// The innermost of a thread's ops and its step, or else the thread itself.
+  /// This is the innermost of a thread's ops and its step, or else the thread itself.
   struct Around {
     trace::OpId id = trace::OpId::none;
     const trace::Cause& cause;
@@ -113,7 +115,7 @@ class EventBuilder final : public capture::RecordSink {
     std::optional<OpenStep> step;
     trace::Time latest{};
     ForwardOps forward_ops;
-    /// Whether its last record was a begin that holds all its inputs, which notes may describe.
+    /// Its last record was a begin that holds all its inputs, which metadata may describe.
     bool has_just_begun = false;
   };
 
@@ -132,9 +134,9 @@ class EventBuilder final : public capture::RecordSink {
 
   [[gnu::always_inline]] static inline Frame* innermost(Thread& thread);
   [[gnu::always_inline]] static inline Around around(Thread& thread);
-  /// The thread that made the autograd node of a backward op, or null.
+  /// Returns the thread that made the autograd node of a backward op, or null.
   Thread* forward_thread_of(const trace::Call& call);
-  /// That of something which begins now on `thread`.
+  /// Returns the cause of something that begins now on `thread`.
   trace::Cause cause_at(Thread& thread, const trace::Stack& stack);
   /// Also tells the engine's range around a backward node of that node.
   trace::Cause cause_of(Thread& thread, const capture::Begin& begin,

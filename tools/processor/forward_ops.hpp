@@ -9,7 +9,7 @@
 
 namespace optap::tools {
 
-/// The forward ops of one thread that a backward op may yet lead back to.
+/// Remembers the forward ops of one thread that a backward op may yet lead back to.
 ///
 /// Ops show the sequence number that the next autograd node will get, so of all that show a
 /// number, the last made its node.
@@ -22,7 +22,7 @@ class ForwardOps {
     slots_[newest_ = index] = {sequence, std::move(op)};
   }
 
-  /// For when a later op with the same number may have been lost.
+  /// A caller uses this when a later op with the same number may have been lost.
   void forget_newest() {
     if (!slots_.empty()) slots_[newest_] = Slot{};
   }

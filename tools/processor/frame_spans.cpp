@@ -37,7 +37,7 @@ void FrameSpans::close(std::size_t floor, trace::Time end, bool unfinished) {
   };
   for (std::size_t index = std::max<std::size_t>(floor, 1); index < open_.size(); ++index)
     open_[index - 1].inside += counted_of(open_[index]);
-  // Outermost first, which is how viewers order spans that have the same times after all.
+  // The outermost goes first, which is how viewers order spans that have the same times.
   for (const Open& span : std::span(open_).subspan(floor)) {
     sink_.on_frame_span({thread_, span.frame, span.id, span.parent, span.begin,
                          std::max(end, span.begin), counted_of(span) - span.inside, inferred_,

@@ -34,7 +34,7 @@ class FrameSpans {
     std::uint64_t id = 0;
     std::uint64_t parent = 0;
     trace::Time begin{};
-    trace::Time inside{};  ///< Spent in the spans within it.
+    trace::Time inside{};  ///< The spans within it took this long.
   };
 
   const trace::Thread& thread_;

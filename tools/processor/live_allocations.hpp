@@ -26,7 +26,8 @@ class LiveAllocations {
   /// Torch's profiler keeps a total for the CPU that misses whatever happened while it was off.
   explicit LiveAllocations(bool is_imported) : is_imported_(is_imported) {}
 
-  /// The free that `record` is. An allocation where a block is known shows that its free was lost.
+  /// Returns the free that `record` is. An allocation where a block is known shows that its free
+  /// was lost.
   std::optional<Change> free(const wire::MemoryChange& record);
   Change allocate(const wire::MemoryChange& record, trace::Stack owner);
 
@@ -41,7 +42,7 @@ class LiveAllocations {
 
   struct Device {
     std::unordered_map<std::uint64_t, Block> blocks;
-    std::uint64_t sum = 0;  ///< Of those blocks.
+    std::uint64_t sum = 0;  ///< Those blocks take so many bytes.
     bool has_totals = false;
   };
 

@@ -85,7 +85,7 @@ class Distributor final : public trace::EventSink {
   std::span<trace::EventSink* const> sinks_;
   collector::TimeSpan span_;
   Time::rep total_ = 0;
-  /// The parents of ranges that were left out while something inside them was still open.
+  /// These are the parents of ranges that were left out while something inside them was still open.
   std::map<trace::OpId, trace::OpId> outlived_;
 };
 
@@ -100,7 +100,7 @@ std::vector<std::pair<Time, Time>> pauses_of(const collector::ProcessStats& proc
   return pauses;
 }
 
-/// Not if the survey has several ranks in it, as that of a whole run may.
+/// It does not if the stats hold several ranks, as those of a whole run may.
 bool knows_groups(const collector::RunStats& stats) {
   const collector::ProcessStats* const main = stats.main_process();
   return main != nullptr && main->rank && (stats.rank || main->rank->world_size == 1);
@@ -213,7 +213,7 @@ void process_run(const capture::RunFiles& files, const collector::RunStats& stat
                     .end = process.clock.time(std::max(process.latest, process.process.start)),
                     .pauses = pauses_of(process)});
     EventBuilder builder(stats, process, ids, options.detail, span, out);
-    // The work of a collective is tied to its call by a tensor. And where the survey stopped at a
+    // The work of a collective is tied to its call by a tensor. And where the scan stopped at a
     // damaged address, this pass must stop too.
     const bool with_addresses = options.detail.tensor_ids || process.has_async_ops ||
                                 process.allocations > 0 || !stats.damage.empty();

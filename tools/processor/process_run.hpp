@@ -11,7 +11,7 @@
 
 namespace optap::tools {
 
-/// Steps from `first` up to, and without, `end`.
+/// Selects the steps from `first` up to, and without, `end`.
 struct StepRange {
   std::uint64_t first = 0;
   std::uint64_t end = UINT64_MAX;
@@ -20,12 +20,12 @@ struct StepRange {
   [[nodiscard]] bool is_open_ended() const { return end == UINT64_MAX; }
 };
 
-/// What follows the last whole step counts as one more. Absent if there is no whole step.
+/// What follows the last whole step counts as one more. Returns nothing if there is no whole step.
 std::optional<std::uint64_t> unfinished_step(const collector::ProcessStats& process);
 
-/// When the process ran those steps, the unfinished one included. Absent if it has none of them.
+/// Returns when the process ran those steps, the unfinished one included, if it has any of them.
 std::optional<collector::TimeSpan> find_span(const collector::ProcessStats* main, StepRange range);
-/// The same, but it throws, and says which steps there are.
+/// Does the same, but throws if it has none, and says which steps there are.
 collector::TimeSpan span_of(const collector::ProcessStats* main, StepRange range);
 
 struct ProcessOptions {
@@ -39,8 +39,8 @@ struct ProcessOptions {
 
 trace::Run describe_run(const collector::RunStats& stats);
 
-/// Reads a surveyed run again, and gives its events to every sink. Throws if the times of
-/// the events add up to more than a `trace::Time` holds, so that no sink's total can overflow.
+/// Reads a scanned run again, and gives its events to every sink. Throws if the times of the events
+/// add up to more than a `trace::Time` holds, so that no sink's total can overflow.
 void process_run(const capture::RunFiles& files, const collector::RunStats& stats,
                  const ProcessOptions& options, std::span<trace::EventSink* const> sinks);
 

@@ -18,22 +18,22 @@ namespace optap::tools {
 /// older captures, this goes by what the ops around show. docs/exports.md states the rules.
 class TensorIdentities {
  public:
-  /// A call of code from torch.compile, which allocates its buffers without an op.
+  /// This is a call of code from torch.compile, which allocates its buffers without an op.
   struct Graph {
-    std::uint64_t began = 0;  ///< 0 for none.
+    std::uint64_t began = 0;  ///< It is 0 for none.
     bool closed = false;      ///< Its op has listed all that it was given.
   };
 
-  /// What is kept from an op's begin to its end.
+  /// Holds what is kept from an op's begin to its end.
   struct OpState {
     std::vector<capture::TensorAddress> addresses;
     std::vector<trace::TensorIdentity> inputs;
-    std::uint64_t began = 0;     ///< On the clock that counts begins and ends.
+    std::uint64_t began = 0;     ///< This is on the clock that counts begins and ends.
     std::uint64_t first_id = 0;  ///< Any lower one is older than the op.
     std::uint64_t name_hash = 0;
-    /// Whether the ops inside it can reach only its inputs and what it has made.
+    /// The ops inside it can reach only its inputs and what it has made.
     bool closed = false;
-    Graph graph;  ///< The one whose own code calls the ops directly inside this one.
+    Graph graph;  ///< This graph's own code calls the ops directly inside this one.
   };
 
   /// Ids are drawn from `next_id`.
@@ -43,7 +43,7 @@ class TensorIdentities {
   void begin(const trace::Call& call, const capture::RawOperands& inputs, const OpState* parent,
              OpState& op);
 
-  /// The outputs' ids, valid until the next call.
+  /// Returns the outputs' ids, which are valid until the next call.
   std::span<const trace::TensorIdentity> end(const trace::Signature& result,
                                              const capture::RawOperands& outputs,
                                              const OpState& op);
@@ -56,13 +56,13 @@ class TensorIdentities {
 
   struct Seen {
     std::uint64_t id = 0;
-    std::uint64_t content = 0;  ///< Stays the same for as long as it is the same object.
+    std::uint64_t content = 0;  ///< It stays the same for as long as it is the same object.
     std::uint64_t made = 0;
     std::uint64_t touched = 0;
   };
   using Table = tsl::robin_map<std::uint64_t, Seen, trace::AddressHash>;
 
-  /// A tensor or a storage as one record shows it.
+  /// This is a tensor or a storage as one record shows it.
   struct Sighting {
     std::uint64_t address = 0;
     wire::Age age{};
@@ -73,8 +73,8 @@ class TensorIdentities {
   static Sighting tensor_in(const trace::Signature& signature, const capture::RawOperands& operands,
                             std::size_t index, std::uint64_t storage_id);
 
-  /// The id of the object last seen at its address if it is the same, and else a new one. Where
-  /// its age is unknown, `seems_same(seen)` decides.
+  /// Returns the id of the object last seen at its address if it is the same, and else a new one.
+  /// Where its age is unknown, `seems_same(seen)` decides.
   template <class Predicate>
   std::uint64_t resolve(Table& table, const Sighting& object, const Predicate& seems_same);
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::array kFields{&TensorAddress::impl, &TensorAddress::storage, &TensorAddress::data};
 
-/// What the codes 1 and 2 stand for: a new tensor, and a new view.
+/// The codes 1 and 2 stand for a new tensor and a new view.
 constexpr std::array kCommonAges{wire::pack_ages(wire::Age::fresh, wire::Age::fresh),
                                  wire::pack_ages(wire::Age::fresh, wire::Age::seen)};
 /// A byte follows, with the ages that are usual from this tensor on.
@@ -85,7 +85,7 @@ void AddressWriter::write(const TensorAddress& address, Columns<ByteWriter>& out
   if (stored == 2) write_from<2>(bare, out);
 }
 
-// Field by field and in place: a tensor that is copied whole just after that stalls the processor.
+// It writes field by field and in place, since a tensor that is then copied whole would stall.
 std::span<const TensorAddress> AddressReader::read(std::size_t count, Columns<ByteReader>& in) {
   if (history_.size() - size_ < count) [[unlikely]] {
     make_room(count);

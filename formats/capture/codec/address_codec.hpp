@@ -1,5 +1,5 @@
-/// Tensor addresses, stored as how long ago they were last seen. The addresses themselves
-/// wander from step to step, but those distances repeat.
+/// Tensor addresses are stored as how long ago they were last seen. The addresses themselves wander
+/// from step to step, but those distances repeat.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@
 
 namespace optap::capture {
 
-/// How many tensors back a reference may reach.
+/// A reference may reach this many tensors back.
 inline constexpr std::uint64_t kAddressReach = 1 << 16;
 
 class AddressWriter {
@@ -27,8 +27,8 @@ class AddressWriter {
     std::uint64_t position = 0;
   };
 
-  /// Where one field's values were last seen, by their hash. A collision forgets the older.
-  /// It grows with the job, since a small table stays in the processor's cache.
+  /// Remembers where one field's values were last seen, by their hash. A collision forgets the
+  /// older. It grows with the job, since a small table stays in the processor's cache.
   struct Table {
     std::vector<Sighting> slots = std::vector<Sighting>(256);
     std::size_t used = 0;
@@ -43,21 +43,21 @@ class AddressWriter {
   std::size_t write_from(const TensorAddress& address, Columns<ByteWriter>& out);
 
   std::array<Table, 3> tables_;
-  /// Starts out of reach of the sightings that are still empty.
+  /// It starts out of reach of the slots that are still empty.
   std::uint64_t position_ = kAddressReach;
   std::uint8_t usual_ages_ = 0;
 };
 
 class AddressReader {
  public:
-  /// The next `count` tensors. They last until the next call.
+  /// Returns the next `count` tensors. They last until the next call.
   std::span<const TensorAddress> read(std::size_t count, Columns<ByteReader>& in);
 
  private:
   /// Keeps what is still in reach, and leaves room for `count` more behind it.
   void make_room(std::size_t count);
 
-  std::vector<TensorAddress> history_;  ///< Oldest first, up to `size_`.
+  std::vector<TensorAddress> history_;  ///< It is filled up to `size_`, oldest first.
   std::size_t size_ = 0;
   std::array<std::uint64_t, 3> last_in_full_{};
   std::uint8_t usual_ages_ = 0;

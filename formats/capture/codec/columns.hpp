@@ -1,4 +1,4 @@
-/// A chunk of a segment: its records, split by field so that like stands beside like.
+/// A chunk of a segment holds its records split by field, so that similar bytes compress together.
 #pragma once
 
 #include <array>
@@ -16,27 +16,27 @@ namespace optap::capture {
 
 template <class Column>
 struct Columns {
-  Column codes;       ///< One for each record: what it is, and which call or result.
-  Column ticks_low;   ///< The low byte of the ticks since the thread's last record.
-  Column ticks_high;  ///< The rest of them.
+  Column codes;       ///< Each record has one, which gives its kind and its call or result.
+  Column ticks_low;   ///< It holds the low byte of the ticks since the thread's last record.
+  Column ticks_high;  ///< It holds the rest of them.
   Column sequences;
   Column numbers;
-  Column reuses;     ///< Tensor addresses that were seen lately.
-  Column addresses;  ///< Those that were not.
-  Column details;    ///< Definitions, and the fields of rare records.
-  Column gpu_codes;  ///< The shapes of GPU activities, and their other fields but times.
+  Column reuses;     ///< It refers to tensor addresses that were seen lately.
+  Column addresses;  ///< It holds the other addresses.
+  Column details;    ///< It holds definitions, and the fields of rare records.
+  Column gpu_codes;  ///< It holds all fields of GPU activities but their times.
   Column gpu_times;
   Column stacks;
-  Column memory;  ///< The fields of allocations.
+  Column memory;  ///< It holds the fields of allocations.
 
-  /// In their stored order.
+  /// Returns them in their stored order.
   auto all() {
     return std::array{&codes,     &ticks_low, &ticks_high, &sequences, &numbers, &reuses,
                       &addresses, &details,   &gpu_codes,  &gpu_times, &stacks,  &memory};
   }
 };
 
-/// The low two bits of a code. Above `kNewNumbers` stands a definition's number, or a `Rare`.
+/// These are the low two bits of a code. A definition's number or a `Rare` follows `kNewNumbers`.
 enum class Code : std::uint8_t { begin, begin_with_sequence, end, rare };
 
 /// Without this bit, the numbers are those of the definition's last use, or zeros at its first.
@@ -47,8 +47,8 @@ inline constexpr unsigned kCodeShift = 3;
 /// trailing field that it does not know. The exceptions are the frequent kinds that have a case in
 /// `SegmentDecoder::read_rare`. Format 2 stores the fields without the string's length.
 enum class Rare : std::uint8_t {
-  new_thread,     ///< Defines a thread, and makes it the current one.
-  switch_thread,  ///< Makes a thread the current one.
+  new_thread,     ///< It defines a thread, and makes it the current one.
+  switch_thread,  ///< It makes a thread the current one.
   end_elsewhere,  ///< The next end is not of the current thread's innermost op.
   gap,
   thread_exit,

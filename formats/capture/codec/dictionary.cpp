@@ -13,7 +13,7 @@ namespace {
 using trace::Value;
 using ShapeFields = std::array<std::uint32_t, sizeof(wire::GpuShape) / sizeof(std::uint32_t)>;
 
-/// Stored as a value's first byte: a new kind goes at the end.
+/// This is stored as a value's first byte, so a new kind goes at the end.
 enum class Tag : std::uint8_t {
   none,
   boolean,
@@ -37,7 +37,7 @@ void write_extents(const trace::Extents& extents, ByteWriter& out) {
   for (const std::int64_t extent : extents) out.signed_varint(extent);
 }
 
-/// The length of a list, which it takes off what is `left` of `kMostValues`.
+/// Returns the length of a list, which it takes off what is `left` of `kMostValues`.
 std::size_t read_length(ByteReader& in, std::size_t& left) {
   const std::size_t length = in.count();
   if (length > left)
@@ -137,7 +137,7 @@ std::vector<Value> read_values(ByteReader& in, unsigned depth, std::size_t& left
   return values;
 }
 
-/// A bit beside the kind of a GPU shape.
+/// This bit is stored beside the kind of a GPU shape.
 constexpr std::uint32_t kImportedShape = 64;
 constexpr std::array kImportedFigures{&trace::ImportedFigures::blocks_per_multiprocessor,
                                       &trace::ImportedFigures::warps_per_multiprocessor,

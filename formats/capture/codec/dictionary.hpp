@@ -1,4 +1,4 @@
-/// The stored form of what a segment defines once and then refers to by number.
+/// A segment defines each call, result and shape once, and then refers to it by number.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ void write_number(trace::PointerCache<Key, std::uint32_t>& defined,
   if (number > known) define();
 }
 
-/// The mirror of `write_number`. `define` reads a new definition.
+/// Mirrors `write_number`. `define` reads a new definition.
 template <class Item, class Define>
 Item& find_or_define(std::vector<Item>& items, std::uint64_t number, const Define& define) {
   if (number == 0) [[unlikely]] {
@@ -49,20 +49,20 @@ Gap read_gap(ByteReader& in, std::uint32_t version);
 void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out);
 trace::GpuShape read_gpu_shape(ByteReader& in);
 
-/// What comes before a segment.
+/// Says what comes before a segment.
 enum class Lead : std::uint8_t {
-  previous,  ///< The segment before it, or the start of the process.
+  previous,  ///< It follows the segment before it, or the start of the process.
   edge,      ///< A window opens with it.
-  either,    ///< The segment before it, unless a flight recorder has let that go.
+  either,    ///< It follows the segment before it, unless a flight recorder has deleted that.
 };
 
-/// The first frame of a segment.
+/// This is the first frame of a segment.
 struct SegmentHeader {
   ProcessInfo process;
-  ClockSample origin;                ///< Taken before the job started.
-  std::uint64_t previous_bytes = 0;  ///< The length of the segment before this one.
+  ClockSample origin;                ///< It was taken before the job started.
+  std::uint64_t previous_bytes = 0;  ///< The segment before this one has this length.
   Lead lead = Lead::previous;
-  Ticks since;  ///< When it began, for an edge.
+  Ticks since;  ///< A window that opens with this segment opened at these ticks.
 };
 
 void write_segment_header(const SegmentHeader& header, ByteWriter& out);

@@ -1,4 +1,4 @@
-/// Launches and GPU activities, as the columns of a segment hold them.
+/// Launches and GPU activities have columns of their own in a segment.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@
 
 namespace optap::capture {
 
-/// What writer and reader both remember, since fields are stored as differences.
+/// Holds what writer and reader both remember, since fields are stored as differences.
 struct GpuHistory {
   /// Calls and the rest arrive as two runs, each roughly in order.
   struct Run {
@@ -45,7 +45,7 @@ class GpuReader {
   explicit GpuReader(DefinedMemory& memory) : memory_(memory) {}
 
   std::uint32_t launch(Columns<ByteReader>& in);
-  /// Valid until the next call.
+  /// The result is valid until the next call.
   GpuActivity activity(Columns<ByteReader>& in);
 
  private:

@@ -8,13 +8,13 @@
 
 namespace optap::capture {
 
-/// In one op's inputs or outputs, with each size and stride. Twice what a ring's record can hold.
+/// It counts one op's inputs or outputs with each size and stride, and is twice what a ring allows.
 inline constexpr std::size_t kMostValues = 1 << 18;
-/// Of one segment.
+/// This limit is for one segment.
 inline constexpr std::size_t kMostThreads = 1 << 20;
-/// Of one process.
+/// This limit is for one process.
 inline constexpr std::size_t kMostOpenOps = 1 << 20;
-/// The memory that the definitions and lasting notes of one segment take.
+/// The definitions and lasting metadata of one segment may take this much memory.
 inline constexpr std::size_t kMostDefinedMemory = std::size_t{512} << 20;
 
 class PastLimit : public std::runtime_error {
@@ -22,10 +22,10 @@ class PastLimit : public std::runtime_error {
   explicit PastLimit(const std::string& what) : std::runtime_error(what + ", which is the limit") {}
 };
 
-/// What is left of `kMostDefinedMemory`.
+/// Tracks what is left of `kMostDefinedMemory`.
 class DefinedMemory {
  public:
-  /// For one definition, beside what any takes.
+  /// Charges one definition with `bytes`, beside what any definition takes.
   void spend(std::size_t bytes) {
     constexpr std::size_t kLeast = 256;
     if (bytes + kLeast > left_) {

@@ -1,5 +1,5 @@
-/// What a capture holds about one process: a single stream of records from all its threads,
-/// in an order in which no effect comes before its cause.
+/// A capture holds each process as a single stream of records from all its threads, in an order in
+/// which no effect comes before its cause.
 #pragma once
 
 #include <chrono>
@@ -19,7 +19,7 @@ namespace optap::capture {
 
 using wire::Ticks;
 
-/// Two clocks read at one moment. Between two samples, ticks are taken to be evenly spaced.
+/// Holds two clocks, read at one moment. Between two samples, ticks are taken to be evenly spaced.
 struct ClockSample {
   Ticks ticks;
   std::chrono::nanoseconds monotonic{};
@@ -34,17 +34,17 @@ struct ProcessInfo {
   bool operator==(const ProcessInfo&) const = default;
 };
 
-/// Threads are counted from 0 in the order in which a sink is told of them.
+/// Threads are counted from 0 in the order in which a sink learns of them.
 using ThreadIndex = std::uint32_t;
 
 struct ThreadInfo {
   std::int32_t tid = 0;
-  std::uint64_t torch_thread = 0;  ///< 0 until a note has told it.
+  std::uint64_t torch_thread = 0;  ///< It is 0 until a metadata record gives it.
   std::string name;
   bool operator==(const ThreadInfo&) const = default;
 };
 
-/// Where a tensor's TensorImpl, its StorageImpl and that storage's data lay, or zeros.
+/// Says where a tensor's TensorImpl, its StorageImpl and that storage's data lay, or zeros.
 struct TensorAddress {
   std::uint64_t impl = 0;
   std::uint64_t storage = 0;
@@ -52,7 +52,7 @@ struct TensorAddress {
   bool operator==(const TensorAddress&) const = default;
 };
 
-/// As many numbers and tensors as the signature beside them asks for.
+/// Holds as many numbers and tensors as the signature beside them asks for.
 struct RawOperands {
   std::span<const std::uint64_t> numbers;
   std::span<const TensorAddress> tensors;
@@ -67,22 +67,22 @@ struct Begin {
   std::int64_t sequence = -1;
   const trace::CallPtr& call;
   const RawOperands& inputs = kNoOperands;
-  /// A small number that tends to come with this call and no other. It only speeds look-ups.
+  /// This small number tends to come with this call and no other. It only speeds up look-ups.
   std::uint32_t hint = 0;
   const trace::Stack& stack = trace::kNoStack;
-  bool straddles = false;  ///< Never stored: it began before its window, and `ticks` is that edge.
+  bool straddles = false;  ///< A reader sets it if the op began before its window, at `ticks`.
 };
 
 struct End {
-  ThreadIndex thread = 0;   ///< The one that began the op.
-  std::uint32_t above = 0;  ///< How many of that thread's open ops began after it.
+  ThreadIndex thread = 0;   ///< This thread began the op.
+  std::uint32_t above = 0;  ///< So many of that thread's open ops began after it.
   ThreadIndex ended_by = 0;
   Ticks ticks;
   const trace::SignaturePtr& result;
   const RawOperands& outputs = kNoOperands;
   std::uint32_t hint = 0;
-  bool unfinished = false;  ///< Never stored: the reader's word for an end that it did not find.
-  bool straddles = false;   ///< Likewise, for one that came after the window.
+  bool unfinished = false;  ///< A reader sets it for an end that it did not find.
+  bool straddles = false;   ///< A reader sets it for an end that came after the window.
 };
 
 struct Gap {
@@ -99,12 +99,12 @@ struct Gap {
   bool operator==(const Gap&) const = default;
 };
 
-/// Where a thread is between its ops.
+/// Says where a thread is between its ops.
 struct Position {
   ThreadIndex thread = 0;
   Ticks ticks;
   const trace::Stack& stack;
-  /// After a Python call or return. Otherwise the thread is about to end a user range.
+  /// It is true after a Python call or return. Otherwise the thread is about to end a user range.
   bool is_call = false;
 };
 
@@ -153,7 +153,7 @@ struct Metadata {
   const wire::MetadataRecord& record;
 };
 
-/// The general record: see `wire::TrackEventRecord`. Its texts are interned like an op's results.
+/// This is the stored form of a `wire::TrackEventRecord`. Its texts are interned like a result.
 struct TrackEvent {
   ThreadIndex thread = 0;
   Ticks ticks;
@@ -176,7 +176,7 @@ struct TrackEvent {
 /// Records are missing here, because a file is missing or damaged.
 struct Break {};
 
-/// Every record but an op's begin and end. Only readers make the last three.
+/// This is any record but an op's begin and end. Only readers make the last three.
 using Record = std::variant<ThreadStart, ThreadExit, Gap, Metadata, Position, Allocation, Launch,
                             GpuActivity, TrackEvent, Break, Edge, ClockSample>;
 

@@ -35,7 +35,7 @@ class SegmentDecoder {
     std::uint64_t sequence = 0;
   };
 
-  /// What reading operands needs of their signature, which lies elsewhere in memory.
+  /// Holds what reading operands needs of their signature, which lies elsewhere in memory.
   struct Layout {
     explicit Layout(const trace::Signature& signature)
         : last_numbers(signature.number_count()), tensor_count(signature.tensors().size()) {}
@@ -87,7 +87,7 @@ class SegmentDecoder {
   std::vector<Definition<trace::Call>> calls_;
   std::vector<Definition<trace::Signature>> results_;
   std::vector<TensorAddress> no_addresses_;
-  std::array<std::uint64_t, 2> last_values_{};  ///< Slices have the second, other events the first.
+  std::array<std::uint64_t, 2> last_values_{};  ///< Slices use the second.
 };
 
 }  // namespace optap::capture

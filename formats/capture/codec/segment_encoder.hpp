@@ -26,7 +26,8 @@ class SegmentEncoder {
   }
 
   void begin(const Begin& begin);
-  /// With the thread that ended it selected. `owner` is the stored index of the one that began it.
+  /// The thread that ended it must be selected. `owner` is the stored index of the one that began
+  /// it.
   void end(const End& end, ThreadIndex owner);
   void gap(const Gap& gap);
   void metadata(const wire::MetadataRecord& record);
@@ -40,9 +41,9 @@ class SegmentEncoder {
   /// Writes a rare record that has no field, or only its ticks.
   void marker(Rare kind, std::optional<Ticks> ticks = {});
 
-  /// Bytes waiting for `take_chunk`, before compression.
+  /// Returns how many bytes wait for `take_chunk`, before compression.
   [[nodiscard]] std::size_t pending_bytes();
-  /// Bytes of definitions so far, which writer and reader both hold in memory.
+  /// Returns the bytes of definitions so far, which writer and reader both hold in memory.
   [[nodiscard]] std::size_t defined_bytes() const { return defined_bytes_; }
 
   std::string take_chunk() { return compressor_.compress(out_); }
@@ -55,7 +56,7 @@ class SegmentEncoder {
 
   struct Definition {
     std::uint32_t number;
-    std::uint32_t last_numbers;  ///< Where in `last_numbers_` its numbers stand.
+    std::uint32_t last_numbers;  ///< Its numbers start here in `last_numbers_`.
   };
 
   struct Hinted {
@@ -86,10 +87,10 @@ class SegmentEncoder {
   trace::PointerCache<trace::Operator, std::uint32_t> operators_{SIZE_MAX};
   trace::PointerCache<trace::Call, Definition> calls_{SIZE_MAX};
   trace::PointerCache<trace::Signature, Definition> results_{SIZE_MAX};
-  /// Dense, and so kinder to the cache than the two above.
+  /// This one is dense, and so kinder to the cache than the two above.
   std::vector<Hinted> by_hint_;
   std::vector<std::uint64_t> last_numbers_;
-  std::array<std::uint64_t, 2> last_values_{};  ///< Slices have the second, other events the first.
+  std::array<std::uint64_t, 2> last_values_{};  ///< Slices use the second.
   std::size_t defined_bytes_ = 0;
 };
 

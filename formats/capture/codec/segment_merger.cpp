@@ -70,7 +70,7 @@ void SegmentMerger::begin(const Begin& begin) {
   if (!window_start_) [[likely]] {
     return sink_.on_begin(begin);
   }
-  // Just before the edge, and each after the one around it.
+  // Each begins just before the window does, and after the op around it.
   const std::uint64_t early =
       kMostStraddling - std::min<std::uint64_t>(open.size(), kMostStraddling);
   Begin at_edge = begin;

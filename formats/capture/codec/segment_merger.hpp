@@ -9,21 +9,22 @@
 
 namespace optap::capture {
 
-/// Joins the segments of a process, some of which may be cut short or missing, into one stream
-/// in which every op begins once and ends once.
+/// Joins the segments of a process, some of which may be cut short or missing, into one stream in
+/// which every op begins once and ends once. `read_process` owns it, and each `SegmentDecoder` in
+/// turn feeds it.
 class SegmentMerger {
  public:
   explicit SegmentMerger(RecordSink& sink) : sink_(sink) {}
 
-  /// The sink's index for the thread that segments know as `stored`.
+  /// Returns the sink's index for the thread that segments know as `stored`.
   ThreadIndex thread(std::uint64_t stored, const ThreadInfo& info);
 
-  /// Before the first segment of a window, which opened at `ticks`.
+  /// This comes before the first segment of a window, which opened at `ticks`.
   void open_window(Ticks ticks);
   /// The window ends here, unless a segment follows without `open_window`.
   void window_end(Ticks ticks);
 
-  /// What followed has been evicted. The ops that are open end as at a window's edge.
+  /// What followed has been evicted. The ops that are open end as at a window's end.
   void cut();
   void segment_end() { has_successor_ = true; }
 
@@ -35,38 +36,38 @@ class SegmentMerger {
   void end(const End& end);
   void process_exit(Ticks last_seen);
 
-  /// Ends what is still open: at the window's edge, or else as unfinished.
+  /// Ends what is still open, at the window's end or else as unfinished.
   void finish();
 
   [[nodiscard]] RecordSink& sink() const { return sink_; }
-  /// Whether the records so far reach the end of the process or of a window.
+  /// Returns whether the records so far reach the end of the process or of a window.
   [[nodiscard]] bool is_whole() const { return exited_ || window_end_.has_value(); }
-  /// Whether the latest segment is complete, and the process went on in another.
+  /// Returns whether the latest segment is complete, and the process went on in another.
   [[nodiscard]] bool has_successor() const { return has_successor_; }
-  /// How many ops so far began before an edge.
+  /// Returns how many ops so far began before their window.
   [[nodiscard]] std::uint64_t straddling_ops() const { return straddling_ops_; }
 
  private:
   struct Thread {
-    std::vector<Ticks> open;  ///< When each began, which tells it from every other.
+    std::vector<Ticks> open;  ///< The ticks of its begin identify an open op.
     std::size_t confirmed = 0;
     bool is_recent = false;
   };
 
-  /// Whether the stream so far already holds this op.
+  /// Returns whether the stream so far already holds this op.
   bool confirm(const Begin& begin);
   void abandon(ThreadIndex thread, std::size_t position);
 
   RecordSink& sink_;
   std::map<std::uint64_t, ThreadIndex> indices_;
   std::vector<Thread> threads_;
-  /// The threads that may have open ops. A process may have had millions of others.
+  /// These threads may have open ops. A process may have had millions of others.
   std::vector<ThreadIndex> recent_;
   std::size_t open_ops_ = 0;
   trace::SignaturePtr no_result_ = trace::no_values(trace::Coverage::missing);
   Ticks latest_;
   Ticks latest_before_segment_;
-  std::optional<Ticks> window_start_;  ///< Until its segment has resumed.
+  std::optional<Ticks> window_start_;  ///< It is set until its segment has resumed.
   std::optional<Ticks> window_end_;
   bool resuming_ = false;
   bool exited_ = false;

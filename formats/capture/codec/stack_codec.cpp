@@ -10,7 +10,7 @@ namespace {
 
 /// A frame in memory has copies of its texts.
 constexpr std::size_t kLongestText = 1 << 14;
-/// What a frame counts as among a segment's definitions. In memory it takes far more than on disk.
+/// A frame counts as this many bytes of definitions. In memory it takes far more than on disk.
 constexpr std::size_t kFrameWeight = 8;
 
 }  // namespace

@@ -1,4 +1,4 @@
-/// Stacks and allocations, as the columns of a segment hold them.
+/// Stacks and allocations have columns of their own in a segment.
 #pragma once
 
 #include <cstdint>
@@ -42,7 +42,7 @@ class StackReader {
  public:
   explicit StackReader(DefinedMemory& memory) : memory_(memory) {}
 
-  /// Valid until the next call.
+  /// The stack is valid until the next call.
   const trace::Stack& stack(Columns<ByteReader>& in);
   wire::MemoryChange change(Columns<ByteReader>& in);
 

@@ -1,4 +1,4 @@
-/// The bytes of a variant whose kinds list their `members`: its position, then each member.
+/// A variant whose kinds list their `members` is stored as its position, and then each member.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-/// Varints and strings, the stuff that every part of a capture is made of.
+/// Every part of a capture is made of these varints and strings.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 
 namespace optap::capture {
 
-/// Stored bytes that no writer of ours wrote.
+/// The stored bytes are ones that no writer of ours wrote.
 class CorruptionError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -109,7 +109,7 @@ class ByteReader {
     return long_varint();
   }
 
-  /// A varint that must be less than `bound`.
+  /// Reads a varint that must be less than `bound`.
   std::uint64_t below(std::uint64_t bound) {
     const std::uint64_t value = varint();
     if (value >= bound) throw CorruptionError("a number is out of range");
@@ -121,7 +121,7 @@ class ByteReader {
     return static_cast<Integer>(below(std::uint64_t{std::numeric_limits<Integer>::max()} + 1));
   }
 
-  /// The length of a list, each of whose items takes at least a byte.
+  /// Returns the length of a list, each of whose items takes at least a byte.
   std::size_t count() { return below(rest_.size()); }
 
   [[gnu::always_inline]] std::int64_t signed_varint() {

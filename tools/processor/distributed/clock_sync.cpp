@@ -99,13 +99,13 @@ void ClockBounds::Pair::add(const Participant& low, const Participant& high) {
   stride *= 2;
 }
 
-// A clock that no meeting contradicts is left alone, since NTP or PTP may keep it better than the
-// meetings can show. Bounds that cross mean that the clocks drift apart.
+// A clock that no collective contradicts is left alone, since NTP or PTP may keep it better than
+// the collectives can show. Bounds that cross mean that the clocks drift apart.
 trace::ClockCorrection ClockBounds::Pair::correction() const {
   auto [least, most] = all;
   if (least == Range().least || most == Range().most) return {};
   // A rank that is always late leaves one bound as loose as its delay. Ranks end together, though,
-  // and that is trusted as far as nine meetings in ten allow.
+  // and that is trusted as far as nine collectives in ten allow.
   if (std::vector<Range> ranges = by_ends; !ranges.empty()) {
     const auto decile = ranges.begin() + (std::ssize(ranges) / 10);
     std::ranges::nth_element(ranges, decile, std::less(), &Range::least);

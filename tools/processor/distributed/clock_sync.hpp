@@ -13,17 +13,17 @@
 
 namespace optap::tools {
 
-/// What meetings say of the ranks' clocks: no rank ends one before those that it hears from begin.
+/// Bounds the ranks' clocks, since no rank ends a collective before those that it waits for begin.
 class ClockBounds {
  public:
   void add(const MatchedCollective& match);
 
-  /// For `reference`, and for each rank that a chain of meetings ties to it.
+  /// Returns one for `reference`, and for each rank that a chain of collectives ties to it.
   [[nodiscard]] std::map<std::uint32_t, trace::ClockCorrection> corrections(
       std::uint32_t reference) const;
 
  private:
-  /// What must be added to the higher rank's clock to get the lower's.
+  /// Bounds what must be added to the higher rank's clock to get the lower's.
   struct Range {
     std::chrono::nanoseconds least = std::chrono::nanoseconds::min();
     std::chrono::nanoseconds most = std::chrono::nanoseconds::max();
@@ -31,11 +31,11 @@ class ClockBounds {
 
   struct Pair {
     Range all;
-    std::optional<std::chrono::nanoseconds> narrowest;  ///< Of any one meeting.
-    /// From evenly spread meetings: the range if neither rank ended later than the other by more
-    /// than the shorter of the two took.
+    std::optional<std::chrono::nanoseconds> narrowest;  ///< No one collective had a narrower range.
+    /// Holds, for evenly spread collectives, the range if neither rank ended later than the other
+    /// by more than the shorter of the two took.
     std::vector<Range> by_ends;
-    std::uint64_t mutual = 0;  ///< Meetings in which each heard from the other.
+    std::uint64_t mutual = 0;  ///< In so many collectives each waited for the other.
     std::uint64_t stride = 1;
     /// The last of a series may have failed, and so have ended without hearing from anyone.
     std::pair<Participant, Participant> latest;
@@ -48,7 +48,7 @@ class ClockBounds {
   std::map<std::pair<std::uint32_t, std::uint32_t>, Pair> pairs_;
 };
 
-/// The ranks that read one clock.
+/// These ranks read one clock.
 struct HostClock {
   std::string host;
   std::vector<std::uint32_t> ranks;

@@ -11,11 +11,11 @@ namespace {
 
 using trace::CollectiveKind;
 
-/// A call, or one part of its work.
+/// This is a call, or one part of its work.
 struct MatchPiece {
   Participant share;
   std::uint64_t group = 0;
-  std::uint32_t peer = 0;  ///< Of a send or a receive.
+  std::uint32_t peer = 0;  ///< Only a send or a receive has one.
 };
 
 // An empty exchange may be skipped, and a root need not wait for those that it only sends to.

@@ -1,4 +1,3 @@
-/// Matches collectives across ranks.
 #pragma once
 
 #include <chrono>
@@ -16,36 +15,36 @@
 
 namespace optap::tools {
 
-/// One rank's share of a meeting. Its times are since 1970, as that rank's `trace::Run` has them.
+/// Describes one rank's part in a collective. Its times are since 1970, by that rank's clock.
 struct Participant {
   std::uint32_t rank = 0;
   trace::CollectiveKind kind = trace::CollectiveKind::barrier;
-  bool has_begun = false;  ///< Its work has, and `begin` says when.
+  bool has_begun = false;  ///< Its work has begun, and `begin` says when.
   bool has_ended = false;
   bool hears_all = false;  ///< Its work cannot succeed before every member's has begun.
   std::chrono::nanoseconds called{};
   std::chrono::nanoseconds begin{};
   std::chrono::nanoseconds end{};
 
-  /// Whether the two ranks made calls that go together.
+  /// Returns whether the two ranks made calls that go together.
   [[nodiscard]] bool agrees_with(const Participant& other) const {
     return kind == other.kind || trace::is_message(kind);
   }
 };
 
-/// A collective, or a send with its receive, on all the ranks that were seen to take part.
+/// This is a collective, or a send with its receive, on all the ranks that were seen to take part.
 struct MatchedCollective {
-  /// The same for all collectives of one backend of a group, or for the messages from one sender
-  /// to one receiver with one tag.
+  /// It is the same for all collectives of one backend of a group, or for the messages from one
+  /// sender to one receiver with one tag.
   std::int64_t series = 0;
   std::uint64_t sequence = 0;
   std::string_view group;
-  std::span<const std::uint32_t> members;  ///< Empty if they are not known.
-  std::span<const Participant> present;    ///< In the order of their ranks.
+  std::span<const std::uint32_t> members;  ///< It is empty if they are not known.
+  std::span<const Participant> present;    ///< They are in the order of their ranks.
 };
 
-/// Takes ranks in any order and on any thread. What does not fit a fixed amount of memory waits in
-/// temporary files.
+/// Matches each collective across the ranks of its group. Each rank's thread feeds it through a
+/// `Reader`, in any order. What does not fit a fixed amount of memory waits in temporary files.
 class CollectiveMatcher {
  public:
   /// Takes one rank's events.

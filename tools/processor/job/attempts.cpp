@@ -18,10 +18,10 @@ constexpr std::chrono::seconds kStartRace{1};
 struct RunRankGroup {
   std::size_t run = 0;
   const RankGroup* rank_group = nullptr;
-  std::size_t epoch = 0;  ///< How often a clock was set back before its run.
+  std::size_t epoch = 0;  ///< A clock was set back so often before its run.
 };
 
-/// The cohorts that begin with one rank, oldest first. No two of them can be of one attempt.
+/// Lists the rank groups that begin with one rank, oldest first. No two are of one attempt.
 using Lane = std::vector<RunRankGroup>;
 
 struct GrowingAttempt {
@@ -108,7 +108,7 @@ std::size_t stand_in_for(const std::vector<RunOutline>& runs, std::size_t chosen
   return chosen;
 }
 
-/// Whether the first ranks of two runs were there at one time, under one name and size.
+/// Returns whether the first ranks of two runs were there at one time, under one name and size.
 bool ran_together(const RunOutline& one, const RunOutline& other) {
   const auto end_of = [](const RunOutline& run) {
     return run.rank_groups.size() > 1 ? run.rank_groups[1].start : run.end;
@@ -119,7 +119,7 @@ bool ran_together(const RunOutline& one, const RunOutline& other) {
          first.world_size == second.world_size && first.launch == second.launch;
 }
 
-/// The pairs of runs that held one rank at one time, and so are of two jobs.
+/// Returns the pairs of runs that held one rank at one time, and so are of two jobs.
 std::vector<std::pair<std::size_t, std::size_t>> rivals_among(const std::vector<RunOutline>& runs) {
   std::map<std::uint32_t, std::vector<std::size_t>> holders;
   std::set<std::pair<std::size_t, std::size_t>> rivals;
@@ -135,7 +135,7 @@ std::vector<std::pair<std::size_t, std::size_t>> rivals_among(const std::vector<
   return {rivals.begin(), rivals.end()};
 }
 
-/// When a run that has not ended was last written to.
+/// Returns when a run that has not ended was last written to.
 std::chrono::nanoseconds last_write_in(const std::filesystem::path& folder) {
   std::chrono::nanoseconds last{};
   std::error_code error;
@@ -151,7 +151,7 @@ std::chrono::nanoseconds last_write_in(const std::filesystem::path& folder) {
 
 }  // namespace
 
-// Connections are proof. Runs of one origin go together only if that leaves no two rivals together.
+// Connections are proof. Runs of one origin go together only if that leaves no conflict.
 std::vector<std::size_t> separate_jobs(const std::vector<RunOutline>& runs) {
   const auto rivals = rivals_among(runs);
   std::set<std::size_t> contested;
@@ -187,7 +187,7 @@ RunOutline outline_of(const std::filesystem::path& folder) {
   try {
     if (const auto file = capture::journal_of(folder)) capture::read_journal(*file, journal);
   } catch (const std::exception&) {
-    return run;  // It must not keep the others from being read. Its own survey says what is wrong.
+    return run;  // It must not keep the others from being read. Its own scan says what is wrong.
   }
   if (journal.started) {
     run.host = journal.started->host;

@@ -18,7 +18,7 @@
 namespace optap::tools {
 namespace {
 
-/// Further than the starts of one launch are likely to be, by clocks that are set at all.
+/// The starts of one launch are unlikely to be further apart, by clocks that are set at all.
 constexpr std::chrono::hours kLongestStartUp{1};
 
 std::uint64_t bytes_of(const capture::ProcessFiles& segments) {
@@ -182,7 +182,7 @@ Job open_job(const JobChoice& choice) {
       if (job.id.empty()) std::tie(job.id, job.start) = std::pair(files.id, runs[index].start);
       add_ranks(runs[index], *rank_group, std::move(files), job);
     } catch (const std::runtime_error&) {
-      failure = std::current_exception();  // As for a window that this node lacks.
+      failure = std::current_exception();  // The node may lack that window.
     }
   }
   if (job.ranks.empty()) {

@@ -16,14 +16,15 @@ bool is_same_rank(const RankPlace& one, const RankPlace& other) {
   return one.rank == other.rank && one.world_size == other.world_size;
 }
 
-/// Null if it has none. An ancestor's number is the lower, so no walk goes in circles.
+/// Returns null if it has none. An ancestor's number is the lower, so no walk goes in circles.
 const Places::value_type* ancestor_of(const Places::value_type& process, const Places& all) {
   const std::uint32_t number = process.second.ancestor.value_or(process.first);
   const auto found = number < process.first ? all.find(number) : all.end();
   return found != all.end() ? &*found : nullptr;
 }
 
-/// The processes whose environment names a task that starts the ranks, as in `srun torchrun`.
+/// Returns the processes whose environment names a task that starts the ranks, as in `srun
+/// torchrun`.
 std::set<std::uint32_t> find_launchers(const Places& all) {
   std::set<std::uint32_t> launchers;
   std::set<std::uint32_t> known_sizes;
@@ -50,7 +51,8 @@ std::set<std::uint32_t> find_launchers(const Places& all) {
   return launchers;
 }
 
-/// Torch's rank, with the launcher's name for the launch. A world of one is not distributed.
+/// Returns torch's rank, with the launcher's name for the launch. A world of one is not
+/// distributed.
 std::optional<RankPlace> own_place(const ProcessPlace& process, bool is_launcher) {
   if (!process.by_torch) return is_launcher ? std::nullopt : process.by_launcher;
   RankPlace place = *process.by_torch;
@@ -61,8 +63,8 @@ std::optional<RankPlace> own_place(const ProcessPlace& process, bool is_launcher
   return place;
 }
 
-/// For each process that torch gave a rank, those that TCP connections tie to it, by their ranks.
-/// They are of one start of one job.
+/// Finds, for each process that torch gave a rank, the ranks that TCP connections tie to it. They
+/// are of one start of one job.
 class Peers {
  public:
   explicit Peers(const Places& all) {
@@ -74,7 +76,7 @@ class Peers {
     }
   }
 
-  /// True if connections show them to be of one job, false if of two, and else absent.
+  /// Returns true if connections show them to be of one job, false if of two, and else nothing.
   [[nodiscard]] std::optional<bool> are_together(std::uint32_t process,
                                                  const RankGroup& rank_group) {
     const std::size_t own = groups_.group_of(process);
