@@ -53,14 +53,14 @@ const Interner::Entry& Interner::intern(SignatureMatcher::Label label, std::span
   __builtin_prefetch(soon.call ? &soon.call->inputs : soon.result.get());
 
   Entry* entry = history(followed_);
-  if (!entry->matcher.fits(label, values)) [[unlikely]] {
+  if (!entry->matcher.matches(label, values)) [[unlikely]] {
     entry = &look_up(label, values, make);
     if (entry->last_seen != 0) followed_ = entry->last_seen;
   }
   ++followed_;
   history(entry->last_seen = ++position_) = entry;
   index_ = entry->index;
-  operands_ = entry->matcher.lift(values, numbers_.data(), tensors_.data());
+  operands_ = entry->matcher.extract(values, numbers_.data(), tensors_.data());
   return *entry;
 }
 
@@ -68,12 +68,12 @@ template <class Make>
 [[gnu::noinline]] Interner::Entry& Interner::look_up(SignatureMatcher::Label label,
                                                      std::span<const Word> values,
                                                      const Make& make) {
-  scratch_.cut(label, values);
+  scratch_.compile(label, values);
   if (const auto found = by_key_.find(scratch_.key()); found != by_key_.end())
     return *found->second;
 
   if (key_bytes_ > kMaxKeyBytes) {
-    std::ranges::fill(history_, &nothing_);
+    std::ranges::fill(history_, &no_entry_);
     by_key_.clear();
     entries_.clear();
     operators_.clear();

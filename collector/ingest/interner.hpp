@@ -63,8 +63,8 @@ class Interner {
 
   Entry*& history(std::uint32_t position) { return history_[position % kHistoryLength]; }
 
-  Entry nothing_;  ///< It matches no record.
-  std::vector<Entry*> history_ = std::vector<Entry*>(kHistoryLength, &nothing_);
+  Entry no_entry_;  ///< It matches no record.
+  std::vector<Entry*> history_ = std::vector<Entry*>(kHistoryLength, &no_entry_);
   std::uint32_t position_ = 0;
   std::uint32_t followed_ = 0;  ///< The entry at this position is expected next.
   std::uint32_t index_ = 0;

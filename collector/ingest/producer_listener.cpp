@@ -15,7 +15,7 @@ namespace optap::collector {
 namespace {
 
 /// Connections beyond this many wait in the socket's queue, where they cost no descriptor.
-constexpr std::size_t kMaxCallers = 256;
+constexpr std::size_t kMaxConnections = 256;
 
 /// This is more than the socket's queue holds, so that one round empties it.
 constexpr int kMostAtOnce = 1024;
@@ -32,32 +32,33 @@ wire::UniqueFd enclosed_file(wire::HelloEnvelope& envelope) {
 
 }  // namespace
 
-bool ProducerListener::receive(const Caller& caller, std::vector<Arrival>& arrivals) {
+bool ProducerListener::receive(const Connection& connection, std::vector<Arrival>& arrivals) {
   wire::Hello hello;
   wire::HelloEnvelope envelope(hello);
-  const ssize_t size = recvmsg(caller.link.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_TRUNC);
+  const ssize_t size =
+      recvmsg(connection.link.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_TRUNC);
   if (size <= 0) return size == 0 || errno != EAGAIN;
 
   wire::UniqueFd file = enclosed_file(envelope);
   if (size != sizeof(wire::Hello) || hello.version != wire::kProtocolVersion || hello.pid < 0 ||
       hello.parent_pid < 0 || hello.tid < 0) {
-    on_untraced_(
-        fmt::format("process {} is not traced: it has another optap's library loaded", caller.pid));
+    on_untraced_(fmt::format("process {} is not traced: it has another optap's library loaded",
+                             connection.pid));
   } else if (hello.payload_kind == wire::PayloadKind::control) {
     if (wire::SharedControl control(file); control)
-      arrivals.push_back({hello, caller.pid, std::move(control)});
+      arrivals.push_back({hello, connection.pid, std::move(control)});
   } else if (hello.payload_kind == wire::PayloadKind::token) {
     if (check_token(file)) tokens_.push_back(std::move(file));
   } else if (hello.payload_kind == wire::PayloadKind::out_of_memory) {
     on_untraced_(
-        fmt::format("process {} ran out of memory; its later ops are missing", caller.pid));
+        fmt::format("process {} ran out of memory; its later ops are missing", connection.pid));
   } else if (hello.payload_kind == wire::PayloadKind::inner_launcher) {
     on_untraced_("the job started another optap, and what ran under that is in its capture alone");
   } else if (hello.payload_kind != wire::PayloadKind::ring) {
     // One that is lost here shows as missing when the capture is read.
     if (const auto bytes = wire::unpack(file)) on_memfd_(hello.payload_kind, *bytes);
   } else if (wire::SharedRing memory(file); memory) {
-    arrivals.push_back({hello, caller.pid, std::move(memory)});
+    arrivals.push_back({hello, connection.pid, std::move(memory)});
   } else {
     // The kernel cuts off a descriptor that this process has no number left for.
     const int own_error = (envelope.message.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : errno;
@@ -117,22 +118,22 @@ bool ProducerListener::check_token(const wire::UniqueFd& token) {
 
 std::vector<Arrival> ProducerListener::take_arrivals() {
   std::vector<Arrival> arrivals;
-  const auto heard = [&](const Caller& caller) { return receive(caller, arrivals); };
-  std::erase_if(callers_, heard);
+  const auto heard = [&](const Connection& connection) { return receive(connection, arrivals); };
+  std::erase_if(connections_, heard);
   // A poll is much cheaper than an accept that finds nobody.
   pollfd calling{socket_.get(), POLLIN, 0};
   if (poll(&calling, 1, 0) == 0) return arrivals;
-  for (int taken = 0; taken < kMostAtOnce && callers_.size() < kMaxCallers; ++taken) {
-    Caller caller{
+  for (int taken = 0; taken < kMostAtOnce && connections_.size() < kMaxConnections; ++taken) {
+    Connection connection{
         wire::UniqueFd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))};
-    if (!caller.link) break;
-    const std::optional<ucred> peer = wire::trusted_peer(caller.link.get(), owner_);
+    if (!connection.link) break;
+    const std::optional<ucred> peer = wire::trusted_peer(connection.link.get(), owner_);
     if (!peer) {
       on_untraced_("a process of another user was turned away, and is not traced");
       continue;
     }
-    caller.pid = peer->pid;
-    if (!heard(caller)) callers_.push_back(std::move(caller));
+    connection.pid = peer->pid;
+    if (!heard(connection)) connections_.push_back(std::move(connection));
   }
   return arrivals;
 }

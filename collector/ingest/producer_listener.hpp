@@ -50,13 +50,13 @@ class ProducerListener {
   void check_tokens();
 
  private:
-  struct Caller {
+  struct Connection {
     wire::UniqueFd link;
     pid_t pid = 0;
   };
 
   /// Returns false if the message has not come yet.
-  bool receive(const Caller& caller, std::vector<Arrival>& arrivals);
+  bool receive(const Connection& connection, std::vector<Arrival>& arrivals);
 
   /// Returns whether it is still held.
   bool check_token(const wire::UniqueFd& token);
@@ -65,7 +65,7 @@ class ProducerListener {
   MemfdHandler on_memfd_;
   wire::UniqueFd socket_;
   uid_t owner_;
-  std::vector<Caller> callers_;
+  std::vector<Connection> connections_;
   std::vector<wire::UniqueFd> tokens_;
 };
 

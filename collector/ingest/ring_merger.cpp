@@ -94,7 +94,7 @@ double RingMerger::drain(Ticks horizon) {
   double fullest = 0;
   for (const auto& ring : rings_) {
     guarded(*ring, [&] {
-      fullest = std::max(fullest, ring->reader.look());
+      fullest = std::max(fullest, ring->reader.poll());
       take_until(*ring, {}, horizon);
     });
   }
@@ -216,8 +216,8 @@ void RingMerger::take_other(Ring& ring, RecordKind kind, std::span<const Word> w
       return take_torch(ring, load<wire::TorchRecord>(words));
     case RecordKind::note:
       return sink_.on_record(
-          capture::Metadata{ring.thread, parse_note(load<wire::MetadataHeader>(words).position,
-                                                    after<wire::MetadataHeader>(words))});
+          capture::Metadata{ring.thread, parse_metadata(load<wire::MetadataHeader>(words).position,
+                                                        after<wire::MetadataHeader>(words))});
     case RecordKind::track_event:
       return take_track_event(ring, words);
     case RecordKind::content:

@@ -12,7 +12,7 @@ constexpr std::size_t kPieceWords = 1024;
 
 }  // namespace
 
-double RingReader::look() {
+double RingReader::poll() {
   closed_ = ring_.header->closed.load(std::memory_order_acquire) != 0;
   written_ = ring_.header->written.load(std::memory_order_acquire);
   const std::uint64_t waiting = written_ - consumed_;

@@ -25,7 +25,7 @@ class RingReader {
   explicit RingReader(wire::RingView ring) : ring_(ring) {}
 
   /// Reads how far the writer has come, and returns how full the ring is, from 0 to 1.
-  double look();
+  double poll();
 
   /// Returns the next record from before the last `poll`, or nothing. It lasts until the next call.
   std::span<const Word> peek() {

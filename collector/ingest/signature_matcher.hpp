@@ -21,9 +21,9 @@ class SignatureMatcher {
   };
 
   /// Makes this the matcher of `values`. Throws `CorruptRing` rather than read out of bounds.
-  void cut(Label label, std::span<const Word> values);
+  void compile(Label label, std::span<const Word> values);
 
-  [[nodiscard]] bool fits(Label label, std::span<const Word> values) const {
+  [[nodiscard]] bool matches(Label label, std::span<const Word> values) const {
     if (values.size() != size_) return false;
     const Word* const fixed = words_.data() + kLabelWords;
     const Word* const mask = fixed + values.size();
@@ -36,17 +36,17 @@ class SignatureMatcher {
 
   /// `values` must match, and have their record's three words or more before them. Each buffer must
   /// be as long as they are.
-  capture::RawOperands lift(std::span<const Word> values, std::uint64_t* numbers,
-                            capture::TensorAddress* tensors) const {
+  capture::RawOperands extract(std::span<const Word> values, std::uint64_t* numbers,
+                               capture::TensorAddress* tensors) const {
     std::uint64_t* number = numbers;
     capture::TensorAddress* tensor = tensors;
-    for (const Hole hole : holes_) {
+    for (const Variable variable : variables_) {
       // A tensor's addresses stand before its offset. Copying the words before every number is
       // cheaper than asking first whether it is an offset.
-      const Word* const word = values.data() + hole.position;
-      *number++ = static_cast<std::uint64_t>(static_cast<std::int64_t>(*word) >> hole.shift);
+      const Word* const word = values.data() + variable.position;
+      *number++ = static_cast<std::uint64_t>(static_cast<std::int64_t>(*word) >> variable.shift);
       std::memcpy(static_cast<void*>(tensor), word - kAddressWords, sizeof *tensor);
-      tensor += hole.is_offset;
+      tensor += variable.is_offset;
     }
     return {{numbers, number}, {tensors, tensor}};
   }
@@ -54,7 +54,7 @@ class SignatureMatcher {
   void prefetch() const {
     for (std::size_t part = 0; part <= 4; ++part)
       __builtin_prefetch(words_.data() + (words_.size() * part / 4));
-    __builtin_prefetch(holes_.data());
+    __builtin_prefetch(variables_.data());
   }
 
   /// Two matchers have equal keys if they match the same records.
@@ -69,7 +69,7 @@ class SignatureMatcher {
   static_assert(wire::kWordsOf<wire::EndRecord> >= kAddressWords);
 
   /// The word at `position`, above its lowest `shift` bits, is a number.
-  struct Hole {
+  struct Variable {
     std::uint32_t position;
     std::uint16_t shift;
     std::uint16_t is_offset;
@@ -77,11 +77,11 @@ class SignatureMatcher {
 
   /// Leaves the bits of a word above its lowest `shift` out of the comparison.
   void open(std::size_t position, unsigned shift);
-  void add_hole(std::size_t position, std::uint16_t shift = 0, bool is_offset = false);
+  void add_variable(std::size_t position, std::uint16_t shift = 0, bool is_offset = false);
 
   std::size_t size_ = SIZE_MAX;
   std::vector<Word> words_;  ///< It holds the label, the values' fixed bits and their mask.
-  std::vector<Hole> holes_;
+  std::vector<Variable> variables_;
 };
 
 }  // namespace optap::collector

@@ -45,11 +45,11 @@ class Symbolizer::Object {
   }
 
   void name(trace::FrameContent& frame) {
-    const auto [place, is_new] = known_.try_emplace(frame.address);
-    if (is_new) place->second = look_up(frame.address);
-    frame.function = place->second.function;
-    frame.file = place->second.file;
-    frame.line = place->second.line;
+    const auto [entry, is_new] = known_.try_emplace(frame.address);
+    if (is_new) entry->second = look_up(frame.address);
+    frame.function = entry->second.function;
+    frame.file = entry->second.file;
+    frame.line = entry->second.line;
   }
 
  private:

@@ -139,14 +139,14 @@ std::string parse_string(std::span<const Word> value) {
   return in.text(in.next());
 }
 
-wire::MetadataRecord parse_note(std::uint64_t position, std::span<const Word> members) {
-  std::optional<wire::MetadataRecord> note = wire::blank<wire::MetadataRecord>(position);
-  if (!note) throw CorruptRing("a note is of no known kind");
+wire::MetadataRecord parse_metadata(std::uint64_t position, std::span<const Word> members) {
+  std::optional<wire::MetadataRecord> record = wire::blank<wire::MetadataRecord>(position);
+  if (!record) throw CorruptRing("a note is of no known kind");
   Words in(members);
-  wire::for_each_member(*note,
+  wire::for_each_member(*record,
                         trace::Overloaded{[&](std::uint64_t& number) { number = in.next(); },
                                           [&](std::string& text) { text = in.text(in.next()); }});
-  return std::move(*note);
+  return std::move(*record);
 }
 
 }  // namespace optap::collector

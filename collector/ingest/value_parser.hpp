@@ -17,6 +17,6 @@ std::vector<trace::Value> parse_values(std::span<const Word> values, const wire:
 std::string parse_string(std::span<const Word> value);
 
 /// Reads a metadata record of the kind at `position`, and throws likewise.
-wire::MetadataRecord parse_note(std::uint64_t position, std::span<const Word> members);
+wire::MetadataRecord parse_metadata(std::uint64_t position, std::span<const Word> members);
 
 }  // namespace optap::collector

@@ -18,7 +18,7 @@ std::vector<std::string> BlobIndex::add_packs(const capture::RunFiles& files) {
       for (capture::ByteReader in(pack); !in.empty();) {
         const std::string bytes = in.string();
         const std::size_t offset = pack.size() - in.rest().size() - bytes.size();
-        places_.try_emplace(wire::content_id(bytes), packs_.size() - 1, offset, bytes.size());
+        locations_.try_emplace(wire::content_id(bytes), packs_.size() - 1, offset, bytes.size());
       }
     } catch (const capture::CorruptionError& cause) {
       damage.push_back(
@@ -29,14 +29,14 @@ std::vector<std::string> BlobIndex::add_packs(const capture::RunFiles& files) {
 }
 
 std::optional<std::string_view> BlobIndex::read(const wire::ContentId& id) const {
-  const auto found = places_.find(id);
-  if (found == places_.end()) return std::nullopt;
-  const Place& place = found->second;
-  if (open_pack_ != place.pack) {
-    open_bytes_ = capture::read_resource(packs_[place.pack]);
-    open_pack_ = place.pack;
+  const auto found = locations_.find(id);
+  if (found == locations_.end()) return std::nullopt;
+  const Location& location = found->second;
+  if (open_pack_ != location.pack) {
+    open_bytes_ = capture::read_resource(packs_[location.pack]);
+    open_pack_ = location.pack;
   }
-  return std::string_view(open_bytes_).substr(place.offset, place.size);
+  return std::string_view(open_bytes_).substr(location.offset, location.size);
 }
 
 }  // namespace optap::collector

@@ -18,20 +18,20 @@ class BlobIndex {
   /// Reads them all once. Returns a sentence for each that is damaged.
   std::vector<std::string> add_packs(const capture::RunFiles& files);
 
-  [[nodiscard]] bool has(const wire::ContentId& id) const { return places_.contains(id); }
+  [[nodiscard]] bool has(const wire::ContentId& id) const { return locations_.contains(id); }
 
   /// The bytes are valid until the next call.
   [[nodiscard]] std::optional<std::string_view> read(const wire::ContentId& id) const;
 
  private:
-  struct Place {
+  struct Location {
     std::size_t pack = 0;
     std::size_t offset = 0;
     std::size_t size = 0;
   };
 
   std::vector<capture::StoredFile> packs_;
-  std::unordered_map<wire::ContentId, Place, wire::ContentId::Hash> places_;
+  std::unordered_map<wire::ContentId, Location, wire::ContentId::Hash> locations_;
   // Contents are mostly asked for in the order in which they were stored.
   mutable std::optional<std::size_t> open_pack_;
   mutable std::string open_bytes_;

@@ -15,7 +15,7 @@ bool has_unknown_correlation(const capture::GpuActivity& activity) {
   return activity.instance.correlation == 0 && belongs_to_graph(*activity.shape);
 }
 
-void GpuStats::add(const wire::MetadataRecord& note) {
+void GpuStats::add(const wire::MetadataRecord& record) {
   std::visit(trace::Overloaded{
                  [&](const wire::GpuStatus& latest) { status = latest; },
                  [&](const wire::GpuDevice& device) { devices[device.id] = device; },
@@ -33,7 +33,7 @@ void GpuStats::add(const wire::MetadataRecord& note) {
                  },
                  [](const auto&) {},
              },
-             note);
+             record);
 }
 
 void GpuStats::add(const capture::GpuActivity& activity) {

@@ -22,7 +22,7 @@ bool has_unknown_correlation(const capture::GpuActivity& activity);
 
 /// Holds what the records of one process say of its GPUs as a whole.
 struct GpuStats {
-  void add(const wire::MetadataRecord& note);
+  void add(const wire::MetadataRecord& record);
   void add(const capture::GpuActivity& activity);
   void add_launch(std::int32_t tid, std::uint32_t correlation);
   /// Each thread may have been inside its last launch, of which CUPTI then gives no record.

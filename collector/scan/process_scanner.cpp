@@ -7,22 +7,23 @@
 namespace optap::collector {
 namespace {
 
-void add_group(const wire::GroupJoined& note, std::vector<trace::ProcessGroup>& groups) {
-  auto group = std::ranges::find(groups, note.name, &trace::ProcessGroup::name);
+void add_group(const wire::GroupJoined& record, std::vector<trace::ProcessGroup>& groups) {
+  auto group = std::ranges::find(groups, record.name, &trace::ProcessGroup::name);
   if (group == groups.end()) group = groups.emplace(group);
-  *group = {note.name, note.description, note.backend_config, wire::parse_ranks(note.ranks)};
+  *group = {record.name, record.description, record.backend_config,
+            wire::parse_ranks(record.ranks)};
 }
 
 }  // namespace
 
-void ExitStats::add(std::int32_t tid, const wire::MetadataRecord& note) {
-  if (const auto* const status = std::get_if<wire::ExitStatus>(&note)) {
+void ExitStats::add(std::int32_t tid, const wire::MetadataRecord& record) {
+  if (const auto* const status = std::get_if<wire::ExitStatus>(&record)) {
     if (!exit || status->has_exited != 0) exit = *status;
-  } else if (const auto* const uncaught = std::get_if<wire::UncaughtException>(&note)) {
+  } else if (const auto* const uncaught = std::get_if<wire::UncaughtException>(&record)) {
     exception = *uncaught;
     exception_tid = tid;
     traceback.clear();
-  } else if (const auto* const frame = std::get_if<wire::TracebackFrame>(&note)) {
+  } else if (const auto* const frame = std::get_if<wire::TracebackFrame>(&record)) {
     if (traceback.size() < wire::kMostTracebacks * wire::kMostTracebackFrames)
       traceback.push_back(*frame);
   }
@@ -68,24 +69,24 @@ void ProcessScanner::scan(const capture::Gap& gap) {
 }
 
 void ProcessScanner::scan(const capture::Metadata& metadata) {
-  const auto& [thread, note] = metadata;
-  if (const auto* const torch = std::get_if<wire::TorchLoaded>(&note)) totals_.torch = *torch;
-  if (const auto* const torch = std::get_if<wire::TorchThread>(&note))
+  const auto& [thread, record] = metadata;
+  if (const auto* const torch = std::get_if<wire::TorchLoaded>(&record)) totals_.torch = *torch;
+  if (const auto* const torch = std::get_if<wire::TorchThread>(&record))
     totals_.threads[thread].torch_thread = torch->number;
-  if (const auto* const python = std::get_if<wire::PythonLoaded>(&note))
+  if (const auto* const python = std::get_if<wire::PythonLoaded>(&record))
     totals_.python = python->release;
-  if (const auto* const trouble = std::get_if<wire::StackDiagnostic>(&note))
-    totals_.stack_troubles.insert(trouble->text);
-  if (const auto* const batch = std::get_if<wire::GpuClock>(&note))
+  if (const auto* const diagnostic = std::get_if<wire::StackDiagnostic>(&record))
+    totals_.stack_troubles.insert(diagnostic->text);
+  if (const auto* const batch = std::get_if<wire::GpuClock>(&record))
     gpu_batches_ = {gpu_batches_.second, {batch->ticks}};
-  step_finder_.on_metadata(thread, note);
-  if (const auto* const rank = std::get_if<wire::RankJoined>(&note)) totals_.rank = *rank;
-  if (const auto* const group = std::get_if<wire::GroupJoined>(&note))
+  step_finder_.on_metadata(thread, record);
+  if (const auto* const rank = std::get_if<wire::RankJoined>(&record)) totals_.rank = *rank;
+  if (const auto* const group = std::get_if<wire::GroupJoined>(&record))
     add_group(*group, totals_.groups);
-  if (!live_) totals_.sources.add(note);
-  if (!live_) totals_.ending.add(totals_.threads[thread].tid, note);
-  totals_.gpu.add(note);
-  totals_.replay.add(note, live_);
+  if (!live_) totals_.sources.add(record);
+  if (!live_) totals_.ending.add(totals_.threads[thread].tid, record);
+  totals_.gpu.add(record);
+  totals_.replay.add(record, live_);
 }
 
 void ProcessScanner::scan(const capture::Position& position) {

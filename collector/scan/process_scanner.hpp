@@ -31,7 +31,7 @@ struct ExitStats {
   std::int32_t exception_tid = 0;
   std::vector<wire::TracebackFrame> traceback;
 
-  void add(std::int32_t tid, const wire::MetadataRecord& note);
+  void add(std::int32_t tid, const wire::MetadataRecord& record);
 };
 
 /// Holds what must be known of a whole process before its events can be made.

@@ -22,11 +22,12 @@ void RangeDepths::on_begin(const capture::Begin& begin) {
 
 void RangeDepths::on_end(const capture::End& end) {
   Thread& thread = threads_[end.thread];
-  const std::size_t place = --thread.open - end.above;
-  if (thread.ranges.empty() || thread.ranges.back().place < place) return;
-  std::erase_if(thread.ranges, [place](const OpenRange& range) { return range.place == place; });
+  const std::size_t position = --thread.open - end.above;
+  if (thread.ranges.empty() || thread.ranges.back().position < position) return;
+  std::erase_if(thread.ranges,
+                [position](const OpenRange& range) { return range.position == position; });
   for (OpenRange& range : thread.ranges) {
-    if (range.place > place) --range.place;
+    if (range.position > position) --range.position;
   }
 }
 

@@ -24,7 +24,7 @@ class RangeDepths {
   struct OpenRange {
     trace::Stack lasting;
     std::uint64_t key = 0;
-    std::size_t place = 0;  ///< It counts among the thread's open ops.
+    std::size_t position = 0;  ///< It counts among the thread's open ops.
   };
 
   struct Thread {

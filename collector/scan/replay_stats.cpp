@@ -22,14 +22,14 @@ std::string harmless_file_name(std::string name) {
 
 }  // namespace
 
-void ReplayStats::add(const wire::MetadataRecord& note, bool live) {
-  if (const auto* const input = std::get_if<wire::IndexInput>(&note)) {
+void ReplayStats::add(const wire::MetadataRecord& record, bool live) {
+  if (const auto* const input = std::get_if<wire::IndexInput>(&record)) {
     ++inputs[std::min<std::uint64_t>(input->outcome, inputs.size() - 1)];
     inputs[wire::IndexInput::lost] += input->dropped_before;
     if (!live && input->outcome == wire::IndexInput::stored) ++uses_[input->content];
-  } else if (const auto* const source = std::get_if<wire::GeneratedSource>(&note)) {
+  } else if (const auto* const source = std::get_if<wire::GeneratedSource>(&record)) {
     add_file(*source);
-  } else if (std::holds_alternative<wire::KernelNode>(note)) {
+  } else if (std::holds_alternative<wire::KernelNode>(record)) {
     ++kernel_nodes;
   }
 }

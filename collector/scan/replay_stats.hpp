@@ -17,7 +17,7 @@ namespace optap::collector {
 class ReplayStats {
  public:
   /// A `live` scan only counts.
-  void add(const wire::MetadataRecord& note, bool live);
+  void add(const wire::MetadataRecord& record, bool live);
 
   /// Counts, after the last record, what the records name and the capture lacks.
   void check_against(const BlobIndex& contents);

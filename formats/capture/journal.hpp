@@ -95,7 +95,7 @@ struct Journal {
   std::map<std::uint32_t, WindowOpened> windows;
   std::uint32_t last_closed_window = 0;
   std::optional<RankPlace> task;  ///< This is the collector's own rank.
-  std::map<std::uint32_t, ProcessPlace> places;
+  std::map<std::uint32_t, ProcessRankInfo> places;
   std::uint64_t skipped_entries = 0;  ///< A later optap wrote these, or a part of each.
 
   void add(const JournalEntry& entry);

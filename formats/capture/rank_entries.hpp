@@ -66,7 +66,7 @@ struct RendezvousSeen {
 };
 
 /// Collects all of these entries for one process.
-struct ProcessPlace {
+struct ProcessRankInfo {
   std::optional<std::uint32_t> ancestor;
   std::optional<RankPlace> by_launcher;
   std::optional<RankPlace> by_torch;

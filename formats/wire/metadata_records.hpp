@@ -24,7 +24,7 @@ struct TorchLoaded {
   std::string degraded;  ///< This part of torch had an unknown layout, if not empty.
   std::string library;   ///< This is the path of libtorch_cpu.
 
-  static auto members(auto& note) { return std::tie(note.degraded, note.library); }
+  static auto members(auto& self) { return std::tie(self.degraded, self.library); }
 };
 
 /// Gives torch's number for the thread that writes it.
@@ -32,7 +32,7 @@ struct TorchThread {
   static constexpr bool kLasting = false;
   std::uint64_t number = 0;
 
-  static auto members(auto& note) { return std::tie(note.number); }
+  static auto members(auto& self) { return std::tie(self.number); }
 };
 
 /// It replaces any before it.
@@ -48,8 +48,8 @@ struct GpuStatus {
   /// It says why nothing was traced, or else what the trace lacks, if anything.
   std::string trouble;
 
-  static auto members(auto& note) {
-    return std::tie(note.library, note.version, note.coverage, note.trouble);
+  static auto members(auto& self) {
+    return std::tie(self.library, self.version, self.coverage, self.trouble);
   }
 };
 
@@ -74,12 +74,12 @@ struct GpuDevice {
   std::uint64_t multiprocessor_registers = 0;
   std::uint64_t multiprocessor_shared = 0;
 
-  static auto members(auto& note) {
-    return std::tie(note.id, note.name, note.memory, note.major, note.minor, note.multiprocessors,
-                    note.warp_size, note.block_threads, note.block_registers, note.block_shared,
-                    note.block_shared_opt_in, note.block_shared_reserved,
-                    note.multiprocessor_threads, note.multiprocessor_registers,
-                    note.multiprocessor_shared);
+  static auto members(auto& self) {
+    return std::tie(self.id, self.name, self.memory, self.major, self.minor, self.multiprocessors,
+                    self.warp_size, self.block_threads, self.block_registers, self.block_shared,
+                    self.block_shared_opt_in, self.block_shared_reserved,
+                    self.multiprocessor_threads, self.multiprocessor_registers,
+                    self.multiprocessor_shared);
   }
 };
 
@@ -88,7 +88,7 @@ struct GpuContext {
   std::uint64_t id = 0;
   std::uint64_t device = 0;
 
-  static auto members(auto& note) { return std::tie(note.id, note.device); }
+  static auto members(auto& self) { return std::tie(self.id, self.device); }
 };
 
 /// The process has loaded the cubin with this `content_name`. An empty name stands for all that
@@ -97,7 +97,7 @@ struct GpuModule {
   static constexpr bool kLasting = true;
   std::string cubin;
 
-  static auto members(auto& note) { return std::tie(note.cubin); }
+  static auto members(auto& self) { return std::tie(self.cubin); }
 };
 
 /// Holds our clock and CUPTI's at one moment. It comes before each batch of activities.
@@ -106,7 +106,7 @@ struct GpuClock {
   std::uint64_t ticks = 0;
   std::uint64_t nanoseconds = 0;
 
-  static auto members(auto& note) { return std::tie(note.ticks, note.nanoseconds); }
+  static auto members(auto& self) { return std::tie(self.ticks, self.nanoseconds); }
 };
 
 /// The counts run from the last such record.
@@ -117,8 +117,8 @@ struct GpuLoss {
   std::uint64_t unreadable = 0;  ///< Reading a buffer failed so many times.
   std::uint64_t clock_steps = 0;
 
-  static auto members(auto& note) {
-    return std::tie(note.dropped, note.untimed, note.unreadable, note.clock_steps);
+  static auto members(auto& self) {
+    return std::tie(self.dropped, self.untimed, self.unreadable, self.clock_steps);
   }
 };
 
@@ -127,7 +127,7 @@ struct StackDiagnostic {
   static constexpr bool kLasting = true;
   std::string text;
 
-  static auto members(auto& note) { return std::tie(note.text); }
+  static auto members(auto& self) { return std::tie(self.text); }
 };
 
 /// These go before the reason in a message.
@@ -142,8 +142,8 @@ struct ModuleName {
   std::string model;        ///< It names the outermost module, as "Class_N".
   std::string path;
 
-  static auto members(auto& note) {
-    return std::tie(note.module, note.owner, note.model, note.path);
+  static auto members(auto& self) {
+    return std::tie(self.module, self.owner, self.model, self.path);
   }
 };
 
@@ -153,14 +153,14 @@ struct StepEnded {
   std::uint64_t steps = 0;
   std::uint64_t ticks = 0;
 
-  static auto members(auto& note) { return std::tie(note.steps, note.ticks); }
+  static auto members(auto& self) { return std::tie(self.steps, self.ticks); }
 };
 
 struct PythonLoaded {
   static constexpr bool kLasting = true;
   std::string release;
 
-  static auto members(auto& note) { return std::tie(note.release); }
+  static auto members(auto& self) { return std::tie(self.release); }
 };
 
 /// The process has made the default process group. This replaces any such record before it.
@@ -171,8 +171,8 @@ struct RankJoined {
   std::string backend;
   std::string port;  ///< This was MASTER_PORT at that time.
 
-  static auto members(auto& note) {
-    return std::tie(note.rank, note.world_size, note.backend, note.port);
+  static auto members(auto& self) {
+    return std::tie(self.rank, self.world_size, self.backend, self.port);
   }
 };
 
@@ -184,8 +184,8 @@ struct GroupJoined {
   std::string backend_config;
   std::string ranks;  ///< An example is "0-3,8".
 
-  static auto members(auto& note) {
-    return std::tie(note.name, note.description, note.backend_config, note.ranks);
+  static auto members(auto& self) {
+    return std::tie(self.name, self.description, self.backend_config, self.ranks);
   }
 };
 
@@ -193,7 +193,7 @@ struct GroupJoined {
 struct RankLeft {
   static constexpr bool kLasting = false;
 
-  static auto members(auto& /*note*/) { return std::tie(); }
+  static auto members(auto& /*self*/) { return std::tie(); }
 };
 
 /// This is the process group of the `c10d::` op that the thread has just begun.
@@ -205,8 +205,8 @@ struct GroupCall {
   std::uint64_t collectives = 0;  ///< The group has had so many before.
   std::uint64_t operations = 0;   ///< This count includes sends and receives.
 
-  static auto members(auto& note) {
-    return std::tie(note.group, note.size, note.is_gloo, note.collectives, note.operations);
+  static auto members(auto& self) {
+    return std::tie(self.group, self.size, self.is_gloo, self.collectives, self.operations);
   }
 };
 
@@ -217,7 +217,7 @@ struct ExitStatus {
   std::uint64_t has_exited = 0;
   std::uint64_t status = 0;
 
-  static auto members(auto& note) { return std::tie(note.has_exited, note.status); }
+  static auto members(auto& self) { return std::tie(self.has_exited, self.status); }
 };
 
 /// Python is about to print an exception that nothing has caught. Its frames follow.
@@ -226,7 +226,7 @@ struct UncaughtException {
   std::uint64_t ticks = 0;
   std::string type;
 
-  static auto members(auto& note) { return std::tie(note.ticks, note.type); }
+  static auto members(auto& self) { return std::tie(self.ticks, self.type); }
 };
 
 /// The frames of a traceback come innermost first.
@@ -239,8 +239,8 @@ struct TracebackFrame {
   std::string file;
   std::string function;
 
-  static auto members(auto& note) {
-    return std::tie(note.depth, note.line, note.file, note.function);
+  static auto members(auto& self) {
+    return std::tie(self.depth, self.line, self.file, self.function);
   }
 };
 
@@ -254,24 +254,24 @@ using MetadataRecord =
                  UncaughtException, TracebackFrame, StepMarker>;
 
 /// Calls `visit` with each member of a record: a std::uint64_t or a std::string.
-template <class SomeNote, class Visit>
-void for_each_member(SomeNote& note, const Visit& visit) {
+template <class Variant, class Visit>
+void for_each_member(Variant& record, const Visit& visit) {
   std::visit(
       [&](auto& one) {
         std::apply([&](auto&... member) { (visit(member), ...); }, one.members(one));
       },
-      note);
+      record);
 }
 
-inline bool is_lasting(const MetadataRecord& note) {
-  return std::visit([](const auto& one) { return one.kLasting; }, note);
+inline bool is_lasting(const MetadataRecord& record) {
+  return std::visit([](const auto& one) { return one.kLasting; }, record);
 }
 
 /// Returns whether it is about the op that its thread has just begun, and means nothing without
 /// that.
-inline bool describes_op(const MetadataRecord& note) {
-  return std::holds_alternative<KernelNode>(note) || std::holds_alternative<IndexInput>(note) ||
-         std::holds_alternative<GroupCall>(note) || std::holds_alternative<StepMarker>(note);
+inline bool describes_op(const MetadataRecord& record) {
+  return std::holds_alternative<KernelNode>(record) || std::holds_alternative<IndexInput>(record) ||
+         std::holds_alternative<GroupCall>(record) || std::holds_alternative<StepMarker>(record);
 }
 
 /// Returns a variant of the kind at `position`, for a reader to fill.

@@ -40,8 +40,8 @@ struct GeneratedSource {
   std::string kernel;        ///< The file is the module of this Triton kernel, if not empty.
   ContentId content;         ///< It is all zeros if the file could not be read.
 
-  static auto members(auto& note) {
-    return std::tie(note.number, note.name, note.kernel, note.content.high, note.content.low);
+  static auto members(auto& self) {
+    return std::tie(self.number, self.name, self.kernel, self.content.high, self.content.low);
   }
 };
 
@@ -53,7 +53,7 @@ struct KernelNode {
   std::uint64_t backend = 0;
   std::uint64_t source = 0;  ///< This is a `GeneratedSource::number`, or 0.
 
-  static auto members(auto& note) { return std::tie(note.backend, note.source); }
+  static auto members(auto& self) { return std::tie(self.backend, self.source); }
 };
 
 /// Describes an integer tensor among the inputs of the op that the thread has just begun.
@@ -79,9 +79,9 @@ struct IndexInput {
 
   [[nodiscard]] bool has_range() const { return outcome < capturing; }
 
-  static auto members(auto& note) {
-    return std::tie(note.input, note.outcome, note.is_unsigned, note.least, note.greatest,
-                    note.content.high, note.content.low, note.dropped_before);
+  static auto members(auto& self) {
+    return std::tie(self.input, self.outcome, self.is_unsigned, self.least, self.greatest,
+                    self.content.high, self.content.low, self.dropped_before);
   }
 };
 

@@ -62,7 +62,7 @@ std::optional<std::size_t> sealed_size(const UniqueFd& file) {
 }
 
 UniqueFd pack(std::string_view bytes) {
-  UniqueFd file = create_sealed_file("optap-parcel", bytes.size());
+  UniqueFd file = create_sealed_file("optap-blob", bytes.size());
   if (!file || write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) return {};
   return file;
 }

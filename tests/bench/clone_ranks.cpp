@@ -32,16 +32,16 @@ class Clone final : public RecordSink {
     }
     const auto* const original = std::get_if<Metadata>(&record);
     if (original == nullptr) return writer_.on_record(record);
-    wire::MetadataRecord note = original->record;
-    if (auto* const rank = std::get_if<wire::RankJoined>(&note)) {
+    wire::MetadataRecord content = original->record;
+    if (auto* const rank = std::get_if<wire::RankJoined>(&content)) {
       rank->rank = place_.rank;
       rank->world_size = place_.world_size;
-    } else if (auto* const group = std::get_if<wire::GroupJoined>(&note)) {
+    } else if (auto* const group = std::get_if<wire::GroupJoined>(&content)) {
       group->ranks = fmt::format("0-{}", place_.world_size - 1);
-    } else if (auto* const call = std::get_if<wire::GroupCall>(&note)) {
+    } else if (auto* const call = std::get_if<wire::GroupCall>(&content)) {
       call->size = place_.world_size;
     }
-    writer_.on_record(Metadata{original->thread, note});
+    writer_.on_record(Metadata{original->thread, content});
   }
 
   void finish() {

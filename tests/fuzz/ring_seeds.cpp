@@ -112,8 +112,8 @@ class RingRecorder final : public capture::RecordSink {
   }
 
   void write(const capture::Metadata& metadata) {
-    const auto& [thread, note] = metadata;
-    if (std::holds_alternative<wire::TorchLoaded>(note)) {
+    const auto& [thread, content] = metadata;
+    if (std::holds_alternative<wire::TorchLoaded>(content)) {
       wire::TorchRecord record;
       std::memset(static_cast<void*>(&record), 0, sizeof record);
       record.header.kind = RecordKind::torch;
@@ -122,9 +122,10 @@ class RingRecorder final : public capture::RecordSink {
     }
     std::string members;
     wire::for_each_member(
-        note, trace::Overloaded{[&](std::uint64_t number) { members += bytes_of(number); },
-                                [&](const std::string& text) { members += string_value(text); }});
-    add(thread, wire::MetadataHeader{{RecordKind::note}, now(), note.index()}, members);
+        content,
+        trace::Overloaded{[&](std::uint64_t number) { members += bytes_of(number); },
+                          [&](const std::string& text) { members += string_value(text); }});
+    add(thread, wire::MetadataHeader{{RecordKind::content}, now(), content.index()}, members);
   }
 
   void write(const capture::Position& position) {

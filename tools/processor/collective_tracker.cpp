@@ -123,13 +123,13 @@ void CollectiveTracker::take_sizes(const capture::Begin& range) {
   input.lend_dtype(*call.mapped());
 }
 
-void CollectiveTracker::describe(const CollectivePtr& collective, const wire::GroupCall& note) {
-  collective->group = note.group;
+void CollectiveTracker::describe(const CollectivePtr& collective, const wire::GroupCall& record) {
+  collective->group = record.group;
   complete_group(*collective);
-  collective->group_size = note.size;
-  if (note.is_gloo == 0) return;
-  if (!collective->is_point_to_point()) collective->sequence = note.collectives + 1;
-  count(*collective, note.operations == 0);
+  collective->group_size = record.size;
+  if (record.is_gloo == 0) return;
+  if (!collective->is_point_to_point()) collective->sequence = record.collectives + 1;
+  count(*collective, record.operations == 0);
   const auto queued =
       std::ranges::find(queued_.rbegin(), queued_.rend(), collective, &Queued::collective);
   if (queued != queued_.rend()) queued->is_gloo = true;

@@ -25,7 +25,7 @@ class CollectiveTracker {
   /// around it, which loses it to a `record_param_comms`.
   CollectivePtr begin(trace::OpId id, const capture::Begin& begin, CollectivePtr* outer);
   /// Adds the group to the call that has just begun.
-  void describe(const CollectivePtr& collective, const wire::GroupCall& note);
+  void describe(const CollectivePtr& collective, const wire::GroupCall& record);
   /// Ends a call, and resets `collective` if torch refused it.
   void end(CollectivePtr& collective, const trace::Call& call, const capture::End& end);
   /// Ops may be missing here.

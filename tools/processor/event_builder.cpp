@@ -270,27 +270,27 @@ void EventBuilder::handle(const capture::Gap& gap) {
 }
 
 void EventBuilder::handle(const capture::Metadata& metadata) {
-  const auto& [thread, note] = metadata;
+  const auto& [thread, record] = metadata;
   if (auto& open = threads_[thread]->open;
-      std::holds_alternative<wire::StepMarker>(note) && !open.empty())
+      std::holds_alternative<wire::StepMarker>(record) && !open.empty())
     mark_compiled_optimizer(open.from_top(0).call);
-  if (wire::describes_op(note) && threads_[thread]->has_just_begun) describe_op(thread, note);
-  if (gpu_) gpu_->on_metadata(note);
+  if (wire::describes_op(record) && threads_[thread]->has_just_begun) describe_op(thread, record);
+  if (gpu_) gpu_->on_metadata(record);
 }
 
-void EventBuilder::describe_op(capture::ThreadIndex index, const wire::MetadataRecord& note) {
+void EventBuilder::describe_op(capture::ThreadIndex index, const wire::MetadataRecord& record) {
   Thread& thread = *threads_[index];
   Frame& frame = thread.open.from_top(0);
-  if (const auto* const kernel = std::get_if<wire::KernelNode>(&note)) {
+  if (const auto* const kernel = std::get_if<wire::KernelNode>(&record)) {
     const auto file = stats_.replay.files.find(kernel->source);
     frame.replay.backend = kernel->backend == wire::KernelNode::cpp ? "cpp" : "triton";
     frame.place.source = frame.replay.file =
         file != stats_.replay.files.end() ? &file->second : nullptr;
     if (gpu_) gpu_->places().move(index, thread.latest, place_of(thread));
-  } else if (const auto* const input = std::get_if<wire::IndexInput>(&note)) {
+  } else if (const auto* const input = std::get_if<wire::IndexInput>(&record)) {
     std::vector<wire::IndexInput>& inputs = frame.replay.index_inputs;
     if (inputs.empty() || inputs.back().input < input->input) inputs.push_back(*input);
-  } else if (const auto* const group = std::get_if<wire::GroupCall>(&note)) {
+  } else if (const auto* const group = std::get_if<wire::GroupCall>(&record)) {
     if (frame.collective) collectives_.describe(frame.collective, *group);
   }
 }

@@ -141,7 +141,7 @@ class EventBuilder final : public capture::RecordSink {
   /// Also tells the engine's range around a backward node of that node.
   trace::Cause cause_of(Thread& thread, const capture::Begin& begin,
                         const std::optional<trace::ForwardOp>& forward);
-  void describe_op(capture::ThreadIndex index, const wire::MetadataRecord& note);
+  void describe_op(capture::ThreadIndex index, const wire::MetadataRecord& record);
   static LaunchContext place_of(Thread& thread);
   [[gnu::always_inline]] inline trace::Time advance(Thread& thread, capture::Ticks ticks) const;
   /// Each does nothing unless a step is due to open or close at `ticks`.

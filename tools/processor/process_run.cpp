@@ -19,42 +19,45 @@ class Distributor final : public trace::EventSink {
   Distributor(std::span<trace::EventSink* const> sinks, collector::TimeSpan span)
       : sinks_(sinks), span_(span) {}
 
-  void on_process(const trace::Process& process) override { tell(&EventSink::on_process, process); }
-  void on_thread(const trace::Thread& thread) override { tell(&EventSink::on_thread, thread); }
-  void on_process_end() override { tell(&EventSink::on_process_end); }
-  void on_run_end() override { tell(&EventSink::on_run_end); }
+  void on_process(const trace::Process& process) override {
+    broadcast(&EventSink::on_process, process);
+  }
+  void on_thread(const trace::Thread& thread) override { broadcast(&EventSink::on_thread, thread); }
+  void on_process_end() override { broadcast(&EventSink::on_process_end); }
+  void on_run_end() override { broadcast(&EventSink::on_run_end); }
 
   void on_gap(const trace::Gap& gap) override {
-    if (gap.begin < span_.end && gap.end > span_.begin) tell(&EventSink::on_gap, gap);
+    if (gap.begin < span_.end && gap.end > span_.begin) broadcast(&EventSink::on_gap, gap);
   }
 
   void on_resource(const trace::Resource& resource) override {
-    tell(&EventSink::on_resource, resource);
+    broadcast(&EventSink::on_resource, resource);
   }
 
   void on_frame_span(const trace::FrameSpan& span) override {
     count(span.end - span.begin);
-    if (span.begin < span_.end && span.end > span_.begin) tell(&EventSink::on_frame_span, span);
+    if (span.begin < span_.end && span.end > span_.begin)
+      broadcast(&EventSink::on_frame_span, span);
   }
 
   void on_track_event(const trace::TrackEvent& event) override {
     if (event.begin < span_.end && event.end >= span_.begin)
-      tell(&EventSink::on_track_event, event);
+      broadcast(&EventSink::on_track_event, event);
   }
 
   void on_allocation(const trace::Allocation& allocation) override {
-    if (span_.holds(allocation.time)) tell(&EventSink::on_allocation, allocation);
+    if (span_.holds(allocation.time)) broadcast(&EventSink::on_allocation, allocation);
   }
 
   // GPU work goes with the step that asked for it, however late it ran.
   void on_gpu_activity(const trace::GpuActivity& activity) override {
     count(activity.end - activity.begin);
-    if (span_.holds(activity.called())) tell(&EventSink::on_gpu_activity, activity);
+    if (span_.holds(activity.called())) broadcast(&EventSink::on_gpu_activity, activity);
   }
 
   void on_gpu_range(const trace::GpuRange& range) override {
     if (range.first_call < span_.end && range.last_call >= span_.begin)
-      tell(&EventSink::on_gpu_range, range);
+      broadcast(&EventSink::on_gpu_range, range);
   }
 
   void on_op(const trace::Op& op) override {
@@ -64,10 +67,10 @@ class Distributor final : public trace::EventSink {
       if (op.overlaps && !op.call->async) outlived_[op.id] = op.parent;
       return;
     }
-    if (outlived_.empty()) return tell(&EventSink::on_op, op);
+    if (outlived_.empty()) return broadcast(&EventSink::on_op, op);
     trace::Op adopted = op;
     while (outlived_.contains(adopted.parent)) adopted.parent = outlived_[adopted.parent];
-    tell(&EventSink::on_op, adopted);
+    broadcast(&EventSink::on_op, adopted);
   }
 
  private:
@@ -78,7 +81,7 @@ class Distributor final : public trace::EventSink {
   }
 
   template <class Method, class... Event>
-  void tell(Method method, const Event&... event) {
+  void broadcast(Method method, const Event&... event) {
     for (trace::EventSink* sink : sinks_) (sink->*method)(event...);
   }
 
@@ -198,7 +201,7 @@ void process_run(const capture::RunFiles& files, const collector::RunStats& stat
   Distributor out(all, {});
   NextIds ids = first_ids(stats);
 
-  const auto assemble = [&](const collector::ProcessStats& process) {
+  const auto build_events = [&](const collector::ProcessStats& process) {
     std::vector<const trace::GeneratedFile*> generated;
     generated.reserve(process.replay.files.size());
     for (const auto& [number, file] : process.replay.files) generated.push_back(&file);
@@ -222,9 +225,9 @@ void process_run(const capture::RunFiles& files, const collector::RunStats& stat
     builder.finish();
     out.on_process_end();
   };
-  if (main != nullptr) assemble(*main);
+  if (main != nullptr) build_events(*main);
   for (const collector::ProcessStats& process : stats.processes) {
-    if (&process != main && process.has_events()) assemble(process);
+    if (&process != main && process.has_events()) build_events(process);
   }
   if (options.detail.resources) stats.cubins.export_all(files, out);
   out.on_run_end();

@@ -32,16 +32,16 @@ bool fills_buffer(const trace::Operator& op) {
 }  // namespace
 
 // A storage that is known to be the same may have moved its data.
-TensorIdentities::Sighting TensorIdentities::storage_in(const capture::TensorAddress& address) {
+TensorIdentities::Observation TensorIdentities::storage_in(const capture::TensorAddress& address) {
   const wire::Age age = wire::storage_age(address.data);
   return {address.storage, age, age == wire::Age::unknown ? wire::without_ages(address.data) : 0};
 }
 
 // A tensor that has been given another storage without an op no longer holds what its maker wrote.
-TensorIdentities::Sighting TensorIdentities::tensor_in(const trace::Signature& signature,
-                                                       const capture::RawOperands& operands,
-                                                       std::size_t index,
-                                                       std::uint64_t storage_id) {
+TensorIdentities::Observation TensorIdentities::tensor_in(const trace::Signature& signature,
+                                                          const capture::RawOperands& operands,
+                                                          std::size_t index,
+                                                          std::uint64_t storage_id) {
   const capture::TensorAddress& address = operands.tensors[index];
   const wire::Age age = wire::tensor_age(address.data);
   if (age != wire::Age::unknown) return {address.impl, age, storage_id};
@@ -52,7 +52,7 @@ TensorIdentities::Sighting TensorIdentities::tensor_in(const trace::Signature& s
 }
 
 template <class Predicate>
-std::uint64_t TensorIdentities::resolve(Table& table, const Sighting& object,
+std::uint64_t TensorIdentities::resolve(Table& table, const Observation& object,
                                         const Predicate& seems_same) {
   if (object.address == 0) return 0;
   Seen& seen = table[object.address];
@@ -97,7 +97,7 @@ void TensorIdentities::begin(const trace::Call& call, const capture::RawOperands
     const capture::TensorAddress& address = inputs.tensors[index];
     if (graph.began != 0 && index + 1 == inputs.tensors.size() && fills_buffer(*call.op))
       since = graph.began;
-    const auto find = [&](Table& table, const Sighting& object) {
+    const auto find = [&](Table& table, const Observation& object) {
       return resolve(table, object, [&](const Seen& seen) {
         return seen.content == object.content && seen.touched >= since;
       });
@@ -116,7 +116,7 @@ std::span<const trace::TensorIdentity> TensorIdentities::end(const trace::Signat
   for (std::size_t index = 0; index < outputs.tensors.size(); ++index) {
     const capture::TensorAddress& address = outputs.tensors[index];
     // An input lives through the op, whatever the op does to its shape or its data.
-    const auto find = [&](Table& table, auto field, auto id_field, const Sighting& object) {
+    const auto find = [&](Table& table, auto field, auto id_field, const Observation& object) {
       const auto input = std::ranges::find(op.addresses, object.address, field);
       if (input == op.addresses.end() || object.address == 0 || object.age == wire::Age::fresh) {
         return resolve(table, object, [&](const Seen& seen) {

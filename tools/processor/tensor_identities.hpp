@@ -63,20 +63,21 @@ class TensorIdentities {
   using Table = tsl::robin_map<std::uint64_t, Seen, trace::AddressHash>;
 
   /// This is a tensor or a storage as one record shows it.
-  struct Sighting {
+  struct Observation {
     std::uint64_t address = 0;
     wire::Age age{};
     std::uint64_t content = 0;
   };
 
-  static Sighting storage_in(const capture::TensorAddress& address);
-  static Sighting tensor_in(const trace::Signature& signature, const capture::RawOperands& operands,
-                            std::size_t index, std::uint64_t storage_id);
+  static Observation storage_in(const capture::TensorAddress& address);
+  static Observation tensor_in(const trace::Signature& signature,
+                               const capture::RawOperands& operands, std::size_t index,
+                               std::uint64_t storage_id);
 
   /// Returns the id of the object last seen at its address if it is the same, and else a new one.
   /// Where its age is unknown, `seems_same(seen)` decides.
   template <class Predicate>
-  std::uint64_t resolve(Table& table, const Sighting& object, const Predicate& seems_same);
+  std::uint64_t resolve(Table& table, const Observation& object, const Predicate& seems_same);
 
   std::uint64_t& next_id_;
   std::uint64_t clock_ = 0;

@@ -24,12 +24,12 @@ constexpr std::uint8_t kUsualAgesCode = 3;
 
 }  // namespace
 
-AddressWriter::Sighting& AddressWriter::Table::slot(std::uint64_t value) {
+AddressWriter::LastUse& AddressWriter::Table::slot(std::uint64_t value) {
   return slots[trace::AddressHash()(value) & (slots.size() - 1)];
 }
 
 void AddressWriter::Table::grow(std::uint64_t TensorAddress::* field) {
-  for (const Sighting& seen : std::exchange(slots, std::vector<Sighting>(2 * slots.size()))) {
+  for (const LastUse& seen : std::exchange(slots, std::vector<LastUse>(2 * slots.size()))) {
     if (seen.position != 0) slot(seen.address.*field) = seen;
   }
 }
@@ -39,7 +39,7 @@ template <std::size_t Field>
 std::size_t AddressWriter::write_from(const TensorAddress& address, Columns<ByteWriter>& out) {
   Table& table = tables_[Field];
   const std::uint64_t value = address.*kFields[Field];
-  Sighting& seen = table.slot(value);
+  LastUse& seen = table.slot(value);
   const bool was_empty = seen.position == 0;
   const std::uint64_t distance = position_ - seen.position;
   const bool found = distance <= kAddressReach && seen.address.*kFields[Field] == value;

@@ -22,7 +22,7 @@ class AddressWriter {
   void write(const TensorAddress& address, Columns<ByteWriter>& out);
 
  private:
-  struct alignas(32) Sighting {
+  struct alignas(32) LastUse {
     TensorAddress address;
     std::uint64_t position = 0;
   };
@@ -30,11 +30,11 @@ class AddressWriter {
   /// Remembers where one field's values were last seen, by their hash. A collision forgets the
   /// older. It grows with the job, since a small table stays in the processor's cache.
   struct Table {
-    std::vector<Sighting> slots = std::vector<Sighting>(256);
+    std::vector<LastUse> slots = std::vector<LastUse>(256);
     std::size_t used = 0;
     std::uint64_t last_in_full = 0;
 
-    Sighting& slot(std::uint64_t value);
+    LastUse& slot(std::uint64_t value);
     void grow(std::uint64_t TensorAddress::* field);
   };
 

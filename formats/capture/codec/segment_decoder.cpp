@@ -44,7 +44,7 @@ void SegmentDecoder::read_begin(std::uint64_t code, bool has_sequence) {
           has_sequence ? static_cast<std::int64_t>(in_.sequences.delta(thread.sequence)) : -1,
       .call = call.key,
       .inputs = read_operands(code, call.layout),
-      .stack = origins_.stack(in_),
+      .stack = stacks_.stack(in_),
   });
 }
 
@@ -58,9 +58,9 @@ SegmentDecoder::Definition<trace::Signature>& SegmentDecoder::result_of(std::uin
 void SegmentDecoder::read_end(std::uint64_t code) {
   auto& result = result_of(code);
   const ThreadIndex ended_by = current().index;
-  const Place place = std::exchange(next_end_, std::nullopt).value_or(Place{ended_by, 0});
-  out_.end({.thread = place.thread,
-            .above = place.above,
+  const EndTarget target = std::exchange(next_end_, std::nullopt).value_or(EndTarget{ended_by, 0});
+  out_.end({.thread = target.thread,
+            .above = target.above,
             .ended_by = ended_by,
             .ticks = read_ticks(),
             .result = result.key,
@@ -79,10 +79,10 @@ void SegmentDecoder::read_rare(Rare kind) {
     case Rare::range_end_stack:
     case Rare::python_call:
       return sink.on_record(
-          Position{current().index, read_ticks(), origins_.stack(in_), kind == Rare::python_call});
+          Position{current().index, read_ticks(), stacks_.stack(in_), kind == Rare::python_call});
     case Rare::allocation:
       return sink.on_record(
-          Allocation{current().index, read_ticks(), origins_.stack(in_), origins_.change(in_)});
+          Allocation{current().index, read_ticks(), stacks_.stack(in_), stacks_.change(in_)});
     case Rare::launch:
       return sink.on_record(Launch{current().index, gpu_.launch(in_)});
     case Rare::gpu_activity:

@@ -50,7 +50,7 @@ class SegmentDecoder {
     Layout layout;
   };
 
-  struct Place {
+  struct EndTarget {
     ThreadIndex thread = 0;
     std::uint32_t above = 0;
   };
@@ -79,10 +79,10 @@ class SegmentDecoder {
   AddressReader addresses_;
   DefinedMemory memory_;
   GpuReader gpu_{memory_};
-  StackReader origins_{memory_};
+  StackReader stacks_{memory_};
   std::map<std::uint64_t, ThreadState> threads_;
   ThreadState* current_ = nullptr;
-  std::optional<Place> next_end_;
+  std::optional<EndTarget> next_end_;
   std::vector<trace::OperatorPtr> operators_;
   std::vector<Definition<trace::Call>> calls_;
   std::vector<Definition<trace::Signature>> results_;

@@ -29,9 +29,9 @@ void SegmentEncoder::write_use(Code code, trace::PointerCache<Key, Definition>& 
       const std::size_t before = out_.details.size();
       write_definition();
       defined_bytes_ += out_.details.size() - before;
-      const auto place = static_cast<std::uint32_t>(last_numbers_.size());
-      last_numbers_.resize(place + operands.numbers.size());
-      return Definition{static_cast<std::uint32_t>(defined.size() + 1), place};
+      const auto entry = static_cast<std::uint32_t>(last_numbers_.size());
+      last_numbers_.resize(entry + operands.numbers.size());
+      return Definition{static_cast<std::uint32_t>(defined.size() + 1), entry};
     });
   }
   const Definition definition = hinted.definition;
@@ -53,7 +53,7 @@ void SegmentEncoder::begin(const Begin& begin) {
   write_use(has_sequence ? Code::begin_with_sequence : Code::begin, calls_, begin.call, begin.hint,
             begin.inputs, [&] { write_call(*begin.call); });
   write_ticks(begin.ticks);
-  defined_bytes_ += origins_.stack(begin.stack, out_);
+  defined_bytes_ += stacks_.stack(begin.stack, out_);
   if (has_sequence) {
     out_.sequences.delta(static_cast<std::uint64_t>(begin.sequence), current_->sequence);
   }
@@ -93,14 +93,14 @@ void SegmentEncoder::track_event(const TrackEvent& event) {
 void SegmentEncoder::position(const Position& position) {
   write_rare(position.is_call ? Rare::python_call : Rare::range_end_stack);
   write_ticks(position.ticks);
-  defined_bytes_ += origins_.stack(position.stack, out_);
+  defined_bytes_ += stacks_.stack(position.stack, out_);
 }
 
 void SegmentEncoder::allocation(const Allocation& allocation) {
   write_rare(Rare::allocation);
   write_ticks(allocation.ticks);
-  defined_bytes_ += origins_.stack(allocation.stack, out_);
-  origins_.change(allocation.change, out_);
+  defined_bytes_ += stacks_.stack(allocation.stack, out_);
+  stacks_.change(allocation.change, out_);
 }
 
 void SegmentEncoder::launch(std::uint32_t correlation) {
@@ -130,7 +130,7 @@ std::size_t SegmentEncoder::pending_bytes() {
 }
 
 void SegmentEncoder::switch_to(ThreadIndex thread, const ThreadInfo& info) {
-  const auto [place, is_new] = threads_.try_emplace(thread);
+  const auto [entry, is_new] = threads_.try_emplace(thread);
   if (is_new) {
     fields_.varint(thread);
     write_thread(info, fields_);
@@ -140,7 +140,7 @@ void SegmentEncoder::switch_to(ThreadIndex thread, const ThreadInfo& info) {
     write_rare(Rare::switch_thread);
     out_.details.varint(thread);
   }
-  current_ = &place.value();
+  current_ = &entry.value();
   current_index_ = thread;
 }
 

@@ -13,12 +13,12 @@ constexpr std::uint64_t kMostStraddling = 256;
 }  // namespace
 
 ThreadIndex SegmentMerger::thread(std::uint64_t stored, const ThreadInfo& info) {
-  const auto [place, is_new] = indices_.try_emplace(stored, threads_.size());
+  const auto [entry, is_new] = indices_.try_emplace(stored, threads_.size());
   if (is_new) {
     threads_.emplace_back();
     sink_.on_record(ThreadStart{info});
   }
-  return place->second;
+  return entry->second;
 }
 
 void SegmentMerger::open_window(Ticks ticks) {

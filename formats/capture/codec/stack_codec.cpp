@@ -38,8 +38,8 @@ std::uint32_t StackWriter::number_of(const trace::Stack& stack, ByteWriter& out)
 }
 
 void StackWriter::write_text(const std::string& text, ByteWriter& out) {
-  const auto [place, is_new] = texts_.try_emplace(text, texts_.size() + 1);
-  out.varint(is_new ? 0 : place->second);
+  const auto [entry, is_new] = texts_.try_emplace(text, texts_.size() + 1);
+  out.varint(is_new ? 0 : entry->second);
   if (is_new) out.string(std::string_view(text).substr(0, kLongestText));
 }
 

@@ -142,7 +142,7 @@ TEST_CASE("a writer waits once for a reader that has stopped, and records the wa
   writer.close();
 
   collector::RingReader reader(memory.view());
-  reader.look();
+  reader.poll();
   std::uint64_t kept = 0;
   for (; reader.peek().size() == record.size(); reader.pop(record)) ++kept;
   const auto gap = wire::load_record<wire::GapRecord>(reader.peek().data());

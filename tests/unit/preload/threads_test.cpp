@@ -46,7 +46,7 @@ TEST_CASE("records of any size cross a ring whole and in order, between two thre
     Random random(seed);
     int same = 0;
     while (!reader.is_spent()) {
-      reader.look();
+      reader.poll();
       for (auto words = reader.peek(); !words.empty(); words = reader.peek()) {
         const bool is_gap =
             wire::load_record<wire::RecordHeader>(words.data()).kind == wire::RecordKind::gap;

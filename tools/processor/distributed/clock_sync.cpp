@@ -49,12 +49,12 @@ std::vector<HostClock> clocks_of(const Job& job) {
 
 std::map<std::uint32_t, trace::ClockCorrection> read_corrections(
     const Job& job, const std::vector<HostClock>& clocks, const capture::ReadProgress& progress) {
-  Job speakers{.world_size = job.world_size};
+  Job lowest_ranks{.world_size = job.world_size};
   for (const HostClock& clock : clocks)
-    speakers.ranks.push_back(job.ranks[job.index_of(clock.ranks[0])]);
+    lowest_ranks.ranks.push_back(job.ranks[job.index_of(clock.ranks[0])]);
   CollectiveMatcher matcher;
   const auto read_rank = [&](std::size_t index) {
-    const capture::RunFiles& files = speakers.ranks[index].files;
+    const capture::RunFiles& files = lowest_ranks.ranks[index].files;
     collector::RunStats stats;
     try {
       stats = collector::scan_run(files, {});
@@ -65,7 +65,7 @@ std::map<std::uint32_t, trace::ClockCorrection> read_corrections(
     trace::EventSink* const sinks[] = {&reader};
     process_run(files, stats, {.progress = progress}, sinks);
   };
-  for_each_rank(speakers, read_rank, kMostReaders);
+  for_each_rank(lowest_ranks, read_rank, kMostReaders);
   ClockBounds bounds;
   matcher.drain([&](const MatchedCollective& match) { bounds.add(match); });
   return bounds.corrections(clocks[0].ranks[0]);

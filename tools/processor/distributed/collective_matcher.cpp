@@ -13,7 +13,7 @@ using trace::CollectiveKind;
 
 /// This is a call, or one part of its work.
 struct MatchPiece {
-  Participant share;
+  Participant participant;
   std::uint64_t group = 0;
   std::uint32_t peer = 0;  ///< Only a send or a receive has one.
 };
@@ -62,19 +62,20 @@ void CollectiveMatcher::Reader::on_gpu_activity(const trace::GpuActivity& activi
                              .end = activity.end});
 }
 
-void CollectiveMatcher::Reader::add(const trace::Collective& collective, Participant share) {
+void CollectiveMatcher::Reader::add(const trace::Collective& collective, Participant participant) {
   const bool is_message = collective.is_point_to_point();
   const std::optional<std::uint32_t> peer = collective.global_peer();
   if (!is_main_ || !collective.sequence || collective.group_size < 2 || (is_message && !peer))
     return;
-  share.rank = rank_;
-  share.kind = collective.kind;
-  share.hears_all = hears_all(collective, rank_);
-  for (auto* const time : {&share.called, &share.begin, &share.end}) *time += unix_offset_;
+  participant.rank = rank_;
+  participant.kind = collective.kind;
+  participant.hears_all = hears_all(collective, rank_);
+  for (auto* const time : {&participant.called, &participant.begin, &participant.end})
+    *time += unix_offset_;
 
   // The parts of a split group may share its name.
   const std::vector<std::uint32_t>& ranks = collective.group_ranks;
-  const MatchPiece piece{share, trace::mix(ranks.empty() ? 0 : ranks[0], collective.group),
+  const MatchPiece piece{participant, trace::mix(ranks.empty() ? 0 : ranks[0], collective.group),
                          peer.value_or(0)};
   std::array<std::int64_t, 5> traits{collective.group_life, collective.is_from_record ? 1 : 0};
   if (is_message) {
@@ -100,9 +101,10 @@ void CollectiveMatcher::drain(const std::function<void(const MatchedCollective&)
   const auto pass_on = [&] {
     if (present.empty()) return;
     const Group& group = groups_.at(piece.group);
-    const std::array ends{piece.share.rank, piece.peer};
+    const std::array ends{piece.participant.rank, piece.peer};
     take({at[0], static_cast<std::uint64_t>(at[1]), group.name,
-          trace::is_message(piece.share.kind) ? std::span<const std::uint32_t>(ends) : group.ranks,
+          trace::is_message(piece.participant.kind) ? std::span<const std::uint32_t>(ends)
+                                                    : group.ranks,
           present});
     present.clear();
   };
@@ -110,10 +112,10 @@ void CollectiveMatcher::drain(const std::function<void(const MatchedCollective&)
     if (key[0] != at[0] || key[1] != at[1]) pass_on();
     at = key;
     std::memcpy(&piece, bytes.data(), sizeof piece);
-    if (present.empty() || present.back().rank != piece.share.rank) {
-      present.push_back(piece.share);
+    if (present.empty() || present.back().rank != piece.participant.rank) {
+      present.push_back(piece.participant);
     } else {
-      merge_piece(present.back(), piece.share);
+      merge_piece(present.back(), piece.participant);
     }
   });
   pass_on();

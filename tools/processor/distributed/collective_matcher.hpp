@@ -60,7 +60,7 @@ class CollectiveMatcher {
     void on_gpu_activity(const trace::GpuActivity& activity) override;
 
    private:
-    void add(const trace::Collective& collective, Participant share);
+    void add(const trace::Collective& collective, Participant participant);
 
     CollectiveMatcher& matcher_;
     std::uint32_t rank_;

@@ -50,13 +50,13 @@ std::vector<GrowingAttempt> pair_lanes(std::vector<Lane> lanes) {
       const auto distance = [&](const GrowingAttempt& attempt) {
         return std::chrono::abs(attempt.start - one.rank_group->start);
       };
-      auto home = lane.size() == lanes[0].size()
-                      ? attempts.begin() + static_cast<std::ptrdiff_t>(index)
-                      : std::ranges::min_element(attempts, {}, distance);
-      if (home == attempts.end() || !home->has_room_for(one))
-        home = attempts.insert(attempts.end(), {one.rank_group->start});
-      home->rank_groups[one.run] = one.rank_group;
-      for (const auto& rank : one.rank_group->ranks) home->ranks.insert(rank.first);
+      auto match = lane.size() == lanes[0].size()
+                       ? attempts.begin() + static_cast<std::ptrdiff_t>(index)
+                       : std::ranges::min_element(attempts, {}, distance);
+      if (match == attempts.end() || !match->has_room_for(one))
+        match = attempts.insert(attempts.end(), {one.rank_group->start});
+      match->rank_groups[one.run] = one.rank_group;
+      for (const auto& rank : one.rank_group->ranks) match->ranks.insert(rank.first);
     }
   }
   return attempts;
@@ -120,19 +120,20 @@ bool ran_together(const RunOutline& one, const RunOutline& other) {
 }
 
 /// Returns the pairs of runs that held one rank at one time, and so are of two jobs.
-std::vector<std::pair<std::size_t, std::size_t>> rivals_among(const std::vector<RunOutline>& runs) {
+std::vector<std::pair<std::size_t, std::size_t>> conflicts_among(
+    const std::vector<RunOutline>& runs) {
   std::map<std::uint32_t, std::vector<std::size_t>> holders;
-  std::set<std::pair<std::size_t, std::size_t>> rivals;
+  std::set<std::pair<std::size_t, std::size_t>> conflicts;
   for (std::size_t run = 0; run < runs.size(); ++run) {
     if (runs[run].rank_groups.empty()) continue;
     for (const auto& rank : runs[run].rank_groups[0].ranks) {
       for (const std::size_t other : holders[rank.first]) {
-        if (ran_together(runs[run], runs[other])) rivals.emplace(other, run);
+        if (ran_together(runs[run], runs[other])) conflicts.emplace(other, run);
       }
       holders[rank.first].push_back(run);
     }
   }
-  return {rivals.begin(), rivals.end()};
+  return {conflicts.begin(), conflicts.end()};
 }
 
 /// Returns when a run that has not ended was last written to.
@@ -153,13 +154,13 @@ std::chrono::nanoseconds last_write_in(const std::filesystem::path& folder) {
 
 // Connections are proof. Runs of one origin go together only if that leaves no conflict.
 std::vector<std::size_t> separate_jobs(const std::vector<RunOutline>& runs) {
-  const auto rivals = rivals_among(runs);
+  const auto conflicts = conflicts_among(runs);
   std::set<std::size_t> contested;
-  for (const auto& [one, other] : rivals) contested.insert({one, other});
+  for (const auto& [one, other] : conflicts) contested.insert({one, other});
   ConnectedGroups groups;
   std::map<std::string_view, std::vector<std::size_t>> by_origin;
   for (std::size_t run = 0; run < runs.size(); ++run) {
-    const auto met = [&](std::size_t rival) { return ran_together(runs[run], runs[rival]); };
+    const auto met = [&](std::size_t conflict) { return ran_together(runs[run], runs[conflict]); };
     if (runs[run].rank_groups.empty() || std::ranges::none_of(contested, met)) continue;
     groups.add(run, runs[run].connections);
     by_origin[runs[run].origin].push_back(run);
@@ -167,7 +168,7 @@ std::vector<std::size_t> separate_jobs(const std::vector<RunOutline>& runs) {
   for (const auto& [origin, members] : by_origin) {
     std::set<std::size_t> joined;
     for (const std::size_t run : members) joined.insert(groups.group_of(run));
-    if (std::ranges::any_of(rivals, [&](const auto& pair) {
+    if (std::ranges::any_of(conflicts, [&](const auto& pair) {
           return joined.contains(groups.group_of(pair.first)) &&
                  joined.contains(groups.group_of(pair.second));
         }))

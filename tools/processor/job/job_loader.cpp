@@ -71,7 +71,7 @@ void add_deaths(std::span<const RankGroup* const> rank_groups,
       {collector::DiagnosticKind::dead_rank, ranks_in_words(dead) + " died or failed"});
 }
 
-void add_problems(const Attempt& attempt, bool is_whole_capture, Job& job) {
+void add_diagnostics(const Attempt& attempt, bool is_whole_capture, Job& job) {
   std::vector<bool> is_due(job.world_size, is_whole_capture);
   std::vector<const RankGroup*> rank_groups;
   std::set<std::chrono::nanoseconds> starts;
@@ -201,7 +201,7 @@ Job open_job(const JobChoice& choice) {
   job.world_size = attempts[job.attempt].begin()->second->world_size;
   job.attempts = static_cast<std::uint32_t>(attempts.size());
   std::ranges::sort(job.ranks, {}, &JobRank::rank);
-  add_problems(attempts[job.attempt], found.is_whole_capture, job);
+  add_diagnostics(attempts[job.attempt], found.is_whole_capture, job);
   if (!job.missing.empty() && separate_jobs(runs)[attempts[job.attempt].begin()->first] != 0) {
     job.diagnostics.push_back(
         {collector::DiagnosticKind::launches,
@@ -215,7 +215,7 @@ void for_each_rank(const Job& job, const std::function<void(std::size_t)>& work,
                    std::size_t most_threads) {
   std::atomic<std::size_t> next = 0;
   std::vector<std::exception_ptr> failures(job.ranks.size());
-  const auto take_turns = [&] {
+  const auto run_worker = [&] {
     for (std::size_t index = next++; index < job.ranks.size(); index = next++) {
       try {
         work(index);
@@ -230,12 +230,12 @@ void for_each_rank(const Job& job, const std::function<void(std::size_t)>& work,
   std::vector<std::jthread> helpers;
   while (helpers.size() + 1 < std::min({usable_cores(), job.ranks.size(), most_threads})) {
     try {
-      helpers.emplace_back(take_turns);
+      helpers.emplace_back(run_worker);
     } catch (const std::system_error&) {
       break;
     }
   }
-  take_turns();
+  run_worker();
   helpers.clear();
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);

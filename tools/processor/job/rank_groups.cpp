@@ -7,10 +7,10 @@
 namespace optap::tools {
 namespace {
 
-using capture::ProcessPlace;
+using capture::ProcessRankInfo;
 using capture::RankPlace;
 using capture::RankSource;
-using Places = std::map<std::uint32_t, ProcessPlace>;
+using Places = std::map<std::uint32_t, ProcessRankInfo>;
 
 bool is_same_rank(const RankPlace& one, const RankPlace& other) {
   return one.rank == other.rank && one.world_size == other.world_size;
@@ -29,7 +29,7 @@ std::set<std::uint32_t> find_launchers(const Places& all) {
   std::set<std::uint32_t> launchers;
   std::set<std::uint32_t> known_sizes;
   for (const auto& process : all) {
-    const ProcessPlace& own = process.second;
+    const ProcessRankInfo& own = process.second;
     if (own.by_torch) {
       known_sizes.insert(own.by_torch->world_size);
     } else if (own.by_launcher && own.by_launcher->source == RankSource::elastic) {
@@ -53,7 +53,7 @@ std::set<std::uint32_t> find_launchers(const Places& all) {
 
 /// Returns torch's rank, with the launcher's name for the launch. A world of one is not
 /// distributed.
-std::optional<RankPlace> own_place(const ProcessPlace& process, bool is_launcher) {
+std::optional<RankPlace> own_place(const ProcessRankInfo& process, bool is_launcher) {
   if (!process.by_torch) return is_launcher ? std::nullopt : process.by_launcher;
   RankPlace place = *process.by_torch;
   const std::optional<RankPlace>& task = process.by_launcher;
@@ -104,7 +104,7 @@ class Peers {
 /// by side, and then their names, their torchruns and their connections tell them apart.
 std::size_t rank_group_for(const RankPlace& place, const Places::value_type& entry, Peers& peers,
                            std::vector<RankGroup>& rank_groups) {
-  const ProcessPlace& process = entry.second;
+  const ProcessRankInfo& process = entry.second;
   const std::optional<RankPlace>& task = process.by_launcher;
   const bool has_agent = task && task->source == RankSource::elastic && process.ancestor;
   const std::uint32_t agent = process.ancestor.value_or(0);
@@ -125,30 +125,30 @@ std::size_t rank_group_for(const RankPlace& place, const Places::value_type& ent
              is_wanted(rank_group);
     });
   };
-  auto home =
+  auto match =
       latest([&](const RankGroup& one) { return peers.are_together(entry.first, one) == true; });
-  if (home == rank_groups.rend() && has_agent)
-    home = latest([&](const RankGroup& one) { return one.first_ranks.contains(agent); });
-  if (home == rank_groups.rend()) home = latest([](const RankGroup& /*any*/) { return true; });
-  if (home == rank_groups.rend() || !admits(*home) ||
-      peers.are_together(entry.first, *home) == false) {
+  if (match == rank_groups.rend() && has_agent)
+    match = latest([&](const RankGroup& one) { return one.first_ranks.contains(agent); });
+  if (match == rank_groups.rend()) match = latest([](const RankGroup& /*any*/) { return true; });
+  if (match == rank_groups.rend() || !admits(*match) ||
+      peers.are_together(entry.first, *match) == false) {
     rank_groups.push_back({place.launch, place.world_size, place.restarts, process.unix_time});
-    home = rank_groups.rbegin();
+    match = rank_groups.rbegin();
   }
-  if (has_agent) home->first_ranks[agent] = first;
-  return static_cast<std::size_t>(rank_groups.rend() - home) - 1;
+  if (has_agent) match->first_ranks[agent] = first;
+  return static_cast<std::size_t>(rank_groups.rend() - match) - 1;
 }
 
 }  // namespace
 
 std::vector<RankGroup> rank_groups_of(const capture::Journal& journal) {
-  struct Seat {
+  struct Assignment {
     RankPlace place;
     std::size_t rank_group = 0;
   };
   const std::set<std::uint32_t> launchers = find_launchers(journal.places);
   std::vector<RankGroup> rank_groups;
-  std::map<std::uint32_t, Seat> seats;
+  std::map<std::uint32_t, Assignment> assignments;
   Peers peers(journal.places);
   for (const auto& entry : journal.places) {
     const auto& [number, process] = entry;
@@ -156,16 +156,17 @@ std::vector<RankGroup> rank_groups_of(const capture::Journal& journal) {
     const auto* const ancestor = ancestor_of(entry, journal.places);
     const bool only_inherits = ancestor != nullptr && !process.by_torch &&
                                process.by_launcher == ancestor->second.by_launcher;
-    const auto above = ancestor != nullptr ? seats.find(ancestor->first) : seats.end();
-    if (above != seats.end() &&
+    const auto above = ancestor != nullptr ? assignments.find(ancestor->first) : assignments.end();
+    if (above != assignments.end() &&
         (only_inherits || !own || is_same_rank(*own, above->second.place))) {
-      seats[number] = above->second;
+      assignments[number] = above->second;
     } else if (own && !only_inherits) {
-      seats[number] = {*own, rank_group_for(*own, entry, peers, rank_groups)};
+      assignments[number] = {*own, rank_group_for(*own, entry, peers, rank_groups)};
     } else {
       continue;
     }
-    RankProcesses& rank = rank_groups[seats[number].rank_group].ranks[seats[number].place.rank];
+    RankProcesses& rank =
+        rank_groups[assignments[number].rank_group].ranks[assignments[number].place.rank];
     rank.processes.insert(number);
     // A forked worker has the rank's groups too, and leaves by _exit.
     if (process.by_torch && !std::exchange(rank.is_told_by_torch, true)) rank.died = process.died;
