@@ -91,6 +91,8 @@ class Diagnoser {
   void check_storage() {
     const capture::Journal& journal = run_.journal;
     for (const std::string& damage : run_.damage) add(damaged, damage);
+    add_count(skipped, run_.skipped_records, "record",
+              "skipped all or part of {} that only a newer optap can read");
     if (journal.started && !run_.is_closed() && !run_.live) {
       add(incomplete,
           "the collector did not finish: it was killed, or is still running. Ops after its last "
@@ -169,6 +171,9 @@ class Diagnoser {
     }
     add_count(dropped, run_.total(&ProcessStats::dropped_calls), "record",
               "dropped {} of Python calls and returns, because the collector fell behind");
+    add_count(
+        dropped, run_.total(&ProcessStats::dropped_track_events), "record",
+        "dropped {} of counters, slices or their arguments, because the collector fell behind");
     add_count(memory, run_.total(&ProcessStats::dropped_allocations), "record",
               "dropped {} of allocations and frees, so totals may be off");
     if (sources.has("memory") && has_ops && run_.total(&ProcessStats::allocations) == 0) {

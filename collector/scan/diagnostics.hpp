@@ -22,6 +22,7 @@ enum class DiagnosticKind : std::uint8_t {
   evicted,
   untraced,
   dropped,
+  skipped,
   arguments,
   degraded,
   stacks,

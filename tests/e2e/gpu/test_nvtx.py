@@ -26,6 +26,10 @@ def test_every_kind_of_range_is_recorded_in_a_program_without_torch(any_optap, p
     export = any_optap.export()
     (mark,) = export.nodes_named("mark")
     assert export.ancestors(mark) == ["library:registered", "wide é€😀", "outer"]
+    typed = [span["args"] for span in export.spans_named("registered")]
+    assert [args["NVTX payload"] for args in typed] == [0.5, -3, str(2**64 - 1)]
+    assert {(args["NVTX category"], args["NVTX color"]) for args in typed} == {(7, "0xFF00A0B0")}
+    assert "NVTX category" not in export.spans_named("library:registered")[0]["args"]
     assert "End thread id" in export.spans_named("handed over")[0]["args"]
     assert len(export.spans_named("x" * 4096 + "...")) == 1
     assert export.spans_named("never ends")[0]["args"]["unfinished"]

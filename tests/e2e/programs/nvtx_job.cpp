@@ -17,6 +17,18 @@ int main() {
   const int inner = nvtxRangePushW(L"wide \u00e9\u20ac\U0001f600");
   const int apart = nvtxDomainRangePushEx(domain, &event);
   nvtxMarkA("mark");
+  event.category = 7;
+  event.colorType = NVTX_COLOR_ARGB;
+  event.color = 0xff00a0b0;
+  event.payloadType = NVTX_PAYLOAD_TYPE_FLOAT;
+  event.payload.fValue = 0.5F;
+  nvtxRangeEnd(nvtxRangeStartEx(&event));
+  event.payloadType = NVTX_PAYLOAD_TYPE_INT32;
+  event.payload.iValue = -3;
+  nvtxMarkEx(&event);
+  event.payloadType = NVTX_PAYLOAD_TYPE_UNSIGNED_INT64;
+  event.payload.ullValue = UINT64_MAX;
+  nvtxMarkEx(&event);
   nvtxDomainRangePop(domain);
   nvtxRangePop();
   const int last = nvtxRangePop();

@@ -5,6 +5,7 @@
 
 #include "collector/host/procfs.hpp"
 #include "collector/ingest/ring_merger.hpp"
+#include "collector/scan/diagnostics.hpp"
 #include "collector/store/process_store.hpp"
 #include "tests/unit/preload/ring_support.hpp"
 #include "tools/processor/process_run.hpp"
@@ -134,6 +135,18 @@ TEST_CASE("track events that find no room are counted") {
   const std::size_t kept = job.read().size();
   CHECK(kept > 0);
   CHECK(job.stats.processes.at(0).dropped_track_events == kSamples - kept);
+  CHECK(collector::find_diagnostics(job.stats).back().kind == collector::DiagnosticKind::dropped);
+}
+
+TEST_CASE("one diagnostic counts the events of a kind that only a later optap knows") {
+  TrackPipeline job;
+  const auto fields = std::make_shared<const trace::Signature>(*trace::no_values());
+  for (int event = 0; event < 2; ++event)
+    job.store.on_record(capture::TrackEvent{0, job.ring.now(), TrackEventKind{9}, 0, fields});
+  job.count(1);
+  CHECK(job.read() == TrackLines{"counter /depth 1"});
+  CHECK(collector::find_diagnostics(job.stats).at(0).message ==
+        "skipped all or part of 2 records that only a newer optap can read");
 }
 
 TEST_CASE("a track event without a name or of no known kind ends its ring") {
