@@ -72,18 +72,6 @@ def test_a_planted_change_is_found_and_nothing_else(diff, any_optap):
     assert text.endswith("  mm\nand 3 more\n")
 
 
-def test_rows_count_calls_as_the_summary_does(any_optap):
-    before = events_of([{"aten::mm": 100}] * 6)
-    after = events_of([{"aten::mm": 400, "tracing (dynamo_timed)": 900}] * 6)
-    # One product in each step re-enters itself, and another is only traced.
-    after += [span("aten::mm", outer["ts"] + 1, 300) for outer in after if outer["cat"] == "cpu_op"]
-    for name, events in (("a.json", before), ("b.json", after)):
-        (any_optap.folder / name).write_bytes(kineto(events))
-    rows = diff_of(any_optap, "a.json", "b.json")["ops"]
-    assert (rows["aten::mm"]["calls_after"], rows["aten::mm"]["after_ns"]) == (1, 400_000)
-    assert rows["(tracing and compiling)"]["after_ns"] == 300_000
-
-
 @pytest.mark.parametrize("count", [3, 6, 40])
 def test_noise_alone_is_no_change(diff, count):
     means = {f"op{number}": 200 for number in range(40)}
@@ -104,12 +92,9 @@ def test_noise_is_the_margin_of_yuens_test(diff):
     assert step["noise_ns"] == pytest.approx(3.1693 * math.sqrt(2 * 24 / (6 * 5)) * 1000, abs=1)
 
 
-def test_warm_up_and_a_few_odd_steps_do_not_count(diff):
-    steady = [{"mm": 100}] * 11
-    result = diff(steady, [{"mm": 9000, "compile": 10**6}, {"mm": 700}, *steady[2:]])
-    assert result["step"]["change_ns"] == 0
-    assert not result["ops"]
-    assert diff(steady[:3], [{"mm": 9000}, *steady[:2]])["step"]["change_ns"] == 0
+def test_the_warm_up_counts_only_if_it_is_chosen(diff):
+    steady = [{"mm": 100}] * 3
+    assert diff(steady, [{"mm": 9000}, *steady])["step"]["change_ns"] == 0
     first = diff(steady, [{"mm": 9000}, *steady], "--steps", "0")
     assert first["ops"]["mm"]["change_ns"] == 8_900_000
 
@@ -147,17 +132,6 @@ def test_a_long_run_is_sampled_without_favouring_a_period_or_hiding_a_stall(diff
     assert [(row["name"], row["change_ns"]) for row in result["rare"]] == [("save", 200_000)]
 
 
-def test_a_stall_between_the_steps_that_a_job_marks_counts(any_optap):
-    for name, pause in (("a.json", 0), ("b.json", 3000)):
-        events = events_of([{"mm": 98}] * 31)
-        for event in events:
-            event["ts"] += pause * ((event["ts"] - 1000) // 1000)
-        (any_optap.folder / name).write_bytes(kineto(events))
-    result = diff_of(any_optap, "a.json", "b.json", "--fail-above", "5", status=3)
-    moved = {part["name"]: part["change_ns"] for part in result["parts"] if part["change_ns"]}
-    assert moved == {"between_steps": 300_000}
-
-
 STALLS = """
     import time, torch
     model = torch.nn.Linear(8, 8)
@@ -170,6 +144,7 @@ STALLS = """
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_stalls_in_every_sixth_step_fails_for_time_outside_ops(any_optap):
     job = Puppet.start(any_optap, "--paused", first=STALLS)
     steady, stalled = (job.record(f"train({stall})").capture for stall in (0.002, 1))

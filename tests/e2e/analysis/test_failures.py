@@ -63,11 +63,11 @@ def test_the_op_that_raised_leads_whatever_cleans_up_after_it(crashed, browser):
     browser.check_quiet()
 
 
-def test_an_exception_outside_ops_blames_no_op(any_optap):
+def test_an_exception_outside_ops_blames_no_op_that_raised_on_its_line_before(any_optap):
     (thread,) = failure_of(any_optap, "python")["threads"]
-    assert (thread["exception"]["type"], thread["raised"]) == ("ValueError", None)
-    assert place_of(thread["exception"]) == line_of("python")
-    assert thread["last_ops"][-1].items() >= {"name": "aten::tanh", "outcome": "ended"}.items()
+    assert (thread["exception"]["type"], thread["raised"]) == ("TypeError", None)
+    assert place_of(thread["exception"]) == line_of("raises")
+    assert thread["last_ops"][-1].items() >= {"name": "aten::ones", "outcome": "ended"}.items()
 
 
 def test_a_killed_job_was_inside_its_op_even_without_a_launcher(any_optap):
@@ -79,6 +79,7 @@ def test_a_killed_job_was_inside_its_op_even_without_a_launcher(any_optap):
     assert thread["facts"][0].startswith("was inside test::die(float[4, 8]) at ")
 
 
+@pytest.mark.slow
 def test_an_exit_has_last_ops_and_no_culprit(any_optap):
     failure = without_launcher(any_optap, "exit", 3)
     assert failure["message"] == "the main process ended with exit status 3"

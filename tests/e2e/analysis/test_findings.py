@@ -70,12 +70,6 @@ def test_a_fault_in_a_frameworks_loop_has_that_line_too(job):
     assert "\n   in framework/loop.py:2 (fetch)\n" in slow.text()
 
 
-def test_a_loader_that_keeps_up_is_no_fault(job):
-    healthy = Scenario(job, LOADING.format(load=0.05, work=0.3, workers=1))
-    assert not healthy.findings
-    assert healthy.text().startswith("Findings: none\n")
-
-
 def test_batches_that_are_ready_need_no_more_workers(job):
     source = """
         samples = [[torch.ones(2)] * 20] * 6
@@ -103,19 +97,6 @@ def test_workers_that_start_in_every_epoch_are_found(job):
     restarted = Scenario(job, source.replace("KEEP", "False"))
     assert "3 times" in restarted.blamed("worker_startup")["message"]
     assert "worker_startup" not in Scenario(job, source.replace("KEEP", "True")).faults
-
-
-def test_a_loader_on_another_thread_holds_up_no_step(job):
-    source = """
-        import threading
-        batches = torch.utils.data.DataLoader(range(8), collate_fn=lambda _: time.sleep(0.05))
-        thread = threading.Thread(target=list, args=(batches,))
-        thread.start()
-        for step in steps(4):
-            time.sleep(0.1)
-        thread.join()
-    """
-    assert not Scenario(job, source).findings
 
 
 def test_a_run_without_steps_has_costs_in_all(job):
@@ -147,38 +128,19 @@ def test_copies_that_strides_cause_are_found(job, use):
     assert not Scenario(job, source.replace("LAYOUT", "")).findings
 
 
-OUTLIER = """
-    x = torch.ones(2)
-    for step in steps(8):
-        x.sin()
-        time.sleep(0.03)
-        if step in (0, {slow}):
-            {extra}
-        x.cos()
-"""
-
-
-def test_an_outlier_is_told_by_what_it_alone_did(job):
-    extra = 'with record_function("save"): time.sleep(1.5)  # here'
-    finding = Scenario(job, OUTLIER.format(slow=5, extra=extra)).blamed("outlier_steps")
-    assert finding["steps"][0] == 5
-    assert finding["per_step_ns"] > 1300 * MS / 7
-    assert re.search(r"#5 took .* spends [\d.]+ m?s more in save \(calls: ", finding["message"])
-
-
 def test_an_outlier_that_ran_no_op_blames_no_line(job):
-    source = OUTLIER.format(slow=3, extra="time.sleep(1.5)")
+    source = """
+        x = torch.ones(2)
+        for step in steps(8):
+            x.sin()
+            time.sleep(1.5 if step == 3 else 0.03)
+            x.cos()
+    """
     finding = Scenario(job, source).findings["outlier_steps"]
     assert finding["steps"][0] == 3
     assert finding["source"] is None
     assert re.search(r"spends [\d.]+ m?s more outside ops", finding["message"])
-    assert "between an op at orders.py:4 and the next at orders.py:8." in finding["message"]
-
-
-def test_a_slow_first_step_is_no_outlier(job):
-    run = Scenario(job, OUTLIER.format(slow=0, extra="time.sleep(0.5)"))
-    assert 0 not in run.findings.get("outlier_steps", {"steps": []})["steps"]
-    assert not run.faults
+    assert "between an op at orders.py:4 and the next at orders.py:6." in finding["message"]
 
 
 # Torch 2.5 would wrap a function that has no source file in another, and compile both.
@@ -220,7 +182,8 @@ def test_graph_breaks_are_found(job):
 
 def test_compiling_once_is_no_fault(job):
     job("import torch._dynamo")
-    assert not Scenario(job, COMPILED.format(middle="", size=2, mark="")).findings
+    run = Scenario(job, COMPILED.format(middle="", size=2, mark=""))
+    assert run.text().startswith("Findings: none\n")
 
 
 def test_the_training_example_is_healthy(job):

@@ -7,7 +7,6 @@ from collections import Counter
 import pytest
 from browser import CONTROL
 from conftest import PYTHONS
-from distributed_support import forked_ranks
 from gpu_support import build_library, cuda_job, use_standin
 from report_support import Report
 from support import E2E, NVIDIA_HEADERS, Optap, nanoseconds
@@ -285,23 +284,6 @@ def test_a_flood_of_steps_spans_and_long_names_is_thinned_and_says_so(any_optap,
     assert "Only the top" in browser.text("#totals .note")
     assert "long texts" in browser.text("#run .note")
     assert browser.run("document.documentElement.scrollWidth") == 1280
-    browser.check_quiet()
-
-
-def test_ranks_name_the_straggler(any_optap, browser):
-    source = """
-        def main(rank):
-            for _ in range(10):
-                time.sleep(0.3 * rank)
-                dist.all_reduce(torch.ones(8))
-    """
-    any_optap.run(forked_ranks(source))
-    report = Report(any_optap, "--rank", "1")
-    browser.open(report.path)
-    assert sorted(row[0] for row in browser.rows("#ranks")) == ["0", "1"]
-    assert "Rank 1 was the last" in browser.text("#ranks .warning")
-    assert "rank 1 of 2" in browser.text("header")
-    assert browser.text("#timeline .choice").startswith("Whole run")
     browser.check_quiet()
 
 

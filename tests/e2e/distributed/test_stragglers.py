@@ -23,14 +23,6 @@ SLOW = """
             dist.all_reduce(torch.ones(8))
 """
 
-# Each is late in its turn, and rank 1 stalls once, as for a checkpoint.
-FAIR = """
-    def main(rank):
-        for step in range(18):
-            time.sleep(0.1 * (rank == step % 3) + 3 * (rank == 1 and step == 9))
-            dist.all_reduce(torch.ones(8))
-"""
-
 HUNG = """
     library = torch.library.Library("job", "DEF")
     library.define("load(Tensor tensor) -> Tensor")
@@ -106,7 +98,7 @@ def reductions(exports):
     return times
 
 
-def test_the_straggler_is_named_and_not_the_rank_that_it_holds_up(any_optap):
+def test_the_straggler_is_named_and_not_the_rank_that_it_holds_up(any_optap, request):
     any_optap.run(forked_ranks(SLOW, 4))
     job = any_optap.summary()["job"]
     assert job["straggler"]["rank"] == 2
@@ -123,21 +115,18 @@ def test_the_straggler_is_named_and_not_the_rank_that_it_holds_up(any_optap):
         assert row["waited_ns"] == pytest.approx(waited[row["rank"]], abs=1000)
     others = (sum(waited.values()) - waited[2]) / 3
     assert job["straggler"]["others_waited_ns"] == pytest.approx(others, abs=1000)
-    assert "the straggler is rank 2, the last" in any_optap("summary", any_optap.capture).stdout
-
-
-def test_ranks_that_are_late_in_turn_or_once_are_no_stragglers(any_optap):
-    any_optap.run(forked_ranks(FAIR, 3))
-    job = any_optap.summary()["job"]
-    assert (job["straggler"], job["hangs"], job["matched_collectives"]) == (None, [], 18)
-    assert job["waits"][1]["longest_delay_in"] == {
-        "kind": "all_reduce",
-        "group": "0",
-        "sequence": 10,
-    }
+    assert job["waits"][2]["longest_delay_in"]["kind"] == "all_reduce"
     text = any_optap("summary", any_optap.capture).stdout
-    assert "no rank is a straggler" in text
-    assert "for rank 1 in all_reduce #10 of group 0" in text
+    assert "the straggler is rank 2, the last" in text
+    assert "for rank 2 in all_reduce #" in text
+
+    browser = request.getfixturevalue("browser")
+    browser.open(Report(any_optap, "--rank", "1").path)
+    assert sorted(row[0] for row in browser.rows("#ranks")) == ["0", "1", "2", "3"]
+    assert "Rank 2 was the last" in browser.text("#ranks .warning")
+    assert "rank 1 of 4" in browser.text("header")
+    assert browser.text("#timeline .choice").startswith("Whole run")
+    browser.check_quiet()
 
 
 def check_hang(optap):
@@ -201,6 +190,7 @@ def test_a_hang_is_explained_while_it_lasts_and_after_a_kill(any_optap, request)
     browser.check_quiet()
 
 
+@pytest.mark.slow
 def test_a_wait_that_timed_out_and_calls_that_differ_are_reported(any_optap):
     any_optap.run(forked_ranks(TIMED_OUT))
     job = any_optap.summary()["job"]

@@ -42,9 +42,10 @@ def fail(hidden):
         finally:
             clean_up()
     elif HOW == "python":
-        with contextlib.suppress(RuntimeError):
-            misfit(hidden)
-        raise ValueError(hidden.tanh())  # python
+        # The op raises, then ends well, and then Python refuses to call it.
+        for x in (hidden, torch.ones(4, 7), None):
+            with contextlib.suppress(RuntimeError):
+                misfit(x)
     elif HOW == "kill":
         torch.ops.test.die(hidden)  # kill
     elif HOW == "exit":
