@@ -1,5 +1,5 @@
-"""The job behind the newer run in each stored capture: `optap run --memory -- python job.py`,
-from version 2 on with `--keep-last 1h`."""
+"""The job behind the newer run in each stored capture:
+`optap run --memory --keep-last 1h -- python job.py`."""
 
 import os
 import threading

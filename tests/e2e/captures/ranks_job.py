@@ -1,4 +1,4 @@
-"""The job behind the run with ranks and windows, from version 2 on:
+"""The job behind the older run in each stored capture, which has ranks and a window:
 `optap run --start-step 1 --steps 2 --index-data -- python ranks_job.py`."""
 
 import os

@@ -6,8 +6,10 @@ import pytest
 from support import E2E
 
 
-@pytest.mark.parametrize(("version", "steps"), [(1, [9725416, 676869]), (2, [2460848, 375997])])
-def test_a_stored_capture_opens_whole(any_optap, version, steps):
+@pytest.mark.parametrize(
+    ("version", "steps", "line"), [(2, [2460848, 375997], 15), (3, [5160647, 673482], 16)]
+)
+def test_a_stored_capture_opens_whole(any_optap, version, steps, line):
     any_optap.capture = E2E / f"captures/version-{version}"
     summary, export = any_optap.summary(), any_optap.export()
     assert summary["command"] == ["python", "job.py"]
@@ -27,15 +29,15 @@ def test_a_stored_capture_opens_whole(any_optap, version, steps):
     assert (tanh["Model"], tanh["Module"], tanh["Source"][-9:]) == (
         "Sequential_0",
         "0",
-        "job.py:15",
+        f"job.py:{line}",
     )
     (peak,) = summary["memory"]
-    assert (peak["lines"][0]["line"], peak["lines"][0]["bytes"]) == (15, 8000)
+    assert (peak["lines"][0]["line"], peak["lines"][0]["bytes"]) == (line, 8000)
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [2, 3])
 def test_a_stored_capture_of_gpu_work_and_calls_opens_whole(any_optap, version):
-    any_optap.capture = min((E2E / f"captures/version-{version}").iterdir())
+    any_optap.capture = E2E / f"captures/version-{version}-gpu"
     summary, export = any_optap.summary(), any_optap.export()
     gpu = summary["gpu"]
     assert summary["kinds"] == {"gpu_lost", "cubin"}
@@ -51,17 +53,31 @@ def test_a_stored_capture_of_gpu_work_and_calls_opens_whole(any_optap, version):
     assert cubin.read_bytes() == b"the bytes of a module"
     assert [row["calls"] for row in summary["top_functions"] if row["function"] == "work"] == [2]
     assert any(span["name"] == "Py_BytesMain" for span in export.frames)
+    mark = export.spans_named("mark")[0]["args"]
+    typed = {key: value for key, value in mark.items() if key.startswith("NVTX")}
+    assert typed == ({"NVTX category": 7, "NVTX payload": 0.5} if version > 2 else {})
 
 
-@pytest.mark.parametrize("version", [2])
-def test_a_stored_window_of_two_ranks_opens_whole(any_optap, version):
+def test_a_stored_run_whose_middle_was_evicted_keeps_both_ends(any_optap):
+    any_optap.capture = E2E / "captures/version-3-evicted"
+    summary = any_optap.summary()
+    assert (summary["kinds"], summary["ops"], summary["unstored_ops"]) == ({"evicted"}, 78, 126)
+    assert [step["number"] for step in summary["steps"]] == [*range(9), *range(74, 100)]
+    epochs = any_optap.export().spans_named("epoch")
+    assert [span["args"]["straddles"] for span in epochs] == ["end", "start"]
+
+
+@pytest.mark.parametrize(
+    ("version", "ops", "steps"), [(2, 90, [4646037, 1620832]), (3, 89, [14313252, 18248867])]
+)
+def test_a_stored_window_of_two_ranks_opens_whole(any_optap, version, ops, steps):
     any_optap.capture = E2E / f"captures/version-{version}"
     run = ("--run", min(any_optap.capture.iterdir()).name)
     summary = any_optap.summary(*run)
-    assert (summary["kinds"], summary["windows"], summary["ops"]) == (set(), [1], 90)
+    assert (summary["kinds"], summary["windows"], summary["ops"]) == (set(), [1], ops)
     assert [(step["number"], step["duration_ns"]) for step in summary["steps"]] == [
-        (1, 4646037),
-        (2, 1620832),
+        (1, steps[0]),
+        (2, steps[1]),
     ]
     assert (summary["job"]["world_size"], summary["job"]["matched_collectives"]) == (2, 2)
     for rank, export in any_optap.exports(*run).items():

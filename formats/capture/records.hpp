@@ -1,3 +1,0 @@
-#pragma once
-
-#include "formats/capture/codec/records.hpp"
