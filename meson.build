@@ -71,7 +71,7 @@ if missing != {}
       'optap cannot be built without: ' + ', '.join(missing.keys()),
       'On Debian or Ubuntu: sudo apt-get install ' + ' '.join(packages),
       'Elsewhere, install pkg-config and the development packages of those libraries,',
-      'or use the portable wheel, which needs none. See docs/install.md.',
+      'or use the portable wheel, which needs none. See docs/reference/install.md.',
     ),
   )
 endif

@@ -1,4 +1,4 @@
-/// From the markers of one thread to its steps. docs/exports.md states the rules.
+/// From the markers of one thread to its steps. docs/reference/steps.md states the rules.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-/// The rule that groups markers into steps. docs/exports.md states it for users.
+/// The rule that groups markers into steps. docs/reference/steps.md states it for users.
 #pragma once
 
 #include <algorithm>

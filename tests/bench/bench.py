@@ -1,4 +1,4 @@
-"""Measures the figures of docs/performance.md, which also gives the method."""
+"""Measures the figures of docs/reference/performance.md, which also gives the method."""
 
 import argparse
 import importlib.util

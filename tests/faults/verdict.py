@@ -1,4 +1,4 @@
-"""What must hold after any trial. docs/faults.md gives the same rules in words."""
+"""What must hold after any trial."""
 
 import signal
 

@@ -15,7 +15,7 @@ namespace optap::tools {
 
 /// Tells which tensor and storage an address stands for, in one process. Allocators reuse
 /// addresses, so the job records with each whether it is new there. Where that is not known, as in
-/// older captures, this goes by what the ops around show. docs/exports.md states the rules.
+/// older captures, this goes by what the ops around show. See docs/reference/exports.md.
 class TensorIdentities {
  public:
   /// This is a call of code from torch.compile, which allocates its buffers without an op.

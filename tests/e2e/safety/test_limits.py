@@ -73,7 +73,7 @@ def calls(values, count):
 
 
 def store(optap, frames):
-    """A capture of one segment, written as docs/capture-format.md says."""
+    """A capture of one segment, written as docs/contributing/capture-format.md says."""
     optap.capture = optap.folder / "20260101-000000-000000.host"
     optap.capture.mkdir()
     start = b"optapseg" + struct.pack("I", 2)
