@@ -46,18 +46,9 @@ def test_what_is_not_a_capture_is_refused(any_optap):
     assert not (any_optap.folder / "ran").exists()
 
 
-def test_runs_share_a_capture_and_the_newest_is_read(any_optap):
-    any_optap.run(SINE)
-    first = any_optap.summary()["run"]
-    any_optap.run(SINE.replace("sin", "cos"))
-    assert "aten::sin" not in any_optap.summary()["calls"]
-    assert "aten::sin" in any_optap.summary("--run", first)["calls"]
-    assert first in any_optap("summary", "cap", "--run", "1", status=1).stderr
-    assert "aten::sin" in any_optap("summary", min(any_optap.capture.iterdir())).stdout
-
-
-def test_an_export_overwrites_nothing_without_force(any_optap):
+def test_runs_share_a_capture_and_an_export_overwrites_nothing_without_force(any_optap):
     any_optap.run(f"{SINE}\nimport os\nif os.fork(): os.wait()\nelse: torch.ones(1)", "--to", "et")
+    first = any_optap.summary()["run"]
     folder = any_optap.capture / "et"
     before = {path: path.read_bytes() for path in folder.rglob("*.json")}
     assert len(before) == 2
@@ -65,6 +56,10 @@ def test_an_export_overwrites_nothing_without_force(any_optap):
     assert "--force" in any_optap.run(["true"], "--to", "et", status=1).stderr
     assert {path: path.read_bytes() for path in folder.rglob("*.json")} == before
 
-    any_optap.run(SINE, "--to", "et", "--force")
+    any_optap.run(SINE.replace("sin", "cos"), "--to", "et", "--force")
     assert [path.name for path in folder.rglob("*") if path.is_file()] == ["rank-0.json"]
     assert (folder / "rank-0_resources").is_dir()
+    assert "aten::sin" not in any_optap.summary()["calls"]
+    assert "aten::sin" in any_optap.summary("--run", first)["calls"]
+    assert first in any_optap("summary", "cap", "--run", "1", status=1).stderr
+    assert "aten::sin" in any_optap("summary", min(any_optap.capture.iterdir())).stdout

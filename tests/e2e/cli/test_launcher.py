@@ -67,15 +67,6 @@ def test_the_job_inherits_signal_settings_and_descriptors_as_they_were(any_optap
         assert any_optap.run(job, preexec_fn=prepare).stdout == expected
 
 
-def test_a_users_own_preload_stays(any_optap):
-    any_optap.environment["LD_PRELOAD"] = "libanl.so.1"
-    result = any_optap.run(
-        "import torch; torch.ones(1); print('libanl' in open('/proc/self/maps').read())"
-    )
-    assert result.stdout == "True\n"
-    assert any_optap.summary()["calls"]["aten::ones"] == 1
-
-
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_signal_reaches_the_job_once(any_optap, send):
     launcher = any_optap.start(COUNTER, start_new_session=True)
@@ -92,9 +83,15 @@ def test_a_pipe_ends_when_the_job_closes_it(any_optap):
     assert launcher.poll() is None
 
 
-def test_killing_the_launcher_takes_the_job_down_and_the_capture_is_closed(any_optap):
-    launcher = any_optap.start("import torch; torch.ones(1); print(flush=True); input()")
-    launcher.stdout.readline()
+def test_a_users_own_preload_stays_and_killing_the_launcher_ends_job_and_capture(any_optap):
+    any_optap.environment["LD_PRELOAD"] = "libanl.so.1"
+    launcher = any_optap.start("""
+        import torch
+        torch.ones(1)
+        print("libanl" in open("/proc/self/maps").read(), flush=True)
+        input()
+    """)
+    assert launcher.stdout.readline() == "True\n"
     children = children_of(launcher.pid)
     launcher.kill()
     wait_until(lambda: not any(map(state_of, children.values())))

@@ -154,10 +154,11 @@ def open_long_window(optap, job, name):
     return attacher
 
 
-def test_a_busy_job_stays_right_through_200_attaches_and_killed_attachers(any_optap):
+@pytest.mark.parametrize("attaches", [10, pytest.param(200, marks=pytest.mark.slow)])
+def test_a_busy_job_stays_right_through_many_attaches_and_killed_attachers(any_optap, attaches):
     job = start_untraced(any_optap, E2E / "jobs/busy_threads.py")
     before = footprint(job.pid)
-    for _ in range(200):
+    for _ in range(attaches):
         attach(any_optap, job.pid, "--duration", "10ms")
     wait_until(lambda: "on 3 threads" in attach(any_optap, job.pid, "--duration", "100ms").stderr)
     threads, descriptors, mappings = footprint(job.pid)

@@ -44,6 +44,10 @@ DEBUGGER = """
 """
 
 
+def slow(mode):
+    return pytest.param(mode, marks=pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def program(tmp_path_factory):
     path = tmp_path_factory.mktemp("attach") / "attach_target"
@@ -103,7 +107,7 @@ def test_a_busy_or_blocked_process_notices_nothing(target, mode):
     assert job.end() == 0
 
 
-@pytest.mark.parametrize("mode", ["registers", "read", "ppoll"])
+@pytest.mark.parametrize("mode", [slow("registers"), slow("read"), "ppoll"])
 def test_every_signal_that_comes_meanwhile_arrives_once(target, mode):
     job = target(mode)
     done, sent = threading.Event(), []
@@ -124,7 +128,7 @@ def test_every_signal_that_comes_meanwhile_arrives_once(target, mode):
     assert job.end() == len(sent)
 
 
-@pytest.mark.parametrize("mode", ["registers", "nanosleep", "ppoll"])
+@pytest.mark.parametrize("mode", ["registers", slow("nanosleep"), slow("ppoll")])
 def test_the_attacher_may_be_killed_before_any_of_its_calls_of_ptrace(any_optap, target, mode):
     source = (ROOT / "tests/fakes/dying_tracer.cpp").read_text()
     killer = str(build_library(any_optap, "dying_tracer.so", source))

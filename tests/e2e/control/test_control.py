@@ -74,6 +74,7 @@ def test_a_job_is_found_by_its_capture_or_any_of_its_pids(idle):
     assert f"optap attach {other.pid}" in idle.optap("trigger", str(other.pid), status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_stopped_collector_is_named(idle):
     collector = collector_of(idle.process)
     os.kill(collector, signal.SIGSTOP)

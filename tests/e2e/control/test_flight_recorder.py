@@ -135,6 +135,7 @@ def test_a_trigger_with_options_gets_its_window_and_the_recorder_goes_on(any_opt
     assert whole.spans_named("last words")
 
 
+@pytest.mark.slow
 def test_the_collector_keeps_nothing_of_threads_that_have_ended(any_optap):
     job = bare("""
         tensor = Power()

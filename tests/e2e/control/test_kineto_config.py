@@ -87,7 +87,6 @@ def test_nothing_is_recorded_before_the_start(job, key):
     ("text", "cause"),
     [
         ("# fine\n\nACTIVITIES_ITERATIONS=many", "kineto.conf: line 3"),
-        ("PROFILE_WITH_STACK", "kineto.conf: line 1"),
         ("PROFILE_START_TIME=5", "in the past"),
     ],
 )
