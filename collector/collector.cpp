@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "collector/control/thread_snapshot.hpp"
 #include "collector/host/procfs.hpp"
 #include "collector/host/rank_env.hpp"
 #include "collector/host/untraced_processes.hpp"
@@ -109,7 +108,8 @@ Collector::Collector(const CollectorOptions& options, wire::UniqueFd socket)
   if (options.has_windows && options.starter != wire::Starter::attacher)
     mailbox_.emplace(store_.folder());
   store_.note(capture::Listening{server_.name(), options.has_windows});
-  if (auto task = place_of(getpid())) store_.note(capture::CollectorPlaced{std::move(*task)});
+  if (auto task = launcher_rank_of(getpid()))
+    store_.note(capture::CollectorPlaced{std::move(*task)});
 }
 
 Collector::~Collector() = default;
@@ -163,7 +163,7 @@ void Collector::answer(ControlServer::Call call) {
                                        process->store().process().program,
                                        options_.has_windows ? process->steps() : control::kNone});
     if (std::get<control::AskState>(call.request).with_threads != 0)
-      tell_threads(*process, start_.origin, now, client);
+      process->send_thread_states(start_.origin, now, client);
   }
   client.reply(control::StateEnds{});
 }

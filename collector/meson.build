@@ -6,7 +6,6 @@ collector = declare_dependency(
     'control/control_server.cpp',
     'control/mailbox_server.cpp',
     'control/session_controller.cpp',
-    'control/thread_snapshot.cpp',
     'control/traced_process.cpp',
     'host/procfs.cpp',
     'host/rank_env.cpp',

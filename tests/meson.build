@@ -2,7 +2,9 @@ executable(
   'unit_tests',
   # First, since it must reach doctest's header before the files that share its unit do.
   'unit/main.cpp',
+  'unit/collector/diagnostics_test.cpp',
   'unit/collector/eviction_test.cpp',
+  'unit/collector/procfs_test.cpp',
   'unit/formats/capture_test.cpp',
   'unit/formats/comm_kernels_test.cpp',
   'unit/formats/external_sorter_test.cpp',

@@ -1,11 +1,10 @@
-injector = files('attach/procfs.cpp')
+injector = files('attach/target_access.cpp')
 if host_machine.cpu_family() == 'x86_64'
   injector += files(
     'attach/remote_call.cpp',
     'attach/remote_elf.cpp',
     'attach/inject.cpp',
     'attach/safe_points.cpp',
-    'attach/seccomp.cpp',
     'attach/stub.cpp',
     'attach/syscall_restart.cpp',
     'attach/tracee.cpp',
@@ -97,14 +96,12 @@ readers = declare_dependency(
 optap = executable(
   'optap',
   'cli/commands/attach.cpp',
-  'cli/commands/collect.cpp',
   'cli/commands/convert.cpp',
   'cli/commands/diff.cpp',
   'cli/commands/doctor.cpp',
   'cli/commands/ps.cpp',
   'cli/commands/report.cpp',
   'cli/commands/run.cpp',
-  'cli/commands/summary.cpp',
   'cli/commands/trigger.cpp',
   'cli/flags.cpp',
   'cli/main.cpp',
@@ -117,9 +114,7 @@ optap = executable(
   'doctor/binaries.cpp',
   'doctor/machine.cpp',
   'doctor/smoke_test.cpp',
-  'launch/channel.cpp',
   'launch/collector_process.cpp',
-  'launch/export_process.cpp',
   'launch/process_setup.cpp',
   'launch/signal_relay.cpp',
   'launch/spawn.cpp',

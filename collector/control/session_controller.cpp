@@ -12,7 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using control::kNone;
-using ProcessPhase = TracedProcess::Phase;
 
 /// A process that takes longer to apply a command counts as stopped.
 constexpr auto kOpenTimeout = 5s;
@@ -140,8 +139,8 @@ std::chrono::nanoseconds SessionController::advance(wire::Ticks horizon) {
   if (is_recorder_active() && active_->phase == Phase::open) interrupt_recorder(now);
   if (active_ && active_->phase == Phase::closing) {
     const bool is_over = !any_process([this](const TracedProcess& process) {
-      return phase_of(process) == ProcessPhase::recording ||
-             phase_of(process) == ProcessPhase::settling;
+      return phase_of(process) == WindowPhase::recording ||
+             phase_of(process) == WindowPhase::settling;
     });
     if (is_over || (now > active_->since + kCloseTimeout && !waits_for_gpu(now))) save(horizon);
   }
@@ -150,7 +149,7 @@ std::chrono::nanoseconds SessionController::advance(wire::Ticks horizon) {
     queue_.push_front(*std::exchange(interrupted_recorder_, std::nullopt));
     start_next(now);
   }
-  send_commands();
+  for (const auto& process : processes_) send_command(*process);
 
   Time next = Time::max();
   if (excerpts_) next = now + std::min(excerpts_->advance(horizon), next - now);
@@ -272,7 +271,7 @@ void SessionController::wait_for_end(Time now) {
   }
 
   const auto has_closed = [this](const TracedProcess& one) {
-    return phase_of(one) >= ProcessPhase::settling;
+    return phase_of(one) >= WindowPhase::settling;
   };
   if (any_process(has_closed)) {
     const bool lags = any_process([&](const TracedProcess& process) {
@@ -294,7 +293,7 @@ void SessionController::begin_closing(Time now, std::string remark) {
 // The client can end this wait, unless it has already cut the window short.
 bool SessionController::waits_for_gpu(Time now) {
   if (!any_process([this](const TracedProcess& process) {
-        return phase_of(process) == ProcessPhase::settling && process.store().stats().gpu.status;
+        return phase_of(process) == WindowPhase::settling && process.store().stats().gpu.status;
       })) {
     return false;
   }
@@ -360,10 +359,6 @@ void SessionController::finish(wire::Ticks horizon) {
 void SessionController::send_status(Request& request, std::string status) {
   if (request.status != status)
     request.client->reply(control::StatusReply{request.status = std::move(status)});
-}
-
-void SessionController::send_commands() {
-  for (const auto& process : processes_) send_command(*process);
 }
 
 // A process without steps, such as a loader's worker, follows the first that opens the window.

@@ -107,7 +107,6 @@ class SessionController final : public OrderedWindow {
   void refuse(std::string reason);
   static void send_status(Request& request, std::string status);
 
-  void send_commands();
   void send_command(TracedProcess& process);
   [[nodiscard]] WindowPhase phase_of(const TracedProcess& process) const;
   [[nodiscard]] std::uint64_t most_steps() const;

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "collector/control/control_server.hpp"
 #include "collector/host/procfs.hpp"
 #include "collector/ingest/ring_merger.hpp"
 #include "collector/store/process_store.hpp"
@@ -27,8 +28,6 @@ class OrderedWindow {
 /// process into and out of windows. The collector owns it, and uses it on its only thread.
 class TracedProcess {
  public:
-  using Phase = WindowPhase;
-
   /// `make_merger` is called with the store.
   template <class MakeMerger>
   TracedProcess(pid_t pid, ProcessStore store, const MakeMerger& make_merger)
@@ -39,8 +38,7 @@ class TracedProcess {
   }
   void add_control(wire::SharedControl control) { control_.emplace(std::move(control)); }
 
-  /// Makes the next window begin with the process, so that set-up is kept apart from the first
-  /// step.
+  /// Makes the next window begin with the process, so that set-up is kept out of step 0.
   void expect_from_start() { is_from_start_ = true; }
 
   /// Drains the rings, and opens and closes the store's window where the process did.
@@ -58,6 +56,10 @@ class TracedProcess {
   void check(wire::Ticks now);
   void mark_gone() { is_gone_ = true; }
 
+  /// Sends the ops and frames that each thread is in. `origin` is an earlier sample than `now`.
+  void send_thread_states(capture::ClockSample origin, capture::ClockSample now,
+                          Client& client) const;
+
   [[nodiscard]] bool is_gone() const { return is_gone_; }
   [[nodiscard]] bool is_exiting() const { return control_ && control_->block().exiting != 0; }
   [[nodiscard]] bool is_opening() const {
@@ -65,7 +67,7 @@ class TracedProcess {
   }
   [[nodiscard]] bool takes_commands() const { return control_.has_value(); }
   [[nodiscard]] pid_t pid() const { return watch_.pid(); }
-  [[nodiscard]] Phase phase() const { return phase_; }
+  [[nodiscard]] WindowPhase phase() const { return phase_; }
   /// Returns how many steps have ended, by the job's marker.
   [[nodiscard]] std::uint64_t steps() const;
   [[nodiscard]] ProcessStore& store() { return store_; }
@@ -87,7 +89,7 @@ class TracedProcess {
   RingMerger merger_;
   std::optional<wire::SharedControl> control_;
   std::optional<std::tuple<wire::CommandKind, std::uint32_t, std::uint64_t>> sent_;
-  Phase phase_ = Phase::outside;
+  WindowPhase phase_ = WindowPhase::outside;
   bool is_from_start_ = false;
   bool has_settled_ = false;
   bool is_gone_ = false;

@@ -3,38 +3,40 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
+#include <charconv>
 #include <csignal>
-#include <cstdlib>
+#include <filesystem>
 #include <fstream>
-#include <iterator>
+#include <map>
+#include <set>
 #include <sstream>
-#include <vector>
 
 namespace optap::collector {
 namespace {
 
-struct ProcessStatus {
-  bool ended = false;
-  std::uint64_t started = 0;
-  pid_t parent = 0;
-};
+std::vector<pid_t> ids_in(const std::filesystem::path& folder) {
+  std::vector<pid_t> ids;
+  std::error_code gone;
+  for (std::filesystem::directory_iterator entry(folder, gone), end; entry != end;
+       entry.increment(gone)) {
+    const std::string name = entry->path().filename();
+    pid_t id = 0;
+    std::from_chars(name.data(), name.data() + name.size(), id);
+    if (id > 0) ids.push_back(id);
+  }
+  return ids;
+}
 
-std::optional<ProcessStatus> read_status(pid_t pid) {
+// It is the 22nd field of /proc/PID/stat. The second, a name in brackets, may hold anything.
+std::optional<std::uint64_t> start_time_of(pid_t pid) {
   const std::string line = proc_file(pid, "stat");
-  // The name, in brackets, may hold anything. The fields after it are the third onwards.
-  std::istringstream rest(line.substr(line.rfind(')') + 1));
-  const std::vector<std::string> fields{std::istream_iterator<std::string>(rest), {}};
-  constexpr std::size_t kState = 0;
-  constexpr std::size_t kParent = 1;
-  constexpr std::size_t kThreads = 17;
-  constexpr std::size_t kStarted = 19;
-  if (fields.size() <= kStarted) return std::nullopt;
-  // A main thread that has exited shows as a zombie while the others run on.
-  const bool ended = (fields[kState] == "Z" || fields[kState] == "X") &&
-                     fields[kThreads].size() == 1 && fields[kThreads] <= "1";
-  return ProcessStatus{ended, std::strtoull(fields[kStarted].c_str(), nullptr, 10),
-                       std::stoi(fields[kParent])};
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::string skipped;
+  for (int field = 3; field < 22; ++field) fields >> skipped;
+  std::uint64_t ticks = 0;
+  return fields >> ticks ? std::optional(ticks) : std::nullopt;
 }
 
 }  // namespace
@@ -78,8 +80,57 @@ std::vector<std::string> command_of(pid_t pid) {
   return words;
 }
 
+// The first line holds the process's name, with any newline in it escaped.
+std::string_view ProcStatus::field(std::string_view name) const {
+  const std::string label = fmt::format("\n{}:\t", name);
+  const std::size_t found = text_.find(label);
+  if (found == std::string::npos) return {};
+  const std::string_view rest = std::string_view(text_).substr(found + label.size());
+  return rest.substr(0, rest.find('\n'));
+}
+
+int ProcStatus::number(std::string_view name) const {
+  const std::string_view digits = field(name);
+  int value = 0;
+  std::from_chars(digits.begin(), digits.end(), value);
+  return value;
+}
+
+bool ProcStatus::has_ended() const {
+  const std::string_view state = field("State");
+  return state.empty() || state.starts_with('Z') || state.starts_with('X');
+}
+
+std::vector<pid_t> threads_of(pid_t pid) {
+  return ids_in(fmt::format("/proc/{}/task", pid));
+}
+
 pid_t parent_of(pid_t pid) {
-  return read_status(pid).value_or(ProcessStatus{}).parent;
+  return ProcStatus(pid).number("PPid");
+}
+
+bool kernel_lists_children() {
+  return access("/proc/thread-self/children", R_OK) == 0;
+}
+
+std::vector<pid_t> descendants_of(pid_t root) {
+  std::map<pid_t, std::vector<pid_t>> children;
+  if (!kernel_lists_children()) {
+    for (const pid_t pid : ids_in("/proc")) children[parent_of(pid)].push_back(pid);
+  }
+  std::vector<pid_t> found{root};
+  std::set<pid_t> seen{root};
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    const pid_t parent = found[next];
+    for (const pid_t thread : threads_of(parent)) {
+      std::istringstream list(proc_file(parent, fmt::format("task/{}/children", thread)));
+      for (pid_t child = 0; list >> child;) children[parent].push_back(child);
+    }
+    for (const pid_t child : children[parent]) {
+      if (seen.insert(child).second) found.push_back(child);
+    }
+  }
+  return {found.begin() + 1, found.end()};
 }
 
 ucred peer_of(int socket) {
@@ -89,15 +140,16 @@ ucred peer_of(int socket) {
   return peer;
 }
 
-ProcessWatch::ProcessWatch(pid_t pid) : pid_(pid) {
-  if (const auto status = read_status(pid)) started_ = status->started;
-}
+ProcessWatch::ProcessWatch(pid_t pid) : pid_(pid), started_(start_time_of(pid)) {}
 
 bool ProcessWatch::is_alive() const {
-  const auto status = read_status(pid_);
+  const std::optional<std::uint64_t> started = start_time_of(pid_);
   // Signal 0 only asks. It serves where /proc is hidden.
-  if (!status) return pid_ > 0 && kill(pid_, 0) == 0;
-  return !status->ended && (!started_ || status->started == started_);
+  if (!started) return pid_ > 0 && kill(pid_, 0) == 0;
+  if (started_ && started != started_) return false;
+  // A process whose status cannot be read, as when descriptors run out, is checked again later.
+  const ProcStatus status(pid_);
+  return status.field("State").empty() || status.is_process_alive();
 }
 
 }  // namespace optap::collector

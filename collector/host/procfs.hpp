@@ -1,4 +1,4 @@
-/// What the collector asks of the machine it runs on.
+/// These functions read the state of this machine and its processes, mostly from /proc.
 #pragma once
 
 #include <sys/socket.h>
@@ -19,23 +19,42 @@ std::string host_name();
 
 capture::ClockSample sample_clock(wire::TickSource source);
 
-/// Time since 1970, less the monotonic clock.
+/// Returns the time since 1970, less the monotonic clock.
 std::chrono::nanoseconds unix_offset();
 
-/// Absent if the driver's library loads. It does not start the driver.
+/// Returns nothing if the driver's library loads. It does not start the driver.
 std::optional<std::string> why_no_nvidia_driver();
 
-/// A file of /proc/PID. Empty if it cannot be read. A thread's id serves too.
+/// Returns who is at the other end of a socket, or had it listen, and zeros if it is no socket.
+ucred peer_of(int socket);
+
+/// Returns a file of /proc/PID, or an empty text. Here and below, a thread's id serves as a pid.
 std::string proc_file(pid_t pid, std::string_view name);
 
-/// Its words, or none if they cannot be read.
-std::vector<std::string> command_of(pid_t pid);
+/// Holds one reading of /proc/PID/status. A missing field reads as empty, or as 0.
+class ProcStatus {
+ public:
+  explicit ProcStatus(pid_t pid) : text_(proc_file(pid, "status")) {}
 
-/// 0 if it has none, or has gone.
+  [[nodiscard]] std::string_view field(std::string_view name) const;
+  [[nodiscard]] int number(std::string_view name) const;
+  /// A main thread that has ended stays as a zombie while the process's other threads run on.
+  [[nodiscard]] bool has_ended() const;
+  [[nodiscard]] bool is_process_alive() const { return !has_ended() || number("Threads") > 1; }
+
+ private:
+  std::string text_;
+};
+
+std::vector<std::string> command_of(pid_t pid);
+std::vector<pid_t> threads_of(pid_t pid);
+
+/// Returns 0 if the process has no parent, or has gone.
 pid_t parent_of(pid_t pid);
 
-/// Who is at the other end of a socket, or had it listen. Zeros if it is no socket.
-ucred peer_of(int socket);
+/// Lists parents before their children. Unless `kernel_lists_children`, it reads all of /proc.
+std::vector<pid_t> descendants_of(pid_t root);
+bool kernel_lists_children();
 
 /// Tells whether a process is still there, and not a later one with its pid.
 class ProcessWatch {

@@ -102,9 +102,8 @@ std::optional<RankPlace> by_pmi(const Environment& environment) {
 
 }  // namespace
 
-// The innermost launcher wins, since an MPI under Slurm leaves its daemon's SLURM_PROCID to its
-// tasks.
-std::optional<RankPlace> place_in(std::string_view environment) {
+// The innermost launcher wins: an MPI under Slurm leaves its daemon's SLURM_PROCID to its tasks.
+std::optional<RankPlace> launcher_rank_in(std::string_view environment) {
   const Environment variables(environment);
   for (const auto ask : {by_torchrun, by_open_mpi, by_pmi, by_slurm}) {
     std::optional<RankPlace> place = ask(variables);
@@ -116,11 +115,11 @@ std::optional<RankPlace> place_in(std::string_view environment) {
   return std::nullopt;
 }
 
-std::optional<RankPlace> place_of(pid_t pid) {
-  return place_in(proc_file(pid, "environ"));
+std::optional<RankPlace> launcher_rank_of(pid_t pid) {
+  return launcher_rank_in(proc_file(pid, "environ"));
 }
 
-std::string origin_in(std::string_view environment) {
+std::string rendezvous_in(std::string_view environment) {
   const Environment variables(environment);
   const std::string_view address = variables.text({"MASTER_ADDR"});
   const bool is_local = address == "localhost" || address == "::1" || address.starts_with("127.");
@@ -128,8 +127,8 @@ std::string origin_in(std::string_view environment) {
                      variables.text({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}));
 }
 
-std::string origin_of(pid_t pid) {
-  return origin_in(proc_file(pid, "environ"));
+std::string rendezvous_of(pid_t pid) {
+  return rendezvous_in(proc_file(pid, "environ"));
 }
 
 }  // namespace optap::collector

@@ -11,16 +11,14 @@
 
 namespace optap::collector {
 
-/// `environment` holds NAME=VALUE entries, each ended by a zero byte. The only task of a launch has
-/// no rank.
-std::optional<capture::RankPlace> place_in(std::string_view environment);
+/// `environment` holds NAME=VALUE, each ended by a zero byte. A launch's only task has no rank.
+std::optional<capture::RankPlace> launcher_rank_in(std::string_view environment);
 
 /// Reads the environment that the process was started with.
-std::optional<capture::RankPlace> place_of(pid_t pid);
+std::optional<capture::RankPlace> launcher_rank_of(pid_t pid);
 
-/// Returns the rendezvous address and the scheduler's job id. Two ranks of one job may spell them
-/// differently.
-std::string origin_in(std::string_view environment);
-std::string origin_of(pid_t pid);
+/// Returns the rendezvous address and the scheduler's job id, which ranks may spell differently.
+std::string rendezvous_in(std::string_view environment);
+std::string rendezvous_of(pid_t pid);
 
 }  // namespace optap::collector

@@ -15,7 +15,7 @@
 namespace optap::collector {
 namespace {
 
-/// What the links in /proc/PID/fd lead to, such as "socket:[1234]".
+/// Returns what the links in /proc/PID/fd lead to, such as "socket:[1234]".
 std::set<std::string> open_files_of(pid_t pid) {
   std::set<std::string> files;
   std::error_code error;

@@ -10,8 +10,8 @@
 
 namespace optap::collector {
 
-/// A hash for each of up to `most` open TCP connections of the process. That of the other end
-/// differs in the lowest bit.
+/// Returns a hash for each of up to `most` open TCP connections of the process. The other end's
+/// hash differs in the lowest bit.
 std::vector<std::uint64_t> connections_of(pid_t pid, std::size_t most);
 
 }  // namespace optap::collector

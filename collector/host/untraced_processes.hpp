@@ -10,8 +10,7 @@
 
 namespace optap::collector {
 
-/// Returns a message for each such descendant of `root`. `is_traced` saves searching a process for
-/// the library.
+/// Returns a message for each such descendant. `is_traced` saves a search for the library.
 std::vector<std::string> find_untraced_descendants(pid_t root,
                                                    const std::function<bool(pid_t)>& is_traced);
 

@@ -90,10 +90,10 @@ bool ProcessStore::observe(const capture::Record& record) {
 
 void ProcessStore::note_birth(pid_t pid, std::optional<std::uint32_t> ancestor) {
   pid_ = pid;
-  const std::optional<capture::RankPlace> place = place_of(pid);
+  const std::optional<capture::RankPlace> place = launcher_rank_of(pid);
   if ((!ancestor && !place) || run_.journal().stopped) return;
   run_.note(capture::ProcessBorn{number(), ancestor, place, time_in_run(run_)});
-  if (!ancestor) run_.note(capture::RendezvousSeen{number(), origin_of(pid)});
+  if (!ancestor) run_.note(capture::RendezvousSeen{number(), rendezvous_of(pid)});
 }
 
 void ProcessStore::follow_rank(const wire::MetadataRecord& note) {
@@ -110,7 +110,7 @@ void ProcessStore::follow_rank(const wire::MetadataRecord& note) {
     place.launch.assign(capture::kPortLaunch).append(joined->port, 0, kLongestPort);
   run_.note(capture::ProcessRanked{number(), std::move(place), time_in_run(run_)});
   run_.note(capture::RendezvousSeen{
-      number(), origin_of(pid_),
+      number(), rendezvous_of(pid_),
       connections_of(pid_, std::min(kMostConnections, run_.room_to_save() / 2048))});
 }
 

@@ -33,7 +33,7 @@ void run_messages(std::string_view input) {
   require_round_trip(input, wire::parse_trace_config, wire::format_trace_config);
   require_round_trip(input, wire::parse_ranks, wire::format_ranks);
   if (const auto session = wire::parse_session(input)) wire::format_session(*session);
-  if (const auto place = collector::place_in(input))
+  if (const auto place = collector::launcher_rank_in(input))
     require(place->rank < place->world_size, "a rank is outside its world");
 }
 

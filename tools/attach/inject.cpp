@@ -3,7 +3,9 @@
 #include <cpuid.h>
 #include <fmt/format.h>
 #include <linux/kcmp.h>
+#include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -15,9 +17,9 @@
 #include <tuple>
 
 #include "formats/base/escape.hpp"
+#include "formats/wire/seccomp.hpp"
 #include "tools/attach/remote_call.hpp"
 #include "tools/attach/safe_points.hpp"
-#include "tools/attach/seccomp.hpp"
 #include "tools/attach/syscall_restart.hpp"
 
 namespace optap::tools {
@@ -56,6 +58,25 @@ void check_library_is_visible(pid_t pid, const std::filesystem::path& library) {
                 fmt::format("it is in another mount namespace or root, which lacks this {}",
                             text::terminal_safe(library.string())),
                 "mount or copy the file to that path there, or run optap inside the container");
+}
+
+/// Returns false if a seccomp filter might end the process for a system call of optap's.
+bool seccomp_allows_attach(const Tracee& thread) {
+  const ProcStatus theirs(thread.id());
+  const ProcStatus ours(getpid());
+  const int mode = theirs.number("Seccomp");
+  if (mode != SECCOMP_MODE_FILTER) return mode == SECCOMP_MODE_DISABLED;
+  // A filtered process may not read filters. As many as ours means the container's, which we share.
+  if (ours.number("Seccomp") == mode) {
+    return theirs.number("Seccomp_filters") == ours.number("Seccomp_filters");
+  }
+  for (long index = 0;; ++index) {
+    std::vector<sock_filter> filter(BPF_MAXINSNS);
+    const long length = ptrace(PTRACE_SECCOMP_GET_FILTER, thread.id(), index, filter.data());
+    if (length < 0) return errno == ENOENT;
+    filter.resize(static_cast<std::size_t>(length));
+    if (wire::judge_filter(filter) != wire::FilterLeaves::everything) return false;
+  }
 }
 
 /// This holds what is known of the target. It goes stale as the target loads libraries.

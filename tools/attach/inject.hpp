@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <string>
 
-#include "tools/attach/procfs.hpp"
+#include "tools/attach/target_access.hpp"
 
 namespace optap::tools {
 

@@ -6,8 +6,8 @@
 #include <ctime>
 
 #include "formats/base/escape.hpp"
-#include "tools/attach/procfs.hpp"
 #include "tools/attach/syscall_restart.hpp"
+#include "tools/attach/target_access.hpp"
 
 namespace optap::tools {
 

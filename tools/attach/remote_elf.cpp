@@ -9,7 +9,7 @@
 #include <climits>
 #include <cstring>
 
-#include "tools/attach/procfs.hpp"
+#include "tools/attach/target_access.hpp"
 
 namespace optap::tools {
 namespace {

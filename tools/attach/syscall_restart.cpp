@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <sstream>
 
-#include "tools/attach/procfs.hpp"
+#include "tools/attach/target_access.hpp"
 
 namespace optap::tools {
 namespace {

@@ -1,4 +1,4 @@
-/// This file defines the command line. Each subcommand has a file in commands/.
+/// This file defines the command line. The subcommands themselves are in commands/.
 #include <fmt/format.h>
 
 #include <cstdlib>

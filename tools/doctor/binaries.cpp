@@ -99,18 +99,20 @@ TorchBuild read_torch_build(const fs::path& library) {
   return build;
 }
 
-Obstacle find_obstacle(const std::string& program) {
+PreloadObstacle find_obstacle(const std::string& program) {
   const fs::path path = find_on_path(program);
   const Binary binary(path);
   struct stat status{};
-  if (!binary.has_segment(PT_LOAD) || stat(path.c_str(), &status) != 0) return Obstacle::none;
-  if (!binary.has_segment(PT_INTERP)) return Obstacle::static_program;
+  if (!binary.has_segment(PT_LOAD) || stat(path.c_str(), &status) != 0)
+    return PreloadObstacle::none;
+  if (!binary.has_segment(PT_INTERP)) return PreloadObstacle::static_program;
   if (((status.st_mode & S_ISUID) != 0 && status.st_uid != getuid()) ||
       ((status.st_mode & S_ISGID) != 0 && status.st_gid != getgid())) {
-    return Obstacle::changes_user;
+    return PreloadObstacle::changes_user;
   }
-  return binary.defines("_ZN2at14RecordFunctionC1ENS_11RecordScopeE") ? Obstacle::static_torch
-                                                                      : Obstacle::none;
+  return binary.defines("_ZN2at14RecordFunctionC1ENS_11RecordScopeE")
+             ? PreloadObstacle::static_torch
+             : PreloadObstacle::none;
 }
 
 }  // namespace optap::tools

@@ -18,9 +18,9 @@ struct TorchBuild {
 TorchBuild read_torch_build(const std::filesystem::path& library);
 
 /// An obstacle keeps a preloaded library from a program's torch.
-enum class Obstacle : std::uint8_t { none, static_program, static_torch, changes_user };
+enum class PreloadObstacle : std::uint8_t { none, static_program, static_torch, changes_user };
 
 /// `program` is looked for on the path, as the first word of a command is.
-Obstacle find_obstacle(const std::string& program);
+PreloadObstacle find_obstacle(const std::string& program);
 
 }  // namespace optap::tools

@@ -1,4 +1,4 @@
-#include "tools/doctor/machine.hpp"
+#include "tools/doctor/checks.hpp"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -12,7 +12,7 @@
 
 #include "formats/base/units.hpp"
 #include "formats/wire/handshake.hpp"
-#include "tools/attach/procfs.hpp"
+#include "tools/attach/target_access.hpp"
 #include "tools/launch/process_setup.hpp"
 
 namespace optap::tools {

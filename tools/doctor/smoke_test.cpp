@@ -1,4 +1,4 @@
-#include "tools/doctor/smoke_test.hpp"
+#include "tools/doctor/checks.hpp"
 
 #include <fmt/format.h>
 
@@ -58,15 +58,15 @@ void describe_missing_torch(TextPage& page, const std::string& program) {
     add_with_remedy(page, "PyTorch", fmt::format("not traced: {}", cause), remedy);
   };
   switch (find_obstacle(program)) {
-    case Obstacle::static_program:
+    case PreloadObstacle::static_program:
       return add(program + " is linked statically, so nothing can be preloaded into it",
                  "link it with the shared libc and libtorch_cpu.so");
-    case Obstacle::static_torch:
+    case PreloadObstacle::static_torch:
       return add(program + " has libtorch linked in statically", "link it with libtorch_cpu.so");
-    case Obstacle::changes_user:
+    case PreloadObstacle::changes_user:
       return add(program + " runs as another user or group, for which LD_PRELOAD is ignored",
                  "change user first, and start optap after that");
-    case Obstacle::none:
+    case PreloadObstacle::none:
       return add("no process loaded PyTorch",
                  "activate the environment that has torch. If the job clears LD_PRELOAD (sudo, "
                  "env -i, a container), start optap inside that");
@@ -74,11 +74,8 @@ void describe_missing_torch(TextPage& page, const std::string& program) {
 }
 
 void describe_torch(TextPage& page, const wire::TorchLoaded& torch, std::uint64_t ops) {
-  if (torch.degraded.empty()) {
-    page.field("PyTorch", "traced, with inputs and outputs: " + text::counted(ops, "op"));
-  } else {
-    page.field("PyTorch", "traced, with names and times only: " + text::counted(ops, "op"));
-  }
+  const char* const detail = torch.degraded.empty() ? "inputs and outputs" : "names and times only";
+  page.field("PyTorch", fmt::format("traced, with {}: {}", detail, text::counted(ops, "op")));
   const TorchBuild build = read_torch_build(torch.library);
   page.field("Build",
              fmt::format("{}, {} CUDA, in {}",

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/socket.h>
+
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,10 +33,22 @@ class Channel {
   [[nodiscard]] int descriptor() const { return link_.get(); }
 
   /// This never blocks, since neither side may hold up the other.
-  void send(Kind kind, std::string_view text = {}) const;
+  void send(Kind kind, std::string_view text = {}) const {
+    const std::string message = static_cast<char>(kind) + std::string(text);
+    ::send(link_.get(), message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
 
   /// Call this when the descriptor is readable. It returns nothing if the other side has gone.
-  std::optional<Message> receive();
+  std::optional<Message> receive() {
+    std::array<char, 8192> buffer{};
+    const ssize_t size = recv(link_.get(), buffer.data(), buffer.size(), 0);
+    if (size <= 0) {
+      link_ = {};
+      return std::nullopt;
+    }
+    return Message{static_cast<Kind>(buffer[0]),
+                   std::string(&buffer[1], static_cast<std::size_t>(size - 1))};
+  }
 
  private:
   wire::UniqueFd link_;

@@ -2,16 +2,20 @@
 
 #include <fmt/format.h>
 #include <poll.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
+#include <stdexcept>
 
 #include "collector/host/procfs.hpp"
 #include "formats/base/escape.hpp"
 #include "formats/base/units.hpp"
-#include "tools/launch/export_process.hpp"
 #include "tools/launch/process_setup.hpp"
+#include "tools/processor/distributed/clock_sync.hpp"
 #include "tools/summary/text.hpp"
+#include "tools/terminal/console.hpp"
 
 namespace optap::tools {
 namespace {
@@ -24,6 +28,64 @@ constexpr std::chrono::seconds kExportGrace{2};
 constexpr std::chrono::seconds kFirstConnectTimeout{10};
 /// A larger capture would keep the user waiting for the closing lines.
 constexpr std::uint64_t kMostBytesReadAgain = 8 << 20;
+
+// SIGRTMIN cancels an export. It stays blocked like all signals, and no scheduler sends it.
+bool is_cancelled() {
+  sigset_t pending;
+  return sigpending(&pending) == 0 && sigismember(&pending, SIGRTMIN) == 1;
+}
+
+void write_exports(const std::filesystem::path& input, const std::vector<ExportTarget>& targets,
+                   const collector::RunStore& store, const Channel& launcher) {
+  Job job = open_job({input});
+  align_clocks(job);
+  Progress progress("converting", job.bytes,
+                    [&](std::string_view text) { launcher.send(Kind::status, text); });
+  const auto advance = [&, count = progress.second_pass()](std::uint64_t bytes) {
+    count(bytes);
+    if (const auto error = store.disk_objection(0)) throw std::runtime_error(*error);
+    if (is_cancelled()) throw std::runtime_error("it was cancelled");
+  };
+  export_job(job, targets, {{}, progress.first_pass(), {.progress = advance}});
+  // Other collectors write the rest of this job's ranks there.
+  remove_other_ranks(targets,
+                     [&](std::uint32_t rank) { return rank < std::max(job.world_size, 1U); });
+}
+
+/// Writes the exports of `run --to` in a process of its own, since the job may still be running.
+class ExportProcess {
+ public:
+  /// `input` is the folder of the run or of a window. Progress and results go to `launcher`.
+  ExportProcess(const std::filesystem::path& input, const std::vector<ExportTarget>& targets,
+                const collector::RunStore& store, const Channel& launcher)
+      : pid_(fork()) {
+    const auto say_why_not = [&](std::string_view cause) {
+      launcher.send(Kind::line, fmt::format("no export: {}; `optap convert` can try again", cause));
+    };
+    if (pid_ < 0) say_why_not("no process could be started");
+    if (pid_ != 0) return;
+    try {
+      umask(S_IRWXG | S_IRWXO);  // An export holds as much of the job as its run does.
+      close_descriptors_but(launcher.descriptor());
+      write_exports(input, targets, store, launcher);
+      for (const ExportTarget& target : targets) {
+        launcher.send(Kind::line, fmt::format("wrote the {} export to {}", target.format,
+                                              target.folder.string()));
+      }
+    } catch (const std::exception& error) {
+      say_why_not(error.what());
+    }
+    _exit(0);
+  }
+
+  [[nodiscard]] bool is_done() const { return pid_ < 0 || waitpid(pid_, nullptr, WNOHANG) != 0; }
+  void cancel() const {
+    if (pid_ > 0) kill(pid_, SIGRTMIN);
+  }
+
+ private:
+  pid_t pid_;
+};
 
 /// This client stands for the command line, when that asks for a window.
 class Launcher final : public collector::Client {

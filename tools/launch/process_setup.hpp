@@ -27,7 +27,6 @@ void raise_descriptor_limit();
 /// Replaces the name and the command line, so that `pkill -f train.py` passes this process by.
 void set_process_title(std::string_view title);
 
-/// The sockets keep messages apart.
 std::pair<wire::UniqueFd, wire::UniqueFd> make_socket_pair();
 
 pid_t fork_or_throw();

@@ -48,7 +48,7 @@ void leave_outer_session() {
   }
 }
 
-/// Returns the errno, if it returns.
+/// If the exec fails, this returns its errno.
 int execute(std::vector<std::string>& command) {
   std::vector<char*> words;
   words.reserve(command.size() + 1);

@@ -18,7 +18,7 @@ using tools::RunOutline;
 /// The variables are separated by spaces.
 std::optional<RankPlace> place_by(std::string variables) {
   std::ranges::replace(variables, ' ', '\0');
-  return collector::place_in(variables);
+  return collector::launcher_rank_in(variables);
 }
 
 std::string slurm_task(int task, int tasks, int requeues = 0) {

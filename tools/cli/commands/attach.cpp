@@ -11,10 +11,10 @@
 #include "tools/cli/commands.hpp"
 #include "tools/control/discovery.hpp"
 #include "tools/control/saved_window.hpp"
-#include "tools/control/stop_signal.hpp"
 #include "tools/launch/process_setup.hpp"
 #include "tools/launch/spawn.hpp"
 #include "tools/terminal/console.hpp"
+#include "tools/terminal/interruption.hpp"
 
 namespace optap::tools {
 namespace {
@@ -46,7 +46,9 @@ bool may_have_work(pid_t pid) {
 }
 
 std::vector<pid_t> targets_of(const AttachOptions& options) {
-  const std::vector<pid_t> children = descendants_of(options.pid);
+  std::vector<pid_t> children = collector::descendants_of(options.pid);
+  std::erase_if(children,
+                [](pid_t pid) { return pid == getpid() || !ProcStatus(pid).is_process_alive(); });
   std::vector<pid_t> targets{options.pid};
   if (options.children) targets.insert(targets.end(), children.begin(), children.end());
   std::erase_if(targets, [](pid_t pid) { return pid == getpid() || !may_have_work(pid); });

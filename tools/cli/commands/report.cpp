@@ -1,3 +1,4 @@
+/// `summary` and `report` show the same analysis, as text or JSON and as a web page.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include "tools/cli/commands.hpp"
 #include "tools/report/document.hpp"
 #include "tools/summary/json.hpp"
+#include "tools/summary/text.hpp"
 #include "tools/terminal/console.hpp"
 
 namespace optap::tools {
@@ -31,6 +33,11 @@ void check_report_path(const ReportOptions& options) {
 }
 
 }  // namespace
+
+int summary(const SummaryOptions& options) {
+  print((options.json ? summary_json : summary_text)(read_summary(options.input, options.top)));
+  return 0;
+}
 
 int write_report(const ReportOptions& options) {
   check_report_path(options);

@@ -9,9 +9,9 @@
 #include "tools/control/discovery.hpp"
 #include "tools/control/saved_window.hpp"
 #include "tools/control/step_sync.hpp"
-#include "tools/control/stop_signal.hpp"
 #include "tools/launch/process_setup.hpp"
 #include "tools/terminal/console.hpp"
+#include "tools/terminal/interruption.hpp"
 
 namespace optap::tools {
 namespace {
@@ -104,9 +104,7 @@ int trigger(TriggerOptions options) {
   WindowOptions& window = options.window;
   const bool shares_capture = !options.job.empty() && jobs.size() > 1;
   std::uint64_t number = 0;
-  if (shares_capture) {
-    for (const RunningJob& job : jobs) number = std::max(number, job.state.last_window + 1);
-  }
+  for (const RunningJob& job : jobs) number = std::max(number, job.state.last_window + 1);
   if (shares_capture && window.step_marker.empty() && !saves_recorder(jobs[0], window)) {
     const control::When asked = window.request({}).when;
     if (const control::When agreed = at_same_steps(jobs, asked); agreed != asked)
@@ -121,7 +119,7 @@ int trigger(TriggerOptions options) {
       one.log_file = log_file_of(*one.log_file, std::to_string(job.state.pid));
     check_log_file(one.log_file, window.force);
     requests.push_back(request_for(job, window));
-    requests.back().least_number = number;
+    requests.back().least_number = shares_capture ? number : 0;
   }
   for (std::size_t index = 0; index < jobs.size(); ++index)
     triggers[index].client = ControlClient::start(jobs[index].address, requests[index]);

@@ -1,4 +1,4 @@
-/// What `doctor` learns from the capture of the job that it has tried.
+/// Each check of `optap doctor` adds its lines, and the remedy for any problem, to a page.
 #pragma once
 
 #include <filesystem>
@@ -7,6 +7,8 @@
 #include "tools/terminal/text_page.hpp"
 
 namespace optap::tools {
+
+void describe_machine(TextPage& page, const std::filesystem::path& preload);
 
 /// The job was traced with Python and native stacks. `program` is the first word of its command.
 void describe_smoke_test(TextPage& page, const std::filesystem::path& capture,

@@ -1,4 +1,4 @@
-#include "tools/attach/procfs.hpp"
+#include "tools/attach/target_access.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -7,31 +7,13 @@
 #include <sys/stat.h>
 
 #include <charconv>
-#include <filesystem>
 #include <fstream>
-#include <map>
 #include <sstream>
 #include <stdexcept>
 
 #include "formats/wire/unique_fd.hpp"
 
 namespace optap::tools {
-namespace {
-
-std::vector<pid_t> ids_in(const std::filesystem::path& folder) {
-  std::vector<pid_t> ids;
-  std::error_code gone;
-  for (std::filesystem::directory_iterator entry(folder, gone), end; entry != end;
-       entry.increment(gone)) {
-    const std::string name = entry->path().filename();
-    pid_t id = 0;
-    std::from_chars(name.data(), name.data() + name.size(), id);
-    if (id > 0) ids.push_back(id);
-  }
-  return ids;
-}
-
-}  // namespace
 
 bool may_trace_anything() {
   const ProcStatus own(getpid());
@@ -78,52 +60,11 @@ void refuse_for_permission(pid_t pid) {
   refuse_attach(pid, denial.cause, denial.remedy);
 }
 
-// The first line holds the process's name, with any newline in it escaped.
-std::string_view ProcStatus::field(std::string_view name) const {
-  const std::string label = fmt::format("\n{}:\t", name);
-  const std::size_t found = text_.find(label);
-  if (found == std::string::npos) return {};
-  const std::string_view rest = std::string_view(text_).substr(found + label.size());
-  return rest.substr(0, rest.find('\n'));
-}
-
-int ProcStatus::number(std::string_view name) const {
-  const std::string_view digits = field(name);
-  int value = 0;
-  std::from_chars(digits.begin(), digits.end(), value);
-  return value;
-}
-
-bool ProcStatus::has_ended() const {
-  const std::string_view state = field("State");
-  return state.empty() || state.starts_with('Z') || state.starts_with('X');
-}
-
-std::vector<pid_t> threads_of(pid_t pid) {
-  return ids_in(fmt::format("/proc/{}/task", pid));
-}
-
 pid_t a_living_thread_of(pid_t pid) {
   for (const pid_t thread : threads_of(pid)) {
     if (!ProcStatus(thread).has_ended()) return thread;
   }
   refuse_attach(pid, threads_of(pid).empty() ? "there is no such process" : "it has exited");
-}
-
-std::vector<pid_t> descendants_of(pid_t pid) {
-  std::multimap<pid_t, pid_t> children;
-  for (const pid_t other : ids_in("/proc")) {
-    const ProcStatus status(other);
-    const bool lives = !status.has_ended() || status.number("Threads") > 1;
-    if (lives && other != getpid() && other != pid) children.emplace(status.number("PPid"), other);
-  }
-  std::vector<pid_t> found{pid};
-  for (std::size_t next = 0; next < found.size(); ++next) {
-    const auto [first, last] = children.equal_range(found[next]);
-    for (auto child = first; child != last; ++child) found.push_back(child->second);
-  }
-  found.erase(found.begin());
-  return found;
 }
 
 uid_t owner_of(pid_t pid) {

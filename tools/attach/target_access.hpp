@@ -1,4 +1,4 @@
-/// What /proc says of other processes.
+/// These functions find out whether optap may reach a process, and word the refusal if not.
 #pragma once
 
 #include <sys/types.h>
@@ -6,7 +6,6 @@
 #include <functional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "collector/host/procfs.hpp"
 
@@ -15,7 +14,7 @@ namespace optap::tools {
 inline constexpr std::string_view kStartItPaused =
     "start it with `optap run --paused` and use `optap trigger`";
 
-/// Whether this build has an injector. The rest refuse with `kNoInjector`.
+/// A build without an injector refuses with `kNoInjector`.
 #ifdef __x86_64__
 inline constexpr bool kHasInjector = true;
 #else
@@ -28,44 +27,25 @@ struct Denial {
   std::string remedy;
 };
 
-/// Whether this process has CAP_SYS_PTRACE.
+/// Returns true if this process has CAP_SYS_PTRACE.
 bool may_trace_anything();
 
 /// Works out why the kernel has denied access to the process.
 Denial why_denied(pid_t pid);
 
-/// Throws std::runtime_error.
 [[noreturn]] void refuse_attach(pid_t pid, std::string_view cause, std::string_view remedy = {});
 
-/// With what `why_denied` finds.
+/// Refuses with the cause and the remedy that `why_denied` finds.
 [[noreturn]] void refuse_for_permission(pid_t pid);
 
 using collector::proc_file;
-
-/// One reading of /proc/PID/status. Here and below, a thread's id serves as well as a process's.
-class ProcStatus {
- public:
-  explicit ProcStatus(pid_t pid) : text_(proc_file(pid, "status")) {}
-
-  /// Empty if there is no such line.
-  [[nodiscard]] std::string_view field(std::string_view name) const;
-  /// The field's first number, or 0.
-  [[nodiscard]] int number(std::string_view name) const;
-  [[nodiscard]] bool has_ended() const;
-
- private:
-  std::string text_;
-};
-
-std::vector<pid_t> threads_of(pid_t pid);
+using collector::ProcStatus;
+using collector::threads_of;
 
 /// Refuses if there is none. A main thread that has exited is a zombie while the others run on.
 pid_t a_living_thread_of(pid_t pid);
 
-/// The living ones, parents before their children, without this process.
-std::vector<pid_t> descendants_of(pid_t pid);
-
-/// The effective user.
+/// Returns the effective user.
 uid_t owner_of(pid_t pid);
 
 /// Runs `work` with this thread in the network namespace of `pid`, where its abstract sockets are.
