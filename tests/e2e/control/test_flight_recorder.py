@@ -38,7 +38,7 @@ def check_tail(optap, last):
     kept = bodies(export)
     assert kept[0] > 0
     assert kept == list(range(kept[0], last + 1))
-    tanh = export.spans_named("aten::tanh")[0]["args"]
+    tanh = export.spans_named("aten::tanh")[-1]["args"]
     assert (tanh["Input Dims"], tanh["Module"]) == ([[2, 3]], "1")
     assert export.nodes_named("aten::tanh")[0]["op_schema"].startswith("aten::tanh(Tensor")
     assert export.ancestors(export.nodes_named(f"body {last - 1}")[0]) == [
