@@ -106,10 +106,7 @@ CLI::App* add_ps(CLI::App& app, PsOptions& options) {
 
 CLI::App* add_convert(CLI::App& app, ConvertOptions& options) {
   CLI::App* const convert = app.add_subcommand("convert", "Export a capture for other tools");
-  add_formats(*convert, options.formats,
-              "et: execution trace; kineto: Chrome trace; chakra: MLCommons graph; "
-              "perfetto: compact timeline; folded: flame graph")
-      ->required();
+  add_formats(*convert, options.formats, "The formats to write:")->required();
   convert->add_option("-o,--output", options.output, "The folder to write the export to")
       ->required()
       ->check(not_empty())
