@@ -17,9 +17,9 @@ GpuRecorder::GpuRecorder(const CuptiApi& api, const CudaCalls& calls,
                          const Subscription::Client& client, GpuReporter& reporter)
     : buffers(find_session()->has_windows),
       api_(api),
-      is_live_(client.is_live),
+      phase_(client.phase),
       reporter_(reporter),
-      subscription_(api, calls, client) {}
+      subscription_(api, calls, client, reporter) {}
 
 std::string GpuRecorder::subscribe() {
   if (!buffers.is_ready()) return "there is no memory for CUPTI's buffers";
@@ -41,7 +41,7 @@ void GpuRecorder::set_enabled(bool on, bool driver_is_up) {
 }
 
 void GpuRecorder::open(bool driver_is_up) {
-  if (is_suspended_ || has_failed_ || !is_live_()) return;
+  if (is_suspended_ || has_failed_ || !phase_.is_live()) return;
   std::string failure;
   if (!subscription_.is_subscribed() && !has_lost_subscription_)
     failure = subscription_.subscribe();
@@ -160,14 +160,14 @@ void GpuRecorder::resume(bool had_session) {
 }
 
 bool GpuRecorder::flush(std::uint32_t flags) {
-  if (!is_live_()) return false;
+  if (!phase_.is_live()) return false;
   reporter_.send_clock();
   const CUptiResult result = api_.flush(flags);
-  if (result != CUPTI_SUCCESS && is_live_())
+  if (result != CUPTI_SUCCESS && phase_.is_live())
     reporter_.report_missing(Missing::work, "some records",
                              api_.failure("cuptiActivityFlushAll", result));
   std::size_t dropped = 0;
-  if (is_live_() && api_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS)
+  if (phase_.is_live() && api_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS)
     reporter_.counters.dropped += dropped;
   return result == CUPTI_SUCCESS;
 }

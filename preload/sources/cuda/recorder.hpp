@@ -54,7 +54,7 @@ class GpuRecorder {
   void unsubscribe();
 
   const CuptiApi& api_;
-  bool (*is_live_)();
+  const TracerPhase& phase_;
   GpuReporter& reporter_;
   std::mutex mutex_;
   Subscription subscription_;

@@ -31,19 +31,21 @@ std::string Subscription::subscribe() {
   result = api_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE,
                                 CUPTI_CBID_RESOURCE_MODULE_LOADED);
   if (result != CUPTI_SUCCESS)
-    client_.report_missing(Missing::details, "cubins", api_.failure("cuptiEnableCallback", result));
+    reporter_.report_missing(Missing::details, "cubins",
+                             api_.failure("cuptiEnableCallback", result));
   return "";
 }
 
 void Subscription::unsubscribe() {
-  if (is_subscribed() && client_.is_live()) api_.unsubscribe(std::exchange(subscriber_, nullptr));
+  if (is_subscribed() && client_.phase.is_live())
+    api_.unsubscribe(std::exchange(subscriber_, nullptr));
 }
 
 // Without the callback of a launch, its times still tie it to its op.
 bool Subscription::watch_launches(bool on) {
   bool has_any = false;
   for (const CudaCall& call : calls_.all()) {
-    if (call.launches && is_subscribed() && client_.is_live())
+    if (call.launches && is_subscribed() && client_.phase.is_live())
       has_any |= api_.enable_callback(on ? 1 : 0, subscriber_, call.domain, call.id) == 0;
   }
   return has_any;
@@ -70,7 +72,7 @@ void Subscription::limit_pool(bool on) {
 }
 
 void Subscription::restore_defaults(CUpti_ActivityThreadIdType thread_ids) {
-  if (!client_.is_live()) return;
+  if (!client_.phase.is_live()) return;
   limit_pool(false);
   if (!std::exchange(is_configured_, false)) return;
   if (api_.enable_all_waits != nullptr) api_.enable_all_waits(1);
@@ -89,7 +91,7 @@ std::string Subscription::begin_session(bool finds_contexts) {
   enable(CUPTI_ACTIVITY_KIND_MEMSET, "memsets", work_kinds_);
   enable(CUPTI_ACTIVITY_KIND_CONTEXT, "contexts", work_kinds_);
   // Without it, a context's first work names its device.
-  if (finds_contexts && api_.enable_and_dump != nullptr && client_.is_live())
+  if (finds_contexts && api_.enable_and_dump != nullptr && client_.phase.is_live())
     api_.enable_and_dump(CUPTI_ACTIVITY_KIND_CONTEXT);
   return "";
 }
@@ -106,19 +108,20 @@ void Subscription::enable_calls() {
            call_kinds_);
   }
   // A poll of an event that is not ready waits for nothing, and a watchdog makes thousands.
-  if (api_.enable_all_waits != nullptr && client_.is_live()) api_.enable_all_waits(0);
+  if (api_.enable_all_waits != nullptr && client_.phase.is_live()) api_.enable_all_waits(0);
   // Enabling a kind resets its filter, so this comes after.
   for (const CudaCall& call : calls_.all()) {
     const auto filter = call.domain == CUPTI_CB_DOMAIN_RUNTIME_API ? api_.enable_runtime_call
                                                                    : api_.enable_driver_call;
-    if (call.is_noise && filter != nullptr && client_.is_live()) filter(call.id, 0);
+    if (call.is_noise && filter != nullptr && client_.phase.is_live()) filter(call.id, 0);
   }
 }
 
 bool Subscription::end_session() {
   const bool has_stopped = disable(work_kinds_);
   if (!records_kernels_ || !can_end_session()) return has_stopped;
-  if (!client_.is_live() || api_.disable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) != CUPTI_SUCCESS)
+  if (!client_.phase.is_live() ||
+      api_.disable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) != CUPTI_SUCCESS)
     return false;
   mark_session_ended();
   return has_stopped;
@@ -131,18 +134,18 @@ void Subscription::mark_session_ended() {
 
 /// A failure is not reported if `what` is null.
 void Subscription::enable(CUpti_ActivityKind kind, const char* what, Kinds& enabled) {
-  if (!client_.is_live() || std::ranges::count(enabled, kind) > 0) return;
+  if (!client_.phase.is_live() || std::ranges::count(enabled, kind) > 0) return;
   if (const CUptiResult result = api_.enable(kind); result == CUPTI_SUCCESS) {
     enabled.push_back(kind);
   } else if (what != nullptr) {
-    client_.report_missing(&enabled == &work_kinds_ ? Missing::work : Missing::details, what,
-                           api_.failure("cuptiActivityEnable", result));
+    reporter_.report_missing(&enabled == &work_kinds_ ? Missing::work : Missing::details, what,
+                             api_.failure("cuptiActivityEnable", result));
   }
 }
 
 bool Subscription::disable(Kinds& enabled) {
   std::erase_if(enabled, [&](CUpti_ActivityKind kind) {
-    return client_.is_live() && api_.disable(kind) == CUPTI_SUCCESS;
+    return client_.phase.is_live() && api_.disable(kind) == CUPTI_SUCCESS;
   });
   return enabled.empty();
 }

@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "preload/sources/cuda/api_calls.hpp"
-#include "preload/sources/cuda/cupti_api.hpp"
+#include "preload/sources/cuda/reporter.hpp"
+#include "preload/sources/cuda/tracer_phase.hpp"
 
 namespace optap::preload {
 
@@ -18,13 +19,13 @@ class Subscription {
   struct Client {
     CUpti_CallbackFunc on_callback;
     CUptiResult (*register_buffers)();
-    /// Returns false once CUPTI must not be called, which may come about inside any call.
-    bool (*is_live)();
-    void (*report_missing)(Missing missing, const char* what, const std::string& failure);
+    /// This may forbid calls to CUPTI at any moment, even inside a call.
+    const TracerPhase& phase;
   };
 
-  Subscription(const CuptiApi& api, const CudaCalls& calls, const Client& client)
-      : api_(api), calls_(calls), client_(client) {}
+  Subscription(const CuptiApi& api, const CudaCalls& calls, const Client& client,
+               GpuReporter& reporter)
+      : api_(api), calls_(calls), client_(client), reporter_(reporter) {}
 
   /// Enables no record, and only the callbacks for cubins and fatal errors.
   std::string subscribe();
@@ -63,6 +64,7 @@ class Subscription {
   const CuptiApi& api_;
   const CudaCalls& calls_;
   Client client_;
+  GpuReporter& reporter_;
   CUpti_SubscriberHandle subscriber_ = nullptr;
   Kinds call_kinds_;
   Kinds work_kinds_;  ///< This leaves out the kind of kernels.

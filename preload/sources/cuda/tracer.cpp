@@ -16,7 +16,6 @@
 #include "preload/sources/cuda/flusher.hpp"
 #include "preload/sources/cuda/job_profiler.hpp"
 #include "preload/sources/cuda/recorder.hpp"
-#include "preload/sources/cuda/tracer_phase.hpp"
 #include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {
@@ -55,10 +54,6 @@ constinit std::atomic<const wire::GpuStatus*> refusal{nullptr};
 
 Tracer& tracer() {
   return *started.load(std::memory_order_acquire);
-}
-
-bool is_live() {
-  return phase.is_live();
 }
 
 struct GpuThread {
@@ -109,7 +104,7 @@ void mark_launch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_C
 
 void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                  const void* data) {
-  if (!is_live()) return;
+  if (!phase.is_live()) return;
   if (domain == CUPTI_CB_DOMAIN_RUNTIME_API || domain == CUPTI_CB_DOMAIN_DRIVER_API) [[likely]] {
     return mark_launch(domain, id, *static_cast<const CUpti_CallbackData*>(data));
   }
@@ -143,7 +138,7 @@ void on_buffer_completed(CUcontext context, std::uint32_t stream, std::uint8_t* 
   const ErrnoGuard keep_errno;
   if (tracer().profiler.complete_buffer(context, stream, buffer, size, filled)) return;
   GpuRecorder& recorder = tracer().recorder;
-  if (is_live() && !recorder.filter.is_idle() && buffer != nullptr && filled > 0) {
+  if (phase.is_live() && !recorder.filter.is_idle() && buffer != nullptr && filled > 0) {
     GpuThread* const thread = SourceThreads<GpuThread>::get();
     if (thread == nullptr || recorder.buffers.is_spare(buffer)) {
       ++tracer().reporter.counters.unreadable;
@@ -159,10 +154,6 @@ CUptiResult register_buffers() {
   return tracer().api.register_buffers(on_buffer_requested, on_buffer_completed);
 }
 
-void report_missing(Missing missing, const char* what, const std::string& failure) {
-  tracer().reporter.report_missing(missing, what, failure);
-}
-
 void on_exit() {
   const ErrnoGuard keep_errno;
   if (phase != Phase::over) tracer().flusher.finish();
@@ -171,8 +162,9 @@ void on_exit() {
 void lend_cupti() {
   Tracer& self = tracer();
   const bool has_stopped = self.recorder.suspend();
-  if (has_stopped) self.recorder.hand_over(self.profiler.thread_ids(), self.must_unsubscribe);
-  if (!has_stopped) {
+  if (has_stopped) {
+    self.recorder.hand_over(self.profiler.thread_ids(), self.must_unsubscribe);
+  } else {
     self.reporter.report_problem(
         Missing::work,
         "GPU tracing stopped, because the job started a profiler of its own; CUPTI failed to stop, "
@@ -200,11 +192,12 @@ void poll_tracer(bool last) {
   if (last) return finish_tracing();
   Tracer& self = tracer();
   if (phase == Phase::yielding) lend_cupti();
-  if (phase == Phase::lent && self.recorder.is_wanted()) {
-    self.reporter.report_missing(Missing::work, "some work",
-                                 "CUPTI serves one client, and the job ran a profiler of its own");
-  }
   if (phase == Phase::lent) {
+    if (self.recorder.is_wanted()) {
+      self.reporter.report_missing(
+          Missing::work, "some work",
+          "CUPTI serves one client, and the job ran a profiler of its own");
+    }
     phase.take_back([&] { return self.profiler.has_finished(); },
                     [&] { self.recorder.resume(self.profiler.end_session()); });
   }
@@ -226,7 +219,7 @@ std::string start_tracer(Tracer& self) {
   if (std::string failure = self.recorder.subscribe(); !failure.empty()) return failure;
   // This handler is registered after CUPTI's own, so that it runs before them.
   if (std::atexit(on_exit) != 0)
-    report_missing(Missing::work, "the last records before exit", "atexit failed");
+    self.reporter.report_missing(Missing::work, "the last records before exit", "atexit failed");
   self.reporter.send_status();
   self.reporter.send_clock();  // The clock may be set before the first flush.
   if (self.flusher.start(poll_tracer)) return "";
@@ -241,20 +234,11 @@ void refuse(const CuptiApi& api, const std::string& reason) {
   emit_metadata(*refusal.load());
 }
 
-/// Returns false if optap could not hand CUPTI over.
-bool lend_for(const InterceptedCall& call, bool is_our_copy) {
-  Tracer& self = tracer();
-  const bool needs_subscription =
-      call.entry == CuptiEntry::subscribe || call.entry == CuptiEntry::other || !is_our_copy;
-  const bool is_new_need = needs_subscription && !self.must_unsubscribe.exchange(true);
-  return phase.lend(is_new_need, [&] { self.flusher.run_now(); });
-}
-
 }  // namespace
 
 void configure_gpu(const wire::TraceConfig* sources) {
   // A forked child may come here before it has learnt that CUPTI is not its own.
-  if (getpid() == tracer().pid && is_live())
+  if (getpid() == tracer().pid && phase.is_live())
     tracer().recorder.set_enabled(sources != nullptr && sources->has("gpu"), !is_in_driver_start);
 }
 
@@ -278,7 +262,7 @@ void start_gpu_tracing() {
   CuptiApi api = find_cupti_api();
   if (!api.error.empty()) return refuse(api, api.error);
   if (!SourceThreads<GpuThread>::start()) return refuse(api, "no thread key is left");
-  started = new Tracer(std::move(api), {on_callback, register_buffers, is_live, report_missing});
+  started = new Tracer(std::move(api), {on_callback, register_buffers, phase});
   if (const std::string failure = start_tracer(tracer()); !failure.empty())
     return refuse(tracer().api, failure);
   keep_control_thread();
@@ -298,7 +282,10 @@ CUptiResult serve_cupti_call(const InterceptedCall& call) {
   if (!is_our_copy) self.profiler.mark_untrackable();
   self.profiler.begin_call();
   CUptiResult result = CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-  if (lend_for(call, is_our_copy)) {
+  const bool needs_subscription =
+      call.entry == CuptiEntry::subscribe || call.entry == CuptiEntry::other || !is_our_copy;
+  const bool is_new_need = needs_subscription && !self.must_unsubscribe.exchange(true);
+  if (phase.lend(is_new_need, [&] { self.flusher.run_now(); })) {
     const bool was_recording = self.profiler.is_recording();
     result = is_our_copy ? self.profiler.serve(call) : call.pass_on();
     // Where kernels cannot be disabled, its first records would go to a buffer of ours.
