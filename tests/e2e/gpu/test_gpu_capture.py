@@ -163,7 +163,6 @@ def test_threads_that_come_and_go_keep_their_launches(any_optap, version):
     assert not run.summary["kinds"]
 
 
-@pytest.mark.slow
 def test_names_survive_the_reuse_of_their_memory(any_optap):
     # More of them than a thread's table of shapes holds.
     numbers = [*range(17_000), *range(100)]

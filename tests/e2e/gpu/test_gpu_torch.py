@@ -83,7 +83,6 @@ def test_work_is_tied_to_its_op_range_and_step(any_optap):
     assert reach(part.of("kernel")) == [sin[2], first[2], second[2], cos[2]]
 
 
-@pytest.mark.slow
 def test_without_callbacks_times_give_the_same_ties(any_optap):
     run = trace(
         any_optap,
