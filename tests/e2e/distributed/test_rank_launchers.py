@@ -23,6 +23,7 @@ def lives(ranks, life=0):
     return {rank: {f"rank {rank}, life {life}"} for rank in ranks}
 
 
+@pytest.mark.slow
 def test_mp_spawn_sets_no_variable_and_torch_tells_the_ranks(any_optap):
     any_optap.environment |= LOOPBACK
     any_optap.run([any_optap.python, JOB, "spawn"], *BY_MARKER)
@@ -47,6 +48,7 @@ def test_each_start_of_an_elastic_job_is_an_attempt_of_its_own(any_optap):
 
 
 @pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="takes Open MPI")
+@pytest.mark.slow
 def test_under_mpirun_each_task_has_a_collector_and_its_rank_is_the_launchers(any_optap):
     mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     task = any_optap.traced([any_optap.python, JOB, "no-group"], "--to", "et,kineto")

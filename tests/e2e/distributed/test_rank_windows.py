@@ -168,6 +168,7 @@ def check_both_ranks(optap):
     assert optap.summary()["kinds"] == set()
 
 
+@pytest.mark.slow
 def test_a_flight_recorder_keeps_the_ranks_after_it_has_forgotten_their_start(any_optap):
     job = any_optap.start(forked_ranks(LOOP), "--keep-last", "1s")
     try:
@@ -185,6 +186,7 @@ def test_a_flight_recorder_keeps_the_ranks_after_it_has_forgotten_their_start(an
     assert "died" not in job.communicate(timeout=PATIENCE)[1]
 
 
+@pytest.mark.slow
 def test_an_attach_finds_the_ranks_and_groups_that_were_made_before_it(any_optap):
     job = start_untraced(any_optap, forked_ranks(LOOP))
     try:
