@@ -30,6 +30,7 @@ executable(
   'unit/tools/event_builder_test.cpp',
   'unit/tools/made_up_job.cpp',
   'unit/tools/ranks_test.cpp',
+  'unit/tools/report/json_budget_test.cpp',
   'unit/tools/tensor_identity_test.cpp',
   '../preload/session/data_source.cpp',
   '../preload/transport/ring_writer.cpp',

@@ -35,8 +35,8 @@ void summarise(const tools::InputOptions& input, Author author) {
   report::Document document;
   const tools::Summary summary = tools::read_summary(
       input, 10, [&](const tools::StepTimes& times) { return document.sinks(times); });
-  const std::string json = tools::summary_json(summary);
-  require_json(json, "the summary");
+  const text::Json json = tools::summary_json(summary);
+  require_json(json.text(), "the summary");
   require(std::ranges::none_of(tools::summary_text(summary),
                                [](unsigned char byte) { return byte < ' ' && byte != '\n'; }),
           "the summary holds a control character");

@@ -236,7 +236,7 @@ std::string diff_json(const Comparison& comparison) {
     all.add(kDiffHeadings[table].field,
             text::json_rows(top_of(changes.tables[table], comparison), json_of_row));
   }
-  return all.block().text + '\n';
+  return all.block().text() + '\n';
 }
 
 }  // namespace optap::tools

@@ -79,7 +79,7 @@ std::vector<trace::EventSink*> Document::sinks(const tools::StepTimes& times) {
   return all;
 }
 
-std::string Document::html(std::string_view summary_json, const tools::StepTimes& times) const {
+std::string Document::html(const text::Json& summary_json, const tools::StepTimes& times) const {
   const Abridged summary = abridged(summary_json, kSummaryBytes);
   const bool has_groups = times.steps.size() > std::min(summary.most_items, kMostSingleSteps);
   std::vector<text::Json> timelines;
@@ -97,7 +97,7 @@ std::string Document::html(std::string_view summary_json, const tools::StepTimes
       .add("timelines", timelines)
       .add("memory", memory_.json(kMemoryBytes))
       .add("sources", sources_.json(kSourceBytes));
-  return fmt::format("{}{}{}", kPageBeforeData, embedded(data.line()).text, kPageAfterData);
+  return fmt::format("{}{}{}", kPageBeforeData, embedded(data.line()).value, kPageAfterData);
 }
 
 }  // namespace optap::report

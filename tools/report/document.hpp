@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <deque>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "tools/analysis/steps/step_times.hpp"
@@ -27,7 +26,7 @@ class Document {
   std::vector<trace::EventSink*> sinks(const tools::StepTimes& times);
 
   /// The page stays under 5 MB, whatever it is given.
-  [[nodiscard]] std::string html(std::string_view summary_json,
+  [[nodiscard]] std::string html(const text::Json& summary_json,
                                  const tools::StepTimes& times) const;
 
  private:

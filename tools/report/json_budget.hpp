@@ -1,4 +1,4 @@
-/// JSON that goes inside the page, and the room that it may take there.
+/// Fits JSON into the room that it may take in the page.
 #pragma once
 
 #include <cstddef>
@@ -16,26 +16,26 @@ inline constexpr std::size_t kLongestName = 400;
 
 std::string short_name(std::string_view name);
 
-/// The same value without white space, and with no '<' that could end its script element.
+/// Returns the value as one literal, with no white space and no '<' to end its script element.
 text::Json embedded(const text::Json& json);
 
-/// `render(count)` for a count, from `most` down, at which it takes at most `bytes` in the page.
+/// Lowers the count from `most` until `render(count)` takes at most `bytes` in the page.
 template <class Render>
 text::Json fitted(std::size_t bytes, std::size_t most, const Render& render) {
   for (std::size_t count = most;; count = count * 3 / 4) {
     text::Json json = embedded(render(count));
-    if (json.text.size() <= bytes || count == 0) return json;
+    if (json.value.size() <= bytes || count == 0) return json;
   }
 }
 
 struct Abridged {
-  /// {"value": ..., "cut_strings": N, "cut_lists": {"job.ranks": ITEMS_LEFT_OUT}}
+  /// It has the form {"value": ..., "cut_strings": N, "cut_lists": {"job.ranks": ITEMS_LEFT_OUT}}.
   text::Json json;
   std::size_t most_items = 0;  ///< No list has more.
 };
 
-/// Any JSON of ours in at most `bytes`, with the ends of long lists and strings cut off.
-Abridged abridged(std::string_view json, std::size_t bytes);
+/// Cuts the ends off long lists and strings until the value takes at most `bytes`.
+Abridged abridged(const text::Json& json, std::size_t bytes);
 
 /// Numbers the distinct strings of a part of the page, so that each is written once.
 class StringTable {

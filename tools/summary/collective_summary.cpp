@@ -115,16 +115,16 @@ JsonObject waits_json(const RankWaits& rank) {
       .add("rank", rank.rank)
       .add("collectives", rank.collectives)
       .add("last_in", rank.last_in)
-      .add("waited_ns", rank.waited.count())
-      .add("delay_ns", rank.delay.count())
-      .add("longest_delay_ns", rank.longest_delay.count())
+      .add("waited_ns", rank.waited)
+      .add("delay_ns", rank.delay)
+      .add("longest_delay_ns", rank.longest_delay)
       .add("longest_delay_in",
            text::only_if(rank.longest_delay.count() > 0, name_json(rank.longest_in).line()));
 }
 
 JsonObject hang_json(const Hang& hang) {
   return name_json(hang.name)
-      .add("waited_ns", hang.waited.count())
+      .add("waited_ns", hang.waited)
       .add("entered", hang.entered)
       .add("absent", hang.absent)
       .add("unknown", hang.unknown);
@@ -223,11 +223,10 @@ void add_collectives(JsonObject& job, const CollectiveReport& report) {
   const StragglerReport& waits = report.waits;
   std::optional<text::Json> straggler;
   if (waits.straggler)
-    straggler =
-        waits_json(*waits.straggler).add("others_waited_ns", waits.others_waited.count()).line();
+    straggler = waits_json(*waits.straggler).add("others_waited_ns", waits.others_waited).line();
   job.add("clocks", text::json_rows(report.clocks, host_json))
       .add("matched_collectives", waits.matched)
-      .add("collective_span_ns", waits.span.count())
+      .add("collective_span_ns", waits.span)
       .add("straggler", straggler)
       .add("waits", text::json_rows(waits.ranks, waits_json))
       .add("hangs", text::json_rows(report.hangs, hang_json))

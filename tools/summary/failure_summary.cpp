@@ -128,10 +128,6 @@ void add_last_ops(TextPage& page, const ListedEnding& listed) {
   }
 }
 
-std::optional<text::Json> source_json(const std::optional<SourceLine>& line) {
-  return line ? std::optional(line_json(*line).line()) : std::nullopt;
-}
-
 text::JsonObject final_op_json(const FinalOp& op) {
   return text::JsonObject()
       .add("name", op.name)
@@ -161,7 +157,7 @@ text::Json raise_json(const FinalRaise& raised) {
       .line();
 }
 
-std::string ending_json(const ListedEnding& listed) {
+text::Json ending_json(const ListedEnding& listed) {
   const ThreadEnding& ending = *listed.thread;
   const wire::ExitStatus exit = ending.exit.value_or(wire::ExitStatus{});
   return text::JsonObject()
@@ -179,8 +175,7 @@ std::string ending_json(const ListedEnding& listed) {
       .add("raised", ending.raised ? std::optional(raise_json(*ending.raised)) : std::nullopt)
       .add("inside", text::json_rows(ending.inside, final_op_json))
       .add("last_ops", text::json_rows(ending.last_ops, final_op_json))
-      .block()
-      .text;
+      .block();
 }
 
 }  // namespace
@@ -206,13 +201,10 @@ void add_failure(TextPage& page, const Failure& failure) {
 
 text::Json failure_json(const Failure& failure) {
   const std::vector<ListedEnding> endings = endings_of(failure);
-  std::vector<std::string> rows;
-  for (const ListedEnding& ending :
-       std::span(endings).first(std::min(endings.size(), kMostEndings)))
-    rows.push_back(ending_json(ending));
+  const auto rows = std::span(endings).first(std::min(endings.size(), kMostEndings));
   return text::JsonObject()
       .add("message", status_text(failure))
-      .add("threads", text::json_block('[', rows, ']'))
+      .add("threads", text::json_rows(rows, ending_json))
       .add("more_threads", endings.size() - rows.size())
       .block();
 }

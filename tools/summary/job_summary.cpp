@@ -45,8 +45,7 @@ text::JsonObject rank_json(const RankRow& row) {
       .add("ops", row.ops)
       .add("kernels", row.kernels)
       .add("steps", row.steps)
-      .add("median_step_ns", text::only_if(row.median_step.has_value(),
-                                           row.median_step.value_or(trace::Time{}).count()));
+      .add("median_step_ns", row.median_step);
 }
 
 }  // namespace

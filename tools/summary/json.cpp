@@ -26,7 +26,7 @@ JsonObject process_json(const RunStats& run, const ProcessStats& one, const Even
       .add("main", &one == run.main_process())
       .add("threads", counts.threads)
       .add("ops", counts.ops)
-      .add("stalled_ns", one.stalled.count())
+      .add("stalled_ns", one.stalled)
       .add("cupti", only_if(!gpu.library.empty(), gpu.library))
       .add("cupti_version", only_if(gpu.version != 0, gpu.version));
 }
@@ -46,20 +46,19 @@ JsonObject gpu_json(const RunStats& run, const GpuReport& gpu, const ProcessCoun
       .add("unreadable_buffers", run.gpu_total(&wire::GpuLoss::unreadable))
       .add("launches_checked", gpu.launches_checked)
       .add("launches_misplaced", gpu.launches_misplaced)
-      .add("devices",
-           json_rows(gpu.devices,
-                     [](const DeviceUse& use) {
-                       return JsonObject()
-                           .add("pid", use.pid)
-                           .add("id", use.id)
-                           .add("name", use.name)
-                           .add("busy_ns", use.busy.count())
-                           .add("idle_ns", use.idle.count())
-                           .add("compute_ns", use.parts.of(GpuPart::compute).count())
-                           .add("communication_ns", use.parts.of(GpuPart::communication).count())
-                           .add("memory_ns", use.parts.of(GpuPart::memory).count())
-                           .add("hidden_communication_ns", use.hidden_communication.count());
-                     }))
+      .add("devices", json_rows(gpu.devices,
+                                [](const DeviceUse& use) {
+                                  return JsonObject()
+                                      .add("pid", use.pid)
+                                      .add("id", use.id)
+                                      .add("name", use.name)
+                                      .add("busy_ns", use.busy)
+                                      .add("idle_ns", use.idle)
+                                      .add("compute_ns", use.parts.of(GpuPart::compute))
+                                      .add("communication_ns", use.parts.of(GpuPart::communication))
+                                      .add("memory_ns", use.parts.of(GpuPart::memory))
+                                      .add("hidden_communication_ns", use.hidden_communication);
+                                }))
       .add("top_kernels", json_rows(gpu.top_kernels, trace::kernel_json));
 }
 
@@ -80,9 +79,9 @@ JsonObject replay_json(const RunStats& run) {
 }
 
 JsonObject with_cost(JsonObject object, const Cost& cost, const std::string& prefix = "") {
-  return object.add(prefix + "forward_ns", cost.forward.count())
-      .add(prefix + "backward_ns", cost.backward.count())
-      .add(prefix + "gpu_ns", cost.gpu.count());
+  return object.add(prefix + "forward_ns", cost.forward)
+      .add(prefix + "backward_ns", cost.backward)
+      .add(prefix + "gpu_ns", cost.gpu);
 }
 
 JsonObject module_json(const ModuleCost& row) {
@@ -104,20 +103,18 @@ JsonObject finding_json(const Finding& finding) {
       .add("title", finding.title)
       .add("message", finding.message)
       .add("advice", finding.advice)
-      .add("total_ns", finding.total.count())
-      .add("per_step_ns",
-           only_if(finding.per_step.has_value(), finding.per_step.value_or(trace::Time{}).count()))
+      .add("total_ns", finding.total)
+      .add("per_step_ns", finding.per_step)
       .add("share", finding.share)
-      .add("source", only_if(finding.line.has_value(), line_json(location.own).line()))
-      .add("library_source", only_if(location.library.has_value(),
-                                     line_json(location.library.value_or(SourceLine{})).line()))
+      .add("source", source_json(only_if(finding.line.has_value(), location.own)))
+      .add("library_source", source_json(location.library))
       .add("steps", finding.steps);
 }
 
 text::Json parts_json(std::span<const std::string_view> names, std::span<const trace::Time> times) {
   JsonObject object;
   for (std::size_t part = 0; part < names.size(); ++part)
-    object.add(std::string(names[part]) + "_ns", times[part].count());
+    object.add(std::string(names[part]) + "_ns", times[part]);
   return object.line();
 }
 
@@ -133,16 +130,17 @@ void add_steps(JsonObject& all, const Analysis& analysis) {
   const bool has_gpu = breakdown.device.has_value();
   all.add("step_source", kSources[static_cast<int>(times.source)]);
   all.add("step_advice", times.advice);
-  all.add("median_step_ns", only_if(!times.steps.empty(), times.median.count()));
+  all.add("median_step_ns", only_if(!times.steps.empty(), times.median));
   all.add("breakdown",
           only_if(!times.steps.empty(),
                   with_parts(JsonObject().add("device", breakdown.device), breakdown.mean, has_gpu)
                       .line()));
   std::size_t index = 0;
   all.add("steps", json_rows(times.steps, [&](const StepTime& step) {
-            return with_parts(
-                JsonObject().add("number", step.number).add("duration_ns", step.length.count()),
-                breakdown.steps.at(index++), has_gpu);
+            const JsonObject row =
+                JsonObject().add("number", step.number).add("duration_ns", step.length);
+            // There may be a million, and text takes far less memory than a tree.
+            return text::Json{with_parts(row, breakdown.steps.at(index++), has_gpu).line().text()};
           }));
 }
 
@@ -164,8 +162,8 @@ void add_ops(JsonObject& all, const Analysis& analysis) {
             return with_flops(JsonObject()
                                   .add("name", op.name)
                                   .add("calls", op.calls)
-                                  .add("self_ns", op.self.count())
-                                  .add("gpu_ns", op.gpu.count()),
+                                  .add("self_ns", op.self)
+                                  .add("gpu_ns", op.gpu),
                               op);
           }));
   all.add("top_shapes", json_rows(analysis.shapes, [](const ShapeTotal& row) {
@@ -173,8 +171,8 @@ void add_ops(JsonObject& all, const Analysis& analysis) {
                                   .add("name", row.name)
                                   .add("inputs", row.inputs)
                                   .add("calls", row.calls)
-                                  .add("host_ns", row.host.count())
-                                  .add("gpu_ns", row.gpu.count()),
+                                  .add("host_ns", row.host)
+                                  .add("gpu_ns", row.gpu),
                               row);
           }));
 }
@@ -187,7 +185,7 @@ void add_source_totals(JsonObject& all, const Analysis& analysis) {
   all.add("top_lines", json_rows(analysis.by_source.lines, cost_json));
   all.add("top_library_lines", json_rows(analysis.by_source.library_lines, cost_json));
   all.add("top_functions", json_rows(analysis.by_source.functions, [](const FunctionTime& row) {
-            return line_json(row.function).add("calls", row.calls).add("self_ns", row.self.count());
+            return line_json(row.function).add("calls", row.calls).add("self_ns", row.self);
           }));
   all.add("memory", json_rows(analysis.memory, [](const MemoryPeak& peak) {
             return JsonObject()
@@ -208,7 +206,11 @@ JsonObject line_json(const SourceLine& line) {
   return JsonObject().add("file", line.file).add("line", line.line).add("function", line.function);
 }
 
-std::string summary_json(const Summary& summary) {
+std::optional<text::Json> source_json(const std::optional<SourceLine>& line) {
+  return line ? std::optional(line_json(*line).line()) : std::nullopt;
+}
+
+text::Json summary_json(const Summary& summary) {
   const RunStats& run = summary.stats;
   const Analysis& analysis = summary.analysis;
   const JobSummary& job = summary.job;
@@ -247,7 +249,7 @@ std::string summary_json(const Summary& summary) {
     all.add("rank", run.rank->rank);
     all.add("job", json_of_job(job).block());
   }
-  return all.block().text + '\n';
+  return all.block();
 }
 
 }  // namespace optap::tools

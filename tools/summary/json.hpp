@@ -1,14 +1,13 @@
 #pragma once
 
-#include <string>
-
 #include "tools/summary/summary.hpp"
 
 namespace optap::tools {
 
 text::JsonObject line_json(const SourceLine& line);
+std::optional<text::Json> source_json(const std::optional<SourceLine>& line);
 
 /// Scripts rely on these fields: add to them, and never rename or remove one.
-std::string summary_json(const Summary& summary);
+text::Json summary_json(const Summary& summary);
 
 }  // namespace optap::tools

@@ -43,7 +43,10 @@ void write_file(const fs::path& path, std::string_view bytes) {
 }
 
 std::string kernel_table_text(const std::vector<trace::KernelRow>& rows) {
-  return text::JsonObject().add("kernels", text::json_rows(rows, trace::kernel_json)).block().text +
+  return text::JsonObject()
+             .add("kernels", text::json_rows(rows, trace::kernel_json))
+             .block()
+             .text() +
          '\n';
 }
 

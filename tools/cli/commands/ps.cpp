@@ -121,7 +121,7 @@ int ps(const PsOptions& options) {
   for (RunningJob& job : jobs) leave_out_stale_ops(job);
   if (jobs.empty() && !options.json) say("no job of yours runs under optap here");
   print(options.json
-            ? text::JsonObject().add("jobs", text::json_rows(jobs, job_json)).block().text + '\n'
+            ? text::JsonObject().add("jobs", text::json_rows(jobs, job_json)).block().text() + '\n'
             : jobs_text(jobs));
   return 0;
 }

@@ -35,7 +35,8 @@ void check_report_path(const ReportOptions& options) {
 }  // namespace
 
 int summary(const SummaryOptions& options) {
-  print((options.json ? summary_json : summary_text)(read_summary(options.input, options.top)));
+  const Summary read = read_summary(options.input, options.top);
+  print(options.json ? summary_json(read).text() + '\n' : summary_text(read));
   return 0;
 }
 
