@@ -280,6 +280,8 @@ ThreadEnding FailureFinder::describe(std::int32_t tid, const Thread& thread) con
   if (const std::optional<SeenRaise>& raise = thread.raise) {
     ending.raised = {describe(raise->ops.back()), std::nullopt, raise->link,
                      thread.ops - raise->ordinal};
+    const auto follows = [&](trace::Time time) { return time >= raise->ops.back().end; };
+    ending.raised->lacks_later_ops = follows(last_loss_) || std::ranges::any_of(holes_, follows);
     if (raise->innermost) ending.raised->innermost = describe(*raise->innermost);
     if (raise->link != RaiseLink::none) last_ops = &raise->ops;
   }
@@ -301,7 +303,8 @@ void FailureFinder::end_main_process() {
   failure_.time = unix_offset_ + std::min(uncaught_at_, main_->clock.end() - kExitLag);
   if (thread.raise) failure_.time = unix_offset_ + thread.raise->ops.back().end;
   failure_.cut_short = why_cut_short(stats_, *main_);
-  if (!thread.recent.empty() && last_loss_ > thread.recent.back().end && !thread.raise)
+  const bool has_cause = thread.raise && thread.raise->link != RaiseLink::none;
+  if (!thread.recent.empty() && last_loss_ > thread.recent.back().end && !has_cause)
     failure_.cut_short = "its last ops were dropped";
   ThreadEnding& ending = failure_.threads.emplace_back(describe(tid, thread));
   if (const auto& uncaught = main_->ending.exception)

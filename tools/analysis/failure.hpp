@@ -46,7 +46,8 @@ struct FinalRaise {
   FinalOp op;
   std::optional<FinalOp> innermost;  ///< This op inside it raised first.
   RaiseLink link = RaiseLink::none;
-  std::uint64_t later_ops = 0;  ///< Its thread ran this many outermost ops after it.
+  std::uint64_t later_ops = 0;   ///< Its thread ran this many outermost ops after it.
+  bool lacks_later_ops = false;  ///< It may have run more, which are not in the trace.
 };
 
 struct ThreadEnding {

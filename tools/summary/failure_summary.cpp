@@ -68,7 +68,8 @@ std::string raise_text(const FinalRaise& raised) {
   if (raised.link == RaiseLink::same) return fmt::format("{} raised it{}", op, source);
   if (raised.link == RaiseLink::context)
     return fmt::format("it followed an exception that {} raised{}", op, source);
-  return fmt::format("{} raised{}, {} before the end; the job may have caught that", op, source,
+  return fmt::format("{} raised{}, {}{} before the end; the job may have caught that", op, source,
+                     raised.lacks_later_ops ? "at least " : "",
                      text::counted(raised.later_ops, "op"));
 }
 

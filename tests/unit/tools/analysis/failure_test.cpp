@@ -46,6 +46,8 @@ TEST_CASE("without a traceback, the summary says only what the last ops show") {
   check_failures(
       {{"#5 mm=1!", "no failure"},
        {"#5 mm=1! #6 cos=1 exit", "aten::mm raised at train.py:5 (<module>), 1 op before the end"},
+       {"#5 mm=1! hole=100 #6 cos=1 exit", "at least 1 op before the end"},
+       {"#5 mm=1! #6 cos=1 drop=100 exit", "Last ops on record"},
        {"#5 mm=1! | relu=10 | exit", "!aten::mm raised"},
        {"#5 sin=1 atexit cos=1 exit", "its last op on record is aten::sin at train.py:5"},
        {"#5 [Train{ #6 mm{ 5 killed", "was inside aten::mm at train.py:6"},
