@@ -20,7 +20,6 @@
 #include "preload/base/warn.hpp"
 #include "preload/session/session_state.hpp"
 #include "preload/transport/collector_spawner.hpp"
-#include "preload/transport/connection.hpp"
 #include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload {

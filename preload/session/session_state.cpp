@@ -1,11 +1,12 @@
 #include "preload/session/session_state.hpp"
 
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cstdlib>
 #include <mutex>
 #include <utility>
 
-#include <pthread.h>
-#include <unistd.h>
-#include <cstdlib>
 #include "preload/base/errno_guard.hpp"
 #include "preload/base/sandbox.hpp"
 #include "preload/transport/thread_ring.hpp"

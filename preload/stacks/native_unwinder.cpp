@@ -11,11 +11,11 @@
 #include <libunwind.h>
 
 #include <algorithm>
+#include <cstring>
+#include <map>
 #include <memory>
 #include <utility>
 
-#include <cstring>
-#include <map>
 #include "formats/wire/install_paths.hpp"
 #include "formats/wire/sealed_memfd.hpp"
 #include "preload/base/errno_guard.hpp"

@@ -1,4 +1,5 @@
 #include "preload/transport/thread_ring.hpp"
+
 #include "preload/base/errno_guard.hpp"
 
 namespace optap::preload {

@@ -1,14 +1,14 @@
 #include "preload/sources/inductor/launch_wrappers.hpp"
 
+#include <bit>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include <bit>
-#include <memory>
-#include <optional>
-#include <string_view>
 #include "preload/session/data_source.hpp"
 #include "preload/sources/inductor/source_files.hpp"
 #include "preload/sources/python/abi/objects.hpp"

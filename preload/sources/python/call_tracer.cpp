@@ -1,9 +1,9 @@
 #include "preload/sources/python/call_tracer.hpp"
 
+#include <map>
 #include <string_view>
 #include <utility>
 
-#include <map>
 #include "preload/sources/python/pending_calls.hpp"
 #include "preload/sources/python/shadow_stack.hpp"
 

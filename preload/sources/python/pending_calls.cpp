@@ -11,7 +11,6 @@
 #include "preload/sources/python/frames.hpp"
 #include "preload/sources/python/modules.hpp"
 #include "preload/sources/python/process_groups.hpp"
-#include "preload/transport/connection.hpp"
 #include "preload/transport/thread_ring.hpp"
 
 namespace optap::preload::python {

@@ -1,13 +1,15 @@
 #include "preload/sources/torch/index_data/int_tensor_reader.hpp"
+
 #include <cuda.h>
-#include <atomic>
-#include "preload/base/errno_guard.hpp"
-#include "preload/base/symbol_loader.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <limits>
 #include <type_traits>
+
+#include "preload/base/errno_guard.hpp"
+#include "preload/base/symbol_loader.hpp"
 
 namespace optap::preload::index {
 namespace {
