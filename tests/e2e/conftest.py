@@ -9,9 +9,10 @@ from support import Optap
 
 PYTHONS = os.environ.get("OPTAP_TEST_PYTHONS", sys.executable).split(":")
 
-# What depends most on torch's layout. CI runs only these on its old torch, and `./dev matrix` on
-# the releases between its oldest and newest.
+# These depend most on torch's layout. `./dev matrix` runs only them on most releases.
 CORE_SET = {"test_against_torch.py", "test_builds.py", "test_collectives.py"}
+# On a second torch, all other tests count as slow.
+ON_EVERY_TORCH = {"test_against_torch.py", "test_collectives.py"}
 
 # Looking for cycles among the parts of a large export takes nearly as long as parsing it.
 gc.set_threshold(1_000_000)
@@ -27,6 +28,8 @@ def pytest_itemcollected(item):
         item.add_marker("per_build")
         if item.path.name in CORE_SET:
             item.add_marker("core_set")
+        if item.callspec.params["python"] != PYTHONS[0] and item.path.name not in ON_EVERY_TORCH:
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,6 +14,7 @@ def test_exactly_one_row_of_each_table_equals_offsetof_on_the_real_headers(optap
     assert optap.execute(probe).stdout == "record 1, tensor 1, tags 1\n"
 
 
+@pytest.mark.slow
 def test_native_stacks_of_a_libtorch_program_read_without_its_files(any_optap):
     (program,) = compile_program(any_optap, "train", "-g1", folder=ROOT / "examples")
     expected = any_optap.untraced([program]).stdout
@@ -44,7 +45,9 @@ def test_native_stacks_of_a_libtorch_program_read_without_its_files(any_optap):
     assert {span["cat"] for span in any_optap.export().frames} == {"native_function"}
 
 
-@pytest.mark.parametrize("flags", [[], ["-pg"]], ids=["plain", "gprof"])
+@pytest.mark.parametrize(
+    "flags", [[], pytest.param(["-pg"], marks=pytest.mark.slow)], ids=["plain", "gprof"]
+)
 def test_a_libtorch_program_is_traced(optap, flags):
     program = compile_program(optap, "libtorch_job", *flags)
     assert optap.run(program).stdout == "caught\n6\n"

@@ -154,6 +154,7 @@ def test_stacks_can_be_turned_off(any_optap):
     assert any_optap.export().frames == []
 
 
+@pytest.mark.slow
 def test_torchs_own_profiler_with_stacks_works_beside_python_calls(optap):
     job = """
         import contextlib, json, threading, torch

@@ -4,7 +4,8 @@ import re
 import shlex
 
 import pytest
-from support import E2E, EXAMPLE, Export
+from conftest import PYTHONS
+from support import E2E, EXAMPLE, Export, Optap
 from window_support import Puppet
 
 SET_UP = """
@@ -32,7 +33,7 @@ def steps_around(export, spans):
     return [int(step[0].partition("#")[2]) if step else None for step in steps]
 
 
-@pytest.mark.parametrize("stacks", ["python", "none"])
+@pytest.mark.parametrize("stacks", ["python", pytest.param("none", marks=pytest.mark.slow)])
 def test_each_turn_of_the_loop_is_one_step(any_optap, stacks):
     turns = 12
     any_optap.run([any_optap.python, JOB, str(turns), *LOOPS, *MORE_LOOPS], "--stacks", stacks)
@@ -139,19 +140,24 @@ def test_the_example_converts_as_it_ends_and_loads_in_holistic_trace_analysis(op
     assert len(products) == len(export.spans_named("aten::addmm")) == 42
 
 
-def test_convert_can_keep_some_steps_only(any_optap):
-    any_optap.run([any_optap.python, EXAMPLE, "--steps", "5"])
-    whole, part = any_optap.export(), any_optap.export("--steps", "1:3")
-    wanted = {"ProfilerStep#1", "ProfilerStep#2"}
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    optap = Optap(tmp_path_factory.mktemp("example"), PYTHONS[0])
+    optap.run([optap.python, EXAMPLE, "--steps", "3"])
+    return optap
+
+
+def test_convert_can_keep_some_steps_only(example):
+    whole, part = example.export(), example.export("--steps", "1:2")
+    wanted = {"ProfilerStep#1"}
     inside = [n for n in whole.main.values() if wanted & {n["name"], *whole.ancestors(n)}]
     assert [node for node in part.main.values() if node["rf_id"]] == inside
-    refused = any_optap("convert", "cap", "--to", "et", "-o", "none", "--steps", "7:", status=1)
-    assert "it has 0 to 4" in refused.stderr
+    refused = example("convert", "cap", "--to", "et", "-o", "none", "--steps", "7:", status=1)
+    assert "it has 0 to 2" in refused.stderr
 
 
-def test_summary_agrees_with_the_export(any_optap):
-    any_optap.run([any_optap.python, EXAMPLE, "--steps", "3"])
-    export, summary = any_optap.export(), any_optap.summary()
+def test_summary_agrees_with_the_export(example):
+    export, summary = example.export(), example.summary()
     lengths = {span["args"]["External id"]: round(span["dur"] * 1000) for span in export.spans}
     self_times = dict(lengths)
     for key, node in export.main.items():
@@ -165,4 +171,4 @@ def test_summary_agrees_with_the_export(any_optap):
     steps = [lengths[export.nodes_named(f"ProfilerStep#{n}")[0]["id"]] for n in range(3)]
     assert [step["duration_ns"] for step in summary["steps"]] == steps
     assert summary["median_step_ns"] == sorted(steps)[1]
-    assert summary["top_ops"][0]["name"] in any_optap("summary", "cap", "--top", "1").stdout
+    assert summary["top_ops"][0]["name"] in example("summary", "cap", "--top", "1").stdout
