@@ -20,8 +20,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::chrono::nanoseconds kShortestNap = 250us;
-constexpr std::chrono::nanoseconds kLongestNap = 16ms;
+constexpr std::chrono::nanoseconds kMinPollInterval = 250us;
+constexpr std::chrono::nanoseconds kMaxPollInterval = 16ms;
 constexpr std::chrono::nanoseconds kCheckPeriod = 250ms;
 constexpr std::chrono::nanoseconds kFlushPeriod = 500ms;
 /// The periods of the search for strays.
@@ -64,10 +64,11 @@ capture::RunStarted new_start(const CollectorOptions& options, capture::ClockSam
 }
 
 /// Aims to find the fullest ring about a fifth full. Each nap costs the processor's caches.
-std::chrono::nanoseconds next_poll_interval(std::chrono::nanoseconds nap, double fullest) {
+std::chrono::nanoseconds next_poll_interval(std::chrono::nanoseconds interval, double fullest) {
   if (fullest > 1.0 / 2) return {};
-  if (fullest > 1.0 / 3) return nap / 2;
-  return fullest < 1.0 / 8 ? std::clamp(nap * 2, kShortestNap, kLongestNap) : nap;
+  if (fullest > 1.0 / 3) return interval / 2;
+  return fullest < 1.0 / 8 ? std::clamp(interval * 2, kMinPollInterval, kMaxPollInterval)
+                           : interval;
 }
 
 /// The number of the nearest. A shell or a fork server may stand between them.
@@ -93,23 +94,23 @@ Collector::Collector(const CollectorOptions& options, wire::UniqueFd socket)
           socket ? std::move(socket) : wire::listen_at(session_.socket_name.view()), options.owner,
           [this](std::string text) { log_untraced(std::move(text)); },
           [this](wire::PayloadKind payload_kind, std::string_view bytes) {
-            if (payload_kind == wire::PayloadKind::content) return contents_.add(bytes);
-            store_.keep(bytes, capture::kCubinSuffix);
+            if (payload_kind == wire::PayloadKind::content) return blobs_.add(bytes);
+            store_.store_resource(bytes, capture::kCubinSuffix);
           }),
       server_(fmt::format("{}{}", session_.socket_name.view(), control::kSocketSuffix),
               options.owner),
       store_(options.capture, start_, options.limits),
       windows_(store_, live_, session_, options.step_marker,
                [this](std::uint32_t number, control::Saved saved, std::shared_ptr<Client> client) {
-                 contents_.flush();
+                 blobs_.flush();
                  if (on_saved_) return on_saved_(number, std::move(saved), std::move(client));
                  client->reply(std::move(saved));
                }) {
   if (options.has_windows && options.starter != wire::Starter::attacher)
     mailbox_.emplace(store_.folder());
-  store_.note(capture::Listening{server_.name(), options.has_windows});
+  store_.log(capture::Listening{server_.name(), options.has_windows});
   if (auto task = launcher_rank_of(getpid()))
-    store_.note(capture::CollectorPlaced{std::move(*task)});
+    store_.log(capture::CollectorPlaced{std::move(*task)});
 }
 
 Collector::~Collector() = default;
@@ -118,14 +119,15 @@ bool Collector::work(int wake) {
   release_exiting();
   watched_.assign({{wake, POLLIN, 0}, {listener_.descriptor(), POLLIN, 0}});
   server_.watch(watched_);
-  const timespec nap{.tv_sec = 0, .tv_nsec = std::clamp(longest_nap_, 0ns, nap_).count()};
-  ppoll(watched_.data(), watched_.size(), &nap, nullptr);
+  const timespec interval{.tv_sec = 0,
+                          .tv_nsec = std::clamp(max_poll_interval_, 0ns, poll_interval_).count()};
+  ppoll(watched_.data(), watched_.size(), &interval, nullptr);
 
   const std::chrono::nanoseconds now = wire::monotonic_now();
   if (now >= next_check_) {
     next_check_ = now + kCheckPeriod;
     check_processes();
-    look_for_strays(now);
+    log_untraced_descendants(now);
   }
   drain();
   if (now >= next_flush_) {
@@ -145,7 +147,7 @@ bool Collector::work(int wake) {
 void Collector::answer(ControlServer::Call call) {
   Client& client = *call.client;
   if (auto* const window = std::get_if<control::AskWindow>(&call.request)) {
-    longest_nap_ = {};
+    max_poll_interval_ = {};
     if (options_.has_windows) return windows_.ask(std::move(*window), call.client);
     return client.reply(control::Refusal{
         "the job is recorded from start to end, and `optap summary` reads it as it runs; to "
@@ -180,20 +182,20 @@ void Collector::finish(std::optional<int> wait_status) {
   for (ControlServer::Call& call : server_.serve()) answer(std::move(call));
   server_.close();
   windows_.finish(wire::read_ticks(session_.tick_source));
-  contents_.flush();
+  blobs_.flush();
   for (const auto& process : live_) {
     unstored_ops_ += process->store().unstored_ops();
     process->dismiss();
   }
-  store_.note(capture::RunEnded{admitted_, unstored_ops_ + store_.evicted_ops(), wait_status,
-                                wire::monotonic_now() - start_.origin.monotonic});
+  store_.log(capture::RunEnded{admitted_, unstored_ops_ + store_.evicted_ops(), wait_status,
+                               wire::monotonic_now() - start_.origin.monotonic});
   if (mailbox_) mailbox_->close();
   release_exiting();
 }
 
 void Collector::release_exiting() {
   for (const wire::SharedControl& control : std::exchange(exiting_, {}))
-    control.block().give({.kind = wire::CommandKind::leave});
+    control.block().send({.kind = wire::CommandKind::leave});
 }
 
 RunStats Collector::stats() const {
@@ -203,15 +205,15 @@ RunStats Collector::stats() const {
                .step_marker = start_.step_marker,
                .bytes = store_.bytes(),
                .live = true};
-  Longest longest = longest_;
+  StepLeader leader = step_leader_;
   for (const auto& process : live_) {
     const ProcessStore& one = process->store();
     run.processes.push_back(one.stats());
-    if (one.ended_steps() > longest.steps) longest = {one.number(), one.ended_steps()};
+    if (one.ended_steps() > leader.steps) leader = {one.number(), one.ended_steps()};
   }
   run.merged_processes = merged_processes_;
-  run.counted_steps = longest.steps;
-  run.held_steps = store_.segments().steps_of(longest.process);
+  run.counted_steps = leader.steps;
+  run.held_steps = store_.segments().steps_of(leader.process);
   std::ranges::sort(run.processes, {}, [](const ProcessStats& one) { return one.process.start; });
   return run;
 }
@@ -219,8 +221,8 @@ RunStats Collector::stats() const {
 // A process is marked gone before this, so that it has no call left in the socket's queue.
 void Collector::drain() {
   const wire::Ticks horizon = wire::read_ticks(session_.tick_source);
-  for (Arrival& arrival : listener_.take_arrivals()) {
-    admit(std::move(arrival));
+  for (Registration& registration : listener_.take_registrations()) {
+    admit(std::move(registration));
   }
   double fullest = 0;
   std::erase_if(live_, [&](const std::unique_ptr<TracedProcess>& process) {
@@ -231,20 +233,21 @@ void Collector::drain() {
     }
     if (auto control = process->finish(horizon, windows_.ordered()))
       exiting_.push_back(std::move(*control));
-    contents_.flush();
-    remember(process->store());
+    blobs_.flush();
+    keep_stats(process->store());
     unstored_ops_ += process->store().unstored_ops();
     return true;
   });
-  nap_ = next_poll_interval(nap_, fullest);
-  longest_nap_ = options_.has_windows ? windows_.advance(horizon) : kLongestNap;
+  poll_interval_ = next_poll_interval(poll_interval_, fullest);
+  max_poll_interval_ = options_.has_windows ? windows_.advance(horizon) : kMaxPollInterval;
 }
 
-void Collector::remember(const ProcessStore& ended) {
-  if (ended.ended_steps() > longest_.steps) longest_ = {ended.number(), ended.ended_steps()};
+void Collector::keep_stats(const ProcessStore& ended) {
+  if (ended.ended_steps() > step_leader_.steps)
+    step_leader_ = {ended.number(), ended.ended_steps()};
   ProcessStats stats = ended.stats();
   if (ended_.size() < kMostEndedProcesses ||
-      (longest_.process == ended.number() && longest_.steps > 0))
+      (step_leader_.process == ended.number() && step_leader_.steps > 0))
     return ended_.push_back(std::move(stats));
   ProcessStats& sum = ended_[kMostEndedProcesses - 1];
   if (sum.has_events() && stats.has_events()) ++merged_processes_;
@@ -259,11 +262,11 @@ void Collector::remember(const ProcessStore& ended) {
     sum.gpu.counts[kind] += stats.gpu.counts[kind];
 }
 
-void Collector::admit(Arrival arrival) {
-  const wire::Hello& hello = arrival.hello;
+void Collector::admit(Registration registration) {
+  const wire::Hello& hello = registration.hello;
   TracedProcess* owner = nullptr;
   for (const auto& process : live_) {
-    if (process->pid() != arrival.pid) continue;
+    if (process->pid() != registration.pid) continue;
     const wire::Ticks start = process->store().process().start;
     if (start == hello.process_start) {
       owner = process.get();
@@ -274,20 +277,21 @@ void Collector::admit(Arrival arrival) {
   if (owner == nullptr) {
     const capture::ProcessInfo info{hello.pid, hello.parent_pid, std::string(hello.program.view()),
                                     hello.process_start};
-    const auto make_drain = [this](ProcessStore& store) {
+    const auto make_merger = [this](ProcessStore& store) {
       return RingMerger(
           session_.tick_source, store, symbols_,
           [this](std::string text) { log_untraced(std::move(text)); },
-          [this](std::string_view bytes) { contents_.add(bytes); });
+          [this](std::string_view bytes) { blobs_.add(bytes); });
     };
     live_.push_back(std::make_unique<TracedProcess>(
-        arrival.pid, ProcessStore(store_, admitted_++, info, start_, session_), make_drain));
+        registration.pid, ProcessStore(store_, admitted_++, info, start_, session_), make_merger));
     owner = live_.back().get();
-    owner->store().note_birth(arrival.pid, traced_ancestor(arrival.pid, hello.parent_pid, live_));
+    owner->store().log_birth(registration.pid,
+                             traced_ancestor(registration.pid, hello.parent_pid, live_));
   }
-  if (auto* const ring = std::get_if<wire::SharedRing>(&arrival.memory))
+  if (auto* const ring = std::get_if<wire::SharedRing>(&registration.memory))
     return owner->add_ring(hello, std::move(*ring));
-  owner->add_control(std::move(std::get<wire::SharedControl>(arrival.memory)));
+  owner->add_control(std::move(std::get<wire::SharedControl>(registration.memory)));
   ++joined_;
   if (options_.has_windows) return windows_.admit(*owner);
   wire::ControlCommand whole{.kind = wire::CommandKind::record_all};
@@ -302,7 +306,7 @@ void Collector::check_processes() {
 }
 
 // Ever more rarely, since a job starts its processes early and pays for the collector's time.
-void Collector::look_for_strays(std::chrono::nanoseconds now) {
+void Collector::log_untraced_descendants(std::chrono::nanoseconds now) {
   if (options_.starter != wire::Starter::launcher || now < next_search_) return;
   next_search_ = now + std::clamp<std::chrono::nanoseconds>((now - start_.origin.monotonic) / 8,
                                                             kShortestSearch, kLongestSearch);
@@ -316,16 +320,17 @@ void Collector::look_for_strays(std::chrono::nanoseconds now) {
 }
 
 void Collector::flush() {
-  contents_.flush();
+  blobs_.flush();
   for (const auto& process : live_) process->store().flush();
 }
 
 void Collector::log_untraced(std::string text) {
-  const std::vector<std::string>& noted = store_.journal().untraced_entries;
-  if (noted.size() > kMaxUntracedEntries || std::ranges::find(noted, text) != noted.end()) return;
-  if (noted.size() == kMaxUntracedEntries)
+  const std::vector<std::string>& logged = store_.journal().untraced_entries;
+  if (logged.size() > kMaxUntracedEntries || std::ranges::find(logged, text) != logged.end())
+    return;
+  if (logged.size() == kMaxUntracedEntries)
     text = "more threads are not traced than are listed here";
-  store_.note(capture::UntracedEntry{std::move(text)});
+  store_.log(capture::UntracedEntry{std::move(text)});
 }
 
 }  // namespace optap::collector

@@ -72,16 +72,16 @@ class Collector {
 
  private:
   /// This is the process that has ended the most steps.
-  struct Longest {
+  struct StepLeader {
     std::uint32_t process = 0;
     std::uint64_t steps = 0;
   };
 
   void drain();
-  void remember(const ProcessStore& ended);
-  void admit(Arrival arrival);
+  void keep_stats(const ProcessStore& ended);
+  void admit(Registration registration);
   void check_processes();
-  void look_for_strays(std::chrono::nanoseconds now);
+  void log_untraced_descendants(std::chrono::nanoseconds now);
   void flush();
   void answer(ControlServer::Call call);
   void release_exiting();
@@ -94,21 +94,21 @@ class Collector {
   ControlServer server_;
   RunStore store_;
   std::optional<MailboxServer> mailbox_;
-  BlobStore contents_{store_};
+  BlobStore blobs_{store_};
   Symbolizer symbols_;
   TracedProcesses live_;
   SessionController::OnSaved on_saved_;
   SessionController windows_;
   std::vector<ProcessStats> ended_;
   std::uint64_t merged_processes_ = 0;
-  Longest longest_;                           ///< It leads the processes that have ended.
+  StepLeader step_leader_;                    ///< It leads the processes that have ended.
   std::vector<wire::SharedControl> exiting_;  ///< These processes wait until they are stored.
   std::vector<pollfd> watched_;
   std::uint32_t admitted_ = 0;
   std::size_t joined_ = 0;
   std::uint64_t unstored_ops_ = 0;
-  std::chrono::nanoseconds nap_{};
-  std::chrono::nanoseconds longest_nap_{};
+  std::chrono::nanoseconds poll_interval_{};
+  std::chrono::nanoseconds max_poll_interval_{};
   std::chrono::nanoseconds next_check_{};
   std::chrono::nanoseconds next_flush_{};
   std::chrono::nanoseconds next_search_{};

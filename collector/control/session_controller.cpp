@@ -326,7 +326,7 @@ void SessionController::save(wire::Ticks horizon) {
     interrupted_recorder_ = std::move(window.request);
     return;
   }
-  if (*window.number != capture::kRecent) run_.note(capture::WindowClosed{*window.number});
+  if (*window.number != capture::kRecent) run_.log(capture::WindowClosed{*window.number});
   on_saved_(*window.number, {run_.window_folder(*window.number).string(), std::move(window.remark)},
             std::move(window.request.client));
 }

@@ -20,7 +20,7 @@ void send_frames(const trace::Stack& stack, Client& client) {
 
 }  // namespace
 
-std::optional<wire::Ticks> TracedProcess::drain_to(const wire::ControlBlock::Edge& transition,
+std::optional<wire::Ticks> TracedProcess::drain_to(const wire::ControlBlock::Transition& transition,
                                                    std::uint32_t window, bool is_commanded,
                                                    wire::Ticks horizon, double& fullest) {
   const bool is_left_to_us = is_commanded && is_dormant() && !is_gone_;
@@ -100,7 +100,7 @@ void TracedProcess::dismiss() {
 
 void TracedProcess::give(const wire::ControlCommand& command) {
   const std::tuple key(command.kind, command.window, command.start_step);
-  if (control_ && std::exchange(sent_, key) != key) control_->block().give(command);
+  if (control_ && std::exchange(sent_, key) != key) control_->block().send(command);
 }
 
 void TracedProcess::check(wire::Ticks now) {

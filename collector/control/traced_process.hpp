@@ -76,7 +76,7 @@ class TracedProcess {
  private:
   /// Drains up to the transition, if the process made it before `horizon`. A dormant process makes
   /// a commanded transition at `horizon`.
-  std::optional<wire::Ticks> drain_to(const wire::ControlBlock::Edge& transition,
+  std::optional<wire::Ticks> drain_to(const wire::ControlBlock::Transition& transition,
                                       std::uint32_t window, bool is_commanded, wire::Ticks horizon,
                                       double& fullest);
   [[nodiscard]] bool is_dormant() const { return control_->block().dormant != 0; }

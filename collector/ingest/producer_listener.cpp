@@ -20,7 +20,7 @@ constexpr std::size_t kMaxConnections = 256;
 /// This is more than the socket's queue holds, so that one round empties it.
 constexpr int kMostAtOnce = 1024;
 
-wire::UniqueFd enclosed_file(wire::HelloEnvelope& envelope) {
+wire::UniqueFd received_fd(wire::HelloEnvelope& envelope) {
   const cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.message);
   int number = -1;
   if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
@@ -32,21 +32,22 @@ wire::UniqueFd enclosed_file(wire::HelloEnvelope& envelope) {
 
 }  // namespace
 
-bool ProducerListener::receive(const Connection& connection, std::vector<Arrival>& arrivals) {
+bool ProducerListener::receive(const Connection& connection,
+                               std::vector<Registration>& registrations) {
   wire::Hello hello;
   wire::HelloEnvelope envelope(hello);
   const ssize_t size =
       recvmsg(connection.link.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_TRUNC);
   if (size <= 0) return size == 0 || errno != EAGAIN;
 
-  wire::UniqueFd file = enclosed_file(envelope);
+  wire::UniqueFd file = received_fd(envelope);
   if (size != sizeof(wire::Hello) || hello.version != wire::kProtocolVersion || hello.pid < 0 ||
       hello.parent_pid < 0 || hello.tid < 0) {
     on_untraced_(fmt::format("process {} is not traced: it has another optap's library loaded",
                              connection.pid));
   } else if (hello.payload_kind == wire::PayloadKind::control) {
     if (wire::SharedControl control(file); control)
-      arrivals.push_back({hello, connection.pid, std::move(control)});
+      registrations.push_back({hello, connection.pid, std::move(control)});
   } else if (hello.payload_kind == wire::PayloadKind::token) {
     if (check_token(file)) tokens_.push_back(std::move(file));
   } else if (hello.payload_kind == wire::PayloadKind::out_of_memory) {
@@ -58,7 +59,7 @@ bool ProducerListener::receive(const Connection& connection, std::vector<Arrival
     // One that is lost here shows as missing when the capture is read.
     if (const auto bytes = wire::unpack(file)) on_memfd_(hello.payload_kind, *bytes);
   } else if (wire::SharedRing memory(file); memory) {
-    arrivals.push_back({hello, connection.pid, std::move(memory)});
+    registrations.push_back({hello, connection.pid, std::move(memory)});
   } else {
     // The kernel cuts off a descriptor that this process has no number left for.
     const int own_error = (envelope.message.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : errno;
@@ -116,13 +117,15 @@ bool ProducerListener::check_token(const wire::UniqueFd& token) {
   return is_held;
 }
 
-std::vector<Arrival> ProducerListener::take_arrivals() {
-  std::vector<Arrival> arrivals;
-  const auto heard = [&](const Connection& connection) { return receive(connection, arrivals); };
-  std::erase_if(connections_, heard);
+std::vector<Registration> ProducerListener::take_registrations() {
+  std::vector<Registration> registrations;
+  const auto has_sent = [&](const Connection& connection) {
+    return receive(connection, registrations);
+  };
+  std::erase_if(connections_, has_sent);
   // A poll is much cheaper than an accept that finds nobody.
   pollfd calling{socket_.get(), POLLIN, 0};
-  if (poll(&calling, 1, 0) == 0) return arrivals;
+  if (poll(&calling, 1, 0) == 0) return registrations;
   for (int taken = 0; taken < kMostAtOnce && connections_.size() < kMaxConnections; ++taken) {
     Connection connection{
         wire::UniqueFd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))};
@@ -133,9 +136,9 @@ std::vector<Arrival> ProducerListener::take_arrivals() {
       continue;
     }
     connection.pid = peer->pid;
-    if (!heard(connection)) connections_.push_back(std::move(connection));
+    if (!has_sent(connection)) connections_.push_back(std::move(connection));
   }
-  return arrivals;
+  return registrations;
 }
 
 }  // namespace optap::collector

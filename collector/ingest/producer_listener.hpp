@@ -15,7 +15,7 @@
 namespace optap::collector {
 
 /// A thread has handed over its ring, or a process its control block.
-struct Arrival {
+struct Registration {
   wire::Hello hello;
   pid_t pid = 0;  ///< This is the collector's view, which differs from the job's in a container.
   std::variant<wire::SharedRing, wire::SharedControl> memory;
@@ -42,7 +42,7 @@ class ProducerListener {
 
   /// Returns all that have sent their message, in the order in which they connected. It never
   /// waits.
-  std::vector<Arrival> take_arrivals();
+  std::vector<Registration> take_registrations();
 
   /// Returns whether a process that has connected, or any fork of one, is still there.
   [[nodiscard]] bool has_tokens() const;
@@ -56,7 +56,7 @@ class ProducerListener {
   };
 
   /// Returns false if the message has not come yet.
-  bool receive(const Connection& connection, std::vector<Arrival>& arrivals);
+  bool receive(const Connection& connection, std::vector<Registration>& registrations);
 
   /// Returns whether it is still held.
   bool check_token(const wire::UniqueFd& token);

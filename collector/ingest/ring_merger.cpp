@@ -214,7 +214,7 @@ void RingMerger::take_other(Ring& ring, RecordKind kind, std::span<const Word> w
       return take_gap(ring, load<wire::GapRecord>(words));
     case RecordKind::torch:
       return take_torch(ring, load<wire::TorchRecord>(words));
-    case RecordKind::note:
+    case RecordKind::metadata:
       return sink_.on_record(
           capture::Metadata{ring.thread, parse_metadata(load<wire::MetadataHeader>(words).position,
                                                         after<wire::MetadataHeader>(words))});
@@ -225,7 +225,7 @@ void RingMerger::take_other(Ring& ring, RecordKind kind, std::span<const Word> w
       return;
     case RecordKind::frame:
       return take_frame(ring, words);
-    case RecordKind::sighting:
+    case RecordKind::range_end_stack:
     case RecordKind::python_call: {
       const auto record = load<wire::PositionRecord>(words);
       return sink_.on_record(capture::Position{

@@ -70,7 +70,7 @@ std::vector<const CubinIndex::Entry*> CubinIndex::named(std::string_view mangled
   return entries;
 }
 
-void CubinIndex::note_match(const std::vector<const Entry*>& candidates) const {
+void CubinIndex::mark_matched(const std::vector<const Entry*>& candidates) const {
   has_unmatched_kernel_ |= candidates.empty();
   for (const Entry* entry : candidates) matched_.insert(*entry->cubin);
 }

@@ -32,7 +32,7 @@ class CubinIndex {
   [[nodiscard]] std::vector<const Entry*> named(std::string_view mangled) const;
 
   /// A recorded kernel may have come from any of these, which may be none.
-  void note_match(const std::vector<const Entry*>& candidates) const;
+  void mark_matched(const std::vector<const Entry*>& candidates) const;
 
   /// Gives `sink` each cubin that a kernel has matched, and the PTX in it. One that cannot be read
   /// goes too, unless every kernel has matched another.

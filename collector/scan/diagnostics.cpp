@@ -159,7 +159,7 @@ class Diagnoser {
   void check_stacks_and_memory() {
     std::set<std::string> errors;
     for (const ProcessStats& process : run_.processes)
-      errors.insert(process.stack_troubles.begin(), process.stack_troubles.end());
+      errors.insert(process.stack_diagnostics.begin(), process.stack_diagnostics.end());
     for (const std::string& error : errors) add(stacks, error);
     const bool has_ops = run_.total(&ProcessStats::ops) > 0;
     const wire::TraceConfig sources = run_.journal.started.value_or(capture::RunStarted{}).sources;

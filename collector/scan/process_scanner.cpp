@@ -76,7 +76,7 @@ void ProcessScanner::scan(const capture::Metadata& metadata) {
   if (const auto* const python = std::get_if<wire::PythonLoaded>(&record))
     totals_.python = python->release;
   if (const auto* const diagnostic = std::get_if<wire::StackDiagnostic>(&record))
-    totals_.stack_troubles.insert(diagnostic->text);
+    totals_.stack_diagnostics.insert(diagnostic->text);
   if (const auto* const batch = std::get_if<wire::GpuClock>(&record))
     gpu_batches_ = {gpu_batches_.second, {batch->ticks}};
   step_finder_.on_metadata(thread, record);
@@ -112,12 +112,12 @@ void ProcessScanner::scan(const capture::TrackEvent& event) {
   ++totals_.track_events;
 }
 
-void ProcessScanner::scan(const capture::Edge& edge) {
-  totals_.edges.push_back(edge);
-  if (!edge.opens) totals_.gpu.close_window();
-  if (!edge.opens && totals_.gpu.unanswered_launches() > 0)
-    totals_.awaiting_gpu.emplace_back(gpu_batches_.first, edge.ticks);
-  step_finder_.on_edge(edge);
+void ProcessScanner::scan(const capture::WindowBoundary& boundary) {
+  totals_.boundaries.push_back(boundary);
+  if (!boundary.opens) totals_.gpu.close_window();
+  if (!boundary.opens && totals_.gpu.unanswered_launches() > 0)
+    totals_.awaiting_gpu.emplace_back(gpu_batches_.first, boundary.ticks);
+  step_finder_.on_boundary(boundary);
 }
 
 ProcessStats ProcessScanner::stats() const {

@@ -48,7 +48,7 @@ struct ProcessStats {
   std::uint64_t ops = 0;
   std::uint64_t unfinished_ops = 0;
   bool has_async_ops = false;
-  std::vector<capture::Edge> edges;
+  std::vector<capture::WindowBoundary> boundaries;
   /// These stretches end at a window's end before all their GPU records had come.
   std::vector<std::pair<capture::Ticks, capture::Ticks>> awaiting_gpu;
   std::uint64_t partial_arguments = 0;
@@ -62,7 +62,7 @@ struct ProcessStats {
   GpuStats gpu;
   ReplayStats replay;
   ExitStats ending;
-  std::set<std::string> stack_troubles;
+  std::set<std::string> stack_diagnostics;
   std::uint64_t allocations = 0;
   std::uint64_t dropped_allocations = 0;
   std::uint64_t call_records = 0;
@@ -105,7 +105,7 @@ class ProcessScanner final : public capture::RecordSink {
   void scan(const capture::GpuActivity& activity) { totals_.gpu.add(activity); }
   void scan(const capture::TrackEvent& event);
   void scan(const capture::Break& /*missing*/) {}
-  void scan(const capture::Edge& edge);
+  void scan(const capture::WindowBoundary& boundary);
   void scan(const capture::ClockSample& sample) { totals_.clock.add(sample); }
 
   bool live_;

@@ -83,12 +83,12 @@ void StepFinder::on_end(const capture::End& end) {
   thread.open.remove(end.above);
 }
 
-void StepFinder::on_metadata(capture::ThreadIndex index, const wire::MetadataRecord& note) {
+void StepFinder::on_metadata(capture::ThreadIndex index, const wire::MetadataRecord& record) {
   if (!is_jobs_marker_) return;
-  if (const auto* const step = std::get_if<wire::StepEnded>(&note)) {
+  if (const auto* const step = std::get_if<wire::StepEnded>(&record)) {
     last_counted_ = {step->ticks};
     if (is_in_partial_step_) start_afresh(last_counted_, step->steps);
-  } else if (const auto* const verdict = std::get_if<wire::StepMarker>(&note)) {
+  } else if (const auto* const verdict = std::get_if<wire::StepMarker>(&record)) {
     Thread& thread = thread_at(index);
     if (thread.open.empty()) return;
     // Only the job can tell that compiled code is an optimizer's step.
@@ -111,16 +111,16 @@ void StepFinder::on_thread_exit(capture::ThreadIndex index) {
   latest_ = {};
 }
 
-void StepFinder::on_edge(const capture::Edge& edge) {
+void StepFinder::on_boundary(const capture::WindowBoundary& boundary) {
   for (auto& [index, thread] : threads_) {
     // The job has not seen the last turn end, so further optimizers may belong to it.
     StepEvidence& evidence = thread.evidence;
-    if (is_jobs_marker_ && !edge.opens && !evidence.iterations.empty() &&
+    if (is_jobs_marker_ && !boundary.opens && !evidence.iterations.empty() &&
         evidence.ranges[evidence.iterations.back().first].end > last_counted_)
       evidence.iterations.pop_back();
   }
   std::ranges::copy(current_steps(), std::back_inserter(earlier_));
-  start_afresh(edge.ticks, 0);
+  start_afresh(boundary.ticks, 0);
   is_in_partial_step_ = true;
 }
 

@@ -39,9 +39,9 @@ class StepFinder {
 
   void on_begin(const capture::Begin& begin);
   void on_end(const capture::End& end);
-  void on_metadata(capture::ThreadIndex index, const wire::MetadataRecord& note);
+  void on_metadata(capture::ThreadIndex index, const wire::MetadataRecord& record);
   void on_thread_exit(capture::ThreadIndex index);
-  void on_edge(const capture::Edge& edge);
+  void on_boundary(const capture::WindowBoundary& boundary);
 
   [[nodiscard]] Steps steps() const;
 

@@ -16,11 +16,11 @@ void BlobStore::add(std::string_view bytes) {
   }
   capture::ByteWriter alone;  // `pack_` would keep the memory.
   alone.string(bytes);
-  run_.keep(alone.view(), capture::kPackSuffix);
+  run_.store_resource(alone.view(), capture::kPackSuffix);
 }
 
 void BlobStore::flush() {
-  if (pack_.size() > 0) run_.keep(pack_.view(), capture::kPackSuffix);
+  if (pack_.size() > 0) run_.store_resource(pack_.view(), capture::kPackSuffix);
   pack_.clear();
 }
 

@@ -88,18 +88,18 @@ bool ProcessStore::observe(const capture::Record& record) {
   return false;
 }
 
-void ProcessStore::note_birth(pid_t pid, std::optional<std::uint32_t> ancestor) {
+void ProcessStore::log_birth(pid_t pid, std::optional<std::uint32_t> ancestor) {
   pid_ = pid;
   const std::optional<capture::RankPlace> place = launcher_rank_of(pid);
   if ((!ancestor && !place) || run_.journal().stopped) return;
-  run_.note(capture::ProcessBorn{number(), ancestor, place, time_in_run(run_)});
-  if (!ancestor) run_.note(capture::RendezvousSeen{number(), rendezvous_of(pid)});
+  run_.log(capture::ProcessBorn{number(), ancestor, place, time_in_run(run_)});
+  if (!ancestor) run_.log(capture::RendezvousSeen{number(), rendezvous_of(pid)});
 }
 
-void ProcessStore::follow_rank(const wire::MetadataRecord& note) {
+void ProcessStore::follow_rank(const wire::MetadataRecord& record) {
   constexpr std::size_t kLongestPort = 16;
-  if (std::holds_alternative<wire::RankLeft>(note)) is_in_world_ = false;
-  const auto* const joined = std::get_if<wire::RankJoined>(&note);
+  if (std::holds_alternative<wire::RankLeft>(record)) is_in_world_ = false;
+  const auto* const joined = std::get_if<wire::RankJoined>(&record);
   if (joined == nullptr || joined->rank >= joined->world_size ||
       joined->world_size > wire::kMostRanks || run_.journal().stopped)
     return;
@@ -108,8 +108,8 @@ void ProcessStore::follow_rank(const wire::MetadataRecord& note) {
                            static_cast<std::uint32_t>(joined->world_size)};
   if (!joined->port.empty())
     place.launch.assign(capture::kPortLaunch).append(joined->port, 0, kLongestPort);
-  run_.note(capture::ProcessRanked{number(), std::move(place), time_in_run(run_)});
-  run_.note(capture::RendezvousSeen{
+  run_.log(capture::ProcessRanked{number(), std::move(place), time_in_run(run_)});
+  run_.log(capture::RendezvousSeen{
       number(), rendezvous_of(pid_),
       connections_of(pid_, std::min(kMostConnections, run_.room_to_save() / 2048))});
 }
@@ -127,11 +127,11 @@ void ProcessStore::flush() {
   const bool is_old = segment_begun_ && writer_.is_recording() &&
                       (now - *segment_begun_ > run_.segments().segment_age() ||
                        run_.segments().segment_bytes() == 0);
-  if (writer_.has_pending()) last_news_ = now;
+  if (writer_.has_pending()) last_activity_ = now;
   // A sample of the clock shows a reader how long a rank has been silent, as in a hang.
   const bool is_silent = is_in_world_ && writer_.is_recording() && now >= next_sample_;
   if (!writer_.has_pending() && !is_old && !is_silent) return;
-  next_sample_ = now + std::max<std::chrono::nanoseconds>(kQuietSample, (now - last_news_) / 8);
+  next_sample_ = now + std::max<std::chrono::nanoseconds>(kQuietSample, (now - last_activity_) / 8);
   store_piece(is_old);
 }
 
@@ -162,7 +162,7 @@ void ProcessStore::store_piece(bool ends_segment, bool ends_process) {
 
 void ProcessStore::close(wire::Ticks last_seen) {
   const bool has_died = std::exchange(is_in_world_, false);
-  if (has_died) run_.note(capture::RankDied{number()});
+  if (has_died) run_.log(capture::RankDied{number()});
   writer_.process_exit(last_seen);
   if (scans_ops_) scanner_.on_record(sample_clock(tick_source_));
   if (writer_.has_pending()) store_piece(false, true);
@@ -179,7 +179,8 @@ void ProcessStore::open_window(std::uint32_t number, std::optional<wire::Ticks> 
     excerpt_.phase = WindowPhase::recording;
   }
   is_in_window_ = true;
-  const auto later = run_.is_flight_recorder() ? capture::Lead::either : capture::Lead::previous;
+  const auto later =
+      run_.is_flight_recorder() ? capture::Predecessor::either : capture::Predecessor::previous;
   if (ticks) return writer_.open_window(*ticks, later);
   writer_.open_at_start(later);
 }
@@ -206,10 +207,10 @@ void ProcessStore::end_segment_at(wire::Ticks ticks) {
   store_piece(true);
 }
 
-void ProcessStore::order_excerpt(const wire::ControlCommand& order,
+void ProcessStore::order_excerpt(const wire::ControlCommand& command,
                                  std::function<std::uint32_t()> on_opened) {
-  const bool records = order.kind == wire::CommandKind::record;
-  excerpt_ = {excerpt_.phase, records ? order.start_step : wire::kNoStep, order.stop_step,
+  const bool records = command.kind == wire::CommandKind::record;
+  excerpt_ = {excerpt_.phase, records ? command.start_step : wire::kNoStep, command.stop_step,
               std::move(on_opened)};
   if (!records) close_excerpt(wire::read_ticks(tick_source_));
   if (excerpt_.start_step == 0) open_excerpt(wire::read_ticks(tick_source_));

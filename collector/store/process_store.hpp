@@ -33,7 +33,7 @@ class ProcessStore final : public capture::RecordSink {
 
   /// Puts in the journal what a reader needs to find its rank.
   /// `pid` is the one by which the collector knows it.
-  void note_birth(pid_t pid, std::optional<std::uint32_t> ancestor);
+  void log_birth(pid_t pid, std::optional<std::uint32_t> ancestor);
 
   /// Writes out whatever is waiting.
   void flush();
@@ -49,7 +49,7 @@ class ProcessStore final : public capture::RecordSink {
 
   /// Cuts a window out of a flight recorder, at the boundaries that the process itself would choose
   /// for this command. `on_opened` gives the window's number.
-  void order_excerpt(const wire::ControlCommand& order, std::function<std::uint32_t()> on_opened);
+  void order_excerpt(const wire::ControlCommand& command, std::function<std::uint32_t()> on_opened);
   /// The excerpt is over for all processes.
   void leave_excerpt();
   [[nodiscard]] WindowPhase excerpt_phase() const { return excerpt_.phase; }
@@ -80,7 +80,7 @@ class ProcessStore final : public capture::RecordSink {
   /// Updates the store's own counts. Returns whether the scanner gets the record too.
   bool observe(const capture::Record& record);
   void flush_if_full();
-  void follow_rank(const wire::MetadataRecord& note);
+  void follow_rank(const wire::MetadataRecord& record);
   void count_step(const wire::StepEnded& step);
   void open_excerpt(wire::Ticks ticks);
   void close_excerpt(wire::Ticks ticks);
@@ -109,7 +109,7 @@ class ProcessStore final : public capture::RecordSink {
   bool is_in_window_;
   /// The current segment got its first bytes at this time.
   std::optional<std::chrono::nanoseconds> segment_begun_;
-  std::chrono::nanoseconds last_news_{};
+  std::chrono::nanoseconds last_activity_{};
   std::chrono::nanoseconds next_sample_{};
   bool is_in_world_ = false;  ///< Torch has reported its rank, and it has not left.
   bool closed_ = false;

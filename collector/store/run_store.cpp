@@ -60,7 +60,7 @@ RunStore::Outcome RunStore::append(OpenSegment& segment,
   if (journal_.stopped) return Outcome::stopped;
   update_limit();
   if (limit_ < std::min(kLeastRoom, limits_.max_bytes)) {
-    note(capture::StoringStopped{why_limited()});
+    log(capture::StoringStopped{why_limited()});
     return Outcome::stopped;
   }
   const Retention::Segment added{.process = segment.process,
@@ -83,7 +83,7 @@ RunStore::Outcome RunStore::append(OpenSegment& segment,
   try {
     write(segment, added, piece.bytes);
   } catch (const std::system_error& error) {
-    note(capture::StoringStopped{"the capture could not be written: " + error.code().message()});
+    log(capture::StoringStopped{"the capture could not be written: " + error.code().message()});
     return Outcome::stopped;
   }
   retention_.add(added, wire::monotonic_now());
@@ -127,7 +127,7 @@ void RunStore::close(OpenSegment& segment) {
 void RunStore::end_process(OpenSegment& segment, bool has_died) {
   close(segment);
   if (!has_died) retention_.release(segment.process);
-  if (journal_.places.contains(segment.process)) gone_.insert(segment.process);
+  if (journal_.processes.contains(segment.process)) gone_.insert(segment.process);
   const std::uint64_t large = std::min(kLargeJournal, limit_ / 16);
   if (journal_bytes_ > std::max(large, compacted_bytes_ / 2 * 3)) compact_journal();
 }
@@ -157,7 +157,7 @@ void RunStore::compact_journal() {
     return;
   }
   for (const std::uint32_t process : unneeded) {
-    journal_.places.erase(process);
+    journal_.processes.erase(process);
     gone_.erase(process);
   }
 }
@@ -199,7 +199,7 @@ void RunStore::evict(const Retention::Segment& segment, const std::string& reaso
 void RunStore::count_eviction(const Retention::Segment& segment, const std::string& reason) {
   evicted_ops_ += segment.ops;
   const std::uint32_t window = segment.window.value_or(capture::kRecent);
-  if (!journal_.evictions.contains(window)) note(capture::EvictionBegan{window, reason});
+  if (!journal_.evictions.contains(window)) log(capture::EvictionBegan{window, reason});
 }
 
 void RunStore::remove(const Retention::Segment& segment) const {
@@ -219,7 +219,7 @@ fs::path RunStore::window_folder(std::uint32_t window) const {
 void RunStore::open_window(const capture::WindowOpened& window) {
   std::error_code shown_by_its_first_segment;
   fs::create_directory(window_folder(window.number), shown_by_its_first_segment);
-  note(window);
+  log(window);
 }
 
 // A quarter of the limit always stays for the newest ops, which matter most.
@@ -241,7 +241,7 @@ std::optional<std::string> RunStore::save_recent(const capture::WindowOpened& wi
   if (first != all.begin() || journal_.evictions.contains(capture::kRecent))
     count_eviction({.window = window.number}, why_limited());
   for (; first != all.end(); ++first) save(first->process, first->number, window.number);
-  note(capture::WindowClosed{window.number});
+  log(capture::WindowClosed{window.number});
   return std::nullopt;
 }
 
@@ -259,7 +259,7 @@ void RunStore::save(std::uint32_t process, std::uint32_t number, std::uint32_t w
   saved_.insert(process);
 }
 
-void RunStore::keep(std::string_view bytes, std::string_view suffix) {
+void RunStore::store_resource(std::string_view bytes, std::string_view suffix) {
   const fs::path path =
       folder_ / capture::kResourceFolder /
       fmt::format("{}{}{}", wire::content_name(bytes), suffix, capture::kPackedSuffix);
@@ -283,7 +283,7 @@ void RunStore::keep(std::string_view bytes, std::string_view suffix) {
   }
 }
 
-void RunStore::note(const capture::JournalEntry& entry) {
+void RunStore::log(const capture::JournalEntry& entry) {
   journal_.add(entry);
   if (!journal_file_) return;
   try {
@@ -309,7 +309,7 @@ RunStore::Disk RunStore::disk() const {
           limits_.min_free_bytes.value_or(std::min<std::uint64_t>(1 << 30, space.capacity / 20))};
 }
 
-std::optional<std::string> RunStore::disk_objection(std::uint64_t bytes) const {
+std::optional<std::string> RunStore::check_quota(std::uint64_t bytes) const {
   const auto [available, reserve] = disk();
   if (reserve == 0 || less_or_zero(available, bytes) >= reserve) return std::nullopt;
   return why_disk_is_full(reserve);

@@ -67,13 +67,13 @@ class RunStore {
 
   /// Stores a file under the name of its content, once. One that does not fit is left out, and
   /// stops nothing.
-  void keep(std::string_view bytes, std::string_view suffix);
+  void store_resource(std::string_view bytes, std::string_view suffix);
 
   /// It never throws, since there is nowhere left to say that the journal cannot be written.
-  void note(const capture::JournalEntry& entry);
+  void log(const capture::JournalEntry& entry);
 
   /// Returns why `bytes` more may not be written to this disk.
-  [[nodiscard]] std::optional<std::string> disk_objection(std::uint64_t bytes) const;
+  [[nodiscard]] std::optional<std::string> check_quota(std::uint64_t bytes) const;
 
   /// Removes the folder of a run whose job never started.
   void discard();

@@ -115,33 +115,33 @@ void Journal::add(const JournalEntry& entry) {
                  [&](const WindowClosed& window) { last_closed_window = window.number; },
                  [&](const CollectorPlaced& collector) { task = collector.place; },
                  [&](const ProcessBorn& born) {
-                   places[born.process] = {born.ancestor, born.place, {}, born.unix_time};
+                   processes[born.process] = {born.ancestor, born.place, {}, born.unix_time};
                  },
                  [&](const ProcessRanked& ranked) {
-                   places[ranked.process].by_torch = ranked.place;
-                   places[ranked.process].unix_time = ranked.unix_time;
+                   processes[ranked.process].by_torch = ranked.place;
+                   processes[ranked.process].unix_time = ranked.unix_time;
                  },
-                 [&](const RankDied& rank) { places[rank.process].died = true; },
+                 [&](const RankDied& rank) { processes[rank.process].died = true; },
                  [&](const EvictionBegan& began) { evictions[began.window] = began.reason; },
                  [&](const RendezvousSeen& seen) {
-                   places[seen.process].origin = seen.origin;
-                   places[seen.process].connections = seen.connections;
+                   processes[seen.process].origin = seen.origin;
+                   processes[seen.process].connections = seen.connections;
                  },
              },
              entry);
 }
 
 // An ancestor's number is the lower, so each process is settled before its own.
-void Journal::keep_only_workers(std::set<std::uint32_t>& processes) const {
-  for (auto entry = places.rbegin(); entry != places.rend(); ++entry) {
+void Journal::keep_only_workers(std::set<std::uint32_t>& numbers) const {
+  for (auto entry = processes.rbegin(); entry != processes.rend(); ++entry) {
     const auto& [number, place] = *entry;
-    if (!place.ancestor || place.by_torch) processes.erase(number);
+    if (!place.ancestor || place.by_torch) numbers.erase(number);
     if (!place.ancestor) continue;
-    const auto ancestor = places.find(*place.ancestor);
+    const auto ancestor = processes.find(*place.ancestor);
     if (place.by_launcher &&
-        (ancestor == places.end() || place.by_launcher != ancestor->second.by_launcher))
-      processes.erase(number);
-    if (!processes.contains(number)) processes.erase(*place.ancestor);
+        (ancestor == processes.end() || place.by_launcher != ancestor->second.by_launcher))
+      numbers.erase(number);
+    if (!numbers.contains(number)) numbers.erase(*place.ancestor);
   }
 }
 
@@ -152,13 +152,13 @@ std::string journal_frame(JournalEntry entry) {
   return framed(out.view());
 }
 
-std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& processes) {
+std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& numbers) {
   std::string bytes = file_header(FileKind::journal);
   const auto damage = read_frames(file, FileKind::journal, [&](auto frame, auto /*version*/) {
     ByteReader in(frame);
     const std::optional<JournalEntry> entry = read_entry(in);
     const auto* const born = entry ? std::get_if<ProcessBorn>(&*entry) : nullptr;
-    if (born == nullptr || !processes.contains(born->process)) bytes += framed(frame);
+    if (born == nullptr || !numbers.contains(born->process)) bytes += framed(frame);
   });
   if (damage) throw std::runtime_error(*damage);
   return bytes;

@@ -95,21 +95,21 @@ struct Journal {
   std::map<std::uint32_t, WindowOpened> windows;
   std::uint32_t last_closed_window = 0;
   std::optional<RankPlace> task;  ///< This is the collector's own rank.
-  std::map<std::uint32_t, ProcessRankInfo> places;
+  std::map<std::uint32_t, ProcessRankInfo> processes;
   std::uint64_t skipped_entries = 0;  ///< A later optap wrote these, or a part of each.
 
   void add(const JournalEntry& entry);
 
-  /// Leaves in `processes` those that say nothing of any rank: each has only inherited its rank,
-  /// and has no descendant beyond `processes`.
-  void keep_only_workers(std::set<std::uint32_t>& processes) const;
+  /// Leaves in `numbers` those that say nothing of any rank: each has only inherited its rank,
+  /// and has no descendant beyond `numbers`.
+  void keep_only_workers(std::set<std::uint32_t>& numbers) const;
 };
 
 /// Returns the bytes to append for an entry.
 std::string journal_frame(JournalEntry entry);
 
-/// Returns the bytes of a journal without the births of `processes`, or throws if it is damaged.
-std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& processes);
+/// Returns the bytes of a journal without the births of `numbers`, or throws if it is damaged.
+std::string journal_without(const StoredFile& file, const std::set<std::uint32_t>& numbers);
 
 /// Adds every intact entry to `journal`, and returns a sentence about any damage.
 std::optional<std::string> read_journal(const StoredFile& file, Journal& journal);

@@ -33,8 +33,8 @@ ProcessReading read_process(const ProcessFiles& files, RecordSink& sink,
           ByteReader in(frame);
           const SegmentHeader header = read_segment_header(in);
           if (!in.empty()) ++reading.skipped_records;
-          const bool opens = follows_hole || header.lead == Lead::edge ||
-                             (header.lead == Lead::either && !is_next);
+          const bool opens = follows_hole || header.predecessor == Predecessor::window_start ||
+                             (header.predecessor == Predecessor::either && !is_next);
           // Between two windows nothing is missing, if the first has its end.
           const bool is_between = opens && (is_first || merger.is_whole());
           if (!is_next && !is_between) {

@@ -98,7 +98,7 @@ void ProcessWriter::on_record(const Record& record) {
                  },
                  // A reader derives these three from windows, flushes and missing files.
                  [](const Break&) {},
-                 [](const Edge&) {},
+                 [](const WindowBoundary&) {},
                  [](const ClockSample&) {},
              },
              record);
@@ -129,14 +129,14 @@ void ProcessWriter::process_exit(Ticks last_seen) {
   has_pending_ = true;
 }
 
-void ProcessWriter::open_at_start(Lead later) {
-  later_lead_ = later;
+void ProcessWriter::open_at_start(Predecessor later) {
+  later_predecessor_ = later;
   records_ops_ = has_pending_ = true;
   start_segment();
 }
 
-void ProcessWriter::open_window(Ticks ticks, Lead later) {
-  header_.lead = Lead::edge;
+void ProcessWriter::open_window(Ticks ticks, Predecessor later) {
+  header_.predecessor = Predecessor::window_start;
   header_.since = latest_ = std::max(ticks, latest_);
   open_at_start(later);
 }
@@ -190,7 +190,7 @@ void ProcessWriter::abandon(std::uint32_t segment) {
 
 void ProcessWriter::start_next_segment(std::uint32_t number) {
   segment_number_ = number;
-  header_.lead = later_lead_;
+  header_.predecessor = later_predecessor_;
   header_.since = latest_;
   start_segment();
 }

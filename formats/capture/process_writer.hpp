@@ -59,9 +59,9 @@ class ProcessWriter final : public RecordSink {
   void process_exit(Ticks last_seen);
 
   /// The writer must be paused. `later` is the predecessor of the window's further segments.
-  void open_window(Ticks ticks, Lead later);
+  void open_window(Ticks ticks, Predecessor later);
   /// Does the same for a window that holds the process from its start.
-  void open_at_start(Lead later);
+  void open_at_start(Predecessor later);
   /// Metadata and GPU activities are still written, until `pause`.
   void close_window(Ticks ticks);
   /// Forgets whatever has not been flushed.
@@ -105,7 +105,7 @@ class ProcessWriter final : public RecordSink {
   std::set<std::uint64_t> named_modules_;    ///< This segment has named these.
   std::unique_ptr<SegmentEncoder> segment_;  ///< It is null while paused.
   bool records_ops_ = true;
-  Lead later_lead_ = Lead::previous;
+  Predecessor later_predecessor_ = Predecessor::previous;
   Ticks latest_;
   std::uint32_t segment_number_ = 0;
   std::uint64_t segment_bytes_ = 0;

@@ -4,11 +4,11 @@
 
 namespace optap::wire {
 
-void ControlBlock::give(const ControlCommand& next) {
+void ControlBlock::send(const ControlCommand& next) {
   const std::uint32_t writing = revision | 1;
   revision = writing;
   std::atomic_thread_fence(std::memory_order_release);
-  order = next;
+  command = next;
   revision = writing + 1;
   wake_all(revision);
 }
@@ -18,7 +18,7 @@ std::optional<ControlCommand> ControlBlock::await(std::uint32_t& seen,
   const std::chrono::nanoseconds end = monotonic_now() + patience;
   for (std::uint32_t now = seen; wait_while(revision, now, end);) {
     now = revision;
-    const ControlCommand copy = order;
+    const ControlCommand copy = command;
     std::atomic_thread_fence(std::memory_order_acquire);
     if (now % 2 != 0 || now != revision) continue;
     seen = now;

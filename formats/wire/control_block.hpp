@@ -1,6 +1,6 @@
 /// A collector opens and closes windows in one process through this shared page.
 ///
-///   the collector writes      order: record N ................ order: pause ..................
+///   the collector writes      command: record N .............. command: pause ................
 ///   the process writes                 opened = N (at its step)   closed = N   settled = N
 ///
 /// A process also closes by itself at the command's last step or time. Each side writes only its
@@ -43,7 +43,7 @@ struct ControlCommand {
 
 struct ControlBlock {
   /// Marks the start or the end of a window. `ticks` is written first.
-  struct Edge {
+  struct Transition {
     std::atomic<std::uint64_t> ticks;
     std::atomic<std::uint32_t> window;
   };
@@ -51,12 +51,12 @@ struct ControlBlock {
   // Only the collector changes these.
   std::atomic<std::uint32_t> revision;  ///< It is 0 at first, and odd during a write.
   std::atomic<std::uint32_t> heartbeat;
-  ControlCommand order;
+  ControlCommand command;
 
   // Only the process changes these.
-  Edge opened;                           ///< It precedes every record of that window.
+  Transition opened;                     ///< It precedes every record of that window.
   std::atomic<std::uint32_t> turned_on;  ///< Every source is on for this window.
-  Edge closed;                           ///< It follows the begin of the window's last op.
+  Transition closed;                     ///< It follows the begin of the window's last op.
   std::atomic<std::uint32_t> settled;    ///< All records of this window are in the rings.
   std::atomic<std::uint32_t> exiting;    ///< If not 0, it waits at its exit for `leave`.
   /// It is not 0 while the process has no control thread. The process then reads its commands
@@ -65,7 +65,7 @@ struct ControlBlock {
   std::atomic<std::uint32_t> dormant;
   std::atomic<std::uint64_t> steps;  ///< The job's marker counts them.
 
-  void give(const ControlCommand& next);
+  void send(const ControlCommand& next);
 
   /// Returns the next command and puts its revision in `seen`, or returns nothing at the deadline.
   std::optional<ControlCommand> await(std::uint32_t& seen, std::chrono::nanoseconds patience) const;

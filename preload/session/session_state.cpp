@@ -37,7 +37,7 @@ constinit std::chrono::nanoseconds opened_at{};
 constinit std::uint32_t last_window = 0;  ///< This is the last window that has been open here.
 constinit std::uint64_t steps_late = 0;   ///< The open window missed its first step by this many.
 
-void publish(wire::ControlBlock::Edge& transition, std::uint32_t window) {
+void publish(wire::ControlBlock::Transition& transition, std::uint32_t window) {
   transition.ticks = wire::read_ticks(find_session()->tick_source).count;
   transition.window = window;
 }
@@ -131,7 +131,8 @@ void expect_compiled_optimizer() {
 void record_to_the_end(const wire::TraceConfig& config) {
   const std::scoped_lock lock(session_mutex);
   const wire::ControlBlock* const control = block;
-  const auto& marker = control != nullptr ? control->order.job_marker : find_session()->step_marker;
+  const auto& marker =
+      control != nullptr ? control->command.job_marker : find_session()->step_marker;
   count_by(job_steps, marker.view(), true);
   configure_sources(new wire::TraceConfig(config));
 }

@@ -33,8 +33,9 @@ bool RingWriter::write_metadata(const wire::MetadataRecord& record) {
   return Outcome::written == write([&](Word* first, const Word* limit) -> Word* {
            if (limit - first < words) return nullptr;
            wire::store_record(
-               first, wire::MetadataHeader{
-                          {.kind = wire::RecordKind::note, .words = words}, now(), record.index()});
+               first,
+               wire::MetadataHeader{
+                   {.kind = wire::RecordKind::metadata, .words = words}, now(), record.index()});
            Word* out = first + wire::kWordsOf<wire::MetadataHeader>;
            wire::for_each_member(record, [&]<class Member>(const Member& member) {
              if constexpr (std::is_integral_v<Member>) {

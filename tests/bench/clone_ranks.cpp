@@ -69,7 +69,7 @@ void clone_ranks(const fs::path& capture, std::uint32_t count, const fs::path& o
   Journal journal;
   if (files.journal) read_journal(*files.journal, journal);
   std::vector<std::uint32_t> originals;
-  for (const auto& [number, process] : journal.places) {
+  for (const auto& [number, process] : journal.processes) {
     if (process.by_torch) originals.push_back(number);
   }
   if (!journal.started || originals.empty()) throw std::runtime_error("the capture has no ranks");

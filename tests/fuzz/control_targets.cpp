@@ -9,7 +9,6 @@
 #include "formats/wire/rank_list.hpp"
 #include "formats/wire/sealed_memfd.hpp"
 #include "tests/fuzz/target.hpp"
-#include "tests/fuzz/views.hpp"
 
 namespace optap::fuzz {
 namespace {

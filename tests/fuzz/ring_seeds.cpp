@@ -130,9 +130,10 @@ class RingRecorder final : public capture::RecordSink {
 
   void write(const capture::Position& position) {
     const std::uint64_t stack = slot_of(position.thread, position.stack.get());
-    add(position.thread,
-        wire::PositionRecord{
-            {position.is_call ? RecordKind::python_call : RecordKind::sighting}, now(), stack});
+    add(position.thread, wire::PositionRecord{{position.is_call ? RecordKind::python_call
+                                                                : RecordKind::range_end_stack},
+                                              now(),
+                                              stack});
   }
 
   void write(const capture::Allocation& allocation) {

@@ -56,7 +56,7 @@ class DrainedProcess {
     const wire::Ticks now = wire::read_ticks(kClock);
     drain_.finish(now);
     store_.close(now);
-    run_.note(capture::RunEnded{1});
+    run_.log(capture::RunEnded{1});
   }
 
   std::string untraced_entries;

@@ -91,7 +91,7 @@ const trace::Frame* python_root_of(const trace::Stack& stack) {
 }  // namespace
 
 bool is_paused_at_end(const collector::ProcessStats& process) {
-  return !process.edges.empty() && !process.edges.back().opens;
+  return !process.boundaries.empty() && !process.boundaries.back().opens;
 }
 
 bool has_failed(const collector::RunStats& stats) {
@@ -105,9 +105,9 @@ bool has_failed(const collector::RunStats& stats) {
   if (ending.exception) return true;
   if (why_cut_short(stats, *main)) return false;
   // Where the command ended well, a process that only skipped exit() is taken to have meant that.
-  const auto entry = stats.journal.places.find(main->number);
+  const auto entry = stats.journal.processes.find(main->number);
   const bool skipped_exit =
-      ending.exit || (entry != stats.journal.places.end() && entry->second.died);
+      ending.exit || (entry != stats.journal.processes.end() && entry->second.died);
   return skipped_exit && !status;
 }
 
@@ -120,8 +120,8 @@ FailureFinder::FailureFinder(const collector::RunStats& stats, const trace::Run&
   if (main_ == nullptr || main_->steps.list.empty()) return;
   // An exception ends the ranges that it passes, so the step that it broke may look whole.
   last_step_begin_ = main_->clock.time(main_->steps.list.back().begin);
-  for (const capture::Edge& edge : main_->edges) {
-    if (!edge.opens) holes_.push_back(main_->clock.time(edge.ticks));
+  for (const capture::WindowBoundary& boundary : main_->boundaries) {
+    if (!boundary.opens) holes_.push_back(main_->clock.time(boundary.ticks));
   }
 }
 

@@ -51,10 +51,10 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessStats& main,
     const collector::Step& step = steps[span.index];
     // What passes between two windows is not on record.
     const auto follows = [&] {
-      const auto edge =
-          std::ranges::lower_bound(main.edges, previous->end, {}, &capture::Edge::ticks);
+      const auto boundary = std::ranges::lower_bound(main.boundaries, previous->end, {},
+                                                     &capture::WindowBoundary::ticks);
       return previous->number + 1 == step.number && previous->end < step.begin &&
-             (edge == main.edges.end() || edge->ticks > step.begin);
+             (boundary == main.boundaries.end() || boundary->ticks > step.begin);
     };
     const bool has_gap = previous != nullptr && follows();
     profile.numbers.push_back(step.number);
@@ -256,8 +256,9 @@ StepProfile profile_steps(StepProfile profile, const collector::RunStats& stats,
   const std::vector<ComparedSpan> spans = spans_to_compare(*main, steps, profile);
   // Steps that are found by another marker than the job's are numbered on through an eviction.
   const collector::TimeSpan compared{spans.front().begin, spans.back().end};
-  if (profile.losses.evicted && std::ranges::any_of(main->edges, [&](const capture::Edge& edge) {
-        return !edge.opens && compared.holds(main->clock.time(edge.ticks));
+  if (profile.losses.evicted &&
+      std::ranges::any_of(main->boundaries, [&](const capture::WindowBoundary& boundary) {
+        return !boundary.opens && compared.holds(main->clock.time(boundary.ticks));
       }))
     profile.losses.within = profile.losses.evicted;
   StepProfiler profiler(profile, spans);

@@ -43,7 +43,7 @@ void write_exports(const std::filesystem::path& input, const std::vector<ExportT
                     [&](std::string_view text) { launcher.send(Kind::status, text); });
   const auto advance = [&, count = progress.second_pass()](std::uint64_t bytes) {
     count(bytes);
-    if (const auto error = store.disk_objection(0)) throw std::runtime_error(*error);
+    if (const auto error = store.check_quota(0)) throw std::runtime_error(*error);
     if (is_cancelled()) throw std::runtime_error("it was cancelled");
   };
   export_job(job, targets, {{}, progress.first_pass(), {.progress = advance}});
@@ -158,11 +158,11 @@ class CollectorService {
     }
     // The driver is checked here, where that does not delay the job's start.
     if (!capture.sources.has("gpu")) {
-      collector_.store().note(capture::GpuUnavailable{std::string(capture::kGpuTurnedOff), true});
+      collector_.store().log(capture::GpuUnavailable{std::string(capture::kGpuTurnedOff), true});
     } else if (collector_.store().journal().no_gpu) {
       return;
     } else if (auto reason = collector::why_no_nvidia_driver()) {
-      collector_.store().note(capture::GpuUnavailable{std::move(*reason), true});
+      collector_.store().log(capture::GpuUnavailable{std::move(*reason), true});
     }
   }
 

@@ -60,7 +60,7 @@ EventBuilder::EventBuilder(const collector::RunStats& run, const collector::Proc
       sink_(sink),
       detail_(detail),
       counted_(counted),
-      heap_(run.journal.listening.socket.empty()),
+      allocations_(run.journal.listening.socket.empty()),
       collectives_(stats.groups) {
   if (detail.tensor_ids) identities_.emplace(ids.tensor);
   if (stats.gpu.has_activity()) gpu_.emplace(run, stats, ids.last_correlation, sink);
@@ -77,7 +77,7 @@ void EventBuilder::handle(const capture::ThreadStart& start) {
   Thread& thread = *threads_.emplace_back(std::make_unique<Thread>(
       trace::Thread{new_id(), info.tid, known.torch_thread, info.name}, counted_, ids_, sink_));
   by_torch_number_[known.torch_thread] = &thread;
-  if (gpu_) gpu_->places().add_thread(info.tid);
+  if (gpu_) gpu_->launch_contexts().add_thread(info.tid);
   if (known.active) sink_.on_thread(thread.event);
 }
 
@@ -101,8 +101,8 @@ void EventBuilder::on_begin(const capture::Begin& begin) {
     thread.inferred_spans.move(outer.span_floor, cause.stack,
                                trace::shared_depth(outer.cause.stack, cause.stack), before, now);
   }
-  std::optional<LaunchContext> place;
-  if (gpu_) place = place_of(thread);
+  std::optional<LaunchContext> context;
+  if (gpu_) context = launch_context_of(thread);
   const OpId id = new_id();
   CollectivePtr collective;
   if (call.op->role == trace::Role::other) {
@@ -140,18 +140,18 @@ void EventBuilder::on_begin(const capture::Begin& begin) {
     identities_->begin(call, begin.inputs, holder != nullptr ? &holder->tensors : nullptr,
                        frame.tensors);
   }
-  if (gpu_ && place) {
+  if (gpu_ && context) {
     if (call.scope == trace::Scope::user)
-      place->range = range_inside(std::move(place->range), frame.id, call.op, false);
-    frame.place = {.op = frame.id,
-                   .range = std::move(place->range),
-                   .cause = std::make_shared<trace::Cause>(frame.cause),
-                   .collective = frame.collective ? frame.collective : place->collective};
+      context->range = range_inside(std::move(context->range), frame.id, call.op, false);
+    frame.context = {.op = frame.id,
+                     .range = std::move(context->range),
+                     .cause = std::make_shared<trace::Cause>(frame.cause),
+                     .collective = frame.collective ? frame.collective : context->collective};
     // While the job's profiler runs, torch reports a launch too. The work stays the node's.
     if (const Frame* const node = thread.open.begin() != &frame ? &frame - 1 : nullptr;
         node != nullptr && !node->replay.backend.empty() && node->call->op->name == call.op->name)
-      frame.place = node->place;
-    gpu_->places().move(begin.thread, now, place_of(thread));
+      frame.context = node->context;
+    gpu_->launch_contexts().move(begin.thread, now, launch_context_of(thread));
   }
 }
 
@@ -188,7 +188,7 @@ trace::Cause EventBuilder::cause_of(Thread& thread, const capture::Begin& begin,
     engine->node_sequence = begin.sequence;
     engine->node_thread = call.forward_thread;
     engine->cause.forward = cause.forward;
-    if (gpu_) engine->place.cause = std::make_shared<trace::Cause>(engine->cause);
+    if (gpu_) engine->context.cause = std::make_shared<trace::Cause>(engine->cause);
   }
   return cause;
 }
@@ -241,7 +241,7 @@ void EventBuilder::on_end(const capture::End& end) {
   });
   thread.open.remove(end.above);
   close_step(thread, end.ticks);
-  if (gpu_) gpu_->places().move(end.thread, now, place_of(thread));
+  if (gpu_) gpu_->launch_contexts().move(end.thread, now, launch_context_of(thread));
 }
 
 // An op that is missing may have made a tensor at a known address, or an autograd node.
@@ -252,17 +252,17 @@ void EventBuilder::handle(const capture::Break& /*missing*/) {
   if (gpu_) gpu_->on_loss();
 }
 
-void EventBuilder::handle(const capture::Edge& edge) {
-  if (!edge.opens) return close_spans();
+void EventBuilder::handle(const capture::WindowBoundary& boundary) {
+  if (!boundary.opens) return close_spans();
   handle(capture::Break{});
-  heap_.forget();
+  allocations_.forget();
 }
 
 void EventBuilder::handle(const capture::Gap& gap) {
   const trace::Time begin = stats_.clock.time(gap.begin);
   const trace::Time end = stats_.clock.time(gap.end);
   if (gap.loses_ops()) handle(capture::Break{});
-  if (gpu_ && gap.loses_ops()) gpu_->places().forget(gap.thread, begin, end);
+  if (gpu_ && gap.loses_ops()) gpu_->launch_contexts().forget(gap.thread, begin, end);
   if (gpu_ && gap.dropped[wire::Dropped::gpu_record] > 0) gpu_->on_loss();
   if (gap.dropped[wire::Dropped::python_call] > 0)
     threads_[gap.thread]->calls.close(0, threads_[gap.thread]->latest_call, true);
@@ -284,9 +284,9 @@ void EventBuilder::describe_op(capture::ThreadIndex index, const wire::MetadataR
   if (const auto* const kernel = std::get_if<wire::KernelNode>(&record)) {
     const auto file = stats_.replay.files.find(kernel->source);
     frame.replay.backend = kernel->backend == wire::KernelNode::cpp ? "cpp" : "triton";
-    frame.place.source = frame.replay.file =
+    frame.context.source = frame.replay.file =
         file != stats_.replay.files.end() ? &file->second : nullptr;
-    if (gpu_) gpu_->places().move(index, thread.latest, place_of(thread));
+    if (gpu_) gpu_->launch_contexts().move(index, thread.latest, launch_context_of(thread));
   } else if (const auto* const input = std::get_if<wire::IndexInput>(&record)) {
     std::vector<wire::IndexInput>& inputs = frame.replay.index_inputs;
     if (inputs.empty() || inputs.back().input < input->input) inputs.push_back(*input);
@@ -313,9 +313,10 @@ void EventBuilder::handle(const capture::Allocation& allocation) {
                          outer.id != thread.event.root ? outer.id : OpId::none, cause, one.owner,
                          one.change, one.knowledge});
   };
-  if (const std::optional<LiveAllocations::Change> freed = heap_.free(allocation.change))
+  if (const std::optional<LiveAllocations::Change> freed = allocations_.free(allocation.change))
     pass_on(*freed);
-  if (allocation.change.bytes > 0) pass_on(heap_.allocate(allocation.change, cause.blamed()));
+  if (allocation.change.bytes > 0)
+    pass_on(allocations_.allocate(allocation.change, cause.blamed()));
 }
 
 void EventBuilder::handle(const capture::Launch& launch) {
@@ -380,11 +381,11 @@ EventBuilder::Around EventBuilder::around(Thread& thread) {
                           : Around{thread.event.root, kNoCause};
 }
 
-LaunchContext EventBuilder::place_of(Thread& thread) {
+LaunchContext EventBuilder::launch_context_of(Thread& thread) {
   if (thread.step && around(thread).id == thread.step->id)
     return {thread.step->id, thread.step->range};
   const Frame* const frame = innermost(thread);
-  return frame != nullptr ? frame->place : LaunchContext{};
+  return frame != nullptr ? frame->context : LaunchContext{};
 }
 
 // The time since the thread's last record is the self time of whichever op was innermost.
@@ -412,7 +413,8 @@ void EventBuilder::open_step(Thread& thread, capture::Ticks ticks) {
                 trace::bare_range(std::string(trace::kStepPrefix) + std::to_string(span.number)),
                 outer.cause,
                 outer.span_floor};
-  if (gpu_) step.range = range_inside(place_of(thread).range, step.id, step.call->op, true);
+  if (gpu_)
+    step.range = range_inside(launch_context_of(thread).range, step.id, step.call->op, true);
   thread.step = std::move(step);
   steps_to_come_ = steps_to_come_.subspan(1);
 }

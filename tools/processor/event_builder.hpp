@@ -79,7 +79,7 @@ class EventBuilder final : public capture::RecordSink {
     CollectivePtr collective;
     trace::Cause cause;
     std::size_t span_floor = 0;  ///< So many inferred spans are around it.
-    LaunchContext place;         ///< It is set only where there is GPU work.
+    LaunchContext context;       ///< It is set only where there is GPU work.
   };
 
   /// An inferred step is no frame, since records count their position among those.
@@ -129,7 +129,7 @@ class EventBuilder final : public capture::RecordSink {
   void handle(const capture::GpuActivity& activity);
   void handle(const capture::TrackEvent& record);
   void handle(const capture::Break& missing);
-  void handle(const capture::Edge& edge);
+  void handle(const capture::WindowBoundary& boundary);
   void handle(const capture::ClockSample& /*sample*/) {}  // The scan has read them all.
 
   [[gnu::always_inline]] static inline Frame* innermost(Thread& thread);
@@ -142,7 +142,7 @@ class EventBuilder final : public capture::RecordSink {
   trace::Cause cause_of(Thread& thread, const capture::Begin& begin,
                         const std::optional<trace::ForwardOp>& forward);
   void describe_op(capture::ThreadIndex index, const wire::MetadataRecord& record);
-  static LaunchContext place_of(Thread& thread);
+  static LaunchContext launch_context_of(Thread& thread);
   [[gnu::always_inline]] inline trace::Time advance(Thread& thread, capture::Ticks ticks) const;
   /// Each does nothing unless a step is due to open or close at `ticks`.
   void open_step(Thread& thread, capture::Ticks ticks);
@@ -156,7 +156,7 @@ class EventBuilder final : public capture::RecordSink {
   std::optional<TensorIdentities> identities_;
   Detail detail_;
   collector::TimeSpan counted_;
-  LiveAllocations heap_;
+  LiveAllocations allocations_;
   BackwardStacks backward_stacks_;
   CollectiveTracker collectives_;
   std::vector<trace::Ancestor> ancestors_;

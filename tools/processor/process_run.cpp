@@ -94,10 +94,10 @@ class Distributor final : public trace::EventSink {
 
 std::vector<std::pair<Time, Time>> pauses_of(const collector::ProcessStats& process) {
   std::vector<std::pair<Time, Time>> pauses;
-  for (std::size_t index = 1; index < process.edges.size(); ++index) {
-    if (process.edges[index].opens && !process.edges[index - 1].opens) {
-      pauses.emplace_back(process.clock.time(process.edges[index - 1].ticks),
-                          process.clock.time(process.edges[index].ticks));
+  for (std::size_t index = 1; index < process.boundaries.size(); ++index) {
+    if (process.boundaries[index].opens && !process.boundaries[index - 1].opens) {
+      pauses.emplace_back(process.clock.time(process.boundaries[index - 1].ticks),
+                          process.clock.time(process.boundaries[index].ticks));
     }
   }
   return pauses;

@@ -237,7 +237,7 @@ void write_segment_header(const SegmentHeader& header, ByteWriter& out) {
   out.varint(header.process.start.count);
   write_clock(header.origin, out);
   out.varint(header.previous_bytes);
-  out.varint(static_cast<std::uint64_t>(header.lead));
+  out.varint(static_cast<std::uint64_t>(header.predecessor));
   out.varint(header.since.count);
 }
 
@@ -245,7 +245,7 @@ SegmentHeader read_segment_header(ByteReader& in) {
   return {{in.narrow<std::int32_t>(), in.narrow<std::int32_t>(), in.string(), {in.varint()}},
           read_clock(in),
           in.varint(),
-          static_cast<Lead>(in.below(3)),
+          static_cast<Predecessor>(in.below(3)),
           {in.varint()}};
 }
 

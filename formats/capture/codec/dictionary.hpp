@@ -50,10 +50,10 @@ void write_gpu_shape(const trace::GpuShape& shape, ByteWriter& out);
 trace::GpuShape read_gpu_shape(ByteReader& in);
 
 /// Says what comes before a segment.
-enum class Lead : std::uint8_t {
-  previous,  ///< It follows the segment before it, or the start of the process.
-  edge,      ///< A window opens with it.
-  either,    ///< It follows the segment before it, unless a flight recorder has deleted that.
+enum class Predecessor : std::uint8_t {
+  previous,      ///< It follows the segment before it, or the start of the process.
+  window_start,  ///< A window opens with it.
+  either,        ///< It follows the segment before it, unless a flight recorder has deleted that.
 };
 
 /// This is the first frame of a segment.
@@ -61,7 +61,7 @@ struct SegmentHeader {
   ProcessInfo process;
   ClockSample origin;                ///< It was taken before the job started.
   std::uint64_t previous_bytes = 0;  ///< The segment before this one has this length.
-  Lead lead = Lead::previous;
+  Predecessor predecessor = Predecessor::previous;
   Ticks since;  ///< A window that opens with this segment opened at these ticks.
 };
 

@@ -129,7 +129,7 @@ struct GpuActivity {
 
 /// A window opens or closes in the middle of a process, or an evicted stretch ends or begins. No op
 /// is open across it.
-struct Edge {
+struct WindowBoundary {
   Ticks ticks;
   bool opens = false;
 };
@@ -178,7 +178,7 @@ struct Break {};
 
 /// This is any record but an op's begin and end. Only readers make the last three.
 using Record = std::variant<ThreadStart, ThreadExit, Gap, Metadata, Position, Allocation, Launch,
-                            GpuActivity, TrackEvent, Break, Edge, ClockSample>;
+                            GpuActivity, TrackEvent, Break, WindowBoundary, ClockSample>;
 
 /// Receives the records of one process, on the thread that drains or reads it. A record is valid
 /// only during its call, and every index and count in it is in range.

@@ -24,7 +24,7 @@ ThreadIndex SegmentMerger::thread(std::uint64_t stored, const ThreadInfo& info) 
 void SegmentMerger::open_window(Ticks ticks) {
   finish();
   window_start_ = ticks;
-  sink_.on_record(Edge{ticks, true});
+  sink_.on_record(WindowBoundary{ticks, true});
 }
 
 void SegmentMerger::window_end(Ticks ticks) {
@@ -105,7 +105,7 @@ void SegmentMerger::finish() {
         sink_.on_end({index, 0, index, ticks, no_result_, kNoOperands, 0, false, true});
       }
     }
-    sink_.on_record(Edge{ticks, false});
+    sink_.on_record(WindowBoundary{ticks, false});
   }
   start_segment();
   resumed();

@@ -122,7 +122,7 @@ StackId StackReader::entering_script(ScriptReader reader) {
 
 void StackReader::write_stack_sample() {
   if (reads_any_stacks)
-    ring_.put(wire::RecordKind::sighting, wire::PositionRecord{.stack = current()});
+    ring_.put(wire::RecordKind::range_end_stack, wire::PositionRecord{.stack = current()});
 }
 
 }  // namespace optap::preload

@@ -61,7 +61,7 @@ TEST_CASE("the last step and what follows it outlast a long clean-up") {
 struct StoredRun {
   explicit StoredRun(std::uint64_t cap)
       : run(capture.path(), start, {.max_bytes = cap, .min_free_bytes = 0}) {
-    run.note(capture::Listening{"socket"});
+    run.log(capture::Listening{"socket"});
     store.on_record(capture::ThreadStart{{.tid = 1}});
   }
 

@@ -166,12 +166,12 @@ TEST_CASE("only the launch that a thread was making as its window closed may lac
   collector::ProcessScanner scanner("");
   scanner.on_record(capture::ThreadStart{{.tid = 1}});
   scanner.on_record(capture::ThreadStart{{.tid = 2}});
-  scanner.on_record(capture::Edge{{10}, true});
+  scanner.on_record(capture::WindowBoundary{{10}, true});
   for (const std::uint32_t correlation : {1, 2, 3})
     scanner.on_record(capture::Launch{0, correlation});
   scanner.on_record(capture::Launch{1, 4});
   CHECK(scanner.stats().gpu.unanswered_launches() == 4);
-  scanner.on_record(capture::Edge{{20}, false});
+  scanner.on_record(capture::WindowBoundary{{20}, false});
   CHECK(scanner.stats().gpu.unanswered_launches() == 2);
 }
 

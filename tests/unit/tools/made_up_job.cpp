@@ -132,9 +132,9 @@ void MadeUpJob::read_timed(const std::string& name, trace::Time length, bool rai
     drops_.push_back({now_, now_ + length});
     pass(length);
   } else if (name == "hole") {
-    stats.processes.back().edges.push_back({ticks(), false});
+    stats.processes.back().boundaries.push_back({ticks(), false});
     pass(length);
-    stats.processes.back().edges.push_back({step_begin_ = ticks(), true});
+    stats.processes.back().boundaries.push_back({step_begin_ = ticks(), true});
   } else {
     open(name);
     pass(length);

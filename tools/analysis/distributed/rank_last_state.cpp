@@ -12,17 +12,17 @@ LastStateFinder::LastStateFinder(const collector::RunStats& stats, const trace::
   const capture::Journal& journal = stats.journal;
   if (main == nullptr) return;
   const auto time_of = [&](capture::Ticks ticks) { return main->clock.time(ticks) + unix_offset_; };
-  const bool is_paused = !main->edges.empty() && !main->edges.back().opens;
+  const bool is_paused = !main->boundaries.empty() && !main->boundaries.back().opens;
   last_state_.traced_until =
-      is_paused ? time_of(main->edges.back().ticks) : main->clock.end() + unix_offset_;
+      is_paused ? time_of(main->boundaries.back().ticks) : main->clock.end() + unix_offset_;
   last_state_.is_final =
       stats.is_closed() && !stats.has_windows() && !journal.stopped && !is_paused;
   if (!stats.damage.empty() || !journal.started || !journal.started->sources.has("arguments") ||
       !main->torch || !main->torch->degraded.empty())
     return;
   last_state_.traced_since = std::chrono::nanoseconds::min();
-  for (const capture::Edge& edge : main->edges) {
-    if (edge.opens) last_state_.traced_since = time_of(edge.ticks);
+  for (const capture::WindowBoundary& boundary : main->boundaries) {
+    if (boundary.opens) last_state_.traced_since = time_of(boundary.ticks);
   }
 }
 

@@ -44,10 +44,10 @@ void prepare_environment(const RunOptions& options, const std::filesystem::path&
   const wire::TraceConfig& sources = options.collector.sources;
   if (auto taken =
           sources.has("gpu") ? inject_through(wire::kCudaInjectionVariable, preload) : std::nullopt)
-    collector.store().note(capture::GpuUnavailable{std::move(*taken), false});
+    collector.store().log(capture::GpuUnavailable{std::move(*taken), false});
   if (!sources.has("nvtx")) return;
   if (const auto taken = inject_through(wire::kNvtxInjectionVariable, preload)) {
-    collector.store().note(capture::UntracedEntry{"NVTX ranges are not traced: " + *taken});
+    collector.store().log(capture::UntracedEntry{"NVTX ranges are not traced: " + *taken});
   }
 }
 

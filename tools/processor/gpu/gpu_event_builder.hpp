@@ -27,7 +27,7 @@ class GpuEventBuilder {
                   std::uint64_t& last_correlation, trace::EventSink& sink);
 
   /// EventBuilder keeps these up to date.
-  LaunchContexts& places() { return contexts_; }
+  LaunchContexts& launch_contexts() { return contexts_; }
 
   void on_metadata(const wire::MetadataRecord& metadata);
   void on_launch(const capture::Launch& launch);

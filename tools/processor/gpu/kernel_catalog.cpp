@@ -65,7 +65,7 @@ trace::KernelFacts KernelCatalog::compute_facts(const trace::GpuShape& shape,
   narrow(candidates, cubins_.is_whole(),
          [&](const cubin::Kernel& kernel) { return kernel.static_shared == shape.static_shared; });
 
-  cubins_.note_match(candidates);
+  cubins_.mark_matched(candidates);
 
   trace::KernelFacts facts{.name = text::demangled(shape.name),
                            .stack_bytes = common_value(candidates, &cubin::Kernel::stack_bytes)};

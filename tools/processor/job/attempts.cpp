@@ -198,7 +198,7 @@ RunOutline outline_of(const std::filesystem::path& folder) {
   run.rank_groups = rank_groups_of(journal);
   if (run.rank_groups.empty()) return run;
   run.end = journal.ended ? run.start + journal.ended->length : last_write_in(folder);
-  for (const auto& [number, place] : journal.places) {
+  for (const auto& [number, place] : journal.processes) {
     if (run.origin.empty()) run.origin = place.origin;
     run.connections.insert(run.connections.end(), place.connections.begin(),
                            place.connections.end());

@@ -111,7 +111,7 @@ std::size_t rank_group_for(const RankPlace& place, const Places::value_type& ent
   const std::uint32_t first = has_agent ? task->rank - task->local_rank : 0;
   const auto admits = [&](const RankGroup& rank_group) {
     const auto taken = rank_group.ranks.find(place.rank);
-    if (taken != rank_group.ranks.end() && taken->second.is_told_by_torch && process.by_torch)
+    if (taken != rank_group.ranks.end() && taken->second.has_torch_rank && process.by_torch)
       return false;
     return !has_agent || std::ranges::all_of(rank_group.first_ranks, [&](const auto& known) {
       return (known.first == agent) == (known.second == first);
@@ -146,14 +146,14 @@ std::vector<RankGroup> rank_groups_of(const capture::Journal& journal) {
     RankPlace place;
     std::size_t rank_group = 0;
   };
-  const std::set<std::uint32_t> launchers = find_launchers(journal.places);
+  const std::set<std::uint32_t> launchers = find_launchers(journal.processes);
   std::vector<RankGroup> rank_groups;
   std::map<std::uint32_t, Assignment> assignments;
-  Peers peers(journal.places);
-  for (const auto& entry : journal.places) {
+  Peers peers(journal.processes);
+  for (const auto& entry : journal.processes) {
     const auto& [number, process] = entry;
     const std::optional<RankPlace> own = own_place(process, launchers.contains(number));
-    const auto* const ancestor = ancestor_of(entry, journal.places);
+    const auto* const ancestor = ancestor_of(entry, journal.processes);
     const bool only_inherits = ancestor != nullptr && !process.by_torch &&
                                process.by_launcher == ancestor->second.by_launcher;
     const auto above = ancestor != nullptr ? assignments.find(ancestor->first) : assignments.end();
@@ -169,7 +169,7 @@ std::vector<RankGroup> rank_groups_of(const capture::Journal& journal) {
         rank_groups[assignments[number].rank_group].ranks[assignments[number].place.rank];
     rank.processes.insert(number);
     // A forked worker has the rank's groups too, and leaves by _exit.
-    if (process.by_torch && !std::exchange(rank.is_told_by_torch, true)) rank.died = process.died;
+    if (process.by_torch && !std::exchange(rank.has_torch_rank, true)) rank.died = process.died;
   }
   // A collector that came with the rank's task knows how that ended.
   const bool has_failed = journal.ended && journal.ended->wait_status.value_or(0) != 0;

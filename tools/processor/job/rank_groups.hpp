@@ -17,7 +17,7 @@ namespace optap::tools {
 /// Holds one life of a rank.
 struct RankProcesses {
   std::set<std::uint32_t> processes;  ///< These are its own and its workers.
-  bool is_told_by_torch = false;
+  bool has_torch_rank = false;
   bool died = false;
 };
 
