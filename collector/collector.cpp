@@ -24,7 +24,7 @@ constexpr std::chrono::nanoseconds kMinPollInterval = 250us;
 constexpr std::chrono::nanoseconds kMaxPollInterval = 16ms;
 constexpr std::chrono::nanoseconds kCheckPeriod = 250ms;
 constexpr std::chrono::nanoseconds kFlushPeriod = 500ms;
-/// The periods of the search for strays.
+/// These bound the interval between searches for untraced descendants.
 constexpr std::chrono::nanoseconds kShortestSearch = 1s;
 constexpr std::chrono::nanoseconds kLongestSearch = 30s;
 constexpr std::size_t kMaxUntracedEntries = 20;
@@ -41,7 +41,7 @@ wire::Session new_session(const CollectorOptions& options, const wire::UniqueFd&
   return session;
 }
 
-/// Without its secrets, and cut so that it leaves a small cap to the ops.
+/// Masks the command's secrets, and cuts it so that it leaves most of a small size cap to the ops.
 std::vector<std::string> command_to_store(const CollectorOptions& options) {
   std::vector<std::string> words;
   std::uint64_t left = options.limits.max_bytes / 8;
@@ -63,7 +63,7 @@ capture::RunStarted new_start(const CollectorOptions& options, capture::ClockSam
           .unix_time = origin.monotonic + unix_offset()};
 }
 
-/// Aims to find the fullest ring about a fifth full. Each nap costs the processor's caches.
+/// Aims to find the fullest ring about a fifth full. Each wake-up costs the processor's caches.
 std::chrono::nanoseconds next_poll_interval(std::chrono::nanoseconds interval, double fullest) {
   if (fullest > 1.0 / 2) return {};
   if (fullest > 1.0 / 3) return interval / 2;
@@ -71,7 +71,7 @@ std::chrono::nanoseconds next_poll_interval(std::chrono::nanoseconds interval, d
                            : interval;
 }
 
-/// The number of the nearest. A shell or a fork server may stand between them.
+/// Returns the number of the nearest one. A shell or a fork server may stand between them.
 std::optional<std::uint32_t> traced_ancestor(pid_t pid, pid_t parent, const TracedProcesses& live) {
   constexpr int kMostGenerations = 8;
   // A short-lived worker has gone by now, and what it said of its parent is all there is.
@@ -218,7 +218,7 @@ RunStats Collector::stats() const {
   return run;
 }
 
-// A process is marked gone before this, so that it has no call left in the socket's queue.
+// A process is marked gone before this, so that it has no connection left in the socket's queue.
 void Collector::drain() {
   const wire::Ticks horizon = wire::read_ticks(session_.tick_source);
   for (Registration& registration : listener_.take_registrations()) {
@@ -305,7 +305,7 @@ void Collector::check_processes() {
   listener_.check_tokens();
 }
 
-// Ever more rarely, since a job starts its processes early and pays for the collector's time.
+// It searches ever more rarely, since a job starts its processes early and pays for the search.
 void Collector::log_untraced_descendants(std::chrono::nanoseconds now) {
   if (options_.starter != wire::Starter::launcher || now < next_search_) return;
   next_search_ = now + std::clamp<std::chrono::nanoseconds>((now - start_.origin.monotonic) / 8,

@@ -17,7 +17,7 @@ constexpr std::chrono::seconds kQuietSample{1};
 constexpr std::uint64_t kMostScannedSteps = 1 << 17;
 constexpr std::uint64_t kMostConnections = 4096;
 
-/// Since 1970. It runs on evenly when the clock is set during the run.
+/// Returns the time since 1970. It runs on evenly when the clock is set during the run.
 std::chrono::nanoseconds time_in_run(const RunStore& run) {
   const capture::RunStarted start = run.journal().started.value_or(capture::RunStarted{});
   return start.unix_time + (wire::monotonic_now() - start.origin.monotonic);
