@@ -16,7 +16,8 @@ class DecompressingReader::Codec {
  public:
   struct Fault {
     const char* words = nullptr;
-    bool is_damage = true;  ///< Otherwise the data may be sound, and the words are a whole clause.
+    bool is_damage =
+        true;  ///< If it is false, the data may be sound, and `message` is a whole clause.
   };
 
   Codec() = default;
@@ -98,18 +99,18 @@ class ZstdCodec final : public DecompressingReader::Codec {
   }
 
  private:
-  /// The largest window that zstd accepts by default.
+  /// This is the largest window that zstd accepts by default.
   static constexpr int kWindowBits = 27;
 
   struct Frame {
-    std::array<char, 5> start{};  ///< The magic number and the flags. The window comes next.
+    std::array<char, 5> start{};  ///< The magic number and the flags come before the window.
     std::uint64_t read = 0;
     std::uint64_t unpacked = 0;
     bool is_narrowed = false;
   };
 
   /// `zstd --long=31` asks for 2 GiB whenever it reads a pipe. No frame needs a window larger than
-  /// its content, so this lowers the request, and `unpack` stops where the content outgrows it.
+  /// its content, so this lowers the request, and `decompress` stops where the content outgrows it.
   void narrow_window(std::span<char> in) {
     constexpr unsigned kSingleSegment = 0x20;
     constexpr unsigned char kLargest = (kWindowBits - 10) << 3;

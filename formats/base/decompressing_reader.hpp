@@ -25,7 +25,7 @@ class DecompressingReader {
   /// for one that is damaged, or that unpacks to far more than any trace would.
   std::size_t read(std::span<char> out);
 
-  /// Of the file itself.
+  /// Counts the bytes of the file, before decompression.
   [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }
 
  private:
@@ -35,7 +35,7 @@ class DecompressingReader {
   std::span<char> rest_;
   std::uint64_t bytes_read_;
   std::uint64_t bytes_unpacked_ = 0;
-  std::unique_ptr<Codec> codec_;  ///< Null for a plain file.
+  std::unique_ptr<Codec> codec_;  ///< It is null for a plain file.
 };
 
 }  // namespace optap::io

@@ -4,7 +4,7 @@
 
 namespace optap::text {
 
-/// A C++ symbol as its source spells it. Any other name comes back as it is.
+/// Returns a C++ symbol as its source spells it. Any other name comes back as it is.
 std::string demangled(const std::string& symbol);
 
 }  // namespace optap::text

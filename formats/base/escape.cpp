@@ -11,7 +11,7 @@ namespace {
 
 struct Character {
   std::string_view bytes;
-  std::optional<char32_t> code;  ///< Absent for a byte that starts no valid UTF-8.
+  std::optional<char32_t> code;  ///< It is absent for a byte that starts no valid UTF-8.
 };
 
 Character first_character(std::string_view text) {

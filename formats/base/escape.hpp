@@ -12,13 +12,13 @@ namespace optap::text {
 std::string json_escaped(std::string_view bytes, char quote = '"');
 std::string json_string(std::string_view bytes);
 
-/// With U+FFFD for each byte that is not part of valid UTF-8.
+/// Replaces each byte that is not part of valid UTF-8 with U+FFFD.
 std::string valid_utf8(std::string_view bytes);
 
 /// Shows control characters, direction marks and broken UTF-8 as backslash escapes.
 std::string terminal_safe(std::string_view bytes);
 
-/// One word that a POSIX shell reads back as `word`, and that is safe on a terminal.
+/// Returns one word that a POSIX shell reads back as `word`, and that is safe on a terminal.
 std::string shell_quoted(std::string_view word);
 std::string shell_command(std::span<const std::string> words);
 

@@ -14,7 +14,8 @@
 
 namespace optap::io {
 
-/// Sorts any number of records in a fixed amount of memory. The rest waits in temporary files.
+/// Sorts any number of records in a fixed amount of memory. The rest waits in temporary files,
+/// which it removes. It is not thread-safe.
 class ExternalSorter {
  public:
   using Key = std::array<std::int64_t, 3>;
@@ -25,7 +26,7 @@ class ExternalSorter {
 
   void add(const Key& key, std::string_view record);
 
-  /// Hands over every record, lowest key first, and forgets it.
+  /// Passes on every record, lowest key first, and forgets it.
   void drain(const Take& take);
 
  private:

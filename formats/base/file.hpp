@@ -1,4 +1,4 @@
-/// Files, with failures thrown as std::system_error that name the path.
+/// A failure with a file is thrown as a std::system_error that names the path.
 #pragma once
 
 #include <cstddef>
@@ -21,9 +21,9 @@ class File {
 
   void write(std::string_view bytes);
 
-  /// Shorter than `size` only at the end of the file.
+  /// Returns less than `size` only at the end of the file.
   std::string read(std::size_t size);
-  /// Likewise. Returns how much it has filled.
+  /// Returns how much it has filled, which is all of `bytes` unless the file ends.
   std::size_t read_into(std::span<char> bytes);
 
   /// Asks the file system to keep `bytes` for later writes. Not every one can.
@@ -42,7 +42,7 @@ class File {
 /// removes what it has left half done. A signal handler may call it.
 void interrupt_files();
 
-/// A new folder that only its owner can enter, removed with all that it holds.
+/// Makes a folder that only its owner can enter, and removes it with all that it holds.
 class TemporaryFolder {
  public:
   explicit TemporaryFolder(

@@ -18,8 +18,8 @@ struct AddressHash {
   }
 };
 
-/// Remembers something about each shared call, signature or the like. It holds on to the key,
-/// so an address is never mistaken for an earlier object's.
+/// Caches an item for each shared call, signature or the like, by its address. It holds on to the
+/// key, so an address is never mistaken for an earlier object's. It is not thread-safe.
 template <class Key, class Item>
 class PointerCache {
  public:
@@ -41,7 +41,7 @@ class PointerCache {
     return found.value().item;
   }
 
-  /// Null if there is none.
+  /// Returns null if there is none.
   [[nodiscard]] const Item* find(const Key* key) const {
     const auto found = items_.find(key);
     return found != items_.end() ? &found->second.item : nullptr;

@@ -1,4 +1,4 @@
-/// Tables that are looked up by a `std::string_view`.
+/// These tables are looked up by a `std::string_view`.
 #pragma once
 
 #include <tsl/robin_map.h>

@@ -16,7 +16,7 @@ namespace optap::io {
 
 class Deflater;
 
-/// Text that is put together fast.
+/// Collects text in memory, with less overhead than a stream.
 class TextBuffer {
  public:
   explicit TextBuffer(std::size_t size = 1 << 10) : buffer_(size) {}
@@ -78,8 +78,9 @@ class TextBuffer {
   std::size_t used_ = 0;
 };
 
-/// A large text file. It takes its name only in `commit`, so that an export that fails leaves no
-/// half file and destroys no whole one. A name that ends in `kGzipSuffix` makes it a gzip file.
+/// Writes a large text file. It takes its name only in `commit`, so that an export that fails
+/// leaves no half file and destroys no whole one. A name that ends in `kGzipSuffix` makes it a gzip
+/// file.
 class TextOutput final : public TextBuffer {
  public:
   explicit TextOutput(std::filesystem::path path);
@@ -101,7 +102,7 @@ class TextOutput final : public TextBuffer {
 
 inline constexpr std::string_view kGzipSuffix = ".gz";
 
-/// The name of a JSON file.
+/// Returns the name of a JSON file.
 inline std::string json_name(const std::string& stem, bool gzip) {
   return stem + ".json" + std::string(gzip ? kGzipSuffix : "");
 }

@@ -7,7 +7,7 @@
 namespace optap::text {
 namespace {
 
-/// Three digits of `amount`, in the first unit in which it is less than `step`.
+/// Returns three digits of `amount`, in the first unit in which it is less than `step`.
 std::string scaled(double amount, double step, std::initializer_list<std::string_view> units) {
   const std::string_view* unit = units.begin();
   for (; amount >= step - 0.5 && unit + 1 != units.end(); ++unit) amount /= step;

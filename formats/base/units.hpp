@@ -1,4 +1,4 @@
-/// Quantities as people read them.
+/// These format quantities as people read them.
 #pragma once
 
 #include <chrono>
@@ -8,19 +8,19 @@
 
 namespace optap::text {
 
-/// "1,234,567"
+/// Returns text like "1,234,567".
 std::string grouped(std::uint64_t number);
 
-/// "1 op", "2,000 ops", "3 processes"
+/// Returns text like "1 op", "2,000 ops" or "3 processes".
 std::string counted(std::uint64_t number, std::string_view noun);
 
-/// "61.3 ms"
+/// Returns text like "61.3 ms".
 std::string duration(std::chrono::nanoseconds time);
 
-/// "1.25 TFLOP/s"
+/// Returns text like "1.25 TFLOP/s".
 std::string flop_rate(double flops_per_second);
 
-/// "4.00 GiB"
+/// Returns text like "4.00 GiB".
 std::string byte_size(std::uint64_t bytes);
 
 }  // namespace optap::text

@@ -19,7 +19,7 @@ constexpr std::uint32_t kUnknownStack = 0xffffffff;
 constexpr std::uint32_t kFirstSmThatReserves = 90;
 constexpr std::uint32_t kReservedShared = 1024;
 
-/// What an entry of an .nv.info section describes.
+/// Says what an entry of an .nv.info section describes.
 enum class Attribute : std::uint8_t {
   kMaxBlock = 0x05,
   kRequiredBlock = 0x10,
@@ -87,8 +87,8 @@ std::uint32_t sm_of(const Elf64_Ehdr& header) {
   throw Unreadable(fmt::format("it has the unknown ELF ABI version {}", version));
 }
 
-/// The sections of an ELF file, by name. Only raw data is asked of libelf, which would otherwise
-/// copy a section or inflate it.
+/// Holds the sections of an ELF file, by name. Only raw data is asked of libelf, which would
+/// otherwise copy a section or inflate it.
 class Sections {
  public:
   explicit Sections(std::string_view bytes) : allowance_(kReadsOfEachByte * bytes.size()) {
@@ -103,7 +103,7 @@ class Sections {
     }
   }
 
-  /// Null if there is none.
+  /// Returns null if there is none.
   [[nodiscard]] Elf_Scn* find(std::string_view name) const {
     const auto found = by_name_.find(name);
     return found == by_name_.end() ? nullptr : found->second;
@@ -130,7 +130,7 @@ class Sections {
     return copy;
   }
 
-  /// 0 for a section that is absent.
+  /// Returns 0 for a section that is absent.
   [[nodiscard]] std::uint32_t size(std::string_view name) const {
     Elf_Scn* const section = find(name);
     const std::uint64_t size = section == nullptr ? 0 : header(section).sh_size;
@@ -140,7 +140,7 @@ class Sections {
     return static_cast<std::uint32_t>(size);
   }
 
-  /// Empty for a null section.
+  /// Returns nothing for a null section.
   std::string_view contents(Elf_Scn* section) {
     if (section == nullptr || header(section).sh_size == 0) return {};
     const Elf_Data* const data = elf_rawdata(section, nullptr);
@@ -176,7 +176,7 @@ class Sections {
   std::map<std::string_view, Elf_Scn*> by_name_;
 };
 
-/// Kernels by the index of their symbol.
+/// Maps the index of a symbol to its kernel.
 using Kernels = std::map<std::uint32_t, Kernel>;
 
 Kernels find_kernels(Sections& sections) {

@@ -1,4 +1,4 @@
-/// What a cubin, the ELF file of one CUDA module, says about its kernels.
+/// Reads what a cubin, the ELF file of one CUDA module, says about its kernels.
 #pragma once
 
 #include <array>
@@ -11,43 +11,44 @@
 
 namespace optap::cubin {
 
-/// Bytes that are no cubin, or a damaged one.
+/// This is thrown for bytes that are no cubin, or a damaged one.
 class Unreadable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 struct Kernel {
-  /// Mangled.
+  /// It is mangled.
   std::string name;
   std::uint32_t registers = 0;
-  /// As the program declared it. cuobjdump shows the sum of this and `reserved_shared`.
+  /// The program declared this much. cuobjdump shows the sum of this and `reserved_shared`.
   std::uint32_t static_shared = 0;
-  /// What the cubin sets aside for the driver, from sm_90. The driver reserves its share even where
-  /// this is 0, so occupancy needs the device's figure instead.
+  /// It is what the cubin sets aside for the driver, from sm_90. The driver reserves its share even
+  /// where this is 0, so occupancy needs the device's figure instead.
   std::uint32_t reserved_shared = 0;
-  /// Per thread, with that of the functions it calls. Spilled registers live here.
+  /// It is per thread, with that of the functions it calls. Spilled registers live here.
   std::uint32_t stack_bytes = 0;
-  /// Set where recursion leaves the stack without a bound. `stack_bytes` is then the frame alone.
+  /// It is set where recursion leaves the stack without a bound. `stack_bytes` is then the frame
+  /// alone.
   bool stack_unknown = false;
   std::uint32_t frame_bytes = 0;
-  /// Local memory outside the stack.
+  /// It is local memory outside the stack.
   std::uint32_t local_bytes = 0;
   std::uint32_t parameter_bytes = 0;
-  /// Constant bank 0, which holds the parameters after the driver's own words.
+  /// It is constant bank 0, which holds the parameters after the driver's own words.
   std::uint32_t constant_bytes = 0;
   std::uint32_t barriers = 0;
-  /// PTX's .reqntid, which Triton sets.
+  /// It is PTX's .reqntid, which Triton sets.
   std::optional<std::array<std::uint32_t, 3>> required_block;
-  /// PTX's .maxntid, from __launch_bounds__. Only the product of the three is a limit.
+  /// It is PTX's .maxntid, from __launch_bounds__. Only the product of the three is a limit.
   std::optional<std::array<std::uint32_t, 3>> max_block;
 };
 
 struct Cubin {
-  /// 90 for sm_90 and sm_90a.
+  /// It is 90 for sm_90 and sm_90a.
   std::uint32_t sm = 0;
   std::vector<Kernel> kernels;
-  /// Empty unless compiled with -lineinfo or -G. ptxas blanks comments and debug directives.
+  /// It is empty unless compiled with -lineinfo or -G. ptxas blanks comments and debug directives.
   std::string ptx;
 };
 

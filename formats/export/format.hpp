@@ -1,4 +1,4 @@
-/// What every export format is given. The table of formats is in tools/export/formats.cpp.
+/// Declares what an export format provides. The table of formats is in tools/export/formats.cpp.
 #pragma once
 
 #include <chrono>
@@ -27,7 +27,7 @@ using MakeWriter = std::unique_ptr<trace::EventSink>(const trace::Run&, const Wr
 using ExistingFiles = std::vector<std::filesystem::path>(const std::filesystem::path& folder,
                                                          std::uint32_t rank);
 
-/// The ranks that this process has written, for a format that joins them into one file.
+/// Describes the ranks that this process has written, for a format that joins them into one file.
 struct WrittenRanks {
   std::filesystem::path whole;  ///< This is the file to make, beside those of the ranks.
   std::vector<std::uint32_t> ranks;

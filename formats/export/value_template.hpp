@@ -11,15 +11,15 @@
 
 namespace optap::exports {
 
-/// How a language spells lists of values.
+/// Says how a language spells lists of values.
 struct Notation {
   std::string_view quote, comma, yes, no;
 };
 inline constexpr Notation kJson{"\"", ",", "true", "false"};
 inline constexpr Notation kPython{"'", ", ", "True", "False"};
 
-/// Text that is the same for every op of one signature, with holes for the numbers and ids that
-/// differ. A writer builds it once and caches it, so that an op costs little more than a copy.
+/// Holds text that is the same for every op of one signature, with holes for the numbers and ids
+/// that differ. A writer builds it once and caches it, so that an op costs little more than a copy.
 class ValueTemplate {
  public:
   enum class Hole : std::uint8_t {

@@ -8,7 +8,7 @@
 namespace optap::imports {
 namespace {
 
-/// The part of an event that is not in its key.
+/// Holds the part of an event that is not in its key.
 struct StoredEvent {
   std::int64_t end;
   std::int32_t tid;
@@ -36,7 +36,7 @@ trace::FrameContent decode_frame(ByteReader& in) {
   return frame;
 }
 
-/// As `capture::kMostValues` counts them.
+/// Counts values as `capture::kMostValues` does.
 std::size_t count_of(const std::vector<trace::Value>& values) {
   std::size_t count = values.size();
   for (const trace::Value& value : values) {

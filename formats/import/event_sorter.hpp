@@ -24,40 +24,40 @@ enum class EventKind : std::uint8_t {
 };
 
 struct Event {
-  /// For work on a device, before any call has shown whose it is.
+  /// Work on a device has this until a call has shown whose it is.
   static constexpr std::uint32_t kUndecided = UINT32_MAX;
 
   EventKind kind{};
-  std::uint32_t process = 0;  ///< Counted from 0.
+  std::uint32_t process = 0;  ///< It is counted from 0.
   std::int32_t tid = 0;
-  std::int64_t begin = 0;  ///< In nanoseconds.
+  std::int64_t begin = 0;  ///< It is in nanoseconds.
   std::int64_t end = 0;
-  std::int64_t order = 0;  ///< Among those of its kind that begin with it.
+  std::int64_t order = 0;  ///< It breaks ties among those of its kind.
 };
 
-/// What may differ between two ops with the same inputs.
+/// Holds what may differ between two ops with the same inputs.
 struct OpHead {
   std::int64_t sequence = -1;
-  std::uint32_t torch_thread = 0;  ///< 0 if it is not known.
-  std::uint32_t backend = 0;       ///< That of its `wire::KernelNode`, or 0.
+  std::uint32_t torch_thread = 0;  ///< It is 0 if it is not known.
+  std::uint32_t backend = 0;       ///< It is that of its `wire::KernelNode`, or 0.
 };
 
 /// Torch keeps no more of a list either.
 inline constexpr std::size_t kLongestList = 4097;
 
-/// The inputs or the outputs of an op.
+/// Holds the inputs or the outputs of an op.
 struct Values {
   trace::Coverage coverage = trace::Coverage::off;
   std::vector<trace::Value> values;
   std::vector<std::uint64_t> numbers;
   std::vector<capture::TensorAddress> tensors;
-  std::size_t elements = 0;  ///< Of all its lists.
+  std::size_t elements = 0;  ///< It counts those of all its lists.
 
-  /// Whether one of its lists takes one more element. If not, that counts it as cut.
+  /// Returns whether one of its lists takes one more element. If not, that counts it as cut.
   bool has_room(trace::Sequence& list);
 };
 
-/// Whether an op may end on another thread, which neither format marks.
+/// Returns whether an op may end on another thread, which neither format marks.
 inline bool ends_anywhere(std::string_view name) {
   return name.starts_with("gloo:");
 }
@@ -126,7 +126,7 @@ class EventSorter {
   std::int64_t last_ = INT64_MIN;
 };
 
-/// The mirrors of `write_op`, after a definition, and of `write_gpu`.
+/// These read back what `write_op` writes after a definition, and what `write_gpu` writes.
 void read_operands(ByteReader& in, const trace::Signature& signature, Values& values);
 wire::GpuInstance read_instance(ByteReader& in);
 

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 /// Ops come this early, unless the trace has been sorted anew.
 constexpr std::uint64_t kMostItemsPeeked = 1000;
-/// Of the files in a folder without traces.
+/// A message about a folder without traces names this many of its files.
 constexpr std::size_t kMostShown = 5;
 
 struct Outline {
@@ -30,7 +30,7 @@ struct Outline {
   std::optional<std::int32_t> pid;
 };
 
-/// From "rank-3", "rank_3" or "rank3".
+/// Reads the rank from "rank-3", "rank_3" or "rank3".
 std::optional<std::uint32_t> rank_in_name(const std::string& name) {
   constexpr std::string_view kWord = "rank";
   std::size_t at = name.rfind(kWord);
@@ -42,13 +42,13 @@ std::optional<std::uint32_t> rank_in_name(const std::string& name) {
   return rank < wire::kMostRanks ? std::optional(rank) : std::nullopt;
 }
 
-/// A file that cannot be told to be a trace of torch. In a folder it is passed over.
+/// This is thrown for a file that does not look like a trace of torch. In a folder it is skipped.
 class NoTrace : public std::runtime_error {
  public:
   NoTrace(const std::string& error, std::string clause)
       : std::runtime_error(error), clause_(std::make_shared<std::string>(std::move(clause))) {}
 
-  /// What follows "passed over NAME, which".
+  /// Returns what follows "passed over NAME, which".
   [[nodiscard]] const std::string& clause() const { return *clause_; }
 
  private:
@@ -219,7 +219,7 @@ void lend_ranks(std::vector<Outline>& outlines) {
   }
 }
 
-/// Of several profiles of one process, the last. Those of several processes cannot be told apart.
+/// Takes the last of several profiles of one process. Those of several cannot be told apart.
 const Outline& choose(const std::vector<const Outline*>& rivals,
                       std::vector<std::string>& warnings) {
   const Outline& last = *rivals.back();

@@ -12,7 +12,7 @@ namespace {
 constexpr std::int64_t kLatestBase = std::int64_t{1} << 61;
 constexpr std::size_t kMostDevices = 1024;
 constexpr std::size_t kMostGroups = 1 << 16;
-/// Of all groups together. A group of any size can be given in a few bytes.
+/// This limits all groups together, since a group of any size can be given in a few bytes.
 constexpr std::size_t kMostMembers = 1 << 24;
 
 void check_count(std::size_t count, std::size_t most, std::string_view what) {

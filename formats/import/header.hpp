@@ -1,4 +1,4 @@
-/// What a trace says beside its events.
+/// Holds what a trace says beside its events.
 #pragma once
 
 #include <cstdint>
@@ -14,10 +14,10 @@
 namespace optap::imports {
 
 struct TraceHeader {
-  std::int64_t base = 0;  ///< Nanoseconds since 1970, from which times count.
+  std::int64_t base = 0;  ///< Times count from this, in nanoseconds since 1970.
   std::string host;
-  std::optional<std::int32_t> pid;  ///< Of an execution trace.
-  /// When an execution trace began and ended, in milliseconds on a clock of its own.
+  std::optional<std::int32_t> pid;  ///< Only an execution trace has one.
+  /// An execution trace began and ended then, in milliseconds on a clock of its own.
   std::optional<std::int64_t> start;
   std::optional<std::int64_t> finish;
   std::optional<std::uint32_t> rank;
@@ -25,12 +25,12 @@ struct TraceHeader {
   std::string backend;
   std::vector<wire::GroupJoined> groups;
   std::vector<wire::GpuDevice> devices;
-  std::map<std::int32_t, std::string> programs;                               ///< By pid.
-  std::map<std::pair<std::int32_t, std::int32_t>, std::string> thread_names;  ///< By pid and tid.
+  std::map<std::int32_t, std::string> programs;
+  std::map<std::pair<std::int32_t, std::int32_t>, std::string> thread_names;
 
   /// Takes a member of the outermost object of a Kineto trace.
   void add(const Field& member);
-  /// Likewise, for an execution trace.
+  /// Does the same for an execution trace.
   void add_of_execution(const Field& member);
   /// Takes a list of process groups, unless some are known.
   void add_groups(const Field& list);

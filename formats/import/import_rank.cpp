@@ -15,8 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 using text::counted;
 
-/// Whether an execution trace can have been recorded between two times since 1970. It tells its
-/// start in a zone that it does not name, and zones differ by quarters of an hour.
+/// Returns whether an execution trace can have been recorded between two times since 1970. It tells
+/// its start in a zone that it does not name, and zones differ by quarters of an hour.
 bool may_coincide(const TraceHeader& execution, std::int64_t first, std::int64_t last) {
   constexpr double kSecond = 1e9;
   constexpr double kQuarter = 900;
@@ -157,7 +157,8 @@ class RankImport {
     }
   }
 
-  /// Why the work on the devices is not all known. Empty if it is, or if there is no sign of any.
+  /// Returns why the work on the devices is not all known. Returns nothing if it is, or if there is
+  /// no sign of any.
   [[nodiscard]] std::string missing_gpu_work() const {
     if (!devices_.unread.empty())
       return fmt::format("optap does not read the trace's {} events",
@@ -235,12 +236,12 @@ class RankImport {
   const Progress& progress_;
   EventSorter timeline_;
   TraceHeader header_;
-  TraceHeader observed_;  ///< Of the execution trace of a pair.
+  TraceHeader observed_;  ///< The execution trace of a pair fills this.
   std::vector<std::string> files_;
   std::vector<std::int32_t> pids_;
   DeviceEvents devices_;
   bool is_kineto_cut_ = false;
-  std::vector<std::string> warnings_;  ///< Of what such files never have.
+  std::vector<std::string> warnings_;  ///< They say what such files never have.
   std::vector<std::string> losses_;
   std::vector<std::string> truncations_;
 };

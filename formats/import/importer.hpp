@@ -13,7 +13,7 @@ namespace optap::imports {
 
 enum class TraceKind : std::uint8_t { kineto, execution };
 
-/// Called with the number of a file's bytes that were read since the last call.
+/// It is called with the number of a file's bytes that were read since the last call.
 using Progress = std::function<void(std::uint64_t)>;
 
 /// At least one of the two files is there.
@@ -24,8 +24,8 @@ struct RankTraces {
 };
 
 struct FoundTraces {
-  std::vector<RankTraces> ranks;             ///< In order.
-  std::vector<std::filesystem::path> files;  ///< With those that are passed over for a later one.
+  std::vector<RankTraces> ranks;             ///< They are sorted.
+  std::vector<std::filesystem::path> files;  ///< Those skipped for a later one count too.
   std::uint64_t bytes = 0;
   std::vector<std::string> warnings;
 };
@@ -36,9 +36,9 @@ FoundTraces find_traces(const std::filesystem::path& input);
 
 struct ImportedRank {
   std::uint32_t rank = 0;
-  std::uint32_t world_size = 0;  ///< 0 if the files do not tell.
+  std::uint32_t world_size = 0;  ///< It is 0 if the files do not tell.
   std::string host;
-  std::chrono::nanoseconds start{};  ///< Since 1970.
+  std::chrono::nanoseconds start{};  ///< It counts from 1970.
   std::vector<std::string> warnings;
   std::vector<std::string> truncations;  ///< These of the warnings say that a file is cut off.
 };

@@ -15,7 +15,7 @@ namespace optap::imports {
 using capture::ByteReader;
 using capture::ByteWriter;
 
-/// The most bytes of keys in one table. What is made of them takes some ten times as much.
+/// This is the most bytes of keys in one table. What is made of them takes some ten times as much.
 inline constexpr std::size_t kTableBytes = std::size_t{2} << 20;
 
 /// Numbers the first definitions that it meets. Later ones stand in full in each record.
@@ -23,8 +23,8 @@ template <class Item>
 class InternTable {
  public:
   struct Found {
-    const std::shared_ptr<const Item>& item;  ///< Lasts until the next call.
-    std::uint32_t number;                     ///< 0 if it has none.
+    const std::shared_ptr<const Item>& item;  ///< It lasts until the next call.
+    std::uint32_t number;                     ///< It is 0 if it has none.
   };
 
   explicit InternTable(Item (*decode)(ByteReader&)) : decode_(decode) {}

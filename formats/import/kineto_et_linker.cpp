@@ -19,7 +19,7 @@ enum Side : std::uint8_t { node_side, span_side };
 /// Each thread of one file is compared with each of the other.
 constexpr std::size_t kMostAlignedThreads = 256;
 
-/// A thread's ops in the order of their ids.
+/// Holds a thread's ops in the order of their ids.
 struct OpOrder {
   explicit OpOrder(std::vector<std::pair<std::int64_t, std::uint64_t>> ops) {
     std::ranges::sort(ops);
@@ -33,7 +33,7 @@ struct OpOrder {
   std::vector<std::uint64_t> tokens;
 };
 
-/// Where `part` first occurs in `whole`, from `start` on. `memmem` takes linear time.
+/// Returns where `part` first occurs in `whole`, from `start` on. `memmem` takes linear time.
 std::optional<std::size_t> find_run(std::span<const std::uint64_t> whole,
                                     std::span<const std::uint64_t> part, std::size_t start) {
   const std::span rest = whole.subspan(start);
@@ -43,9 +43,9 @@ std::optional<std::size_t> find_run(std::span<const std::uint64_t> whole,
   return (found - reinterpret_cast<const char*>(whole.data())) / sizeof(std::uint64_t);
 }
 
-/// All the ops of one file's thread, and where they are among those of the other's.
+/// Says where all the ops of one file's thread are among those of the other's.
 struct Overlap {
-  const OpOrder* thread = nullptr;  ///< Of the spans.
+  const OpOrder* thread = nullptr;  ///< The spans are on it.
   std::span<const std::int64_t> nodes;
   std::span<const std::int64_t> spans;
   bool is_ambiguous = false;  ///< Another place fits as well.

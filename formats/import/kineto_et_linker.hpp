@@ -12,20 +12,20 @@
 
 namespace optap::imports {
 
-/// Hashes of what both kinds of trace tell of an op.
+/// Holds hashes of what both kinds of trace tell of an op.
 struct Fingerprint {
   Fingerprint() = default;
   Fingerprint(std::string_view op_name, const Values& inputs);
 
-  /// Whether a node has the shapes that this span tells.
+  /// Returns whether a node has the shapes that this span tells.
   [[nodiscard]] bool fits(const Fingerprint& node) const {
     return shapes == 0 || node.shapes == 0 ||
            (shapes == node.shapes && (listed_shapes == 0 || listed_shapes == node.listed_shapes));
   }
 
   std::uint64_t name = 0;
-  std::uint64_t shapes = 0;         ///< Of its tensors, or 0 if the trace does not tell them.
-  std::uint64_t listed_shapes = 0;  ///< Likewise, of those in its lists.
+  std::uint64_t shapes = 0;         ///< It hashes its tensors, or is 0 if the trace hides them.
+  std::uint64_t listed_shapes = 0;  ///< It is the same for those in its lists.
   bool is_async = false;            ///< The files may put it on different threads.
 };
 
@@ -40,7 +40,7 @@ struct Fingerprint {
 class TraceLinker {
  public:
   struct Op {
-    std::int64_t id = 0;  ///< 0 if it has none.
+    std::int64_t id = 0;  ///< It is 0 if it has none.
     Fingerprint fingerprint;
     OpHead head;
   };
@@ -57,14 +57,14 @@ class TraceLinker {
   void add_span(const Op& op, bool has_record_id, const Event& event, std::string_view body);
   void add_node(const Op& op, std::string_view body);
 
-  /// Adds every span to `timeline`. A node without one has no time, and is left out. Only the spans
+  /// Adds every span to `events`. A node without one has no time, and is left out. Only the spans
   /// of `process` get nodes. Throws `BadValue`, with the reason, if the files are no pair.
   Counts finish(EventSorter& timeline, std::uint32_t process);
 
   [[nodiscard]] bool has_shapes() const { return has_shapes_; }
 
  private:
-  /// The ids of a thread's ops, each with a hash of all that the two files must agree on.
+  /// Holds the ids of a thread's ops, each with a hash of all that the two files must agree on.
   using ThreadOps = std::vector<std::pair<std::int64_t, std::uint64_t>>;
 
   [[nodiscard]] std::uint64_t token_of(const Op& op) const;
@@ -74,7 +74,7 @@ class TraceLinker {
 
   io::ExternalSorter sorter_;
   io::ExternalSorter old_nodes_;
-  std::map<std::pair<std::uint32_t, std::int64_t>, std::vector<Op>> old_spans_;  ///< By thread.
+  std::map<std::pair<std::uint32_t, std::int64_t>, std::vector<Op>> old_spans_;
   std::map<std::int64_t, ThreadOps> node_threads_;
   std::string record_;
   bool has_record_ids_ = false;
@@ -82,7 +82,7 @@ class TraceLinker {
   bool has_sequences_ = false;
 };
 
-/// For `OpHead::backend`.
+/// Returns the value for `OpHead::backend`.
 inline std::uint32_t backend_number(std::string_view name) {
   if (name == "triton") return wire::KernelNode::triton;
   return name == "cpp" ? wire::KernelNode::cpp : 0;

@@ -27,7 +27,7 @@ ProcessBuilder::ProcessBuilder(ProcessPlan plan, EventSorter& timeline, TraceClo
       stacks_(
           [this](const wire::ModuleName& name) { writer_.on_record(capture::Metadata{0, name}); }),
       latest_(clock.first) {
-  thread_of(plan_.info.pid);  // Notes need a thread. One without events is never shown.
+  thread_of(plan_.info.pid);  // Metadata needs a thread. One without events is never shown.
   for (const wire::MetadataRecord& note : plan_.notes)
     writer_.on_record(capture::Metadata{0, note});
 }

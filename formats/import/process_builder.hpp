@@ -16,17 +16,17 @@
 
 namespace optap::imports {
 
-/// Ticks for the times of a trace. Many make a nanosecond, since no two ops of a thread may begin
-/// at one tick, and in a trace they can at one time.
+/// Gives ticks for the times of a trace. Many make a nanosecond, since no two ops of a thread may
+/// begin at one tick, and in a trace they can at one time.
 struct TraceClock {
   static constexpr std::uint64_t kTicksPerNanosecond = 1024;
   static constexpr std::chrono::days kLongest{100};
 
-  std::int64_t first = 0;  ///< The trace's earliest time.
-  std::int64_t base = 0;   ///< Add to a time for time since 1970.
+  std::int64_t first = 0;  ///< It is the trace's earliest time.
+  std::int64_t base = 0;   ///< Adding it to a time gives time since 1970.
   bool runs = true;        ///< Otherwise times are only an order, and all read as the first.
 
-  /// Some way into their nanosecond, so that no rounding leads to the one before.
+  /// The ticks lie some way into their nanosecond, so that no rounding leads to the one before.
   [[nodiscard]] capture::Ticks ticks(std::int64_t time) const {
     return {(static_cast<std::uint64_t>(time - first) * kTicksPerNanosecond) +
             (kTicksPerNanosecond / 8)};
@@ -44,7 +44,8 @@ struct ProcessPlan {
   std::vector<wire::MetadataRecord> notes;
 };
 
-/// Writes the segments of one process, from its events in the order of their beginnings.
+/// Writes the segments of one process, from its events in the order of their beginnings. The import
+/// of a rank owns one at a time, and uses it on that rank's thread.
 class ProcessBuilder {
  public:
   static constexpr std::size_t kMostOpenOps = 4096;
@@ -77,7 +78,7 @@ class ProcessBuilder {
     std::vector<OpenOp> ops;
     std::vector<OpenCall> calls;
     std::uint32_t torch_number = 0;
-    /// Those of its forward ops so far.
+    /// These two span the sequence numbers of its forward ops so far.
     std::int64_t lowest_sequence = INT64_MAX;
     std::int64_t highest_sequence = -1;
 

@@ -23,14 +23,14 @@ constexpr auto gpu_categories = std::to_array<std::string_view>(
     {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "external_correlation",
      "cuda_runtime", "cuda_driver", "cuda_sync", "cuda_event", "overhead"});
 
-/// Keys of Kineto's that ask for data which optap does not record.
+/// These are keys of Kineto's that ask for data which optap does not record.
 constexpr auto unserved_keys = std::to_array<std::string_view>(
     {"profile_with_flops", "profile_memory", "cupti_pm_sampling_metrics", "cupti_profiler_metrics",
      "events", "metrics", "events_log_file", "enable_sigusr2", "request_timestamp",
      "activities_max_gpu_buffer_size_mb", "request_trace_id", "request_group_trace_id",
      "custom_config"});
 
-/// Keys that only tune Kineto's own machinery, or refine one of those above.
+/// These are keys that only tune Kineto's own machinery, or refine one of those above.
 constexpr auto tuning_keys = std::to_array<std::string_view>(
     {"activities_display_cuda_sync_wait_events", "profile_memory_duration_msecs",
      "cupti_per_thread_buffer_enabled", "cupti_pm_sampling_device_id",
@@ -55,7 +55,7 @@ std::string in_lower_case(std::string_view word) {
   return result;
 }
 
-/// Also drops the no-break spaces of text pasted from a page, and the BOM of a joined file.
+/// It also drops the no-break spaces of text pasted from a page, and the BOM of a joined file.
 std::string_view without_blanks(std::string_view word) {
   for (std::size_t before = 0; before != word.size();) {
     before = word.size();
@@ -215,7 +215,7 @@ class ConfigLine {
     return is_among(word, words_for_yes);
   }
 
-  /// A number from `least` to `most`. Those below `first_on` mean "off".
+  /// Reads a number from `least` to `most`. Those below `first_on` mean "off".
   template <typename T>
   [[nodiscard]] std::optional<T> unless_off(std::int64_t first_on, std::int64_t most,
                                             std::int64_t least = 0) const {

@@ -1,4 +1,4 @@
-/// Kineto's on-demand configuration: `KEY=value` lines with `#` comments.
+/// Reads Kineto's on-demand configuration: `KEY=value` lines with `#` comments.
 #pragma once
 
 #include <chrono>
@@ -14,13 +14,13 @@ namespace optap::kineto {
 
 inline constexpr std::size_t max_config_bytes = 64 << 10;
 
-/// What a file asks for. A key that it leaves out, or gives Kineto's value for "off", is absent.
+/// Says what a file asks for. A key is absent if it is left out or has Kineto's "off".
 struct Config {
   std::optional<bool> enabled, shapes, stacks, modules, memory;
-  /// Whether ACTIVITY_TYPES lists any category of the GPU's, and any of the host's.
+  /// It says whether ACTIVITY_TYPES lists any category of the GPU's, and any of the host's.
   std::optional<bool> gpu, host;
   std::optional<std::chrono::milliseconds> duration, warm_up;
-  /// Since 1970.
+  /// It counts from 1970.
   std::optional<std::chrono::milliseconds> start_time;
   std::optional<std::uint64_t> iterations, warm_up_iterations, start_iteration, round_up;
   std::optional<std::string> log_file;

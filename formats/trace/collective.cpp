@@ -29,7 +29,7 @@ constexpr Dtype kDtypes[] = {{"unsigned char", "Byte", 1},
                              {"c10::complex<c10::Half>", "ComplexHalf", 4},
                              {"c10::complex<float>", "ComplexFloat", 8},
                              {"c10::complex<double>", "ComplexDouble", 16},
-                             // As a torch that Clang has built spells them.
+                             // A torch that Clang has built spells them so.
                              {"short", "Short", 2},
                              {"long", "Long", 8},
                              {"unsigned short", "UInt16", 2},

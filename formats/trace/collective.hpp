@@ -1,4 +1,4 @@
-/// The part of the event model that is about communication between ranks.
+/// This part of the event model is about communication between ranks.
 #pragma once
 
 #include <cstdint>
@@ -36,29 +36,29 @@ inline bool is_message(CollectiveKind kind) {
   return kind == CollectiveKind::send || kind == CollectiveKind::recv;
 }
 
-/// The op in which a backend such as NCCL's describes a call.
+/// This is the op in which a backend such as NCCL's describes a call.
 inline constexpr std::string_view kCollectiveRecord = "record_param_comms";
 
-/// From "Float" to "float", as in `Tensor::dtype`.
+/// Turns "Float" into "float", as in `Tensor::dtype`.
 std::string dtype_of_scalar_type(std::string_view scalar_type);
-/// 0 if it is not known.
+/// Returns 0 if it is not known.
 std::uint8_t item_size_of(std::string_view dtype);
 
-/// What torch tells of any call to a backend of communication, be it a collective or not.
+/// Holds what torch tells of any call to a backend of communication, be it a collective or not.
 struct CommArguments {
-  /// Absent where an imported trace does not tell them all.
+  /// It is absent where an imported trace does not tell them all.
   using Splits = std::optional<std::vector<std::int64_t>>;
 
-  std::string name;   ///< Torch's, such as "allreduce", "_allgather_base" or "wait".
-  std::string group;  ///< Torch's name for it, the same on all its ranks.
+  std::string name;   ///< It is torch's, such as "allreduce", "_allgather_base" or "wait".
+  std::string group;  ///< Torch gives it this name on all its ranks.
   std::string group_description;
   std::uint64_t group_size = 0;
-  std::vector<std::uint32_t> group_ranks;  ///< Global ranks. Empty if they are not known.
-  /// A collective's place among those of its group, from 1, on which all ranks agree. For a send or
-  /// a receive, its place among those from that sender to that receiver with that tag. For any
-  /// other call, the number that torch gave it.
+  std::vector<std::uint32_t> group_ranks;  ///< They are global, or missing if unknown.
+  /// It is a collective's place among those of its group, from 1, on which all ranks agree. For a
+  /// send or a receive, its place among those from that sender to that receiver with that tag. For
+  /// any other call, the number that torch gave it.
   std::optional<std::uint64_t> sequence;
-  std::string dtype;  ///< As in `Tensor::dtype`. Empty if no tensor takes part or none tells it.
+  std::string dtype;  ///< It is as in `Tensor::dtype`, or empty if no tensor tells it.
   std::uint8_t item_size = 0;
   bool has_elements = true;  ///< An imported trace may hide the tensors.
   std::uint64_t in_elements = 0;
@@ -66,17 +66,17 @@ struct CommArguments {
   Splits in_splits{std::in_place};
   Splits out_splits{std::in_place};
 
-  /// Whether the dtype and the elements, and so the bytes, are known.
+  /// Returns whether the dtype and the elements, and so the bytes, are known.
   [[nodiscard]] bool has_bytes() const {
     return has_elements && (!dtype.empty() || in_elements + out_elements == 0);
   }
-  /// Torch's other name for the dtype, as in "Float".
+  /// Returns torch's other name for the dtype, as in "Float".
   [[nodiscard]] std::string_view scalar_type() const;
-  /// Absent unless the group's ranks are evenly spaced.
+  /// Returns nothing unless the group's ranks are evenly spaced.
   [[nodiscard]] std::optional<std::int64_t> rank_stride() const;
 };
 
-/// One rank's part in a collective, a send or a receive.
+/// Describes one rank's part in a collective, a send or a receive.
 ///
 /// One op is its call: `record_param_comms` where the backend emits that, and else the `c10d::` op.
 /// Its work, which moves the data, is asynchronous ops such as `gloo:all_reduce`, nearly always
@@ -86,11 +86,11 @@ struct Collective : CommArguments {
   OpId call = OpId::none;
   bool is_from_record = false;       ///< Its call is a `record_param_comms`.
   std::uint32_t group_life = 0;      ///< How many groups of that name were seen before it.
-  std::optional<std::int64_t> peer;  ///< The other end or the root, as a rank within the group.
+  std::optional<std::int64_t> peer;  ///< It is the other end or the root, within the group.
   std::int64_t tag = 0;
 
   [[nodiscard]] bool is_point_to_point() const { return is_message(kind); }
-  /// What this rank puts in; for a scatter or a receive, what it gets.
+  /// Returns what this rank puts in; for a scatter or a receive, what it gets.
   [[nodiscard]] std::uint64_t bytes() const {
     const bool gets = kind == CollectiveKind::scatter || kind == CollectiveKind::recv;
     return (gets ? out_elements : in_elements) * item_size;

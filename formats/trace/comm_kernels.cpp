@@ -12,7 +12,7 @@ namespace {
 /// The first row that fits counts. A library's kernels that only work on local memory, such as
 /// DeepEP's `get_dispatch_layout`, have no row.
 constexpr CommKernel kCommKernels[] = {
-    // NCCL and RCCL.
+    // These are NCCL's and RCCL's.
     {"*", "nccl*Kernel_AllReduce*", CollectiveKind::all_reduce},
     {"*", "nccl*Kernel_AllGather*", CollectiveKind::all_gather},
     {"*", "nccl*Kernel_ReduceScatter*", CollectiveKind::reduce_scatter},
@@ -21,7 +21,7 @@ constexpr CommKernel kCommKernels[] = {
     {"*", "nccl*Kernel_AllToAll*", CollectiveKind::all_to_all},
     {"*", "[nr]ccl*Kernel*"},
     {"*", "rccl_main_kernel*"},
-    // MSCCL and MSCCL++, whose older kernels are in no namespace.
+    // These are MSCCL's and MSCCL++'s, whose older kernels are in no namespace.
     {"*", "msccl*Kernel*"},
     {"mscclpp*", "allreduce*", CollectiveKind::all_reduce},
     {"mscclpp*", "allgather*", CollectiveKind::all_gather},
@@ -29,7 +29,7 @@ constexpr CommKernel kCommKernels[] = {
     {"", "allreduce[0-9]*", CollectiveKind::all_reduce},
     {"", "allreduceAll*", CollectiveKind::all_reduce},
     {"", "allgather[0-9]*", CollectiveKind::all_gather},
-    // Torch's symmetric memory. The kernel that is not in place also serves reduce-scatter.
+    // These use torch's symmetric memory. The one that is not in place also serves reduce-scatter.
     {"*", "one_shot_all_reduce_kernel*", CollectiveKind::all_reduce},
     {"*", "two_shot_all_reduce_kernel_inplace", CollectiveKind::all_reduce},
     {"*", "two_shot_all_reduce_kernel*"},
@@ -44,8 +44,8 @@ constexpr CommKernel kCommKernels[] = {
     {"c10d::*shmem_extension*", "allToAllV*", CollectiveKind::all_to_all},
     {"c10d::*shmem_extension*", "exchangeSplitAndOffset*", CollectiveKind::all_to_all},
     {"c10d::*shmem_extension*", "tile_reduce_kernel", CollectiveKind::reduce},
-    // vLLM's own, which SGLang and AITER share, and those that it takes from FlashInfer and
-    // TensorRT-LLM.
+    // These are vLLM's own, which SGLang and AITER share, and those that it takes from FlashInfer
+    // and TensorRT-LLM.
     {"*", "cross_device_reduce*", CollectiveKind::all_reduce},
     {"*", "allreduce_prototype*", CollectiveKind::all_reduce},
     {"*", "allreduce_fusion_kernel*", CollectiveKind::all_reduce},
@@ -53,7 +53,7 @@ constexpr CommKernel kCommKernels[] = {
     {"*", "two[Ss]hotAll[Rr]educe*", CollectiveKind::all_reduce},
     {"*", "moeA2ADispatchKernel", CollectiveKind::all_to_all},
     {"*", "moeA2ACombineKernel", CollectiveKind::all_to_all},
-    // DeepEP.
+    // These are DeepEP's.
     {"deep_ep*", "*dispatch_impl", CollectiveKind::all_to_all},
     {"deep_ep*", "*combine_impl", CollectiveKind::all_to_all},
     {"deep_ep*::int*node*", "dispatch*", CollectiveKind::all_to_all},
@@ -63,7 +63,7 @@ constexpr CommKernel kCommKernels[] = {
     {"deep_ep*", "*notify*"},
     {"deep_ep*", "pp_*_impl"},
     {"deep_ep*", "engram_fetch*"},
-    // NVSHMEM.
+    // These are NVSHMEM's.
     {"", "rdxn_on_stream_kernel*", CollectiveKind::all_reduce},
     {"", "reducescatter_on_stream_kernel*", CollectiveKind::reduce_scatter},
     {"", "fcollect_on_stream_kernel*", CollectiveKind::all_gather},

@@ -8,11 +8,11 @@
 
 namespace optap::trace {
 
-/// A row of the table of communication kernels. Its patterns are those of a shell.
+/// This is a row of the table of communication kernels. Its patterns are those of a shell.
 struct CommKernel {
-  const char* scope;                   ///< The namespaces, as in "a::b", without anonymous ones.
-  const char* function;                ///< Without template arguments.
-  std::optional<CollectiveKind> kind;  ///< Absent if the name does not tell it.
+  const char* scope;                   ///< It matches the named namespaces, as in "a::b".
+  const char* function;                ///< It matches the name without template arguments.
+  std::optional<CollectiveKind> kind;  ///< It is absent if the name does not tell it.
 };
 
 /// Returns null for a kernel that computes. The name may be mangled or not.

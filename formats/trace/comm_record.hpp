@@ -11,10 +11,10 @@
 
 namespace optap::trace {
 
-/// All that one input or output holds, however it is nested.
+/// Holds all that one input or output holds, however it is nested.
 struct FlatValue {
   const Tensor* first_tensor = nullptr;
-  std::size_t first_index = 0;  ///< The place of that tensor among those of the op.
+  std::size_t first_index = 0;  ///< It is the index of that tensor among those of the op.
   std::size_t tensors = 0;
   std::uint64_t elements = 0;
   std::vector<std::int64_t> integers;
@@ -24,7 +24,7 @@ struct FlatValue {
 
   /// Gives its dtype to arguments that have none yet.
   void lend_dtype(CommArguments& arguments) const;
-  /// Absent for a list of which a trace tells only a part.
+  /// Returns nothing for a list of which a trace tells only a part.
   [[nodiscard]] CommArguments::Splits splits() const {
     return is_opaque ? std::nullopt : std::optional(integers);
   }
@@ -33,21 +33,21 @@ struct FlatValue {
 std::vector<FlatValue> flat_values(const Signature& values, std::span<const std::uint64_t> numbers);
 FlatValue flat_whole(const Signature& values, std::span<const std::uint64_t> numbers);
 
-/// The inputs of a `record_param_comms`.
+/// Holds the inputs of a `record_param_comms`.
 struct CommRecord {
-  CommArguments arguments;  ///< Without the sequence number and the outputs.
-  std::int64_t number = 0;  ///< The backend's own count of its calls.
-  std::int64_t rank = 0;    ///< The peer or the root, if the call has one.
+  CommArguments arguments;  ///< They lack the sequence number and the outputs.
+  std::int64_t number = 0;  ///< It is the backend's own count of its calls.
+  std::int64_t rank = 0;    ///< It is the peer or the root, if the call has one.
 };
 
-/// Absent if the inputs are not those of such a record.
+/// Returns nothing if the inputs are not those of such a record.
 std::optional<CommRecord> read_comm_record(const Signature& inputs,
                                            std::span<const std::uint64_t> numbers);
 void add_outputs(CommArguments& arguments, const Signature& outputs,
                  std::span<const std::uint64_t> numbers);
 
-/// The arguments of any `record_param_comms`, also of one that is no collective: a wait, a group's
-/// set-up, or the all-reduce inside a barrier. Absent for other ops.
+/// Returns the arguments of any `record_param_comms`, also of one that is no collective: a wait, a
+/// group's set-up, or the all-reduce inside a barrier. Returns nothing for other ops.
 std::optional<CommArguments> comm_arguments_of(const Op& op);
 
 }  // namespace optap::trace

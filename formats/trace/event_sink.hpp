@@ -34,7 +34,7 @@ class EventSink {
 struct ProcessEnd;
 struct RunEnd;
 
-/// The base of a sink that ignores these kinds of event, and must handle all others.
+/// A sink that derives from this ignores these kinds of event, and must handle all others.
 template <class... Kinds>
 struct Ignoring : EventSink {};
 

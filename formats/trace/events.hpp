@@ -1,4 +1,4 @@
-/// The event model. Every export and analysis is a view of it.
+/// This is the event model. Every export and analysis is a view of it.
 #pragma once
 
 #include <chrono>
@@ -30,40 +30,40 @@ struct Run {
   std::string id;
   std::string host;
   Time start{};
-  std::chrono::nanoseconds unix_offset{};  ///< Add to a `Time` for time since 1970.
-  std::vector<std::string> diagnostics;    ///< What was lost or degraded, a sentence each.
-  std::vector<GpuDevice> devices;          ///< Those that the main process used.
+  std::chrono::nanoseconds unix_offset{};  ///< Adding it to a `Time` gives time since 1970.
+  std::vector<std::string> diagnostics;    ///< Each says what was lost or degraded.
+  std::vector<GpuDevice> devices;          ///< The main process used these.
   std::uint32_t rank = 0;
-  std::uint32_t world_size = 0;      ///< 0 if the job is not distributed.
-  std::string backend;               ///< Of the default group, if torch told.
-  std::vector<ProcessGroup> groups;  ///< Those that this rank is in, oldest first.
+  std::uint32_t world_size = 0;      ///< It is 0 if the job is not distributed.
+  std::string backend;               ///< It is the default group's, if torch told.
+  std::vector<ProcessGroup> groups;  ///< This rank is in these, oldest first.
   ClockCorrection clock;             ///< `unix_offset` has it already.
-  /// Since 1970, and the same for all ranks. Absent if the job is not distributed.
+  /// It counts from 1970, and is the same for all ranks. Only a distributed job has one.
   std::optional<std::chrono::nanoseconds> job_start;
 };
 
 struct Process {
   std::int32_t pid = 0;
   std::string program;
-  bool is_main = false;                ///< The rank itself, not one of its workers.
-  const SourceMap* sources = nullptr;  ///< Lasts as long as the run's events come.
+  bool is_main = false;                ///< It is the rank itself, and not one of its workers.
+  const SourceMap* sources = nullptr;  ///< It lasts as long as the run's events come.
   std::vector<GpuDevice> devices;
   std::vector<const GeneratedFile*> generated;
   ContentReader read_content;
   Time begin{};
   Time end{};
-  /// From the end of each window to the start of the next.
+  /// Each reaches from the end of a window to the start of the next.
   std::vector<std::pair<Time, Time>> pauses;
 };
 
 struct Thread {
-  OpId root = OpId::none;  ///< The parent of its outermost ops.
+  OpId root = OpId::none;  ///< It is the parent of its outermost ops.
   std::int32_t tid = 0;
   std::uint64_t torch_thread = 0;
   std::string name;
 };
 
-/// The forward op whose gradient a backward op computes.
+/// Describes the forward op whose gradient a backward op computes.
 struct ForwardOp {
   OpId id = OpId::none;
   const Thread* thread = nullptr;
@@ -71,19 +71,19 @@ struct ForwardOp {
   Stack stack;
 };
 
-/// An op around another.
+/// Describes an op around another.
 struct Ancestor {
   const Call* call = nullptr;
   const Cause* cause = nullptr;
 };
 
-/// The parts of an op's inputs or outputs that their `Signature` leaves out.
+/// Holds the parts of an op's inputs or outputs that their `Signature` leaves out.
 struct Operands {
   std::span<const std::uint64_t> numbers;
   std::span<const TensorIdentity> tensors;
 };
 
-/// The edges of a window that an op reaches across. Its times stop at those edges.
+/// Says which boundaries of a window an op reaches across. Its times stop there.
 enum class Straddles : std::uint8_t { none, start, end, both };
 
 inline std::string_view name_of(Straddles edges) {
@@ -91,11 +91,11 @@ inline std::string_view name_of(Straddles edges) {
   return kNames[static_cast<std::size_t>(edges)];
 }
 
-/// An operator, backward node, user range or step. It is valid only during `EventSink::on_op`.
+/// Describes an operator, backward node, user range or step. It is valid only during `on_op`.
 struct Op {
   OpId id = OpId::none;
   OpId parent = OpId::none;
-  /// What was open on the forward thread when this began.
+  /// It is what was open on the forward thread when this began.
   OpId forward_parent = OpId::none;
   const Thread& thread;
   const Thread& end_thread;
@@ -103,34 +103,34 @@ struct Op {
   const SignaturePtr& result;
   /// For a user range, its stack has only the frames that stay around it to its end.
   const Cause& cause;
-  std::span<const Ancestor> ancestors;  ///< Outermost first, and without steps.
+  std::span<const Ancestor> ancestors;  ///< They go from the outermost in, and leave out steps.
   Operands inputs;
   Operands outputs;
   std::uint64_t first_tensor_id = 0;  ///< Tensors and storages with lower ids are older than it.
   Time begin{};
   Time end{};
-  Time self{};  ///< How long it was the innermost op of its thread.
+  Time self{};  ///< For this long it was the innermost op of its thread.
   std::int64_t sequence = -1;
-  /// The op's own, except that the engine's range around a backward node has those of the node.
+  /// They are the op's own, but the engine's range around a backward node has those of the node.
   std::int64_t node_sequence = -1;
   std::uint32_t node_thread = 0;
   const ForwardOp* forward = nullptr;
   bool unfinished = false;  ///< Its end is not in the capture; `end` is the last known moment.
   Straddles straddles = Straddles::none;
   const ReplayFacts* replay = nullptr;
-  /// That of which this op is the call, if their ids agree, or else the work.
+  /// This op is the collective's call if their ids agree, and otherwise its work.
   const Collective* collective = nullptr;
   std::span<const Argument> arguments;  ///< Only a slice of another source than torch has them.
   bool inferred = false;
   bool overlaps = false;  ///< It does not nest with the other ops of its thread.
 };
 
-/// A call of a function.
+/// Describes a call of a function.
 struct FrameSpan {
   const Thread& thread;
   const Stack& frame;
-  std::uint64_t id = 0;      ///< Counted from 1 through the run, apart from ops.
-  std::uint64_t parent = 0;  ///< The nearest around it that is as native or not as this is, or 0.
+  std::uint64_t id = 0;      ///< It is counted from 1 through the run, apart from ops.
+  std::uint64_t parent = 0;  ///< It is the nearest outer span that is equally native, or 0.
   Time begin{};
   Time end{};
   Time self{};
@@ -139,11 +139,11 @@ struct FrameSpan {
   bool unfinished = false;
 };
 
-/// How much is known of the memory around a change.
+/// Says how much is known of the memory around a change.
 struct HeapKnowledge {
-  /// Rises where changes are missing. Blocks from before that may have been freed unseen.
+  /// It rises where changes are missing. Blocks from before that may have been freed unseen.
   std::uint32_t stretch = 0;
-  bool frees_unseen_block = false;  ///< One whose allocation is not in this stretch.
+  bool frees_unseen_block = false;  ///< The block was not allocated in this stretch.
   bool has_partial_total = false;   ///< The total leaves out such blocks.
 };
 
@@ -152,25 +152,25 @@ struct Allocation {
   Time time{};
   OpId op = OpId::none;
   const Cause& cause;
-  const Stack& owner;         ///< What its memory is charged to: for a free, as at the allocation.
-  wire::MemoryChange change;  ///< With its size and total filled in on the CPU too.
+  const Stack& owner;         ///< Its memory is charged to this, also when it is freed.
+  wire::MemoryChange change;  ///< Its size and total are filled in on the CPU too.
   HeapKnowledge knowledge;
 
-  /// The most that this change shows to have been allocated.
+  /// Returns the most that this change shows to have been allocated.
   [[nodiscard]] std::uint64_t highest_total() const {
     const auto bytes = static_cast<std::uint64_t>(change.bytes);
     return change.allocated - (knowledge.frees_unseen_block ? bytes : 0);
   }
 };
 
-/// A stretch in which a thread's ring was full.
+/// Describes a stretch in which a thread's ring was full.
 struct Gap {
   const Thread& thread;
   Time begin{};
   Time end{};
   Time stalled{};
   wire::Drops dropped;
-  std::uint64_t depth = 0;  ///< Dropped ops that were still open at its end.
+  std::uint64_t depth = 0;  ///< This many dropped ops were still open at its end.
 };
 
 }  // namespace optap::trace

@@ -1,4 +1,4 @@
-/// The part of the event model that is about GPUs.
+/// This part of the event model is about GPUs.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ using wire::GpuDevice;
 using wire::GpuKind;
 using wire::kNoId;
 
-/// What the profiler that recorded a kernel worked out, as far as it tells.
+/// Holds what the profiler that recorded a kernel worked out, as far as it tells.
 struct ImportedFigures {
   std::optional<double> blocks_per_multiprocessor;
   std::optional<double> warps_per_multiprocessor;
@@ -30,15 +30,15 @@ struct ImportedFigures {
   bool operator==(const ImportedFigures&) const = default;
 };
 
-/// All that repeats about a GPU activity. A kernel's name is mangled.
+/// Holds all that repeats about a GPU activity. A kernel's name is mangled.
 struct GpuShape : wire::GpuShape {
   std::string name;
-  /// Set if it is from another tool's trace. Then `local` is unknown and `dynamic_shared` includes
-  /// the static. These may be unknown too: the context and the shared memory (`kNoId`); the
-  /// variant, bytes, grid, block, cluster and registers (0).
+  /// It is set if it is from another tool's trace. Then `local` is unknown and `dynamic_shared`
+  /// includes the static. These may be unknown too: the context and the shared memory (`kNoId`);
+  /// the variant, bytes, grid, block, cluster and registers (0).
   std::optional<ImportedFigures> imported;
 
-  /// Whether it is a kernel that moves data between ranks.
+  /// Returns whether it is a kernel that moves data between ranks.
   [[nodiscard]] bool communicates() const {
     return kind == GpuKind::kernel && find_comm_kernel(name) != nullptr;
   }
@@ -47,7 +47,7 @@ struct GpuShape : wire::GpuShape {
   [[nodiscard]] std::optional<Figure> known(const Figure& figure) const {
     return imported && figure == Figure{} ? std::nullopt : std::optional(figure);
   }
-  /// Static and dynamic together. Absent if they are unknown.
+  /// Returns the static and the dynamic shared memory together, if they are known.
   [[nodiscard]] std::optional<std::uint64_t> shared_bytes() const {
     if (imported && dynamic_shared == kNoId) return std::nullopt;
     return std::uint64_t{static_shared} + dynamic_shared;
@@ -62,70 +62,70 @@ inline double volume(const wire::Dimensions& size) {
 }
 
 struct Occupancy {
-  double theoretical = 0;  ///< The share of a multiprocessor's warps that can be resident.
-  double expected = 0;     ///< Lower, where the grid is too small to fill the device.
+  double theoretical = 0;  ///< This share of a multiprocessor's warps can be resident.
+  double expected = 0;     ///< It is lower if the grid is too small to fill the device.
   std::uint32_t resident_blocks = 0;
   double blocks_per_multiprocessor = 0;  ///< This and the next are of the whole grid.
   double warps_per_multiprocessor = 0;
-  /// Any of "warps", "registers", "shared memory", "blocks" and "barriers".
+  /// It holds any of "warps", "registers", "shared memory", "blocks" and "barriers".
   std::vector<std::string_view> limited_by;
 };
 
-/// What is worked out about a kernel, beyond its shape.
+/// Holds what is worked out about a kernel, beyond its shape.
 struct KernelFacts {
-  std::string name;                    ///< Demangled.
-  std::optional<Occupancy> occupancy;  ///< Absent if the device is not known.
-  /// The file names of the cubins that fit it. More than one leaves its origin open.
+  std::string name;                    ///< It is demangled.
+  std::optional<Occupancy> occupancy;  ///< It is absent if the device is not known.
+  /// These are the file names of the cubins that fit it. More than one leaves its origin open.
   std::vector<std::string> cubins;
-  std::optional<std::uint32_t> stack_bytes;  ///< If those cubins agree.
-  /// The generated files that define a kernel of its name, or the one that its launch named.
+  std::optional<std::uint32_t> stack_bytes;  ///< It is known if those cubins agree.
+  /// These generated files define a kernel of its name, or its launch named one of them.
   std::vector<std::string> sources;
 };
 
-/// The CUDA call that started an activity.
+/// Describes the CUDA call that started an activity.
 struct GpuLaunch {
   std::int32_t tid = 0;
   Time begin{};
   bool first = false;  ///< No earlier activity led back to it. A graph launch starts many.
 };
 
-/// Where the event that is waited for was recorded.
+/// Says where the event that is waited for was recorded.
 struct EventRecord {
   std::uint32_t stream = kNoId;
   std::uint64_t correlation = 0;
 };
 
-/// Work or a wait on a device, or a CUDA call on the host. Valid only during `on_gpu_activity`.
+/// Describes work or a wait on a device, or a CUDA call on the host.
 struct GpuActivity {
   const GpuShapePtr& shape;
   const KernelFacts* kernel = nullptr;
   std::uint32_t device = kNoId;
   Time begin{};
   Time end{};
-  std::uint64_t correlation = 0;           ///< Shared with its call, and otherwise unique in a run.
-  OpId op = OpId::none;                    ///< The innermost that was open at its call.
-  const Cause* cause = nullptr;            ///< That op's.
-  const Collective* collective = nullptr;  ///< That whose call launched it.
-  std::uint64_t amount = 0;                ///< Bytes, or the id of an event.
+  std::uint64_t correlation = 0;           ///< Only it and its call have this in a run.
+  OpId op = OpId::none;                    ///< It was the innermost open op at the call.
+  const Cause* cause = nullptr;            ///< It is that op's.
+  const Collective* collective = nullptr;  ///< The call of this one launched it.
+  std::uint64_t amount = 0;                ///< It is bytes, or the id of an event.
   std::uint64_t graph_node = 0;
   std::optional<GpuLaunch> launch;
   std::optional<EventRecord> awaited;
-  /// For a call that a callback tied to its op: whether its times alone lead to the same op.
+  /// If a callback tied a call to its op, this says whether its times alone lead to the same op.
   std::optional<bool> times_agree;
 
-  /// When the host asked for it, as far as is known.
+  /// Returns when the host asked for it, as far as is known.
   [[nodiscard]] Time called() const { return launch ? launch->begin : begin; }
-  /// A kernel's is demangled.
+  /// Returns its name, demangled if it is a kernel.
   [[nodiscard]] const std::string& name() const {
     return kernel != nullptr ? kernel->name : shape->name;
   }
-  /// The stack to charge it to.
+  /// Returns the stack to charge it to.
   [[nodiscard]] const Stack& blamed() const {
     return cause != nullptr ? cause->blamed() : kNoStack;
   }
 };
 
-/// From the first to the last of the work that a user range or a step put on one stream.
+/// Reaches from the first to the last of the work that a user range or a step put on one stream.
 struct GpuRange {
   OpId op = OpId::none;
   OperatorPtr what;
@@ -138,7 +138,7 @@ struct GpuRange {
   Time last_call{};
 };
 
-/// A file that the capture kept, or one that such a file holds.
+/// Describes a file that the capture kept, or one that such a file holds.
 struct Resource {
   std::string_view name;
   std::string_view bytes;

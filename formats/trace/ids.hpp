@@ -5,10 +5,10 @@
 
 namespace optap::trace {
 
-/// On the traced host's monotonic clock.
+/// Times are on the traced host's monotonic clock.
 using Time = std::chrono::nanoseconds;
 
-/// Names an op, a step or the root of a thread. Unique in a run, and the same in every export.
+/// Names an op, a step or the root of a thread. It is unique in a run, and all exports agree.
 enum class OpId : std::uint64_t { none = 0, process = 1 };
 
 /// These two are drawn from one counter, which starts above every `OpId`.

@@ -11,7 +11,7 @@
 
 namespace optap::trace {
 
-/// One kernel in one launch configuration.
+/// Describes one kernel in one launch configuration.
 struct KernelRow {
   GpuShape shape;
   KernelFacts facts;
@@ -26,7 +26,7 @@ class KernelTable final : public Ignoring<Process, Thread, Op, Gap, FrameSpan, A
  public:
   void on_gpu_activity(const GpuActivity& activity) override;
 
-  /// The most time first.
+  /// Returns the rows with the most time first.
   [[nodiscard]] std::vector<KernelRow> rows() const;
 
  private:

@@ -31,7 +31,7 @@ void describe_sequence(const Sequence& sequence, const std::string& place, std::
   if (sequence.cut != 0) add(text, place, fmt::format("the last {} elements", sequence.cut));
 }
 
-// `place` is a function, since few values need theirs spelt out.
+// `path` is a function, since few values need theirs spelt out.
 template <class Place>
 void describe(const Value& value, const Place& place, std::string& text) {
   if (const auto* tensor = std::get_if<Tensor>(&value.is)) {

@@ -7,7 +7,7 @@
 
 namespace optap::trace {
 
-/// How the problem begins that says which steps a capture holds after an eviction.
+/// The diagnostic that says which steps a capture holds after an eviction begins with this.
 inline constexpr std::string_view kEvictionWarning = "older ops were evicted, because ";
 
 /// Says what the values lack, for formats that would show it as an empty list:

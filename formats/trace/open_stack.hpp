@@ -7,7 +7,7 @@
 
 namespace optap::trace {
 
-/// The ops that a thread has begun and not ended, outermost first. Any of them may end next.
+/// Holds the ops that a thread has begun and not ended, outermost first. Any of them may end next.
 /// Frames are reused as they were left, so the vectors inside them keep their memory.
 template <class Frame>
 class OpenStack {
@@ -40,7 +40,7 @@ class OpenStack {
   /// Only after `remove`, and until the next `push`.
   [[nodiscard]] const Frame& last_removed() const { return frames_[size_]; }
 
-  /// The innermost frame that `matches`, or null.
+  /// Returns the innermost frame that `matches`, or null.
   template <class Predicate>
   [[nodiscard]] Frame* innermost(const Predicate& matches) {
     for (Frame* frame = end(); frame != begin();) {

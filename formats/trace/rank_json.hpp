@@ -5,7 +5,7 @@
 
 namespace optap::trace {
 
-/// What both of torch's JSON formats say of a group, in the same words.
+/// Returns what both of torch's JSON formats say of a group, in the same words.
 inline text::JsonObject group_json(const ProcessGroup& group) {
   return text::JsonObject()
       .add("pg_name", group.name)

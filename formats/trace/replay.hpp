@@ -1,4 +1,4 @@
-/// The part of the event model that a replay needs beyond shapes.
+/// This part of the event model holds what a replay needs beyond shapes.
 #pragma once
 
 #include <cstdint>
@@ -13,19 +13,19 @@
 
 namespace optap::trace {
 
-/// A source that torch.compile produced.
+/// Describes a source that torch.compile produced.
 struct GeneratedFile {
-  std::string name;    ///< Safe in a path. Within a process, one name has one content.
-  std::string kernel;  ///< The Triton kernel that it is the module of, or empty.
+  std::string name;    ///< It is safe in a path. Within a process, one name has one content.
+  std::string kernel;  ///< It names the file's Triton kernel, if it has one.
   wire::ContentId content;
 };
 
-/// Absent if the capture lacks it. Valid until the next call.
+/// It is absent if the capture lacks it. It is valid until the next call.
 using ContentReader = std::function<std::optional<std::string_view>(const wire::ContentId&)>;
 
-/// What an op was recorded with for the sake of a replay.
+/// Holds what an op was recorded with for the sake of a replay.
 struct ReplayFacts {
-  std::string_view backend;  ///< "triton" or "cpp" for the launch of a generated kernel.
+  std::string_view backend;  ///< It is "triton" or "cpp" if the op launches a generated kernel.
   const GeneratedFile* file = nullptr;
   std::vector<wire::IndexInput> index_inputs;
 };

@@ -98,7 +98,7 @@ Module SourceMap::module_of(const Frame& frame) const {
   return module;
 }
 
-// Higher for what is likelier to be the user's.
+// Returns more for a frame that is likelier to be the user's.
 int SourceMap::ownership(const Frame& frame) const {
   if (frame.kind == FrameKind::cut || frame.kind == FrameKind::builtin) return -1;
   if (frame.kind == FrameKind::native) {

@@ -10,7 +10,7 @@
 namespace optap::trace {
 namespace {
 
-/// By torch's DeviceType.
+/// Torch's DeviceType indexes this.
 constexpr std::string_view kDeviceTypes[] = {
     "cpu",  "cuda", "mkldnn", "opengl", "opencl", "ideep", "hip",
     "fpga", "maia", "xla",    "vulkan", "metal",  "xpu",   "mps",

@@ -1,4 +1,4 @@
-/// What an op was given and what it returned.
+/// Describes what an op was given and what it returned.
 ///
 /// The part that repeats from call to call (kinds, dtypes, shapes, strings) is a `Signature`,
 /// shared by all those calls. Numbers and the identity of tensors stand beside it, in the order
@@ -35,8 +35,8 @@ struct Number {
 };
 
 struct Text {
-  std::string bytes;      ///< As the job gave them: not always UTF-8.
-  std::uint64_t cut = 0;  ///< Bytes left out.
+  std::string bytes;      ///< They are as the job gave them, and not always UTF-8.
+  std::uint64_t cut = 0;  ///< This many bytes are left out.
   bool operator==(const Text&) const = default;
 };
 
@@ -45,12 +45,12 @@ struct Device {
   bool operator==(const Device&) const = default;
 };
 
-/// "cuda:0", from torch's numbers.
+/// Turns torch's numbers into a name such as "cuda:0".
 std::string device_name(std::int8_t type, std::int8_t index);
 
-/// A value whose content is not recorded, under torch's name for its kind.
+/// Describes a value whose content is not recorded, under torch's name for its kind.
 struct Opaque {
-  /// A list of tensors of which torch.profiler tells nothing.
+  /// This is a list of tensors of which torch.profiler tells nothing.
   static constexpr std::string_view kTensorList = "TensorList";
 
   std::string kind;
@@ -78,7 +78,7 @@ struct Tensor {
 struct Sequence {
   bool tuple = false;
   std::vector<Value> elements;
-  std::uint64_t cut = 0;  ///< Elements left out.
+  std::uint64_t cut = 0;  ///< This many elements are left out.
   bool operator==(const Sequence& other) const;
 };
 
@@ -87,7 +87,7 @@ struct Value {
   bool operator==(const Value&) const = default;
 };
 
-/// How many of an op's numbers, and of its tensors, belong to a value.
+/// Returns how many of an op's numbers, and of its tensors, belong to a value.
 std::size_t numbers_in(const Value& value);
 std::size_t tensors_in(const Value& value);
 
@@ -96,16 +96,16 @@ inline constexpr unsigned kMaxNesting = 64;
 
 enum class Coverage : std::uint8_t {
   complete,
-  off,      ///< Not asked for, or torch's layout was unknown.
+  off,      ///< They were not asked for, or torch's layout was unknown.
   lost,     ///< There was no room for them.
   missing,  ///< Torch offered none, as when the op raises or never ends.
 };
 
 class Signature {
  public:
-  /// What tensor identity needs to know of each tensor, without a walk.
+  /// Holds what tensor identity needs to know of each tensor, without a walk.
   struct TensorSlot {
-    std::uint64_t form = 0;  ///< A hash of its dtype, device, sizes and strides.
+    std::uint64_t form = 0;  ///< It hashes its dtype, device, sizes and strides.
     std::size_t offset_number = 0;
   };
 
@@ -115,9 +115,10 @@ class Signature {
   [[nodiscard]] Coverage coverage() const { return coverage_; }
   [[nodiscard]] std::size_t number_count() const { return number_count_; }
   [[nodiscard]] const std::vector<TensorSlot>& tensors() const { return tensors_; }
-  /// Roughly how many values it amounts to, with lists unpacked and long strings counted in.
+  /// Returns roughly how many values it amounts to, with lists unpacked and long strings counted
+  /// in.
   [[nodiscard]] std::size_t weight() const { return weight_; }
-  /// Whether values were lost, or a list or string was cut.
+  /// Returns whether values were lost, or a list or string was cut.
   [[nodiscard]] bool is_partial() const { return partial_; }
 
  private:
@@ -132,14 +133,14 @@ class Signature {
   std::vector<Value> values_;
 };
 
-/// Torch's RecordScope. Values that have no name here pass through unchanged.
+/// Mirrors torch's RecordScope. Values that have no name here pass through unchanged.
 enum class Scope : std::uint8_t { function = 0, backward = 1, user = 7, unknown = 255 };
 
 inline constexpr std::string_view kStepPrefix = "ProfilerStep#";
-/// Of the autograd engine's range around a backward node.
+/// The name of the autograd engine's range around a backward node begins with this.
 inline constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_function";
 
-/// What torch's naming conventions say of an op.
+/// Says what torch's naming conventions say of an op.
 enum class Role : std::uint8_t { other, aten, backward_node, optimizer_step, step };
 
 struct Operator {
@@ -149,15 +150,15 @@ struct Operator {
   Role role;
   bool in_place;  ///< It writes to its first input.
   std::string name;
-  std::string schema;  ///< Empty for ranges and backward nodes.
+  std::string schema;  ///< It is empty for ranges and backward nodes.
 };
 
-/// All that repeats about the start of an op.
+/// Holds all that repeats about the start of an op.
 struct Call {
   std::shared_ptr<const Operator> op;
   Scope scope = Scope::function;
   bool async = false;                ///< Torch said that it may end anywhere. It holds no ops.
-  std::uint32_t forward_thread = 0;  ///< Torch's number for it, or 0.
+  std::uint32_t forward_thread = 0;  ///< It is torch's number for it, or 0.
   Signature inputs;
 
   [[nodiscard]] std::size_t weight() const {
@@ -173,7 +174,7 @@ using OperatorPtr = std::shared_ptr<const Operator>;
 using CallPtr = std::shared_ptr<const Call>;
 using SignaturePtr = std::shared_ptr<const Signature>;
 
-/// A user range with no inputs, for spans that no op stands behind.
+/// Returns a user range with no inputs, for spans that no op stands behind.
 CallPtr bare_range(std::string name);
 SignaturePtr no_values(Coverage coverage = Coverage::complete);
 

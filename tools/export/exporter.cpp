@@ -138,7 +138,7 @@ std::vector<collector::Diagnostic> export_job(const Job& job,
     const collector::RunStats stats =
         collector::scan_run(rank.files, options.step_marker, options.scan_progress);
     diagnostics[index] = collector::find_diagnostics(stats);
-    // Its problems say why, and the others are worth having.
+    // Its diagnostics say why, and the others are worth having.
     if (stats.processes.empty() && job.ranks.size() > 1) {
       diagnostics[index].push_back(
           {collector::DiagnosticKind::damaged, "nothing is left to export"});

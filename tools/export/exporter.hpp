@@ -10,7 +10,7 @@
 
 namespace optap::tools {
 
-/// The names that `--to` takes.
+/// Returns the names that `--to` takes.
 std::vector<std::string> export_formats();
 
 bool can_be_gzipped(const std::string& format);
@@ -18,7 +18,7 @@ bool can_be_gzipped(const std::string& format);
 struct ExportTarget {
   std::string format;
   std::filesystem::path folder;
-  bool gzip = false;       ///< If the format is JSON.
+  bool gzip = false;       ///< Only a JSON format heeds it.
   bool is_shared = false;  ///< Other collectors write the ranks there that this one lacks.
 };
 
@@ -35,13 +35,12 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
 
 struct JobExport {
   std::optional<std::string> step_marker;
-  capture::ReadProgress
-      scan_progress;  ///< This and the one in `assemble` are called on many threads.
+  capture::ReadProgress scan_progress;  ///< Many threads call it.
   ProcessOptions assemble;
 };
 
 /// Writes every target in one pass over each rank, side by side, replacing any earlier export
-/// there. Returns their problems. A rank that cannot be written stops no other.
+/// there. Returns their diagnostics. A rank that cannot be written stops no other.
 std::vector<collector::Diagnostic> export_job(const Job& job,
                                               const std::vector<ExportTarget>& targets,
                                               const JobExport& options);

@@ -10,7 +10,7 @@ namespace {
 
 using trace::CollectiveKind;
 
-/// By `CollectiveKind`.
+/// `CollectiveKind` indexes this.
 constexpr CommType kCommTypes[] = {
     CommType::all_reduce, CommType::reduce,         CommType::all_gather,
     CommType::gather,     CommType::scatter,        CommType::broadcast,

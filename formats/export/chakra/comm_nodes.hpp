@@ -25,7 +25,7 @@ class CommNodes {
   void drain(const std::function<void(const PendingNode&)>& take);
 
  private:
-  /// In the order in which those of one collective are sorted.
+  /// The parts of one collective are sorted in this order.
   enum class Part : std::uint8_t { call, work, kernel };
 
   void describe(const trace::Collective& collective, std::string_view name,

@@ -8,7 +8,7 @@ namespace {
 
 /// A wait finds its event unless the event's stream has had this many calls since.
 constexpr std::size_t kStreamHistory = 4096;
-/// How far the times of a device may be from those of the host.
+/// This is how far the times of a device may be from those of the host.
 constexpr std::chrono::microseconds kDeviceClockError{20};
 
 }  // namespace
@@ -116,7 +116,7 @@ void Graph::add_transfer(const PendingNode& task) {
     Source* const known = sources_.find(id);
     (known != nullptr ? *known : sources_.put(id, {})).transfer_reading = links_.id;
   }
-  // From now, not from its end: Gloo wakes those who wait before it reports the end.
+  // The result counts from now, since Gloo wakes those who wait before it reports the end.
   for (const std::uint64_t id : task.writes)
     sources_.put(id, {links_.id, thread.last, 0, task.tid, true});
   thread.transfer = {links_.id, task.returned, task.blocks ? task.returned : task.end};

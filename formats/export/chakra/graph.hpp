@@ -20,29 +20,29 @@ class Graph {
  public:
   struct Links {
     std::uint64_t id = 0;
-    std::uint64_t parent = 0;  ///< Or 0.
+    std::uint64_t parent = 0;  ///< It is 0 if there is none.
     std::vector<std::uint64_t> data;
   };
 
   /// Nodes that are no ops get ids from `first_spare_id` up.
   explicit Graph(std::uint64_t first_spare_id) : spare_id_(first_spare_id) {}
 
-  /// Tasks come in the order in which they were called. Null for one that is no node.
+  /// Nodes come in the order in which they were called. Returns null for one that is no node.
   const Links* add(const PendingNode& task);
 
  private:
-  using StreamKey = std::pair<std::uint32_t, std::uint32_t>;  ///< Context and stream.
+  using StreamKey = std::pair<std::uint32_t, std::uint32_t>;  ///< It pairs a context and a stream.
 
   struct Work {
     std::uint64_t node = 0;
     trace::Time begin{};
     trace::Time end{};
   };
-  /// The last work of each stream that something must wait for.
+  /// Holds the last work of each stream that something must wait for.
   using Frontier = std::map<StreamKey, Work>;
 
   struct Stream {
-    /// What the next work would wait for, after each of the latest calls, by correlation id.
+    /// It holds what the next work would wait for after each recent call, by correlation id.
     std::deque<std::pair<std::uint64_t, Frontier>> history;
 
     [[nodiscard]] Frontier before(std::uint64_t correlation) const;
@@ -58,10 +58,10 @@ class Graph {
   struct Thread {
     std::uint64_t last = 0;
     Frontier awaited;
-    std::optional<Transfer> transfer;  ///< Until the first op after its call.
+    std::optional<Transfer> transfer;  ///< It lasts until the first op after its call.
   };
 
-  /// Where the present content of a tensor or a storage comes from.
+  /// Holds where the present content of a tensor or a storage comes from.
   struct Source {
     std::uint64_t node = 0;
     /// A node lasts only for its self time, so its result is there after the last op inside it.
@@ -91,7 +91,7 @@ class Graph {
   Links links_;
   std::unordered_map<std::int32_t, Thread> threads_;
   std::map<StreamKey, Stream> streams_;
-  /// By their ends, and the innermost first.
+  /// They are sorted by their ends, and the innermost comes first.
   std::map<std::pair<trace::Time, std::uint64_t>, OpenOp> open_;
   std::unordered_set<std::uint64_t> open_ids_;
   LruMap<bool> ended_;

@@ -10,13 +10,13 @@
 
 namespace optap::chakra {
 
-/// Values by id. It forgets one only after `capacity` others have been used since.
+/// Maps ids to values. It forgets one only after `capacity` others have been used since.
 template <class Value>
 class LruMap {
  public:
   explicit LruMap(std::size_t capacity = 125'000) : capacity_(capacity) {}
 
-  /// Null if there is none. The pointer lasts until the next call.
+  /// Returns null if there is none. The pointer lasts until the next call.
   Value* find(std::uint64_t id) {
     if (const auto found = newer_.find(id); found != newer_.end()) return &found.value();
     const auto found = older_.find(id);

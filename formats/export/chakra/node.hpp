@@ -9,26 +9,26 @@
 
 namespace optap::chakra {
 
-/// All of a task that has a fixed size.
+/// Holds the part of a node that has a fixed size.
 struct NodeHead {
   enum class Kind : std::uint8_t {
     op,          ///< It takes its turn on its thread.
-    background,  ///< An asynchronous op, which runs beside its thread.
-    transfer,    ///< Communication that no kernel stands for. It too runs beside its thread.
+    background,  ///< It is asynchronous, and runs beside its thread.
+    transfer,    ///< It communicates without a kernel, and runs beside its thread too.
     gpu_work,
     stream_wait,  ///< This and the next give edges, and no node.
     host_wait,
   };
 
   Kind kind = Kind::op;
-  std::int32_t tid = 0;  ///< Of the thread that ran it or asked for it, or 0.
+  std::int32_t tid = 0;  ///< This thread ran it or asked for it. It is 0 if unknown.
   trace::OpId id = trace::OpId::none;
   trace::OpId parent = trace::OpId::none;
-  trace::Time called{};  ///< When that thread asked for it.
+  trace::Time called{};  ///< That thread asked for it then.
   trace::Time begin{};
   trace::Time end{};
-  trace::Time duration{};  ///< Without that of the ops inside it.
-  trace::Time returned{};  ///< When the call of a transfer ended.
+  trace::Time duration{};  ///< It leaves out the ops inside it.
+  trace::Time returned{};  ///< The call of a transfer ended then.
   bool blocks = false;     ///< That call said that its thread would wait.
   std::uint32_t context = 0;
   std::uint32_t stream = trace::kNoId;  ///< A host that waits for none waits for all.
@@ -36,12 +36,12 @@ struct NodeHead {
   trace::EventRecord awaited;
 };
 
-/// A node that lacks its id, its times and its edges, or a wait.
+/// Describes a node that lacks its id, its times and its edges, or a wait.
 struct PendingNode : NodeHead {
-  /// Ids of tensors, which are written when they are made, and of storages.
+  /// They hold ids of tensors, which are written when they are made, and of storages.
   std::vector<std::uint64_t> reads;
   std::vector<std::uint64_t> writes;
-  std::string fields;  ///< The rest of the node's message.
+  std::string fields;  ///< It is the rest of the node's message.
 
   template <class Id>
   void read(Id what) {
@@ -55,7 +55,7 @@ struct PendingNode : NodeHead {
   /// Keeps its memory.
   void reset(const NodeHead& head);
 
-  /// For this process alone to read back.
+  /// Only this process can load what it stores.
   void store(std::string& bytes) const;
   void load(std::string_view bytes);
 };

@@ -7,7 +7,7 @@
 namespace optap::chakra {
 namespace {
 
-/// The type of each argument in "aten::add_(Tensor(a!) self, *, int[2] size=[1, 1]) -> Tensor".
+/// Returns each argument's type in "aten::add_(Tensor(a!) self, *, int[2] size=[1, 1]) -> Tensor".
 std::vector<std::string_view> argument_types(std::string_view schema) {
   std::vector<std::string_view> types;
   std::size_t start = schema.find('(');

@@ -11,7 +11,7 @@
 
 namespace optap::chakra {
 
-/// An op's inputs or outputs: the lists of the execution trace, in Python's notation.
+/// Holds an op's inputs or outputs: the lists of the execution trace, in Python's notation.
 class OperandText {
  public:
   explicit OperandText(const trace::Signature& signature);
@@ -25,7 +25,7 @@ class OperandText {
   exports::ValueTemplate types_{exports::kPython};
 };
 
-/// What an op does to the data of its tensors, going by its schema.
+/// Says what an op does to the data of its tensors, going by its schema.
 class Effects {
  public:
   explicit Effects(const trace::Call& call);
@@ -34,7 +34,7 @@ class Effects {
 
  private:
   enum class Use : std::uint8_t { read, view, write };
-  std::vector<Use> inputs_;  ///< For each tensor.
+  std::vector<Use> inputs_;  ///< There is one for each tensor.
 };
 
 }  // namespace optap::chakra

@@ -1,4 +1,4 @@
-/// MLCommons' et_def.proto, as far as it is written here.
+/// Declares the part of MLCommons' et_def.proto that optap writes.
 #pragma once
 
 #include <algorithm>

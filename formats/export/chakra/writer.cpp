@@ -32,7 +32,7 @@ std::uint64_t rounded_micros(trace::Time time) {
       std::chrono::round<std::chrono::microseconds>(std::max(time, trace::Time{})).count());
 }
 
-/// What is the same for every op of one call.
+/// Holds what is the same for every op of one call.
 struct CallFields {
   explicit CallFields(const trace::Call& call) : inputs(call.inputs), effects(call) {
     add_name_and_type(fixed, call.op->name, NodeType::compute);
@@ -241,7 +241,7 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
   bool in_main_ = false;
   io::TextOutput out_;
   io::ExternalSorter tasks_;
-  io::ExternalSorter on_gpu_;  ///< The last to be called first.
+  io::ExternalSorter on_gpu_;  ///< The last to be called comes first.
   CommNodes transfers_;
   std::uint64_t last_id_ = static_cast<std::uint64_t>(trace::kGroupsId);
   trace::PointerCache<trace::Call, CallFields> calls_;

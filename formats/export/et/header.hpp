@@ -1,4 +1,4 @@
-/// What an execution trace says of its process, in JSON and in Chakra's format alike.
+/// Says what an execution trace says of its process, in JSON and in Chakra's format alike.
 #pragma once
 
 #include <array>
@@ -29,7 +29,7 @@ inline std::string local_time(std::chrono::nanoseconds since_1970) {
   return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &parts)};
 }
 
-/// The one input of the node that is named `kGroupsNode`: a string that holds JSON.
+/// Returns the one input of the node that is named `kGroupsNode`: a string that holds JSON.
 inline std::string groups_text(const trace::Run& run) {
   std::vector<text::Json> groups;
   groups.reserve(run.groups.size());

@@ -1,4 +1,4 @@
-/// The folder beside an execution trace.
+/// Writes the folder of resources beside an execution trace.
 #pragma once
 
 #include <filesystem>
@@ -21,10 +21,10 @@ inline std::filesystem::path resources_of(std::filesystem::path trace) {
 /// A cubin or its PTX becomes a hard link, if it has been written for another rank.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
-/// The text of `kKernelTable`.
+/// Returns the text of `kKernelTable`.
 std::string kernel_table_text(const std::vector<trace::KernelRow>& rows);
 
-/// Whether an export could have written a file of this name there.
+/// Returns whether an export could have written a file of this name there.
 bool is_our_resource(const std::filesystem::path& file);
 
 /// Returns a node's `tensor_range`, which is a string that holds JSON.

@@ -80,7 +80,7 @@ void add_collective_attrs(AttrWriter& attrs, const trace::Collective& collective
   if (collective.is_point_to_point()) attrs.add("tag", collective.tag);
 }
 
-/// The text of a node that depends only on its inputs or on its outputs.
+/// Holds the text of a node that depends only on its inputs or on its outputs.
 struct SignatureText {
   SignatureText(const trace::Signature& signature, std::string_view role)
       : absent(trace::describe_absent(signature, role)) {
@@ -174,7 +174,7 @@ class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace:
   }
 
  private:
-  /// The folder of the present process. A worker that needs none gets none.
+  /// Returns the folder of the present process. A worker that needs none gets none.
   const fs::path& resources() {
     if (!std::exchange(has_resources_, true)) io::make_folders(resources_);
     return resources_;
@@ -205,7 +205,7 @@ class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace:
     *out_ << ",\n";
   }
 
-  /// A node that no op stands behind.
+  /// Writes a node that no op stands behind.
   void write_fixed(const trace::CallPtr& call, OpId id, OpId parent, const trace::Thread& thread) {
     write_node({.id = id,
                 .parent = parent,

@@ -21,9 +21,9 @@ class StackCollapser {
 
   explicit StackCollapser(Take take) : take_(std::move(take)) {}
 
-  /// Its self time.
+  /// Adds its self time.
   void add(const trace::Op& op);
-  /// Its time on the device, if it is work, under the stack that launched it.
+  /// Adds its time on the device, if it is work, under the stack that launched it.
   void add(const trace::GpuActivity& activity);
   /// Hands on the lines that it still holds.
   void flush();

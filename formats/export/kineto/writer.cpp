@@ -91,7 +91,7 @@ class JsonArgs : public exports::ArgSink<JsonArgs> {
   io::TextBuffer out_;
 };
 
-/// The `TimelineWriter` for Chrome's trace JSON. It writes each event as it comes.
+/// This is the `TimelineWriter` for Chrome's trace JSON. It writes each event as it comes.
 class ChromeJsonWriter {
  public:
   using Args = JsonArgs;

@@ -6,7 +6,7 @@ namespace optap::perfetto {
 namespace {
 
 constexpr std::size_t kBatchBytes = 256 << 10;
-/// Perfetto's limit for a compressed packet, less its own fields.
+/// This is perfetto's limit for a compressed packet, less its own fields.
 constexpr std::size_t kMaxCompressedBytes = 500'000;
 
 constexpr std::uint32_t kStateCleared = 1, kNeedsState = 2;

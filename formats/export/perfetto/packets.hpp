@@ -1,4 +1,4 @@
-/// Perfetto's trace.proto, as far as it is written here, and a file of its packets.
+/// Declares the part of Perfetto's trace.proto that optap writes, and a file of its packets.
 #pragma once
 
 #include <cstdint>
@@ -40,7 +40,7 @@ inline constexpr std::int32_t kExplicitOrdering = 3;
 enum class Unit : std::uint8_t { unspecified, count = 2, bytes };
 }  // namespace track
 
-/// The packets of one sequence, compressed in batches. Such files can be put end to end.
+/// Writes the packets of one sequence, compressed in batches. Such files can be put end to end.
 class PacketFile {
  public:
   PacketFile(const std::filesystem::path& path, std::uint32_t sequence)

@@ -13,7 +13,7 @@
 
 namespace optap::perfetto {
 
-/// A track as the user sees it, or a group of them.
+/// Describes a track as the user sees it, or a group of them.
 enum class RowId : std::uint32_t { none = UINT32_MAX };
 
 struct RowName {
@@ -23,8 +23,7 @@ struct RowName {
   std::optional<track::Unit> unit;  ///< Only a counter has one.
 };
 
-/// The rows of one rank. It takes their events in order of time, and the longer of two slices
-/// first.
+/// Writes the rows of one rank. It takes events in order of time, and the longer slice first.
 ///
 /// Perfetto keeps events of one time in the order of the file, and an end closes whatever slice is
 /// innermost. So a slice that would not nest goes on a further track of its row, a lane. Lanes have
@@ -51,7 +50,7 @@ class Tracks {
  private:
   struct Lane {
     std::uint64_t uuid = 0;
-    std::vector<std::int64_t> open_until;  ///< Outermost first.
+    std::vector<std::int64_t> open_until;  ///< The outermost comes first.
     bool in_leaf = false;
   };
 

@@ -26,7 +26,7 @@ fs::path part_in(const fs::path& folder, std::uint32_t rank) {
   return folder / (trace::rank_stem(rank) + ".pftrace");
 }
 
-/// What waits to be sorted. The fields of its TrackEvent follow it.
+/// Holds an event that waits to be sorted. The fields of its TrackEvent follow it.
 struct Entry {
   enum class Kind : std::uint32_t { slice, leaf, instant, counter, change, flow_start };
 
@@ -36,8 +36,8 @@ struct Entry {
   timeline::Anchor anchor = timeline::Anchor::none;
 };
 
-/// The `TimelineWriter` for Perfetto. A slice's begin must come before those inside it, and carry
-/// the flows that start there. Both are known only later, so all events are sorted on disk first.
+/// This is the `TimelineWriter` for Perfetto. A slice's begin must come before those inside it, and
+/// carry the flows that start there. Both are known only later, so all events are sorted on disk.
 class PacketWriter {
  public:
   using Args = Annotations;
@@ -158,7 +158,7 @@ class PacketWriter {
   }
 
  private:
-  /// A process, or a GPU.
+  /// Describes a process, or a GPU.
   struct Group {
     RowId row = RowId::none;
     std::map<std::int64_t, RowId> tracks;
@@ -234,7 +234,7 @@ class PacketWriter {
   std::int64_t enqueued_ = 0;
   std::optional<std::int64_t> earliest_;
   std::int64_t now_ = 0;
-  std::vector<Entry> starting_;  ///< The flows that start `now_`.
+  std::vector<Entry> starting_;  ///< These are the flows that start `now_`.
   std::string fields_;
   std::string bytes_;
 };

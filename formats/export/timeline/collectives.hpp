@@ -1,4 +1,4 @@
-/// The args that torch.profiler gives to the spans of communication.
+/// Adds the args that torch.profiler gives to the spans of communication.
 #pragma once
 
 #include "formats/base/json_writer.hpp"

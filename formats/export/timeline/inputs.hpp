@@ -4,7 +4,7 @@
 
 namespace optap::timeline {
 
-/// The JSON lists in which torch.profiler describes an op's inputs. Only `concrete` has holes.
+/// Holds the JSON lists that torch.profiler has for an op's inputs. Only `concrete` has holes.
 struct InputLists {
   explicit InputLists(const trace::Signature& inputs);
 

@@ -121,7 +121,7 @@ class TimelineBuilder final : public trace::Ignoring<trace::Resource, trace::Pro
     std::optional<exports::ValueTemplate> concrete;  ///< It is absent if the op has no inputs.
   };
 
-  /// A row for spans that need not nest. None of them overlaps another.
+  /// Describes a row for spans that need not nest. None of them overlaps another.
   struct Lane {
     std::int64_t tid = 0;
     trace::Time free_from{};

@@ -13,7 +13,8 @@
 
 namespace optap::timeline {
 
-/// A row of the timeline: a thread, a stream of a device, or a track that a source has named.
+/// Describes a row of the timeline: a thread, a stream of a device, or a track that a source has
+/// named.
 struct Track {
   std::int64_t pid = 0;
   std::int64_t tid = 0;
@@ -43,7 +44,7 @@ inline Anchor anchor_of_call(std::uint64_t correlation) {
   return Anchor{(correlation * 2) + 1};
 }
 
-/// An arrow to a span, from the start of another.
+/// Describes an arrow to a span, from the start of another.
 struct Flow {
   std::string_view name;  ///< It is a literal, which needs no escapes.
   std::uint64_t id = 0;
@@ -64,8 +65,8 @@ struct Span {
   const trace::GpuActivity* activity = nullptr;  ///< It is null unless the span is one.
 };
 
-/// A file format that shows spans on tracks. `TimelineBuilder` decides what the spans are, and the
-/// writer only encodes them. Encoded args can be joined end to end, so those that repeat are
+/// A timeline writer is a file format that shows spans on tracks. `TimelineBuilder` decides what
+/// the spans are, and the writer encodes them. Encoded args can be joined, so those that repeat are
 /// cached.
 template <class Writer>
 concept TimelineWriter = requires(Writer writer, typename Writer::Args args, std::string_view text,
@@ -91,7 +92,7 @@ concept TimelineWriter = requires(Writer writer, typename Writer::Args args, std
   writer.commit();
 };
 
-/// The part of a span that many share, as its writer has encoded it.
+/// Holds the part of a span that many share, as its writer has encoded it.
 struct SharedPart {
   std::string label;
   std::string args;

@@ -9,10 +9,10 @@
 
 namespace optap::imports {
 
-/// Puts the nodes of an execution trace on a timeline, with their ids in the place of times.
+/// Reads the nodes of an execution trace into an `EventSorter`, with their ids as their times.
 class EtReader {
  public:
-  /// Nodes go to `pairing` instead, unless that is null.
+  /// Nodes go to `linker` instead, unless that is null.
   EtReader(TraceHeader& header, EventSorter& timeline, TraceLinker* pairing,
            const std::filesystem::path& scratch)
       : header_(header), timeline_(timeline), pairing_(pairing), nodes_(scratch) {}
@@ -26,7 +26,7 @@ class EtReader {
   TraceHeader& header_;
   EventSorter& timeline_;
   TraceLinker* pairing_;
-  io::ExternalSorter nodes_;  ///< The highest id first.
+  io::ExternalSorter nodes_;  ///< The highest id comes first.
   std::string record_;
 };
 

@@ -81,7 +81,7 @@ class NodeValueReader {
     const auto storage = static_cast<std::uint64_t>(fields.next().integer());
     out_.tensors.push_back({id, storage});
     out_.numbers.push_back(static_cast<std::uint64_t>(fields.next().integer()));
-    fields.next();  // The number of elements.
+    fields.next();  // This skips the number of elements.
     trace::Tensor tensor{.dtype = std::string(dtype),
                          .item_size = static_cast<std::uint8_t>(fields.next().integer()),
                          .sizes = extents_of(shape),

@@ -5,7 +5,7 @@
 
 namespace optap::imports {
 
-/// The lists in which a node of an execution trace has its inputs or its outputs.
+/// Holds the lists in which a node of an execution trace has its inputs or its outputs.
 struct NodeLists {
   Field values;
   Field types;

@@ -16,20 +16,20 @@ namespace optap::imports {
 
 namespace dom = simdjson::dom;
 
-/// Good JSON that no trace holds. `JsonStream` adds the place.
+/// This is thrown for valid JSON that no trace holds. `JsonStream` adds the position.
 class BadValue : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// A value that may be absent, with the name to blame it by. Left alone, GCC calls simdjson's
+/// Holds a value that may be absent, and its name for messages. Left alone, GCC calls simdjson's
 /// smallest functions instead of inlining them, which is why some of these are flattened.
 struct Field {
   std::string_view name;
   std::optional<dom::element> value;
 
   explicit operator bool() const { return value.has_value(); }
-  /// For a field that has had another name.
+  /// Falls back on the name that a field used to have.
   [[nodiscard]] Field or_else(const Field& other) const { return value ? *this : other; }
 
   [[nodiscard]] const Field& required() const {
@@ -70,7 +70,7 @@ struct Field {
     return static_cast<std::uint32_t>(integer(fallback));
   }
 
-  /// The named members of an object, in one pass. All are absent if the object is.
+  /// Returns the named members of an object, in one pass. All are absent if the object is.
   template <std::size_t... Sizes>
   [[nodiscard, gnu::flatten]] std::array<Field, sizeof...(Sizes)> pick(
       const char (&... names)[Sizes]) const {

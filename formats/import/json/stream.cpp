@@ -11,7 +11,7 @@
 namespace optap::imports {
 namespace {
 
-/// Worth a thread's start, and small enough to stay in the processor's cache.
+/// A batch is worth a thread's start, and small enough to stay in the processor's cache.
 constexpr std::size_t kBatchBytes = std::size_t{256} << 10;
 
 std::string_view without_last_spaces(std::string_view text) {
@@ -25,7 +25,7 @@ std::string_view after_brace(std::string_view text) {
   return text;
 }
 
-/// Where the last item seems to end that another follows, or 0. Only parsing can confirm it.
+/// Guesses where the last item ends that another follows, or returns 0. Parsing must confirm it.
 std::size_t guess_boundary(std::string_view text, std::string_view lead) {
   for (std::size_t brace = text.rfind('{'); brace != std::string_view::npos && brace > 0;
        brace = text.rfind('{', brace - 1)) {
@@ -42,7 +42,7 @@ std::size_t guess_boundary(std::string_view text, std::string_view lead) {
 
 JsonStream::JsonStream(const std::filesystem::path& path, Progress progress)
     : path_(path), input_(path), progress_(std::move(progress)) {
-  // One level for a batch's own brackets, and simdjson wants one to spare.
+  // A batch's own brackets take one level, and simdjson wants one to spare.
   for (dom::parser* const parser : {&parser_, &batches_[0].parser, &batches_[1].parser}) {
     if (parser->allocate(kBatchBytes, kMaxJsonDepth + 2) != simdjson::SUCCESS)
       throw std::bad_alloc();

@@ -16,7 +16,8 @@
 namespace optap::imports {
 
 /// Reads a trace of any size in a fixed amount of memory: an object with one long list of events or
-/// nodes, or that list alone. Its errors name the file, the line and the byte.
+/// nodes, or that list alone. Its errors name the file, the line and the byte. One thread uses it,
+/// and it parses one batch ahead on a second.
 class JsonStream {
  public:
   /// The field lasts until the call returns. It may throw `BadValue`.
@@ -24,44 +25,45 @@ class JsonStream {
 
   explicit JsonStream(const std::filesystem::path& path, Progress progress = {});
 
-  /// Reads the members before the list. Absent if the file has no such list.
+  /// Reads the members before the list. Returns nothing if the file has no such list.
   std::optional<TraceKind> open_list(const Take& member);
-  /// Reads some items. False once there are no more.
+  /// Reads some items. Returns false once there are no more.
   bool read_items(const Take& item);
   /// Reads the members after the list.
   void finish(const Take& member);
 
-  /// Whether the file has ended too early.
+  /// Returns whether the file has ended too early.
   [[nodiscard]] bool is_cut() const { return is_cut_; }
-  /// Whether the file is a list with no object around it.
+  /// Returns whether the file is a list with no object around it.
   [[nodiscard]] bool is_bare() const { return is_bare_; }
-  /// Whether the error that it threw is about a value that is longer than the limit.
+  /// Returns whether the error that it threw is about a value that is longer than the limit.
   [[nodiscard]] bool met_long_value() const { return met_long_value_; }
   [[nodiscard]] std::uint64_t items() const { return items_; }
 
  private:
-  /// A stretch that seems to be whole items. It is parsed while the one before it is being used.
+  /// Holds text that seems to be whole items. It is parsed while the batch before it is in use.
   struct Batch {
     std::uint64_t offset = 0;
     std::size_t bytes = 0;
     std::string text;
     dom::parser parser;
-    std::future<simdjson::simdjson_result<dom::array>> items;  ///< Last, so that it ends first.
+    std::future<simdjson::simdjson_result<dom::array>> items;  ///< It is last, so it ends first.
   };
 
-  /// At least `bytes` from here on, unless the file ends first.
+  /// Returns at least `bytes` from here on, unless the file ends first.
   std::string_view ahead(std::size_t bytes);
-  /// The next byte that is not white space. Absent if the file is cut here.
+  /// Returns the next byte that is not white space. Returns nothing if the file is cut here.
   std::optional<char> peek();
   bool skip(char mark);
-  /// Moves past the next value, and leaves it in `mended_`. False if the file is cut in it.
+  /// Moves past the next value, and leaves it in `repaired_`. Returns false if the file is cut in
+  /// it.
   bool scan();
   std::optional<dom::element> read_value();
   /// Stops inside the long list, if it is wanted and comes.
   std::optional<TraceKind> read_members(const Take& member, bool wants_list);
   /// Begins the batch that lies `distance` bytes ahead.
   void prepare(Batch& batch, std::size_t distance, std::launch how);
-  /// False if the next batch is not whole items after all.
+  /// Returns false if the next batch is not whole items after all.
   bool read_batch(const Take& item);
   void read_one(const Take& item);
   [[nodiscard]] std::uint64_t offset() const { return dropped_ + next_; }
@@ -77,9 +79,9 @@ class JsonStream {
   std::string buffer_;
   std::size_t next_ = 0;
   std::size_t filled_ = 0;
-  std::uint64_t dropped_ = 0;  ///< Bytes of the text before the buffer.
+  std::uint64_t dropped_ = 0;  ///< This many bytes of the text came before the buffer.
   std::string mended_;
-  std::string lead_;  ///< How each item begins, where other objects could pass for items.
+  std::string lead_;  ///< Each item begins so, where other objects could pass for items.
   std::uint64_t items_ = 0;
   std::uint64_t slow_until_ = 0;
   std::optional<TraceKind> kind_;

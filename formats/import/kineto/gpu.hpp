@@ -8,11 +8,11 @@
 
 namespace optap::imports {
 
-/// Kineto's categories of old and of today. Both kinds of wait are a `sync` here.
+/// Knows Kineto's old and new categories. Both kinds of wait are a `sync` here.
 std::optional<wire::GpuKind> gpu_kind_of(std::string_view category);
 
-/// Adds the work on a device, or the call on the host, that a span stands for. False for a call
-/// without a correlation id.
+/// Adds the work on a device, or the call on the host, that a span stands for. Returns false for a
+/// call without a correlation id.
 bool add_gpu_event(wire::GpuKind kind, std::string_view name, const Field& args, Event event,
                    const Field& pid, EventSorter& timeline);
 

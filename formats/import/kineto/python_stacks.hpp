@@ -19,12 +19,12 @@ class PythonStacks {
 
   explicit PythonStacks(OnModule on_module) : on_module_(std::move(on_module)) {}
 
-  /// The stack of `function` inside `outer`, at `line` or else at its first line.
+  /// Returns the stack of `function` inside `outer`, at `line` or else at its first line.
   trace::Stack enter(const trace::Stack& outer, const Function& function, std::uint32_t line);
 
  private:
   struct Known {
-    Function function;  ///< Held, so that no other gets its address.
+    Function function;  ///< It is held, so that no other gets its address.
     trace::Stack stack;
   };
 

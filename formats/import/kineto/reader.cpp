@@ -10,14 +10,14 @@ namespace optap::imports {
 namespace {
 
 constexpr std::string_view kModulePrefix = "nn.Module: ";
-/// The pids of the profiler before Kineto.
+/// These are the pids of the profiler before Kineto.
 constexpr std::string_view kOldHostProcess = "CPU functions";
 constexpr std::string_view kOldGpuProcess = "CUDA functions";
-/// For a process or thread that has only a name. Above any that Linux gives out.
+/// A process or thread that has only a name gets an id from here up, above any of Linux's.
 constexpr std::int32_t kFirstNamedId = 1 << 30;
 constexpr std::size_t kMostKindsLeftOut = 16;
 
-/// From microseconds. The parts are taken apart, since a double cannot hold all the nanoseconds.
+/// Converts microseconds in two parts, since a double cannot hold all the nanoseconds.
 std::int64_t time_of(const Field& field) {
   constexpr double kFarthest = 0x1p51;
   const double time = field.real();
@@ -26,7 +26,7 @@ std::int64_t time_of(const Field& field) {
   return (whole * 1000) + std::llround((time - static_cast<double>(whole)) * 1000);
 }
 
-/// The digits that `text` ends with, or 0.
+/// Returns the digits that `text` ends with, or 0.
 std::uint32_t last_number(std::string_view text) {
   std::uint32_t number = 0;
   std::from_chars(text.begin() + (text.find_last_not_of("0123456789") + 1), text.end(), number);
@@ -41,8 +41,8 @@ bool is_text(const Field& field, std::string_view text) {
   return field && field.value->is_string() && field.text() == text;
 }
 
-/// The name for the events of a category that are on a device, or are calls to one, and that optap
-/// does not read. Null for any other category.
+/// Returns the name for the events of a category that are on a device, or are calls to one, and
+/// that optap does not read. Returns null for any other category.
 const std::string_view* unread_device(std::string_view category) {
   static constexpr std::pair<std::string_view, std::string_view> kByPrefix[] = {
       {"mtia_", "MTIA"},
@@ -64,8 +64,8 @@ bool is_known_range(std::string_view name) {
          name.starts_with("enumerate(DataLoader)");
 }
 
-/// From "file(line): function", "nn.Module: Class_N" or "<built-in ...>".
-/// Only optap's own export has a `module_class`, and there the name is a path.
+/// Parses "file(line): function", "nn.Module: Class_N" or "<built-in ...>". Only optap's own export
+/// has a `module_class`, and there the name is a path.
 trace::FrameContent function_of(std::string_view name, std::string_view module_class) {
   if (name.starts_with(kModulePrefix)) {
     name.remove_prefix(kModulePrefix.size());
@@ -245,7 +245,7 @@ void KinetoReader::add_name(std::string_view kind, const Field& pid, const Field
     header_.programs[id_of(pid)] = name;
     return;
   }
-  // From "thread 7 (python)".
+  // This takes "python" from "thread 7 (python)".
   if (const std::size_t open = name.find(" (");
       name.starts_with("thread ") && name.ends_with(')') && open != std::string_view::npos)
     name = name.substr(open + 2, name.size() - open - 3);

@@ -12,29 +12,29 @@
 
 namespace optap::imports {
 
-/// What a trace has of GPUs and other devices.
+/// Holds what a trace has of GPUs and other devices.
 struct DeviceEvents {
-  bool has_events = false;  ///< Of those that are read, be they work, waits or calls.
+  bool has_events = false;  ///< Work, waits and calls count, if optap reads them.
   bool has_work = false;
   bool has_launches = false;
   bool has_untimed_work = false;
-  std::set<std::string_view> unread;  ///< The names of the kinds that optap does not read.
+  std::set<std::string_view> unread;  ///< It names the kinds that optap does not read.
 };
 
-/// Puts the events of a torch.profiler trace on a timeline.
+/// Reads the events of a torch.profiler trace into an `EventSorter`, on the thread of its rank.
 class KinetoReader {
  public:
-  /// Ops go by way of `pairing`, unless that is null.
+  /// Ops go by way of `linker`, unless that is null.
   KinetoReader(TraceHeader& header, EventSorter& timeline, TraceLinker* pairing)
       : header_(header), timeline_(timeline), pairing_(pairing) {}
 
   void add(const Field& event);
 
-  /// That of each process, by its number.
+  /// Returns the pid of each process, by its number.
   [[nodiscard]] const std::vector<std::int32_t>& pids() const { return pids_; }
   [[nodiscard]] const DeviceEvents& devices() const { return devices_; }
   [[nodiscard]] bool has_python() const { return has_python_; }
-  /// How many events were left out, by the words for their kind.
+  /// Returns how many events were left out, by the words for their kind.
   [[nodiscard]] const std::map<std::string, std::uint64_t>& left_out() const { return left_out_; }
 
  private:
@@ -70,9 +70,9 @@ class KinetoReader {
   bool has_python_ = false;
 };
 
-/// Whether a span is of a kind that torch.profiler writes, and other tools do not.
+/// Returns whether a span is of a kind that torch.profiler writes, and other tools do not.
 bool is_torch_event(const Field& event, bool is_in_bare_list);
-/// The pid of an event, if it is an op or a Python call.
+/// Returns the pid of an event, if it is an op or a Python call.
 std::optional<std::int32_t> host_pid_of(const Field& event);
 
 }  // namespace optap::imports

@@ -64,7 +64,7 @@ class ValueMaker {
     return {trace::Number{trace::Number::Kind::real}};
   }
 
-  /// From "[1, 2]".
+  /// Parses a list such as "[1, 2]".
   Value scalars(std::string_view text) {
     if (!text.starts_with('[') || !text.ends_with(']') || text.find("...") != std::string::npos)
       return {trace::Opaque{"ScalarList"}};

@@ -1,4 +1,4 @@
-/// The inputs of an op, from the args that torch.profiler gives it.
+/// Reads the inputs of an op from the args that torch.profiler gives it.
 #pragma once
 
 #include "formats/import/event_sorter.hpp"
@@ -13,14 +13,14 @@ struct KinetoInputs {
   Field concrete;
 };
 
-/// Bytes that are equal only for equal inputs, and quicker to get than their values.
+/// Writes bytes that are equal only for equal inputs, and are quicker to get than their values.
 void write_key(const KinetoInputs& inputs, ByteWriter& out);
 Values values_of(const KinetoInputs& inputs);
 
 /// Gives a `record_param_comms` the values that its args were made from, if it has such args.
 void restore_collective(const Field& args, OpFacts& op);
 
-/// Empty for what is no list of whole numbers.
+/// Returns nothing for what is no list of whole numbers.
 std::optional<trace::Extents> extents_of(const Field& list);
 
 }  // namespace optap::imports
