@@ -14,8 +14,8 @@ namespace optap::io {
 
 class DecompressingReader::Codec {
  public:
-  struct Fault {
-    const char* words = nullptr;
+  struct Error {
+    const char* message = nullptr;
     bool is_damage =
         true;  ///< If it is false, the data may be sound, and `message` is a whole clause.
   };
@@ -26,16 +26,16 @@ class DecompressingReader::Codec {
   virtual ~Codec() = default;
 
   /// Takes what it uses off the front of both. Returns what is wrong, or nothing.
-  virtual Fault unpack(std::span<char>& in, std::span<char>& out) = 0;
+  virtual Error decompress(std::span<char>& in, std::span<char>& out) = 0;
 };
 
 namespace {
 
 constexpr std::string_view kZstdMagic = "\x28\xb5\x2f\xfd";
-constexpr std::size_t kPackedBlock = std::size_t{1} << 16;
+constexpr std::size_t kInputBlock = std::size_t{1} << 16;
 /// Past its first `kFreeBytes`, a file may unpack to this many times its size. More would only
 /// take hours, or fill the disk with what waits to be sorted.
-constexpr std::uint64_t kMostExpansion = 500;
+constexpr std::uint64_t kMaxExpansion = 500;
 constexpr std::uint64_t kFreeBytes = std::uint64_t{64} << 20;
 
 class GzipCodec final : public DecompressingReader::Codec {
@@ -46,7 +46,7 @@ class GzipCodec final : public DecompressingReader::Codec {
   }
   ~GzipCodec() override { inflateEnd(&stream_); }
 
-  Fault unpack(std::span<char>& in, std::span<char>& out) override {
+  Error decompress(std::span<char>& in, std::span<char>& out) override {
     // Members may follow one another, and zeros may pad the last.
     while (stream_.total_in == 0 && !in.empty() && in.front() == 0) in = in.subspan(1);
     stream_.next_in = reinterpret_cast<Bytef*>(in.data());
@@ -72,7 +72,7 @@ class ZstdCodec final : public DecompressingReader::Codec {
   }
   ~ZstdCodec() override { ZSTD_freeDCtx(context_); }
 
-  Fault unpack(std::span<char>& in, std::span<char>& out) override {
+  Error decompress(std::span<char>& in, std::span<char>& out) override {
     narrow_window(in);
     ZSTD_inBuffer from{in.data(), in.size(), 0};
     ZSTD_outBuffer to{out.data(), out.size(), 0};
@@ -80,10 +80,11 @@ class ZstdCodec final : public DecompressingReader::Codec {
     in = in.subspan(from.pos);
     out = out.subspan(to.pos);
     frame_.read += from.pos;
-    frame_.unpacked += to.pos;
+    frame_.decompressed += to.pos;
     const ZSTD_ErrorCode error = ZSTD_getErrorCode(status);
     // A call that fails does not tell how much it has written.
-    const std::uint64_t reach = frame_.unpacked + (error != ZSTD_error_no_error ? out.size() : 0);
+    const std::uint64_t reach =
+        frame_.decompressed + (error != ZSTD_error_no_error ? out.size() : 0);
     if (error == ZSTD_error_frameParameter_windowTooLarge ||
         (frame_.is_narrowed && reach > std::uint64_t{1} << kWindowBits)) {
       return {
@@ -105,7 +106,7 @@ class ZstdCodec final : public DecompressingReader::Codec {
   struct Frame {
     std::array<char, 5> start{};  ///< The magic number and the flags come before the window.
     std::uint64_t read = 0;
-    std::uint64_t unpacked = 0;
+    std::uint64_t decompressed = 0;
     bool is_narrowed = false;
   };
 
@@ -144,45 +145,45 @@ std::unique_ptr<DecompressingReader::Codec> codec_for(std::string_view start) {
 DecompressingReader::DecompressingReader(const std::filesystem::path& path)
     : path_(path),
       file_(File::open_to_read(path)),
-      held_(file_.read(kPackedBlock)),
-      rest_(held_),
-      bytes_read_(held_.size()),
-      codec_(codec_for(held_)) {}
+      input_(file_.read(kInputBlock)),
+      unread_(input_),
+      bytes_read_(input_.size()),
+      codec_(codec_for(input_)) {}
 
 DecompressingReader::~DecompressingReader() = default;
 
 std::size_t DecompressingReader::read(std::span<char> out) {
   if (!codec_) {
-    const std::size_t held = std::min(rest_.size(), out.size());
-    std::ranges::copy(rest_.first(held), out.begin());
-    rest_ = rest_.subspan(held);
-    const std::size_t more = file_.read_into(out.subspan(held));
+    const std::size_t buffered = std::min(unread_.size(), out.size());
+    std::ranges::copy(unread_.first(buffered), out.begin());
+    unread_ = unread_.subspan(buffered);
+    const std::size_t more = file_.read_into(out.subspan(buffered));
     bytes_read_ += more;
-    return held + more;
+    return buffered + more;
   }
-  std::span<char> room = out;
-  while (!room.empty()) {
-    if (rest_.empty()) {
-      rest_ = std::span(held_).first(file_.read_into(held_));
-      bytes_read_ += rest_.size();
+  std::span<char> free = out;
+  while (!free.empty()) {
+    if (unread_.empty()) {
+      unread_ = std::span(input_).first(file_.read_into(input_));
+      bytes_read_ += unread_.size();
     }
-    const bool is_drained = rest_.empty();
-    const std::size_t before = room.size();
-    if (const auto [fault, is_damage] = codec_->unpack(rest_, room); fault != nullptr) {
-      if (!is_damage) throw std::runtime_error(fmt::format("{}: {}", path_.string(), fault));
+    const bool is_drained = unread_.empty();
+    const std::size_t before = free.size();
+    if (const auto [message, is_damage] = codec_->decompress(unread_, free); message != nullptr) {
+      if (!is_damage) throw std::runtime_error(fmt::format("{}: {}", path_.string(), message));
       throw std::runtime_error(fmt::format("{}: the compressed data is damaged near byte {} ({})",
-                                           path_.string(), bytes_read_ - rest_.size(), fault));
+                                           path_.string(), bytes_read_ - unread_.size(), message));
     }
-    bytes_unpacked_ += before - room.size();
-    if (bytes_unpacked_ > kFreeBytes + (kMostExpansion * (bytes_read_ - rest_.size()))) {
+    bytes_decompressed_ += before - free.size();
+    if (bytes_decompressed_ > kFreeBytes + (kMaxExpansion * (bytes_read_ - unread_.size()))) {
       throw std::runtime_error(
           fmt::format("{} unpacks to more than {} times its size, which is the limit; if it is a "
                       "trace, unpack it first",
-                      path_.string(), kMostExpansion));
+                      path_.string(), kMaxExpansion));
     }
-    if (is_drained && room.size() == before) break;
+    if (is_drained && free.size() == before) break;
   }
-  return out.size() - room.size();
+  return out.size() - free.size();
 }
 
 }  // namespace optap::io

@@ -31,10 +31,10 @@ class DecompressingReader {
  private:
   std::filesystem::path path_;
   File file_;
-  std::string held_;
-  std::span<char> rest_;
+  std::string input_;
+  std::span<char> unread_;
   std::uint64_t bytes_read_;
-  std::uint64_t bytes_unpacked_ = 0;
+  std::uint64_t bytes_decompressed_ = 0;
   std::unique_ptr<Codec> codec_;  ///< It is null for a plain file.
 };
 

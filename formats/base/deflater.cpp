@@ -20,25 +20,25 @@ Deflater::~Deflater() {
   deflateEnd(stream_.get());
 }
 
-std::string_view Deflater::pack(std::string_view bytes, bool last) {
+std::string_view Deflater::compress(std::string_view bytes, bool last) {
   constexpr std::size_t kPiece = 1 << 16;
   z_stream& stream = *stream_;
-  packed_.clear();
+  compressed_.clear();
   do {
     const std::size_t taken = std::min(bytes.size(), kPiece * 16);
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): zlib only reads it.
     stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
     stream.avail_in = static_cast<uInt>(taken);
-    const std::size_t used = packed_.size();
-    packed_.resize(used + kPiece);
-    stream.next_out = reinterpret_cast<Bytef*>(&packed_[used]);
+    const std::size_t used = compressed_.size();
+    compressed_.resize(used + kPiece);
+    stream.next_out = reinterpret_cast<Bytef*>(&compressed_[used]);
     stream.avail_out = kPiece;
     deflate(&stream, last && taken == bytes.size() ? Z_FINISH : Z_NO_FLUSH);
     bytes.remove_prefix(taken - stream.avail_in);
-    packed_.erase(used + kPiece - stream.avail_out);
+    compressed_.erase(used + kPiece - stream.avail_out);
   } while (!bytes.empty() || stream.avail_out == 0);
   if (last) deflateReset(&stream);
-  return packed_;
+  return compressed_;
 }
 
 }  // namespace optap::io

@@ -20,14 +20,14 @@ class Deflater {
   ~Deflater();
 
   /// Each returns the next bytes of the stream, which last until the next call.
-  std::string_view add(std::string_view bytes) { return pack(bytes, false); }
-  std::string_view finish(std::string_view bytes) { return pack(bytes, true); }
+  std::string_view add(std::string_view bytes) { return compress(bytes, false); }
+  std::string_view finish(std::string_view bytes) { return compress(bytes, true); }
 
  private:
-  std::string_view pack(std::string_view bytes, bool last);
+  std::string_view compress(std::string_view bytes, bool last);
 
   std::unique_ptr<z_stream_s> stream_;
-  std::string packed_;
+  std::string compressed_;
 };
 
 }  // namespace optap::io

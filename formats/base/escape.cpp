@@ -45,7 +45,7 @@ std::string transform(std::string_view text, const Escape& escape) {
   return out;
 }
 
-bool steers_terminal(char32_t code) {
+bool controls_terminal(char32_t code) {
   return code < 0x20 || (code >= 0x7f && code <= 0x9f) || code == 0x200e || code == 0x200f ||
          (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
@@ -77,7 +77,7 @@ std::string valid_utf8(std::string_view bytes) {
 
 std::string terminal_safe(std::string_view bytes) {
   return transform(bytes, [](const Character& character, std::string& out) {
-    if (character.code && !steers_terminal(*character.code)) {
+    if (character.code && !controls_terminal(*character.code)) {
       out += character.bytes;
       return;
     }

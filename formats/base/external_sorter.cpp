@@ -59,34 +59,35 @@ ExternalSorter::ExternalSorter(std::filesystem::path folder, std::size_t memory)
 }
 
 void ExternalSorter::add(const Key& key, std::string_view record) {
-  if (bytes_.size() + record.size() + (held_.size() * sizeof(Held)) > memory_)
-    write_batch([this](const Take& take) { drain_held(take); });
-  held_.push_back({key, bytes_.size(), record.size()});
+  if (bytes_.size() + record.size() + (buffered_.size() * sizeof(Buffered)) > memory_)
+    write_batch([this](const Consumer& consume) { drain_buffered(consume); });
+  buffered_.push_back({key, bytes_.size(), record.size()});
   bytes_ += record;
 }
 
-void ExternalSorter::drain(const Take& take) {
-  if (!batches_) return drain_held(take);
-  write_batch([this](const Take& write) { drain_held(write); });
+void ExternalSorter::drain(const Consumer& consume) {
+  if (!batches_) return drain_buffered(consume);
+  write_batch([this](const Consumer& write) { drain_buffered(write); });
   while (next_batch_ - oldest_batch_ > kMaxOpenBatches) {
     const std::size_t too_many = next_batch_ - oldest_batch_ - kMaxOpenBatches;
-    write_batch(
-        [&](const Take& write) { merge_oldest(std::min(too_many + 1, kMaxOpenBatches), write); });
+    write_batch([&](const Consumer& write) {
+      merge_oldest(std::min(too_many + 1, kMaxOpenBatches), write);
+    });
   }
-  merge_oldest(next_batch_ - oldest_batch_, take);
+  merge_oldest(next_batch_ - oldest_batch_, consume);
   batches_.reset();
 }
 
-void ExternalSorter::drain_held(const Take& take) {
-  std::ranges::sort(held_, {}, &Held::key);
-  for (const Held& one : held_)
-    take(one.key, std::string_view(bytes_).substr(one.offset, one.size));
-  held_.clear();
+void ExternalSorter::drain_buffered(const Consumer& consume) {
+  std::ranges::sort(buffered_, {}, &Buffered::key);
+  for (const Buffered& one : buffered_)
+    consume(one.key, std::string_view(bytes_).substr(one.offset, one.size));
+  buffered_.clear();
   bytes_.clear();
 }
 
 // A batch gives its disk space back as soon as it has been read.
-void ExternalSorter::merge_oldest(std::size_t batches, const Take& take) {
+void ExternalSorter::merge_oldest(std::size_t batches, const Consumer& consume) {
   std::vector<std::unique_ptr<BatchReader>> heap;
   for (; batches > 0; --batches) {
     const std::filesystem::path path = path_of(oldest_batch_++);
@@ -96,7 +97,7 @@ void ExternalSorter::merge_oldest(std::size_t batches, const Take& take) {
   std::ranges::make_heap(heap, std::greater(), &BatchReader::key);
   while (!heap.empty()) {
     std::ranges::pop_heap(heap, std::greater(), &BatchReader::key);
-    take(heap.back()->key(), heap.back()->record());
+    consume(heap.back()->key(), heap.back()->record());
     if (heap.back()->advance()) {
       std::ranges::push_heap(heap, std::greater(), &BatchReader::key);
     } else {
@@ -105,7 +106,7 @@ void ExternalSorter::merge_oldest(std::size_t batches, const Take& take) {
   }
 }
 
-void ExternalSorter::write_batch(const std::function<void(const Take&)>& source) {
+void ExternalSorter::write_batch(const std::function<void(const Consumer&)>& source) {
   if (!batches_) batches_.emplace(folder_);
   TextOutput out(path_of(next_batch_++));
   source([&](const Key& key, std::string_view record) {

@@ -19,7 +19,7 @@ namespace optap::io {
 class ExternalSorter {
  public:
   using Key = std::array<std::int64_t, 3>;
-  using Take = std::function<void(const Key&, std::string_view)>;
+  using Consumer = std::function<void(const Key&, std::string_view)>;
 
   /// The files go into a new folder inside `folder`.
   explicit ExternalSorter(std::filesystem::path folder, std::size_t memory = std::size_t{16} << 20);
@@ -27,24 +27,24 @@ class ExternalSorter {
   void add(const Key& key, std::string_view record);
 
   /// Passes on every record, lowest key first, and forgets it.
-  void drain(const Take& take);
+  void drain(const Consumer& consume);
 
  private:
-  struct Held {
+  struct Buffered {
     Key key;
     std::size_t offset;
     std::size_t size;
   };
 
-  void drain_held(const Take& take);
-  void merge_oldest(std::size_t batches, const Take& take);
-  void write_batch(const std::function<void(const Take&)>& source);
+  void drain_buffered(const Consumer& consume);
+  void merge_oldest(std::size_t batches, const Consumer& consume);
+  void write_batch(const std::function<void(const Consumer&)>& source);
   [[nodiscard]] std::filesystem::path path_of(std::size_t batch) const;
 
   std::filesystem::path folder_;
   std::size_t memory_;
   std::string bytes_;
-  std::vector<Held> held_;
+  std::vector<Buffered> buffered_;
   /// Each of its files is a sorted batch, named by its number.
   std::optional<TemporaryFolder> batches_;
   std::size_t oldest_batch_ = 0;

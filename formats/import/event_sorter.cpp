@@ -20,7 +20,7 @@ constexpr std::int64_t kFarthestOrder = (std::int64_t{1} << (kOrderBits - 1)) - 
 
 trace::Call decode_call(ByteReader& in) {
   std::string name = in.string();
-  const bool async = ends_anywhere(name);
+  const bool async = may_end_on_any_thread(name);
   return {std::make_shared<trace::Operator>(std::move(name), in.string()),
           static_cast<trace::Scope>(in.byte()), async, in.narrow<std::uint32_t>(),
           capture::read_signature(in)};
@@ -66,7 +66,7 @@ EventSorter::EventSorter(const std::filesystem::path& scratch)
       sorter_(scratch),
       undecided_(scratch) {}
 
-std::string_view EventSorter::write_op(const OpFacts& op) {
+std::string_view EventSorter::write_op(const ParsedOp& op) {
   body_.clear();
   definition_.clear();
   definition_.string(op.name);
@@ -149,13 +149,13 @@ void EventSorter::decide(std::uint32_t process) {
   });
 }
 
-void EventSorter::drain(const Take& take_event) {
+void EventSorter::drain(const Consumer& consume) {
   decide(0);
   sorter_.drain([&](const io::ExternalSorter::Key& key, std::string_view record) {
     const auto stored = take<StoredEvent>(record);
-    take_event({static_cast<EventKind>(stored.kind), static_cast<std::uint32_t>(key[0]), stored.tid,
-                key[1], stored.end},
-               record);
+    consume({static_cast<EventKind>(stored.kind), static_cast<std::uint32_t>(key[0]), stored.tid,
+             key[1], stored.end},
+            record);
   });
 }
 

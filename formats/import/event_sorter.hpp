@@ -58,11 +58,11 @@ struct Values {
 };
 
 /// Returns whether an op may end on another thread, which neither format marks.
-inline bool ends_anywhere(std::string_view name) {
+inline bool may_end_on_any_thread(std::string_view name) {
   return name.starts_with("gloo:");
 }
 
-struct OpFacts {
+struct ParsedOp {
   std::string_view name;
   std::string_view schema;
   trace::Scope scope = trace::Scope::function;
@@ -86,12 +86,12 @@ Plain take(std::string_view& bytes) {
 
 class EventSorter {
  public:
-  using Take = std::function<void(const Event&, std::string_view body)>;
+  using Consumer = std::function<void(const Event&, std::string_view body)>;
 
   explicit EventSorter(const std::filesystem::path& scratch);
 
   /// Each of these returns part of a body, which lasts until the next call.
-  std::string_view write_op(const OpFacts& op);
+  std::string_view write_op(const ParsedOp& op);
   std::string_view write_gpu(const trace::GpuShape& shape, const wire::GpuInstance& instance);
   /// `frame.function` of a module is its name.
   std::string_view write_frame(const trace::FrameContent& frame);
@@ -101,7 +101,7 @@ class EventSorter {
   /// Gives the events so far that are `kUndecided` to a process.
   void decide(std::uint32_t process);
   /// Process by process, each in the order of time.
-  void drain(const Take& take_event);
+  void drain(const Consumer& consume);
 
   [[nodiscard]] bool empty() const { return first_ > last_; }
   [[nodiscard]] std::int64_t first() const { return first_; }

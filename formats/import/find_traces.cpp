@@ -19,11 +19,11 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Ops come this early, unless the trace has been sorted anew.
-constexpr std::uint64_t kMostItemsPeeked = 1000;
+constexpr std::uint64_t kMaxItemsPeeked = 1000;
 /// A message about a folder without traces names this many of its files.
-constexpr std::size_t kMostShown = 5;
+constexpr std::size_t kMaxFilesShown = 5;
 
-struct Outline {
+struct TraceOutline {
   fs::path path;
   TraceKind kind{};
   std::optional<std::uint32_t> rank;
@@ -43,9 +43,9 @@ std::optional<std::uint32_t> rank_in_name(const std::string& name) {
 }
 
 /// This is thrown for a file that does not look like a trace of torch. In a folder it is skipped.
-class NoTrace : public std::runtime_error {
+class NotATrace : public std::runtime_error {
  public:
-  NoTrace(const std::string& error, std::string clause)
+  NotATrace(const std::string& error, std::string clause)
       : std::runtime_error(error), clause_(std::make_shared<std::string>(std::move(clause))) {}
 
   /// Returns what follows "passed over NAME, which".
@@ -57,19 +57,19 @@ class NoTrace : public std::runtime_error {
 
 /// Reads the start of a file. Other tools write lists of "traceEvents" and "nodes" too, so a file
 /// is torch's only once it has shown a member or an item that they do not write.
-class Outliner {
+class TraceSniffer {
  public:
-  explicit Outliner(fs::path path) : path_(std::move(path)) {}
+  explicit TraceSniffer(fs::path path) : path_(std::move(path)) {}
 
-  Outline outline() {
+  TraceOutline outline() {
     try {
       read_start(stream_.emplace(path_));
     } catch (const std::runtime_error& error) {
       const bool is_long = stream_ && stream_->met_long_value();
       if (is_torch_ || (is_long && has_schema_)) throw;
-      if (!is_long) throw NoTrace(error.what(), fmt::format("cannot be read ({})", error.what()));
+      if (!is_long) throw NotATrace(error.what(), fmt::format("cannot be read ({})", error.what()));
     }
-    if (!kind_ || !is_torch_) refuse();
+    if (!kind_ || !is_torch_) reject();
     return {path_, *kind_, header_.rank ? header_.rank : rank_in_name(path_.filename().string()),
             kind_ == TraceKind::execution ? header_.pid : pid_};
   }
@@ -89,7 +89,7 @@ class Outliner {
       }
     };
     const auto knows_enough = [&] { return is_torch_ && (pid_ || kind_ == TraceKind::execution); };
-    while (!knows_enough() && peeked_ < kMostItemsPeeked && stream.read_items(add)) {
+    while (!knows_enough() && peeked_ < kMaxItemsPeeked && stream.read_items(add)) {
     }
   }
 
@@ -119,17 +119,18 @@ class Outliner {
     is_torch_ |= id && inputs && (parent || old_parent);
   }
 
-  [[noreturn]] void refuse() const {
+  [[noreturn]] void reject() const {
     if (stream_ && stream_->is_cut() && peeked_ == 0) {
       const std::string clause = "is empty, or cut off before its first event";
-      throw NoTrace(fmt::format("{} is not a capture or a trace: it {}", path_.string(), clause),
-                    clause);
+      throw NotATrace(fmt::format("{} is not a capture or a trace: it {}", path_.string(), clause),
+                      clause);
     }
-    throw NoTrace(path_.string() +
-                      " is not a capture or a trace that optap reads: it is not a torch trace. "
-                      "Give the folder that `optap run -o` wrote, or the JSON of torch.profiler or "
-                      "ExecutionTraceObserver",
-                  "is not a torch trace");
+    throw NotATrace(
+        path_.string() +
+            " is not a capture or a trace that optap reads: it is not a torch trace. "
+            "Give the folder that `optap run -o` wrote, or the JSON of torch.profiler or "
+            "ExecutionTraceObserver",
+        "is not a torch trace");
   }
 
   fs::path path_;
@@ -142,7 +143,7 @@ class Outliner {
   bool is_torch_ = false;
 };
 
-Outline outline_of(const fs::path& path) {
+TraceOutline outline_of(const fs::path& path) {
   if (fs::is_directory(path))
     throw std::runtime_error(path.string() +
                              " is a folder; give files, or one folder with them all");
@@ -151,7 +152,7 @@ Outline outline_of(const fs::path& path) {
         fmt::format("{} is {}", path.string(),
                     fs::exists(path) ? "not a plain file; save it as one" : "not there"));
   }
-  return Outliner(path).outline();
+  return TraceSniffer(path).outline();
 }
 
 bool is_named_like_a_trace(const fs::path& path) {
@@ -164,7 +165,7 @@ bool is_named_like_a_trace(const fs::path& path) {
 
 /// Adds the traces in the order of their names. With none in the folder itself, it looks `depth`
 /// folders down.
-void add_folder(const fs::path& folder, int depth, std::vector<Outline>& outlines,
+void add_folder(const fs::path& folder, int depth, std::vector<TraceOutline>& outlines,
                 std::vector<std::string>& warnings) {
   std::error_code unreadable;
   const std::set<fs::path> entries(fs::directory_iterator(folder, unreadable), {});
@@ -173,7 +174,7 @@ void add_folder(const fs::path& folder, int depth, std::vector<Outline>& outline
     if (!fs::is_regular_file(entry, unreadable) || !is_named_like_a_trace(entry)) continue;
     try {
       outlines.push_back(outline_of(entry));
-    } catch (const NoTrace& other) {
+    } catch (const NotATrace& other) {
       warnings.push_back(
           fmt::format("passed over {}, which {}", entry.filename().string(), other.clause()));
     }
@@ -184,13 +185,13 @@ void add_folder(const fs::path& folder, int depth, std::vector<Outline>& outline
   }
 }
 
-std::vector<Outline> outlines_of(const fs::path& input, std::vector<std::string>& warnings) {
-  std::vector<Outline> outlines;
+std::vector<TraceOutline> outlines_of(const fs::path& input, std::vector<std::string>& warnings) {
+  std::vector<TraceOutline> outlines;
   std::error_code absent;
   if (fs::is_directory(input, absent)) {
     add_folder(input, 1, outlines, warnings);
     if (outlines.empty() && !warnings.empty()) {
-      const std::span shown = std::span(warnings).first(std::min(warnings.size(), kMostShown));
+      const std::span shown = std::span(warnings).first(std::min(warnings.size(), kMaxFilesShown));
       throw std::runtime_error(fmt::format("{} holds no capture and no trace: {}{}", input.string(),
                                            fmt::join(shown, "; "),
                                            shown.size() < warnings.size() ? "; and more" : ""));
@@ -207,33 +208,33 @@ std::vector<Outline> outlines_of(const fs::path& input, std::vector<std::string>
 }
 
 /// An execution trace does not tell its rank, but shares its pid with its Kineto trace.
-void lend_ranks(std::vector<Outline>& outlines) {
-  for (Outline& lone : outlines) {
-    if (lone.rank || lone.kind != TraceKind::execution) continue;
+void infer_ranks(std::vector<TraceOutline>& outlines) {
+  for (TraceOutline& unranked : outlines) {
+    if (unranked.rank || unranked.kind != TraceKind::execution) continue;
     std::set<std::optional<std::uint32_t>> ranks;
-    for (const Outline& other : outlines) {
-      if (other.kind == TraceKind::kineto && (other.pid == lone.pid || outlines.size() == 2))
+    for (const TraceOutline& other : outlines) {
+      if (other.kind == TraceKind::kineto && (other.pid == unranked.pid || outlines.size() == 2))
         ranks.insert(other.rank);
     }
-    if (ranks.size() == 1) lone.rank = *ranks.begin();
+    if (ranks.size() == 1) unranked.rank = *ranks.begin();
   }
 }
 
 /// Takes the last of several profiles of one process. Those of several cannot be told apart.
-const Outline& choose(const std::vector<const Outline*>& rivals,
-                      std::vector<std::string>& warnings) {
-  const Outline& last = *rivals.back();
-  for (const Outline* const rival : rivals) {
-    if (rival->pid == last.pid || (rival->rank && last.rank)) continue;
+const TraceOutline& choose(const std::vector<const TraceOutline*>& candidates,
+                           std::vector<std::string>& warnings) {
+  const TraceOutline& last = *candidates.back();
+  for (const TraceOutline* const candidate : candidates) {
+    if (candidate->pid == last.pid || (candidate->rank && last.rank)) continue;
     throw std::runtime_error(fmt::format(
         "{} and {} are of two processes, and do not tell their ranks; give one, or name them "
         "rank-N",
-        rival->path.string(), last.path.string()));
+        candidate->path.string(), last.path.string()));
   }
-  if (rivals.size() > 1) {
+  if (candidates.size() > 1) {
     warnings.push_back(fmt::format("read {}, and passed over {} of its rank",
                                    last.path.filename().string(),
-                                   text::counted(rivals.size() - 1, "other trace")));
+                                   text::counted(candidates.size() - 1, "other trace")));
   }
   return last;
 }
@@ -242,15 +243,15 @@ const Outline& choose(const std::vector<const Outline*>& rivals,
 
 FoundTraces find_traces(const fs::path& input) {
   FoundTraces found;
-  std::vector<Outline> outlines = outlines_of(input, found.warnings);
-  lend_ranks(outlines);
-  std::map<std::pair<std::uint32_t, TraceKind>, std::vector<const Outline*>> rivals;
-  for (const Outline& one : outlines) {
-    rivals[{one.rank.value_or(0), one.kind}].push_back(&one);
+  std::vector<TraceOutline> outlines = outlines_of(input, found.warnings);
+  infer_ranks(outlines);
+  std::map<std::pair<std::uint32_t, TraceKind>, std::vector<const TraceOutline*>> candidates;
+  for (const TraceOutline& one : outlines) {
+    candidates[{one.rank.value_or(0), one.kind}].push_back(&one);
     found.files.push_back(one.path);
   }
-  for (const auto& [place, files] : rivals) {
-    const auto [rank, kind] = place;
+  for (const auto& [position, files] : candidates) {
+    const auto [rank, kind] = position;
     if (found.ranks.empty() || found.ranks.back().rank != rank) found.ranks.push_back({rank});
     const fs::path& path = choose(files, found.warnings).path;
     (kind == TraceKind::kineto ? found.ranks.back().kineto : found.ranks.back().execution) = path;

@@ -10,10 +10,10 @@ namespace optap::imports {
 namespace {
 
 constexpr std::int64_t kLatestBase = std::int64_t{1} << 61;
-constexpr std::size_t kMostDevices = 1024;
-constexpr std::size_t kMostGroups = 1 << 16;
+constexpr std::size_t kMaxDevices = 1024;
+constexpr std::size_t kMaxGroups = 1 << 16;
 /// This limits all groups together, since a group of any size can be given in a few bytes.
-constexpr std::size_t kMostMembers = 1 << 24;
+constexpr std::size_t kMaxMembers = 1 << 24;
 
 void check_count(std::size_t count, std::size_t most, std::string_view what) {
   if (count > most) throw BadValue(fmt::format("more than {} {}, which is the limit", most, what));
@@ -22,7 +22,7 @@ void check_count(std::size_t count, std::size_t most, std::string_view what) {
 std::uint32_t count_of_ranks(const Field& field) {
   const std::int64_t count = field.integer();
   if (count < 0 || count >= wire::kMostRanks)
-    field.refuse(fmt::format("from 0 to {}", wire::kMostRanks - 1));
+    field.reject(fmt::format("from 0 to {}", wire::kMostRanks - 1));
   return static_cast<std::uint32_t>(count);
 }
 
@@ -56,7 +56,7 @@ wire::GpuDevice device_of(const Field& object) {
 std::int64_t nanoseconds_of(const Field& local_time) {
   std::tm parts{.tm_isdst = -1};
   if (strptime(std::string(local_time.text()).c_str(), "%Y-%m-%d %H:%M:%S", &parts) == nullptr)
-    local_time.refuse("a time like 2024-08-07 23:45:10");
+    local_time.reject("a time like 2024-08-07 23:45:10");
   constexpr std::int64_t kSecond = 1'000'000'000;
   return std::clamp<std::int64_t>(std::mktime(&parts), 0, kLatestBase / kSecond) * kSecond;
 }
@@ -67,14 +67,14 @@ void TraceHeader::add(const Field& member) {
   if (member.name == "baseTimeNanoseconds") {
     // Tools that rewrite a trace in doubles keep all that matters of it.
     const double rough = member.real();
-    if (rough < 0 || rough >= static_cast<double>(kLatestBase)) member.refuse("a time since 1970");
+    if (rough < 0 || rough >= static_cast<double>(kLatestBase)) member.reject("a time since 1970");
     base = member.value->is_int64() ? member.integer() : static_cast<std::int64_t>(rough);
   } else if (member.name == "host_name") {
     host = member.text();
   } else if (member.name == "deviceProperties") {
     for (const dom::element one : member.list()) {
       devices.push_back(device_of({member.name, one}));
-      check_count(devices.size(), kMostDevices, "devices");
+      check_count(devices.size(), kMaxDevices, "devices");
     }
   } else if (member.name == "distributedInfo") {
     const auto [own, size, name, config] =
@@ -109,8 +109,8 @@ void TraceHeader::add_groups(const Field& list) {
       std::iota(ranks.begin(), ranks.end(), 0);
       if (world_size == 0) world_size = static_cast<std::uint32_t>(ranks.size());
     }
-    check_count(groups.size() + 1, kMostGroups, "process groups");
-    check_count(members += ranks.size(), kMostMembers, "members of process groups");
+    check_count(groups.size() + 1, kMaxGroups, "process groups");
+    check_count(members += ranks.size(), kMaxMembers, "members of process groups");
     groups.push_back({std::string(name.text()), std::string(description.text()),
                       std::string(config.text()), wire::format_ranks(ranks)});
   }

@@ -39,30 +39,30 @@ bool may_coincide(const TraceHeader& execution, std::int64_t first, std::int64_t
 class RankImport {
  public:
   RankImport(const RankTraces& traces, const fs::path& folder, const Progress& progress)
-      : traces_(traces), folder_(folder), progress_(progress), timeline_(folder) {}
+      : traces_(traces), folder_(folder), progress_(progress), events_(folder) {}
 
   ImportedRank run() {
-    std::optional<TraceLinker> pairing;
-    if (traces_.kineto && traces_.execution) pairing.emplace(folder_);
-    if (traces_.kineto) read_kineto(*traces_.kineto, pairing ? &*pairing : nullptr);
-    if (traces_.execution) read_execution(*traces_.execution, pairing ? &*pairing : nullptr);
-    if (pairing) finish_pairing(*pairing);
+    std::optional<TraceLinker> linker;
+    if (traces_.kineto && traces_.execution) linker.emplace(folder_);
+    if (traces_.kineto) read_kineto(*traces_.kineto, linker ? &*linker : nullptr);
+    if (traces_.execution) read_execution(*traces_.execution, linker ? &*linker : nullptr);
+    if (linker) finish_linking(*linker);
 
     const std::string name = fmt::format("{}", fmt::join(files_, " and "));
-    if (timeline_.empty()) {
+    if (events_.empty()) {
       throw std::runtime_error(fmt::format("{} holds no op, Python call or GPU activity{}{}", name,
                                            losses_.empty() ? "" : ": ", fmt::join(losses_, "; ")));
     }
-    if (std::chrono::nanoseconds(timeline_.last() - timeline_.first()) > TraceClock::kLongest) {
-      throw std::runtime_error(fmt::format(
-          "{}: its times reach from {} to {} us, and the limit is {} days", name,
-          timeline_.first() / 1000, timeline_.last() / 1000, TraceClock::kLongest.count()));
+    if (std::chrono::nanoseconds(events_.last() - events_.first()) > TraceClock::kLongest) {
+      throw std::runtime_error(
+          fmt::format("{}: its times reach from {} to {} us, and the limit is {} days", name,
+                      events_.first() / 1000, events_.last() / 1000, TraceClock::kLongest.count()));
     }
     // No time may come before 1970.
     const bool runs = traces_.kineto.has_value();
     const std::int64_t start =
-        std::max<std::int64_t>(header_.base + (runs ? timeline_.first() : 0), 0);
-    const TraceClock clock{timeline_.first(), start - timeline_.first(), runs};
+        std::max<std::int64_t>(header_.base + (runs ? events_.first() : 0), 0);
+    const TraceClock clock{events_.first(), start - events_.first(), runs};
     try {
       write_journal(clock, write_processes(clock));
     } catch (const std::range_error& error) {
@@ -81,8 +81,8 @@ class RankImport {
   [[nodiscard]] std::uint32_t rank() const { return header_.rank.value_or(traces_.rank); }
 
   /// Returns whether the file is cut off.
-  bool read(const fs::path& path, const JsonStream::Take& member, std::string_view noun,
-            const JsonStream::Take& item) {
+  bool read(const fs::path& path, const JsonStream::Consumer& member, std::string_view noun,
+            const JsonStream::Consumer& item) {
     files_.push_back(path.string());
     JsonStream stream(path, progress_);
     stream.open_list(member);
@@ -97,17 +97,17 @@ class RankImport {
     return stream.is_cut();
   }
 
-  void read_kineto(const fs::path& path, TraceLinker* pairing) {
-    KinetoReader reader(header_, timeline_, pairing);
+  void read_kineto(const fs::path& path, TraceLinker* linker) {
+    KinetoReader reader(header_, events_, linker);
     const auto member = [&](const Field& field) { header_.add(field); };
     is_kineto_cut_ = read(path, member, "event", [&](const Field& event) { reader.add(event); });
     pids_ = reader.pids();
     devices_ = reader.devices();
-    for (const auto& [words, count] : reader.left_out()) {
-      losses_.push_back(fmt::format("left out {} {} in {}", counted(count, "event"), words,
+    for (const auto& [description, count] : reader.skipped()) {
+      losses_.push_back(fmt::format("left out {} {} in {}", counted(count, "event"), description,
                                     path.filename().string()));
     }
-    if (pairing == nullptr)
+    if (linker == nullptr)
       warnings_.emplace_back("a torch.profiler trace has no outputs, schemas or tensor ids");
     if (reader.has_python()) {
       warnings_.emplace_back(
@@ -115,45 +115,48 @@ class RankImport {
     }
   }
 
-  void read_execution(const fs::path& path, TraceLinker* pairing) {
-    EtReader reader(header_, timeline_, pairing, folder_);
+  void read_execution(const fs::path& path, TraceLinker* linker) {
+    EtReader reader(header_, events_, linker, folder_);
     const auto member = [&](const Field& field) {
-      (pairing != nullptr ? observed_ : header_).add_of_execution(field);
+      (linker != nullptr ? execution_header_ : header_).add_of_execution(field);
     };
     read(path, member, "node", [&](const Field& node) { reader.add(node); });
     reader.finish();
-    if (pairing != nullptr) return;
+    if (linker != nullptr) return;
     pids_ = {header_.pid.value_or(0)};
     warnings_.emplace_back(
         "an execution trace has no times, so all are shown as 0; give its torch.profiler trace "
         "too");
   }
 
-  void finish_pairing(TraceLinker& pairing) {
+  void finish_linking(TraceLinker& linker) {
     try {
       // Ids begin anew in each run, so those of two runs can agree on every op.
-      const auto process = observed_.pid ? std::ranges::find(pids_, *observed_.pid) : pids_.begin();
+      const auto process =
+          execution_header_.pid ? std::ranges::find(pids_, *execution_header_.pid) : pids_.begin();
       const TraceLinker::Counts counts =
-          pairing.finish(timeline_, static_cast<std::uint32_t>(process - pids_.begin()));
-      if (counts.paired > 0 && !pairing.has_shapes() &&
-          !may_coincide(observed_, header_.base + timeline_.first(),
-                        header_.base + timeline_.last()))
+          linker.finish(events_, static_cast<std::uint32_t>(process - pids_.begin()));
+      if (counts.paired > 0 && !linker.has_shapes() &&
+          !may_coincide(execution_header_, header_.base + events_.first(),
+                        header_.base + events_.last()))
         throw BadValue("they were recorded at different times");
-      if (counts.lone_spans > counts.paired) {
+      if (counts.unmatched_spans > counts.paired) {
         losses_.push_back(fmt::format(
             "{} has only {} of the {}; the others have no outputs, schemas or tensor ids",
             fs::path(files_[1]).filename().string(), text::grouped(counts.paired),
-            counted(counts.paired + counts.lone_spans, "op")));
+            counted(counts.paired + counts.unmatched_spans, "op")));
       }
-      if (counts.lone_nodes == 0) return;
+      if (counts.unmatched_nodes == 0) return;
       losses_.push_back(fmt::format("left out {} of {} that the torch.profiler trace lacks",
-                                    counted(counts.lone_nodes, "node"),
+                                    counted(counts.unmatched_nodes, "node"),
                                     fs::path(files_[1]).filename().string()));
     } catch (const BadValue& reason) {
-      const bool is_stranger = observed_.pid && std::ranges::count(pids_, *observed_.pid) == 0;
-      throw std::runtime_error(fmt::format(
-          "{} and {} cannot be read as one profile: {}{}; give only one of them", files_[0],
-          files_[1], reason.what(), is_stranger ? ", since they are of different processes" : ""));
+      const bool is_other_process =
+          execution_header_.pid && std::ranges::count(pids_, *execution_header_.pid) == 0;
+      throw std::runtime_error(
+          fmt::format("{} and {} cannot be read as one profile: {}{}; give only one of them",
+                      files_[0], files_[1], reason.what(),
+                      is_other_process ? ", since they are of different processes" : ""));
     }
   }
 
@@ -176,25 +179,25 @@ class RankImport {
     return devices_.has_work || (devices_.has_events && missing_gpu_work().empty());
   }
 
-  ProcessPlan plan_of(std::uint32_t number, capture::Ticks start) {
+  ProcessSetup setup_of(std::uint32_t number, capture::Ticks start) {
     const std::int32_t pid = number < pids_.size() ? pids_[number] : 0;
-    ProcessPlan plan{number, {pid & INT32_MAX, 0, header_.programs[pid], start}};
+    ProcessSetup setup{number, {pid & INT32_MAX, 0, header_.programs[pid], start}};
     for (auto name = header_.thread_names.lower_bound({pid, INT32_MIN});
          name != header_.thread_names.end() && name->first.first == pid; ++name)
-      plan.thread_names[name->first.second] = name->second;
+      setup.thread_names[name->first.second] = name->second;
     if (knows_gpu()) {
       const std::string missing = missing_gpu_work();
-      plan.notes.emplace_back(wire::GpuStatus{
+      setup.metadata.emplace_back(wire::GpuStatus{
           .coverage = missing.empty() ? wire::GpuStatus::kWhole : wire::GpuStatus::kPartial,
           .trouble = missing});
     }
     if (devices_.has_events)
-      plan.notes.insert(plan.notes.end(), header_.devices.begin(), header_.devices.end());
+      setup.metadata.insert(setup.metadata.end(), header_.devices.begin(), header_.devices.end());
     if (number == 0 && header_.world_size > 0) {
-      plan.notes.emplace_back(wire::RankJoined{rank(), header_.world_size, header_.backend});
-      plan.notes.insert(plan.notes.end(), header_.groups.begin(), header_.groups.end());
+      setup.metadata.emplace_back(wire::RankJoined{rank(), header_.world_size, header_.backend});
+      setup.metadata.insert(setup.metadata.end(), header_.groups.begin(), header_.groups.end());
     }
-    return plan;
+    return setup;
   }
 
   /// Returns how many there are.
@@ -202,11 +205,11 @@ class RankImport {
     std::optional<ProcessBuilder> builder;
     std::uint64_t count = 0;
     std::uint32_t process = 0;
-    timeline_.drain([&](const Event& event, std::string_view body) {
+    events_.drain([&](const Event& event, std::string_view body) {
       if (!builder || event.process != process) {
         if (builder) builder->finish();
         process = event.process;
-        builder.emplace(plan_of(process, clock.ticks(event.begin)), timeline_, clock, folder_);
+        builder.emplace(setup_of(process, clock.ticks(event.begin)), events_, clock, folder_);
         ++count;
       }
       builder->add(event, body);
@@ -234,9 +237,9 @@ class RankImport {
   const RankTraces& traces_;
   const fs::path& folder_;
   const Progress& progress_;
-  EventSorter timeline_;
+  EventSorter events_;
   TraceHeader header_;
-  TraceHeader observed_;  ///< The execution trace of a pair fills this.
+  TraceHeader execution_header_;  ///< The execution trace of a pair fills this.
   std::vector<std::string> files_;
   std::vector<std::int32_t> pids_;
   DeviceEvents devices_;

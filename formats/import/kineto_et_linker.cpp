@@ -17,7 +17,7 @@ namespace {
 enum Side : std::uint8_t { node_side, span_side };
 
 /// Each thread of one file is compared with each of the other.
-constexpr std::size_t kMostAlignedThreads = 256;
+constexpr std::size_t kMaxAlignedThreads = 256;
 
 /// Holds a thread's ops in the order of their ids.
 struct OpOrder {
@@ -72,28 +72,28 @@ std::int64_t thread_of(const TraceLinker::Op& op, std::int64_t thread) {
 }
 
 /// Adds a tensor's place and sizes to a hash. Kineto writes those of a scalar as it does none.
-std::uint64_t mix_shape(std::uint64_t hash, std::size_t place, const trace::Value& value) {
+std::uint64_t mix_shape(std::uint64_t hash, std::size_t position, const trace::Value& value) {
   const auto* const tensor = std::get_if<trace::Tensor>(&value.is);
   if (tensor == nullptr || !tensor->sizes || tensor->sizes->empty()) return hash;
-  return trace::mix(hash + place, *tensor->sizes);
+  return trace::mix(hash + position, *tensor->sizes);
 }
 
 }  // namespace
 
 Fingerprint::Fingerprint(std::string_view op_name, const Values& inputs)
-    : name(trace::mix(0, op_name)), is_async(ends_anywhere(op_name)) {
+    : name(trace::mix(0, op_name)), is_async(may_end_on_any_thread(op_name)) {
   // A Kineto trace has the tensors of a collective only as one flat one.
   if (inputs.coverage != trace::Coverage::complete || op_name == trace::kCollectiveRecord) return;
   shapes = 1;
   bool hides_lists = false;
-  for (std::size_t place = 0; place < inputs.values.size(); ++place) {
-    const trace::Value& value = inputs.values[place];
-    shapes = mix_shape(shapes, place, value);
+  for (std::size_t position = 0; position < inputs.values.size(); ++position) {
+    const trace::Value& value = inputs.values[position];
+    shapes = mix_shape(shapes, position, value);
     const auto* const opaque = std::get_if<trace::Opaque>(&value.is);
     hides_lists |= opaque != nullptr && opaque->kind == trace::Opaque::kTensorList;
     if (const auto* const list = std::get_if<trace::Sequence>(&value.is)) {
       for (const trace::Value& one : list->elements)
-        listed_shapes = mix_shape(listed_shapes, place, one);
+        listed_shapes = mix_shape(listed_shapes, position, one);
     }
   }
   if (hides_lists) listed_shapes = 0;
@@ -129,7 +129,7 @@ bool TraceLinker::align(std::uint32_t process) {
   std::vector<OpOrder> threads;
   std::size_t span_count = 0;
   for (const auto& [thread, spans] : std::exchange(old_spans_, {})) {
-    if (thread.first != process || threads.size() == kMostAlignedThreads) continue;
+    if (thread.first != process || threads.size() == kMaxAlignedThreads) continue;
     ThreadOps ops;
     ops.reserve(spans.size());
     for (const Op& span : spans) ops.emplace_back(span.id, token_of(span));
@@ -144,7 +144,7 @@ bool TraceLinker::align(std::uint32_t process) {
   bool is_ambiguous = false;
   for (auto& [thread, ops] : node_threads_) {
     node_count += ops.size();
-    if (++thread_count > kMostAlignedThreads) continue;
+    if (++thread_count > kMaxAlignedThreads) continue;
     const OpOrder nodes(std::move(ops));
     const Overlap overlap = longest_overlap(nodes, threads);
     is_ambiguous |= overlap.is_ambiguous;
@@ -166,7 +166,7 @@ bool TraceLinker::align(std::uint32_t process) {
   return is_aligned;
 }
 
-TraceLinker::Counts TraceLinker::finish(EventSorter& timeline, std::uint32_t process) {
+TraceLinker::Counts TraceLinker::finish(EventSorter& events, std::uint32_t process) {
   const bool are_ids_sure = has_record_ids_ || align(process);
   Counts counts;
   std::uint64_t other_names = 0;
@@ -176,7 +176,7 @@ TraceLinker::Counts TraceLinker::finish(EventSorter& timeline, std::uint32_t pro
   sorter_.drain([&](const io::ExternalSorter::Key& key, std::string_view record) {
     const auto op = take<Op>(record);
     if (key[1] == node_side) {
-      ++counts.lone_nodes;
+      ++counts.unmatched_nodes;
       std::tie(node_id, node) = std::pair(key[0], op);
       record_ = record;
       return;
@@ -190,15 +190,15 @@ TraceLinker::Counts TraceLinker::finish(EventSorter& timeline, std::uint32_t pro
       } else {
         node_id = 0;
         ++counts.paired;
-        --counts.lone_nodes;
-        return timeline.add(event, bytes_of(node.head), record_);
+        --counts.unmatched_nodes;
+        return events.add(event, bytes_of(node.head), record_);
       }
     }
-    ++counts.lone_spans;
-    timeline.add(event, bytes_of(op.head), record);
+    ++counts.unmatched_spans;
+    events.add(event, bytes_of(op.head), record);
   });
 
-  if (counts.paired + other_shapes == 0 && counts.lone_nodes > 0)
+  if (counts.paired + other_shapes == 0 && counts.unmatched_nodes > 0)
     throw BadValue("they have no op in common");
   // Even in a true pair, Kineto respells some names and tells an odd tensor's sizes its own way.
   if (are_ids_sure ? other_names > counts.paired || other_shapes * 100 > counts.paired

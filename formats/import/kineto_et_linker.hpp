@@ -47,8 +47,8 @@ class TraceLinker {
 
   struct Counts {
     std::uint64_t paired = 0;
-    std::uint64_t lone_nodes = 0;
-    std::uint64_t lone_spans = 0;
+    std::uint64_t unmatched_nodes = 0;
+    std::uint64_t unmatched_spans = 0;
   };
 
   explicit TraceLinker(const std::filesystem::path& scratch)
@@ -59,7 +59,7 @@ class TraceLinker {
 
   /// Adds every span to `events`. A node without one has no time, and is left out. Only the spans
   /// of `process` get nodes. Throws `BadValue`, with the reason, if the files are no pair.
-  Counts finish(EventSorter& timeline, std::uint32_t process);
+  Counts finish(EventSorter& events, std::uint32_t process);
 
   [[nodiscard]] bool has_shapes() const { return has_shapes_; }
 

@@ -13,32 +13,32 @@ namespace {
 constexpr std::size_t kChunkBytes = std::size_t{256} << 10;
 constexpr std::size_t kEventsBetweenChecks = 64;
 /// A forward thread is looked for only in a process with fewer threads than this.
-constexpr std::size_t kMostSearchedThreads = 1024;
+constexpr std::size_t kMaxSearchedThreads = 1024;
 
 }  // namespace
 
-ProcessBuilder::ProcessBuilder(ProcessPlan plan, EventSorter& timeline, TraceClock clock,
+ProcessBuilder::ProcessBuilder(ProcessSetup setup, EventSorter& events, TraceClock clock,
                                std::filesystem::path folder)
-    : plan_(std::move(plan)),
-      timeline_(timeline),
+    : setup_(std::move(setup)),
+      events_(events),
       clock_(clock),
       folder_(std::move(folder)),
-      writer_({.process = plan_.info, .origin = clock.sample(clock.first)}),
+      writer_({.process = setup_.info, .origin = clock.sample(clock.first)}),
       stacks_(
           [this](const wire::ModuleName& name) { writer_.on_record(capture::Metadata{0, name}); }),
       latest_(clock.first) {
-  thread_of(plan_.info.pid);  // Metadata needs a thread. One without events is never shown.
-  for (const wire::MetadataRecord& note : plan_.notes)
-    writer_.on_record(capture::Metadata{0, note});
+  thread_of(setup_.info.pid);  // Metadata needs a thread. One without events is never shown.
+  for (const wire::MetadataRecord& record : setup_.metadata)
+    writer_.on_record(capture::Metadata{0, record});
 }
 
 ProcessBuilder::Thread& ProcessBuilder::thread_of(std::int32_t tid) {
-  const auto [place, is_new] = threads_.try_emplace(tid);
+  const auto [position, is_new] = threads_.try_emplace(tid);
   if (is_new) {
-    place->second.index = static_cast<capture::ThreadIndex>(threads_.size() - 1);
-    writer_.on_record(capture::ThreadStart{{.tid = tid, .name = plan_.thread_names[tid]}});
+    position->second.index = static_cast<capture::ThreadIndex>(threads_.size() - 1);
+    writer_.on_record(capture::ThreadStart{{.tid = tid, .name = setup_.thread_names[tid]}});
   }
-  return place->second;
+  return position->second;
 }
 
 capture::Ticks ProcessBuilder::advance(Thread& thread, std::int64_t time) const {
@@ -87,16 +87,16 @@ void ProcessBuilder::end_before(std::int64_t time) {
 
 void ProcessBuilder::begin_op(const Event& event, std::string_view body) {
   Thread& thread = thread_of(event.tid);
-  if (thread.ops.size() == kMostOpenOps) {
+  if (thread.ops.size() == kMaxOpenOps) {
     throw std::range_error(
         fmt::format("more than {} ops of thread {} are open at once, which is the limit",
-                    kMostOpenOps, event.tid));
+                    kMaxOpenOps, event.tid));
   }
   const auto head = take<OpHead>(body);
   ByteReader in(body);
-  const auto [call, number] = timeline_.calls.read(in);
+  const auto [call, number] = events_.calls.read(in);
   read_operands(in, call->inputs, inputs_);
-  const auto [result, result_number] = timeline_.results.read(in);
+  const auto [result, result_number] = events_.results.read(in);
   thread.ops.push_back({++serial_, event.end, result, (2 * result_number) + 1});
   read_operands(in, *result, thread.ops.back().outputs);
   endings_.push({event.end, serial_, &thread, true});
@@ -137,7 +137,7 @@ void ProcessBuilder::begin_call(const Event& event, std::string_view body) {
   Thread& thread = thread_of(event.tid);
   const auto calling_line = take<std::uint32_t>(body);
   ByteReader in(body);
-  OpenCall call{.function = timeline_.frames.read(in).item, .end = event.end};
+  OpenCall call{.function = events_.frames.read(in).item, .end = event.end};
   if (!thread.calls.empty()) {
     const OpenCall& caller = thread.calls.back();
     call.end = std::min(call.end, caller.end);
@@ -154,7 +154,7 @@ void ProcessBuilder::begin_call(const Event& event, std::string_view body) {
 
 void ProcessBuilder::add_gpu(const Event& event, std::string_view body) {
   ByteReader in(body);
-  const trace::GpuShapePtr& shape = timeline_.shapes.read(in).item;
+  const trace::GpuShapePtr& shape = events_.shapes.read(in).item;
   wire::GpuInstance instance = read_instance(in);
   instance.begin = static_cast<std::uint64_t>(clock_.base + event.begin);
   instance.end = static_cast<std::uint64_t>(clock_.base + event.end);
@@ -173,8 +173,8 @@ void ProcessBuilder::number_thread(Thread& thread, std::uint32_t number) {
 // one, if any is, that has had such a sequence number.
 void ProcessBuilder::find_forward_thread(std::uint32_t number, std::int64_t sequence) {
   if (torch_numbers_.contains(number)) return;
-  unplaced_numbers_.insert(number);
-  if (threads_.size() >= kMostSearchedThreads) return;
+  unassigned_numbers_.insert(number);
+  if (threads_.size() >= kMaxSearchedThreads) return;
   Thread* found = nullptr;
   for (auto& [tid, thread] : threads_) {
     if (thread.torch_number != 0 || sequence < thread.lowest_sequence ||
@@ -188,7 +188,7 @@ void ProcessBuilder::find_forward_thread(std::uint32_t number, std::int64_t sequ
 void ProcessBuilder::flush(std::int64_t time) {
   const capture::ProcessWriter::Piece piece = writer_.flush(clock_.sample(time + 1));
   if (!segment_)
-    segment_ = io::File::create(folder_ / capture::segment_name(plan_.number, piece.segment));
+    segment_ = io::File::create(folder_ / capture::segment_name(setup_.number, piece.segment));
   segment_->write(piece.bytes);
   if (piece.is_last) segment_.reset();
 }
@@ -198,7 +198,7 @@ void ProcessBuilder::finish() {
   // An execution trace tells threads apart by these numbers alone.
   std::uint32_t spare = 1;
   for (auto& [tid, thread] : threads_) {
-    while (torch_numbers_.contains(spare) || unplaced_numbers_.contains(spare)) ++spare;
+    while (torch_numbers_.contains(spare) || unassigned_numbers_.contains(spare)) ++spare;
     if (thread.latest.count != 0) number_thread(thread, spare);
   }
   writer_.process_exit(clock_.ticks(latest_));

@@ -37,20 +37,20 @@ struct TraceClock {
   }
 };
 
-struct ProcessPlan {
+struct ProcessSetup {
   std::uint32_t number = 0;
   capture::ProcessInfo info;
   std::map<std::int32_t, std::string> thread_names;
-  std::vector<wire::MetadataRecord> notes;
+  std::vector<wire::MetadataRecord> metadata;
 };
 
 /// Writes the segments of one process, from its events in the order of their beginnings. The import
 /// of a rank owns one at a time, and uses it on that rank's thread.
 class ProcessBuilder {
  public:
-  static constexpr std::size_t kMostOpenOps = 4096;
+  static constexpr std::size_t kMaxOpenOps = 4096;
 
-  ProcessBuilder(ProcessPlan plan, EventSorter& timeline, TraceClock clock,
+  ProcessBuilder(ProcessSetup setup, EventSorter& events, TraceClock clock,
                  std::filesystem::path folder);
 
   void add(const Event& event, std::string_view body);
@@ -110,8 +110,8 @@ class ProcessBuilder {
   void find_forward_thread(std::uint32_t number, std::int64_t sequence);
   void flush(std::int64_t time);
 
-  ProcessPlan plan_;
-  EventSorter& timeline_;
+  ProcessSetup setup_;
+  EventSorter& events_;
   TraceClock clock_;
   std::filesystem::path folder_;
   capture::ProcessWriter writer_;
@@ -119,7 +119,7 @@ class ProcessBuilder {
   PythonStacks stacks_;
   std::map<std::int32_t, Thread> threads_;
   std::set<std::uint32_t> torch_numbers_;
-  std::set<std::uint32_t> unplaced_numbers_;
+  std::set<std::uint32_t> unassigned_numbers_;
   std::priority_queue<Ending> endings_;
   Values inputs_;
   std::uint64_t serial_ = 0;

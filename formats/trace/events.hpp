@@ -86,9 +86,9 @@ struct Operands {
 /// Says which boundaries of a window an op reaches across. Its times stop there.
 enum class Straddles : std::uint8_t { none, start, end, both };
 
-inline std::string_view name_of(Straddles edges) {
+inline std::string_view name_of(Straddles boundaries) {
   constexpr std::string_view kNames[] = {"", "start", "end", "both"};
-  return kNames[static_cast<std::size_t>(edges)];
+  return kNames[static_cast<std::size_t>(boundaries)];
 }
 
 /// Describes an operator, backward node, user range or step. It is valid only during `on_op`.

@@ -8,8 +8,8 @@
 namespace optap::trace {
 namespace {
 
-void add(std::string& text, std::string_view place, std::string_view what) {
-  text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", place, what);
+void add(std::string& text, std::string_view path, std::string_view what) {
+  text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", path, what);
 }
 
 std::string absent_fields(const Tensor& tensor) {
@@ -21,26 +21,26 @@ std::string absent_fields(const Tensor& tensor) {
   return fmt::format("{}", fmt::join(fields, ", "));
 }
 
-template <class Place>
-void describe(const Value& value, const Place& place, std::string& text);
+template <class Path>
+void describe(const Value& value, const Path& path, std::string& text);
 
-void describe_sequence(const Sequence& sequence, const std::string& place, std::string& text) {
+void describe_sequence(const Sequence& sequence, const std::string& path, std::string& text) {
   for (std::size_t index = 0; index < sequence.elements.size(); ++index) {
-    describe(sequence.elements[index], [&] { return fmt::format("{}[{}]", place, index); }, text);
+    describe(sequence.elements[index], [&] { return fmt::format("{}[{}]", path, index); }, text);
   }
-  if (sequence.cut != 0) add(text, place, fmt::format("the last {} elements", sequence.cut));
+  if (sequence.cut != 0) add(text, path, fmt::format("the last {} elements", sequence.cut));
 }
 
 // `path` is a function, since few values need theirs spelt out.
-template <class Place>
-void describe(const Value& value, const Place& place, std::string& text) {
+template <class Path>
+void describe(const Value& value, const Path& path, std::string& text) {
   if (const auto* tensor = std::get_if<Tensor>(&value.is)) {
     const std::string fields = absent_fields(*tensor);
-    if (!fields.empty()) add(text, place(), fields);
+    if (!fields.empty()) add(text, path(), fields);
   } else if (const auto* string = std::get_if<Text>(&value.is)) {
-    if (string->cut != 0) add(text, place(), fmt::format("the last {} bytes", string->cut));
+    if (string->cut != 0) add(text, path(), fmt::format("the last {} bytes", string->cut));
   } else if (const auto* sequence = std::get_if<Sequence>(&value.is)) {
-    describe_sequence(*sequence, place(), text);
+    describe_sequence(*sequence, path(), text);
   }
 }
 

@@ -19,7 +19,7 @@ std::string file_name(const std::string& path) {
   return path.substr(path.rfind('/') + 1);
 }
 
-bool holds_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(
       parts, [text](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
@@ -76,9 +76,9 @@ std::string Module::label() const {
   return path.empty() ? model : path;
 }
 
-void SourceMap::add(const wire::MetadataRecord& note) {
-  if (const auto* const name = std::get_if<wire::ModuleName>(&note)) names_[name->module] = *name;
-  if (const auto* const torch = std::get_if<wire::TorchLoaded>(&note)) {
+void SourceMap::add(const wire::MetadataRecord& record) {
+  if (const auto* const name = std::get_if<wire::ModuleName>(&record)) names_[name->module] = *name;
+  if (const auto* const torch = std::get_if<wire::TorchLoaded>(&record)) {
     const std::filesystem::path package =
         std::filesystem::path(torch->library).lexically_normal().parent_path().parent_path();
     if (package.filename() == "torch") torch_folder_ = package.string() + '/';
@@ -99,23 +99,23 @@ Module SourceMap::module_of(const Frame& frame) const {
 }
 
 // Returns more for a frame that is likelier to be the user's.
-int SourceMap::ownership(const Frame& frame) const {
+int SourceMap::user_code_score(const Frame& frame) const {
   if (frame.kind == FrameKind::cut || frame.kind == FrameKind::builtin) return -1;
   if (frame.kind == FrameKind::native) {
-    if (holds_any(file_name(frame.object),
-                  {"libtorch", "libc10", "libc.so", "libstdc++", "python"}))
+    if (contains_any(file_name(frame.object),
+                     {"libtorch", "libc10", "libc.so", "libstdc++", "python"}))
       return 0;
-    return frame.file.empty() || holds_any(frame.file, {"/include/", "-packages/"}) ? 1 : 2;
+    return frame.file.empty() || contains_any(frame.file, {"/include/", "-packages/"}) ? 1 : 2;
   }
-  const bool is_installed = holds_any(frame.file, {"/site-packages/", "/dist-packages/"});
+  const bool is_installed = contains_any(frame.file, {"/site-packages/", "/dist-packages/"});
   // torch.profiler cuts off the folder of packages.
-  const bool is_torch = holds_any(frame.file, {"-packages/torch/"}) ||
+  const bool is_torch = contains_any(frame.file, {"-packages/torch/"}) ||
                         frame.file.starts_with("torch/") ||
                         (!torch_folder_.empty() && frame.file.starts_with(torch_folder_));
   const bool is_generated =
-      holds_any(frame.file, {"<frozen ", "<eval_with_key>", "/torchinductor_"});
+      contains_any(frame.file, {"<frozen ", "<eval_with_key>", "/torchinductor_"});
   if (is_torch || is_generated ||
-      (!is_installed && holds_any(frame.file, {"/lib/python3", "/lib64/python3"})))
+      (!is_installed && contains_any(frame.file, {"/lib/python3", "/lib64/python3"})))
     return 2;
   return is_installed ? kInstalled : kOwn;
 }
@@ -125,7 +125,7 @@ const Frame* SourceMap::own_line(const Stack& stack) const {
   int highest = -1;
   for (const Frame* frame = stack.get(); frame != nullptr && highest < kOwn;
        frame = frame->outer.get()) {
-    const int rank = ownership(*frame);
+    const int rank = user_code_score(*frame);
     if (rank > highest) best = frame;
     highest = std::max(highest, rank);
   }
@@ -135,7 +135,7 @@ const Frame* SourceMap::own_line(const Stack& stack) const {
 const Frame* SourceMap::library_line(const Stack& stack) const {
   const Frame* const own = own_line(stack);
   for (const Frame* frame = stack.get(); frame != own; frame = frame->outer.get()) {
-    if (ownership(*frame) == kInstalled) return frame;
+    if (user_code_score(*frame) == kInstalled) return frame;
   }
   return nullptr;
 }

@@ -80,7 +80,7 @@ struct Module {
 /// Holds what must be known of a process to read its stacks.
 class SourceMap {
  public:
-  void add(const wire::MetadataRecord& note);
+  void add(const wire::MetadataRecord& record);
 
   /// `frame` must call one.
   [[nodiscard]] Module module_of(const Frame& frame) const;
@@ -93,7 +93,7 @@ class SourceMap {
   [[nodiscard]] const Frame* library_line(const Stack& stack) const;
 
  private:
-  [[nodiscard]] int ownership(const Frame& frame) const;
+  [[nodiscard]] int user_code_score(const Frame& frame) const;
 
   std::map<std::uint64_t, wire::ModuleName> names_;
   std::string torch_folder_;

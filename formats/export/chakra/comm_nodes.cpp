@@ -48,43 +48,43 @@ CommNodes::CommNodes(const std::filesystem::path& folder, std::uint32_t rank)
     : rank_(rank), parts_(folder, std::size_t{4} << 20) {}
 
 void CommNodes::add_call(const trace::Op& call) {
-  PendingNode task;
-  task.reset({.kind = PendingNode::Kind::transfer,
-              .tid = call.thread.tid,
-              .parent = call.id,
-              .called = call.end,
-              .begin = call.end,
-              .end = call.end,
-              .returned = call.end,
-              .blocks = blocks(*call.call)});
-  for (const trace::TensorIdentity& input : call.inputs.tensors) task.read(input.storage);
-  for (const trace::TensorIdentity& output : filled_by(call)) task.write(output.storage);
-  describe(*call.collective, trace::name_of(call.collective->kind), task.fields);
-  Attributes(task.fields).add_bool("untimed", true);
-  keep(*call.collective, Part::call, task);
+  PendingNode pending;
+  pending.reset({.kind = PendingNode::Kind::transfer,
+                 .tid = call.thread.tid,
+                 .parent = call.id,
+                 .called = call.end,
+                 .begin = call.end,
+                 .end = call.end,
+                 .returned = call.end,
+                 .blocks = blocks(*call.call)});
+  for (const trace::TensorIdentity& input : call.inputs.tensors) pending.read(input.storage);
+  for (const trace::TensorIdentity& output : filled_by(call)) pending.write(output.storage);
+  describe(*call.collective, trace::name_of(call.collective->kind), pending.fields);
+  Attributes(pending.fields).add_bool("untimed", true);
+  enqueue(*call.collective, Part::call, pending);
 }
 
 void CommNodes::add_work(const trace::Op& work) {
-  PendingNode task;
-  task.reset({.kind = PendingNode::Kind::transfer,
-              .tid = work.thread.tid,
-              .id = work.id,
-              .parent = work.collective->call,
-              .called = work.begin,
-              .begin = work.begin,
-              .end = work.end,
-              .duration = work.end - work.begin});
-  describe(*work.collective, work.call->op->name, task.fields);
-  Attributes attributes(task.fields);
+  PendingNode pending;
+  pending.reset({.kind = PendingNode::Kind::transfer,
+                 .tid = work.thread.tid,
+                 .id = work.id,
+                 .parent = work.collective->call,
+                 .called = work.begin,
+                 .begin = work.begin,
+                 .end = work.end,
+                 .duration = work.end - work.begin});
+  describe(*work.collective, work.call->op->name, pending.fields);
+  Attributes attributes(pending.fields);
   attributes.add_int64("rf_id", static_cast<std::int64_t>(work.id));
   attributes.add_common(work);
-  keep(*work.collective, Part::work, task);
+  enqueue(*work.collective, Part::work, pending);
 }
 
 void CommNodes::add_kernel(const trace::GpuActivity& kernel, std::string& node) {
   if (kernel.collective != nullptr) {
     describe(*kernel.collective, kernel.name(), node);
-    return keep(*kernel.collective, Part::kernel, {});
+    return enqueue(*kernel.collective, Part::kernel, {});
   }
   // The kernel of a graph or of a batch has no call, so only its name tells what it does.
   add_name_and_type(node, kernel.name(), NodeType::collective);
@@ -117,11 +117,12 @@ void CommNodes::describe(const trace::Collective& collective, std::string_view n
   }
 }
 
-void CommNodes::keep(const trace::Collective& collective, Part part, const PendingNode& task) {
+void CommNodes::enqueue(const trace::Collective& collective, Part part,
+                        const PendingNode& pending) {
   std::string bytes;
-  task.store(bytes);
+  pending.store(bytes);
   parts_.add({static_cast<std::int64_t>(collective.call), static_cast<std::int64_t>(part),
-              task.begin.count()},
+              pending.begin.count()},
              bytes);
 }
 

@@ -30,7 +30,7 @@ class CommNodes {
 
   void describe(const trace::Collective& collective, std::string_view name,
                 std::string& node) const;
-  void keep(const trace::Collective& collective, Part part, const PendingNode& task);
+  void enqueue(const trace::Collective& collective, Part part, const PendingNode& pending);
 
   std::uint32_t rank_;
   io::ExternalSorter parts_;

@@ -25,22 +25,22 @@ void Graph::Stream::record(std::uint64_t correlation, Frontier frontier) {
   if (history.size() > kStreamHistory) history.pop_front();
 }
 
-const Graph::Links* Graph::add(const PendingNode& task) {
-  end_ops_until(task.called);
-  switch (task.kind) {
+const Graph::Links* Graph::add(const PendingNode& pending) {
+  end_ops_until(pending.called);
+  switch (pending.kind) {
     case PendingNode::Kind::op:
     case PendingNode::Kind::background:
-      add_op(task);
+      add_op(pending);
       break;
     case PendingNode::Kind::transfer:
-      add_transfer(task);
+      add_transfer(pending);
       break;
     case PendingNode::Kind::gpu_work:
-      add_gpu_work(task);
+      add_gpu_work(pending);
       break;
     case PendingNode::Kind::stream_wait:
     case PendingNode::Kind::host_wait:
-      add_wait(task);
+      add_wait(pending);
       return nullptr;
   }
   // A feeder takes one entry off a node for each node that ends.
@@ -69,99 +69,101 @@ void Graph::depend_on(std::uint64_t node) {
   if (node != 0) links_.data.push_back(node);
 }
 
-void Graph::start_node(const PendingNode& task) {
-  const auto parent = static_cast<std::uint64_t>(task.parent);
-  links_.id = task.id != trace::OpId::none ? static_cast<std::uint64_t>(task.id) : spare_id_++;
+void Graph::start_node(const PendingNode& pending) {
+  const auto parent = static_cast<std::uint64_t>(pending.parent);
+  links_.id =
+      pending.id != trace::OpId::none ? static_cast<std::uint64_t>(pending.id) : spare_id_++;
   links_.parent = open_ids_.contains(parent) || ended_.find(parent) != nullptr ? parent : 0;
   links_.data.clear();
-  const Thread& thread = threads_[task.tid];
+  const Thread& thread = threads_[pending.tid];
   depend_on(thread.last);
   for (const auto& [stream, work] : thread.awaited) depend_on(work.node);
 }
 
-void Graph::follow_tensors(const PendingNode& task) {
-  for (const std::uint64_t id : task.reads) {
+void Graph::follow_tensors(const PendingNode& pending) {
+  for (const std::uint64_t id : pending.reads) {
     if (const Source* const source = sources_.find(id)) {
       depend_on(source->node);
-      if (source->tid != task.tid) depend_on(source->last_inside);
+      if (source->tid != pending.tid) depend_on(source->last_inside);
     }
   }
-  for (const std::uint64_t id : task.writes) {
+  for (const std::uint64_t id : pending.writes) {
     if (const Source* const source = sources_.find(id)) depend_on(source->transfer_reading);
   }
 }
 
-void Graph::add_op(const PendingNode& task) {
-  start_node(task);
-  follow_tensors(task);
-  const bool holds_ops = task.kind == PendingNode::Kind::op;
+void Graph::add_op(const PendingNode& pending) {
+  start_node(pending);
+  follow_tensors(pending);
+  const bool holds_ops = pending.kind == PendingNode::Kind::op;
   if (holds_ops) {
-    Thread& thread = threads_[task.tid];
-    if (thread.transfer && thread.transfer->returned <= task.begin) {
-      if (thread.transfer->done <= task.begin) depend_on(thread.transfer->node);
+    Thread& thread = threads_[pending.tid];
+    if (thread.transfer && thread.transfer->returned <= pending.begin) {
+      if (thread.transfer->done <= pending.begin) depend_on(thread.transfer->node);
       thread.transfer.reset();
     }
     thread.last = links_.id;
     thread.awaited.clear();
   }
-  open_[{task.end, ~links_.id}] = {links_.id, task.tid, holds_ops, task.writes};
+  open_[{pending.end, ~links_.id}] = {links_.id, pending.tid, holds_ops, pending.writes};
   open_ids_.insert(links_.id);
 }
 
-void Graph::add_transfer(const PendingNode& task) {
-  start_node(task);
-  follow_tensors(task);
-  Thread& thread = threads_[task.tid];
-  for (const std::uint64_t id : task.reads) {
+void Graph::add_transfer(const PendingNode& pending) {
+  start_node(pending);
+  follow_tensors(pending);
+  Thread& thread = threads_[pending.tid];
+  for (const std::uint64_t id : pending.reads) {
     Source* const known = sources_.find(id);
     (known != nullptr ? *known : sources_.put(id, {})).transfer_reading = links_.id;
   }
   // The result counts from now, since Gloo wakes those who wait before it reports the end.
-  for (const std::uint64_t id : task.writes)
-    sources_.put(id, {links_.id, thread.last, 0, task.tid, true});
-  thread.transfer = {links_.id, task.returned, task.blocks ? task.returned : task.end};
+  for (const std::uint64_t id : pending.writes)
+    sources_.put(id, {links_.id, thread.last, 0, pending.tid, true});
+  thread.transfer = {links_.id, pending.returned, pending.blocks ? pending.returned : pending.end};
 }
 
-void Graph::add_gpu_work(const PendingNode& task) {
-  start_node(task);
+void Graph::add_gpu_work(const PendingNode& pending) {
+  start_node(pending);
   depend_on(links_.parent);
-  const StreamKey key(task.context, task.stream);
+  const StreamKey key(pending.context, pending.stream);
   Stream& stream = streams_[key];
-  Frontier next{{key, {links_.id, task.begin, task.end}}};
+  Frontier next{{key, {links_.id, pending.begin, pending.end}}};
   for (const auto& [other, work] : stream.before(UINT64_MAX)) {
     // Of two threads that launch at once, either may reach the stream first.
-    if (work.begin > task.begin) {
+    if (work.begin > pending.begin) {
       next[other] = work;
     } else {
       depend_on(work.node);
     }
   }
-  stream.record(task.correlation, std::move(next));
+  stream.record(pending.correlation, std::move(next));
 }
 
-void Graph::add_wait(const PendingNode& task) {
-  const bool on_host = task.kind == PendingNode::Kind::host_wait;
-  const StreamKey own(task.context, task.stream);
-  Frontier waiting = on_host ? threads_[task.tid].awaited : streams_[own].before(UINT64_MAX);
+void Graph::add_wait(const PendingNode& pending) {
+  const bool on_host = pending.kind == PendingNode::Kind::host_wait;
+  const StreamKey own(pending.context, pending.stream);
+  Frontier waiting = on_host ? threads_[pending.tid].awaited : streams_[own].before(UINT64_MAX);
   const auto wait_for = [&](const Frontier& frontier) {
     for (const auto& [key, work] : frontier) {
       // CUPTI also reports as a wait a call that only asks whether the work is done.
-      if (on_host && work.end > task.end + kDeviceClockError) continue;
+      if (on_host && work.end > pending.end + kDeviceClockError) continue;
       if (work.node > waiting[key].node) waiting[key] = work;
     }
   };
-  if (task.awaited.stream != trace::kNoId) {
-    wait_for(streams_[{task.context, task.awaited.stream}].before(task.awaited.correlation));
+  if (pending.awaited.stream != trace::kNoId) {
+    wait_for(
+        streams_[{pending.context, pending.awaited.stream}].before(pending.awaited.correlation));
   } else {
     for (const auto& [key, stream] : streams_) {
-      if (key == own || (key.first == task.context && task.stream == trace::kNoId))
-        wait_for(stream.before(task.correlation));
+      if (key == own || (key.first == pending.context && pending.stream == trace::kNoId))
+        wait_for(stream.before(pending.correlation));
     }
   }
   if (on_host) {
-    threads_[task.tid].awaited = std::move(waiting);
+    threads_[pending.tid].awaited = std::move(waiting);
   } else {
-    streams_[own].record(task.correlation, std::move(waiting));
+    streams_[own].record(pending.correlation, std::move(waiting));
   }
 }
 

@@ -28,7 +28,7 @@ class Graph {
   explicit Graph(std::uint64_t first_spare_id) : spare_id_(first_spare_id) {}
 
   /// Nodes come in the order in which they were called. Returns null for one that is no node.
-  const Links* add(const PendingNode& task);
+  const Links* add(const PendingNode& pending);
 
  private:
   using StreamKey = std::pair<std::uint32_t, std::uint32_t>;  ///< It pairs a context and a stream.
@@ -79,12 +79,12 @@ class Graph {
   };
 
   void end_ops_until(trace::Time time);
-  void start_node(const PendingNode& task);
-  void follow_tensors(const PendingNode& task);
-  void add_op(const PendingNode& task);
-  void add_transfer(const PendingNode& task);
-  void add_gpu_work(const PendingNode& task);
-  void add_wait(const PendingNode& task);
+  void start_node(const PendingNode& pending);
+  void follow_tensors(const PendingNode& pending);
+  void add_op(const PendingNode& pending);
+  void add_transfer(const PendingNode& pending);
+  void add_gpu_work(const PendingNode& pending);
+  void add_wait(const PendingNode& pending);
   void depend_on(std::uint64_t node);
 
   std::uint64_t spare_id_;

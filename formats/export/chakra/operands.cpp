@@ -61,18 +61,18 @@ Effects::Effects(const trace::Call& call) {
   }
 }
 
-void Effects::add_to(PendingNode& task, const trace::Op& op) const {
+void Effects::add_to(PendingNode& pending, const trace::Op& op) const {
   const std::span<const trace::TensorIdentity> inputs = op.inputs.tensors;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    task.read(inputs[index].tensor);
+    pending.read(inputs[index].tensor);
     // One that turns out to need a copy, as `reshape` may, calls another op for that.
-    if (inputs_[index] != Use::view) task.read(inputs[index].storage);
-    if (inputs_[index] == Use::write) task.write(inputs[index].storage);
+    if (inputs_[index] != Use::view) pending.read(inputs[index].storage);
+    if (inputs_[index] == Use::write) pending.write(inputs[index].storage);
   }
   // An op may return what it neither received nor made, such as the values of a sparse tensor.
   const auto add_output = [&](auto id, auto field) {
     if (std::ranges::find(inputs, id, field) != inputs.end()) return;
-    static_cast<std::uint64_t>(id) < op.first_tensor_id ? task.read(id) : task.write(id);
+    static_cast<std::uint64_t>(id) < op.first_tensor_id ? pending.read(id) : pending.write(id);
   };
   for (const trace::TensorIdentity& output : op.outputs.tensors) {
     add_output(output.tensor, &trace::TensorIdentity::tensor);

@@ -30,7 +30,7 @@ class Effects {
  public:
   explicit Effects(const trace::Call& call);
 
-  void add_to(PendingNode& task, const trace::Op& op) const;
+  void add_to(PendingNode& pending, const trace::Op& op) const;
 
  private:
   enum class Use : std::uint8_t { read, view, write };

@@ -69,9 +69,9 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
       : run_(std::move(run)),
         on_progress_(options.on_progress),
         out_(path_of(options.folder, run_.rank)),
-        tasks_(options.folder),
-        on_gpu_(options.folder),
-        transfers_(options.folder, run_.rank) {}
+        nodes_(options.folder),
+        gpu_nodes_(options.folder),
+        comm_nodes_(options.folder, run_.rank) {}
 
   void on_process(const trace::Process& process) override {
     in_main_ = process.is_main;
@@ -82,25 +82,25 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
     if (!in_main_) return;
     last_id_ = std::max(last_id_, static_cast<std::uint64_t>(op.id));
     if (op.collective != nullptr) {
-      if (op.collective->call != op.id) return transfers_.add_work(op);
-      transfers_.add_call(op);
+      if (op.collective->call != op.id) return comm_nodes_.add_work(op);
+      comm_nodes_.add_call(op);
     }
 
-    task_.reset({.kind = op.call->async ? PendingNode::Kind::background : PendingNode::Kind::op,
-                 .tid = op.thread.tid,
-                 .id = op.id,
-                 .parent = op.parent,
-                 .called = op.begin,
-                 .begin = op.begin,
-                 .end = op.end,
-                 .duration = op.call->async ? op.end - op.begin : op.self});
+    pending_.reset({.kind = op.call->async ? PendingNode::Kind::background : PendingNode::Kind::op,
+                    .tid = op.thread.tid,
+                    .id = op.id,
+                    .parent = op.parent,
+                    .called = op.begin,
+                    .begin = op.begin,
+                    .end = op.end,
+                    .duration = op.call->async ? op.end - op.begin : op.self});
     const CallFields& call = calls_.get(op.call, [&] { return CallFields(*op.call); });
     const ResultFields& result = results_.get(op.result, [&] { return ResultFields(*op.result); });
-    call.effects.add_to(task_, op);
-    task_.fields = call.fixed;
-    call.inputs.add_to(task_.fields, field::kInputs, op.inputs, scratch_);
-    result.outputs.add_to(task_.fields, field::kOutputs, op.outputs, scratch_);
-    Attributes attributes(task_.fields);
+    call.effects.add_to(pending_, op);
+    pending_.fields = call.fixed;
+    call.inputs.add_to(pending_.fields, field::kInputs, op.inputs, scratch_);
+    result.outputs.add_to(pending_.fields, field::kOutputs, op.outputs, scratch_);
+    Attributes attributes(pending_.fields);
     attributes.add_int64("rf_id", static_cast<std::int64_t>(op.id));
     attributes.add_int64("fw_parent", static_cast<std::int64_t>(op.forward_parent));
     attributes.add_int64("seq_id", op.sequence);
@@ -108,47 +108,48 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
     attributes.add_uint64("inclusive_micros", rounded_micros(op.end - op.begin));
     attributes.add_common(op);
     if (trace::join_absent(call.absent, result.absent, absent_)) attributes.add("absent", absent_);
-    keep(task_);
+    enqueue(pending_);
   }
 
   void on_gpu_activity(const trace::GpuActivity& activity) override {
     const trace::GpuShape& shape = *activity.shape;
     if (!in_main_ || shape.is_call()) return;
-    task_.reset({.kind = PendingNode::Kind::gpu_work,
-                 .tid = activity.launch ? activity.launch->tid : 0,
-                 .parent = activity.op,
-                 .called = activity.called(),
-                 .begin = activity.begin,
-                 .end = activity.end,
-                 .duration = activity.end - activity.begin,
-                 .context = shape.context,
-                 .stream = shape.stream,
-                 .correlation = activity.correlation,
-                 .awaited = activity.awaited.value_or(trace::EventRecord{})});
+    pending_.reset({.kind = PendingNode::Kind::gpu_work,
+                    .tid = activity.launch ? activity.launch->tid : 0,
+                    .parent = activity.op,
+                    .called = activity.called(),
+                    .begin = activity.begin,
+                    .end = activity.end,
+                    .duration = activity.end - activity.begin,
+                    .context = shape.context,
+                    .stream = shape.stream,
+                    .correlation = activity.correlation,
+                    .awaited = activity.awaited.value_or(trace::EventRecord{})});
     if (shape.is_work()) {
       describe_work(activity);
     } else {
       const bool for_event = shape.kind == trace::GpuKind::event_wait;
       const bool on_host = !for_event || shape.stream == trace::kNoId;
-      if ((for_event && task_.awaited.stream == trace::kNoId) || (on_host && !activity.launch))
+      if ((for_event && pending_.awaited.stream == trace::kNoId) || (on_host && !activity.launch))
         return;
-      task_.kind = on_host ? PendingNode::Kind::host_wait : PendingNode::Kind::stream_wait;
+      pending_.kind = on_host ? PendingNode::Kind::host_wait : PendingNode::Kind::stream_wait;
     }
-    task_.store(bytes_);
-    on_gpu_.add({-static_cast<std::int64_t>(task_.correlation), -task_.begin.count(), 0}, bytes_);
+    pending_.store(bytes_);
+    gpu_nodes_.add({-static_cast<std::int64_t>(pending_.correlation), -pending_.begin.count(), 0},
+                   bytes_);
   }
 
   void on_run_end() override {
     write_metadata();
     if (!run_.groups.empty()) write_groups();
-    transfers_.drain([this](const PendingNode& transfer) { keep(transfer); });
-    keep_gpu_tasks();
+    comm_nodes_.drain([this](const PendingNode& transfer) { enqueue(transfer); });
+    enqueue_gpu_nodes();
     Graph graph(last_id_ + 1);
     std::uint64_t done = 0;
-    tasks_.drain([&](const io::ExternalSorter::Key& /*key*/, std::string_view bytes) {
+    nodes_.drain([&](const io::ExternalSorter::Key& /*key*/, std::string_view bytes) {
       if (++done % kNodesPerProgressCall == 0) on_progress_();
-      task_.load(bytes);
-      if (const Graph::Links* const links = graph.add(task_)) write_node(task_, *links);
+      pending_.load(bytes);
+      if (const Graph::Links* const links = graph.add(pending_)) write_node(pending_, *links);
     });
     out_.commit();
   }
@@ -156,11 +157,11 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
  private:
   void describe_work(const trace::GpuActivity& activity) {
     const trace::GpuShape& shape = *activity.shape;
-    Attributes attributes(task_.fields);
+    Attributes attributes(pending_.fields);
     if (shape.communicates()) {
-      transfers_.add_kernel(activity, task_.fields);
+      comm_nodes_.add_kernel(activity, pending_.fields);
     } else {
-      add_name_and_type(task_.fields, activity.name(), NodeType::compute);
+      add_name_and_type(pending_.fields, activity.name(), NodeType::compute);
       attributes.add_bool("is_cpu_op", false);
     }
     if (shape.kind != trace::GpuKind::kernel && shape.known(activity.amount))
@@ -172,24 +173,24 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
 
   // What was queued before a window opened has no call in the capture, and may run long after later
   // calls. Correlation ids still tell which of those it came before.
-  void keep_gpu_tasks() {
+  void enqueue_gpu_nodes() {
     trace::Time next_call = trace::Time::max();
-    on_gpu_.drain([&](const io::ExternalSorter::Key& /*key*/, std::string_view bytes) {
-      task_.load(bytes);
-      if (task_.tid == 0) task_.called = std::min(task_.called, next_call);
-      next_call = task_.called;
-      keep(task_);
+    gpu_nodes_.drain([&](const io::ExternalSorter::Key& /*key*/, std::string_view bytes) {
+      pending_.load(bytes);
+      if (pending_.tid == 0) pending_.called = std::min(pending_.called, next_call);
+      next_call = pending_.called;
+      enqueue(pending_);
     });
   }
 
   // Ops that begin at once go by id, outermost first, and ahead of the GPU's share.
-  void keep(const PendingNode& task) {
-    const bool is_op = task.id != trace::OpId::none;
-    task.store(bytes_);
-    tasks_.add(
-        {task.called.count(), is_op ? 0 : task.begin.count(),
-         static_cast<std::int64_t>(is_op ? static_cast<std::uint64_t>(task.id) : task.correlation)},
-        bytes_);
+  void enqueue(const PendingNode& pending) {
+    const bool is_op = pending.id != trace::OpId::none;
+    pending.store(bytes_);
+    nodes_.add({pending.called.count(), is_op ? 0 : pending.begin.count(),
+                static_cast<std::int64_t>(is_op ? static_cast<std::uint64_t>(pending.id)
+                                                : pending.correlation)},
+               bytes_);
   }
 
   void write_metadata() {
@@ -216,16 +217,16 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
     write_message();
   }
 
-  void write_node(const PendingNode& task, const Graph::Links& links) {
+  void write_node(const PendingNode& pending, const Graph::Links& links) {
     bytes_.clear();
     protozero::pbf_writer node(bytes_);
     node.add_uint64(field::kId, links.id);
     if (links.parent != 0)
       node.add_packed_uint64(field::kControlDependencies, &links.parent, &links.parent + 1);
     node.add_packed_uint64(field::kDataDependencies, links.data.begin(), links.data.end());
-    node.add_uint64(field::kStart, rounded_micros(task.begin + run_.unix_offset));
-    node.add_uint64(field::kDuration, rounded_micros(task.duration));
-    bytes_ += task.fields;
+    node.add_uint64(field::kStart, rounded_micros(pending.begin + run_.unix_offset));
+    node.add_uint64(field::kDuration, rounded_micros(pending.duration));
+    bytes_ += pending.fields;
     write_message();
   }
 
@@ -240,13 +241,13 @@ class Writer final : public trace::Ignoring<trace::Thread, trace::Gap, trace::Fr
   trace::Process process_;
   bool in_main_ = false;
   io::TextOutput out_;
-  io::ExternalSorter tasks_;
-  io::ExternalSorter on_gpu_;  ///< The last to be called comes first.
-  CommNodes transfers_;
+  io::ExternalSorter nodes_;
+  io::ExternalSorter gpu_nodes_;  ///< The last to be called comes first.
+  CommNodes comm_nodes_;
   std::uint64_t last_id_ = static_cast<std::uint64_t>(trace::kGroupsId);
   trace::PointerCache<trace::Call, CallFields> calls_;
   trace::PointerCache<trace::Signature, ResultFields> results_;
-  PendingNode task_;
+  PendingNode pending_;
   std::string bytes_;
   std::string absent_;
   io::TextBuffer scratch_;

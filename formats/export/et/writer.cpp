@@ -122,7 +122,7 @@ class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace:
     const fs::path& path = *written_.insert(path_for(process)).first;
     resources_ = resources_of(path);
     has_resources_ = false;
-    owes_groups_ = process.is_main && !run_.groups.empty();
+    has_groups_to_write_ = process.is_main && !run_.groups.empty();
     for (const trace::GeneratedFile* file : process.generated) {
       if (const auto text = process.read_content(file->content))
         write_file(*written_.insert(resources() / file->name).first, *text);
@@ -137,7 +137,7 @@ class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace:
   void on_thread(const trace::Thread& thread) override {
     write_root("thread", thread.root, thread);
     *out_ << ",\n";
-    if (std::exchange(owes_groups_, false)) write_groups(thread);
+    if (std::exchange(has_groups_to_write_, false)) write_groups(thread);
   }
 
   void on_op(const trace::Op& op) override {
@@ -256,7 +256,7 @@ class Writer final : public trace::Ignoring<trace::Gap, trace::FrameSpan, trace:
   std::set<fs::path> written_;
   fs::path resources_;
   bool has_resources_ = false;
-  bool owes_groups_ = false;
+  bool has_groups_to_write_ = false;
   std::string no_replay_ = encode_attrs([](AttrWriter& out) { add_replay_attrs(out, {}); });
   std::string absent_;
   IndexFiles index_files_;

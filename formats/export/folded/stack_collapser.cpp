@@ -12,7 +12,7 @@ namespace {
 using trace::Stack;
 
 /// Past this the lines so far are handed on.
-constexpr std::size_t kMostHeldBytes = std::size_t{64} << 20;
+constexpr std::size_t kMaxBufferedBytes = std::size_t{64} << 20;
 
 std::uint64_t hash_of(const Stack& stack) {
   return stack ? stack->hash : 0;
@@ -28,12 +28,12 @@ void add_part(std::string& line, std::string_view part) {
 void add_frames(std::string& line, const Stack& stack, std::uint32_t deeper_than) {
   if (trace::depth_of(stack) <= deeper_than) return;
   add_frames(line, stack->outer, deeper_than);
-  const std::string place = stack->place();
-  add_part(line, place.empty() ? stack->name() : stack->name() + " (" + place + ')');
+  const std::string location = stack->place();
+  add_part(line, location.empty() ? stack->name() : stack->name() + " (" + location + ')');
 }
 
 /// A range would hide the lines of the frame that it is in, and so holds nothing here.
-bool holds(const trace::Ancestor& outer, const trace::Cause& inner) {
+bool encloses(const trace::Ancestor& outer, const trace::Cause& inner) {
   const Stack& around = outer.cause->stack;
   if (outer.call->scope == trace::Scope::user || outer.cause->forward != inner.forward)
     return false;
@@ -60,33 +60,33 @@ std::string chain_text(const std::vector<trace::Ancestor>& chain) {
 }  // namespace
 
 template <class MakeLine>
-void StackCollapser::charge(std::uint64_t key, trace::Time time, const MakeLine& make_line) {
+void StackCollapser::add_time(std::uint64_t key, trace::Time time, const MakeLine& make_line) {
   trace::Time*& total = totals_[key];
   if (total == nullptr) {
     const auto line = lines_.try_emplace(make_line()).first;
-    held_bytes_ += line->first.size();
+    buffered_bytes_ += line->first.size();
     total = &line->second;
   }
   *total += time;
-  if (held_bytes_ > kMostHeldBytes) flush();
+  if (buffered_bytes_ > kMaxBufferedBytes) flush();
 }
 
 void StackCollapser::add(const trace::Op& op) {
   if (op.call->op->role == trace::Role::step || op.call->async) return;
   chain_.clear();
   std::ranges::copy_if(op.ancestors, std::back_inserter(chain_),
-                       [&](const auto& outer) { return holds(outer, op.cause); });
+                       [&](const auto& outer) { return encloses(outer, op.cause); });
   chain_.push_back({op.call.get(), &op.cause});
   std::uint64_t key = hash_of(op.cause.forward);
   for (const trace::Ancestor& link : chain_)
     key = trace::mix(0, std::array{key, link.call->op->name_hash, hash_of(link.cause->stack)});
-  charge(key, op.self, [this] { return chain_text(chain_); });
+  add_time(key, op.self, [this] { return chain_text(chain_); });
 }
 
 void StackCollapser::add(const trace::GpuActivity& activity) {
   if (!activity.shape->is_work()) return;
   const Stack& stack = activity.blamed();
-  charge(trace::mix(hash_of(stack), activity.shape->name), activity.end - activity.begin, [&] {
+  add_time(trace::mix(hash_of(stack), activity.shape->name), activity.end - activity.begin, [&] {
     std::string line;
     add_frames(line, stack, 0);
     add_part(line, activity.name());
@@ -95,10 +95,10 @@ void StackCollapser::add(const trace::GpuActivity& activity) {
 }
 
 void StackCollapser::flush() {
-  for (const auto& [line, time] : lines_) take_(line, time);
+  for (const auto& [line, time] : lines_) consume_(line, time);
   lines_.clear();
   totals_.clear();
-  held_bytes_ = 0;
+  buffered_bytes_ = 0;
 }
 
 }  // namespace optap::folded

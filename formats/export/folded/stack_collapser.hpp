@@ -17,9 +17,9 @@ namespace optap::folded {
 class StackCollapser {
  public:
   /// A line may come more than once, and its times then add up.
-  using Take = std::function<void(std::string_view line, trace::Time time)>;
+  using Consumer = std::function<void(std::string_view line, trace::Time time)>;
 
-  explicit StackCollapser(Take take) : take_(std::move(take)) {}
+  explicit StackCollapser(Consumer consume) : consume_(std::move(consume)) {}
 
   /// Adds its self time.
   void add(const trace::Op& op);
@@ -30,13 +30,13 @@ class StackCollapser {
 
  private:
   template <class MakeLine>
-  void charge(std::uint64_t key, trace::Time time, const MakeLine& make_line);
+  void add_time(std::uint64_t key, trace::Time time, const MakeLine& make_line);
 
-  Take take_;
+  Consumer consume_;
   std::vector<trace::Ancestor> chain_;
   std::map<std::string, trace::Time> lines_;
   std::unordered_map<std::uint64_t, trace::Time*> totals_;
-  std::size_t held_bytes_ = 0;
+  std::size_t buffered_bytes_ = 0;
 };
 
 }  // namespace optap::folded

@@ -22,10 +22,10 @@ void PacketFile::finish_packet(Message& message) {
 
 void PacketFile::flush() {
   if (batch_.empty()) return;
-  const std::string_view packed = deflater_.finish(batch_);
-  if (packed.size() <= kMaxCompressedBytes) {
+  const std::string_view compressed = deflater_.finish(batch_);
+  if (compressed.size() <= kMaxCompressedBytes) {
     packet_.clear();
-    Message(packet_).add_bytes(packet::kCompressed, packed.data(), packed.size());
+    Message(packet_).add_bytes(packet::kCompressed, compressed.data(), compressed.size());
     batch_.clear();
     Message(batch_).add_message(packet::kInTrace, packet_);
   }

@@ -151,7 +151,7 @@ class TimelineBuilder final : public trace::Ignoring<trace::Resource, trace::Pro
                                 const auto& add_lane) {
     const auto free =
         std::ranges::find_if(lanes, [&](const Lane& lane) { return lane.free_from <= begin; });
-    const auto index = std::min(static_cast<std::size_t>(free - lanes.begin()), kMostLanes - 1);
+    const auto index = std::min(static_cast<std::size_t>(free - lanes.begin()), kMaxLanes - 1);
     if (index == lanes.size()) lanes.push_back({add_lane()});
     lanes[index].free_from = end;
     return lanes[index].tid;

@@ -30,8 +30,8 @@ constexpr std::int64_t lane_tid(std::int32_t tid, std::size_t lane) {
 }
 
 /// The lanes of ops come first, and then the lane of Python calls. Named tracks follow them all.
-inline constexpr std::size_t kMostLanes = 200;
-inline constexpr std::size_t kCallsLane = kMostLanes + 1;
+inline constexpr std::size_t kMaxLanes = 200;
+inline constexpr std::size_t kCallsLane = kMaxLanes + 1;
 inline constexpr std::int64_t kFirstNamedTid = lane_tid(0, kCallsLane + 1);
 
 /// Names a span that a flow may start from.

@@ -13,7 +13,7 @@ constexpr std::int64_t kHighestNodeId = std::int64_t{1} << 48;
 
 std::int64_t node_id(const Field& field) {
   const std::int64_t id = field.integer();
-  if (id < 0 || id > kHighestNodeId) field.refuse("an id from 0 to 2^48");
+  if (id < 0 || id > kHighestNodeId) field.reject("an id from 0 to 2^48");
   return id;
 }
 
@@ -47,19 +47,19 @@ void EtReader::add(const Field& node) {
       attributes_of(named, attributes);
   const std::int64_t own_id = node_id(id.required());
   if (name.required().text().starts_with("[pytorch|profiler|")) return;
-  const OpFacts op{name.text(),
-                   schema.text(),
-                   static_cast<trace::Scope>(scope.integer()),
-                   forward_thread.id(),
-                   values_in(inputs, input_types, input_shapes),
-                   values_in(outputs, output_types, output_shapes)};
+  const ParsedOp op{name.text(),
+                    schema.text(),
+                    static_cast<trace::Scope>(scope.integer()),
+                    forward_thread.id(),
+                    values_in(inputs, input_types, input_shapes),
+                    values_in(outputs, output_types, output_shapes)};
   if (op.name == et::kGroupsNode) return add_groups(op.inputs);
 
   const OpHead head{std::max<std::int64_t>(sequence.integer(-1), -1), thread.id(),
                     backend_number(backend.text())};
-  const std::string_view body = timeline_.write_op(op);
-  if (pairing_ != nullptr)
-    return pairing_->add_node({record.integer(), {op.name, op.inputs}, head}, body);
+  const std::string_view body = events_.write_op(op);
+  if (linker_ != nullptr)
+    return linker_->add_node({record.integer(), {op.name, op.inputs}, head}, body);
   nodes_.add({-own_id, node_id(parent.or_else(old_parent).required()), node_id(forward_parent)},
              record_.assign(bytes_of(head)).append(body));
 }
@@ -87,7 +87,7 @@ void EtReader::finish() {
       last_inside[parent] = std::max(last_inside[parent], last);
     std::string_view rest = body;
     const auto tid = static_cast<std::int32_t>(take<OpHead>(rest).torch_thread);
-    timeline_.add({EventKind::op, 0, tid, 2 * id, (2 * last) + 1}, body);
+    events_.add({EventKind::op, 0, tid, 2 * id, (2 * last) + 1}, body);
   });
 }
 

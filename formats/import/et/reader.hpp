@@ -13,9 +13,9 @@ namespace optap::imports {
 class EtReader {
  public:
   /// Nodes go to `linker` instead, unless that is null.
-  EtReader(TraceHeader& header, EventSorter& timeline, TraceLinker* pairing,
+  EtReader(TraceHeader& header, EventSorter& events, TraceLinker* linker,
            const std::filesystem::path& scratch)
-      : header_(header), timeline_(timeline), pairing_(pairing), nodes_(scratch) {}
+      : header_(header), events_(events), linker_(linker), nodes_(scratch) {}
 
   void add(const Field& node);
   void finish();
@@ -24,8 +24,8 @@ class EtReader {
   void add_groups(const Values& inputs);
 
   TraceHeader& header_;
-  EventSorter& timeline_;
-  TraceLinker* pairing_;
+  EventSorter& events_;
+  TraceLinker* linker_;
   io::ExternalSorter nodes_;  ///< The highest id comes first.
   std::string record_;
 };

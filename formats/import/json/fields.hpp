@@ -33,11 +33,11 @@ struct Field {
   [[nodiscard]] Field or_else(const Field& other) const { return value ? *this : other; }
 
   [[nodiscard]] const Field& required() const {
-    if (!value) refuse("there");
+    if (!value) reject("there");
     return *this;
   }
 
-  [[noreturn, gnu::noinline]] void refuse(std::string_view wanted) const {
+  [[noreturn, gnu::noinline]] void reject(std::string_view wanted) const {
     if (!value) throw BadValue(fmt::format("\"{}\" is missing", name));
     throw BadValue(fmt::format("\"{}\" is not {}", name, wanted));
   }
@@ -45,7 +45,7 @@ struct Field {
   template <class Type>
   [[nodiscard]] Type as(std::string_view wanted) const {
     Type result{};
-    if (required().value->get(result) != simdjson::SUCCESS) refuse(wanted);
+    if (required().value->get(result) != simdjson::SUCCESS) reject(wanted);
     return result;
   }
 
@@ -61,7 +61,7 @@ struct Field {
     if (value->is_int64()) return value->get_int64().value_unsafe();
     if (value->is_uint64()) return static_cast<std::int64_t>(value->get_uint64().value_unsafe());
     const auto number = as<double>("a whole number");
-    if (number != std::floor(number) || std::abs(number) > 0x1p53) refuse("a whole number");
+    if (number != std::floor(number) || std::abs(number) > 0x1p53) reject("a whole number");
     return static_cast<std::int64_t>(number);
   }
 

@@ -23,7 +23,7 @@ bool is_escape(std::string_view rest) {
 
 class Scanner {
  public:
-  Scanner(std::string_view text, std::string& mended) : text_(text), out_(mended) {}
+  Scanner(std::string_view text, std::string& repaired) : text_(text), out_(repaired) {}
 
   Scan scan() {
     out_.clear();
@@ -50,7 +50,7 @@ class Scanner {
     } else if (!closers_.empty() && byte == closers_.back()) {
       closers_.pop_back();
     } else if (closers_.empty() || (byte != ',' && byte != ':' && !is_json_space(byte))) {
-      refuse(text_.substr(at_, 1));
+      reject(text_.substr(at_, 1));
     }
     if (fault_.empty()) out_ += text_[at_++];
   }
@@ -89,14 +89,14 @@ class Scanner {
                word == "null") {
       out_ += word;
     } else {
-      refuse(word);
+      reject(word);
       return false;
     }
     at_ += word.size();
     return true;
   }
 
-  void refuse(std::string_view what) {
+  void reject(std::string_view what) {
     constexpr std::size_t kShown = 40;
     fault_ = fmt::format("'{}' is not JSON here", text::terminal_safe(what.substr(0, kShown)));
   }
@@ -110,8 +110,8 @@ class Scanner {
 
 }  // namespace
 
-Scan scan_value(std::string_view text, std::string& mended) {
-  return Scanner(text, mended).scan();
+Scan scan_value(std::string_view text, std::string& repaired) {
+  return Scanner(text, repaired).scan();
 }
 
 }  // namespace optap::imports

@@ -27,6 +27,6 @@ inline bool is_json_space(char byte) {
 /// Finds the end of the value that `text` starts with, and copies the value to `repaired`. There,
 /// `inf` and `nan` are null, and control characters and stray backslashes are escaped. It checks
 /// only brackets, strings and words.
-Scan scan_value(std::string_view text, std::string& mended);
+Scan scan_value(std::string_view text, std::string& repaired);
 
 }  // namespace optap::imports

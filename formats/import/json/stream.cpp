@@ -83,7 +83,7 @@ bool JsonStream::scan() {
   constexpr std::size_t kGrowth = 8;
   for (std::size_t bytes = 1; peek();) {
     const std::string_view text = ahead(bytes).substr(0, kMaxValueBytes);
-    const Scan found = scan_value(text, mended_);
+    const Scan found = scan_value(text, repaired_);
     if (found.outcome == Scan::Outcome::whole) {
       next_ += found.length;
       return true;
@@ -107,16 +107,16 @@ std::optional<dom::element> JsonStream::read_value() {
   if (!peek()) return std::nullopt;
   const std::uint64_t start = offset();
   if (!scan()) return std::nullopt;
-  if (!simdjson::validate_utf8(mended_)) mended_ = text::valid_utf8(mended_);
+  if (!simdjson::validate_utf8(repaired_)) repaired_ = text::valid_utf8(repaired_);
   dom::element value;
-  if (const simdjson::error_code error = parser_.parse(mended_).get(value)) {
+  if (const simdjson::error_code error = parser_.parse(repaired_).get(value)) {
     fail(start,
          fmt::format("the value that begins here is not JSON: {}", simdjson::error_message(error)));
   }
   return value;
 }
 
-std::optional<TraceKind> JsonStream::open_list(const Take& member) {
+std::optional<TraceKind> JsonStream::open_list(const Consumer& member) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const std::string_view start = ahead(kByteOrderMark.size());
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
@@ -133,7 +133,7 @@ std::optional<TraceKind> JsonStream::open_list(const Take& member) {
   return kind_;
 }
 
-std::optional<TraceKind> JsonStream::read_members(const Take& member, bool wants_list) {
+std::optional<TraceKind> JsonStream::read_members(const Consumer& member, bool wants_list) {
   while (peek() && !skip('}')) {
     if (peek() != '"') fail(offset(), "a member's name should come here");
     const std::optional<dom::element> key = read_value();
@@ -157,7 +157,7 @@ std::optional<TraceKind> JsonStream::read_members(const Take& member, bool wants
   return std::nullopt;
 }
 
-bool JsonStream::read_items(const Take& item) {
+bool JsonStream::read_items(const Consumer& item) {
   if (!peek() || skip(']')) return false;
   if (offset() < slow_until_ || !read_batch(item)) read_one(item);
   if (!skip(',') && peek().value_or(']') != ']') fail(offset(), "a ',' should come here");
@@ -175,7 +175,7 @@ void JsonStream::prepare(Batch& batch, std::size_t distance, std::launch how) {
   batch.items = std::async(how, [&batch] { return batch.parser.parse(batch.text).get_array(); });
 }
 
-bool JsonStream::read_batch(const Take& item) {
+bool JsonStream::read_batch(const Consumer& item) {
   Batch& batch = batches_[turn_];
   turn_ = 1 - turn_;
   if (!batch.items.valid() || batch.offset != offset()) prepare(batch, 0, std::launch::deferred);
@@ -204,7 +204,7 @@ bool JsonStream::read_batch(const Take& item) {
   return true;
 }
 
-void JsonStream::read_one(const Take& item) {
+void JsonStream::read_one(const Consumer& item) {
   const std::uint64_t start = offset();
   const std::optional<dom::element> value = read_value();
   if (!value) return;
@@ -216,7 +216,7 @@ void JsonStream::read_one(const Take& item) {
   ++items_;
 }
 
-void JsonStream::finish(const Take& member) {
+void JsonStream::finish(const Consumer& member) {
   if (!is_bare_) {
     if (!skip(',') && peek().value_or('}') != '}') fail(offset(), "a ',' should come here");
     read_members(member, false);

@@ -21,16 +21,16 @@ namespace optap::imports {
 class JsonStream {
  public:
   /// The field lasts until the call returns. It may throw `BadValue`.
-  using Take = std::function<void(const Field&)>;
+  using Consumer = std::function<void(const Field&)>;
 
   explicit JsonStream(const std::filesystem::path& path, Progress progress = {});
 
   /// Reads the members before the list. Returns nothing if the file has no such list.
-  std::optional<TraceKind> open_list(const Take& member);
+  std::optional<TraceKind> open_list(const Consumer& member);
   /// Reads some items. Returns false once there are no more.
-  bool read_items(const Take& item);
+  bool read_items(const Consumer& item);
   /// Reads the members after the list.
-  void finish(const Take& member);
+  void finish(const Consumer& member);
 
   /// Returns whether the file has ended too early.
   [[nodiscard]] bool is_cut() const { return is_cut_; }
@@ -60,12 +60,12 @@ class JsonStream {
   bool scan();
   std::optional<dom::element> read_value();
   /// Stops inside the long list, if it is wanted and comes.
-  std::optional<TraceKind> read_members(const Take& member, bool wants_list);
+  std::optional<TraceKind> read_members(const Consumer& member, bool wants_list);
   /// Begins the batch that lies `distance` bytes ahead.
   void prepare(Batch& batch, std::size_t distance, std::launch how);
   /// Returns false if the next batch is not whole items after all.
-  bool read_batch(const Take& item);
-  void read_one(const Take& item);
+  bool read_batch(const Consumer& item);
+  void read_one(const Consumer& item);
   [[nodiscard]] std::uint64_t offset() const { return dropped_ + next_; }
   [[noreturn]] void fail(std::uint64_t offset, std::string_view what) const;
 
@@ -80,7 +80,7 @@ class JsonStream {
   std::size_t next_ = 0;
   std::size_t filled_ = 0;
   std::uint64_t dropped_ = 0;  ///< This many bytes of the text came before the buffer.
-  std::string mended_;
+  std::string repaired_;
   std::string lead_;  ///< Each item begins so, where other objects could pass for items.
   std::uint64_t items_ = 0;
   std::uint64_t slow_until_ = 0;

@@ -32,7 +32,7 @@ void read_kernel(const Field& args, trace::GpuShape& shape) {
 
 /// Kineto tells with a wait where its event was recorded. A capture has a record for that.
 void read_wait(const Field& args, const Event& event, trace::GpuShape& shape,
-               wire::GpuInstance& instance, EventSorter& timeline) {
+               wire::GpuInstance& instance, EventSorter& events) {
   const auto [id, stream, correlation] =
       args.pick("wait_on_cuda_event_id", "wait_on_stream", "wait_on_cuda_event_record_corr_id");
   if (!id) return;
@@ -41,8 +41,8 @@ void read_wait(const Field& args, const Event& event, trace::GpuShape& shape,
   if (correlation.integer(-1) < 0) return;
   const trace::GpuShape record{
       {.kind = GpuKind::event_record, .context = shape.context, .stream = stream.id(wire::kNoId)}};
-  timeline.add(event, timeline.write_gpu(
-                          record, {.amount = instance.amount, .correlation = correlation.id()}));
+  events.add(event, events.write_gpu(record,
+                                     {.amount = instance.amount, .correlation = correlation.id()}));
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ std::optional<GpuKind> gpu_kind_of(std::string_view category) {
 }
 
 bool add_gpu_event(GpuKind kind, std::string_view name, const Field& args, Event event,
-                   const Field& pid, EventSorter& timeline) {
+                   const Field& pid, EventSorter& events) {
   trace::GpuShape shape{{.kind = kind}, std::string(name), trace::ImportedFigures{}};
   wire::GpuInstance instance;
   if (shape.is_call()) {
@@ -82,10 +82,10 @@ bool add_gpu_event(GpuKind kind, std::string_view name, const Field& args, Event
                 .graph_node = static_cast<std::uint64_t>(node.integer()),
                 .correlation = correlation.id()};
     if (kind == GpuKind::kernel) read_kernel(args, shape);
-    if (kind == GpuKind::sync) read_wait(args, event, shape, instance, timeline);
+    if (kind == GpuKind::sync) read_wait(args, event, shape, instance, events);
   }
   event.order = instance.correlation;
-  timeline.add(event, timeline.write_gpu(shape, instance));
+  events.add(event, events.write_gpu(shape, instance));
   return true;
 }
 

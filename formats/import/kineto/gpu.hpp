@@ -14,6 +14,6 @@ std::optional<wire::GpuKind> gpu_kind_of(std::string_view category);
 /// Adds the work on a device, or the call on the host, that a span stands for. Returns false for a
 /// call without a correlation id.
 bool add_gpu_event(wire::GpuKind kind, std::string_view name, const Field& args, Event event,
-                   const Field& pid, EventSorter& timeline);
+                   const Field& pid, EventSorter& events);
 
 }  // namespace optap::imports

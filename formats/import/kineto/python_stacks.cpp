@@ -3,7 +3,7 @@
 namespace optap::imports {
 namespace {
 
-constexpr std::size_t kMostKnownStacks = 1 << 16;
+constexpr std::size_t kMaxKnownStacks = 1 << 16;
 
 }  // namespace
 
@@ -11,7 +11,7 @@ trace::Stack PythonStacks::enter(const trace::Stack& outer, const Function& func
                                  std::uint32_t line) {
   const std::uint32_t depth = trace::depth_of(outer) + 1;
   if (depth > wire::kMaxStackDepth) return outer;
-  if (known_.size() == kMostKnownStacks) known_.clear();
+  if (known_.size() == kMaxKnownStacks) known_.clear();
   Known& known = known_[{outer.get(), function.get(), line}];
   if (known.stack) return known.stack;
 
@@ -28,14 +28,14 @@ trace::Stack PythonStacks::enter(const trace::Stack& outer, const Function& func
 
 // Torch calls a module "Class_N", and does not tell its path in the model.
 std::uint32_t PythonStacks::number_of_module(const trace::Stack& outer, const std::string& name) {
-  const auto [place, is_new] = modules_.try_emplace(name, modules_.size() + 1);
-  if (!is_new) return place->second;
-  wire::ModuleName note{.module = place->second, .model = name};
+  const auto [position, is_new] = modules_.try_emplace(name, modules_.size() + 1);
+  if (!is_new) return position->second;
+  wire::ModuleName record{.module = position->second, .model = name};
   for (const trace::Frame* frame = outer.get(); frame != nullptr; frame = frame->outer.get()) {
-    if (frame->module != 0) std::tie(note.model, note.path) = std::tie(frame->function, name);
+    if (frame->module != 0) std::tie(record.model, record.path) = std::tie(frame->function, name);
   }
-  on_module_(note);
-  return place->second;
+  on_module_(record);
+  return position->second;
 }
 
 }  // namespace optap::imports

@@ -15,13 +15,13 @@ constexpr std::string_view kOldHostProcess = "CPU functions";
 constexpr std::string_view kOldGpuProcess = "CUDA functions";
 /// A process or thread that has only a name gets an id from here up, above any of Linux's.
 constexpr std::int32_t kFirstNamedId = 1 << 30;
-constexpr std::size_t kMostKindsLeftOut = 16;
+constexpr std::size_t kMaxSkippedKinds = 16;
 
 /// Converts microseconds in two parts, since a double cannot hold all the nanoseconds.
 std::int64_t time_of(const Field& field) {
   constexpr double kFarthest = 0x1p51;
   const double time = field.real();
-  if (std::abs(time) > kFarthest) field.refuse("a time in microseconds: it is too large");
+  if (std::abs(time) > kFarthest) field.reject("a time in microseconds: it is too large");
   const auto whole = static_cast<std::int64_t>(time);
   return (whole * 1000) + std::llround((time - static_cast<double>(whole)) * 1000);
 }
@@ -123,7 +123,7 @@ void KinetoReader::add(const Field& event) {
     }
     if (category.empty()) return;  // It marks an edge of the profile.
   }
-  if (phase != "X") return leave_out(fmt::format("of phase \"{:.20}\"", phase));
+  if (phase != "X") return count_skipped(fmt::format("of phase \"{:.20}\"", phase));
   // These too are made again.
   if (category == "Trace" || category == "gpu_user_annotation" || category == "cuda_event") return;
 
@@ -133,7 +133,7 @@ void KinetoReader::add(const Field& event) {
   if (length < 0 || (begin == 0 && length == 0 && gpu_kind_of(category))) {
     if (const auto kind = gpu_kind_of(category); kind && wire::GpuShape{*kind}.is_work())
       devices_.has_untimed_work = true;
-    return leave_out("without usable times");
+    return count_skipped("without usable times");
   }
   add_span(category, name.required().text(), pid, args,
            {.tid = id_of(tid), .begin = begin, .end = begin + length, .order = -length});
@@ -144,7 +144,7 @@ void KinetoReader::add_span(std::string_view category, std::string_view name, co
   // The profiler before Kineto had no categories, and drew each op again for its time on a GPU.
   if (category.empty() && is_text(pid, kOldGpuProcess)) {
     devices_.unread.insert(kOldGpuProcess);
-    return leave_out(fmt::format("of \"{}\"", kOldGpuProcess));
+    return count_skipped(fmt::format("of \"{}\"", kOldGpuProcess));
   }
   if (is_op(category) || category.empty()) {
     event.process = process_of(pid);
@@ -155,18 +155,18 @@ void KinetoReader::add_span(std::string_view category, std::string_view name, co
   } else if (const std::optional<wire::GpuKind> kind = gpu_kind_of(category)) {
     if (wire::GpuShape{*kind}.is_call() &&
         std::exchange(calling_process_, process_of(pid)) == Event::kUndecided)
-      timeline_.decide(calling_process_);
+      events_.decide(calling_process_);
     event.kind = EventKind::gpu;
     event.process = calling_process_;
     devices_.has_events = true;
     devices_.has_work |= wire::GpuShape{*kind}.is_work();
     devices_.has_launches = devices_.has_launches || name.find("Launch") != std::string_view::npos;
-    if (!add_gpu_event(*kind, name, args, event, pid, timeline_))
-      leave_out("without a correlation id");
+    if (!add_gpu_event(*kind, name, args, event, pid, events_))
+      count_skipped("without a correlation id");
   } else {
     if (const std::string_view* const device = unread_device(category))
       devices_.unread.insert(*device);
-    leave_out(fmt::format("of category \"{:.60}\"", category));
+    count_skipped(fmt::format("of category \"{:.60}\"", category));
   }
 }
 
@@ -182,14 +182,14 @@ void KinetoReader::add_op(std::string_view name, bool is_range, const Field& arg
   const std::uint32_t forward_thread = is_engine ? 0 : forward.id();
   const KinetoInputs inputs{types, sizes.or_else(old_sizes), strides, concrete};
   const auto write = [&] {
-    OpFacts op{.name = name, .forward_thread = forward_thread, .inputs = values_of(inputs)};
+    ParsedOp op{.name = name, .forward_thread = forward_thread, .inputs = values_of(inputs)};
     if (is_range || is_known_range(name)) {
       op.scope = trace::Scope::user;
     } else if (forward_thread != 0 || name == "torch::autograd::AccumulateGrad") {
       op.scope = trace::Scope::backward;
     }
     if (name == trace::kCollectiveRecord) restore_collective(args, op);
-    return OpBody{std::string(timeline_.write_op(op)), {name, op.inputs}};
+    return OpBody{std::string(events_.write_op(op)), {name, op.inputs}};
   };
   key_.clear();
   key_.string(name);
@@ -200,11 +200,11 @@ void KinetoReader::add_op(std::string_view name, bool is_range, const Field& arg
 
   event.kind = EventKind::op;
   event.order = id.integer(event.order);
-  if (pairing_ != nullptr) {
-    pairing_->add_span({record.or_else(id).integer(), body.fingerprint, head},
-                       static_cast<bool>(record), event, body.bytes);
+  if (linker_ != nullptr) {
+    linker_->add_span({record.or_else(id).integer(), body.fingerprint, head},
+                      static_cast<bool>(record), event, body.bytes);
   } else {
-    timeline_.add(event, bytes_of(head), body.bytes);
+    events_.add(event, bytes_of(head), body.bytes);
   }
 }
 
@@ -215,26 +215,26 @@ void KinetoReader::add_python_call(std::string_view name, const Field& args, Eve
   event.order = id.integer(event.order);
   const std::string_view module_class = given_class.text();
   const auto write = [&] {
-    return std::string(timeline_.write_frame(function_of(name, module_class)));
+    return std::string(events_.write_frame(function_of(name, module_class)));
   };
   // Two models may have modules of different classes at one path.
-  timeline_.add(event, bytes_of(last_number(caller.text())),
-                module_class.empty()
-                    ? functions_.get(name, write)
-                    : functions_.get(std::string(name) + '\0' + std::string(module_class), write));
+  events_.add(event, bytes_of(last_number(caller.text())),
+              module_class.empty()
+                  ? functions_.get(name, write)
+                  : functions_.get(std::string(name) + '\0' + std::string(module_class), write));
 }
 
 void KinetoReader::add_allocation(const Field& args, Event event) {
   const auto [address, bytes, allocated, reserved, type, index] =
       args.pick("Addr", "Bytes", "Total Allocated", "Total Reserved", "Device Type", "Device Id");
-  if (!address) return leave_out("of memory without an address");
+  if (!address) return count_skipped("of memory without an address");
   event.order = ++allocations_;
-  timeline_.add(event, bytes_of(wire::MemoryChange{static_cast<std::uint64_t>(address.integer()),
-                                                   bytes.integer(),
-                                                   static_cast<std::uint64_t>(allocated.integer()),
-                                                   static_cast<std::uint64_t>(reserved.integer()),
-                                                   static_cast<std::int8_t>(type.integer()),
-                                                   static_cast<std::int8_t>(index.integer(-1))}));
+  events_.add(event, bytes_of(wire::MemoryChange{static_cast<std::uint64_t>(address.integer()),
+                                                 bytes.integer(),
+                                                 static_cast<std::uint64_t>(allocated.integer()),
+                                                 static_cast<std::uint64_t>(reserved.integer()),
+                                                 static_cast<std::int8_t>(type.integer()),
+                                                 static_cast<std::int8_t>(index.integer(-1))}));
 }
 
 void KinetoReader::add_name(std::string_view kind, const Field& pid, const Field& tid,
@@ -268,14 +268,14 @@ std::int32_t KinetoReader::id_of(const Field& field) {
 }
 
 std::uint32_t KinetoReader::process_of(const Field& pid) {
-  const auto [place, is_new] = processes_.try_emplace(id_of(pid), pids_.size());
-  if (is_new) pids_.push_back(place->first);
-  return place->second;
+  const auto [position, is_new] = processes_.try_emplace(id_of(pid), pids_.size());
+  if (is_new) pids_.push_back(position->first);
+  return position->second;
 }
 
-void KinetoReader::leave_out(std::string words) {
-  const bool has_room = left_out_.size() < kMostKindsLeftOut || left_out_.contains(words);
-  ++left_out_[has_room ? std::move(words) : "of other kinds"];
+void KinetoReader::count_skipped(std::string description) {
+  const bool has_room = skipped_.size() < kMaxSkippedKinds || skipped_.contains(description);
+  ++skipped_[has_room ? std::move(description) : "of other kinds"];
 }
 
 }  // namespace optap::imports

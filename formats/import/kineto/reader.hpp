@@ -25,8 +25,8 @@ struct DeviceEvents {
 class KinetoReader {
  public:
   /// Ops go by way of `linker`, unless that is null.
-  KinetoReader(TraceHeader& header, EventSorter& timeline, TraceLinker* pairing)
-      : header_(header), timeline_(timeline), pairing_(pairing) {}
+  KinetoReader(TraceHeader& header, EventSorter& events, TraceLinker* linker)
+      : header_(header), events_(events), linker_(linker) {}
 
   void add(const Field& event);
 
@@ -35,7 +35,7 @@ class KinetoReader {
   [[nodiscard]] const DeviceEvents& devices() const { return devices_; }
   [[nodiscard]] bool has_python() const { return has_python_; }
   /// Returns how many events were left out, by the words for their kind.
-  [[nodiscard]] const std::map<std::string, std::uint64_t>& left_out() const { return left_out_; }
+  [[nodiscard]] const std::map<std::string, std::uint64_t>& skipped() const { return skipped_; }
 
  private:
   struct OpBody {
@@ -51,11 +51,11 @@ class KinetoReader {
   void add_op(std::string_view name, bool is_range, const Field& args, Event event);
   void add_python_call(std::string_view name, const Field& args, Event event);
   void add_allocation(const Field& args, Event event);
-  void leave_out(std::string words);
+  void count_skipped(std::string description);
 
   TraceHeader& header_;
-  EventSorter& timeline_;
-  TraceLinker* pairing_;
+  EventSorter& events_;
+  TraceLinker* linker_;
   std::vector<std::int32_t> pids_;
   std::map<std::int32_t, std::uint32_t> processes_;
   std::map<std::string, std::int32_t, std::less<>> named_ids_;
@@ -65,7 +65,7 @@ class KinetoReader {
   ByteWriter key_;
   text::StringCache<OpBody> ops_{kTableBytes};
   text::StringCache<std::string> functions_{kTableBytes};
-  std::map<std::string, std::uint64_t> left_out_;
+  std::map<std::string, std::uint64_t> skipped_;
   DeviceEvents devices_;
   bool has_python_ = false;
 };

@@ -160,7 +160,7 @@ Values values_of(const KinetoInputs& inputs) {
   return out;
 }
 
-void restore_collective(const Field& args, OpFacts& op) {
+void restore_collective(const Field& args, ParsedOp& op) {
   const auto [name, dtype, in, out, in_splits, out_splits, size, group, description, start, stride,
               sequence, rank, to, from, root] =
       args.pick("Collective name", "dtype", "In msg nelems", "Out msg nelems", "In split size",

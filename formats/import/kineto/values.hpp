@@ -18,7 +18,7 @@ void write_key(const KinetoInputs& inputs, ByteWriter& out);
 Values values_of(const KinetoInputs& inputs);
 
 /// Gives a `record_param_comms` the values that its args were made from, if it has such args.
-void restore_collective(const Field& args, OpFacts& op);
+void restore_collective(const Field& args, ParsedOp& op);
 
 /// Returns nothing for what is no list of whole numbers.
 std::optional<trace::Extents> extents_of(const Field& list);
