@@ -7,10 +7,10 @@
 #include <set>
 
 #include "formats/base/units.hpp"
-#include "formats/import/header.hpp"
 #include "formats/import/importer.hpp"
 #include "formats/import/json/stream.hpp"
 #include "formats/import/kineto/reader.hpp"
+#include "formats/import/staging/header.hpp"
 #include "formats/wire/rank_list.hpp"
 
 namespace optap::imports {

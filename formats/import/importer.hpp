@@ -11,8 +11,6 @@
 
 namespace optap::imports {
 
-enum class TraceKind : std::uint8_t { kineto, execution };
-
 /// It is called with the number of a file's bytes that were read since the last call.
 using Progress = std::function<void(std::uint64_t)>;
 

@@ -11,8 +11,8 @@
 
 #include "formats/base/file.hpp"
 #include "formats/capture/process_writer.hpp"
-#include "formats/import/event_sorter.hpp"
-#include "formats/import/kineto/python_stacks.hpp"
+#include "formats/import/python_stacks.hpp"
+#include "formats/import/staging/event_sorter.hpp"
 
 namespace optap::imports {
 

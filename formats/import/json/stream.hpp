@@ -10,10 +10,11 @@
 #include <string_view>
 
 #include "formats/base/decompressing_reader.hpp"
-#include "formats/import/importer.hpp"
 #include "formats/import/json/fields.hpp"
 
 namespace optap::imports {
+
+enum class TraceKind : std::uint8_t { kineto, execution };
 
 /// Reads a trace of any size in a fixed amount of memory: an object with one long list of events or
 /// nodes, or that list alone. Its errors name the file, the line and the byte. One thread uses it,
@@ -22,6 +23,8 @@ class JsonStream {
  public:
   /// The field lasts until the call returns. It may throw `BadValue`.
   using Consumer = std::function<void(const Field&)>;
+  /// It is told how many more bytes of the file have been read.
+  using Progress = std::function<void(std::uint64_t)>;
 
   explicit JsonStream(const std::filesystem::path& path, Progress progress = {});
 

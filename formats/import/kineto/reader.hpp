@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "formats/import/event_sorter.hpp"
-#include "formats/import/header.hpp"
-#include "formats/import/kineto_et_linker.hpp"
+#include "formats/import/staging/event_sorter.hpp"
+#include "formats/import/staging/header.hpp"
+#include "formats/import/staging/kineto_et_linker.hpp"
 
 namespace optap::imports {
 

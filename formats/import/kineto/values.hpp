@@ -1,8 +1,8 @@
 /// Reads the inputs of an op from the args that torch.profiler gives it.
 #pragma once
 
-#include "formats/import/event_sorter.hpp"
 #include "formats/import/json/fields.hpp"
+#include "formats/import/staging/event_sorter.hpp"
 
 namespace optap::imports {
 

@@ -1,4 +1,4 @@
-#include "formats/import/kineto/python_stacks.hpp"
+#include "formats/import/python_stacks.hpp"
 
 namespace optap::imports {
 namespace {

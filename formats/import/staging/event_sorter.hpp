@@ -1,5 +1,3 @@
-/// A trace's events come in any order, and a capture's records in that of time. Readers put them
-/// here, and a `ProcessBuilder` takes them out.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +9,7 @@
 
 #include "formats/base/external_sorter.hpp"
 #include "formats/capture/codec/records.hpp"
-#include "formats/import/intern_table.hpp"
+#include "formats/import/staging/intern_table.hpp"
 
 namespace optap::imports {
 
@@ -84,6 +82,8 @@ Plain take(std::string_view& bytes) {
   return plain;
 }
 
+/// Sorts the events of one rank on disk, since a trace has them in any order and a capture in that
+/// of time. The readers add them, and then a `ProcessBuilder` takes them, all on one thread.
 class EventSorter {
  public:
   using Consumer = std::function<void(const Event&, std::string_view body)>;

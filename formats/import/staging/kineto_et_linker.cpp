@@ -1,4 +1,4 @@
-#include "formats/import/kineto_et_linker.hpp"
+#include "formats/import/staging/kineto_et_linker.hpp"
 
 #include <algorithm>
 #include <array>

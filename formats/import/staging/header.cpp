@@ -1,4 +1,4 @@
-#include "formats/import/header.hpp"
+#include "formats/import/staging/header.hpp"
 
 #include <algorithm>
 #include <ctime>

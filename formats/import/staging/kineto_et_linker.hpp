@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "formats/import/event_sorter.hpp"
+#include "formats/import/staging/event_sorter.hpp"
 
 namespace optap::imports {
 

@@ -1,4 +1,4 @@
-#include "formats/import/event_sorter.hpp"
+#include "formats/import/staging/event_sorter.hpp"
 
 #include <algorithm>
 
