@@ -180,7 +180,10 @@ CLI::Option* add_formats(CLI::App& app, std::vector<std::string>& formats,
       if (std::ranges::find(formats, format) == formats.end()) formats.push_back(format);
     }
   };
-  return app.add_option_function<std::vector<std::string>>("--to", take, help)
+  std::string with_formats = help;
+  for (const Format& format : all_formats())
+    with_formats.append("\n").append(format.name).append(": ").append(format.help);
+  return app.add_option_function<std::vector<std::string>>("--to", take, with_formats)
       ->delimiter(',')
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
@@ -189,12 +192,14 @@ CLI::Option* add_formats(CLI::App& app, std::vector<std::string>& formats,
 }
 
 void add_gzip(CLI::App& app, bool& gzip) {
-  app.add_flag("--gzip", gzip, "Write the JSON of et and kineto as .json.gz");
+  app.add_flag("--gzip", gzip,
+               "Write the JSON of " + formats_where(&Format::is_json) + " as .json.gz");
 }
 
 void check_gzip(bool gzip, const std::vector<std::string>& formats) {
-  if (gzip && std::ranges::none_of(formats, can_be_gzipped))
-    throw CLI::ValidationError("--gzip", "it is for --to et and --to kineto");
+  const auto is_json = [](const std::string& name) { return format_named(name).is_json; };
+  if (gzip && std::ranges::none_of(formats, is_json))
+    throw CLI::ValidationError("--gzip", "it needs --to " + formats_where(&Format::is_json));
 }
 
 void add_capture(CLI::App& app, const std::function<void(const std::string&)>& take) {

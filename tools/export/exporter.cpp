@@ -78,10 +78,6 @@ void refuse_to_replace(const std::vector<fs::path>& files) {
 
 }  // namespace
 
-bool can_be_gzipped(const std::string& format) {
-  return format_named(format).is_json;
-}
-
 std::vector<std::string> export_formats() {
   std::vector<std::string> names;
   for (const Format& format : all_formats()) names.emplace_back(format.name);

@@ -13,8 +13,6 @@ namespace optap::tools {
 /// Returns the names that `--to` takes.
 std::vector<std::string> export_formats();
 
-bool can_be_gzipped(const std::string& format);
-
 struct ExportTarget {
   std::string format;
   std::filesystem::path folder;
@@ -35,7 +33,7 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
 
 struct JobExport {
   std::optional<std::string> step_marker;
-  capture::ReadProgress scan_progress;  ///< Many threads call it.
+  capture::ReadProgress scan_progress;  ///< Many threads call it, and that in `assemble` too.
   ProcessOptions assemble;
 };
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "formats/base/units.hpp"
-#include "formats/export/timeline/collectives.hpp"
+#include "formats/trace/rank_json.hpp"
 
 namespace optap::tools {
 namespace {
@@ -155,7 +155,7 @@ text::Json mismatch_json(const Mismatch& mismatch) {
 }
 
 JsonObject host_json(const HostClock& clock) {
-  return kineto::clock_json(clock.correction).add("host", clock.host).add("ranks", clock.ranks);
+  return trace::clock_json(clock.correction).add("host", clock.host).add("ranks", clock.ranks);
 }
 
 }  // namespace

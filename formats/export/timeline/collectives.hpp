@@ -3,11 +3,6 @@
 
 #include "formats/base/json_writer.hpp"
 #include "formats/trace/comm_record.hpp"
-#include "formats/trace/rank_json.hpp"
-
-namespace optap::kineto {
-using trace::clock_json;
-}
 
 namespace optap::timeline {
 

@@ -73,5 +73,5 @@ def test_gzip_without_a_json_format_is_a_wrong_call(traced):
         ("convert", traced.capture, "--to", "perfetto", "-o", "none", "--gzip"),
         ("run", "-o", "none", "--gzip", "--", "true"),
     ):
-        assert "--to et and --to kineto" in traced(*words, status=2).stderr
+        assert "needs --to et or kineto" in traced(*words, status=2).stderr
     assert "none" not in os.listdir(traced.folder)
