@@ -60,7 +60,6 @@ formats = declare_dependency(
     'export/folded/writer.cpp',
     'export/kineto/writer.cpp',
     'export/perfetto/annotations.cpp',
-    'export/perfetto/packets.cpp',
     'export/perfetto/tracks.cpp',
     'export/perfetto/writer.cpp',
     'export/timeline/inputs.cpp',

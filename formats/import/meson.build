@@ -11,7 +11,6 @@ imports = declare_dependency(
     'kineto/reader.cpp',
     'kineto/values.cpp',
     'process_builder.cpp',
-    'python_stacks.cpp',
     'staging/event_sorter.cpp',
     'staging/header.cpp',
     'staging/kineto_et_linker.cpp',

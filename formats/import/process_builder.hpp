@@ -3,15 +3,16 @@
 #include <cstdint>
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <queue>
 #include <set>
+#include <tuple>
 #include <vector>
 
 #include "formats/base/file.hpp"
 #include "formats/capture/process_writer.hpp"
-#include "formats/import/python_stacks.hpp"
 #include "formats/import/staging/event_sorter.hpp"
 
 namespace optap::imports {
@@ -42,6 +43,30 @@ struct ProcessSetup {
   capture::ProcessInfo info;
   std::map<std::int32_t, std::string> thread_names;
   std::vector<wire::MetadataRecord> metadata;
+};
+
+/// Builds the stacks of one process from the Python calls that torch.profiler has timed.
+class PythonStacks {
+ public:
+  using Function = std::shared_ptr<const trace::FrameContent>;
+  using OnModule = std::function<void(const wire::ModuleName&)>;
+
+  explicit PythonStacks(OnModule on_module) : on_module_(std::move(on_module)) {}
+
+  /// Returns the stack of `function` inside `outer`, at `line` or else at its first line.
+  trace::Stack enter(const trace::Stack& outer, const Function& function, std::uint32_t line);
+
+ private:
+  struct Known {
+    Function function;  ///< It is held, so that no other gets its address.
+    trace::Stack stack;
+  };
+
+  std::uint32_t number_of_module(const trace::Stack& outer, const std::string& name);
+
+  OnModule on_module_;
+  std::map<std::tuple<const void*, const void*, std::uint32_t>, Known> known_;
+  std::map<std::string, std::uint32_t> modules_;
 };
 
 /// Writes the segments of one process, from its events in the order of their beginnings. The import

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <protozero/pbf_writer.hpp>
 #include <string>
+#include <utility>
 
 #include "formats/base/deflater.hpp"
 #include "formats/base/text_output.hpp"
@@ -52,18 +53,38 @@ class PacketFile {
     packet_.clear();
     Message message(packet_);
     fill(message);
-    finish_packet(message);
+    message.add_uint32(packet::kSequence, sequence_);
+    message.add_uint32(packet::kFlags, std::exchange(flags_, kNeedsState));
+    Message(batch_).add_message(packet::kInTrace, packet_);
+    if (batch_.size() >= kBatchBytes) flush();
   }
 
-  void commit();
+  void commit() {
+    if (!batch_.empty()) flush();
+    out_.commit();
+  }
 
  private:
-  void finish_packet(Message& message);
-  void flush();
+  static constexpr std::size_t kBatchBytes = 256 << 10;
+  /// This is Perfetto's limit for a compressed packet, less its own fields.
+  static constexpr std::size_t kMaxCompressedBytes = 500'000;
+  static constexpr std::uint32_t kStateCleared = 1, kNeedsState = 2;
+
+  void flush() {
+    const std::string_view compressed = deflater_.finish(batch_);
+    if (compressed.size() <= kMaxCompressedBytes) {
+      packet_.clear();
+      Message(packet_).add_bytes(packet::kCompressed, compressed.data(), compressed.size());
+      batch_.clear();
+      Message(batch_).add_message(packet::kInTrace, packet_);
+    }
+    out_ << batch_;
+    batch_.clear();
+  }
 
   io::TextOutput out_;
   std::uint32_t sequence_;
-  bool is_first_ = true;
+  std::uint32_t flags_ = kStateCleared;
   std::string packet_;
   std::string batch_;
   io::Deflater deflater_{io::Deflater::Wrapper::zlib};

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "formats/base/external_sorter.hpp"
-#include "formats/export/chakra/lru_map.hpp"
+#include "formats/export/chakra/graph.hpp"
 #include "tests/unit/support.hpp"
 
 namespace optap::test {
