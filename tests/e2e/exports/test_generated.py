@@ -18,6 +18,7 @@ def sources_in(folder):
     }
 
 
+@pytest.mark.slow
 def test_triton_sources_that_workers_compiled_outlive_the_cache(any_optap):
     job = json.loads(any_optap.run(E2E / "jobs/triton_workers.py", "--replay").stdout)
     export, resources = any_optap.export(), any_optap.folder / "out/et/rank-0_resources"

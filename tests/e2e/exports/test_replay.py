@@ -39,6 +39,7 @@ def test_a_transformer_step_replays_and_each_tampered_output_fails(any_optap):
     assert not reasons
 
 
+@pytest.mark.slow
 def test_a_recommender_replays_only_with_its_index_data(any_optap):
     optap = any_optap
     job = [optap.python, ROOT / "examples/dlrm.py", "--steps", "2", "--batch", "16"]
@@ -70,18 +71,13 @@ def test_shapes_that_follow_from_values_are_right_only_with_those_values(any_opt
     set_aside(any_optap, "values")
     for file in copy_of(any_optap, "values", "ranges").glob("*.dat"):
         file.unlink()
+    copy_of(any_optap, "values", "empty").with_name("rank-0.json").write_text('{"nodes": []}')
 
-    values, ranges = replay(any_optap, "values", "ranges")
+    values, ranges, empty = replay(any_optap, "values", "ranges", "empty")
+    assert (empty.status, empty.text) == (2, "cannot replay empty/rank-0.json: it has no steps\n")
     assert (values.status, values.failed) == (0, [])
     # The range that is left gives the largest value, but not how many differ.
     assert ranges.failed == [("aten::_unique2", "an output has shape [3], but the trace has [2]")]
-
-
-def test_what_is_not_a_trace_with_steps_is_refused(any_optap):
-    (any_optap.folder / "empty.json").write_text('{"nodes": []}')
-    command = [any_optap.python, ROOT / "examples/replay.py", "empty.json"]
-    result = any_optap.execute(command, status=2)
-    assert result.stderr == "cannot replay empty.json: it has no steps\n"
 
 
 def storages(node):
@@ -127,6 +123,7 @@ def check_kernel_nodes(export, kept, resources):
 
 
 # One test, since compiling is what takes the time.
+@pytest.mark.slow
 def test_a_compiled_model_has_its_sources_and_kernels_and_replays_to_the_same_number(optap):
     cache = Path(optap.environment["TORCHINDUCTOR_CACHE_DIR"])
     optap.environment |= {
