@@ -7,6 +7,7 @@ executable(
   'unit/collector/procfs_test.cpp',
   'unit/formats/capture_test.cpp',
   'unit/formats/comm_kernels_test.cpp',
+  'unit/formats/exports_test.cpp',
   'unit/formats/external_sorter_test.cpp',
   'unit/formats/kineto_config_test.cpp',
   'unit/formats/secrets_test.cpp',
