@@ -14,6 +14,7 @@ executable(
   'unit/formats/step_rule_test.cpp',
   'unit/formats/text_test.cpp',
   'unit/formats/trace_config_test.cpp',
+  'unit/preload/cuda_test.cpp',
   'unit/preload/data_source_test.cpp',
   'unit/preload/ring_test.cpp',
   'unit/preload/rundown_guard_test.cpp',
@@ -34,6 +35,7 @@ executable(
   'unit/tools/report/json_budget_test.cpp',
   'unit/tools/tensor_identity_test.cpp',
   '../preload/session/data_source.cpp',
+  '../preload/sources/cuda/window_filter.cpp',
   '../preload/transport/ring_writer.cpp',
   dependencies: [readers, threads],
   # Under a sanitizer, optimising the tests takes far longer than it saves.
