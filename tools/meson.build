@@ -49,7 +49,6 @@ readers = declare_dependency(
       'analysis/totals/op_totals.cpp',
       'analysis/totals/source_totals.cpp',
       'diff/changes.cpp',
-      'diff/lost_steps.cpp',
       'diff/profile.cpp',
       'diff/render.cpp',
       'diff/statistics.cpp',

@@ -1,5 +1,3 @@
-#include "tools/summary/failure_summary.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,7 +5,7 @@
 
 #include "formats/base/units.hpp"
 #include "tools/summary/json.hpp"
-#include "tools/summary/tables.hpp"
+#include "tools/summary/text.hpp"
 
 namespace optap::tools {
 namespace {

@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 
 #include "formats/base/json_writer.hpp"
-#include "tools/summary/failure_summary.hpp"
 
 namespace optap::tools {
 namespace {

@@ -1,5 +1,3 @@
-#include "tools/summary/tables.hpp"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,6 +5,7 @@
 #include <numeric>
 
 #include "formats/base/units.hpp"
+#include "tools/summary/text.hpp"
 
 namespace optap::tools {
 namespace {

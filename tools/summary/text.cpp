@@ -7,8 +7,6 @@
 #include "formats/base/escape.hpp"
 #include "formats/base/units.hpp"
 #include "tools/analysis/steps/step_times.hpp"
-#include "tools/summary/failure_summary.hpp"
-#include "tools/summary/tables.hpp"
 #include "tools/terminal/text_page.hpp"
 
 namespace optap::tools {

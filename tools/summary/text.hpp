@@ -7,6 +7,15 @@
 
 namespace optap::tools {
 
+/// Shortens the line enough for a table.
+std::string line_text(SourceLine line);
+
+void add_findings(TextPage& page, std::span<const Finding> findings, std::string_view heading);
+
+/// Adds each table that has a row.
+void add_tables(TextPage& page, const Analysis& analysis);
+void add_failure(TextPage& page, const Failure& failure);
+
 /// Returns the page that `optap summary` prints, which is safe for a terminal.
 std::string summary_text(const Summary& summary);
 

@@ -11,7 +11,7 @@
 
 #include "formats/base/pointer_cache.hpp"
 #include "tools/analysis/base/source_location.hpp"
-#include "tools/analysis/steps/step_index.hpp"
+#include "tools/analysis/steps/step_times.hpp"
 
 namespace optap::tools {
 

@@ -37,7 +37,7 @@ class IntervalSweep {
     /// is.
     virtual void on_busy(trace::Time begin, trace::Time end, const Span& work,
                          bool communicates) = 0;
-    virtual void on_idle_gap(const IdleGap& /*lull*/) {}
+    virtual void on_idle_gap(const IdleGap& /*gap*/) {}
   };
 
   /// A span counts in full unless `kept` others have begun after it.

@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "tests/unit/tools/made_up_job.hpp"
-#include "tools/summary/failure_summary.hpp"
+#include "tools/summary/text.hpp"
 
 namespace optap::test::failure {
 namespace {

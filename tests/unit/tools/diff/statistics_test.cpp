@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "tools/diff/lost_steps.hpp"
+#include "tools/diff/profile.hpp"
 #include "tools/diff/statistics.hpp"
 
 namespace optap::test {
