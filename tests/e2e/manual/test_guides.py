@@ -59,7 +59,7 @@ def commands_of(page):
 
 @pytest.fixture
 def shell(any_optap):
-    """Starts a command line in a folder that has the examples, with optap and Python on the path."""
+    """Starts a command line beside the examples, with optap and Python on the path."""
     (any_optap.folder / "examples").symlink_to(ROOT / "examples")
     path = f"{PRODUCT / 'tools'}:{Path(any_optap.python).parent}:{os.environ['PATH']}"
     started = []
