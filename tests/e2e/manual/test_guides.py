@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs/guides").glob("*.md"))]
 # The pages give this name to the machine.
 HOST = "node1"
 
-FOLDERS = re.compile(r"(?<![\w/])(?:\.\.\.)?/(?:[^\s/()]+/)+")
+FOLDERS = re.compile(r"(?<![\w/])(?:\.\.\.)?/(?:[^\s/()]+/)*")
 # Ranks and the lines of the examples are the same in every run. All other numbers vary.
 NUMBER = re.compile(
     r"(?P<kept>\branks? \d[\d,-]*|\b(?:slow_input|ranks|model)\.py:\d+|\bexit status \d+)"
