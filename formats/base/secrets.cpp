@@ -64,7 +64,7 @@ bool contains_any(std::string_view word, std::initializer_list<std::string_view>
 /// A name's secrecy says which of its values may stay in clear.
 enum class Secrecy : std::uint8_t {
   none,      ///< Every value stays.
-  count,     ///< Any number stays, and so does a special token such as <pad>.
+  count,     ///< A short number stays, and so does a special token such as <pad>.
   token,     ///< Of the numbers, only fractions and those of up to three digits stay.
   password,  ///< Only true, false and the like stay.
 };
@@ -90,8 +90,9 @@ bool holds_secret(Secrecy secrecy, std::string_view value) {
   if (secrecy == Secrecy::none || value.empty() || is_listed(" true false none null ", value))
     return false;
   if (secrecy == Secrecy::password) return true;
-  if (value.starts_with('<') && value.ends_with('>')) return false;
-  constexpr std::size_t kLongestNumber = 15;
+  constexpr std::size_t kLongestSpecialToken = 32;
+  constexpr std::size_t kLongestNumber = 9;
+  if (value.starts_with('<') && value.ends_with('>')) return value.size() > kLongestSpecialToken;
   if (value.size() > kLongestNumber || value.find_first_not_of("0123456789._e-") != value.npos)
     return true;
   return secrecy == Secrecy::token && value.size() > 3 && value.find('.') == value.npos;
@@ -215,6 +216,12 @@ class WordMasker {
       take_values_of(name, after(sign + 1, kBlanks));
     } else if (sign > closed) {
       take_values_of(name, after(sign, "\\ \t\r\n"));
+    }
+    // What passed for a value may end in the next secret's name, as in "auth: password: x".
+    const std::size_t name_end = begin + name.size();
+    if (is_any_of(at(cursor_), kBlanks)) {
+      while (cursor_ > name_end && is_any_of(text_[cursor_ - 1], ":=")) --cursor_;
+      while (cursor_ > name_end && is_in_name(text_[cursor_ - 1])) --cursor_;
     }
   }
 

@@ -70,6 +70,10 @@ TEST_CASE("no part of an awkward secret is left") {
   CHECK(with_masks("https://h:80/a?token=x@y") == "https://h:***");
   CHECK(with_masks(R"({"key": "a\"b", "api_keys": ["c", "d"]})") ==
         R"({"key": "***", "api_keys": [***]})");
+  CHECK(with_masks("--config^auth:\n  password: x\n  lr: 3") ==
+        "--config^auth:\n  *** ***\n  lr: 3");
+  CHECK(with_masks("sh^-c^a keys.pth WANDB.KEY x 3") == "sh^-c^a keys.pth *** *** 3");
+  CHECK(with_masks("--access-tokens^123456789012") == "--access-tokens^***");
   CHECK(with_masks("mysql://me:a/b@c@host/db") == "mysql://me:***@host/db");
   CHECK(with_masks("https://0123456789abcdef01234567:x-oauth-basic@host") == "https://***@host");
   CHECK(with_masks("-c^login('hf_" + std::string(34, 'A') + "')") == "-c^login('***')");
