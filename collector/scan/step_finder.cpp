@@ -151,16 +151,16 @@ std::vector<Step> StepFinder::current_steps() const {
   // Threads that pass one loop between them never share a number, and end their steps in order.
   std::ranges::sort(all, {}, &Step::number);
   const auto clash = [](const Step& one, const Step& next) {
-    return one.number == next.number || one.end >= next.end;
+    return one.number == next.number || (one.end >= next.end && next.begin < next.end);
   };
   if (std::ranges::adjacent_find(all, clash) != all.end()) all = std::move(busiest);
 
   std::vector<Step> steps;
   for (const Step* before = nullptr; const Step& step : all) {
     // If the marker before it was dropped, its start is unknown.
-    if (before == nullptr || before->number + 1 == step.number) {
+    if (step.begin < step.end && (before == nullptr || before->number + 1 == step.number)) {
       steps.push_back(step);
-      if (before != nullptr && before->thread != step.thread)
+      if (before != nullptr && before->thread != step.thread && before->begin < before->end)
         steps.back().begin = {before->end.count + 1};
     }
     before = &step;

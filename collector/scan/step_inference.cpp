@@ -18,6 +18,7 @@ class Planner {
   [[nodiscard]] std::vector<Step> plan() const {
     std::vector<Step> steps;
     steps.reserve(iterations_.size());
+    Ticks last_end;
     for (std::size_t index = 0; index < iterations_.size(); ++index) {
       const std::uint32_t container = container_of(index);
       Step step{.number = iterations_[index].number,
@@ -31,10 +32,9 @@ class Planner {
         const std::uint32_t before = iterations_[index - 1].last;
         const Ticks cleared =
             common_range(before, container) == container ? end_within(container, before) : Ticks{};
-        const Ticks last_end = steps.empty() ? Ticks{} : steps.back().end;
         step.begin = std::max(step.begin, Ticks{std::max(cleared, last_end).count + 1});
       }
-      if (step.begin < step.end) steps.push_back(step);
+      if (steps.emplace_back(step).begin < step.end) last_end = step.end;
     }
     return steps;
   }

@@ -56,7 +56,8 @@ struct StepEvidence {
   std::uint64_t first_number = 0;
 };
 
-/// Returns a step for each iteration. One whose predecessor is not on this thread begins too early.
+/// Returns a step for each iteration. One whose predecessor is not on this thread begins too early,
+/// and one whose range never ended is empty.
 std::vector<Step> plan_steps(const StepEvidence& evidence);
 
 }  // namespace optap::collector

@@ -54,6 +54,7 @@ Counting counting_needed() {
 StepRole ThreadSteps::enter(std::string_view name, bool is_range, bool is_written) {
   StepRole role{.is_range = is_range};
   if (name.starts_with(wire::kLoaderPrefix)) batch_site_ = python::hash_of_lines();
+  const bool is_update = marks_update(name);
   for (std::size_t index = 0; index < counts_.size(); ++index) {
     StepTally& tally = *kTallies[index];
     const std::string* const marker = tally.marker;
@@ -61,7 +62,7 @@ StepRole ThreadSteps::enter(std::string_view name, bool is_range, bool is_writte
     Count& count = counts_[index];
     if (count.round != tally.round) count = {.round = tally.round};
     std::optional<StepCounter>& counter = count.counter;
-    if (marker->empty() ? !is_optimizer_step(name) && !is_skipped_update(name) : name != *marker) {
+    if (marker->empty() ? !is_update : name != *marker) {
       if (is_range && counter) counter->enter_range();
       continue;
     }
@@ -119,9 +120,13 @@ void ThreadSteps::close_if_pass_begins(ValuesView inputs, const Layout& layout) 
     end_step(job_steps, count.counter->ended(), StepEnd::past);
 }
 
-// Had an optimizer stepped, no forward pass would have come since the last marker.
-bool ThreadSteps::is_skipped_update(std::string_view name) const {
-  return name == wire::kScalerUpdate && sequence() > sequence_at_marker_;
+// `GradScaler` has skipped an update if a pass, but no optimizer, has come since its last call.
+bool ThreadSteps::marks_update(std::string_view name) {
+  if (name == wire::kScalerUpdate)
+    return !std::exchange(has_stepped_, false) && sequence() > sequence_at_marker_;
+  const bool is_step = is_optimizer_step(name);
+  has_stepped_ |= is_step;
+  return is_step;
 }
 
 wire::MarkerFacts ThreadSteps::facts_of_optimizer(std::string_view name) {

@@ -49,7 +49,7 @@ class ThreadSteps {
     std::uint32_t round = 0;
   };
 
-  [[nodiscard]] bool is_skipped_update(std::string_view name) const;
+  bool marks_update(std::string_view name);
   wire::MarkerFacts facts_of_optimizer(std::string_view name);
   [[nodiscard]] std::uint64_t sequence() const;
   [[nodiscard]] std::int32_t backward_pass() const;
@@ -61,6 +61,7 @@ class ThreadSteps {
   std::int32_t pass_at_marker_ = -1;
   std::uint64_t batch_site_ = 0;
   bool knows_optimizer_ = false;
+  bool has_stepped_ = false;
 };
 
 }  // namespace optap::preload

@@ -156,6 +156,7 @@ def skipped_updates(turns):
         loss = nn.functional.mse_loss(a(X), X) * (float("inf") if turn in {0, 1, 6} else 1)
         scaler.scale(loss).backward()
         scaler.step(optimizer)
+        a.weight.norm()  # Logging makes an autograd node too.
         scaler.update()
 
 
