@@ -40,10 +40,10 @@ def without_profilers_own_ops(
 
 def train(step: Step, workload: str, is_compiled: bool = False) -> Traced:
     path = step.folder / "profiler.json"
-    profiled = step.start("profiler", job("train", workload, path))
+    profiled = step.start("profiler", job("train_workload", workload, path))
     if is_compiled:
         profiled.wait()  # The second run then finds the kernels in the cache.
-    traced = trace(step, job("train", workload))
+    traced = trace(step, job("train_workload", workload))
     step.expect_equal("the first loss", traced.answer["loss"], profiled.last_answer()["loss"])
     step.expect_equal("copies of libcupti", len(traced.answer["cuptis"]), 1)
     ours, theirs = traced.timeline.measured(), Timeline(path).measured()
