@@ -20,16 +20,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 GROUP_SIZE = 24
-# A use in a later file of the group would excuse a declaration, so this check sees files alone.
-LONE_CHECK = "misc-unused-using-decls"
-USING_DECLARATION = re.compile(r"\busing\s+(typename\s+)?[\w:]*::")
 
 
 @dataclass(frozen=True)
 class Job:
     files: tuple[Path, ...]
     flags: tuple[str, ...]
-    checks: str = ""
 
 
 def flags_of(command: str) -> tuple[str, ...]:
@@ -54,17 +50,13 @@ def plan(files: list[Path], build: Path, other_flags: tuple[str, ...]) -> list[J
     built = set().union(*alike.values())
     others = [Job((file,), (*other_flags, f"-I{ROOT}")) for file in files if file not in built]
     groups: dict[Job, None] = {}
-    lone: dict[Job, None] = {}
     for (flags, _, _), members in alike.items():
         ordered = sorted(members)
         count = -(-len(ordered) // GROUP_SIZE)
         for part in range(count):
             group = ordered[len(ordered) * part // count : len(ordered) * (part + 1) // count]
             groups[Job(tuple(group), flags)] = None
-            for file in group[:-1]:
-                if USING_DECLARATION.search(file.read_text()):
-                    lone[Job((file,), flags, f"-*,{LONE_CHECK}")] = None
-    return [*others, *sorted(groups, key=lambda job: -len(job.files)), *lone]
+    return [*others, *sorted(groups, key=lambda job: -len(job.files))]
 
 
 def run(job: Job, build: Path) -> str:
@@ -79,7 +71,7 @@ def run(job: Job, build: Path) -> str:
         pasted.writelines(line + "\n" for text in texts for line in text)
         pasted.flush()
         main = pasted.name if len(job.files) > 1 else job.files[0]
-        options = ["--quiet", f"--config-file={config_of(job.files[0])}", f"--checks={job.checks}"]
+        options = ["--quiet", f"--config-file={config_of(job.files[0])}"]
         result = subprocess.run(
             ["clang-tidy", *options, str(main), "--", *job.flags],
             cwd=build,

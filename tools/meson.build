@@ -92,8 +92,9 @@ readers = declare_dependency(
   ],
 )
 
-optap = executable(
-  'optap',
+# These files have no hot loop, so full optimisation would only slow the build.
+commands = static_library(
+  'commands',
   'cli/commands/attach.cpp',
   'cli/commands/convert.cpp',
   'cli/commands/diff.cpp',
@@ -118,7 +119,14 @@ optap = executable(
   'launch/signal_relay.cpp',
   'launch/spawn.cpp',
   injector,
-  cpp_args: '-DOPTAP_VERSION="@0@"'.format(meson.project_version()),
+  cpp_args: ['-fno-lto', '-DOPTAP_VERSION="@0@"'.format(meson.project_version())],
+  dependencies: readers,
+  override_options: get_option('optimization') == '0' ? [] : ['optimization=1'],
+)
+
+optap = executable(
+  'optap',
+  link_whole: commands,
   dependencies: readers,
   install: true,
   install_dir: parts_dir / 'tools',
