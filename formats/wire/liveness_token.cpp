@@ -21,6 +21,7 @@ UniqueFd hold_token(LivenessToken*& token) {
 }
 
 void release_token(LivenessToken* token) {
+  // NOLINTNEXTLINE(*-unused-return-value): if it fails, the token lasts until the process ends.
   static_cast<void>(mmap(token, sizeof(LivenessToken), PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
 }

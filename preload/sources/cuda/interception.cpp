@@ -85,7 +85,8 @@ bool replace_symbols(const dl_phdr_info& cupti) {
     if (entry == kEntries.end() || symbol.st_shndx == SHN_UNDEF) continue;
     const std::uintptr_t address = cupti.dlpi_addr + symbol.st_value;
     if (is_forwarder(address)) return true;
-    if (copy == kMaxCopies && (copy = copies_seen++) >= kMaxCopies) return false;
+    if (copy == kMaxCopies) copy = copies_seen++;
+    if (copy >= kMaxCopies) return false;
     const std::size_t slot = (copy * kEntries.size()) + (entry - kEntries.begin());
     originals[slot] = reinterpret_cast<void*>(address);
     if (!memory.write(&symbol.st_value, forwarder_address(slot) - cupti.dlpi_addr)) return false;
@@ -105,7 +106,8 @@ bool replace_bindings(const dl_phdr_info& object, const dl_phdr_info& cupti, Own
       const auto* const original = std::ranges::find_if(
           originals, [&](const std::atomic<void*>& one) { return one == *slot_address; });
       if (original != originals.end())
-        has_all &= memory.write(slot_address, forwarder_address(original - originals.begin()));
+        has_all &= memory.write(static_cast<const void*>(slot_address),
+                                forwarder_address(original - originals.begin()));
     }
   }
   return has_all;

@@ -15,6 +15,7 @@
 #include "preload/sources/python/pending_calls.hpp"
 #include "preload/sources/python/process_groups.hpp"
 #include "preload/sources/python/uncaught_exceptions.hpp"
+#include "preload/transport/connection.hpp"
 
 namespace optap::preload::inductor {
 namespace {

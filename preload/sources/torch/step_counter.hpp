@@ -49,7 +49,8 @@ class StepCounter {
     const std::size_t updates = rule_.updates();
     const wire::StepMarker verdict = rule_.add(marker);
     if (verdict.step != std::exchange(step_, verdict.step)) {
-      if (irregular_turns_ > 0 && --irregular_turns_ == 0) most_updates_ = 0;
+      if (irregular_turns_ == 1) most_updates_ = 0;
+      if (irregular_turns_ > 0) --irregular_turns_;
       if (closer_ && last_ != *closer_) irregular_turns_ = kIrregularTurns;
       if (verdict.splits == 0) most_updates_ = std::max(most_updates_, updates);
       if (last_ != 0) closer_ = last_;
@@ -62,7 +63,8 @@ class StepCounter {
   }
 
   std::optional<StepEnd> leave_marker() {
-    if (open_markers_ == 0 || --open_markers_ > 0) return std::nullopt;
+    if (open_markers_ == 0) return std::nullopt;
+    if (--open_markers_ > 0) return std::nullopt;
     lowest_ = depth_;
     is_due_ |= !has_ended_ && (irregular_turns_ > 0 || last_ == closer_.value_or(last_));
     return end_if_due();

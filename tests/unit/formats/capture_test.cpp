@@ -418,6 +418,7 @@ TEST_CASE("records and trailing fields of a later optap are skipped and counted"
   CHECK(reading.outcome.damage.empty());
   CHECK(reading.outcome.skipped_records == 4);
   std::vector<std::string> releases;
+  releases.reserve(reading.seen.metadata.size());
   for (const wire::MetadataRecord& record : reading.seen.metadata)
     releases.push_back(std::get<wire::PythonLoaded>(record).release);
   CHECK(releases == std::vector<std::string>{"old", "new", ""});

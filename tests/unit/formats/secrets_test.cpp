@@ -81,8 +81,8 @@ TEST_CASE("no part of an awkward secret is left") {
 
 TEST_CASE("what is no secret stays") {
   for (const char* const command : {
-           "--max-tokens^5^data^--train-tokens^3e11^--tokenizer^gpt2^--max_new_tokens=5^--tokens-"
-           "per-batch^8",
+           "--max-tokens^5^data^--train-tokens^3e11^--tokenizer^gpt2",
+           "--max_new_tokens=5^--tokens-per-batch^8",
            "--pad-token^<pad>^--eos_token=</s>^--pad_token_id^0^--token-dropout^0.1",
            "--num-key-value-heads^8^--eos-token-id^50256^--keyword^cat^--passes^2",
            "--token-file^/a/b^--password-stdin^x^--use-auth-token^--lr^3^use_auth_token=True",

@@ -31,7 +31,7 @@ void Tracer::call_back(Call& call, CUpti_ApiCallbackSite site) {
   if (!wanted.at(call.domain).at(call.cbid)) return;
   const CUpti_CallbackData data{.callbackSite = site,
                                 .functionName = callback_name(call.domain, call.cbid),
-                                .functionParams = &call.graph,
+                                .functionParams = static_cast<const void*>(&call.graph),
                                 .functionReturnValue = &call.result,
                                 .correlationData = &call.correlation_data,
                                 .correlationId = call.correlation};
