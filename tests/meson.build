@@ -38,11 +38,9 @@ executable(
   '../preload/sources/cuda/window_filter.cpp',
   '../preload/transport/ring_writer.cpp',
   dependencies: [readers, threads],
-  # Under a sanitizer, optimising the tests takes far longer than it saves.
-  override_options: [
-    get_option('b_sanitize') == 'none' ? 'optimization=1' : 'optimization=0',
-    'unity_size=16',
-  ],
+  # Optimising the tests takes far longer than it saves.
+  cpp_args: '-fno-lto',
+  override_options: ['optimization=0', 'unity_size=16'],
   build_by_default: false,
 )
 

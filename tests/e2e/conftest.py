@@ -5,17 +5,18 @@ import sys
 import pytest
 from browser import CHROMIUM, Browser
 from skips import refuse_unlisted
-from support import Optap
+from support import E2E, Optap
 
 PYTHONS = os.environ.get("OPTAP_TEST_PYTHONS", sys.executable).split(":")
 
 # These depend most on torch's layout. `./dev matrix` runs only them on most releases.
 CORE_SET = {"test_against_torch.py", "test_builds.py", "test_collectives.py"}
 # On a second torch, all other tests count as slow.
-ON_EVERY_TORCH = {"test_against_torch.py", "test_collectives.py"}
+ON_EVERY_TORCH = {"test_against_torch.py"}
 
 # Looking for cycles among the parts of a large export takes nearly as long as parsing it.
 gc.set_threshold(1_000_000)
+os.environ.setdefault("PYTHONPATH", str(E2E / "site"))
 
 
 def pytest_configure(config):

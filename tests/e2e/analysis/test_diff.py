@@ -273,6 +273,7 @@ PLANTED = """
 """
 
 
+@pytest.mark.slow
 def test_a_slower_kernel_is_named_with_its_module_between_two_windows(any_optap):
     use_standin(any_optap)
     job = Puppet.start(any_optap, "--paused", "--step-marker", "end", first=PLANTED)

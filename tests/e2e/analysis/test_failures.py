@@ -63,6 +63,7 @@ def test_the_op_that_raised_leads_whatever_cleans_up_after_it(crashed, browser):
     browser.check_quiet()
 
 
+@pytest.mark.slow
 def test_an_exception_outside_ops_blames_no_op_that_raised_on_its_line_before(any_optap):
     (thread,) = failure_of(any_optap, "python")["threads"]
     assert (thread["exception"]["type"], thread["raised"]) == ("TypeError", None)
@@ -90,6 +91,7 @@ def test_an_exit_has_last_ops_and_no_culprit(any_optap):
     assert "Last ops before the end" in any_optap("summary", any_optap.capture).stdout
 
 
+@pytest.mark.slow
 def test_an_op_that_raised_in_a_thread_or_a_worker_is_found(any_optap):
     (thread,) = failure_of(any_optap, "thread")["threads"]
     assert thread["tid"] != thread["pid"]

@@ -261,6 +261,7 @@ FLOOD = """
 """
 
 
+@pytest.mark.slow
 def test_a_flood_of_steps_spans_and_long_names_is_thinned_and_says_so(any_optap, browser):
     build_library(any_optap, "ranges.so", RANGES, "-isystem", NVIDIA_HEADERS)
     use_standin(any_optap)

@@ -25,6 +25,7 @@ def prefix(tmp_path_factory):
     return command.parents[1].rename(folder / "my tools")
 
 
+@pytest.mark.slow
 class TestMesonInstall(Checks):
     @pytest.fixture
     def installed(self, any_optap, prefix):

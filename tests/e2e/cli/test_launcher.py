@@ -156,6 +156,7 @@ class Terminal:
 
 
 @pytest.mark.parametrize("leads_group", [False, True])
+@pytest.mark.slow
 def test_the_terminal_with_ctrl_z_and_ctrl_c(any_optap, leads_group):
     command = any_optap.traced(f"""
         import os, termios, time, torch

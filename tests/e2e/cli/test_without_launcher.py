@@ -46,6 +46,7 @@ def test_a_job_and_its_children_share_a_capture_that_is_whole_at_its_exit(bare):
     assert summary["kinds"] <= {"incomplete"}
 
 
+@pytest.mark.slow
 def test_options_come_from_the_environment_and_triggers_work(bare):
     variables = bare.preload | {"OPTAP_OPTIONS": "--paused --no-args"}
     job = Puppet(bare, bare.spawn(bare.job(PUPPET), variables))

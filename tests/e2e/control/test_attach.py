@@ -100,6 +100,7 @@ def libtorch_loop(tmp_path_factory):
     return compile_program(Optap(tmp_path_factory.mktemp("loop"), PYTHONS[0]), "libtorch_loop")
 
 
+@pytest.mark.slow
 def test_a_libtorch_program_that_never_blocks_is_traced(any_optap, libtorch_loop):
     job = start_untraced(any_optap, libtorch_loop)
     attach(any_optap, job.pid, "--step-marker", "aten::mean", "--steps", "4", "--stacks", "native")
@@ -155,6 +156,7 @@ def open_long_window(optap, job, name):
 
 
 @pytest.mark.parametrize("attaches", [10, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_busy_job_stays_right_through_many_attaches_and_killed_attachers(any_optap, attaches):
     job = start_untraced(any_optap, E2E / "jobs/busy_threads.py")
     before = footprint(job.pid)

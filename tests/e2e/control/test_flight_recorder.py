@@ -69,6 +69,7 @@ def test_a_size_bounds_the_disk_and_the_tail_survives_a_kill(any_optap):
     assert check_tail(any_optap, 1199).spans_named("last words")[0]["args"]["unfinished"]
 
 
+@pytest.mark.slow
 def test_a_time_bounds_the_age_and_the_tail_survives_the_collector_too(any_optap):
     job = Puppet.start(any_optap, "--keep-last", "1s")
     job(EPOCH)
@@ -95,6 +96,7 @@ def test_a_collector_killed_before_the_first_op_leaves_a_capture_that_says_so(an
     assert "the collector was killed" in any_optap("summary", "cap").stdout
 
 
+@pytest.mark.slow
 def test_the_size_cap_makes_room_and_never_stops_a_flight_recorder(any_optap):
     job = Puppet.start(any_optap, "--keep-last", "1h", "--max-size", "256K")
     job(EPOCH)

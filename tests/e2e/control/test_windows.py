@@ -110,6 +110,7 @@ def test_a_window_can_have_a_marker_of_its_own(paused):
     assert (calls["tick"], calls["aten::neg"], len(steps_of(window))) == (4, 4, 4)
 
 
+@pytest.mark.slow
 def test_a_job_without_steps_is_told_how_to_get_some(any_optap):
     job = Puppet.start(any_optap, "--paused")
     for options, news in (([], "--duration"), (["--step-marker", "typo"], "named 'typo'")):
@@ -225,6 +226,7 @@ def test_the_jobs_own_profiler_works_across_a_window(paused):
     assert window.summary()["calls"] == {"aten::cos": 1}
 
 
+@pytest.mark.slow
 def test_a_trigger_waits_for_torch_and_ends_with_the_job(any_optap):
     job = Puppet.start(any_optap, "--paused", "--to", "kineto", first="")
     early = job.trigger("--duration", "1h")
@@ -260,6 +262,7 @@ def test_steps_at_launch_leave_the_job_as_it_was_and_open_to_triggers(any_optap)
     assert "has no window 3; it has 1, 2" in missing.stderr
 
 
+@pytest.mark.slow
 def test_a_delay_at_launch_and_an_op_as_the_marker(any_optap):
     job = Puppet.start(any_optap, "--delay", "1h", "--step-marker", "aten::neg")
     job("for _ in range(7): x.neg()")
@@ -270,6 +273,7 @@ def test_a_delay_at_launch_and_an_op_as_the_marker(any_optap):
     assert (summary["ops"], summary["kinds"]) == (0, {"no_window"})
 
 
+@pytest.mark.slow
 def test_a_job_goes_on_when_its_collector_is_killed_in_a_window(any_optap):
     job = Puppet.start(any_optap, "--paused")
     trigger, collector = job.open_window(), collector_of(job.process)

@@ -230,6 +230,7 @@ def test_the_execution_trace_says_the_same(job):
             assert (node["global_rank_start"], node["global_rank_stride"]) == (0, stride)
 
 
+@pytest.mark.slow
 def test_a_window_in_the_middle_of_a_job_has_the_jobs_numbers(optap):
     optap.run(forked_ranks(STEPS, 3), "--step-marker", "step", "--start-step", "4", "--steps", "2")
     for export in optap.exports().values():

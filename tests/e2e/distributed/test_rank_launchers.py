@@ -33,6 +33,7 @@ def test_mp_spawn_sets_no_variable_and_torch_tells_the_ranks(any_optap):
     assert [row["steps"] for row in summary["job"]["ranks"]] == [3, 3]
 
 
+@pytest.mark.slow
 def test_each_start_of_an_elastic_job_is_an_attempt_of_its_own(any_optap):
     options = ["--nproc-per-node=2", "--max-restarts=1", f"--master-port={free_port()}"]
     any_optap.run(torchrun(any_optap, *options, JOB, "fails-once"), *BY_MARKER)
@@ -91,6 +92,7 @@ def with_runs(optap, folder, *runs):
 
 
 @needs_hosts
+@pytest.mark.slow
 def test_two_nodes_write_one_capture_though_their_pids_are_equal(two_nodes):
     exports = two_nodes.exports()
     assert marks(exports) == lives([0, 1, 2])

@@ -204,6 +204,7 @@ def test_a_wait_that_timed_out_and_calls_that_differ_are_reported(any_optap):
     }
 
 
+@pytest.mark.slow
 def test_skewed_clocks_are_aligned_to_within_the_stated_error(any_optap):
     library = build_library(any_optap, "skew.so", SKEWED_CLOCK)
     nodes = {0: [0, 1], 7: [2], -90: [3]}

@@ -67,6 +67,7 @@ def launch(optap, cubin, commands, *options):
     return GpuRun(optap, result), map(json.loads, result.stdout.splitlines())
 
 
+@pytest.mark.slow
 def test_gpu_kernels_are_joined_to_their_sources_by_name(any_optap, cubin, request):
     run, (job, state) = launch(any_optap, cubin, ["launch_all"])
     first, second, third = (source["file"] for source in job["sources"].values())
@@ -134,6 +135,7 @@ def test_each_triton_launch_is_a_node_tied_to_its_kernel_and_cubin(optap, cubin)
 
 
 @pytest.mark.parametrize("way", ["trigger", "attach"])
+@pytest.mark.slow
 def test_a_window_has_what_was_compiled_before_it_and_leaves_torch_as_it_was(any_optap, cubin, way):
     optap = any_optap
     prepare(optap, cubin)

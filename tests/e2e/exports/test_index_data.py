@@ -123,6 +123,7 @@ OBSERVED = """
 """
 
 
+@pytest.mark.slow
 def test_torchs_switches_give_what_they_give_in_its_observer(any_optap):
     optap = any_optap
     optap.environment |= {

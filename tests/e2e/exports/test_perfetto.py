@@ -180,6 +180,7 @@ def check_ranks(path, kineto_folder, ranks):
     assert os.listdir(path.parent) == ["trace.pftrace"]
 
 
+@pytest.mark.slow
 def test_all_ranks_are_in_one_file(any_optap):
     optap = any_optap
     meeting = optap.folder / "meeting"

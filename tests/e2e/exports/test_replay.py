@@ -54,6 +54,7 @@ def test_a_recommender_replays_only_with_its_index_data(any_optap):
     assert all(reason.startswith("offsets[0] has to be 0") for _, reason in without.failed)
 
 
+@pytest.mark.slow
 def test_shapes_that_follow_from_values_are_right_only_with_those_values(any_optap):
     job = """
         import torch

@@ -3,8 +3,8 @@
 import pytest
 from conftest import PYTHONS
 from findings_support import Scenario, start
-from gpu_support import cuda_job, source, use_standin
-from support import Optap
+from gpu_support import cuda_job, use_standin
+from support import NVIDIA_HEADERS, Optap
 
 MS = 1e6
 
@@ -154,18 +154,20 @@ def test_lost_records_are_not_taken_for_idleness(job):
 
 
 def test_work_that_the_jobs_own_profiler_took_is_not_idle_time(any_optap):
-    body = """
+    body = f"""
+        nvtx = ctypes.CDLL({str(NVIDIA_HEADERS.parent / "lib/libnvtx3interop.so.1")!r})
         profiler = standin.JobProfiler(13, False)
-        optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+        cuda.set(kernel_ns=50_000_000)
         for step in range(6):
             if step == 2: profiler.start()
             if step == 4: profiler.stop(); cuda.wait_for(kinds=9)
-            gpu(lambda: launch(50))
+            nvtx.nvtxRangePushA(b"step")
+            cuda.launch(cuda.kernel("work"), grid=(4096, 1, 1))
             cuda.synchronize()
-            optimizer.step()
+            nvtx.nvtxRangePop()
     """
     use_standin(any_optap)
-    any_optap.run(source("import torch", cuda_job(HELPERS), body))
+    any_optap.run(cuda_job(body), "--nvtx", "--step-marker", "step")
     summary = any_optap.summary()
     assert (summary["kinds"], summary["gpu"]["kernels"]) == ({"no_gpu"}, 4)
     assert summary["breakdown"]["gpu"] is None

@@ -83,6 +83,7 @@ def test_work_is_tied_to_its_op_range_and_step(any_optap):
     assert reach(part.of("kernel")) == [sin[2], first[2], second[2], cos[2]]
 
 
+@pytest.mark.slow
 def test_without_callbacks_times_give_the_same_ties(any_optap):
     run = trace(
         any_optap,
@@ -104,6 +105,7 @@ def test_without_callbacks_times_give_the_same_ties(any_optap):
     ],
     ids=["after", "before"],
 )
+@pytest.mark.slow
 def test_cuda_may_start_on_either_side_of_the_cuda_wheels_import(any_optap, order):
     packages = Path(importlib.util.find_spec("torch").origin).parents[1]
     copies = [os.path.realpath(path) for path in packages.glob("nvidia/*/lib/libcupti.so.*")]

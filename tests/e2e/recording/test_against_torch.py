@@ -98,6 +98,7 @@ def test_flows_join_the_same_forward_and_backward_ops_as_the_profilers(traces):
     assert flows(export.events) == flows(events)
 
 
+@pytest.mark.slow
 def test_an_op_lasts_as_long_as_the_job_measures_on_the_wall_clock(any_optap):
     result = any_optap.run("""
         import time, torch

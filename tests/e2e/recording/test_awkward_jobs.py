@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from support import E2E
 
 
@@ -21,6 +22,7 @@ def test_children_that_die_mid_op_leave_every_op(optap):
     assert optap.summary()["kinds"] == {"unfinished"}
 
 
+@pytest.mark.slow
 def test_many_ops_leave_the_memory_of_the_job_flat(optap):
     run(optap, "flat_memory")
     summary = optap.summary()
@@ -28,6 +30,7 @@ def test_many_ops_leave_the_memory_of_the_job_flat(optap):
     assert not summary["kinds"]
 
 
+@pytest.mark.slow
 def test_children_forked_beside_a_busy_thread_hold_only_their_own_ops(optap):
     run(optap, "fork_while_busy")
     export = optap.export()
@@ -37,6 +40,7 @@ def test_children_forked_beside_a_busy_thread_hold_only_their_own_ops(optap):
     assert len({span["pid"] for span in children}) == 20
 
 
+@pytest.mark.slow
 def test_hostile_scalars_stay_strict_json(optap):
     run(optap, "hostile_text")
     export = optap.export()

@@ -45,9 +45,8 @@ def test_native_stacks_of_a_libtorch_program_read_without_its_files(any_optap):
     assert {span["cat"] for span in any_optap.export().frames} == {"native_function"}
 
 
-@pytest.mark.parametrize(
-    "flags", [[], pytest.param(["-pg"], marks=pytest.mark.slow)], ids=["plain", "gprof"]
-)
+@pytest.mark.parametrize("flags", [[], ["-pg"]], ids=["plain", "gprof"])
+@pytest.mark.slow
 def test_a_libtorch_program_is_traced(optap, flags):
     program = compile_program(optap, "libtorch_job", *flags)
     assert optap.run(program).stdout == "caught\n6\n"
@@ -75,6 +74,7 @@ def test_a_program_built_with_address_sanitizer_starts(any_optap):
     any_optap.run(["setarch", "-R", "./sanitized"], status=7)
 
 
+@pytest.mark.slow
 def test_an_unknown_layout_leaves_names_and_times_and_says_so(optap):
     job = [optap.python, EXAMPLE, "--steps", "3"]
     optap.run(job)

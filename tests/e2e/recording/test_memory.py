@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support import wait_until
 from window_support import Puppet
 
@@ -72,6 +73,7 @@ def test_the_peak_names_the_lines_that_hold_it_on_any_thread(optap):
     assert made["Source"].endswith("job.py:9")
 
 
+@pytest.mark.slow
 def test_a_device_allocator_is_seen_with_its_own_totals(optap):
     # No GPU is needed to call the function that CUDA's caching allocator reports through.
     job = """
@@ -91,11 +93,13 @@ def test_a_device_allocator_is_seen_with_its_own_totals(optap):
     assert optap.summary()["memory"][0]["device"] == "cuda:1"
 
 
+@pytest.mark.slow
 def test_nothing_is_recorded_unless_asked(any_optap):
     any_optap.run("import torch; torch.ones(9)")
     assert changes(any_optap.export().events) == any_optap.summary()["memory"] == []
 
 
+@pytest.mark.slow
 def test_a_tensor_that_moves_to_shared_memory_is_still_held(any_optap):
     any_optap.run("import torch; x = torch.ones(1000).share_memory_(); torch.ones(9)", "--memory")
     found = changes(any_optap.export().events)
@@ -132,6 +136,7 @@ def test_the_peak_of_a_window_includes_what_was_allocated_before_it(any_optap):
     assert peak_of(any_optap) == [192, 64, 128]
 
 
+@pytest.mark.slow
 def test_a_flight_recorders_peak_includes_what_it_has_deleted_the_allocation_of(any_optap):
     job = Puppet.start(any_optap, "--memory", "--keep-last", "256K", first=STEPS)
     job("del passing")

@@ -2,6 +2,8 @@
 
 import struct
 
+import pytest
+
 
 def test_scalars_are_exact(optap):
     numbers = [1e-8, 0.1, -0.0, 5e-324, 1.7976931348623157e308, 3.0, 2**63 - 1, -(2**55) - 1, True]
@@ -74,6 +76,7 @@ def test_ranges_may_end_out_of_order_and_on_other_threads(optap):
     assert not optap.summary()["kinds"]
 
 
+@pytest.mark.slow
 def test_a_gloo_collective_is_paired_with_its_end_and_adopts_no_op(optap):
     optap.environment["GLOO_SOCKET_IFNAME"] = "lo"
     optap.run("""
@@ -93,6 +96,7 @@ def test_a_gloo_collective_is_paired_with_its_end_and_adopts_no_op(optap):
     assert not optap.summary()["kinds"]
 
 
+@pytest.mark.slow
 def test_an_op_that_raises_ends_and_the_next_is_not_inside_it(optap):
     optap.run("""
         import contextlib, torch
@@ -105,6 +109,7 @@ def test_an_op_that_raises_ends_and_the_next_is_not_inside_it(optap):
     assert export.ancestors(export.nodes_named("aten::sin")[0]) == []
 
 
+@pytest.mark.slow
 def test_an_operator_defined_again_at_the_same_address_gets_its_new_schema(optap):
     optap.run("""
         import torch
@@ -119,6 +124,7 @@ def test_an_operator_defined_again_at_the_same_address_gets_its_new_schema(optap
     assert [node["op_schema"] for node in nodes] == expected
 
 
+@pytest.mark.slow
 def test_a_list_too_large_for_the_ring_is_cut_and_marked(any_optap):
     any_optap.run("import torch; torch.cat([torch.ones(1, 1)] * 30000)")
     (node,) = any_optap.export().nodes_named("aten::cat")
@@ -155,6 +161,7 @@ def test_ids_follow_tensors_and_not_their_addresses(optap):
     assert min(min(products)) > max(export.nodes)
 
 
+@pytest.mark.slow
 def test_a_weight_that_autocast_keeps_has_one_id(optap):
     optap.run("""
         import torch
@@ -167,6 +174,7 @@ def test_a_weight_that_autocast_keeps_has_one_id(optap):
     assert first == second
 
 
+@pytest.mark.slow
 def test_spawned_and_execd_children_are_traced(optap):
     optap.run("""
         import multiprocessing, os, subprocess, sys, torch

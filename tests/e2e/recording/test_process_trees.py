@@ -127,6 +127,7 @@ SHORT_THREADS = bare("""
 
 
 @pytest.mark.parametrize("stopped", [False, True], ids=["running", "stopped"])
+@pytest.mark.slow
 def test_a_thousand_short_threads_are_traced_or_counted(any_optap, stopped):
     launcher = any_optap.start(SHORT_THREADS)
     launcher.stdout.readline()
@@ -144,6 +145,7 @@ def test_a_thousand_short_threads_are_traced_or_counted(any_optap, stopped):
     assert all(text in errors for text in told)
 
 
+@pytest.mark.slow
 def test_two_hundred_short_processes_are_all_traced(any_optap):
     job = bare("""
         tensor = Power()

@@ -124,6 +124,7 @@ def test_the_summary_adds_up_by_module_and_by_line(traced, export):
     assert f"origins.py:{line('head')} (forward)" in page
 
 
+@pytest.mark.slow
 def test_ops_in_torchscript_get_its_lines_and_modules(optap):
     optap.run("""
         import torch
@@ -148,6 +149,7 @@ def test_ops_in_torchscript_get_its_lines_and_modules(optap):
     assert optap.summary()["kinds"] == set()
 
 
+@pytest.mark.slow
 def test_stacks_can_be_turned_off(any_optap):
     any_optap.run("import torch; torch.ones(1).neg()", "--stacks", "none")
     assert any_optap.stacks()["aten::neg"] == [[]]
@@ -185,6 +187,7 @@ def test_torchs_own_profiler_with_stacks_works_beside_python_calls(optap):
     assert sum(span["name"].endswith(": later") for span in timed) == 1
 
 
+@pytest.mark.slow
 def test_every_source_at_once_leaves_threads_forks_and_compiled_code_alone(any_optap):
     job = """
         import os, threading, torch

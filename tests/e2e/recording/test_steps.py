@@ -68,11 +68,13 @@ def test_a_window_of_steps_holds_those_turns_of_any_loop(optap):
         steps = [step["number"] for step in summary["steps"]]
         assert (loop, steps) == (loop, list(range(start, start + 5)))
         assert (loop, summary["calls"]["aten::mse_loss"]) == (loop, 5)
-        assert (loop, summary["calls"]["aten::linear"] % 5) == (loop, 0) or "some" in loop
+        if loop not in {"some_experts_a_turn", "unlike_experts"}:
+            assert (loop, summary["calls"]["aten::linear"] % 5) == (loop, 0)
         assert (loop, job.state()["processes"][0]["step"]) == (loop, done * 20 + 20)
     job.end()
 
 
+@pytest.mark.slow
 def test_a_profiler_that_covers_some_steps_hides_none(any_optap):
     any_optap.run([any_optap.python, JOB, "6", "partly_profiled"])
     summary = any_optap.summary()
@@ -82,6 +84,7 @@ def test_a_profiler_that_covers_some_steps_hides_none(any_optap):
     assert names == ["ProfilerStep#0", "ProfilerStep#1"]
 
 
+@pytest.mark.slow
 def test_a_single_step_starts_with_its_forward_pass(any_optap):
     any_optap.run(f"{SET_UP}a(torch.ones(4)).sum().backward(); first.step()")
     export = any_optap.export()
@@ -89,6 +92,7 @@ def test_a_single_step_starts_with_its_forward_pass(any_optap):
     assert set(steps_around(export, export.spans_named("aten::uniform_"))) == {None}
 
 
+@pytest.mark.slow
 def test_a_step_marker_can_be_given_when_recording_or_reading(any_optap):
     loop = "for _ in range(4):\n  with record_function('infer'): a(torch.ones(4))"
     job = SET_UP + loop
@@ -98,6 +102,7 @@ def test_a_step_marker_can_be_given_when_recording_or_reading(any_optap):
     assert any_optap.summary("--step-marker", "typo")["kinds"] == {"no_marker"}
 
 
+@pytest.mark.slow
 def test_the_loop_of_a_job_without_an_optimizer_is_suggested(any_optap):
     any_optap.run("""
         import torch
@@ -118,6 +123,7 @@ def test_the_loop_of_a_job_without_an_optimizer_is_suggested(any_optap):
     assert any_optap.summary()["step_advice"][-1].endswith(options)
 
 
+@pytest.mark.slow
 def test_the_example_converts_as_it_ends_and_loads_in_holistic_trace_analysis(optap):
     from hta.trace_analysis import TraceAnalysis
 

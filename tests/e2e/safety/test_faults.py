@@ -74,6 +74,7 @@ def test_a_stopped_collector_costs_ops_that_are_all_counted(any_optap):
     assert first != last  # Nothing shows that it is still the same tensor.
 
 
+@pytest.mark.slow
 def test_a_collector_that_stays_stopped_does_not_hold_up_the_exit(any_optap):
     launcher = any_optap.start(ON_DEMAND)
     os.kill(collector_of(launcher), signal.SIGSTOP)
@@ -109,6 +110,7 @@ def assert_storing_stopped(optap, result, reason):
     return summary
 
 
+@pytest.mark.slow
 def test_ops_dropped_after_storing_has_stopped_are_counted(any_optap):
     launcher = any_optap.start(ON_DEMAND, "--min-free", "100000T")
     os.kill(collector_of(launcher), signal.SIGSTOP)
@@ -129,12 +131,14 @@ def assert_both_ends_are_held(optap, result, reason):
     return summary
 
 
+@pytest.mark.slow
 def test_the_size_cap_holds(any_optap):
     result = any_optap.run(ON_DEMAND, "--max-size", "100k", input=f"{MANY}\n")
     summary = assert_both_ends_are_held(any_optap, result, "size cap of 100 KiB")
     assert 50 << 10 < summary["capture_bytes"] <= 100 << 10
 
 
+@pytest.mark.slow
 def test_an_export_at_the_end_of_a_run_leaves_the_reserve_free(any_optap):
     result = on_small_disk(
         any_optap, '"$@"', "--min-free", "63M", "--to", "et", size="64m", ops=9999
@@ -144,11 +148,13 @@ def test_an_export_at_the_end_of_a_run_leaves_the_reserve_free(any_optap):
     assert any_optap.summary()["calls"]["aten::add_"] == 9999
 
 
+@pytest.mark.slow
 def test_the_free_space_reserve_holds(any_optap):
     result = any_optap.run(ON_DEMAND, "--min-free", "100000T", input=f"{MANY}\n")
     assert assert_storing_stopped(any_optap, result, "nearly full")["ops"] == 0
 
 
+@pytest.mark.slow
 def test_a_file_size_limit_stops_only_the_storing(any_optap):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200 << 10, 200 << 10))
@@ -174,6 +180,7 @@ def test_a_disk_that_fills_up_keeps_the_end_of_the_run(any_optap, reserve, reaso
     assert summary["capture_bytes"] <= (256 - reserve) << 10
 
 
+@pytest.mark.slow
 def test_a_disk_that_is_full_from_the_start_lets_the_job_run(any_optap):
     result = on_small_disk(any_optap, '{ cat /dev/zero > cap/filler; "$@"; }')
     assert result.stdout == f"{MANY}\n"
@@ -181,6 +188,7 @@ def test_a_disk_that_is_full_from_the_start_lets_the_job_run(any_optap):
 
 
 @pytest.mark.parametrize("limit", ["RLIMIT_FSIZE", "RLIMIT_NOFILE"])
+@pytest.mark.slow
 def test_a_thread_that_gets_no_ring_runs_on_and_the_capture_says_so(any_optap, limit):
     result = any_optap.run(f"""
         import resource, threading, torch
@@ -192,6 +200,7 @@ def test_a_thread_that_gets_no_ring_runs_on_and_the_capture_says_so(any_optap, l
     assert any_optap.summary()["kinds"] == {"untraced"}
 
 
+@pytest.mark.slow
 def test_a_job_that_never_loads_torch_gets_an_explanation(any_optap):
     assert "no process of the job loaded PyTorch" in any_optap.run(["true"], "--to", "et").stderr
     assert "no process of the job loaded PyTorch" in any_optap("summary", "cap").stdout
@@ -200,6 +209,7 @@ def test_a_job_that_never_loads_torch_gets_an_explanation(any_optap):
     assert "loaded PyTorch and ran none" in any_optap.run("import torch").stderr
 
 
+@pytest.mark.slow
 def test_a_damaged_capture_gives_what_is_intact_and_names_the_file(any_optap):
     any_optap.run(ON_DEMAND, "--max-size", "1M", input="20000\n")
     whole = any_optap.summary()["ops"]

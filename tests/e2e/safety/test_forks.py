@@ -129,6 +129,7 @@ def test_a_worker_under_a_seccomp_filter_lives_and_is_traced(any_optap, options)
 
 
 @on_x86
+@pytest.mark.slow
 def test_what_a_filter_keeps_from_being_traced_lives_and_is_named(any_optap):
     ends = json.loads(any_optap.run([sys.executable, WORKERS, "untraced"]).stdout)
     assert set(ends.values()) == {0}
@@ -138,6 +139,7 @@ def test_what_a_filter_keeps_from_being_traced_lives_and_is_named(any_optap):
 
 
 @on_x86
+@pytest.mark.slow
 def test_a_program_that_is_started_under_a_fatal_filter_lives_and_is_named(any_optap):
     job = any_optap.start([sys.executable, WORKERS, "program"], "--paused")
     wait_until(lambda: list(any_optap.capture.rglob("journal")))

@@ -1,5 +1,6 @@
 """What the job computes, and what torch does for it, are the same traced as untraced."""
 
+import pytest
 from support import EXAMPLE
 
 
@@ -13,6 +14,7 @@ def test_a_seeded_run_gives_bit_identical_losses(optap):
     assert_same_output(optap, [optap.python, EXAMPLE, "--steps", "21", "--workers", "1"])
 
 
+@pytest.mark.slow
 def test_the_start_up_check_settles_nothing_that_the_job_may_still_set(optap):
     assert_same_output(
         optap,
@@ -40,6 +42,7 @@ def test_a_process_without_torch_gets_no_mapping_thread_or_descriptor(any_optap)
     )
 
 
+@pytest.mark.slow
 def test_a_subclass_is_never_asked_for_its_sizes(optap):
     assert_same_output(
         optap,
@@ -70,6 +73,7 @@ def test_a_subclass_is_never_asked_for_its_sizes(optap):
     assert inner["inputs"]["shapes"] == [[2, 3]]
 
 
+@pytest.mark.slow
 def test_compiling_with_dynamic_shapes_gives_the_same_guards_and_graphs(optap):
     assert_same_output(
         optap,

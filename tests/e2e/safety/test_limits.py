@@ -118,6 +118,7 @@ BOMBS = {
 
 
 @pytest.mark.parametrize("words", BOMBS)
+@pytest.mark.slow
 def test_a_capture_past_a_limit_is_refused(any_optap, words):
     # A thread takes over a kilobyte.
     error = refusal(

@@ -88,6 +88,7 @@ def test_the_first_steps_and_the_crash_are_held_and_every_reader_says_which(
         assert held_steps(said) == steps
 
 
+@pytest.mark.slow
 def test_windows_make_room_for_the_newest_and_a_live_capture_can_be_read(any_optap):
     job = Puppet.start(any_optap, "--paused", "--max-size", "128K")
     first = job.record("train(4)")
@@ -105,6 +106,7 @@ def test_windows_make_room_for_the_newest_and_a_live_capture_can_be_read(any_opt
     assert losses(second.summary()) == {"evicted"}
 
 
+@pytest.mark.slow
 def test_each_rank_keeps_both_ends_and_no_collective_is_matched_across_the_hole(any_optap):
     job = forked_ranks("""
         def main(rank):
