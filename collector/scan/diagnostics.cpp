@@ -189,9 +189,9 @@ class Diagnoser {
       errors.insert(fmt::format("{}{}", wire::kNoGpuTrace, run_.journal.no_gpu->reason));
     for (const ProcessStats& process : run_.processes) {
       const auto& status = process.gpu.status;
-      if (!status || status->trouble.empty()) continue;
+      if (!status || status->error.empty()) continue;
       const bool is_off = status->coverage == wire::GpuStatus::kNone;
-      errors.insert(fmt::format("{}{}", is_off ? wire::kNoGpuTrace : "", status->trouble));
+      errors.insert(fmt::format("{}{}", is_off ? wire::kNoGpuTrace : "", status->error));
     }
     for (const std::string& error : errors) add(no_gpu, error);
   }

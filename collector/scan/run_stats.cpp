@@ -76,7 +76,7 @@ std::optional<std::string> RunStats::why_no_gpu() const {
   for (const ProcessStats& process : processes) {
     if (!process.gpu.status) continue;
     if (process.gpu.status->coverage != wire::GpuStatus::kNone) return std::nullopt;
-    reason = process.gpu.status->trouble;
+    reason = process.gpu.status->error;
   }
   return reason;
 }

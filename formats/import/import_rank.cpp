@@ -189,7 +189,7 @@ class RankImport {
       const std::string missing = missing_gpu_work();
       setup.metadata.emplace_back(wire::GpuStatus{
           .coverage = missing.empty() ? wire::GpuStatus::kWhole : wire::GpuStatus::kPartial,
-          .trouble = missing});
+          .error = missing});
     }
     if (devices_.has_events)
       setup.metadata.insert(setup.metadata.end(), header_.devices.begin(), header_.devices.end());

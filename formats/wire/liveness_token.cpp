@@ -11,7 +11,7 @@
 namespace optap::wire {
 
 UniqueFd hold_token(LivenessToken*& token) {
-  UniqueFd file = create_memory_file("optap-lifeline", sizeof(LivenessToken));
+  UniqueFd file = create_memory_file("optap-liveness", sizeof(LivenessToken));
   if (!file) return {};
   void* const memory = mmap(token, sizeof(LivenessToken), PROT_READ | PROT_WRITE,
                             MAP_SHARED | (token != nullptr ? MAP_FIXED : 0), file.get(), 0);

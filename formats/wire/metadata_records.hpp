@@ -46,10 +46,10 @@ struct GpuStatus {
   std::uint64_t version = 0;
   std::uint64_t coverage = kNone;
   /// It says why nothing was traced, or else what the trace lacks, if anything.
-  std::string trouble;
+  std::string error;
 
   static auto members(auto& self) {
-    return std::tie(self.library, self.version, self.coverage, self.trouble);
+    return std::tie(self.library, self.version, self.coverage, self.error);
   }
 };
 

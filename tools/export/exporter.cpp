@@ -122,7 +122,7 @@ std::vector<collector::Diagnostic> export_job(const Job& job,
   const auto needs_times = [](const ExportTarget& one) {
     return format_named(one.format).needs_times;
   };
-  if (!job.has_times && (options.assemble.steps || std::ranges::any_of(targets, needs_times))) {
+  if (!job.has_times && (options.processing.steps || std::ranges::any_of(targets, needs_times))) {
     throw std::runtime_error(fmt::format(
         "an execution trace has no times, so it can only be converted whole, to {}; give "
         "its torch.profiler trace too, after a comma",
@@ -140,7 +140,7 @@ std::vector<collector::Diagnostic> export_job(const Job& job,
           {collector::DiagnosticKind::damaged, "nothing is left to export"});
       return remove_other_ranks(targets, [&](std::uint32_t other) { return other != rank.rank; });
     }
-    write_targets(rank.files, stats, describe_rank(job, rank, stats), targets, options.assemble);
+    write_targets(rank.files, stats, describe_rank(job, rank, stats), targets, options.processing);
   });
   for (const ExportTarget& target : targets) join_ranks(job, target);
   return merge_diagnostics(job, diagnostics);

@@ -33,8 +33,8 @@ void remove_other_ranks(const std::vector<ExportTarget>& targets,
 
 struct JobExport {
   std::optional<std::string> step_marker;
-  capture::ReadProgress scan_progress;  ///< Many threads call it, and that in `assemble` too.
-  ProcessOptions assemble;
+  capture::ReadProgress scan_progress;  ///< Many threads call it, and that in `processing` too.
+  ProcessOptions processing;
 };
 
 /// Writes every target in one pass over each rank, side by side, replacing any earlier export

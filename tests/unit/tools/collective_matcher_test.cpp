@@ -12,8 +12,8 @@ using std::chrono::nanoseconds;
 void meet(ClockBounds& bounds, std::uint32_t first, std::uint32_t second, nanoseconds time,
           nanoseconds ahead, trace::CollectiveKind kind = trace::CollectiveKind::all_reduce) {
   const auto share = [&](std::uint32_t rank, nanoseconds begin) {
-    const bool hears_all = kind == trace::CollectiveKind::all_reduce;
-    return Participant{rank, kind, true, true, hears_all, begin, begin, begin + 1ms};
+    const bool waits_for_all = kind == trace::CollectiveKind::all_reduce;
+    return Participant{rank, kind, true, true, waits_for_all, begin, begin, begin + 1ms};
   };
   const Participant present[] = {share(first, time), share(second, time + ahead)};
   bounds.add({.series = first, .present = present});

@@ -85,9 +85,9 @@ void ClockBounds::add(const MatchedCollective& match) {
 }
 
 void ClockBounds::Pair::add(const Participant& low, const Participant& high) {
-  if (high.hears_all) all.least = std::max(all.least, low.begin - high.end);
-  if (low.hears_all) all.most = std::min(all.most, low.end - high.begin);
-  if (!low.hears_all || !high.hears_all) return;
+  if (high.waits_for_all) all.least = std::max(all.least, low.begin - high.end);
+  if (low.waits_for_all) all.most = std::min(all.most, low.end - high.begin);
+  if (!low.waits_for_all || !high.waits_for_all) return;
   const auto [shorter, longer] = std::minmax({low.end - low.begin, high.end - high.begin});
   narrowest = std::min(narrowest.value_or(nanoseconds::max()), shorter + longer);
   if (mutual++ % stride != 0) return;

@@ -19,7 +19,7 @@ struct MatchPiece {
 };
 
 // An empty exchange may be skipped, and a root need not wait for those that it only sends to.
-bool hears_all(const trace::Collective& collective, std::uint32_t rank) {
+bool waits_for_all(const trace::Collective& collective, std::uint32_t rank) {
   using enum CollectiveKind;
   if (collective.kind == barrier) return true;
   const auto& splits = collective.out_splits;
@@ -69,7 +69,7 @@ void CollectiveMatcher::Reader::add(const trace::Collective& collective, Partici
     return;
   participant.rank = rank_;
   participant.kind = collective.kind;
-  participant.hears_all = hears_all(collective, rank_);
+  participant.waits_for_all = waits_for_all(collective, rank_);
   for (auto* const time : {&participant.called, &participant.begin, &participant.end})
     *time += unix_offset_;
 

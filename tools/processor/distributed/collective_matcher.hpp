@@ -21,7 +21,7 @@ struct Participant {
   trace::CollectiveKind kind = trace::CollectiveKind::barrier;
   bool has_begun = false;  ///< Its work has begun, and `begin` says when.
   bool has_ended = false;
-  bool hears_all = false;  ///< Its work cannot succeed before every member's has begun.
+  bool waits_for_all = false;  ///< Its work cannot succeed before every member's has begun.
   std::chrono::nanoseconds called{};
   std::chrono::nanoseconds begin{};
   std::chrono::nanoseconds end{};

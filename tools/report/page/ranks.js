@@ -1,7 +1,7 @@
 // Shows the ranks of a distributed job: who is slow, and who is stuck.
 
 const ranksText = (ranks) => `rank${ranks.length === 1 ? "" : "s"} ${ranges(ranks)}`;
-const meetingText = ({ kind, sequence, group }) => `${kind} #${sequence} of group ${group}`;
+const collectiveText = ({ kind, sequence, group }) => `${kind} #${sequence} of group ${group}`;
 
 function hangWarnings({ hangs, mismatch }) {
   const [hang] = hangs;
@@ -12,7 +12,7 @@ function hangWarnings({ hangs, mismatch }) {
     hang &&
       warning(
         "Hang",
-        `${ranksText(hang.entered)} waited ${duration(hang.waited_ns)} or more in ${meetingText(hang)}, for ${ranksText(hang.absent)}`,
+        `${ranksText(hang.entered)} waited ${duration(hang.waited_ns)} or more in ${collectiveText(hang)}, for ${ranksText(hang.absent)}`,
       ),
     mismatch &&
       warning(
@@ -31,7 +31,7 @@ function hangTables({ hangs, absent_ranks: absent }) {
       el("h3", "Hangs"),
       table(
         [
-          nameColumn("Collective", meetingText),
+          nameColumn("Collective", collectiveText),
           ranksColumn("Entered", "entered"),
           ranksColumn("Absent", "absent"),
           optional(ranksColumn("Not known", "unknown")),
