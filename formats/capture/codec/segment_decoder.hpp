@@ -79,7 +79,7 @@ class SegmentDecoder {
   AddressReader addresses_;
   DefinedMemory memory_;
   GpuReader gpu_{memory_};
-  StackReader stacks_{memory_};
+  StackDecoder stacks_{memory_};
   std::map<std::uint64_t, ThreadState> threads_;
   ThreadState* current_ = nullptr;
   std::optional<EndTarget> next_end_;

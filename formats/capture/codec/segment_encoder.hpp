@@ -80,7 +80,7 @@ class SegmentEncoder {
   ChunkCompressor compressor_;
   AddressWriter addresses_;
   GpuWriter gpu_;
-  StackWriter stacks_;
+  StackEncoder stacks_;
   tsl::robin_map<ThreadIndex, ThreadState> threads_;
   ThreadState* current_ = nullptr;
   ThreadIndex current_index_ = 0;

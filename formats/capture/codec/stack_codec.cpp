@@ -15,14 +15,14 @@ constexpr std::size_t kFrameWeight = 8;
 
 }  // namespace
 
-std::size_t StackWriter::change_stack(const trace::Stack& stack, Columns<ByteWriter>& out) {
+std::size_t StackEncoder::change_stack(const trace::Stack& stack, Columns<ByteWriter>& out) {
   const std::size_t known = frames_.size();
   last_ = stack.get();
   out.stacks.delta(number_of(stack, out.details), last_number_);
   return (frames_.size() - known) * kFrameWeight;
 }
 
-std::uint32_t StackWriter::number_of(const trace::Stack& stack, ByteWriter& out) {
+std::uint32_t StackEncoder::number_of(const trace::Stack& stack, ByteWriter& out) {
   if (!stack) return 0;
   if (const std::uint32_t* const known = frames_.find(stack.get())) return *known;
   const std::uint32_t outer = number_of(stack->outer, out);
@@ -37,13 +37,13 @@ std::uint32_t StackWriter::number_of(const trace::Stack& stack, ByteWriter& out)
   return frames_.get(stack, [number] { return number; });
 }
 
-void StackWriter::write_text(const std::string& text, ByteWriter& out) {
+void StackEncoder::write_text(const std::string& text, ByteWriter& out) {
   const auto [entry, is_new] = texts_.try_emplace(text, texts_.size() + 1);
   out.varint(is_new ? 0 : entry->second);
   if (is_new) out.string(std::string_view(text).substr(0, kLongestText));
 }
 
-const trace::Stack& StackReader::stack(Columns<ByteReader>& in) {
+const trace::Stack& StackDecoder::stack(Columns<ByteReader>& in) {
   const std::uint64_t number = in.stacks.delta(last_number_);
   if (number >= frames_.size() + wire::kMaxStackDepth)
     throw CorruptionError("a record uses a stack that is not there");
@@ -51,7 +51,7 @@ const trace::Stack& StackReader::stack(Columns<ByteReader>& in) {
   return frames_[number];
 }
 
-void StackReader::read_frame(ByteReader& in) {
+void StackDecoder::read_frame(ByteReader& in) {
   const std::uint64_t distance = in.below(frames_.size() + 1);
   if (distance == 0) throw CorruptionError("a frame is its own caller");
   trace::Stack outer = frames_[frames_.size() - distance];
@@ -68,7 +68,7 @@ void StackReader::read_frame(ByteReader& in) {
   frames_.push_back(std::make_shared<trace::Frame>(std::move(outer), std::move(content)));
 }
 
-std::string StackReader::read_text(ByteReader& in) {
+std::string StackDecoder::read_text(ByteReader& in) {
   return find_or_define(texts_, in.varint(), [&] {
     std::string text = in.string().substr(0, kLongestText);
     memory_.spend(text.size());
@@ -76,7 +76,7 @@ std::string StackReader::read_text(ByteReader& in) {
   });
 }
 
-void StackWriter::change(const wire::MemoryChange& change, Columns<ByteWriter>& out) {
+void StackEncoder::change(const wire::MemoryChange& change, Columns<ByteWriter>& out) {
   out.memory.byte(static_cast<std::uint8_t>(change.device_type));
   out.memory.byte(static_cast<std::uint8_t>(change.device_index));
   out.memory.signed_varint(change.bytes);
@@ -85,7 +85,7 @@ void StackWriter::change(const wire::MemoryChange& change, Columns<ByteWriter>& 
   out.addresses.delta(change.address, last_change_.address);
 }
 
-wire::MemoryChange StackReader::change(Columns<ByteReader>& in) {
+wire::MemoryChange StackDecoder::change(Columns<ByteReader>& in) {
   last_change_.device_type = static_cast<std::int8_t>(in.memory.byte());
   last_change_.device_index = static_cast<std::int8_t>(in.memory.byte());
   last_change_.bytes = in.memory.signed_varint();

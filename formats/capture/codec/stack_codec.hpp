@@ -15,7 +15,7 @@ namespace optap::capture {
 
 /// A stack is stored as how far its number is from the last one's, which repeats from step to step
 /// and is 0 for most ops inside others.
-class StackWriter {
+class StackEncoder {
  public:
   /// Returns how many bytes of definitions that took.
   std::size_t stack(const trace::Stack& stack, Columns<ByteWriter>& out) {
@@ -38,9 +38,9 @@ class StackWriter {
   wire::MemoryChange last_change_;
 };
 
-class StackReader {
+class StackDecoder {
  public:
-  explicit StackReader(DefinedMemory& memory) : memory_(memory) {}
+  explicit StackDecoder(DefinedMemory& memory) : memory_(memory) {}
 
   /// The stack is valid until the next call.
   const trace::Stack& stack(Columns<ByteReader>& in);
