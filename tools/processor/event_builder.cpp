@@ -83,7 +83,7 @@ void EventBuilder::handle(const capture::ThreadStart& start) {
 
 void EventBuilder::on_begin(const capture::Begin& begin) {
   Thread& thread = *threads_[begin.thread];
-  if (!thread.step) open_step(thread, begin.ticks);
+  if (!thread.step) open_step(begin.thread, begin.ticks);
   const trace::Time before =
       thread.step ? std::max(thread.latest, thread.step->begin) : thread.latest;
   const trace::Time now = advance(thread, begin.ticks);
@@ -395,13 +395,14 @@ trace::Time EventBuilder::advance(Thread& thread, capture::Ticks ticks) const {
   return thread.latest = now;
 }
 
-void EventBuilder::open_step(Thread& thread, capture::Ticks ticks) {
+void EventBuilder::open_step(capture::ThreadIndex index, capture::Ticks ticks) {
   while (!steps_to_come_.empty() && steps_to_come_.front().end < ticks) {
     steps_to_come_ = steps_to_come_.subspan(1);
   }
   if (steps_to_come_.empty() || ticks < steps_to_come_.front().begin ||
-      threads_[steps_to_come_.front().thread].get() != &thread)
+      steps_to_come_.front().thread != index)
     return;
+  Thread& thread = *threads_[index];
   // Calls are told apart only by their ops, so none may be taken to run on into the next step.
   const Around outer = around(thread);
   thread.inferred_spans.close(outer.span_floor, thread.latest);

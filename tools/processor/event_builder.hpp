@@ -145,7 +145,7 @@ class EventBuilder final : public capture::RecordSink {
   static LaunchContext launch_context_of(Thread& thread);
   [[gnu::always_inline]] inline trace::Time advance(Thread& thread, capture::Ticks ticks) const;
   /// Each does nothing unless a step is due to open or close at `ticks`.
-  void open_step(Thread& thread, capture::Ticks ticks);
+  void open_step(capture::ThreadIndex index, capture::Ticks ticks);
   void close_step(Thread& thread, capture::Ticks ticks);
   void close_spans();
   trace::OpId new_id() { return trace::OpId{ids_.op++}; }

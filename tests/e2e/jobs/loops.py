@@ -163,6 +163,7 @@ def skipped_updates(turns):
 def on_threads(turns, count=2):
     optimizer, pools = sgd(a := nn.Linear(4, 4)), [ThreadPoolExecutor(1) for _ in range(count)]
     for turn in range(turns):
+        X.neg()  # The thread of this step may not have started yet.
         pools[turn % count].submit(lambda: (backward(a(X)), optimizer.step())).result()
 
 
