@@ -94,6 +94,14 @@ struct EventRecord {
   std::uint64_t correlation = 0;
 };
 
+/// Describes the op that was captured into a node of a CUDA graph.
+struct CapturedOp {
+  std::uint64_t node = 0;  ///< It is the id that the node had then, which its copies do not have.
+  OpId op = OpId::none;
+  OperatorPtr what;
+  Cause cause;
+};
+
 /// Describes work or a wait on a device, or a CUDA call on the host.
 struct GpuActivity {
   const GpuShapePtr& shape;
@@ -107,6 +115,7 @@ struct GpuActivity {
   const Collective* collective = nullptr;  ///< The call of this one launched it.
   std::uint64_t amount = 0;                ///< It is bytes, or the id of an event.
   std::uint64_t graph_node = 0;
+  const CapturedOp* captured = nullptr;  ///< A graph's work has it, if the capture was recorded.
   std::optional<GpuLaunch> launch;
   std::optional<EventRecord> awaited;
   /// If a callback tied a call to its op, this says whether its times alone lead to the same op.
@@ -118,9 +127,13 @@ struct GpuActivity {
   [[nodiscard]] const std::string& name() const {
     return kernel != nullptr ? kernel->name : shape->name;
   }
-  /// Returns the stack to charge it to.
+  /// These three say what to charge it to. For a graph's work that is the captured op.
+  [[nodiscard]] OpId charged_op() const { return captured != nullptr ? captured->op : op; }
+  [[nodiscard]] const Cause* charged_cause() const {
+    return captured != nullptr ? &captured->cause : cause;
+  }
   [[nodiscard]] const Stack& blamed() const {
-    return cause != nullptr ? cause->blamed() : kNoStack;
+    return charged_cause() != nullptr ? charged_cause()->blamed() : kNoStack;
   }
 };
 

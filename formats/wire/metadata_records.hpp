@@ -321,6 +321,15 @@ struct TorchRelease {
   static auto members(auto& self) { return std::tie(self.release); }
 };
 
+/// A CUDA graph has got a node, from the op that the thread is in or as a copy of another node.
+struct GraphNode {
+  static constexpr bool kLasting = false;
+  std::uint64_t node = 0;
+  std::uint64_t original = 0;  ///< It is 0 unless the node is a copy, as in an instantiated graph.
+
+  static auto members(auto& self) { return std::tie(self.node, self.original); }
+};
+
 /// Format 2 does not say where a record ends, so the kinds that it has can get no further members.
 using MetadataRecord =
     std::variant<TorchLoaded, TorchThread, GpuStatus, GpuDevice, GpuContext, GpuModule, GpuClock,
@@ -328,7 +337,7 @@ using MetadataRecord =
                  IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall, PythonLoaded, ExitStatus,
                  UncaughtException, TracebackFrame, StepMarker, SamplingDiagnostic,
                  ThreadsRequested, OpPaths, ProgramStarted, ThreadRenamed, GpuUuid, CountedStep,
-                 TorchRelease>;
+                 TorchRelease, GraphNode>;
 
 /// Calls `visit` with each member of a record: a std::uint64_t or a std::string.
 template <class Variant, class Visit>

@@ -151,6 +151,7 @@ EventBuilder::Frame& EventBuilder::begin_op(Thread& thread, const capture::Begin
   }
   assign_if_other(frame.call, begin.call);
   frame.async = call.async;
+  frame.is_captured = false;
   frame.begin = now;
   frame.self = {};
   frame.sequence = frame.node_sequence = begin.sequence;
@@ -273,6 +274,7 @@ void EventBuilder::end_op(Thread& thread, const capture::End& end) {
                                                                                   : &frame.replay,
       .collective = frame.collective.get(),
       .arguments = frame.arguments,
+      .is_captured = frame.is_captured,
       .overlaps = overlaps,
   });
   thread.open.remove(end.above);
@@ -312,7 +314,18 @@ void EventBuilder::handle(const capture::Metadata& metadata) {
       std::holds_alternative<wire::StepMarker>(record) && !open.empty())
     mark_compiled_optimizer(open.from_top(0).call);
   if (wire::describes_op(record) && threads_[thread]->has_just_begun) describe_op(thread, record);
-  if (gpu_) gpu_->on_metadata(record);
+  if (!gpu_) return;
+  gpu_->on_metadata(record);
+  if (const auto* const node = std::get_if<wire::GraphNode>(&record))
+    add_graph_node(*threads_[thread], *node);
+}
+
+void EventBuilder::add_graph_node(Thread& thread, const wire::GraphNode& record) {
+  if (record.original != 0) return gpu_->graph_nodes().copy(record.original, record.node);
+  const Frame* const frame = innermost(thread);
+  if (frame == nullptr || frame->call->may_be_range()) return;
+  gpu_->graph_nodes().add({record.node, frame->id, frame->call->op, frame->cause});
+  for (Frame& open : thread.open) open.is_captured |= !open.call->may_be_range();
 }
 
 void EventBuilder::describe_op(capture::ThreadIndex index, const wire::MetadataRecord& record) {

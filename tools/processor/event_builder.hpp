@@ -73,6 +73,7 @@ class EventBuilder final : public capture::RecordSink {
     std::uint32_t node_thread = 0;
     bool straddles = false;
     bool async = false;
+    bool is_captured = false;
     std::optional<trace::ForwardOp> forward;
     /// They lie in its batch, and in `kept_numbers` once it has outlasted that.
     std::span<const std::uint64_t> numbers;
@@ -159,6 +160,7 @@ class EventBuilder final : public capture::RecordSink {
   /// Completes a backward node or the engine's range around one, and tells that range of its node.
   void begin_backward(Thread& thread, const capture::Begin& begin, Frame& frame);
   void describe_op(capture::ThreadIndex index, const wire::MetadataRecord& record);
+  void add_graph_node(Thread& thread, const wire::GraphNode& record);
   static LaunchContext launch_context_of(Thread& thread);
   [[gnu::always_inline]] inline trace::Time advance(Thread& thread, capture::Ticks ticks) const;
   /// It does nothing unless a step is due to open at `ticks`.

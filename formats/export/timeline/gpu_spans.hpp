@@ -142,6 +142,10 @@ class GpuSpans {
           .add("wait_on_cuda_event_id", activity.amount);
     }
     if (activity.shape->graph != 0) args.add("graph node id", activity.graph_node);
+    if (const trace::CapturedOp* const captured = activity.captured) {
+      args.add("captured op", std::string_view(captured->what->name));
+      args.add("captured op id", static_cast<std::uint64_t>(captured->op));
+    }
   }
 
   // Device 0 of two processes need not be one GPU, so only the main process's has the pid 0.

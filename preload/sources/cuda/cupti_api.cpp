@@ -51,6 +51,7 @@ CuptiApi find_cupti_api() {
   cupti.find(api.enable_all_waits, "cuptiActivityEnableAllSyncRecords");
   cupti.find(api.enable_event_times, "cuptiActivityEnableCudaEventDeviceTimestamps");
   cupti.find(api.graph_exec_id, "cuptiGetGraphExecId");
+  cupti.find(api.graph_node_id, "cuptiGetGraphNodeId");
   if (cupti.missing() != nullptr) {
     api.error = std::string("the CUPTI that was found lacks ") + cupti.missing();
     return api;

@@ -46,6 +46,7 @@ struct CuptiApi {
   decltype(&cuptiActivityEnableCudaEventDeviceTimestamps) enable_event_times = nullptr;
   decltype(&cuptiActivityEnableAllSyncRecords) enable_all_waits = nullptr;
   decltype(&cuptiGetGraphExecId) graph_exec_id = nullptr;
+  decltype(&cuptiGetGraphNodeId) graph_node_id = nullptr;
 
   std::string path;
   std::uint32_t version = 0;

@@ -48,6 +48,11 @@ bool Subscription::watch_launches(bool on) {
     if (call.launches && is_subscribed() && client_.phase.is_live())
       has_any |= api_.enable_callback(on ? 1 : 0, subscriber_, call.domain, call.id) == 0;
   }
+  for (const CUpti_CallbackId id :
+       {CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED}) {
+    if (api_.graph_node_id != nullptr && is_subscribed() && client_.phase.is_live())
+      api_.enable_callback(on ? 1 : 0, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, id);
+  }
   return has_any;
 }
 

@@ -31,7 +31,7 @@ class Subscription {
   std::string subscribe();
   void unsubscribe();
   [[nodiscard]] bool is_subscribed() const { return subscriber_ != nullptr; }
-  /// Returns false if no launch will have a callback.
+  /// It watches the nodes that graphs get too. Returns false if no launch will have a callback.
   bool watch_launches(bool on);
 
   /// Enables whatever is still off. `finds_contexts` must be false inside the driver's start-up.

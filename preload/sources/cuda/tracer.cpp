@@ -102,6 +102,17 @@ void mark_launch(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_C
                            wire::LaunchRecord{.correlation = call.correlationId + offset});
 }
 
+/// Writes a new node among the thread's op records, which shows the op that was captured into it.
+void mark_graph_node(const CUpti_ResourceData& resource, bool is_copy) {
+  const auto* const graph = static_cast<const CUpti_GraphData*>(resource.resourceDescriptor);
+  const auto find_id = tracer().api.graph_node_id;
+  wire::GraphNode record;
+  if (graph != nullptr && tracer().recorder.is_wanted() &&
+      find_id(graph->node, &record.node) == CUPTI_SUCCESS &&
+      (!is_copy || find_id(graph->originalNode, &record.original) == CUPTI_SUCCESS))
+    emit_metadata(record);
+}
+
 void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                  const void* data) {
   if (!phase.is_live()) return;
@@ -117,6 +128,10 @@ void on_callback(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId i
     if (has_collector())
       tracer().reporter.cubins.add({module->pCubin, module->cubinSize},
                                    !tracer().recorder.is_wanted());
+  } else if (domain == CUPTI_CB_DOMAIN_RESOURCE && (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED ||
+                                                    id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED)) {
+    mark_graph_node(*static_cast<const CUpti_ResourceData*>(data),
+                    id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);
   } else if (domain == CUPTI_CB_DOMAIN_STATE && id == CUPTI_CBID_STATE_FATAL_ERROR) {
     tracer().fatal_error = static_cast<const CUpti_StateData*>(data)->notification.result;
     phase = Phase::broken;

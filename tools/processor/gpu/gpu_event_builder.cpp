@@ -172,6 +172,7 @@ void GpuEventBuilder::emit_oldest() {
     return sink_.on_gpu_activity(activity);
   }
   activity.launch = entry.call;
+  if (shape.graph != 0) activity.captured = graph_nodes_.find(activity.graph_node);
   if (entry.call) entry.call->first = false;
   if (shape.kind == GpuKind::kernel)
     activity.kernel = &kernels_.facts(record.shape, entry.context.source);

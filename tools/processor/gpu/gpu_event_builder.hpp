@@ -11,6 +11,7 @@
 #include "collector/scan/gpu_clock.hpp"
 #include "collector/scan/run_stats.hpp"
 #include "tools/processor/gpu/gpu_ranges.hpp"
+#include "tools/processor/gpu/graph_nodes.hpp"
 #include "tools/processor/gpu/kernel_catalog.hpp"
 #include "tools/processor/gpu/launch_context.hpp"
 
@@ -28,6 +29,7 @@ class GpuEventBuilder {
 
   /// EventBuilder keeps these up to date.
   LaunchContexts& launch_contexts() { return contexts_; }
+  GraphNodes& graph_nodes() { return graph_nodes_; }
 
   void on_metadata(const wire::MetadataRecord& metadata);
   void on_launch(const capture::Launch& launch);
@@ -77,6 +79,7 @@ class GpuEventBuilder {
   std::optional<std::int64_t> highest_unwrapped_;
   collector::GpuClock clock_;
   LaunchContexts contexts_;
+  GraphNodes graph_nodes_;
   GpuRanges ranges_;
   KernelCatalog kernels_;
   std::deque<PendingRecord> pending_;
