@@ -120,6 +120,7 @@ Collector::Collector(const CollectorOptions& options, wire::UniqueFd socket)
     mailbox_.emplace(store_.folder());
   store_.log(capture::Listening{server_.name(), options.has_windows});
   if (options.watches) store_.log(capture::Watched{});
+  if (options.reports_calls) windows_.report_calls();
   if (options.keeps_history)
     history_.emplace(store_, windows_,
                      options.watches ? std::optional(options.sources) : std::nullopt);

@@ -28,6 +28,7 @@ struct CollectorOptions {
   /// It stores only the windows that it is asked for. Otherwise it stores the whole job.
   bool has_windows = false;
   bool keeps_history = false;
+  bool reports_calls = false;  ///< The history has the calls of models outside windows too.
   bool watches = false;  ///< It opens a window by itself when steps slow down or stop.
   wire::Starter starter = wire::Starter::launcher;
   bool follows_forks = true;

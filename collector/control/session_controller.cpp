@@ -266,11 +266,11 @@ void SessionController::wait_for_start(Time now) {
 std::string SessionController::waiting_status(std::uint64_t step, std::string_view marker) const {
   std::string status = fmt::format("waiting for step {}", step);
   if (!marker.empty()) {
-    status += fmt::format(", counted by the ends of an op or range named '{}'", marker);
+    status += fmt::format(", counted by what is named '{}'", marker);
   } else if (most_steps() == 0) {
     status +=
-        "; the job has ended none so far. If it has no optimizer, take a window of --duration, "
-        "whose summary suggests a --step-marker";
+        "; the job has ended none so far. If it has no optimizer and calls no model, take a window "
+        "of --duration, whose summary suggests a --step-marker";
   }
   return status;
 }

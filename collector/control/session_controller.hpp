@@ -36,6 +36,9 @@ class SessionController final : public OrderedWindow {
   SessionController(RunStore& run, const TracedProcesses& processes, const wire::Session& session,
                     std::string_view job_marker, OnSaved on_saved);
 
+  /// Has the processes report the calls of their models outside windows too.
+  void report_calls() { command_.reports_calls = 1; }
+
   /// The first request of a flight recorder starts it, and a later one without options saves it.
   void ask(control::AskWindow request, std::shared_ptr<Client> client);
 

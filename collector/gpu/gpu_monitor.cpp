@@ -1,17 +1,16 @@
 #include "collector/gpu/gpu_monitor.hpp"
 
 #include <fmt/format.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include "collector/gpu/nvml.hpp"
+#include "formats/wire/signals_blocked.hpp"
 
 namespace optap::collector {
 namespace {
@@ -32,22 +31,6 @@ constexpr int kNvmlRestFactor = 20;
 constexpr std::chrono::nanoseconds kLongestNvmlRest = 10s;
 constexpr std::chrono::milliseconds kNvmlClosingTime = 300ms;
 constexpr std::size_t kMostXidCodes = 256;
-
-/// Blocks all signals while it lives, so that a thread which starts meanwhile never takes one.
-class AllSignalsBlocked {
- public:
-  AllSignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before_);
-  }
-  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
-  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
-  ~AllSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 }  // namespace
 
@@ -222,7 +205,7 @@ void GpuMonitor::watch(Watches gpus, JobProcesses job) {
   shared_->changed.notify_one();
   if (has_thread_ || shared_->watches.empty()) return;
   try {
-    const AllSignalsBlocked blocked;
+    const wire::SignalsBlocked blocked;
     std::thread([shared = shared_] { Poller::run(*shared); }).detach();
     has_thread_ = true;
   } catch (const std::system_error&) {

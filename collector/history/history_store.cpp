@@ -21,6 +21,13 @@ void HistoryStore::add(std::uint32_t process, std::int32_t pid, const capture::H
   writer.waiting.push_back(row);
 }
 
+void HistoryStore::restart(std::uint32_t process) {
+  writers_.erase(process);
+  for (auto file = files_.lower_bound({process, 0});
+       file != files_.end() && file->first.first == process;)
+    remove(file++);
+}
+
 void HistoryStore::flush() {
   for (auto& [process, writer] : writers_) flush(process, writer);
 }

@@ -23,6 +23,8 @@ class HistoryStore {
   void add(std::uint32_t process, std::int32_t pid, const capture::HistoryRow& row);
   /// Writes what waits, as far as there is room. It never throws.
   void flush();
+  /// Deletes the rows of a process whose count has started again.
+  void restart(std::uint32_t process);
   void end_process(std::uint32_t process);
 
   /// Returns how many steps have found no room, or could not be written.

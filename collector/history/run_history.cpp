@@ -20,6 +20,9 @@ constexpr std::chrono::milliseconds kLocalNewsDelay{50};
 constexpr std::chrono::milliseconds kSharedNewsDelay{1500};
 /// A job that ends with one of its processes has gone by then.
 constexpr std::chrono::seconds kLongestExit{30};
+/// A slowdown shows in each class of steps, and within this time that is one incident.
+constexpr std::chrono::minutes kSameSlowdown{1};
+constexpr std::size_t kMostClasses = 256;
 
 /// A job that its user or its scheduler has stopped has not crashed.
 bool is_stop_signal(int signal) {
@@ -34,6 +37,7 @@ bool is_stop_status(int status) {
 }  // namespace
 
 void RunHistory::update(ProcessStore& process, capture::ClockSample now) {
+  restart_if_due(process);
   const std::vector<MeteredStep> steps = process.meter().take_steps(now, false);
   if (process.meter().ended_steps() == 0) return;
   if (processes_.empty()) stepping_since_ = run_.unix_time();
@@ -43,10 +47,29 @@ void RunHistory::update(ProcessStore& process, capture::ClockSample now) {
   check_for_hang(process, state, now.ticks);
 }
 
+void RunHistory::restart_if_due(ProcessStore& process) {
+  if (!process.meter().take_restart() || processes_.erase(process.number()) == 0) return;
+  store_.restart(process.number());
+  // Their steps have lost their numbers.
+  if (!processes_.empty()) return;
+  for (const IncidentLog::Id id :
+       incidents_.find([&](const Incident& one) { return one.unix_time >= stepping_since_; }))
+    incidents_.remove(id);
+  hang_without_threads_.reset();
+}
+
+AnomalyDetector& RunHistory::detector_of(Process& state, const MeteredStep& step) {
+  const trace::StepClass step_class = step.form.step_class();
+  if (step_class == trace::StepClass{}) return state.detector;
+  if (state.by_class.size() == kMostClasses && !state.by_class.contains(step_class))
+    state.by_class.clear();
+  return state.by_class[step_class];
+}
+
 void RunHistory::add_step(ProcessStore& process, Process& state, const MeteredStep& step) {
   const capture::HistoryRow& row = step.row;
   store_.add(process.number(), process.process().pid, row);
-  if (on_step_) on_step_(process, row);
+  if (on_step_) on_step_(process, step);
   // By now all ranks of this collector have joined their group.
   if (row.first <= 1 && row.end() > 1) join_board(process);
 
@@ -55,16 +78,24 @@ void RunHistory::add_step(ProcessStore& process, Process& state, const MeteredSt
   const bool is_in_window = run_.journal().listening.has_windows && !run_.is_flight_recorder() &&
                             row.has(capture::HistoryRow::kRecorded);
   if (is_in_window) return;
-  if (std::optional<Incident> slowdown = state.detector.add(row))
-    state.slowdown = report(completed(std::move(*slowdown), process, step));
-  const std::optional<std::uint64_t> recovery = state.detector.take_recovery();
+  AnomalyDetector& detector = detector_of(state, step);
+  if (&detector != &state.detector) state.detector.add(row);
+  const bool is_slow_class = state.slow_class == step.form.step_class();
+  std::optional<Incident> noticed = detector.add(row);
+  if (noticed &&
+      (!state.slowdown || is_slow_class || run_.unix_time() > state.slow_since + kSameSlowdown)) {
+    state.slowdown = report(completed(std::move(*noticed), process, step));
+    state.slow_class = step.form.step_class();
+    state.slow_since = run_.unix_time();
+  }
+  const std::optional<std::uint64_t> recovery = detector.take_recovery();
   if (Incident* const slowdown =
-          recovery && state.slowdown ? incidents_.change(*state.slowdown) : nullptr)
+          recovery && is_slow_class && state.slowdown ? incidents_.change(*state.slowdown) : nullptr)
     slowdown->end_step = recovery;
 }
 
 void RunHistory::check_for_stall(ProcessStore& process, Process& state, const MeteredStep& step) {
-  std::optional<Incident> stall = state.detector.stall_in(step.row);
+  std::optional<Incident> stall = detector_of(state, step).stall_in(step.row);
   if (!stall) return;
   if (step.row.has(capture::HistoryRow::kEvaluates) && stall->cause != "blocked") {
     if (board_) board_->post({.step = stall->step});
@@ -197,12 +228,14 @@ void RunHistory::join_board(const ProcessStore& process) {
 }
 
 void RunHistory::end_process(ProcessStore& process, capture::ClockSample now) {
+  restart_if_due(process);
   StepMeter& meter = process.meter();
+  const std::vector<MeteredStep> steps = meter.take_steps(now, true);
   if (meter.ended_steps() == 0) return;
   Process& state = processes_[process.number()];
   if (state.hang) state.hang->written = {};
   follow_hang(meter, state, now.ticks);
-  for (const MeteredStep& step : meter.take_steps(now, true)) add_step(process, state, step);
+  for (const MeteredStep& step : steps) add_step(process, state, step);
   store_.end_process(process.number());
   processes_.erase(process.number());
   judge_end(process);

@@ -21,7 +21,7 @@ namespace optap::collector {
 class RunHistory {
  public:
   /// It is called with each step, a moment after that has ended.
-  using OnStep = std::function<void(const ProcessStore& process, const capture::HistoryRow& row)>;
+  using OnStep = std::function<void(const ProcessStore& process, const MeteredStep& step)>;
   using ReadThreads = std::function<std::vector<capture::IncidentThread>()>;
 
   /// With `watched`, it opens windows that have those sources.
@@ -54,7 +54,10 @@ class RunHistory {
   };
 
   struct Process {
-    AnomalyDetector detector;
+    AnomalyDetector detector;  ///< It takes all steps, and judges those that have no class.
+    std::map<trace::StepClass, AnomalyDetector> by_class;
+    trace::StepClass slow_class;  ///< `slowdown` was noticed in these steps.
+    std::chrono::nanoseconds slow_since{};
     std::optional<Hang> hang;
     std::optional<IncidentLog::Id> slowdown;
     trace::Time longest_gpu_wait{};
@@ -67,7 +70,9 @@ class RunHistory {
     bool is_silent = false;  ///< Its process has not said that it failed.
   };
 
+  void restart_if_due(ProcessStore& process);
   void add_step(ProcessStore& process, Process& state, const MeteredStep& step);
+  static AnomalyDetector& detector_of(Process& state, const MeteredStep& step);
   void check_for_stall(ProcessStore& process, Process& state, const MeteredStep& step);
   /// A rank evaluates in this step, so it is no stall that the others wait.
   void excuse_waits(std::uint64_t step);

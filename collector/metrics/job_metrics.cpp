@@ -31,6 +31,10 @@ double in_seconds(std::chrono::nanoseconds time) {
   return std::chrono::duration<double>(time).count();
 }
 
+prometheus::Histogram::BucketBoundaries step_buckets() {
+  return {kStepBuckets.begin(), kStepBuckets.end()};
+}
+
 prometheus::Labels with_label(prometheus::Labels labels, const char* name, std::string_view value) {
   labels.emplace(name, value);
   return labels;
@@ -44,11 +48,10 @@ JobMetrics::JobMetrics(Collector& collector, MetricsTarget target,
     : collector_(collector),
       run_label_{{"run", collector.store().folder().filename().string()}},
       steps_(add_counters("optap_steps_total", "Steps that have ended.")),
-      durations_(prometheus::BuildHistogram()
-                     .Name("optap_step_duration_seconds")
-                     .Help("How long each step took.")
-                     .Labels(run_label_)
-                     .Register(registry_)),
+      durations_(add_histograms("optap_step_duration_seconds", "How long each step took.")),
+      call_durations_(add_histograms("optap_call_duration_seconds",
+                                     "How long each step took that is a call of a model, by kind.")),
+      tokens_(add_counters("optap_tokens_total", "Tokens that such steps took in, by kind.")),
       parts_(add_counters("optap_step_part_seconds_total",
                           "Time of the steps by part. The parts add up to the whole.")),
       causes_(add_counters("optap_step_cause_seconds_total",
@@ -70,8 +73,8 @@ JobMetrics::JobMetrics(Collector& collector, MetricsTarget target,
     incidents_.Add(with_label({}, "kind", kind));
   publisher_.emplace(std::move(target), take_snapshot(true), std::move(say_at_start),
                      std::move(say));
-  collector.history()->on_step([this](const ProcessStore& process, const capture::HistoryRow& row) {
-    add_step(process, row);
+  collector.history()->on_step([this](const ProcessStore& process, const MeteredStep& step) {
+    add_step(process, step);
   });
 }
 
@@ -91,6 +94,11 @@ JobMetrics::Counters& JobMetrics::add_counters(const std::string& name, const st
   return prometheus::BuildCounter().Name(name).Help(help).Labels(run_label_).Register(registry_);
 }
 
+prometheus::Family<prometheus::Histogram>& JobMetrics::add_histograms(const std::string& name,
+                                                                      const std::string& help) {
+  return prometheus::BuildHistogram().Name(name).Help(help).Labels(run_label_).Register(registry_);
+}
+
 JobMetrics::Gauges& JobMetrics::add_gauges(const std::string& name, const std::string& help) {
   return prometheus::BuildGauge().Name(name).Help(help).Labels(run_label_).Register(registry_);
 }
@@ -105,15 +113,23 @@ JobMetrics::RankSeries& JobMetrics::series_of(const ProcessStore& process) {
   const char* const word = key == kNoRank ? "none" : "other";
   series.labels = {{"rank", key >= 0 ? std::to_string(key) : word}};
   series.steps = &steps_.Add(series.labels);
-  series.durations = &durations_.Add(series.labels, prometheus::Histogram::BucketBoundaries(
-                                                        kStepBuckets.begin(), kStepBuckets.end()));
+  series.durations = &durations_.Add(series.labels, step_buckets());
   for (std::size_t part = 0; part < series.parts.size(); ++part)
     series.parts[part] = &parts_.Add(with_label(series.labels, "part", trace::kHostParts[part]));
   return series;
 }
 
-void JobMetrics::add_step(const ProcessStore& process, const capture::HistoryRow& row) {
+void JobMetrics::add_call(const RankSeries& series, const MeteredStep& step) {
+  const prometheus::Labels labels =
+      with_label(series.labels, "kind", trace::name_of(step.form.kind));
+  call_durations_.Add(labels, step_buckets()).Observe(in_seconds(step.row.length));
+  if (step.form.tokens > 0) tokens_.Add(labels).Increment(step.form.tokens);
+}
+
+void JobMetrics::add_step(const ProcessStore& process, const MeteredStep& step) {
+  const capture::HistoryRow& row = step.row;
   RankSeries& series = series_of(process);
+  if (step.form.kind != trace::StepKind::unknown) add_call(series, step);
   series.steps->Increment(row.count);
   if (row.count == 1) {
     series.durations->Observe(in_seconds(row.length));

@@ -57,9 +57,12 @@ class JobMetrics {
   };
 
   Counters& add_counters(const std::string& name, const std::string& help);
+  prometheus::Family<prometheus::Histogram>& add_histograms(const std::string& name,
+                                                            const std::string& help);
   Gauges& add_gauges(const std::string& name, const std::string& help);
   RankSeries& series_of(const ProcessStore& process);
-  void add_step(const ProcessStore& process, const capture::HistoryRow& row);
+  void add_step(const ProcessStore& process, const MeteredStep& step);
+  void add_call(const RankSeries& series, const MeteredStep& step);
   void set_step_ages(bool is_running);
   void count_incidents(bool is_running);
   void count_losses();
@@ -70,6 +73,8 @@ class JobMetrics {
   prometheus::Labels run_label_;
   Counters& steps_;
   prometheus::Family<prometheus::Histogram>& durations_;
+  prometheus::Family<prometheus::Histogram>& call_durations_;
+  Counters& tokens_;
   Counters& parts_;
   Counters& causes_;
   Counters& incidents_;

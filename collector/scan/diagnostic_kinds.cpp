@@ -88,7 +88,7 @@ constexpr DiagnosticInfo kDiagnosticTable[] = {
     {launches, "launches", notice, LostSteps::none, "The ranks may belong to two different jobs.",
      "Give each job its own capture folder, or choose one with --run."},
     {no_marker, "no_marker", notice, LostSteps::none,
-     "No op or range has the name given to --step-marker.",
+     "No op, range, module or function has the name given to --step-marker.",
      "Give --step-marker a name that the summary lists."},
 };
 static_assert(std::ranges::is_sorted(kDiagnosticTable, {}, &DiagnosticInfo::kind) &&

@@ -49,9 +49,9 @@ class Diagnoser {
     const ProcessStats* const main = run_.main_process();
     if (!run_.step_marker.empty() && main != nullptr && main->steps.source == StepSource::none &&
         !run_.has_windows() && !run_.why_evicted() && run_.counted_steps == 0 &&
-        (main->ops > 0 || run_.is_closed())) {
+        !main->steps.has_interleaved_markers && (main->ops > 0 || run_.is_closed())) {
       add(no_marker,
-          fmt::format("no op or range is named '{}' (--step-marker), so there are no steps",
+          fmt::format("no op, range, module or function is named '{}' (--step-marker), so there are no steps",
                       run_.step_marker));
     }
     return std::move(found_);

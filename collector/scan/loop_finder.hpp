@@ -18,21 +18,25 @@ struct LoopMarker {
   std::uint64_t calls = 0;
 };
 
-/// Looks for the loop of a thread that has no optimizer, as in inference: for ops that come back
-/// after an equal number of others.
+/// Looks for the loop of a thread that has no steps: for ops that come back after an equal number
+/// of others, many times in a row. An op of each layer does that only until the model's end.
 class LoopFinder {
  public:
   /// Each op that has only user ranges around it, in order.
-  void add(const trace::Operator& op) {
+  void add(const trace::Operator& op, bool is_in_module) {
     ++ops_;
+    if (is_in_module) return;
     if (by_name_.size() == kMostLoopNames && !by_name_.contains(op.name_hash)) return;
     Rhythm& rhythm = by_name_[op.name_hash];
     const std::uint64_t gap = ops_ - std::exchange(rhythm.last, ops_);
     if (++rhythm.marker.calls == 1) {
       rhythm.marker.name = op.name;
     } else if (std::exchange(rhythm.gap, gap) == gap) {
-      ++rhythm.repeats;
-      rhythm.covered += gap;
+      if (++rhythm.run * gap <= rhythm.covered) return;
+      rhythm.repeats = rhythm.run;
+      rhythm.covered = rhythm.run * gap;
+    } else {
+      rhythm.run = 0;
     }
   }
 
@@ -40,7 +44,6 @@ class LoopFinder {
 
   /// Of the longest loop that holds a good part of the ops, the op that comes last.
   [[nodiscard]] std::optional<LoopMarker> marker() const {
-    // An op of each layer has a rhythm too, but a shorter one.
     const auto rank = [](const Rhythm& rhythm) {
       return std::tuple(rhythm.covered / rhythm.repeats, rhythm.last);
     };
@@ -60,8 +63,9 @@ class LoopFinder {
     LoopMarker marker;
     std::uint64_t last = 0;
     std::uint64_t gap = 0;      ///< Between its last two calls.
-    std::uint64_t repeats = 0;  ///< Gaps that equal the one before.
-    std::uint64_t covered = 0;  ///< The ops in those.
+    std::uint64_t run = 0;      ///< So many of its last gaps equal the one before.
+    std::uint64_t repeats = 0;  ///< This is the run that has covered the most ops.
+    std::uint64_t covered = 0;
   };
 
   tsl::robin_map<std::uint64_t, Rhythm> by_name_;

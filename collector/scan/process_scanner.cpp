@@ -45,6 +45,7 @@ std::optional<double> DirectHookStats::share() const {
 }
 
 void ProcessScanner::on_record(const capture::Record& record) {
+  calls_.on_record(record);
   std::visit([this](const auto& one) { scan(one); }, record);
 }
 
@@ -54,17 +55,27 @@ void ProcessScanner::scan(const capture::ThreadStart& start) {
 }
 
 void ProcessScanner::on_begin(const capture::Begin& begin) {
+  calls_.on_begin(begin);
+  begin_op(begin, nullptr);
+}
+
+void ProcessScanner::on_end(const capture::End& end) {
+  calls_.on_end(end);
+  end_op(end);
+}
+
+void ProcessScanner::begin_op(const capture::Begin& begin, const capture::OpForm* form) {
   ++totals_.ops;
   ++totals_.unfinished_ops;
   totals_.has_async_ops |= begin.call->async;
   if (begin.call->inputs.is_partial()) ++totals_.partial_arguments;
   totals_.latest = std::max(totals_.latest, begin.ticks);
   totals_.threads[begin.thread].active = true;
-  step_finder_.on_begin(begin);
+  step_finder_.on_begin(begin, form);
   if (!live_) totals_.ranges.on_begin(begin);
 }
 
-void ProcessScanner::on_end(const capture::End& end) {
+void ProcessScanner::end_op(const capture::End& end) {
   if (!end.unfinished) --totals_.unfinished_ops;
   if (end.result->is_partial()) ++totals_.partial_arguments;
   totals_.latest = std::max(totals_.latest, end.ticks);
@@ -74,10 +85,19 @@ void ProcessScanner::on_end(const capture::End& end) {
 
 // Few ops bear on steps or ranges. The rest need only be counted.
 void ProcessScanner::on_ops(const capture::OpBatch& batch) {
+  struct Direct {
+    ProcessScanner& scanner;
+    const capture::OpForm* form;
+
+    void on_begin(const capture::Begin& begin) const { scanner.begin_op(begin, form); }
+    void on_end(const capture::End& end) const { scanner.end_op(end); }
+  };
+  calls_.on_ops(batch);
   for (std::span<const capture::OpRecord> rest = batch.records; !rest.empty();) {
     const capture::OpRecord& first = rest.front();
     std::size_t taken = first.is_begin && first.is_plain ? skip_plain_ops(batch.thread, rest) : 0;
-    if (taken == 0) batch.pass(rest[taken++], *this);
+    const Direct direct{*this, first.form};
+    if (taken == 0) batch.pass(rest[taken++], direct);
     rest = rest.subspan(taken);
   }
 }
@@ -96,7 +116,7 @@ std::size_t ProcessScanner::skip_plain_ops(capture::ThreadIndex thread,
   totals_.ops += whole / 2;
   totals_.latest = std::max(totals_.latest, records[whole - 1].ticks);
   totals_.threads[thread].active = true;
-  step_finder_.count_plain_ops(thread, whole / 2);
+  step_finder_.count_plain_ops(thread, records.first(whole));
   if (!live_) totals_.ranges.on_whole_ops(thread, records.first(whole));
   return whole;
 }
@@ -175,7 +195,7 @@ ProcessStats ProcessScanner::stats() const {
   ProcessStats stats = totals_;
   stats.active_threads =
       static_cast<std::uint64_t>(std::ranges::count(stats.threads, true, &ThreadStats::active));
-  stats.steps = step_finder_.steps();
+  stats.steps = step_finder_.steps(calls_);
   return stats;
 }
 

@@ -102,7 +102,11 @@ class ProcessScanner final : public capture::RecordSink {
  public:
   /// A `live` one leaves out what only the `EventBuilder` needs.
   explicit ProcessScanner(std::string step_marker, bool live = false, bool is_jobs_marker = true)
-      : live_(live), step_finder_(std::move(step_marker), is_jobs_marker) {}
+      : live_(live),
+        calls_({.marker = step_marker,
+                .serves = is_jobs_marker ? wire::ModelCall::kCapture : 0,
+                .reads_stacks = !live || !step_marker.empty()}),
+        step_finder_(std::move(step_marker), is_jobs_marker) {}
 
   void on_begin(const capture::Begin& begin) override;
   void on_end(const capture::End& end) override;
@@ -115,6 +119,8 @@ class ProcessScanner final : public capture::RecordSink {
   [[nodiscard]] const ProcessStats& totals() const { return totals_; }
 
  private:
+  void begin_op(const capture::Begin& begin, const capture::OpForm* form);
+  void end_op(const capture::End& end);
   /// Counts the whole plain ops that `records` start with. Returns how many records those have.
   std::size_t skip_plain_ops(capture::ThreadIndex thread,
                              std::span<const capture::OpRecord> records);
@@ -137,6 +143,7 @@ class ProcessScanner final : public capture::RecordSink {
 
   bool live_;
   ProcessStats totals_;
+  CallSteps calls_;
   StepFinder step_finder_;
   /// The last two batches of GPU records came at these times, the earlier first.
   std::pair<capture::Ticks, capture::Ticks> gpu_batches_;

@@ -59,7 +59,8 @@ const ProcessStats* RunStats::main_process() const {
                                 !process.gpu.has_activity();
     return std::tuple(!process.is_outsider, rank && process.rank,
                       process.has_events() && !has_only_steps,
-                      process.steps.source != StepSource::none);
+                      process.steps.source != StepSource::none,
+                      process.steps.source != StepSource::model);
   });
   return best != processes.end() ? &*best : nullptr;
 }

@@ -52,12 +52,56 @@ std::size_t StepFinder::before_marker(std::span<const capture::OpRecord> records
   return static_cast<std::size_t>(found - records.begin());
 }
 
-void StepFinder::count_plain_ops(capture::ThreadIndex index, std::size_t count) {
-  const Frame* const holder = holder_of(thread_at(index));
-  if (holder == nullptr || (!holder->in_backward && !holder->in_marker)) forward_ops_ += count;
+void StepFinder::count_plain_ops(capture::ThreadIndex index,
+                                 std::span<const capture::OpRecord> records) {
+  Thread& thread = thread_at(index);
+  const Frame* const holder = holder_of(thread);
+  if (holder != nullptr && holder->in_backward) return;
+  if (holder == nullptr || !holder->in_marker) forward_ops_ += records.size() / 2;
+  for (const capture::OpRecord& record : records) {
+    if (record.form->shape_role != trace::ShapeRole::none) [[unlikely]] {
+      add_shapes(thread, **record.form->call, record.form, record.ticks, record.sequence);
+    }
+  }
 }
 
-void StepFinder::on_begin(const capture::Begin& begin) {
+void StepFinder::add_shapes(Thread& thread, const trace::Call& call, const capture::OpForm* form,
+                            Ticks ticks, std::int64_t sequence) {
+  note_backward(thread);
+  if (!thread.shapes_since) thread.shapes_since = ticks;
+  thread.shapes.add(call, form, sequence >= 0, models_);
+}
+
+void StepFinder::note_backward(Thread& thread) {
+  if (std::exchange(thread.shapes_backward_ops, backward_ops_) != backward_ops_ &&
+      thread.shapes_since)
+    thread.shapes.add_backward(models_);
+}
+
+void StepFinder::end_piece(Thread& thread, Ticks ticks, bool has_stepped) {
+  const bool trains = has_stepped || thread.shapes_backward_ops != backward_ops_;
+  note_backward(thread);
+  const std::optional<Ticks> since = std::exchange(thread.shapes_since, std::nullopt);
+  if (since) pieces_.push_back({*since, ticks, thread.shapes.take(models_)});
+  if (!trains || (since && pieces_.back().form.kind == trace::StepKind::train)) return;
+  // Every step by an optimizer trains, and a job may have an optimizer for each parameter.
+  if (!marker_.empty() || open_step_ranges_ > 0)
+    pieces_.push_back({ticks, ticks, {.kind = trace::StepKind::train}});
+}
+
+void StepFinder::add_forms(Steps& steps) const {
+  for (Step& step : steps.list) {
+    if (steps.source == StepSource::optimizer) step.form.kind = trace::StepKind::train;
+    for (auto piece = std::ranges::lower_bound(pieces_, step.begin, {}, &Piece::end);
+         piece != pieces_.end() && piece->end <= step.end; ++piece) {
+      // One that began earlier holds set-up too, which only a backward pass sets apart.
+      if (piece->begin >= step.begin || piece->form.kind == trace::StepKind::train)
+        step.form = combined(step.form, piece->form);
+    }
+  }
+}
+
+void StepFinder::on_begin(const capture::Begin& begin, const capture::OpForm* form) {
   Thread& thread = thread_at(begin.thread);
   const trace::Call& call = *begin.call;
   const trace::Operator& op = *call.op;
@@ -78,6 +122,7 @@ void StepFinder::on_begin(const capture::Begin& begin) {
     frame.is_step_range = true;
     if (!begin.straddles) frame.own_step = step_number(op.name);
     frame.holds_none |= frame.own_step.has_value();
+    if (frame.own_step) end_piece(thread, {begin.ticks.count - 1}, false);
   } else if (op.role == trace::Role::backward_node) {
     ++backward_ops_;
     frame.in_backward = true;
@@ -86,6 +131,8 @@ void StepFinder::on_begin(const capture::Begin& begin) {
   } else if (!in_backward && !in_marker) {
     ++forward_ops_;
   }
+  if (op.shape_role != trace::ShapeRole::none && !frame.in_backward)
+    add_shapes(thread, call, form, begin.ticks, begin.sequence);
   if (frame.holds_none || in_marker) return;
   if (!in_operator && needs_surface(thread)) note_surface(thread, begin, parent_begin);
   if (marker_.empty() ? op.role == trace::Role::optimizer_step : op.name == marker_)
@@ -96,6 +143,8 @@ void StepFinder::on_end(const capture::End& end) {
   Thread& thread = thread_at(end.thread);
   Frame& frame = thread.open.from_top(end.above);
   if (!end.unfinished && !end.straddles) {
+    if (frame.is_marker || frame.own_step)
+      end_piece(thread, end.ticks, frame.is_marker && marker_.empty());
     if (frame.is_marker) close_marker(thread, frame, end.ticks);
     if (frame.own_step) own_steps_.push_back({*frame.own_step, frame.begin, end.ticks});
   }
@@ -190,9 +239,18 @@ std::vector<Step> StepFinder::current_steps() const {
   return steps;
 }
 
-Steps StepFinder::steps() const {
-  Steps steps{.has_own_ranges = has_own_steps_};
-  if (!has_own_steps_ || has_steps_beyond_own_) {
+Steps StepFinder::steps(const CallSteps& calls) const {
+  Steps steps{.has_own_ranges = has_own_steps_,
+              .has_interleaved_markers = calls.has_interleaved_markers()};
+  if (steps.has_interleaved_markers) return steps;
+  const bool has_other_steps = !has_own_steps_ || has_steps_beyond_own_;
+  if (has_other_steps && calls.are_the_steps()) {
+    steps.list = calls.all_steps();
+    steps.are_calls = !steps.list.empty();
+    if (steps.are_calls) steps.source = marker_.empty() ? StepSource::model : StepSource::marker;
+    return steps;
+  }
+  if (has_other_steps) {
     steps.list = earlier_;
     std::ranges::copy(current_steps(), std::back_inserter(steps.list));
   }
@@ -208,6 +266,7 @@ Steps StepFinder::steps() const {
     }
     steps.suggestion = loops->marker();
   }
+  add_forms(steps);
   return steps;
 }
 
@@ -219,7 +278,8 @@ bool StepFinder::needs_surface(const Thread& thread) {
 
 void StepFinder::note_surface(Thread& thread, const capture::Begin& begin, Ticks parent_begin) {
   const bool has_markers = !thread.evidence.iterations.empty();
-  if (!has_markers) thread.loops.add(*begin.call->op);
+  if (!has_markers)
+    thread.loops.add(*begin.call->op, begin.stack && begin.stack->module_frame != nullptr);
   auto& surface = thread.evidence.surface;
   if (!has_markers && surface.size() == kSurfaceOps) surface.pop_front();
   surface.push_back({begin.call->op->name_hash, begin.ticks, parent_begin, begin.sequence});

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "collector/scan/call_steps.hpp"
 #include "collector/scan/loop_finder.hpp"
 #include "collector/scan/step_inference.hpp"
 #include "formats/capture/codec/op_batch.hpp"
@@ -14,13 +15,15 @@
 
 namespace optap::collector {
 
-enum class StepSource : std::uint8_t { none, job, optimizer, marker };
+enum class StepSource : std::uint8_t { none, job, optimizer, marker, model };
 
 struct Steps {
   StepSource source = StepSource::none;
   std::vector<Step> list;
   std::optional<LoopMarker> suggestion;  ///< Where there are none.
   bool has_own_ranges = false;  ///< The job has ProfilerStep#N ranges, for some steps or all.
+  bool are_calls = false;       ///< They come from `CallSteps`, so idle time lies between them.
+  bool has_interleaved_markers = false;  ///< Coroutines share the marker, so there are none.
 
   /// Whether the steps get spans of their own. Those would clash with ranges of the job's.
   [[nodiscard]] bool inferred() const { return !has_own_ranges; }
@@ -34,10 +37,11 @@ class StepFinder {
  public:
   /// With no `marker`, optimizer steps are the markers. If the job counted its steps by the same
   /// one, its count says where the whole steps of a window are, and gives their numbers.
-  explicit StepFinder(std::string marker, bool is_jobs_marker = true)
+  StepFinder(std::string marker, bool is_jobs_marker)
       : marker_(std::move(marker)), is_jobs_marker_(is_jobs_marker) {}
 
-  void on_begin(const capture::Begin& begin);
+  /// `form` is null if the call has its values.
+  void on_begin(const capture::Begin& begin, const capture::OpForm* form);
   void on_end(const capture::End& end);
   void on_metadata(capture::ThreadIndex index, const wire::MetadataRecord& record);
   void on_thread_exit(capture::ThreadIndex index);
@@ -47,9 +51,10 @@ class StepFinder {
   bool only_counts_plain_ops(capture::ThreadIndex index);
   /// Returns how many of `records` come before the first that may begin a plain marker.
   [[nodiscard]] std::size_t before_marker(std::span<const capture::OpRecord> records) const;
-  void count_plain_ops(capture::ThreadIndex index, std::size_t count);
+  void count_plain_ops(capture::ThreadIndex index, std::span<const capture::OpRecord> records);
 
-  [[nodiscard]] Steps steps() const;
+  /// `calls` must have had the same records.
+  [[nodiscard]] Steps steps(const CallSteps& calls) const;
 
  private:
   struct Frame {
@@ -69,6 +74,9 @@ class StepFinder {
     StepEvidence evidence;
     LoopFinder loops;
     wire::StepRule rule;
+    StepShapes shapes;
+    std::optional<Ticks> shapes_since;  ///< The first op that `shapes` holds began then.
+    std::uint64_t shapes_backward_ops = 0;
     // These two are of the open marker.
     wire::MarkerFacts facts;
     std::optional<wire::StepMarker> verdict;
@@ -80,6 +88,13 @@ class StepFinder {
     std::uint32_t before_update = 0;
   };
 
+  /// Holds the form of what a thread has run between two ends of a marker or a step.
+  struct Piece {
+    Ticks begin;
+    Ticks end;
+    trace::StepForm form;
+  };
+
   Thread& thread_at(capture::ThreadIndex index);
   static const Frame* holder_of(Thread& thread);
   static bool needs_surface(const Thread& thread);
@@ -88,6 +103,13 @@ class StepFinder {
   void close_marker(Thread& thread, Frame& frame, Ticks end);
   static void add_to_iterations(Thread& thread, Frame& frame, const wire::StepMarker& verdict);
   static void add_open_ranges(Thread& thread, const Frame& marker);
+
+  void add_shapes(Thread& thread, const trace::Call& call, const capture::OpForm* form, Ticks ticks,
+                  std::int64_t sequence);
+  /// Tells the thread's shapes of any backward pass, which may have run on another thread.
+  void note_backward(Thread& thread);
+  void end_piece(Thread& thread, Ticks ticks, bool has_stepped);
+  void add_forms(Steps& steps) const;
 
   /// Returns the steps since the window opened.
   [[nodiscard]] std::vector<Step> current_steps() const;
@@ -109,6 +131,8 @@ class StepFinder {
   std::vector<Step> earlier_;  ///< These are the steps of the windows before this one.
   LoopFinder busiest_exited_;
   std::vector<Step> own_steps_;
+  ModelFacts models_;
+  std::vector<Piece> pieces_;
   bool has_own_steps_ = false;
   std::uint32_t open_step_ranges_ = 0;
   bool has_steps_beyond_own_ = false;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/capture/codec/records.hpp"
+#include "formats/trace/step_form.hpp"
 
 namespace optap::collector {
 
@@ -18,6 +19,7 @@ struct Step {
   Ticks begin;
   Ticks end;
   capture::ThreadIndex thread = 0;  ///< An inferred step belongs to the thread of its markers.
+  trace::StepForm form;
 };
 
 /// What a thread's records have shown about its steps.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numeric>
 #include <ranges>
 #include <utility>
@@ -20,6 +21,8 @@ constexpr std::chrono::milliseconds kLookDelay{100};
 constexpr std::uint32_t kFewestOwnLooks = 4;
 /// A job that does so more often has changed, and does not evaluate.
 constexpr std::uint32_t kMostEvaluationsInARow = 2;
+/// A call that outlasts so many has the causes of only its last part.
+constexpr std::size_t kMostStretches = 1 << 14;
 
 double ticks_between(capture::Ticks from, capture::Ticks to) {
   return to > from ? static_cast<double>(to.count - from.count) : 0;
@@ -36,20 +39,27 @@ double sum_of_ticks(std::span<const double> ticks) {
 
 }  // namespace
 
-StepMeter::StepMeter(std::int32_t pid, capture::ClockSample origin, bool is_recording)
-    : origin_(origin), is_recording_(is_recording), stepping_tid_(pid) {
+StepMeter::StepMeter(std::int32_t pid, capture::ClockSample origin, std::string marker, bool is_recording)
+    : origin_(origin),
+      is_recording_(is_recording),
+      calls_({.marker = std::move(marker), .serves = wire::ModelCall::kHistory}),
+      stepping_tid_(pid) {
+  calls_.on_record(origin);
   steps_.push_back({.begin = {UINT64_MAX}, .is_recorded = is_recording});
 }
 
 void StepMeter::on_begin(const capture::Begin& begin) {
+  calls_.on_begin(begin);
   begin_op(threads_[begin.thread], *begin.call, begin.ticks, begin.stack);
 }
 
 void StepMeter::on_end(const capture::End& end) {
+  calls_.on_end(end);
   end_op(threads_[end.thread], end.above, end.ticks);
 }
 
 void StepMeter::on_ops(const capture::OpBatch& batch) {
+  calls_.on_ops(batch);
   const capture::EndTarget target = batch.end_target();
   Thread& thread = threads_[target.thread];
   // Plain ops inside an operator change nothing, and most are over within the batch.
@@ -156,6 +166,7 @@ void StepMeter::set_recording(bool is_recording, Ticks ticks) {
 }
 
 void StepMeter::on_record(const capture::Record& record) {
+  calls_.on_record(record);
   if (const auto* const sample = std::get_if<capture::Sample>(&record)) {
     on_sample(*sample);
   } else if (const auto* const metadata = std::get_if<capture::Metadata>(&record)) {
@@ -176,7 +187,9 @@ void StepMeter::on_metadata(const capture::Metadata& metadata) {
   const wire::MetadataRecord& record = metadata.record;
   if (const auto* const counted = std::get_if<wire::CountedStep>(&record)) {
     stepping_thread_ = metadata.thread;
-    end_step(threads_[metadata.thread], *counted);
+    if (!calls_.are_the_steps()) end_step(threads_[metadata.thread], *counted);
+  } else if (const auto* const verdict = std::get_if<wire::ModelCall>(&record)) {
+    on_call(metadata, *verdict);
   } else if (std::holds_alternative<wire::TorchLoaded>(record)) {
     sources_.add(record);
   } else if (const auto* const exit = std::get_if<wire::ExitStatus>(&record)) {
@@ -193,6 +206,21 @@ void StepMeter::on_metadata(const capture::Metadata& metadata) {
       content.line = static_cast<std::uint32_t>(one.line);
       ending_.traceback = std::make_shared<trace::Frame>(ending_.traceback, std::move(content));
     }
+  }
+}
+
+void StepMeter::on_call(const capture::Metadata& metadata, const wire::ModelCall& verdict) {
+  if ((verdict.serves & wire::ModelCall::kHistory) == 0) return;
+  if (verdict.is(wire::CallEdge::begins_step)) {
+    stepping_thread_ = metadata.thread;
+    const std::int32_t tid = threads_[metadata.thread].tid;
+    if (std::exchange(stepping_tid_, tid) != tid) last_look_.reset();
+  } else if (verdict.is(wire::CallEdge::withdraws)) {
+    // The first turn of a training loop has often been taken for a call.
+    Step& step = steps_.back();
+    if (step.first > 0) step = {.begin = progress_, .is_recorded = is_recording_};
+    has_restarted_ = true;
+    for (const Stretch& stretch : std::exchange(stretches_, {})) count(stretch, step);
   }
 }
 
@@ -222,33 +250,50 @@ void StepMeter::end_step(Thread& thread, const wire::CountedStep& counted) {
   steps_.push_back({.first = counted.steps, .begin = ticks, .is_recorded = is_recording_});
 }
 
-template <class Take>
-void StepMeter::spread(Ticks from, Ticks to, const Take& take) {
-  for (auto step = steps_.rbegin(); step != steps_.rend() && step->end > from; ++step) {
-    const double ticks = ticks_between(std::max(from, step->begin), std::min(to, step->end));
-    if (ticks > 0) take(*step, ticks);
+void StepMeter::add(Stretch stretch) {
+  if (calls_.are_the_steps()) {
+    if (stretches_.size() == kMostStretches) stretches_.pop_front();
+    return stretches_.push_back(std::move(stretch));
   }
+  if (stretch.tid != 0 && stretch.tid != stepping_tid_) return;
+  for (auto step = steps_.rbegin(); step != steps_.rend() && step->end > stretch.from; ++step)
+    count(stretch, *step);
+}
+
+void StepMeter::count(const Stretch& stretch, Step& step) {
+  const double ticks =
+      ticks_between(std::max(stretch.from, step.begin), std::min(stretch.to, step.end));
+  const Look& look = stretch.look;
+  if (ticks == 0) return;
+  if (stretch.cause) {
+    step.causes[static_cast<std::size_t>(*stretch.cause)] += ticks;
+    if (ticks <= step.longest_stall || !look.stack) return;
+    step.longest_stall = ticks;
+    step.stall_stack = look.stack;
+    return;
+  }
+  if (look.part != HostPart::data) step.looked[look.in_optimizer ? 1 : 0].of(look.part) += ticks;
+  if (look.is_blocked) step.causes[static_cast<std::size_t>(CausePart::blocked)] += ticks;
+  if (look.is_awake) step.awake += ticks;
+  step.lead += look.line == step.line ? ticks : -ticks;
+  if (step.lead >= 0 && look.line != step.line) return;
+  step.lead = std::abs(step.lead);
+  step.line = look.line;
+  step.stack = look.stack;
 }
 
 void StepMeter::on_sample(const capture::Sample& sample) {
-  const auto is_stepping = [this](std::uint64_t tid) { return std::cmp_equal(tid, stepping_tid_); };
+  const auto add_stall = [&](CausePart cause, std::uint64_t tid, std::uint64_t length) {
+    add({static_cast<std::int32_t>(tid), ticks_before(sample.ticks, static_cast<double>(length)),
+         sample.ticks, cause, {.stack = sample.stack}});
+  };
   if (const auto* const look = std::get_if<capture::ThreadLook>(&sample.reading)) {
-    if (is_stepping(look->tid)) on_look(sample, *look);
+    if (std::cmp_equal(look->tid, stepping_tid_)) on_look(sample, *look);
   } else if (const auto* const collection = std::get_if<capture::Collection>(&sample.reading)) {
-    count_stall(CausePart::garbage_collection, sample, collection->length);
+    add_stall(CausePart::garbage_collection, 0, collection->length);
   } else if (const auto* const wait = std::get_if<capture::GilWait>(&sample.reading)) {
-    if (is_stepping(wait->tid)) count_stall(CausePart::gil, sample, wait->length);
+    add_stall(CausePart::gil, wait->tid, wait->length);
   }
-}
-
-void StepMeter::count_stall(CausePart cause, const capture::Sample& sample, std::uint64_t length) {
-  const Ticks begin = ticks_before(sample.ticks, static_cast<double>(length));
-  spread(begin, sample.ticks, [&](Step& step, double ticks) {
-    step.causes[static_cast<std::size_t>(cause)] += ticks;
-    if (ticks <= step.longest_stall || !sample.stack) return;
-    step.longest_stall = ticks;
-    step.stall_stack = sample.stack;
-  });
 }
 
 StepMeter::Look StepMeter::look_of(const capture::Sample& sample, trace::Wait wait) {
@@ -260,6 +305,7 @@ StepMeter::Look StepMeter::look_of(const capture::Sample& sample, trace::Wait wa
             .stack = sample.stack,
             .line = role.own != nullptr ? role.own->hash : 0,
             .in_optimizer = inside.part == HostPart::optimizer,
+            .in_model = role.in_forward || role.in_backward,
             .is_awake = wait == Wait::none && role.awaits != Awaits::device};
   const bool sleeps = wait != Wait::none && wait != Wait::gil && wait != Wait::stopped;
   if (inside.part == HostPart::data || (inside.part != HostPart::other && inside.in_operator)) {
@@ -287,12 +333,10 @@ void StepMeter::on_look(const capture::Sample& sample, const capture::ThreadLook
     // A sleeping thread is seldom stored, and then the next look says for how long it slept on.
     const Ticks woken = ticks_before(look.ticks, static_cast<double>(reading.still_asleep));
     const Ticks change = reading.still_asleep != 0 ? woken : last_look_->ticks;
-    count_look(*last_look_, last_look_->ticks, change);
-    count_look(look, std::max(change, last_look_->ticks), look.ticks);
-    spread(ticks_before(look.ticks, static_cast<double>(reading.runnable) * 1e3 / tick_length_),
-           look.ticks, [](Step& step, double ticks) {
-             step.causes[static_cast<std::size_t>(CausePart::cpu_wait)] += ticks;
-           });
+    add({stepping_tid_, last_look_->ticks, change, std::nullopt, *last_look_});
+    add({stepping_tid_, std::max(change, last_look_->ticks), look.ticks, std::nullopt, look});
+    const double runnable = static_cast<double>(reading.runnable) * 1e3 / tick_length_;
+    add({stepping_tid_, ticks_before(look.ticks, runnable), look.ticks, CausePart::cpu_wait, {}});
     if (in_model && look.is_awake &&
         (!last_look_->stack || last_look_->stack->hash != look.stack->hash)) {
       progress_ = std::max(progress_, look.ticks);
@@ -304,19 +348,6 @@ void StepMeter::on_look(const capture::Sample& sample, const capture::ThreadLook
   if (has_had_stack_ && !look.stack && look.is_awake) without_stack_ = look.ticks;
   ++steps_.back().looks;
   last_look_ = std::move(look);
-}
-
-void StepMeter::count_look(const Look& look, Ticks from, Ticks to) {
-  spread(from, to, [&](Step& step, double ticks) {
-    if (look.part != HostPart::data) step.looked[look.in_optimizer ? 1 : 0].of(look.part) += ticks;
-    if (look.is_blocked) step.causes[static_cast<std::size_t>(CausePart::blocked)] += ticks;
-    if (look.is_awake) step.awake += ticks;
-    step.lead += look.line == step.line ? ticks : -ticks;
-    if (step.lead >= 0 && look.line != step.line) return;
-    step.lead = std::abs(step.lead);
-    step.line = look.line;
-    step.stack = look.stack;
-  });
 }
 
 MeteredStep StepMeter::metered(const Step& step) const {
@@ -365,9 +396,11 @@ std::vector<MeteredStep> StepMeter::take_steps(capture::ClockSample now, bool is
     tick_length_ = static_cast<double>((now.monotonic - origin_.monotonic).count()) /
                    ticks_between(origin_.ticks, now.ticks);
   }
+  calls_.on_record(now);
+  const bool has_calls = calls_.are_the_steps();
   std::vector<MeteredStep> complete;
   while (steps_.size() > 1 &&
-         (is_final || time_of(ticks_between(steps_.front().end, now.ticks)) > kLookDelay)) {
+         (is_final || has_calls || time_of(ticks_between(steps_.front().end, now.ticks)) > kLookDelay)) {
     const Step& step = steps_.front();
     if (step.looks < kFewestOwnLooks) {
       // Each look weighs a little more than the one before it.
@@ -382,10 +415,51 @@ std::vector<MeteredStep> StepMeter::take_steps(capture::ClockSample now, bool is
     if (!row.has(capture::HistoryRow::kEvaluates)) usual_length_ = row.mean();
     steps_.pop_front();
   }
+  if (has_calls) std::ranges::move(take_calls(now.ticks, is_final), std::back_inserter(complete));
   return complete;
 }
 
+bool StepMeter::is_looked_at_in_model() const {
+  return last_look_ && last_look_->in_model;
+}
+
+std::vector<MeteredStep> StepMeter::take_calls(Ticks now, bool is_final) {
+  const Ticks settled =
+      is_final ? Ticks{UINT64_MAX}
+               : ticks_before(now, static_cast<double>(trace::Time(kLookDelay).count()) / tick_length_);
+  calls_.end_quiet_steps(settled, [&](capture::ThreadIndex thread) {
+    return is_final ? ending_.status != 0 : thread == stepping_thread_ && is_looked_at_in_model();
+  });
+  std::vector<MeteredStep> complete;
+  Step& next = steps_.back();
+  for (const CallStep& call : calls_.take_ended(settled)) {
+    if (call.number < next.first) continue;
+    complete.push_back(metered(call, call.end));
+    next = {.first = call.number + 1, .begin = call.end, .is_recorded = is_recording_};
+    while (!stretches_.empty() && stretches_.front().to < call.begin) stretches_.pop_front();
+  }
+  return complete;
+}
+
+MeteredStep StepMeter::metered(const CallStep& call, Ticks end) const {
+  Step step{.first = call.number, .begin = call.begin, .end = end, .is_recorded = true};
+  step.parts.of(HostPart::data) = static_cast<double>(call.in_loader);
+  step.parts.of(HostPart::forward) = static_cast<double>(call.in_forward);
+  step.parts.of(HostPart::backward) = static_cast<double>(call.in_backward);
+  step.looks = kFewestOwnLooks;
+  for (const Stretch& stretch : stretches_) {
+    if (stretch.tid == 0 || stretch.tid == threads_[call.thread].tid) count(stretch, step);
+  }
+  MeteredStep result = metered(step);
+  if (!is_recording_) result.row.flags &= ~capture::HistoryRow::kRecorded;
+  result.row.set_class(call.form.step_class());
+  result.form = call.form;
+  return result;
+}
+
 MeteredStep StepMeter::present_step(Ticks now) const {
+  if (const CallStep* const call = calls_.are_the_steps() ? calls_.latest_open() : nullptr)
+    return metered(*call, last_look_ && last_look_->ticks > call->begin ? last_look_->ticks : now);
   Step step = steps_.back();
   step.end = now;
   // A long sleep is seldom stored, so the step is taken only as far as the looks reach.
@@ -405,6 +479,7 @@ trace::Time StepMeter::since_last_step(Ticks now) const {
 }
 
 trace::Time StepMeter::since_progress(Ticks now) const {
+  if (calls_.are_the_steps() && !calls_.is_in_op() && !is_looked_at_in_model()) return {};
   return time_of(ticks_between(progress_, now));
 }
 

@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
+#include "collector/scan/call_steps.hpp"
 #include "collector/scan/stack_roles.hpp"
 #include "formats/capture/codec/op_batch.hpp"
 #include "formats/capture/history.hpp"
@@ -20,6 +23,7 @@ struct MeteredStep {
   trace::Stack stack;
   /// This set off the longest collection, or held the GIL in the longest wait.
   trace::Stack stall_stack;
+  trace::StepForm form;  ///< It is known only of a call.
 };
 
 /// Measures each step of one process as its records come: its length, its parts and the causes
@@ -27,7 +31,8 @@ struct MeteredStep {
 /// uses it on the collector's thread.
 ///
 /// Ops and ranges give the parts exactly, and looks at the stepping thread split what those leave.
-/// Looks and stalls come late, so a step is held back for a moment after its end.
+/// Looks and stalls come late, so a step is held back for a moment after its end. Where the steps
+/// are calls, their bounds come later still, so the looks and stalls wait for them.
 class StepMeter {
  public:
   /// Says how the process has ended, as far as it has said so.
@@ -37,7 +42,7 @@ class StepMeter {
     trace::Stack traceback;
   };
 
-  StepMeter(std::int32_t pid, capture::ClockSample origin, bool is_recording);
+  StepMeter(std::int32_t pid, capture::ClockSample origin, std::string marker, bool is_recording);
   /// `roles_` points into it.
   StepMeter(StepMeter&&) = delete;
 
@@ -52,9 +57,14 @@ class StepMeter {
   /// `is_final` that is all that have ended.
   std::vector<MeteredStep> take_steps(capture::ClockSample now, bool is_final);
 
+  /// Returns true, once, if the steps so far were calls that the job has withdrawn. The count has
+  /// then started again.
+  bool take_restart() { return std::exchange(has_restarted_, false); }
+
   [[nodiscard]] std::uint64_t ended_steps() const { return steps_.back().first; }
   [[nodiscard]] trace::Time since_last_step(capture::Ticks now) const;
-  /// Returns for how long the stepping thread has neither ended a step nor worked on a model.
+  /// Returns for how long the stepping thread has neither ended a step nor worked on a model. A job
+  /// whose steps are calls may wait for work between them, which does not count.
   [[nodiscard]] trace::Time since_progress(capture::Ticks now) const;
   [[nodiscard]] bool is_shutting_down(capture::Ticks now) const;
   /// Returns the step that has not ended, as if it did at `now`.
@@ -98,6 +108,7 @@ class StepMeter {
     trace::Stack stack;
     std::uint64_t line = 0;  ///< It is a hash of the stack up to the user's line.
     bool in_optimizer = false;
+    bool in_model = false;
     HostPart part = HostPart::other;  ///< This is what the stack is about.
     bool is_awake = true;
     bool is_blocked = false;
@@ -125,6 +136,15 @@ class StepMeter {
     trace::Stack stall_stack;
   };
 
+  /// Describes an interval in which a thread was as a look found it, or was held up by a cause.
+  struct Stretch {
+    std::int32_t tid = 0;  ///< It is 0 for all threads.
+    Ticks from;
+    Ticks to;
+    std::optional<trace::CausePart> cause;
+    Look look;  ///< With a cause, it has only a stack.
+  };
+
   void begin_op(Thread& thread, const trace::Call& call, Ticks ticks, const trace::Stack& stack);
   void end_op(Thread& thread, std::uint32_t above, Ticks ticks);
   void charge(Thread& thread, Ticks ticks);
@@ -134,11 +154,13 @@ class StepMeter {
   void on_sample(const capture::Sample& sample);
   void on_look(const capture::Sample& sample, const capture::ThreadLook& reading);
   [[nodiscard]] Look look_of(const capture::Sample& sample, trace::Wait wait);
-  void count_look(const Look& look, Ticks from, Ticks to);
-  void count_stall(trace::CausePart cause, const capture::Sample& sample, std::uint64_t length);
-  /// Calls `take(step, ticks)` for each step's part of the time between the two.
-  template <class Take>
-  void spread(Ticks from, Ticks to, const Take& take);
+  /// Counts it in the steps that it overlaps, or keeps it for calls that have yet to end.
+  void add(Stretch stretch);
+  static void count(const Stretch& stretch, Step& step);
+  void on_call(const capture::Metadata& metadata, const wire::ModelCall& verdict);
+  std::vector<MeteredStep> take_calls(Ticks now, bool is_final);
+  [[nodiscard]] MeteredStep metered(const CallStep& call, Ticks end) const;
+  [[nodiscard]] bool is_looked_at_in_model() const;
   [[nodiscard]] MeteredStep metered(const Step& step) const;
   [[nodiscard]] trace::Time time_of(double ticks) const;
 
@@ -147,6 +169,9 @@ class StepMeter {
   bool is_recording_;
   trace::SourceMap sources_;
   StackRoles roles_{&sources_};
+  CallSteps calls_;
+  std::deque<Stretch> stretches_;
+  bool has_restarted_ = false;
   std::vector<Thread> threads_;
   std::int32_t stepping_tid_;
   std::optional<capture::ThreadIndex> stepping_thread_;

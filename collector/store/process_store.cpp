@@ -31,7 +31,7 @@ ProcessStore::ProcessStore(RunStore& run, std::uint32_t number, const capture::P
       scans_ops_(!has_windows_),
       is_in_window_(!has_windows_) {
   if (session.keeps_history)
-    meter_ = std::make_unique<StepMeter>(process.pid, start.origin, is_in_window_);
+    meter_ = std::make_unique<StepMeter>(process.pid, start.origin, start.step_marker, is_in_window_);
   segment_.first_step = present_step();
   size_segments();
   scanner_.on_record(start.origin);
@@ -75,6 +75,11 @@ void ProcessStore::on_record(const capture::Record& record) {
         std::min(std::get<wire::CountedStep>(metadata->record).steps, control::kMostSteps);
     return run_.count_step(counted_steps_);
   }
+  if (const auto* const call =
+          metadata != nullptr ? std::get_if<wire::ModelCall>(&metadata->record) : nullptr;
+      call != nullptr && call->is(wire::CallEdge::withdraws) &&
+      (call->serves & wire::ModelCall::kHistory) != 0 && std::exchange(counted_steps_, 0) > 0)
+    run_.count_step(0);
   const auto* const step =
       metadata != nullptr ? std::get_if<wire::StepEnded>(&metadata->record) : nullptr;
   if (observe(record)) scanner_.on_record(record);

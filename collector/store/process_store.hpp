@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -71,7 +72,10 @@ class ProcessStore final : public capture::RecordSink {
   /// This is the job's own count, as of its last recorded step.
   [[nodiscard]] std::uint64_t ended_steps() const { return ended_steps_; }
   /// This count goes on outside windows, if the run keeps a history.
-  [[nodiscard]] std::uint64_t counted_steps() const { return counted_steps_; }
+  [[nodiscard]] std::uint64_t counted_steps() const {
+    // Only the meter knows that the last of a job's calls has ended.
+    return std::max(counted_steps_, meter_ ? meter_->ended_steps() : 0);
+  }
   /// The run must keep a history.
   [[nodiscard]] StepMeter& meter() { return *meter_; }
   [[nodiscard]] const StepMeter& meter() const { return *meter_; }

@@ -14,9 +14,10 @@ constexpr std::size_t kStoredParts = trace::kHostParts.size() - 1;
 constexpr std::size_t kShares = kStoredParts + trace::kCountedCauses.size();
 static_assert(kShares == HistoryRow{}.shares.size());
 
-// A row starts with a bit for each share that is not 0, then its flags, and then this bit.
+// A row starts with a bit for each share that is not 0, then its flags, and then these bits.
 constexpr std::uint64_t kFlagBits = 4;
 constexpr std::uint64_t kHasExtent = 1U << (kShares + kFlagBits);
+constexpr std::uint64_t kHasClass = 2 * kHasExtent;
 
 constexpr double kShareUnit = 1.0 / HistoryRow::kWhole;
 
@@ -52,11 +53,15 @@ std::vector<Time> excesses_of(std::span<const HistoryRow> rows) {
 }
 
 HistoryRow read_row(ByteReader& in, std::uint64_t next) {
-  const std::uint64_t head = in.below(2 * kHasExtent);
+  const std::uint64_t head = in.below(2 * kHasClass);
   HistoryRow row{.first = next, .flags = static_cast<std::uint8_t>((head % kHasExtent) >> kShares)};
   if ((head & kHasExtent) != 0) {
     row.first += in.below(kMostHistorySteps);
     row.count = in.narrow<std::uint32_t>();
+  }
+  if ((head & kHasClass) != 0) {
+    row.kind = static_cast<trace::StepKind>(in.below(trace::kStepKinds.size()));
+    row.size = in.narrow<std::uint8_t>();
   }
   if (row.count == 0 || row.first >= kMostHistorySteps)
     throw CorruptionError("a step's number is out of range");
@@ -95,6 +100,7 @@ void HistoryRow::set_times(const trace::HostParts& parts, const trace::CausePart
 
 void HistorySum::add(const HistoryRow& row) {
   if (count == 0) first = row.first;
+  class_ = count == 0 || class_ == row.step_class() ? row.step_class() : trace::StepClass{};
   count += row.count;
   length += row.length;
   parts += row.parts();
@@ -107,6 +113,7 @@ void HistorySum::add(const HistoryRow& row) {
 HistoryRow HistorySum::row() const {
   HistoryRow row{.first = first, .length = length, .count = static_cast<std::uint32_t>(count)};
   row.set_times(parts, causes);
+  row.set_class(class_);
   row.flags = (is_recorded_ ? HistoryRow::kRecorded : 0) |
               (is_sampled() ? HistoryRow::kSampled : 0) |
               (awake_ > length / 2 ? HistoryRow::kAwake : 0);
@@ -197,13 +204,19 @@ std::string history_header(std::int32_t pid) {
 
 void HistoryEncoder::add(const HistoryRow& row) {
   const bool has_extent = row.first != next_ || row.count != 1;
-  std::uint64_t head = (std::uint64_t{row.flags} << kShares) | (has_extent ? kHasExtent : 0);
+  const bool has_class = row.kind != trace::StepKind::unknown;
+  std::uint64_t head = (std::uint64_t{row.flags} << kShares) | (has_extent ? kHasExtent : 0) |
+                       (has_class ? kHasClass : 0);
   for (std::size_t index = 0; index < kShares; ++index)
     head |= row.shares[index] != 0 ? 1U << index : 0U;
   out_.varint(head);
   if (has_extent) {
     out_.varint(row.first - next_);
     out_.varint(row.count);
+  }
+  if (has_class) {
+    out_.varint(static_cast<std::uint64_t>(row.kind));
+    out_.varint(row.size);
   }
   next_ = row.end();
   const auto stored = std::chrono::floor<std::chrono::microseconds>(row.length + rounding_);

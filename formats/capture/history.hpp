@@ -14,6 +14,7 @@
 
 #include "formats/capture/codec/varint_io.hpp"
 #include "formats/capture/process_reader.hpp"
+#include "formats/trace/step_form.hpp"
 #include "formats/trace/step_parts.hpp"
 
 namespace optap::capture {
@@ -34,8 +35,12 @@ struct HistoryRow {
   std::uint32_t count = 1;
   /// These are of the parts but `other`, and then of `trace::kCountedCauses`.
   std::array<std::uint16_t, 9> shares{};
-  std::uint8_t flags = 0;
+  std::uint8_t flags : 5 = 0;
+  /// This and the next are known only of calls, and of several only if they are of one class.
+  trace::StepKind kind : 3 = trace::StepKind::unknown;
+  std::uint8_t size = 0;
 
+  [[nodiscard]] trace::StepClass step_class() const { return {kind, size}; }
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
   [[nodiscard]] std::uint64_t end() const { return first + count; }
   [[nodiscard]] trace::Time mean() const { return length / count; }
@@ -44,6 +49,10 @@ struct HistoryRow {
   /// They lie in any of the parts.
   [[nodiscard]] trace::CauseParts causes() const;
 
+  void set_class(trace::StepClass step_class) {
+    kind = step_class.kind;
+    size = step_class.size;
+  }
   /// The length must be set first.
   void set_times(const trace::HostParts& parts, const trace::CauseParts& causes);
 
@@ -69,6 +78,7 @@ struct HistorySum {
   trace::Time sampled_{};
   trace::Time awake_{};
   bool is_recorded_ = true;
+  trace::StepClass class_;
 };
 
 /// The scheduler alone takes a short step's processor away for about this long.

@@ -1,11 +1,14 @@
 #include "formats/trace/values.hpp"
-#include "formats/wire/step_rule.hpp"
 
 #include <fmt/format.h>
 
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "formats/trace/hash.hpp"
+#include "formats/wire/call_rule.hpp"
+#include "formats/wire/step_rule.hpp"
 
 namespace optap::trace {
 namespace {
@@ -37,7 +40,35 @@ Role role_of(std::string_view name) {
   return name.starts_with(kStepPrefix) ? Role::step : Role::other;
 }
 
+ShapeRole shape_role_of(std::string_view name) {
+  using enum ShapeRole;
+  constexpr std::pair<std::string_view, ShapeRole> kRoles[] = {
+      {"aten::embedding", embedding},
+      {"aten::scaled_dot_product_attention", attention},
+      {"aten::_softmax", scores},
+      {"aten::_masked_softmax", scores},
+      {"aten::convolution", convolution},
+      {"aten::linear", linear},
+      {"aten::mm", product},
+      {"aten::addmm", product},
+      {"aten::nll_loss_forward", loss},
+      {"aten::nll_loss2d_forward", loss},
+      {"aten::binary_cross_entropy", loss},
+      {"aten::binary_cross_entropy_with_logits", loss}};
+  for (const auto& [op, role] : kRoles) {
+    if (name == op) return role;
+  }
+  if (wire::selects(name)) return selection;
+  if (name.starts_with("aten::_scaled_dot_product_") && !name.ends_with("backward"))
+    return attention;
+  return name.starts_with("aten::") && name.ends_with("_loss") ? loss : none;
+}
+
 }  // namespace
+
+double elements_of(std::span<const std::int64_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<double>());
+}
 
 std::string device_name(std::int8_t type, std::int8_t index) {
   const auto number = static_cast<std::uint8_t>(type);
@@ -89,6 +120,7 @@ void Signature::index(const Value& value) {
 Operator::Operator(std::string operator_name, std::string operator_schema)
     : name_hash(mix(0, operator_name)),
       role(role_of(operator_name)),
+      shape_role(shape_role_of(operator_name)),
       in_place(role == Role::aten && operator_name.ends_with('_')),
       name(std::move(operator_name)),
       schema(std::move(operator_schema)) {}

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -91,6 +92,18 @@ struct Value {
 std::size_t numbers_in(const Value& value);
 std::size_t tensors_in(const Value& value);
 
+/// Calls `take` with each tensor of a value, in the order of a depth-first walk.
+template <class Take>
+void for_each_tensor(const Value& value, const Take& take) {
+  if (const auto* const tensor = std::get_if<Tensor>(&value.is)) take(*tensor);
+  if (const auto* const list = std::get_if<Sequence>(&value.is)) {
+    for (const Value& element : list->elements) for_each_tensor(element, take);
+  }
+}
+
+/// Returns the product of sizes. They come from a file, so it need not fit an integer.
+double elements_of(std::span<const std::int64_t> sizes);
+
 /// No reader follows values deeper than this.
 inline constexpr unsigned kMaxNesting = 64;
 
@@ -143,11 +156,25 @@ inline constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_fu
 /// Says what torch's naming conventions say of an op.
 enum class Role : std::uint8_t { other, aten, backward_node, optimizer_step, step };
 
+/// Says what an op's inputs tell of the kind and size of its step.
+enum class ShapeRole : std::uint8_t {
+  none,
+  embedding,
+  attention,
+  scores,  ///< It is a softmax, perhaps of attention.
+  convolution,
+  linear,
+  product,
+  selection,
+  loss,
+};
+
 struct Operator {
   Operator(std::string operator_name, std::string operator_schema);
 
   std::uint64_t name_hash;
   Role role;
+  ShapeRole shape_role;
   bool in_place;  ///< It writes to its first input.
   std::string name;
   std::string schema;  ///< It is empty for ranges and backward nodes.

@@ -40,6 +40,8 @@ struct ControlCommand {
   /// If this is not empty, the process reports its steps outside windows too, and is sampled there
   /// as these sources say.
   FixedText<32> paused_sources;
+  /// If this is not 0, it reports calls of models there too, which takes a look at every op.
+  std::uint32_t reports_calls = 0;
   FixedText<kMaxMarkerBytes> job_marker;  ///< It never changes, and is empty for optimizers.
   /// If this is not empty, the window's steps end with it instead, and count from this command.
   FixedText<kMaxMarkerBytes> window_marker;

@@ -18,7 +18,7 @@
 
 namespace optap::wire {
 
-inline constexpr std::uint32_t kProtocolVersion = 5;
+inline constexpr std::uint32_t kProtocolVersion = 6;
 
 /// Says who starts the collector.
 enum class Starter : std::uint8_t { launcher, job, attacher };

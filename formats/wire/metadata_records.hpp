@@ -13,6 +13,7 @@
 #include <utility>
 #include <variant>
 
+#include "formats/wire/call_rule.hpp"
 #include "formats/wire/replay.hpp"
 #include "formats/wire/step_rule.hpp"
 
@@ -337,7 +338,7 @@ using MetadataRecord =
                  IndexInput, RankJoined, GroupJoined, RankLeft, GroupCall, PythonLoaded, ExitStatus,
                  UncaughtException, TracebackFrame, StepMarker, SamplingDiagnostic,
                  ThreadsRequested, OpPaths, ProgramStarted, ThreadRenamed, GpuUuid, CountedStep,
-                 TorchRelease, GraphNode>;
+                 TorchRelease, GraphNode, ModelCall>;
 
 /// Calls `visit` with each member of a record: a std::uint64_t or a std::string.
 template <class Variant, class Visit>

@@ -29,6 +29,7 @@ using wire::CommandKind;
 constinit std::atomic<std::uint64_t> next_transition_step{wire::kNoStep};
 constinit std::atomic<wire::ControlBlock*> block{nullptr};
 constinit std::atomic<const wire::TraceConfig*> config_while_paused{nullptr};
+constinit std::atomic<bool> has_optimizer{false};
 
 // `session_mutex` guards the rest.
 constinit wire::ControlCommand command;
@@ -80,7 +81,16 @@ void count_by(StepTally& tally, std::string_view marker, bool counts) {
 
 void restart(StepTally& tally) {
   tally.ended = 0;
+  tally.begun = 0;
   ++tally.round;
+}
+
+void withdraw_calls(StepTally& tally) {
+  if (tally.begun.exchange(0) == 0) return;
+  tally.ended = 0;
+  if (wire::ControlBlock* const control = block; control != nullptr && &tally == &job_steps)
+    control->steps = 0;
+  emit_call(tally, {.edge = static_cast<std::uint64_t>(wire::CallEdge::withdraws)});
 }
 
 void emit_step(std::uint64_t steps) {
@@ -130,6 +140,40 @@ bool is_transition_due(std::uint64_t steps) {
   return steps >= next_transition_step;
 }
 
+bool counts_calls(const StepTally& tally) {
+  const std::string* const marker = tally.marker;
+  return marker != nullptr && !(marker->empty() ? has_optimizer : tally.has_named_op);
+}
+
+bool are_calls_awaited() {
+  return is_awaited() || command.reports_calls != 0;
+}
+
+void expect_optimizer() {
+  if (has_optimizer || has_optimizer.exchange(true)) return;
+  const ErrnoGuard keep_errno;
+  const std::scoped_lock lock(session_mutex);
+  if (const std::string* const marker = job_steps.marker; marker != nullptr && marker->empty())
+    withdraw_calls(job_steps);
+  configure_sources(recording());
+}
+
+void expect_named_op(StepTally& tally) {
+  if (tally.has_named_op) return;
+  const ErrnoGuard keep_errno;
+  const std::scoped_lock lock(session_mutex);
+  if (tally.has_named_op) return;
+  withdraw_calls(tally);
+  tally.has_named_op = true;
+  configure_sources(recording());
+}
+
+void emit_call(const StepTally& tally, wire::ModelCall call) {
+  call.serves = (&tally == &job_steps ? wire::ModelCall::kHistory : 0) |
+                (&tally == &recorded_tally() ? wire::ModelCall::kCapture : 0);
+  emit_metadata(call);
+}
+
 void expect_compiled_optimizer() {
   if (has_compiled_optimizer.exchange(true)) return;
   const std::scoped_lock lock(session_mutex);
@@ -153,8 +197,9 @@ void use_control_block(wire::ControlBlock* control) {
   config_while_paused = nullptr;
   last_window = 0;
   find_next_transition();
-  for (StepTally* const tally : {&job_steps, &window_steps}) {
+  for (StepTally* const tally : kTallies) {
     restart(*tally);
+    tally->has_named_op = false;
     tally->marker = nullptr;
   }
   configure_sources(nullptr);
@@ -164,7 +209,10 @@ void apply_command(const wire::ControlCommand& next) {
   const std::scoped_lock lock(session_mutex);
   if (block == nullptr) return;  // An exiting thread has left the session since this was read.
   if (next.kind != CommandKind::record || next.window != open_window) close_window();
-  if (next.window != command.window) restart(window_steps);
+  if (next.window != command.window) {
+    restart(window_steps);
+    window_steps.has_named_op = false;
+  }
   command = next;
   const std::string_view marker = command.window_marker.view();
   count_by(job_steps, command.job_marker.view(), true);

@@ -1,10 +1,12 @@
 /// Opens and closes the windows of this process, on the collector's commands and at steps.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <string>
 
+#include "formats/wire/call_rule.hpp"
 #include "formats/wire/control_block.hpp"
 #include "preload/session/data_source.hpp"
 
@@ -15,10 +17,14 @@ struct StepTally {
   std::atomic<const std::string*> marker{nullptr};  ///< It is null while no steps are counted.
   std::atomic<std::uint64_t> ended{0};
   std::atomic<std::uint32_t> round{0};  ///< Rises when the count starts again.
+  /// So many calls or named markers have begun a step. Several threads may be in one each.
+  std::atomic<std::uint64_t> begun{0};
+  std::atomic<bool> has_named_op{false};  ///< An op or a range has had the marker's name.
 };
 inline constinit StepTally job_steps;
 /// Counts for a window that has a marker of its own.
 inline constinit StepTally window_steps;
+inline constexpr std::array kTallies{&job_steps, &window_steps};
 
 /// Returns the tally that windows and the capture go by.
 inline StepTally& recorded_tally() {
@@ -39,6 +45,16 @@ const wire::TraceConfig* paused_config();
 
 /// Tells whether a window is to open or close once so many steps have ended.
 bool is_transition_due(std::uint64_t steps);
+
+/// Tells whether the tally's steps are calls, as far as the job has shown.
+bool counts_calls(const StepTally& tally);
+/// Tells whether someone needs those steps outside a window too. It needs `session_mutex`.
+bool are_calls_awaited();
+/// These two report what marks the steps. Any calls that were counted until then are withdrawn.
+void expect_optimizer();
+void expect_named_op(StepTally& tally);
+/// Writes a verdict of the `wire::CallRule` for whoever goes by that tally.
+void emit_call(const StepTally& tally, wire::ModelCall call);
 
 inline constinit std::atomic<bool> has_compiled_optimizer{false};
 /// Reports that `torch.compile` has compiled an optimizer, whose steps must now be looked for.

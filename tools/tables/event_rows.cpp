@@ -30,14 +30,6 @@ std::optional<std::int64_t> tensor_bytes(const trace::Tensor& tensor) {
   return bytes;
 }
 
-template <class Take>
-void for_each_tensor(const trace::Value& value, const Take& take) {
-  if (const auto* const tensor = std::get_if<trace::Tensor>(&value.is)) take(*tensor);
-  if (const auto* const list = std::get_if<trace::Sequence>(&value.is)) {
-    for (const trace::Value& element : list->elements) for_each_tensor(element, take);
-  }
-}
-
 }  // namespace
 
 std::optional<bool> is_contiguous(const trace::Tensor& tensor) {

@@ -14,6 +14,7 @@ OpForm form_with(const trace::Signature& signature) {
 OpForm OpForm::of(const trace::CallPtr& call) {
   OpForm form = form_with(call->inputs);
   form.call = &call;
+  form.shape_role = call->op->shape_role;
   form.is_plain &= call->scope == trace::Scope::function && !call->async &&
                    (call->op->role == trace::Role::aten || call->op->role == trace::Role::other);
   return form;

@@ -36,6 +36,7 @@ struct OpForm {
   mutable Definition definition;
   /// Its values are whole. A call is also synchronous, and no range, backward node or step.
   bool is_plain = false;
+  trace::ShapeRole shape_role = trace::ShapeRole::none;  ///< It is that of a call's operator.
 };
 
 /// This is a begin or an end.

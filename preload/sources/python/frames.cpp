@@ -61,11 +61,23 @@ FrameView top_real_frame(const FrameGuard& guard) {
   return frame;
 }
 
+/// Its locals are the module, the tuple of the arguments and the dict of the keywords.
+bool is_module_call(CodeView code) {
+  return code.ascii_name() == "_wrapped_call_impl" && code.local_count() >= 3 &&
+         code.file_ends_with("nn/modules/module.py");
+}
+
+bool is_named(CodeView code, const wire::FunctionMarker& marker) {
+  if (code.ascii_name() != marker.name) return false;
+  const std::string_view qualified = code.ascii_qualified_name();
+  return code.file_ends_with(marker.file) ||
+         (qualified.empty() ? marker.may_name_class : qualified.ends_with(marker.whole));
+}
+
 FrameText describe(FrameView frame) {
   FrameText text = describe_function(frame.code());
   text.numbers.line = frame.line();
-  if (module_call == nullptr && text.function == "_wrapped_call_impl" &&
-      text.file.ends_with("nn/modules/module.py") && frame.code().local_count() > 0) {
+  if (module_call == nullptr && is_module_call(frame.code())) {
     module_call = frame.code().address();
     ++address_epoch;  // The keys so far left its modules out.
   }
@@ -179,6 +191,45 @@ std::uint64_t hash_of_lines() {
     if (frame.is_real()) hash = hash_words(hash + 1, frame.code().first_line(), frame.line());
   }
   return hash;
+}
+
+[[gnu::hot]] wire::CallFacts find_call(const wire::FunctionMarker* marker) {
+  const FrameGuard guard;
+  const std::byte* const known_call = module_call.load(std::memory_order_relaxed);
+  wire::CallFacts facts;
+  std::uint64_t site = 0;
+  bool has_module = false;
+  FrameView frame = top_frame(guard);
+  for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
+    const CodeView code = frame.code();
+    if (frame.is_marker() || code.type() != api.code_type) continue;
+    const bool calls_module =
+        known_call != nullptr ? code.address() == known_call : is_module_call(code);
+    const Object* const module = calls_module ? frame.local(0) : nullptr;
+    site = (site * 31) + word(code.address()) + word(module);
+    if (module != nullptr &&
+        (marker == nullptr || TypeView(ObjectView(module).type()).name() == marker->whole)) {
+      // Every call has a new dict of keywords.
+      const Object* const keywords = frame.local(2);
+      const std::uint64_t version = keywords != nullptr ? DictView(keywords).version() : 0;
+      facts = {word(module), version, site, version != 0, has_module};
+    } else if (marker != nullptr && is_named(code, *marker)) {
+      facts = {word(code.address()), 0, site};
+    } else if (facts.callee != 0 && !facts.is_exact) {
+      facts.call = hash_words(facts.call, word(code.address()), frame.position());
+    }
+    has_module |= module != nullptr;
+  }
+  return facts;
+}
+
+bool is_in_function(bool (*matches)(std::string_view name)) {
+  const FrameGuard guard;
+  FrameView frame = top_frame(guard);
+  for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
+    if (frame.is_real() && matches(frame.code().ascii_name())) return true;
+  }
+  return false;
 }
 
 bool is_running_file(std::string_view suffix) {

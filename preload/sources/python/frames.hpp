@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/wire/call_rule.hpp"
 #include "preload/base/rundown_guard.hpp"
 #include "preload/sources/python/abi/views.hpp"
 #include "preload/stacks/frame_table.hpp"
@@ -63,6 +64,13 @@ const Object* nearest_instance(std::string_view its_class);
 /// Returns a hash of the lines that the thread's frames are at, or 0 if they cannot be read. Unlike
 /// `key_of_stack`, it stays the same when Python specialises the code, and for any module.
 std::uint64_t hash_of_lines();
+
+/// Finds the outermost call of a module, or with a `marker` that of the class or the function which
+/// it names. A module's `callee` is its address.
+wire::CallFacts find_call(const wire::FunctionMarker* marker);
+
+/// Tells whether any of the thread's frames runs a function whose name `matches`.
+bool is_in_function(bool (*matches)(std::string_view name));
 
 /// Tells whether the innermost frame runs code from a file whose path ends so.
 bool is_running_file(std::string_view suffix);

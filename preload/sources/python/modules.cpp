@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <mutex>
 #include <set>
@@ -242,6 +243,14 @@ std::uint32_t identify_module(Object* module) {
   lock.unlock();
   if (is_new) request(PendingCall::name_modules);
   return number;
+}
+
+bool is_part_of_model(std::uintptr_t part, std::uintptr_t model) {
+  const std::scoped_lock lock(registry->mutex);
+  const auto inner = registry->known.find(std::bit_cast<const Object*>(part));
+  const auto outer = registry->known.find(std::bit_cast<const Object*>(model));
+  return inner != registry->known.end() && outer != registry->known.end() &&
+         inner->second.root == outer->second.number;
 }
 
 void name_modules() {

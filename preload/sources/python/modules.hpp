@@ -30,6 +30,9 @@ std::uint32_t identify_module(Object* module);
 /// Returns the number of a module inside TorchScript, which has no Python object.
 std::uint32_t number_script_module(std::uint32_t owner, const std::string& path);
 
+/// Tells whether the module at the first address is known to be inside the model at the second.
+bool is_part_of_model(std::uintptr_t part, std::uintptr_t model);
+
 /// Runs in a pending call.
 void name_modules();
 

@@ -10,6 +10,7 @@
 #include "preload/sources/python/call_tracer.hpp"
 #include "preload/sources/python/frames.hpp"
 #include "preload/sources/python/modules.hpp"
+#include "preload/sources/python/optimizers.hpp"
 #include "preload/sources/python/process_groups.hpp"
 #include "preload/sources/python/sampling.hpp"
 #include "preload/transport/thread_ring.hpp"
@@ -17,7 +18,7 @@
 namespace optap::preload::python {
 namespace {
 
-constinit std::atomic<std::uint8_t> requested{0};
+constinit std::atomic<std::uint16_t> requested{0};
 constinit std::atomic<bool> queued{false};
 constinit std::atomic<bool> has_requested_exit_hook{false};
 constinit std::atomic<bool> exiting{false};
@@ -54,9 +55,9 @@ bool watch_for_exit() {
 int run_pending_calls(void* /*user*/) {
   const ErrnoGuard keep_errno;
   queued = false;
-  const std::uint8_t calls = requested.exchange(0);
+  const std::uint16_t calls = requested.exchange(0);
   const auto has = [calls](PendingCall call) {
-    return (calls & static_cast<std::uint8_t>(call)) != 0;
+    return (calls & static_cast<std::uint16_t>(call)) != 0;
   };
   if (exiting || api.is_finalizing() != 0) return 0;
   is_main_thread = true;
@@ -68,6 +69,7 @@ int run_pending_calls(void* /*user*/) {
   if (has(PendingCall::switch_call_tracing)) switch_call_tracing(wants_calls);
   if (has(PendingCall::scan_modules)) module_scanner.load()();
   if (has(PendingCall::read_groups)) read_groups();
+  if (has(PendingCall::look_for_optimizer)) look_for_optimizer();
   if (has(PendingCall::name_modules)) name_modules();
   if (has(PendingCall::follow_threads)) follow_threads();
   if (has(PendingCall::send_thread_names)) send_thread_names();
@@ -76,7 +78,7 @@ int run_pending_calls(void* /*user*/) {
 }
 
 void add_pending_call(PendingCall call) {
-  requested |= static_cast<std::uint8_t>(call);
+  requested |= static_cast<std::uint16_t>(call);
 }
 
 void queue_pending_calls() {

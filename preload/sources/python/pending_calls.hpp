@@ -14,7 +14,7 @@ void start();
 /// Switches Python stacks and calls on or off.
 void configure(const wire::TraceConfig* config);
 
-enum class PendingCall : std::uint8_t {
+enum class PendingCall : std::uint16_t {
   add_exit_hook = 1,
   name_modules = 2,
   follow_threads = 4,
@@ -22,7 +22,8 @@ enum class PendingCall : std::uint8_t {
   scan_modules = 16,
   read_groups = 32,
   switch_sampling_hooks = 64,
-  send_thread_names = 128
+  send_thread_names = 128,
+  look_for_optimizer = 256
 };
 
 /// Any thread may call it, with or without the GIL.

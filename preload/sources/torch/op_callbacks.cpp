@@ -222,6 +222,11 @@ bool begin_slow_path(TracedThread& thread, RecordView op, OpToken& token) {
   thread.steps.close_if_pass_begins(has_inputs ? op.inputs() : ValuesView(), op_settings.layout);
 }
 
+[[gnu::noinline]] void count_call(TracedThread& thread, RecordView op, const OpToken* token) {
+  if (token == nullptr || op.async()) return;
+  thread.calls.enter(token, op.has_schema() ? op.schema().name() : op.name(), is_user_range(op));
+}
+
 // Another of the parent's threads may have held the lock, to copy the list. It was not changing the
 // list for us, since a fork waits for that.
 void on_forked_child() {
@@ -277,6 +282,7 @@ bool TracedThread::send_torch_record() {
     close_if_pass_begins(*thread, op);
   }
   OpToken* const token = thread->tokens->take();
+  if (thread->counts_call()) count_call(*thread, op, token);
   if (token == nullptr || !begin_fast_path(*thread, op, *token)) [[unlikely]] {
     begin_or_drop(*thread, op, token);
   }
@@ -305,6 +311,7 @@ bool TracedThread::send_torch_record() {
     }
     write_end(*thread, token->key, BoxedOutputs{record, token->outputs});
   }
+  if (thread != nullptr) thread->calls.leave(token);
   if (token->step_role) [[unlikely]] {
     const StepRole role = std::exchange(token->step_role, {});
     if (thread != nullptr && thread->tokens.get() == token->pool) thread->steps.leave(role);
@@ -324,22 +331,31 @@ bool start_ops() {
   if (op_settings.layout_known) seen_objects.start(op_settings.layout, loaded_torch.library);
   callback_lock = find_callback_lock(torch_api, loaded_torch.library);
   pthread_atfork(nullptr, nullptr, on_forked_child);
+  if (find_session()->starter == wire::Starter::attacher) lose_calls();
   return true;
 }
 
 void configure_ops(const wire::TraceConfig* config) {
   static constinit CallbackRegistration callbacks(torch_api, on_op_start, on_op_end);
-  const bool arguments = op_settings.layout_known && config != nullptr && config->has("arguments");
+  const bool counts_calls = op_settings.layout_known && needs_calls(config != nullptr);
+  op_settings.counts_calls = counts_calls;
+  // Outside a window, the collector reads a call's kind from its ops, and stores none of them.
+  const wire::TraceConfig* const sources =
+      config == nullptr && counts_calls ? &find_session()->sources : config;
+  const bool arguments =
+      op_settings.layout_known && sources != nullptr && sources->has("arguments");
   const Counting counting = counting_needed();
   op_settings.counting = counting;
   // The op that wakes a process may be the first of a window.
   const bool awaits_op = is_dormant && config == nullptr;
+  if (!counts_calls && (!awaits_op || find_session()->starter == wire::Starter::attacher))
+    lose_calls();
   // No op may be asked for values that its callback was not added for.
   if (!arguments) op_settings.record_arguments = false;
   callbacks.watch(
-      {.ranges = config != nullptr || awaits_op || counting != Counting::off,
+      {.ranges = sources != nullptr || awaits_op || counting != Counting::off,
        .range_values = arguments || (op_settings.layout_known && find_session()->has_windows),
-       .ops = config != nullptr || awaits_op || counting >= Counting::regions,
+       .ops = sources != nullptr || awaits_op || counting >= Counting::regions,
        .op_values = arguments || (awaits_op && op_settings.layout_known)},
       [arguments] { op_settings.record_arguments = arguments; });
 }

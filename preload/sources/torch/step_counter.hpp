@@ -33,6 +33,8 @@ class StepCounter {
   }
   /// How many steps have ended.
   [[nodiscard]] std::uint64_t ended() const { return step_ + (has_ended_ ? 1 : 0); }
+  /// Where each marker is a step and one has come, this is the step of the next.
+  [[nodiscard]] std::uint64_t next_step() const { return step_ + 1; }
 
   void enter_range() { ++depth_; }
 

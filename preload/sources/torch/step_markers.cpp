@@ -7,17 +7,8 @@
 namespace optap::preload {
 namespace {
 
-constexpr std::array kTallies{&job_steps, &window_steps};
 /// The optimizer that began the newest step, on any thread.
 constinit std::atomic<std::uint64_t> leading_optimizer{0};
-
-/// As "aten::mm" does, or a node of autograd's such as "SumBackward1".
-bool names_op(std::string_view marker) {
-  const std::size_t digits = marker.size() - (marker.find_last_not_of("0123456789") + 1);
-  marker.remove_suffix(digits);
-  return marker.find("::") != std::string_view::npos ||
-         (digits > 0 && marker.ends_with("Backward"));
-}
 
 /// `torch.compile` leaves out the range around an optimizer's step. The graph breaks in torch's
 /// wrapper of the step, which then enters the compiled rest.
@@ -36,6 +27,13 @@ std::uint64_t optimizer_of(std::string_view name) {
 }
 
 }  // namespace
+
+bool names_op(std::string_view marker) {
+  const std::size_t digits = marker.size() - (marker.find_last_not_of("0123456789") + 1);
+  marker.remove_suffix(digits);
+  return marker.find("::") != std::string_view::npos ||
+         (digits > 0 && marker.ends_with("Backward"));
+}
 
 Counting counting_needed() {
   Counting needed = Counting::off;
@@ -71,20 +69,35 @@ StepRole ThreadSteps::enter(std::string_view name, bool is_range, bool is_writte
       counter->enter_inner_marker();
       continue;
     }
-    const wire::MarkerFacts facts =
-        marker->empty() ? facts_of_optimizer(name) : wire::MarkerFacts{.optimizer = 1};
-    // A thread that takes the loop over counts on from where the last one stopped.
-    const bool takes_over = counter && marker->empty() && facts.optimizer != 0 &&
-                            tally.ended > counter->ended() && facts.optimizer == leading_optimizer;
-    if (!counter || takes_over) counter.emplace(tally.ended, !marker->empty());
-    const wire::StepMarker verdict = counter->enter_marker(facts);
-    if (facts.optimizer > 1 && verdict.step >= tally.ended && counter->is_in_first_update())
-      leading_optimizer = facts.optimizer;
+    const wire::StepMarker verdict =
+        marker->empty() ? enter_update(name, tally, counter) : enter_named(tally, counter);
     if (is_written && &tally == &recorded_tally() && recording() != nullptr) emit_metadata(verdict);
     awaits_pass_ = false;
     if (verdict.step > 0) end_step(tally, verdict.step, StepEnd::past);
   }
   return role;
+}
+
+wire::StepMarker ThreadSteps::enter_update(std::string_view name, const StepTally& tally,
+                                           std::optional<StepCounter>& counter) {
+  expect_optimizer();
+  const wire::MarkerFacts facts = facts_of_optimizer(name);
+  // A thread that takes the loop over counts on from where the last one stopped.
+  const bool takes_over = counter && facts.optimizer != 0 && tally.ended > counter->ended() &&
+                          facts.optimizer == leading_optimizer;
+  if (!counter || takes_over) counter.emplace(tally.ended, false);
+  const wire::StepMarker verdict = counter->enter_marker(facts);
+  if (facts.optimizer != 0 && verdict.step >= tally.ended && counter->is_in_first_update())
+    leading_optimizer = facts.optimizer;
+  return verdict;
+}
+
+// All threads share the numbers.
+wire::StepMarker ThreadSteps::enter_named(StepTally& tally, std::optional<StepCounter>& counter) {
+  expect_named_op(tally);
+  const std::uint64_t number = tally.begun++;
+  if (!counter || counter->next_step() != number) counter.emplace(number, true);
+  return counter->enter_marker({.optimizer = 1});
 }
 
 void ThreadSteps::leave(StepRole role) {

@@ -18,6 +18,9 @@ enum class Counting : std::uint8_t {
   ops,      ///< A marker names an operator.
 };
 
+/// Tells whether it names an operator, as "aten::mm" does, or a node such as "SumBackward1".
+bool names_op(std::string_view marker);
+
 /// What the markers now in force need. From `regions` on, that is a callback for operators.
 Counting counting_needed();
 
@@ -49,6 +52,9 @@ class ThreadSteps {
     std::uint32_t round = 0;
   };
 
+  wire::StepMarker enter_update(std::string_view name, const StepTally& tally,
+                                std::optional<StepCounter>& counter);
+  static wire::StepMarker enter_named(StepTally& tally, std::optional<StepCounter>& counter);
   bool marks_update(std::string_view name);
   wire::MarkerFacts facts_of_optimizer(std::string_view name);
   [[nodiscard]] std::uint64_t sequence() const;

@@ -10,6 +10,7 @@
 
 #include "preload/sources/python/stack_reader.hpp"
 #include "preload/sources/torch/c10d_calls.hpp"
+#include "preload/sources/torch/model_calls.hpp"
 #include "preload/sources/torch/observer_context.hpp"
 #include "preload/sources/torch/schema_table.hpp"
 #include "preload/sources/torch/value_encoder.hpp"
@@ -20,9 +21,10 @@ namespace optap::preload {
 struct alignas(64) OpSettings {
   // This is set once, before the callbacks are added.
   bool layout_known = false;
-  // These two change as windows open and close.
+  // These three change as windows open and close.
   std::atomic<bool> record_arguments{false};
   std::atomic<Counting> counting{Counting::off};
+  std::atomic<bool> counts_calls{false};
   Layout layout;
 };
 inline constinit OpSettings op_settings;
@@ -51,6 +53,11 @@ struct alignas(64) TracedThread {
   /// Describes torch to the collector, once. Returns false if the ring had no room.
   bool send_torch_record();
 
+  /// Tells whether `calls` must see the op that is about to begin.
+  [[nodiscard]] bool counts_call() const {
+    return op_settings.counts_calls.load(std::memory_order_relaxed) && !calls.is_in_operator();
+  }
+
   bool can_use_fast_path = false;
   bool has_sent_torch_record = false;
   std::unique_ptr<TokenPool> tokens = std::make_unique<TokenPool>();
@@ -61,6 +68,7 @@ struct alignas(64) TracedThread {
   /// Holds the schema's number for each `direct::Plan`, or 0. It saves a look-up in `schemas`.
   std::vector<std::uint32_t> planned_schemas;
   SchemaTable schemas;
+  ThreadCalls calls;
   ThreadSteps steps{torch_api};
   GroupCalls group_calls;
   /// It stands for what the callback saw of the watched call that is just returning.

@@ -95,6 +95,12 @@ int main() {
   FIELD(fixed::kDefinitionFunction, PyMethodDef, ml_meth);
   FIELD(row.code_file, PyCodeObject, co_filename);
   FIELD(row.code_name, PyCodeObject, co_name);
+#if PY_MINOR_VERSION >= 11
+  FIELD(row.code_qualified_name, PyCodeObject, co_qualname);
+#endif
+#if PY_MINOR_VERSION <= 13
+  expect("version", row.dict_version, offsetof(PyDictObject, ma_keys) - sizeof(std::uint64_t));
+#endif
   FIELD(row.code_first_line, PyCodeObject, co_firstlineno);
   FIELD(row.code_local_count, PyCodeObject, co_nlocals);
   FIELD(row.code_lines, PyCodeObject, co_linetable);

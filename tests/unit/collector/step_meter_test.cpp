@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 /// looked at every millisecond.
 class MeteredJob {
  public:
-  MeteredJob(const std::string& script, bool is_recording) : meter_(1, {}, is_recording) {
+  MeteredJob(const std::string& script, bool is_recording) : meter_(1, {}, "", is_recording) {
     meter_.on_record(capture::ThreadStart{{.tid = 1}});
     std::istringstream words(script);
     for (std::string word; words >> word;) read(word);

@@ -22,17 +22,10 @@ bool is_later_version(std::string_view region) {
   return region.find('/') != std::string_view::npos && !region.ends_with("/0");
 }
 
-void list_tensors(std::span<const trace::Value> values, std::vector<const trace::Tensor*>& all) {
-  for (const trace::Value& value : values) {
-    if (const auto* const tensor = std::get_if<trace::Tensor>(&value.is)) all.push_back(tensor);
-    if (const auto* const list = std::get_if<trace::Sequence>(&value.is))
-      list_tensors(list->elements, all);
-  }
-}
-
 std::vector<const trace::Tensor*> tensors_of(const trace::Signature& signature) {
   std::vector<const trace::Tensor*> all;
-  list_tensors(signature.values(), all);
+  for (const trace::Value& value : signature.values())
+    trace::for_each_tensor(value, [&](const trace::Tensor& tensor) { all.push_back(&tensor); });
   return all;
 }
 

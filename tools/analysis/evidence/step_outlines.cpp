@@ -20,13 +20,9 @@ constexpr double kLeastShapeGrowth = 1.15;
 double elements_in(std::span<const trace::Value> values) {
   double sum = 0;
   for (const trace::Value& value : values) {
-    if (const auto* const list = std::get_if<trace::Sequence>(&value.is))
-      sum += elements_in(list->elements);
-    const auto* const tensor = std::get_if<trace::Tensor>(&value.is);
-    if (tensor == nullptr || !tensor->sizes) continue;
-    double elements = 1;
-    for (const std::int64_t size : *tensor->sizes) elements *= static_cast<double>(size);
-    sum += elements;
+    trace::for_each_tensor(value, [&](const trace::Tensor& tensor) {
+      if (tensor.sizes) sum += trace::elements_of(*tensor.sizes);
+    });
   }
   return sum;
 }

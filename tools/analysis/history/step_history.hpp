@@ -16,7 +16,7 @@ namespace optap::tools {
 /// Holds every step of one rank, where the capture has the ops of only some.
 struct StepHistory {
   /// This flag marks a row that was made from the step's ops.
-  static constexpr std::uint8_t kRead = 0x80;
+  static constexpr std::uint8_t kRead = 0x10;
 
   std::vector<capture::HistoryRow> rows;
   std::int32_t pid = 0;

@@ -52,11 +52,27 @@ class TextView : public OpaqueView {
   using OpaqueView::OpaqueView;
 
   [[nodiscard]] std::string utf8() const { return characters().utf8(); }
-  /// It does not allocate.
+  /// These two do not allocate. The second is empty unless all of the text is ASCII.
   [[nodiscard]] bool ends_with(std::string_view ascii) const;
+  [[nodiscard]] std::string_view ascii() const {
+    const wire::python::TextForm form(layout, read<std::uint8_t>(fixed::kTextState));
+    if (!form.is_compact || !form.is_ascii) return {};
+    return {reinterpret_cast<const char*>(address() + form.offset),
+            read<std::size_t>(fixed::kObjectSize)};
+  }
 
  private:
   [[nodiscard]] wire::python::Characters characters() const;
+};
+
+class DictView : public OpaqueView {
+ public:
+  using OpaqueView::OpaqueView;
+
+  /// Returns 0 in a release whose dicts have none.
+  [[nodiscard]] std::uint64_t version() const {
+    return layout.dict_version != kAbsent ? read<std::uint64_t>(layout.dict_version) : 0;
+  }
 };
 
 class CodeView : public ObjectView {
@@ -65,6 +81,14 @@ class CodeView : public ObjectView {
 
   [[nodiscard]] std::string file() const { return TextView(pointer(layout.code_file)).utf8(); }
   [[nodiscard]] std::string name() const { return TextView(pointer(layout.code_name)).utf8(); }
+  [[nodiscard]] std::string_view ascii_name() const {
+    return TextView(pointer(layout.code_name)).ascii();
+  }
+  /// Returns the name with its class, or nothing in a release that does not keep that.
+  [[nodiscard]] std::string_view ascii_qualified_name() const {
+    if (layout.code_qualified_name == kAbsent) return {};
+    return TextView(pointer(layout.code_qualified_name)).ascii();
+  }
   [[nodiscard]] bool file_ends_with(std::string_view ascii) const {
     return TextView(pointer(layout.code_file)).ends_with(ascii);
   }

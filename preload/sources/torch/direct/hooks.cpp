@@ -44,6 +44,8 @@ constinit std::atomic<NewLibrary*> new_libraries{nullptr};
   if (index >= thread.planned_schemas.size() || thread.planned_schemas[index] == 0) [[unlikely]] {
     return false;
   }
+  if (thread.counts_call())
+    thread.calls.enter(&frame, SchemaView(plan.schema, op_settings.layout.record).name(), false);
   const StackId stack = thread.stacks.current(&frame);
   const auto encode = [&](Word* first, const Word* limit) __attribute__((always_inline)) -> Word* {
     constexpr std::ptrdiff_t kWords = wire::kWordsOf<wire::BeginRecord>;
@@ -72,6 +74,7 @@ constinit std::atomic<NewLibrary*> new_libraries{nullptr};
   };
   if (!thread.ring().try_write(encode)) [[unlikely]] {
     thread.stacks.release(&frame);
+    thread.calls.hand_over(&frame);
     return false;
   }
   frame.key = thread.shared->count_begin();
@@ -247,6 +250,7 @@ bool is_part_of_torch(std::string_view name) {
     }
     thread->stacks.release(&frame);
     write_end(*thread, frame.key, DirectOutputs{&frame, has_returned});
+    thread->calls.leave(&frame);
   } else if (frame.state != CallState::entered && has_returned) {
     finish_watched_call(frame);
   }
