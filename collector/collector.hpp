@@ -29,7 +29,7 @@ struct CollectorOptions {
   bool has_windows = false;
   bool keeps_history = false;
   bool reports_calls = false;  ///< The history has the calls of models outside windows too.
-  bool watches = false;  ///< It opens a window by itself when steps slow down or stop.
+  bool watches = false;        ///< It opens a window by itself when steps slow down or stop.
   wire::Starter starter = wire::Starter::launcher;
   bool follows_forks = true;
   pid_t pid = 0;    ///< Users know the job by this pid.

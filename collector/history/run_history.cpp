@@ -89,8 +89,9 @@ void RunHistory::add_step(ProcessStore& process, Process& state, const MeteredSt
     state.slow_since = run_.unix_time();
   }
   const std::optional<std::uint64_t> recovery = detector.take_recovery();
-  if (Incident* const slowdown =
-          recovery && is_slow_class && state.slowdown ? incidents_.change(*state.slowdown) : nullptr)
+  if (Incident* const slowdown = recovery && is_slow_class && state.slowdown
+                                     ? incidents_.change(*state.slowdown)
+                                     : nullptr)
     slowdown->end_step = recovery;
 }
 

@@ -49,8 +49,9 @@ JobMetrics::JobMetrics(Collector& collector, MetricsTarget target,
       run_label_{{"run", collector.store().folder().filename().string()}},
       steps_(add_counters("optap_steps_total", "Steps that have ended.")),
       durations_(add_histograms("optap_step_duration_seconds", "How long each step took.")),
-      call_durations_(add_histograms("optap_call_duration_seconds",
-                                     "How long each step took that is a call of a model, by kind.")),
+      call_durations_(
+          add_histograms("optap_call_duration_seconds",
+                         "How long each step took that is a call of a model, by kind.")),
       tokens_(add_counters("optap_tokens_total", "Tokens that such steps took in, by kind.")),
       parts_(add_counters("optap_step_part_seconds_total",
                           "Time of the steps by part. The parts add up to the whole.")),
@@ -73,9 +74,8 @@ JobMetrics::JobMetrics(Collector& collector, MetricsTarget target,
     incidents_.Add(with_label({}, "kind", kind));
   publisher_.emplace(std::move(target), take_snapshot(true), std::move(say_at_start),
                      std::move(say));
-  collector.history()->on_step([this](const ProcessStore& process, const MeteredStep& step) {
-    add_step(process, step);
-  });
+  collector.history()->on_step(
+      [this](const ProcessStore& process, const MeteredStep& step) { add_step(process, step); });
 }
 
 JobMetrics::~JobMetrics() {

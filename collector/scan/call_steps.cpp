@@ -90,8 +90,7 @@ void CallSteps::begin_op(Thread& thread, const capture::Begin& begin, const capt
   Frame frame{.begin = begin.ticks};
   if (!thread.in_operator && !call.async) begin_outer_op(thread, begin, frame);
   thread.open.push() = frame;
-  if (call.op->shape_role != trace::ShapeRole::none)
-    add_shapes(thread, call, form, begin.sequence);
+  if (call.op->shape_role != trace::ShapeRole::none) add_shapes(thread, call, form, begin.sequence);
   if (options_.marker.empty()) {
     is_off_ |= call.op->role == trace::Role::optimizer_step;
   } else if (!frame.is_marker && !thread.in_marker && call.op->name == options_.marker) {
@@ -137,7 +136,8 @@ void CallSteps::add_shapes(Thread& thread, const trace::Call& call, const captur
   if (!thread.step || thread.in_backward) return;
   const trace::ShapeRole role = call.op->shape_role;
   const bool follows_call = role == trace::ShapeRole::selection || role == trace::ShapeRole::loss;
-  if (thread.step->is_in_call || follows_call) thread.shapes.add(call, form, sequence >= 0, models_);
+  if (thread.step->is_in_call || follows_call)
+    thread.shapes.add(call, form, sequence >= 0, models_);
 }
 
 void CallSteps::note_activity(Thread& thread, Ticks ticks, bool is_idle_before) const {
@@ -247,7 +247,8 @@ void CallSteps::end_range(Thread& thread, const Frame& frame, std::size_t level,
   if (is_around_step) thread.step->is_in_call = false;
   note_activity(thread, ticks, !frame.is_loader);
   const bool is_in_order = level == thread.ranges;
-  thread.floor = frame.steps == 0 && !frame.is_marker && is_in_order ? frame.outer_floor : after(ticks);
+  thread.floor =
+      frame.steps == 0 && !frame.is_marker && is_in_order ? frame.outer_floor : after(ticks);
   if (frame.is_loader && !(thread.step && thread.step->is_in_call))
     thread.loader = {frame.begin, ticks.count - frame.begin.count};
   if (frame.is_marker) thread.in_marker = false;
@@ -280,10 +281,10 @@ void CallSteps::end_step(Thread& thread) {
   }
   // Training never waits for work, and nor does a sequence that is being generated.
   const bool is_next = previous && previous->number + 1 == step.number;
-  const bool goes_on =
-      previous && (step.form.kind == StepKind::decode || step.form.kind == StepKind::mixed) &&
-      (thread.shapes.continues_sequence() ||
-       (is_next && time_between(previous->end, step.begin) < kLongPause));
+  const bool goes_on = previous &&
+                       (step.form.kind == StepKind::decode || step.form.kind == StepKind::mixed) &&
+                       (thread.shapes.continues_sequence() ||
+                        (is_next && time_between(previous->end, step.begin) < kLongPause));
   if (goes_on || (is_next && step.form.kind == StepKind::train))
     step.begin = std::min(step.begin, step.earliest);
   if (goes_on && !previous->form.generates() && previous->form.tokens > 0) {
@@ -331,7 +332,8 @@ void CallSteps::on_record(const capture::Record& record) {
   } else if (const auto* const sample = std::get_if<capture::ClockSample>(&record)) {
     // Until a second sample comes, a processor's counter is taken to run at 2.5 GHz.
     const bool counts_nanoseconds =
-        std::chrono::abs(sample->monotonic - trace::Time(static_cast<std::int64_t>(sample->ticks.count % (1ULL << 62)))) < 1s;
+        std::chrono::abs(sample->monotonic - trace::Time(static_cast<std::int64_t>(
+                                                 sample->ticks.count % (1ULL << 62)))) < 1s;
     if (!origin_) tick_length_ = counts_nanoseconds ? 1 : 0.4;
     if (!origin_) origin_ = *sample;
     if (sample->ticks > origin_->ticks && sample->monotonic > origin_->monotonic) {

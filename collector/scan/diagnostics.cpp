@@ -50,9 +50,9 @@ class Diagnoser {
     if (!run_.step_marker.empty() && main != nullptr && main->steps.source == StepSource::none &&
         !run_.has_windows() && !run_.why_evicted() && run_.counted_steps == 0 &&
         !main->steps.has_interleaved_markers && (main->ops > 0 || run_.is_closed())) {
-      add(no_marker,
-          fmt::format("no op, range, module or function is named '{}' (--step-marker), so there are no steps",
-                      run_.step_marker));
+      add(no_marker, fmt::format("no op, range, module or function is named '{}' (--step-marker), "
+                                 "so there are no steps",
+                                 run_.step_marker));
     }
     return std::move(found_);
   }

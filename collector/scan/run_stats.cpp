@@ -57,10 +57,9 @@ const ProcessStats* RunStats::main_process() const {
     const bool has_only_steps = process.steps.source == StepSource::job &&
                                 process.ops == process.steps.list.size() &&
                                 !process.gpu.has_activity();
-    return std::tuple(!process.is_outsider, rank && process.rank,
-                      process.has_events() && !has_only_steps,
-                      process.steps.source != StepSource::none,
-                      process.steps.source != StepSource::model);
+    return std::tuple(
+        !process.is_outsider, rank && process.rank, process.has_events() && !has_only_steps,
+        process.steps.source != StepSource::none, process.steps.source != StepSource::model);
   });
   return best != processes.end() ? &*best : nullptr;
 }

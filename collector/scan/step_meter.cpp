@@ -39,7 +39,8 @@ double sum_of_ticks(std::span<const double> ticks) {
 
 }  // namespace
 
-StepMeter::StepMeter(std::int32_t pid, capture::ClockSample origin, std::string marker, bool is_recording)
+StepMeter::StepMeter(std::int32_t pid, capture::ClockSample origin, std::string marker,
+                     bool is_recording)
     : origin_(origin),
       is_recording_(is_recording),
       calls_({.marker = std::move(marker), .serves = wire::ModelCall::kHistory}),
@@ -284,8 +285,11 @@ void StepMeter::count(const Stretch& stretch, Step& step) {
 
 void StepMeter::on_sample(const capture::Sample& sample) {
   const auto add_stall = [&](CausePart cause, std::uint64_t tid, std::uint64_t length) {
-    add({static_cast<std::int32_t>(tid), ticks_before(sample.ticks, static_cast<double>(length)),
-         sample.ticks, cause, {.stack = sample.stack}});
+    add({static_cast<std::int32_t>(tid),
+         ticks_before(sample.ticks, static_cast<double>(length)),
+         sample.ticks,
+         cause,
+         {.stack = sample.stack}});
   };
   if (const auto* const look = std::get_if<capture::ThreadLook>(&sample.reading)) {
     if (std::cmp_equal(look->tid, stepping_tid_)) on_look(sample, *look);
@@ -400,7 +404,8 @@ std::vector<MeteredStep> StepMeter::take_steps(capture::ClockSample now, bool is
   const bool has_calls = calls_.are_the_steps();
   std::vector<MeteredStep> complete;
   while (steps_.size() > 1 &&
-         (is_final || has_calls || time_of(ticks_between(steps_.front().end, now.ticks)) > kLookDelay)) {
+         (is_final || has_calls ||
+          time_of(ticks_between(steps_.front().end, now.ticks)) > kLookDelay)) {
     const Step& step = steps_.front();
     if (step.looks < kFewestOwnLooks) {
       // Each look weighs a little more than the one before it.
@@ -425,8 +430,9 @@ bool StepMeter::is_looked_at_in_model() const {
 
 std::vector<MeteredStep> StepMeter::take_calls(Ticks now, bool is_final) {
   const Ticks settled =
-      is_final ? Ticks{UINT64_MAX}
-               : ticks_before(now, static_cast<double>(trace::Time(kLookDelay).count()) / tick_length_);
+      is_final
+          ? Ticks{UINT64_MAX}
+          : ticks_before(now, static_cast<double>(trace::Time(kLookDelay).count()) / tick_length_);
   calls_.end_quiet_steps(settled, [&](capture::ThreadIndex thread) {
     return is_final ? ending_.status != 0 : thread == stepping_thread_ && is_looked_at_in_model();
   });

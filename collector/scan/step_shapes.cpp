@@ -116,7 +116,8 @@ void StepShapes::read(ShapeRole role, const trace::Signature& inputs, ModelFacts
       pass_.samples = trace::elements_of(first) / size(first.back());
   } else {
     pass_.convolves = role == ShapeRole::convolution;
-    pass_.elements = trace::elements_of(role == ShapeRole::product && first.size() == 1 ? second : first);
+    pass_.elements =
+        trace::elements_of(role == ShapeRole::product && first.size() == 1 ? second : first);
     if (pass_.convolves || (role == ShapeRole::linear && first.size() == 2))
       pass_.batch = size(first[0]);
   }

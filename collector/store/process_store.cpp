@@ -31,7 +31,8 @@ ProcessStore::ProcessStore(RunStore& run, std::uint32_t number, const capture::P
       scans_ops_(!has_windows_),
       is_in_window_(!has_windows_) {
   if (session.keeps_history)
-    meter_ = std::make_unique<StepMeter>(process.pid, start.origin, start.step_marker, is_in_window_);
+    meter_ =
+        std::make_unique<StepMeter>(process.pid, start.origin, start.step_marker, is_in_window_);
   segment_.first_step = present_step();
   size_segments();
   scanner_.on_record(start.origin);

@@ -168,7 +168,7 @@ struct Op {
   std::span<const Argument> arguments;  ///< Only a slice of another source than torch has them.
   bool inferred = false;
   bool is_captured = false;  ///< Its GPU work went into a CUDA graph, and runs only in replays.
-  bool overlaps = false;  ///< It does not nest with the other ops of its thread.
+  bool overlaps = false;     ///< It does not nest with the other ops of its thread.
 };
 
 /// Describes a call of a function.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 TABLES = (
     *("runs", "steps", "ops", "tensors", "kernels", "copies", "collectives", "stacks"),
-    *("samples", "stalls", "counters", "allocations", "findings"),
+    *("samples", "stalls", "counters", "allocations", "findings", "ranges"),
 )
 PART = "part.parquet"
 EXAMPLES = {file.stem: file for file in sorted(Path(__file__).with_name("queries").glob("*.sql"))}

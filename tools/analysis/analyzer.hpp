@@ -6,7 +6,9 @@
 
 #include "formats/trace/event_sink.hpp"
 #include "tools/analysis/findings/rules.hpp"
+#include "tools/analysis/totals/kind_totals.hpp"
 #include "tools/analysis/totals/memory_peaks.hpp"
+#include "tools/analysis/totals/range_totals.hpp"
 #include "tools/analysis/totals/source_totals.hpp"
 
 namespace optap::tools {
@@ -38,6 +40,12 @@ struct Analysis {
   /// The costliest comes first, but for one that explains why ranks wait for each other.
   std::vector<Finding> findings;
   Breakdown breakdown;
+  KindTotals kinds;
+  /// Where the steps are calls, this much time lies between them. It leaves out pauses of the
+  /// trace.
+  trace::Time between_steps{};
+  std::vector<RangeRow> ranges;
+  const DevicePeaks* peaks = nullptr;  ///< They are those of the main process's GPU.
   OpRanking ops;
   std::vector<ShapeTotal> shapes;
   GpuReport gpu;
@@ -48,7 +56,7 @@ struct Analysis {
 };
 
 /// Takes each op with what the analysis has worked out about it.
-using OnClassifiedOp = std::function<void(const trace::Op&, const OpClass&, double flops)>;
+using OnClassifiedOp = std::function<void(const trace::Op&, const OpClass&, const OpWork&)>;
 
 /// Makes an `Analysis` of the events of one rank. It classifies each op once, and passes it to the
 /// totals and, for the main process, to the `Evidence`. Whoever reads the rank owns it, and only
@@ -107,6 +115,8 @@ class Analyzer final : public trace::Ignoring<trace::Thread, trace::GpuRange, tr
 
  private:
   void add_evidence(const trace::Op& op, const OpClass& op_class, OpTotals::Counted counted);
+  /// Returns the kind of the step that a thread of the present process is in at that time.
+  [[nodiscard]] trace::StepKind kind_at(trace::Time time) const;
   void extend_span(trace::Time begin, trace::Time end);
 
   Options options_;
@@ -118,6 +128,9 @@ class Analyzer final : public trace::Ignoring<trace::Thread, trace::GpuRange, tr
   GpuTotals gpu_;
   SourceTotals source_totals_;
   MemoryPeaks memory_;
+  RangeTotals ranges_;
+  const DevicePeaks* peaks_ = nullptr;
+  trace::Time between_steps_{};
 
   std::optional<Evidence> evidence_;  ///< It exists once the main process has begun.
   // The main process's ops and GPU work lie between these.

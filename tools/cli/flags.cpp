@@ -121,7 +121,8 @@ void add_count(CLI::App& app, const std::string& name, Target& count, std::uint6
 
 void add_step_marker(CLI::App& app, const std::function<void(const std::string&)>& take) {
   add_string(app, "--step-marker", "NAME",
-             "Take steps from this op, range, module or function (default: optimizer or model)", take)
+             "Take steps from this op, range, module or function (default: optimizer or model)",
+             take)
       ->check(not_empty());
 }
 

@@ -103,6 +103,13 @@ void add_rows(const StepProfile& before, const StepProfile& after, std::size_t t
 
 }  // namespace
 
+bool Changes::exceed(double limit) const {
+  // One step shows no noise, so its kind proves nothing.
+  return step.exceed(limit) || std::ranges::any_of(kinds, [&](const KindChange& one) {
+           return one.typical.noise && (one.typical.exceeds(limit) || one.mean.exceeds(limit));
+         });
+}
+
 bool Changes::compares(std::size_t table) const {
   const auto which = static_cast<DiffTable>(table);
   if (!has_ops) return false;

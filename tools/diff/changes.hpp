@@ -34,6 +34,8 @@ struct StepChanges {
 
 struct Changes {
   StepChanges step;
+  std::vector<KindChange> kinds;  ///< It is empty if all steps are of one class.
+  bool has_like_steps = true;     ///< Some step of each input is of a class that the other has.
   /// The parts of each side add up to its mean step.
   std::vector<RowChange> host_parts;
   std::vector<RowChange> gpu_parts;
@@ -47,6 +49,8 @@ struct Changes {
   /// These ops, kernels and functions move the mean step by far more than they do a typical one.
   std::vector<RowChange> rare;
 
+  /// Returns whether the steps, or those of any kind, are slower by more than `limit` percent.
+  [[nodiscard]] bool exceed(double limit) const;
   [[nodiscard]] bool compares(std::size_t table) const;
 };
 

@@ -19,6 +19,7 @@ inline void use_history(const StepHistory& history, bool with_warm_up, StepProfi
   profile.steps = std::max(profile.steps, history.steps);
   profile.whole_run = {.is_paused = history.is_paused, .is_thinned = history.is_thinned()};
   profile.numbers.clear();
+  profile.by_class.clear();
   profile.lengths.clear();
   profile.gaps.clear();
   profile.host_parts.clear();
@@ -45,6 +46,10 @@ inline void use_history(const StepHistory& history, bool with_warm_up, StepProfi
   };
   for (const capture::HistoryRow& row : history.rows) {
     if (row.first == 0 && !with_warm_up && history.rows.size() > 1) continue;
+    if (row.step_class() != profile.only.value_or(row.step_class())) continue;
+    if (std::vector<double>& lengths = profile.by_class[row.step_class()];
+        lengths.size() < kMostGroups)
+      lengths.push_back(as_double(row.mean()));
     capture::add_steps(profile.whole_run->held, row.first, row.end() - 1);
     StepTime& slowest = profile.whole_run->slowest;
     if (row.mean() > slowest.length) slowest = {row.first, row.mean()};

@@ -28,6 +28,7 @@ double as_nanoseconds(trace::Time time) {
 struct ComparedSpan : collector::TimeSpan {
   std::size_t index = 0;              ///< It counts among all steps of the run.
   std::optional<std::size_t> sample;  ///< This is its index in `StepSeries::times`.
+  std::int32_t tid = 0;               ///< It is known only of a call.
 };
 
 /// Returns the steps in the order of their times. Without a whole step, one span holds everything.
@@ -41,8 +42,13 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessStats& main,
   const StepRange range = chosen.value_or(StepRange{.first = steps.size() > 1 ? 1U : 0U});
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const collector::Step& step = steps[index];
-    if (range.holds(step.number))
-      spans.push_back({{main.clock.time(step.begin), main.clock.time(step.end)}, index});
+    // The history does not tell models apart.
+    trace::StepClass step_class = step.form.step_class();
+    step_class.model = 0;
+    if (!range.holds(step.number) || step_class != profile.only.value_or(step_class)) continue;
+    spans.push_back({{main.clock.time(step.begin), main.clock.time(step.end)}, index});
+    if (main.steps.are_calls) spans.back().tid = main.threads.at(step.thread).tid;
+    profile.by_class[step_class].push_back(as_nanoseconds(spans.back().end - spans.back().begin));
   }
   profile.table_steps = std::max<std::size_t>(spans.size(), 1);
   if (spans.empty()) return {{whole, 0, 0}};
@@ -58,7 +64,7 @@ std::vector<ComparedSpan> spans_to_compare(const collector::ProcessStats& main,
       return previous->number + 1 == step.number && previous->end < step.begin &&
              (boundary == main.boundaries.end() || boundary->ticks > step.begin);
     };
-    const bool has_gap = previous != nullptr && follows();
+    const bool has_gap = previous != nullptr && !main.steps.are_calls && follows();
     profile.numbers.push_back(step.number);
     profile.lengths.push_back(as_nanoseconds(span.end - span.begin));
     profile.gaps.push_back(has_gap ? as_nanoseconds(span.begin - main.clock.time(previous->end))
@@ -152,20 +158,32 @@ struct ModuleRows {
   StepSeries* gpu = nullptr;
 };
 
+StepTimes times_of(std::span<const ComparedSpan> spans) {
+  StepTimes times{.are_calls = spans[0].tid != 0};
+  // Where one span holds everything, it may have no bounds.
+  const trace::Time most = trace::Time::max() / 2;
+  for (const ComparedSpan& span : spans) {
+    const trace::Time begin = std::max(span.begin, -most);
+    times.steps.push_back(
+        {.length = std::min(span.end, most) - begin, .begin = begin, .tid = span.tid});
+  }
+  return times;
+}
+
 class StepProfiler final
     : public trace::Ignoring<trace::Thread, trace::FrameSpan, trace::Allocation, trace::TrackEvent,
                              trace::GpuRange, trace::Resource, trace::ProcessEnd, trace::RunEnd,
                              trace::ThreadSample, trace::Stall> {
  public:
   StepProfiler(StepProfile& profile, std::span<const ComparedSpan> spans)
-      : profile_(profile), spans_(spans) {}
+      : profile_(profile), spans_(spans), index_(times_of(spans)) {}
 
   void on_process(const trace::Process& process) override { sources_ = process.sources; }
 
   void on_op(const trace::Op& op) override {
     widen(op.begin, op.end);
     const OpClass& op_class = classifier_.of(op);
-    const std::optional<std::size_t> step = step_at(op.begin);
+    const std::optional<std::size_t> step = step_at(op.begin, op.thread.tid);
     const bool is_range = op.call->scope == trace::Scope::user;
     // A range around many steps has its own time between them.
     if (!step || (is_range && op.end > spans_[*step].end)) return;
@@ -190,13 +208,15 @@ class StepProfiler final
   void on_gpu_activity(const trace::GpuActivity& activity) override {
     if (!activity.shape->is_work()) return;
     widen(activity.called(), activity.end);
-    const std::optional<std::size_t> step = step_at(activity.called());
+    const std::optional<std::size_t> step =
+        step_at(activity.called(), activity.launch ? activity.launch->tid : 0);
     if (!step) return;
     StepSeries* const series =
         kernels_.get(activity.shape, [&] { return row(DiffTable::kernels, activity.name()); });
     const trace::Time time = activity.end - activity.begin;
     charge(series, *step, time);
-    if (activity.cause != nullptr) charge(modules_of(*activity.cause).gpu, *step, time);
+    if (const trace::Cause* const cause = activity.charged_cause())
+      charge(modules_of(*cause).gpu, *step, time);
   }
 
   /// Returns the span from the first op or GPU work to the end of the last.
@@ -209,10 +229,9 @@ class StepProfiler final
     extent_ = {std::min(before.begin, begin), std::max(before.end, end)};
   }
 
-  [[nodiscard]] std::optional<std::size_t> step_at(trace::Time time) const {
-    const auto next = std::ranges::upper_bound(spans_, time, {}, &ComparedSpan::begin);
-    if (next == spans_.begin() || time >= std::prev(next)->end) return std::nullopt;
-    return next - spans_.begin() - 1;
+  [[nodiscard]] std::optional<std::size_t> step_at(trace::Time time, std::int32_t tid) const {
+    index_.follow_thread(tid);
+    return index_.at(time);
   }
 
   StepSeries* row(DiffTable table, const std::string& name) {
@@ -244,6 +263,7 @@ class StepProfiler final
 
   StepProfile& profile_;
   std::span<const ComparedSpan> spans_;
+  StepIndex index_;
   std::optional<collector::TimeSpan> extent_;
   const trace::SourceMap* sources_ = nullptr;
   OpClassifier classifier_;
@@ -301,22 +321,29 @@ std::string StepProfile::label(const std::filesystem::path& input) const {
   return is_distributed ? fmt::format("{}, rank {}", input.string(), rank) : input.string();
 }
 
-StepProfile read_profile(const Job& job, std::size_t index,
-                         const std::optional<std::string>& step_marker,
-                         const std::optional<StepRange>& steps, bool of_whole_run,
+StepProfile read_profile(const Job& job, std::size_t index, const ProfileChoice& choice,
                          Progress& progress) {
+  const auto& step_marker = choice.step_marker;
+  const auto& steps = choice.steps;
   if (!job.has_times) throw std::runtime_error("an execution trace has no times");
   capture::RunFiles files = job.ranks[index].files;
   if (!steps && !step_marker) skip_middle_segments(files, {});
   collector::RunStats stats = collector::scan_run(files, step_marker, progress.first_pass());
   const std::optional<StepHistory> history =
-      of_whole_run ? read_step_history(files, stats, {steps.value_or(StepRange{})}) : std::nullopt;
+      choice.of_whole_run ? read_step_history(files, stats, {steps.value_or(StepRange{})})
+                          : std::nullopt;
   StepProfile profile{.run = stats.id,
                       .rank = job.ranks[index].rank,
                       .is_distributed = job.is_distributed(),
+                      .only = choice.only,
                       .diagnostics = job.diagnostics};
   std::ranges::copy(collector::find_diagnostics(stats), std::back_inserter(profile.diagnostics));
-  if (!history || !step_times(stats, steps.value_or(StepRange{.first = 1})).steps.empty()) {
+  const auto is_chosen = [&](const StepTime& step) {
+    return !choice.only || (step.form.kind == choice.only->kind &&
+                            step.form.step_class().size == choice.only->size);
+  };
+  if (!history || std::ranges::any_of(
+                      step_times(stats, steps.value_or(StepRange{.first = 1})).steps, is_chosen)) {
     profile = profile_steps(std::move(profile), stats, steps, [&](auto sinks) {
       process_run(files, stats, {.progress = progress.second_pass()}, sinks);
     });

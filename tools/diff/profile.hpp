@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tools/analysis/steps/step_times.hpp"
+#include "tools/diff/kinds.hpp"
 #include "tools/processor/job/job_loader.hpp"
 #include "tools/processor/process_run.hpp"
 #include "tools/terminal/console.hpp"
@@ -74,6 +75,8 @@ struct StepProfile {
   std::uint64_t steps = 0;  ///< The input has this many, compared or not.
   /// These steps are compared. With none, the whole run or its unfinished step stands for one.
   std::vector<std::uint64_t> numbers;
+  std::optional<trace::StepClass> only;  ///< The steps of other classes were left out.
+  LengthsByClass by_class;
   std::vector<double> lengths;
   std::vector<double> gaps;  ///< Each is the time since the compared step right before.
   std::vector<PartSeries> host_parts;
@@ -107,11 +110,16 @@ StepProfile profile_steps(StepProfile profile, const collector::RunStats& stats,
                           const std::optional<StepRange>& steps,
                           const std::function<void(std::span<trace::EventSink* const>)>& play);
 
-/// Reads `job.ranks[index]`. Without `steps`, all count but the job's first. Throws if there is
-/// nothing to compare. With `of_whole_run`, the steps come from the history if there is one.
-StepProfile read_profile(const Job& job, std::size_t index,
-                         const std::optional<std::string>& step_marker,
-                         const std::optional<StepRange>& steps, bool of_whole_run,
+/// Says which steps of a rank to read.
+struct ProfileChoice {
+  std::optional<std::string> step_marker;
+  std::optional<StepRange> steps;  ///< Without them, all count but the job's first.
+  bool of_whole_run = false;       ///< The steps come from the history if there is one.
+  std::optional<trace::StepClass> only;
+};
+
+/// Reads `job.ranks[index]`. Throws if there is nothing to compare.
+StepProfile read_profile(const Job& job, std::size_t index, const ProfileChoice& choice,
                          Progress& progress);
 
 }  // namespace optap::tools

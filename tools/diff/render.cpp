@@ -70,6 +70,18 @@ void add_compared_input(TextPage& page, std::string_view side, const std::filesy
 void add_step_changes(TextPage& page, const Comparison& comparison) {
   const StepChanges& step = comparison.changes.step;
   if (comparison.before.numbers.empty()) return page.field("run", change_text(step.typical));
+  for (const KindChange& kind : comparison.changes.kinds) {
+    page.field(
+        name_of(kind.kind),
+        fmt::format("{}, in {} and {} of like sizes", change_text(kind.typical),
+                    text::grouped(kind.steps_before), text::counted(kind.steps_after, "step")));
+  }
+  if (const std::optional<trace::StepClass>& only = comparison.before.only) {
+    page.field("only", fmt::format("the rest is of the {} steps whose size takes the most time",
+                                   name_of(only->kind)));
+  }
+  if (!comparison.changes.has_like_steps)
+    page.field("note", "the inputs have no steps of the same kind and size, so all are compared");
   page.field("step", change_text(step.typical) + ", in a typical step");
   page.field("mean", change_text(step.mean));
   page.field("tail",
@@ -162,6 +174,15 @@ text::JsonObject& add_step_changes(text::JsonObject& object, const StepChanges& 
       .add("slowest", slowest.line());
 }
 
+text::JsonObject json_of_kind(const KindChange& kind) {
+  return text::JsonObject()
+      .add("kind", name_of(kind.kind))
+      .add("steps_before", kind.steps_before)
+      .add("steps_after", kind.steps_after)
+      .add("step", with_change({}, kind.typical).line())
+      .add("mean", with_change({}, kind.mean).line());
+}
+
 text::JsonObject json_of_part(const RowChange& row) {
   return with_change(text::JsonObject().add("name", row.name), row.time);
 }
@@ -246,6 +267,10 @@ std::string diff_json(const Comparison& comparison) {
   all.add("before", json_of_input(options.before, comparison.before))
       .add("after", json_of_input(options.after, comparison.after));
   add_step_changes(all, changes.step)
+      .add("kinds", text::json_rows(changes.kinds, json_of_kind))
+      .add("only_kind", comparison.before.only
+                            ? std::optional(name_of(comparison.before.only->kind))
+                            : std::nullopt)
       .add("fail_above_percent", options.fail_above)
       .add("failed", comparison.is_too_slow() || !comparison.lost.empty())
       .add("lost", comparison.lost)

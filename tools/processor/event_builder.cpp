@@ -72,7 +72,9 @@ EventBuilder::EventBuilder(const collector::RunStats& run, const collector::Proc
       samples_(stats, counted, sink) {
   if (detail.tensor_ids) identities_.emplace(ids.tensor);
   if (stats.gpu.has_activity()) gpu_.emplace(run, stats, ids.last_correlation, sink);
-  if (stats.steps.inferred()) steps_to_come_ = stats.steps.list;
+  if (!stats.steps.inferred()) return;
+  for (const collector::Step& step : stats.steps.list) inferred_steps_.push_back(&step);
+  std::ranges::stable_sort(inferred_steps_, {}, &collector::Step::thread);
 }
 
 void EventBuilder::on_record(const capture::Record& record) {
@@ -84,6 +86,8 @@ void EventBuilder::handle(const capture::ThreadStart& start) {
   const collector::ThreadStats& known = stats_.threads.at(threads_.size());
   Thread& thread = *threads_.emplace_back(std::make_unique<Thread>(
       trace::Thread{new_id(), info.tid, known.torch_thread, known.name}, counted_, ids_, sink_));
+  thread.steps_to_come =
+      std::ranges::equal_range(inferred_steps_, threads_.size() - 1, {}, &collector::Step::thread);
   by_torch_number_[known.torch_thread] = &thread;
   by_tid_[static_cast<std::uint64_t>(info.tid)] = &thread;
   if (gpu_) gpu_->launch_contexts().add_thread(info.tid);
@@ -115,7 +119,7 @@ void EventBuilder::on_end(const capture::End& end) {
 }
 
 EventBuilder::Frame& EventBuilder::begin_op(Thread& thread, const capture::Begin& begin) {
-  if (!thread.step) open_step(begin.thread, begin.ticks);
+  if (!thread.step) open_step(thread, begin.ticks);
   Frame& frame = thread.open.next();
   const trace::Time latest = thread.latest;
   const trace::Time now = advance(thread, begin.ticks);
@@ -463,18 +467,14 @@ trace::Time EventBuilder::advance(Thread& thread, capture::Ticks ticks) const {
   return thread.latest = now;
 }
 
-void EventBuilder::open_step(capture::ThreadIndex index, capture::Ticks ticks) {
-  while (!steps_to_come_.empty() && steps_to_come_.front().end < ticks) {
-    steps_to_come_ = steps_to_come_.subspan(1);
-  }
-  if (steps_to_come_.empty() || ticks < steps_to_come_.front().begin ||
-      steps_to_come_.front().thread != index)
-    return;
-  Thread& thread = *threads_[index];
+void EventBuilder::open_step(Thread& thread, capture::Ticks ticks) {
+  auto& steps = thread.steps_to_come;
+  while (!steps.empty() && steps.front()->end < ticks) steps = steps.subspan(1);
+  if (steps.empty() || ticks < steps.front()->begin) return;
   // Calls are told apart only by their ops, so none may be taken to run on into the next step.
   const Around outer = around(thread);
   thread.inferred_spans.close(outer.span_floor, thread.latest);
-  const collector::Step& span = steps_to_come_.front();
+  const collector::Step& span = *steps.front();
   OpenStep step{new_id(),
                 outer.id,
                 span,
@@ -485,7 +485,7 @@ void EventBuilder::open_step(capture::ThreadIndex index, capture::Ticks ticks) {
   if (gpu_)
     step.range = range_inside(launch_context_of(thread).range, step.id, step.call->op, true);
   thread.step = std::move(step);
-  steps_to_come_ = steps_to_come_.subspan(1);
+  steps = steps.subspan(1);
 }
 
 void EventBuilder::close_step(Thread& thread) {

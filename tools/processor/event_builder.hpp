@@ -124,6 +124,7 @@ class EventBuilder final : public capture::RecordSink {
     trace::Time latest_call{};
     trace::OpenStack<Frame> open;
     std::optional<OpenStep> step;
+    std::span<const collector::Step* const> steps_to_come;
     trace::Time latest{};
     /// Its first op since it was last sampled began or ended at this time.
     trace::Time first_edge = trace::Time::max();
@@ -164,7 +165,7 @@ class EventBuilder final : public capture::RecordSink {
   static LaunchContext launch_context_of(Thread& thread);
   [[gnu::always_inline]] inline trace::Time advance(Thread& thread, capture::Ticks ticks) const;
   /// It does nothing unless a step is due to open at `ticks`.
-  void open_step(capture::ThreadIndex index, capture::Ticks ticks);
+  void open_step(Thread& thread, capture::Ticks ticks);
   void close_step(Thread& thread);
   void close_spans();
   trace::OpId new_id() { return trace::OpId{ids_.op++}; }
@@ -185,7 +186,7 @@ class EventBuilder final : public capture::RecordSink {
   std::vector<std::unique_ptr<Thread>> threads_;
   std::map<std::uint64_t, Thread*> by_torch_number_;
   std::map<std::uint64_t, Thread*> by_tid_;
-  std::span<const collector::Step> steps_to_come_;
+  std::vector<const collector::Step*> inferred_steps_;  ///< They are in the order of their threads.
 };
 
 }  // namespace optap::tools

@@ -134,6 +134,9 @@ NextIds first_ids(const collector::RunStats& stats) {
 
 std::optional<std::uint64_t> unfinished_step(const collector::ProcessStats& process) {
   if (process.steps.list.empty()) return std::nullopt;
+  // Calls on several threads may end in any order.
+  if (process.steps.are_calls && process.boundaries.empty())
+    return process.steps.list.back().number + 1;
   return std::ranges::max(process.steps.list, {}, &collector::Step::end).number + 1;
 }
 

@@ -75,6 +75,14 @@ std::vector<ReportTimeline::Interval> intervals_of(const tools::Summary& summary
   };
   add_number("typical", analysis.typical_step);
   add("slowest", times.slowest);
+  // The typical step is of one kind only.
+  for (const tools::StepTotal& kind : analysis.kinds.by_kind) {
+    const auto step = std::ranges::find(times.steps, kind.lengths.p50, &StepTime::length);
+    const auto typical = std::ranges::find(times.steps, analysis.typical_step, &StepTime::number);
+    if (step != times.steps.end() && typical != times.steps.end() &&
+        typical->form.kind != kind.kind)
+      add(name_of(kind.kind), *step);
+  }
   // The first step warms up, so it is often the slowest and tells little of the others.
   const auto later = std::span(times.steps).subspan(times.steps.size() > 1 ? 1 : 0);
   add("slowest_later", std::ranges::max(later, {}, &StepTime::length));

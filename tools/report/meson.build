@@ -13,6 +13,8 @@ page = custom_target(
     'page/overview.js',
     'page/incidents.js',
     'page/steps.js',
+    'page/serving.js',
+    'page/roofline.js',
     'page/flame.js',
     'page/timeline.js',
     'page/totals.js',

@@ -85,6 +85,11 @@ class StepJsonWriter {
     out_.clear();
     put_number("{\"number\": ", static_cast<std::int64_t>(step.number));
     put_number(", \"duration_ns\": ", step.length.count());
+    const std::string_view kind = name_of(step.form.kind);
+    put(kind.empty() ? ", \"kind\": null" : ", \"kind\": \"");
+    put(kind);
+    put_count(kind.empty() ? ", \"tokens\": " : "\", \"tokens\": ", step.form.tokens);
+    put_count(", \"batch\": ", step.form.batch);
     put_parts(", \"host\": ", kHostParts, &step.host);
     put_parts(", \"gpu\": ", kGpuParts, step.gpu);
     put_parts(", \"other\": ", kCauseParts, step.other);
@@ -110,6 +115,12 @@ class StepJsonWriter {
     put({digits.data(), digits.size()});
   }
 
+  void put_count(std::string_view before, std::uint32_t count) {
+    if (count > 0) return put_number(before, count);
+    put(before);
+    put("null");
+  }
+
   template <class Times>
   void put_parts(std::string_view before, std::span<const std::string_view> names,
                  const Times* times, std::size_t first = 0, std::size_t end = SIZE_MAX) {
@@ -132,6 +143,7 @@ StepRow read_step(const Analysis& analysis, std::size_t index) {
   return {.number = analysis.steps.steps[index].number,
           .begin = analysis.steps.steps[index].begin,
           .length = analysis.steps.steps[index].length,
+          .form = analysis.steps.steps[index].form,
           .host = breakdown.steps.at(index).host,
           .gpu = breakdown.device ? &breakdown.steps[index].gpu : nullptr,
           .other = is_sampled ? &breakdown.other[index] : nullptr,
@@ -146,6 +158,8 @@ StepRow stored_step(const StepHistory& history, const HistoryRow& stored) {
           .count = stored.count,
           .length = mean.length,
           .has_ops = history.has_ops(stored),
+          .form = {history.source == collector::StepSource::optimizer ? trace::StepKind::train
+                                                                      : stored.kind},
           .host = mean.parts(),
           .causes = text::only_if(stored.has(HistoryRow::kSampled), mean.causes())};
 }

@@ -25,6 +25,7 @@ struct StepRow {
   std::optional<trace::Time> begin;
   trace::Time length{};
   bool has_ops = true;
+  trace::StepForm form;
   HostParts host{};
   const GpuParts* gpu = nullptr;
   const CauseParts* other = nullptr;

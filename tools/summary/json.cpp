@@ -5,6 +5,8 @@
 #include "formats/base/json_writer.hpp"
 #include "tools/summary/gpu_health_summary.hpp"
 #include "tools/summary/history_summary.hpp"
+#include "tools/summary/range_summary.hpp"
+#include "tools/summary/serving_summary.hpp"
 
 namespace optap::tools {
 namespace {
@@ -94,6 +96,19 @@ JsonObject with_cost(JsonObject object, const Cost& cost, const std::string& pre
       .add(prefix + "gpu_ns", cost.gpu);
 }
 
+JsonObject group_json(const ModuleGroup& row) {
+  const JsonObject object = JsonObject()
+                                .add("name", row.name)
+                                .add("class", row.class_name)
+                                .add("model", only_if(!row.model.empty(), row.model))
+                                .add("modules", row.modules);
+  return with_cost(with_cost(object, row.total), row.own, "self_")
+      .add("prefill_ns", row.total.prefill.host)
+      .add("prefill_gpu_ns", row.total.prefill.gpu)
+      .add("decode_ns", row.total.decode.host)
+      .add("decode_gpu_ns", row.total.decode.gpu);
+}
+
 JsonObject module_json(const ModuleCost& row) {
   const trace::Module& module = row.module;
   const bool is_placed = !module.model.empty();
@@ -122,7 +137,7 @@ text::Json breakdown_json(const Breakdown& breakdown) {
 }
 
 void add_steps(JsonObject& all, const Summary& summary, const text::Json& steps) {
-  constexpr std::string_view kSources[] = {"none", "job", "optimizer", "marker"};
+  constexpr std::string_view kSources[] = {"none", "job", "optimizer", "marker", "model"};
   const Analysis& analysis = summary.analysis;
   const StepTimes& times = analysis.steps;
   const std::optional<StepHistory>& history = summary.history;
@@ -132,6 +147,9 @@ void add_steps(JsonObject& all, const Summary& summary, const text::Json& steps)
           history ? history->median : only_if(!times.steps.empty(), times.median));
   all.add("typical_step", analysis.typical_step);
   all.add("breakdown", only_if(!times.steps.empty(), breakdown_json(analysis.breakdown)));
+  all.add("between_steps_ns", only_if(times.are_calls, analysis.between_steps));
+  all.add("step_kinds", kinds_json(analysis.kinds));
+  all.add("serving", serving_json(analysis.kinds));
   all.add("history", history ? std::optional(history_json(summary)) : std::nullopt);
   all.add("steps", steps);
 }
@@ -146,7 +164,9 @@ std::optional<text::Json> selection_json(const std::optional<StepRange>& range) 
 
 JsonObject with_flops(JsonObject object, const FlopTotal& work) {
   return object.add("flops", only_if(work.flops > 0, work.flops))
-      .add("flops_per_second", work.rate());
+      .add("flops_per_second", work.rate())
+      .add("bytes", only_if(work.bytes > 0, work.bytes))
+      .add("flops_per_byte", work.intensity());
 }
 
 void add_ops(JsonObject& all, const Analysis& analysis) {
@@ -165,12 +185,19 @@ void add_ops(JsonObject& all, const Analysis& analysis) {
                                   .add("calls", row.calls)
                                   .add("host_ns", row.host)
                                   .add("gpu_ns", row.gpu),
-                              row);
+                              row)
+                .add("peak_flops_per_second", only_if(row.peak_flop_rate > 0, row.peak_flop_rate))
+                .add("roof_flops_per_second", row.roof())
+                .add("bound",
+                     only_if(row.roof().has_value(),
+                             std::string_view(row.is_bound_by_memory() ? "memory" : "compute")));
           }));
 }
 
 void add_source_totals(JsonObject& all, const Analysis& analysis) {
   all.add("top_modules", json_rows(analysis.by_source.modules, module_json));
+  all.add("top_module_classes", json_rows(analysis.by_source.classes, group_json));
+  all.add("top_layers", json_rows(analysis.by_source.layers, group_json));
   const auto cost_json = [](const LineCost& row) {
     return with_cost(line_json(row.line), row.cost);
   };
@@ -276,10 +303,14 @@ text::Json summary_json(const Summary& summary, const text::Json& steps) {
             return process_json(run, one, summary.counts);
           }));
   add_steps(all, summary, steps);
+  all.add("ranges", ranges_json(analysis.ranges));
   add_ops(all, analysis);
   add_source_totals(all, analysis);
   all.add("replay", replay_json(run).line());
-  all.add("gpu", gpu_json(run, analysis.gpu, counts).block());
+  all.add("gpu", gpu_json(run, analysis.gpu, counts)
+                     .add("peaks", peaks_json(analysis.peaks))
+                     .add("mfu", analysis.kinds.all.flop_utilization)
+                     .block());
   if (job.job.is_distributed()) {
     all.add("rank", run.rank->rank);
     all.add("job", json_of_job(job).block());

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "formats/base/units.hpp"
+#include "tools/summary/range_summary.hpp"
+#include "tools/summary/serving_summary.hpp"
 #include "tools/summary/text.hpp"
 
 namespace optap::tools {
@@ -95,15 +97,35 @@ void add_ops(TextPage& page, const OpRanking& ops) {
   }
 }
 
+/// Returns the rate as a share of what the GPU allows, with what limits that.
+std::string roof_cell(const ShapeTotal& shape) {
+  const std::optional<double> roof = shape.roof();
+  const std::optional<double> rate = shape.rate();
+  if (!roof || !rate) return "-";
+  return fmt::format("{:.0f}% {:<7}", 100 * *rate / *roof,
+                     shape.is_bound_by_memory() ? "memory" : "compute");
+}
+
 void add_shapes(TextPage& page, const std::vector<ShapeTotal>& shapes) {
-  const auto row = [&](const auto&... cells) {
-    page.line(fmt::format("{:>10} {:>10}{}  {}", cells...));
+  const auto has_any = [&](auto figure) {
+    return std::ranges::any_of(shapes,
+                               [&](const ShapeTotal& one) { return (one.*figure)().has_value(); });
+  };
+  const bool has_intensity = has_any(&ShapeTotal::intensity);
+  const bool has_roof = has_any(&ShapeTotal::roof);
+  const auto row = [&](std::string_view time, std::string_view calls, std::string_view speed,
+                       std::string_view intensity, std::string_view roof, std::string_view name) {
+    page.line(fmt::format("{:>10} {:>10}{}{}{}  {}", time, calls, speed,
+                          has_intensity ? fmt::format(" {:>7}", intensity) : "",
+                          has_roof ? fmt::format(" {:>13}", roof) : "", name));
   };
   const SpeedColumns speed(shapes);
   page.line();
-  row("Host time", "Calls", speed.heading(), "Op and shapes");
+  row("Host time", "Calls", speed.heading(), "FLOP/B", "Of its roof", "Op and shapes");
   for (const ShapeTotal& shape : shapes) {
+    const std::optional<double> intensity = shape.intensity();
     row(duration(shape.host), text::grouped(shape.calls), speed.of(shape),
+        intensity ? findings::amount_text(*intensity) : "-", roof_cell(shape),
         shortened(shape.name + ' ' + shape.inputs, 120));
   }
 }
@@ -160,6 +182,30 @@ void add_modules(TextPage& page, const std::vector<ModuleCost>& rows) {
               return shortened(fmt::format("{}{} ({})", several_models ? module.model + ": " : "",
                                            module.path, module.class_name));
             });
+}
+
+/// Where there is GPU work, that is the time which tells.
+void add_groups(TextPage& page, std::string_view title, const std::vector<ModuleGroup>& rows,
+                const KindTotals& kinds) {
+  const auto name = [](const ModuleGroup& row) {
+    return fmt::format("{} ({} x{})", shortened(row.name), row.modules,
+                       row.name != row.class_name ? ' ' + shortened(row.class_name, 40) : "");
+  };
+  if (std::ranges::all_of(rows, [](const ModuleGroup& row) { return row.modules < 2; })) return;
+  if (kinds.find(trace::StepKind::decode) == nullptr)
+    return add_costs(page, title, rows, &ModuleGroup::total, name);
+  const bool has_gpu = rows[0].total.gpu > trace::Time{};
+  const auto line = [&](const auto&... cells) {
+    page.line(fmt::format("{:>10} {:>10} {:>10}  {}", cells...));
+  };
+  page.line();
+  line(has_gpu ? "GPU time" : "Time", "Prefill", "Decode", title);
+  for (const ModuleGroup& row : rows) {
+    const Cost& cost = row.total;
+    line(cell(has_gpu ? cost.gpu : cost.forward + cost.backward),
+         cell(has_gpu ? cost.prefill.gpu : cost.prefill.host),
+         cell(has_gpu ? cost.decode.gpu : cost.decode.host), name(row));
+  }
 }
 
 void add_functions(TextPage& page, const std::vector<FunctionTime>& functions) {
@@ -249,10 +295,11 @@ void add_findings(TextPage& page, std::span<const Finding> findings, std::string
   page.line();
 }
 
-void add_tables(TextPage& page, const Analysis& analysis,
-                const std::optional<StepHistory>& history) {
+void add_tables(TextPage& page, const Analysis& analysis, const std::optional<StepHistory>& history,
+                std::size_t top) {
   const SourceReport& by_source = analysis.by_source;
   const Breakdown& breakdown = analysis.breakdown;
+  add_kinds(page, analysis.kinds);
   if (history) add_whole_run(page, history->measured);
   if (!breakdown.steps.empty()) {
     add_parts(page, history ? "On the host, in the steps whose ops were read" : "On the host",
@@ -261,10 +308,13 @@ void add_tables(TextPage& page, const Analysis& analysis,
   }
   if (breakdown.device)
     add_parts(page, fmt::format("On GPU {}", *breakdown.device), kGpuParts, breakdown.mean.gpu);
+  add_ranges(page, std::span(analysis.ranges).first(std::min(analysis.ranges.size(), top)));
   if (!analysis.ops.top.empty()) add_ops(page, analysis.ops);
   if (!analysis.shapes.empty()) add_shapes(page, analysis.shapes);
   if (!analysis.gpu.top_kernels.empty()) add_kernels(page, analysis.gpu);
   if (!by_source.modules.empty()) add_modules(page, by_source.modules);
+  add_groups(page, "Class of module", by_source.classes, analysis.kinds);
+  add_groups(page, "Layers", by_source.layers, analysis.kinds);
   const auto line_of = [](const LineCost& row) { return line_text(row.line); };
   if (!by_source.lines.empty()) add_costs(page, "Line", by_source.lines, &LineCost::cost, line_of);
   if (!by_source.library_lines.empty())

@@ -9,6 +9,7 @@
 #include "tools/analysis/steps/step_times.hpp"
 #include "tools/summary/gpu_health_summary.hpp"
 #include "tools/summary/history_summary.hpp"
+#include "tools/summary/serving_summary.hpp"
 #include "tools/terminal/text_page.hpp"
 
 namespace optap::tools {
@@ -67,6 +68,7 @@ std::string live_windows_of(const RunStats& run) {
 std::string origin_of(StepSource source, const RunStats& run) {
   if (source == StepSource::job) return "marked by the job";
   if (source == StepSource::marker) return fmt::format("inferred from '{}'", run.step_marker);
+  if (source == StepSource::model) return "inferred from the calls of models";
   return "inferred from optimizer steps";
 }
 
@@ -191,9 +193,10 @@ std::string summary_text(const Summary& summary) {
     add_steps(page, run, analysis.steps);
   }
   add_evaluation(page, analysis);
+  add_serving(page, analysis);
   add_devices(page, run, analysis.gpu);
   if (!run.rank) add_warnings(page, job);
-  add_tables(page, analysis, summary.history);
+  add_tables(page, analysis, summary.history, job.top);
   return page.text();
 }
 

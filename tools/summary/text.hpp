@@ -16,8 +16,8 @@ std::string thread_state_text(const std::string& state);
 void add_findings(TextPage& page, std::span<const Finding> findings, std::string_view heading);
 
 /// Adds each table that has a row.
-void add_tables(TextPage& page, const Analysis& analysis,
-                const std::optional<StepHistory>& history);
+void add_tables(TextPage& page, const Analysis& analysis, const std::optional<StepHistory>& history,
+                std::size_t top);
 void add_failure(TextPage& page, const Failure& failure);
 
 /// Returns the page that `optap summary` prints, which is safe for a terminal.

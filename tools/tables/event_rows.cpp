@@ -69,7 +69,8 @@ void EventRows::limit_memory() {
   by_hash_.clear();
 }
 
-void EventRows::add_step(arrow::Int64& column, trace::Time time) const {
+void EventRows::add_step(arrow::Int64& column, trace::Time time, std::int32_t tid) const {
+  step_index_.follow_thread(tid);
   const std::optional<std::size_t> index = step_index_.at(time);
   index&& step_index_.has_steps() ? column.add(steps_.steps[*index].number) : column.add_null();
 }
@@ -147,7 +148,7 @@ void EventRows::add_tensors(OpId op, const TensorRows& rows, bool are_outputs) {
   }
 }
 
-void EventRows::add_op(const trace::Op& op, const OpClass& op_class, double flops) {
+void EventRows::add_op(const trace::Op& op, const OpClass& op_class, const OpWork& work) {
   if (op.inferred) return;
   limit_memory();
   if (op.collective != nullptr) add_piece(*op.collective, Participant::of(op));
@@ -164,7 +165,7 @@ void EventRows::add_op(const trace::Op& op, const OpClass& op_class, double flop
   table.op_id.add(op.id);
   op.ancestors.empty() ? table.parent_id.add_null() : table.parent_id.add(op.ancestors.back().id);
   table.depth.add(op.ancestors.size());
-  add_step(table.step, op.begin);
+  add_step(table.step, op.begin, op.thread.tid);
   table.name.add(call.name);
   table.ts_ns.add(op.begin + unix_offset_);
   table.dur_ns.add(op.end - op.begin);
@@ -173,18 +174,19 @@ void EventRows::add_op(const trace::Op& op, const OpClass& op_class, double flop
   table.pid.add(pid_);
   table.tid.add(op.thread.tid);
   op.forward != nullptr ? table.forward_op_id.add(op.forward->id) : table.forward_op_id.add_null();
-  table.flops.add_if(flops > 0, flops);
+  table.flops.add_if(work.flops > 0, work.flops);
   table.is_backward.add(op.cause.backward);
   table.is_range.add(op_class.is_range);
   table.is_reentry.add(op_class.reenters);
   table.is_cut.add(op.unfinished || op.straddles != trace::Straddles::none);
+  table.bytes.add_if(work.bytes > 0, work.bytes);
   table.end_row();
 }
 
 void EventRows::add_work(tables::GpuWork& table, const trace::GpuActivity& work) {
   table.origin.add(origin_of(work.blamed()));
   table.op_id.add_if(work.op != OpId::none && work.cause != nullptr, work.op);
-  add_step(table.step, work.called());
+  add_step(table.step, work.called(), work.launch ? work.launch->tid : 0);
   table.name.add(work.name());
   table.ts_ns.add(work.begin + unix_offset_);
   table.dur_ns.add(work.end - work.begin);
@@ -192,6 +194,7 @@ void EventRows::add_work(tables::GpuWork& table, const trace::GpuActivity& work)
   table.pid.add(pid_);
   table.device.add_if(work.device != trace::kNoId, work.device);
   table.stream.add_if(work.shape->stream != trace::kNoId, work.shape->stream);
+  table.captured_op_id.add_if(work.captured != nullptr, work.charged_op());
 }
 
 void EventRows::on_gpu_activity(const trace::GpuActivity& activity) {
@@ -224,7 +227,7 @@ template <class Interval>
 void EventRows::add_interval(tables::ThreadIntervals& table, const Interval& interval) {
   limit_memory();
   table.origin.add(origin_of(interval.stack));
-  add_step(table.step, interval.begin + ((interval.end - interval.begin) / 2));
+  add_step(table.step, interval.begin + ((interval.end - interval.begin) / 2), interval.thread.tid);
   table.ts_ns.add(interval.begin + unix_offset_);
   table.dur_ns.add(interval.end - interval.begin);
   table.pid.add(pid_);
@@ -272,7 +275,7 @@ void EventRows::on_allocation(const trace::Allocation& allocation) {
   tables::Allocations& table = tables_.allocations;
   table.origin.add(origin_of(allocation.owner));
   table.op_id.add_if(!allocation.is_between_ops, allocation.op);
-  add_step(table.step, allocation.time);
+  add_step(table.step, allocation.time, allocation.thread.tid);
   table.ts_ns.add(allocation.time + unix_offset_);
   table.device.add(trace::device_name(change.device_type, change.device_index));
   table.bytes.add_if(change.bytes != 0, change.bytes);

@@ -8,6 +8,7 @@
 #include "formats/base/pointer_cache.hpp"
 #include "tools/analysis/ops/op_classifier.hpp"
 #include "tools/analysis/steps/step_times.hpp"
+#include "tools/analysis/totals/op_totals.hpp"
 #include "tools/processor/distributed/collective_matcher.hpp"
 #include "tools/tables/tables.hpp"
 
@@ -24,7 +25,7 @@ class EventRows final
  public:
   EventRows(Tables& tables, StepTimes steps, std::uint32_t rank, trace::Time unix_offset);
 
-  void add_op(const trace::Op& op, const OpClass& op_class, double flops);
+  void add_op(const trace::Op& op, const OpClass& op_class, const OpWork& work);
 
   void on_process(const trace::Process& process) override;
   void on_allocation(const trace::Allocation& allocation) override;
@@ -62,7 +63,8 @@ class EventRows final
     std::optional<std::uint64_t> match;
   };
 
-  [[gnu::always_inline]] inline void add_step(arrow::Int64& column, trace::Time time) const;
+  [[gnu::always_inline]] inline void add_step(arrow::Int64& column, trace::Time time,
+                                              std::int32_t tid = 0) const;
   const tables::Origin& origin_of(const trace::Stack& stack);
   tables::Origin add_stack(const trace::Stack& stack);
   TensorRows tensors_of(const trace::Signature& signature);

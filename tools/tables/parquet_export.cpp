@@ -30,15 +30,15 @@ std::vector<collector::Diagnostic> write_rank(const Job& job, const JobRank& ran
     return describe_run(stats).unix_offset + rank.clock.shift;
   };
   std::optional<EventRows> rows;
-  const RankListener listener{.sink = [&](const collector::RunStats& stats) -> trace::EventSink& {
-                                return rows.emplace(
-                                    tables, step_times(stats, options.steps.value_or(StepRange{})),
-                                    rank.rank, unix_offset(stats));
-                              },
-                              .on_op = [&](const trace::Op& op, const OpClass& op_class,
-                                           double flops) { rows->add_op(op, op_class, flops); },
-                              .scan_progress = options.scan_progress,
-                              .progress = options.progress};
+  const RankListener listener{
+      .sink = [&](const collector::RunStats& stats) -> trace::EventSink& {
+        return rows.emplace(tables, step_times(stats, options.steps.value_or(StepRange{})),
+                            rank.rank, unix_offset(stats));
+      },
+      .on_op = [&](const trace::Op& op, const OpClass& op_class,
+                   const OpWork& work) { rows->add_op(op, op_class, work); },
+      .scan_progress = options.scan_progress,
+      .progress = options.progress};
   const Summary summary = read_rank_alone(
       job, rank, {.step_marker = options.step_marker, .steps = options.steps}, listener);
   const std::vector<collector::Diagnostic>& diagnostics = summary.job.diagnostics;

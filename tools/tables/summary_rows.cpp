@@ -62,6 +62,9 @@ void add_step_row(tables::Steps& table, const StepRow& step, trace::Time unix_of
   table.host.add(&step.host);
   table.causes.add(step.causes ? &*step.causes : nullptr, tables::Steps::kFirstCause);
   table.gpu.add(step.gpu);
+  table.kind.add(name_of(step.form.kind));
+  table.tokens.add_if(step.form.tokens > 0, step.form.tokens);
+  table.batch.add_if(step.form.batch > 0, step.form.batch);
   table.end_row();
 }
 
@@ -82,6 +85,20 @@ void add_finding_row(tables::Findings& table, const Finding& finding, std::size_
   table.end_row();
 }
 
+void add_range_row(tables::Ranges& table, const RangeRow& row) {
+  table.name.add(row.name);
+  table.count.add(row.count);
+  table.total_ns.add(row.total);
+  table.p50_ns.add(row.lengths.p50);
+  table.p90_ns.add(row.lengths.p90);
+  table.p99_ns.add(row.lengths.p99);
+  table.max_ns.add(row.lengths.max);
+  table.slowest_name.add(row.slowest[0].name);
+  table.slowest_arguments.add(row.slowest[0].arguments);
+  table.slowest_cause.add(row.slowest[0].cause);
+  table.end_row();
+}
+
 }  // namespace
 
 void add_summary_rows(Tables& tables, const Job& job, const Summary& summary,
@@ -92,6 +109,7 @@ void add_summary_rows(Tables& tables, const Job& job, const Summary& summary,
   std::size_t number = 0;
   for (const Finding& finding : summary.analysis.findings)
     add_finding_row(tables.findings, finding, ++number);
+  for (const RangeRow& row : summary.analysis.ranges) add_range_row(tables.ranges, row);
 }
 
 }  // namespace optap::tools

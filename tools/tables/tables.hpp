@@ -104,6 +104,9 @@ struct Steps : Table {
   PartColumns causes{*this, "",
                      std::span(kCauseParts).subspan(kFirstCause, trace::kCountedCauses.size())};
   PartColumns gpu{*this, "gpu_", kGpuParts};
+  Text kind{*this, "kind"};
+  Int64 tokens{*this, "tokens"};
+  Int64 batch{*this, "batch"};
 };
 
 struct Ops : Table {
@@ -125,6 +128,7 @@ struct Ops : Table {
   Bool is_range{*this, "is_range"};
   Bool is_reentry{*this, "is_reentry"};
   Bool is_cut{*this, "is_cut"};
+  Double bytes{*this, "bytes"};
 };
 
 struct Tensors : Table {
@@ -154,6 +158,7 @@ struct GpuWork : Table {
   Int32 pid{*this, "pid"};
   Int32 device{*this, "device"};
   Int64 stream{*this, "stream"};
+  Int64 captured_op_id{*this, "captured_op_id"};
 };
 
 struct Kernels : GpuWork {
@@ -253,6 +258,20 @@ struct Allocations : Table {
   Int32 pid{*this, "pid"};
 };
 
+struct Ranges : Table {
+  using Table::Table;
+  Text name{*this, "name"};
+  Int64 count{*this, "count"};
+  Int64 total_ns{*this, "total_ns"};
+  Int64 p50_ns{*this, "p50_ns"};
+  Int64 p90_ns{*this, "p90_ns"};
+  Int64 p99_ns{*this, "p99_ns"};
+  Int64 max_ns{*this, "max_ns"};
+  Text slowest_name{*this, "slowest_name"};
+  Text slowest_arguments{*this, "slowest_arguments"};
+  Text slowest_cause{*this, "slowest_cause"};
+};
+
 struct Findings : Table {
   using Table::Table;
   Int32 number{*this, "number"};
@@ -287,11 +306,12 @@ struct Tables {
   tables::Counters counters{output, "counters"};
   tables::Allocations allocations{output, "allocations"};
   tables::Findings findings{output, "findings"};
+  tables::Ranges ranges{output, "ranges"};
 
   auto all() {
     return std::to_array<arrow::Table*>({&runs, &steps, &ops, &tensors, &kernels, &copies,
                                          &collectives, &stacks, &samples, &stalls, &counters,
-                                         &allocations, &findings});
+                                         &allocations, &findings, &ranges});
   }
   void flush() {
     for (arrow::Table* const table : all()) table->flush();

@@ -59,7 +59,8 @@ TEST_CASE("each fault of a run gets its diagnostic, and no other") {
        [](Run& run) { run.journal.xids = {{"u", 999, 2, false}}; }},
       {"generated: ", [](Run& run) { run.processes[0].replay.missing_files = 1; }},
       {"unfinished: found no end for 1 op;", [](Run& run) { run.processes[0].unfinished_ops = 1; }},
-      {"no_marker: no op, range, module or function is named '{}'", [](Run& run) { run.step_marker = "{}"; }},
+      {"no_marker: no op, range, module or function is named '{}'",
+       [](Run& run) { run.step_marker = "{}"; }},
   };
   for (const auto& [start, spoil] : cases) {
     Run run = sound_run();

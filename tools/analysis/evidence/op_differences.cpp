@@ -8,7 +8,8 @@ namespace optap::tools {
 namespace {
 
 constexpr std::size_t kMostDifferences = 3;
-// These two bound the memory. The slowest outliers stand for the rest.
+// These three bound the memory. The slowest outliers stand for the rest.
+constexpr std::size_t kMostComparedClasses = 64;
 constexpr std::size_t kMostComparedOutliers = 256;
 constexpr std::size_t kMostComparedOps = 1 << 12;
 
@@ -31,17 +32,23 @@ OpDifferences::OpDifferences(const StepTimes& times, const StepIndex& steps,
                              const trace::SourceMap* sources)
     : times_(times), steps_(steps), pattern_(pattern), host_(host), sources_(sources) {
   if (pattern.outliers.empty() && !pattern.change) return;
-  groups_.resize(kFirstOutlier + std::min(pattern.outliers.size(), kMostComparedOutliers));
-  group_of_.resize(steps.size());
-  for (std::size_t step = pattern.change.value_or(steps.size()); step < steps.size(); ++step)
-    group_of_[step] = 1;
+  first_outlier_ =
+      static_cast<std::uint16_t>(2 * std::min(pattern.paces().size(), kMostComparedClasses));
+  groups_.resize(first_outlier_ + std::min(pattern.outliers.size(), kMostComparedOutliers));
+  group_of_ = for_each_step(steps.size(), [&](std::size_t step) { return usual_group_of(step); });
   if (steps.is_warm_up(0)) group_of_[0] = kNoGroup;
-  std::uint16_t next = kFirstOutlier;
+  std::uint16_t next = first_outlier_;
   for (const std::size_t step : pattern.outliers)
     group_of_[step] = next < groups_.size() ? next++ : kNoGroup;
   for (std::size_t step = 0; step < steps.size(); ++step) {
     if (group_of_[step] != kNoGroup) groups_[group_of_[step]].steps.push_back(step);
   }
+}
+
+std::uint16_t OpDifferences::usual_group_of(std::size_t step) const {
+  const std::size_t group =
+      (2 * pattern_.class_of(step)) + (pattern_.is_after_change(step) ? 1 : 0);
+  return group < first_outlier_ ? static_cast<std::uint16_t>(group) : kNoGroup;
 }
 
 void OpDifferences::end_pause(const trace::Op& op, const OpClass& op_class) {
@@ -51,7 +58,7 @@ void OpDifferences::end_pause(const trace::Op& op, const OpClass& op_class) {
   const trace::Time begin = std::max(latest.end, backward_end_);
   if (op.begin - begin >= kShortestStall / 2) {
     steps_.spread(begin, op.begin, [&](std::size_t step, trace::Time time) {
-      if (group_of_[step] < kFirstOutlier || group_of_[step] == kNoGroup) return;
+      if (group_of_[step] < first_outlier_ || group_of_[step] == kNoGroup) return;
       Pause& longest = groups_[group_of_[step]].longest_pauses[op.thread.tid];
       if (time > longest.time) longest = {time, latest.stack, op.cause.stack};
     });
@@ -133,7 +140,8 @@ std::vector<OpDifferences::Difference> OpDifferences::of_outliers(
     std::span<const std::size_t> steps, bool on_gpu) const {
   Group slow;
   for (const std::size_t step : steps) {
-    if (group_of_[step] == kNoGroup) continue;
+    if (group_of_[step] == kNoGroup || pattern_.class_of(step) != pattern_.class_of(steps.front()))
+      continue;
     slow.steps.push_back(step);
     for (const Total& more : groups_[group_of_[step]].by_op) {
       if (more.total == nullptr) continue;
@@ -143,8 +151,8 @@ std::vector<OpDifferences::Difference> OpDifferences::of_outliers(
       sum.gpu.add(more.gpu);
     }
   }
-  const bool is_later = pattern_.change && steps.front() >= *pattern_.change;
-  return compare(slow, groups_[is_later ? 1 : 0], on_gpu);
+  const std::uint16_t usual = usual_group_of(steps.front());
+  return usual != kNoGroup ? compare(slow, groups_[usual], on_gpu) : std::vector<Difference>();
 }
 
 std::vector<OpDifferences::Difference> OpDifferences::of_change(bool on_gpu) const {

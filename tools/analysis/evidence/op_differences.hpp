@@ -81,9 +81,9 @@ class OpDifferences {
   };
 
   static constexpr std::uint16_t kNoGroup = UINT16_MAX;
-  /// The groups of the steps before and after a change come first.
-  static constexpr std::uint16_t kFirstOutlier = 2;
 
+  /// Returns the group of the usual steps that a step is compared with.
+  [[nodiscard]] std::uint16_t usual_group_of(std::size_t step) const;
   void end_pause(const trace::Op& op, const OpClass& op_class);
   void count(const trace::Op& op, const OpClass& op_class, const OpTotal& total, std::size_t step,
              trace::Time self);
@@ -97,7 +97,9 @@ class OpDifferences {
   const HostSteps& host_;
   const trace::SourceMap* sources_;
   std::vector<std::uint16_t> group_of_;  ///< It has an index into `groups_` for each step.
+  /// Each class has a group before and one after a change. The outliers follow those.
   std::vector<Group> groups_;
+  std::uint16_t first_outlier_ = 0;
   std::map<std::int32_t, LatestOp> latest_;
   trace::Time backward_end_ = trace::Time::min();
 };

@@ -78,10 +78,10 @@ StepOutlines::StepOutlines(const StepIndex& steps, const StepPattern& pattern, s
   if (!steps.has_steps()) return;
   is_kept_[also] = true;
   if (pattern.outliers.empty() && !pattern.change) return;
-  is_kept_[pattern.typical] = is_kept_[pattern.typical_before] = true;
+  is_kept_[pattern.main().typical] = is_kept_[pattern.main().typical_before] = true;
   for (const std::size_t step :
        std::span(pattern.outliers).first(std::min(pattern.outliers.size(), kOutlinedOutliers)))
-    is_kept_[step] = true;
+    is_kept_[step] = is_kept_[pattern.typical_like(step)] = true;
 }
 
 void StepOutlines::keep(const trace::Op& op, const OpClass& op_class, std::size_t step) {

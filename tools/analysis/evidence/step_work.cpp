@@ -6,8 +6,8 @@
 namespace optap::tools {
 
 void StepWork::add_product(const trace::Op& op, const OpClass& op_class, std::size_t step,
-                           double flops) {
-  work_[step].flops += flops;
+                           const OpWork& work) {
+  add_flops(step, work);
   if (std::exchange(step_, step) != step) inference_end_.reset();
   Passes& passes = passes_[step];
   if (op.sequence >= 0 || op_class.in_backward) {

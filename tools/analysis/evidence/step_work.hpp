@@ -8,12 +8,14 @@
 #include "tools/analysis/base/series.hpp"
 #include "tools/analysis/ops/op_classifier.hpp"
 #include "tools/analysis/steps/step_times.hpp"
+#include "tools/analysis/totals/op_totals.hpp"
 
 namespace optap::tools {
 
 struct Work {
   std::uint64_t ops = 0;
   double flops = 0;
+  double seconds_at_peak = 0;
   trace::Time gpu{};  ///< The work that it launched took this long, whenever that ran.
 };
 
@@ -25,13 +27,14 @@ class StepWork {
  public:
   explicit StepWork(const StepIndex& steps) : work_(steps.size()), passes_(steps.size()) {}
 
-  void add(const trace::Op& op, const OpClass& op_class, std::size_t step, double flops) {
+  void add(const trace::Op& op, const OpClass& op_class, std::size_t step, const OpWork& work) {
     ++work_[step].ops;
-    if (flops > 0) add_product(op, op_class, step, flops);
+    if (work.flops > 0) add_product(op, op_class, step, work);
   }
 
-  void add(const trace::GpuActivity& work, std::size_t step) {
-    work_[step].gpu += work.end - work.begin;
+  void add(const trace::GpuActivity& activity, std::size_t step, const OpWork& replayed) {
+    work_[step].gpu += activity.end - activity.begin;
+    add_flops(step, replayed);
   }
 
   [[nodiscard]] const std::vector<Work>& by_step() const { return work_; }
@@ -45,7 +48,12 @@ class StepWork {
     trace::Time inference_time{};
   };
 
-  void add_product(const trace::Op& op, const OpClass& op_class, std::size_t step, double flops);
+  void add_product(const trace::Op& op, const OpClass& op_class, std::size_t step,
+                   const OpWork& work);
+  void add_flops(std::size_t step, const OpWork& work) {
+    work_[step].flops += work.flops;
+    work_[step].seconds_at_peak += work.seconds_at_peak;
+  }
 
   std::vector<Work> work_;
   std::vector<Passes> passes_;

@@ -11,9 +11,7 @@ namespace optap::tools::findings {
 /// has.
 inline bool is_machine_noise(const Evidence& evidence, std::size_t step, trace::Time excess) {
   constexpr std::chrono::milliseconds kLongestNoise{100};
-  const StepPattern& pattern = evidence.pattern;
-  const std::size_t usual =
-      pattern.change && step < *pattern.change ? pattern.typical_before : pattern.typical;
+  const std::size_t usual = evidence.pattern.typical_like(step);
   const std::vector<Work>& work = evidence.work.by_step();
   const trace::Time in_ops =
       evidence.host.totals_of(step).in_ops - evidence.host.totals_of(usual).in_ops;
@@ -58,10 +56,12 @@ inline std::string outliers_text(const Evidence& evidence, std::span<const std::
   for (const std::size_t index : steps.first(std::min(steps.size(), kMostNamedSteps))) {
     const StepTime& step = evidence.times.steps[index];
     names.push_back(fmt::format("#{} took {}", step.number, text::duration(step.length)));
+    if (evidence.pattern.class_of(index) != evidence.pattern.class_of(steps[0]))
+      names.back() += fmt::format(" (its like {})", text::duration(evidence.pattern.usual(index)));
   }
   if (steps.size() > names.size())
     names.push_back(fmt::format("and {} more are slow", steps.size() - names.size()));
-  return fmt::format("The median step takes {}, but {}.",
+  return fmt::format("The median {} takes {}, but {}.", evidence.pattern.noun_of(steps[0]),
                      text::duration(evidence.pattern.usual(steps[0])), fmt::join(names, ", "));
 }
 
@@ -73,8 +73,7 @@ inline std::optional<Finding> outlier_steps(const Evidence& evidence) {
   Finding finding{.cost = unexplained_excess(evidence)};
   if (!is_significant_rare_cost(evidence, finding.cost.total)) return std::nullopt;
   const std::span<const std::size_t> steps = finding.cost.stalls;
-  const std::size_t usual =
-      pattern.change && steps[0] < *pattern.change ? pattern.typical_before : pattern.typical;
+  const std::size_t usual = pattern.typical_like(steps[0]);
   const std::vector<OpDifferences::Difference> differences =
       evidence.differences.of_outliers(steps, has_more_gpu_work(evidence, usual, steps[0]));
   finding.message = outliers_text(evidence, steps) +

@@ -23,8 +23,24 @@ constexpr std::size_t kMostListedStalls = 1000;
 constexpr std::chrono::milliseconds kLeastUnexplainedExcess{100};
 constexpr double kLeastUnexplainedSlowdown = 1.5;
 
-/// Returns the first step of a lasting slowdown, if there is one.
-std::optional<std::uint64_t> find_change(const StepHistory& history) {
+using RowsByClass = std::map<trace::StepClass, std::vector<HistoryRow>>;
+
+/// Returns nothing if all rows are of one class. It leaves out those that join several.
+RowsByClass rows_by_class(std::span<const HistoryRow> rows) {
+  RowsByClass classes;
+  const auto differ = [](const HistoryRow& one, const HistoryRow& next) {
+    return one.step_class() != next.step_class();
+  };
+  if (std::ranges::adjacent_find(rows, differ) == rows.end()) return classes;
+  for (const HistoryRow& row : rows) {
+    if (row.kind != trace::StepKind::unknown) classes[row.step_class()].push_back(row);
+  }
+  return classes;
+}
+
+/// Returns the first step of a lasting slowdown among the rows, if there is one.
+std::optional<std::uint64_t> find_change(const StepHistory& history,
+                                         std::span<const HistoryRow> rows) {
   constexpr std::uint64_t kMostPoints = 1 << 16;
   std::vector<Time> lengths;
   std::vector<std::uint64_t> numbers;
@@ -32,7 +48,7 @@ std::optional<std::uint64_t> find_change(const StepHistory& history) {
   const auto take = [&](std::uint64_t first, std::uint64_t end, std::uint64_t stride) {
     lengths.clear();
     numbers.clear();
-    for (const HistoryRow& row : history.rows) {
+    for (const HistoryRow& row : rows) {
       first = std::max(first, row.first);
       if (history.is_paused && row.has(HistoryRow::kRecorded)) continue;
       for (; first < std::min(row.end(), end); first += stride) {
@@ -55,11 +71,7 @@ class FindingExtender {
  public:
   FindingExtender(Analysis& analysis, const StepHistory& history,
                   std::span<const capture::Incident> incidents, bool may_use_gpu)
-      : analysis_(analysis),
-        history_(history),
-        incidents_(incidents),
-        may_use_gpu_(may_use_gpu),
-        change_(find_change(history)) {}
+      : analysis_(analysis), history_(history), incidents_(incidents), may_use_gpu_(may_use_gpu) {}
 
   void extend() {
     measure();
@@ -95,18 +107,36 @@ class FindingExtender {
     return row.count == 1 && capture::is_outlier(row.length - side.median, side.median);
   }
 
+  // The class with the most time shows any slowdown, and has the steady costs.
   void measure() {
-    const std::span<const HistoryRow> rows =
+    std::span<const HistoryRow> main =
         std::span(history_.rows).subspan(history_.rows[0].first == 0 ? 1 : 0);
+    const RowsByClass classes = rows_by_class(main);
+    const auto time_of = [](const RowsByClass::value_type& one) {
+      return capture::median_step(one.second) * std::ssize(one.second);
+    };
+    if (!classes.empty()) main = std::ranges::max_element(classes, {}, time_of)->second;
+    has_classes_ = !classes.empty();
+    if (!main.empty()) noun_ = step_noun(main[0].step_class(), has_classes_);
+    change_ = find_change(history_, main);
+    measure(main, before_, after_);
+    for (const auto& [step_class, rows] : classes) {
+      std::array<Side, 2> sides;
+      if (rows.data() != main.data() && rows.size() >= collector::kFewestComparedSteps)
+        measure(rows, sides[0], sides[1]);
+    }
+  }
+
+  void measure(std::span<const HistoryRow> rows, Side& before, Side& after) {
     const auto split = static_cast<std::size_t>(
         std::ranges::lower_bound(rows, change_.value_or(UINT64_MAX), {}, &HistoryRow::first) -
         rows.begin());
-    measure(rows.first(split), before_);
-    measure(rows.subspan(split), after_);
+    measure(rows.first(split), before);
+    measure(rows.subspan(split), after);
   }
 
   void measure(std::span<const HistoryRow> rows, Side& side) {
-    side.median = change_ ? capture::median_step(rows) : history_.median;
+    side.median = change_ || has_classes_ ? capture::median_step(rows) : history_.median;
     for (const HistoryRow& row : rows) {
       if (is_outlier(row, side)) continue;
       side.usual.add(row);
@@ -289,8 +319,9 @@ class FindingExtender {
     finding->title = title_of(finding->kind);
     finding->first_step = change_;
     finding->steps.clear();
-    finding->message = findings::slowdown_text(*change_, before_.median, after_.median, false) +
-                       finding->explanation;
+    finding->message =
+        findings::slowdown_text(*change_, noun_, before_.median, after_.median, false) +
+        finding->explanation;
     set_cost(*finding, growth * after_.usual.count);
     if (finding->share >= findings::kLeastRareShare) findings_.push_back(std::move(*finding));
   }
@@ -320,6 +351,8 @@ class FindingExtender {
   std::span<const capture::Incident> incidents_;
   bool may_use_gpu_;
   std::optional<std::uint64_t> change_;
+  bool has_classes_ = false;
+  std::string noun_;  ///< It names the steps of `before_` and `after_`.
   Side before_;
   Side after_;
   HistorySum read_;                            ///< It adds up the usual steps whose ops were read.

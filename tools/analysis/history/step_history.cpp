@@ -97,6 +97,7 @@ std::vector<HistoryRow> rows_of(const StepTimes& times, const Breakdown& breakdo
     HistoryRow& row = rows.emplace_back(
         HistoryRow{.first = times.steps[index].number, .length = times.steps[index].length});
     row.set_times(breakdown.steps[index].host, is_sampled ? breakdown.causes[index] : CauseParts{});
+    if (times.are_calls) row.set_class(times.steps[index].form.step_class());
     row.flags =
         StepHistory::kRead | HistoryRow::kRecorded | (is_sampled ? HistoryRow::kSampled : 0);
   }
@@ -130,6 +131,9 @@ std::optional<StepHistory> read_step_history(const capture::RunFiles& files,
   }
   if (history.rows.empty()) return std::nullopt;
   history.pid = reading.pid;
+  const bool has_calls = std::ranges::any_of(
+      history.rows, [](const HistoryRow& row) { return row.kind != trace::StepKind::unknown; });
+  if (has_calls && stats.step_marker.empty()) history.source = collector::StepSource::model;
   history.add_up();
   return history;
 }

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
 #include <span>
 #include <utility>
 
 namespace optap::tools {
 namespace {
 
+using trace::elements_of;
 using Sizes = std::span<const std::int64_t>;
 
 constexpr std::pair<std::string_view, Formula> kFormulas[] = {
@@ -34,10 +33,6 @@ constexpr std::pair<std::string_view, Formula> kFormulas[] = {
     {"_scaled_dot_product_flash_attention_for_cpu_backward", Formula::attention_backward},
 };
 
-double elements(Sizes sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<double>());
-}
-
 /// Reads an op's inputs by position. What is absent or of another kind reads as empty.
 class Arguments {
  public:
@@ -49,6 +44,29 @@ class Arguments {
     const auto* const tensor = get<trace::Tensor>(index);
     return tensor != nullptr && tensor->sizes && tensor->device != "meta" ? *tensor->sizes
                                                                           : Sizes();
+  }
+
+  [[nodiscard]] double item_size(std::size_t index) const {
+    const auto* const tensor = get<trace::Tensor>(index);
+    return tensor != nullptr ? tensor->item_size : 0;
+  }
+
+  /// Returns the bytes of `count` inputs. A dimension that was expanded holds its elements once.
+  [[nodiscard]] double bytes(std::size_t first, std::size_t count = 1) const {
+    double sum = 0;
+    for (std::size_t index = first; index < first + count; ++index) {
+      const auto* const tensor = get<trace::Tensor>(index);
+      if (tensor == nullptr || !tensor->sizes) continue;
+      double bytes = tensor->item_size;
+      for (std::size_t axis = 0; const std::int64_t size : *tensor->sizes) {
+        const bool is_expanded =
+            tensor->strides && axis < tensor->strides->size() && (*tensor->strides)[axis] == 0;
+        bytes *= is_expanded ? 1 : static_cast<double>(size);
+        ++axis;
+      }
+      sum += bytes;
+    }
+    return sum;
   }
 
   /// Returns whether two tensors can be multiplied. A sparse one has no storage of its own, and
@@ -67,12 +85,13 @@ class Arguments {
     return flag != nullptr ? std::optional(flag->value) : std::nullopt;
   }
 
-  /// Counts the set flags among the first `count` of a list.
-  [[nodiscard]] int set_flags(std::size_t index, std::size_t count) const {
+  /// Returns 1 if the flag at `position` of a list is set, and else 0.
+  [[nodiscard]] double set_flag(std::size_t index, std::size_t position) const {
     const auto* const list = get<trace::Sequence>(index);
-    if (list == nullptr || list->elements.size() < count) return 0;
-    return static_cast<int>(std::ranges::count(std::span(list->elements).first(count),
-                                               trace::Value{trace::Boolean{true}}));
+    return list != nullptr && position < list->elements.size() &&
+                   list->elements[position] == trace::Value{trace::Boolean{true}}
+               ? 1
+               : 0;
   }
 
   /// Reads from a list of integers, in which a single one stands for every dimension.
@@ -102,13 +121,13 @@ double product_flops(const Arguments& arguments, std::size_t first) {
   const Sizes right = arguments.sizes(first + 1);
   if (left.size() < 2 || left.size() != right.size() || left.back() != right[right.size() - 2])
     return 0;
-  return 2 * elements(left) * static_cast<double>(right.back());
+  return 2 * elements_of(left) * static_cast<double>(right.back());
 }
 
 /// Each weight is applied once at each position of `image`, in each of its samples.
 double filter_flops(Sizes image, Sizes weight) {
   if (weight.size() < 3 || image.size() != weight.size()) return 0;
-  return 2 * static_cast<double>(image[0]) * elements(image.subspan(2)) * elements(weight);
+  return 2 * static_cast<double>(image[0]) * elements_of(image.subspan(2)) * elements_of(weight);
 }
 
 // The size of the output is worked out, since a profiler's trace has no outputs.
@@ -119,7 +138,7 @@ double convolution_flops(const Arguments& arguments) {
   const std::optional<bool> transposed = arguments.flag(kTransposed);
   if (!transposed || weight.size() < 3 || input.size() != weight.size()) return 0;
   if (*transposed) return filter_flops(input, weight);
-  double flops = 2 * static_cast<double>(input[0]) * elements(weight);
+  double flops = 2 * static_cast<double>(input[0]) * elements_of(weight);
   for (std::size_t axis = 2; axis < input.size(); ++axis) {
     const auto stride = arguments.along(kStride, axis - 2);
     const auto padding = arguments.along(kPadding, axis - 2);
@@ -137,7 +156,7 @@ double convolution_backward_flops(const Arguments& arguments) {
   enum : std::uint8_t { kGradient, kInput, kWeight, kTransposed = 7, kWanted = 10 };
   const std::optional<bool> transposed = arguments.flag(kTransposed);
   if (!transposed) return 0;
-  return arguments.set_flags(kWanted, 2) *
+  return (arguments.set_flag(kWanted, 0) + arguments.set_flag(kWanted, 1)) *
          filter_flops(arguments.sizes(*transposed ? kInput : kGradient), arguments.sizes(kWeight));
 }
 
@@ -149,7 +168,7 @@ double attention_flops(const Arguments& arguments, std::size_t first, double by_
   const Sizes value = arguments.sizes(first + 2);
   if (query.size() < 3 || key.size() != query.size() || value.size() != query.size()) return 0;
   const double scores =
-      elements(query.first(query.size() - 1)) * static_cast<double>(key[key.size() - 2]);
+      elements_of(query.first(query.size() - 1)) * static_cast<double>(key[key.size() - 2]);
   return 2 * scores *
          ((by_key * static_cast<double>(key.back())) +
           (by_value * static_cast<double>(value.back())));
@@ -175,6 +194,65 @@ double apply(Formula formula, const Arguments& arguments) {
   return 0;
 }
 
+double product_bytes(const Arguments& arguments, std::size_t first) {
+  const Sizes left = arguments.sizes(first);
+  const double result = elements_of(left.first(left.size() - 1)) *
+                        static_cast<double>(arguments.sizes(first + 1).back());
+  // A product of 8-bit floats has a wider result.
+  return arguments.bytes(0, first + 2) + (result * std::max(arguments.item_size(first), 2.0));
+}
+
+double convolution_bytes(const Arguments& arguments, const trace::Op& op) {
+  enum : std::uint8_t { kInput, kWeight, kTransposed = 6 };
+  const Sizes weight = arguments.sizes(kWeight);
+  // Each element of the result takes a multiply and an add for each weight of its filter.
+  double result = convolution_flops(arguments) / (2 * elements_of(weight.subspan(1)));
+  if (arguments.flag(kTransposed) == true) {
+    const std::vector<trace::Value>& outputs = op.result->values();
+    const auto* const image =
+        outputs.empty() ? nullptr : std::get_if<trace::Tensor>(&outputs[0].is);
+    if (image == nullptr || !image->sizes) return 0;
+    result = elements_of(*image->sizes);
+  }
+  return arguments.bytes(0, 3) + (result * arguments.item_size(kInput));
+}
+
+double attention_result_bytes(const Arguments& arguments, std::size_t first) {
+  const Sizes query = arguments.sizes(first);
+  return elements_of(query.first(query.size() - 1)) *
+         static_cast<double>(arguments.sizes(first + 2).back()) * arguments.item_size(first);
+}
+
+double bytes_by(Formula formula, const trace::Op& op) {
+  constexpr std::size_t kWantedGradients = 10;
+  const Arguments arguments(op);
+  switch (formula) {
+    case Formula::product:
+      return product_bytes(arguments, 0);
+    case Formula::product_with_sum:
+      return product_bytes(arguments, 1);
+    case Formula::convolution:
+      return convolution_bytes(arguments, op);
+    case Formula::convolution_backward:
+      // The gradient of each of the input and the weight reads the other one, and is as large.
+      return arguments.bytes(0) +
+             (arguments.bytes(1, 2) *
+              (arguments.set_flag(kWantedGradients, 0) + arguments.set_flag(kWantedGradients, 1)));
+    case Formula::attention:
+      return arguments.bytes(0, 3) + attention_result_bytes(arguments, 0);
+    case Formula::attention_backward:
+      return (2 * arguments.bytes(1, 3)) + (2 * attention_result_bytes(arguments, 1));
+    case Formula::none:
+      break;
+  }
+  return 0;
+}
+
+/// The sizes come from a file, and sums of these must stay finite.
+double plausible(double amount) {
+  return amount > 0 && amount < 1e30 ? amount : 0;
+}
+
 }  // namespace
 
 Formula formula_of(std::string_view op_name) {
@@ -194,10 +272,18 @@ std::optional<std::string> first_device(const trace::Signature& inputs) {
 }
 
 double flops_of(Formula formula, const trace::Op& op) {
-  // The sizes come from a file, and sums of these must stay finite.
-  constexpr double kMostFlops = 1e30;
-  const double flops = apply(formula, Arguments(op));
-  return flops > 0 && flops < kMostFlops ? flops : 0;
+  return plausible(apply(formula, Arguments(op)));
+}
+
+double bytes_of(Formula formula, const trace::Op& op) {
+  const trace::Tensor* const operand = main_operand(formula, op.call->inputs);
+  return operand != nullptr && operand->item_size > 0 ? plausible(bytes_by(formula, op)) : 0;
+}
+
+const trace::Tensor* main_operand(Formula formula, const trace::Signature& inputs) {
+  const std::size_t index = formula == Formula::product_with_sum ? 1 : 0;
+  return index < inputs.values().size() ? std::get_if<trace::Tensor>(&inputs.values()[index].is)
+                                        : nullptr;
 }
 
 }  // namespace optap::tools

@@ -1,4 +1,4 @@
-/// Counts the FLOPs of matrix products, convolutions and attention from their shapes.
+/// Counts the FLOPs and bytes of matrix products, convolutions and attention from their shapes.
 #pragma once
 
 #include <cstdint>
@@ -27,5 +27,12 @@ std::optional<std::string> first_device(const trace::Signature& inputs);
 
 /// A multiply and an add count as two. Returns zero if the inputs were not recorded or do not fit.
 double flops_of(Formula formula, const trace::Op& op);
+
+/// Returns the bytes of the op's operands and results, which it must read or write once at least.
+/// It needs an op whose FLOPs are known, and returns zero if the sizes of its elements are not.
+double bytes_of(Formula formula, const trace::Op& op);
+
+/// Returns the first factor or image among the inputs, or null.
+const trace::Tensor* main_operand(Formula formula, const trace::Signature& inputs);
 
 }  // namespace optap::tools

@@ -55,6 +55,7 @@ SampledSteps::Sample SampledSteps::copy_of(const trace::ThreadSample& sample) {
 
 template <class Take>
 void SampledSteps::for_each_piece(const Sample& sample, const Take& take) const {
+  steps_.follow_thread(sample.tid);
   steps_.spread(sample.begin, sample.end, [&](std::size_t step, Time length) {
     if (length <= Time{}) return;
     Sample piece = sample;
@@ -102,6 +103,7 @@ void SampledSteps::finish() {
 void SampledSteps::count(const Stall& stall) {
   const StackRole role = roles_.of(stall.stack);
   if (stall.generation && role.compiles) return;
+  steps_.follow_thread(stall.tid);
   steps_.spread(stall.begin, stall.end, [&](std::size_t step, Time length) {
     const Time end = std::min(stall.end, steps_.end_of(step));
     const Time begin = end - length;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,8 @@ struct StepTime {
   std::uint64_t number = 0;
   trace::Time length{};
   trace::Time begin{};
+  trace::StepForm form;
+  std::int32_t tid = 0;  ///< It is known only of a call.
 
   [[nodiscard]] trace::Time end() const { return begin + length; }
 };
@@ -24,6 +27,7 @@ struct StepTime {
 /// Holds the finished steps of the main process.
 struct StepTimes {
   collector::StepSource source = collector::StepSource::none;
+  bool are_calls = false;  ///< Idle time lies between them, and they may overlap.
   std::vector<StepTime> steps;
   trace::Time median{};
   StepTime fastest;
@@ -45,25 +49,34 @@ class StepIndex {
   explicit StepIndex(const StepTimes& times);
 
   [[nodiscard]] bool has_steps() const { return has_steps_; }
-  [[nodiscard]] std::size_t size() const { return spans_.size(); }
+  [[nodiscard]] std::size_t size() const { return ends_.size(); }
   [[nodiscard]] trace::Time end_of(std::size_t step) const { return ends_[step]; }
   /// A run's first step compiles, allocates and starts workers, so it is no evidence of a fault.
   [[nodiscard]] bool is_warm_up(std::size_t step) const { return step == 0 && has_warm_up_; }
   /// Returns the number of steps without the warm-up.
   [[nodiscard]] std::size_t measured() const { return size() - (has_warm_up_ ? 1 : 0); }
 
+  /// Where steps overlap, the answers from now on are among the steps of this thread. For a thread
+  /// without steps, and for 0, a moment is in the step that began last.
+  void follow_thread(std::int32_t tid) const {
+    if (spans_.size() > 1 && tid != tid_) [[unlikely]] {
+      switch_to(tid);
+    }
+  }
+
   [[nodiscard, gnu::always_inline]] std::optional<std::size_t> at(trace::Time time) const {
-    if ((time < spans_[latest_].begin || time >= spans_[latest_].end) && !move_to(time))
-        [[unlikely]] {
+    if ((time < latest_.begin || time >= latest_.end) && !move_to(time)) [[unlikely]] {
       return std::nullopt;
     }
-    return spans_[latest_].step;
+    return latest_.step;
   }
 
   /// Calls `take(step, time)` for the part of an interval that lies in each step.
   template <class Take>
   void spread(trace::Time begin, trace::Time end, const Take& take) const {
-    for (auto span = first_ending_after(begin); span != spans_.end() && span->begin < end; ++span)
+    const Spans& spans = spans_[followed_];
+    for (auto span = std::ranges::upper_bound(spans, begin, {}, &Span::end);
+         span != spans.end() && span->begin < end; ++span)
       take(span->step, std::min(end, span->end) - std::max(begin, span->begin));
   }
 
@@ -73,22 +86,20 @@ class StepIndex {
     trace::Time end{};
     std::size_t step = 0;
   };
+  /// They are in order, and cut so that none overlaps the next.
+  using Spans = std::vector<Span>;
 
-  [[nodiscard]] std::vector<Span>::const_iterator first_ending_after(trace::Time time) const {
-    return std::ranges::upper_bound(spans_, time, {}, &Span::end);
-  }
-
+  void switch_to(std::int32_t tid) const;
   /// Returns false if the moment is in no step.
-  [[gnu::noinline]] bool move_to(trace::Time time) const {
-    const auto found = first_ending_after(time);
-    if (found == spans_.end() || time < found->begin) return false;
-    latest_ = static_cast<std::size_t>(found - spans_.begin());
-    return true;
-  }
+  bool move_to(trace::Time time) const;
 
-  std::vector<Span> spans_;  ///< They are in order, and cut so that none overlaps the next.
+  /// The first has all steps. If calls overlap, each of their threads has one more.
+  std::vector<Spans> spans_{1};
+  std::map<std::int32_t, std::size_t> by_thread_;
   std::vector<trace::Time> ends_;
-  mutable std::size_t latest_ = 0;
+  mutable std::int32_t tid_ = 0;
+  mutable std::size_t followed_ = 0;
+  mutable Span latest_;
   bool has_steps_;
   bool has_warm_up_;
 };
@@ -100,21 +111,6 @@ inline trace::Time paused_during(const trace::Process& process, trace::Time begi
   for (const auto& [from, to] : process.pauses)
     sum += std::max(trace::Time{}, std::min(end, to) - std::max(begin, from));
   return sum;
-}
-
-inline StepIndex::StepIndex(const StepTimes& times)
-    : has_steps_(!times.steps.empty()),
-      has_warm_up_(times.steps.size() > 1 && times.steps[0].number == 0) {
-  for (const StepTime& step : times.steps)
-    spans_.push_back({step.begin, step.end(), spans_.size()});
-  if (!has_steps_) spans_.push_back({trace::Time::min(), trace::Time::max()});
-  std::ranges::stable_sort(spans_, {}, &Span::begin);
-  ends_.resize(spans_.size());
-  for (std::size_t index = 0; index < spans_.size(); ++index) {
-    Span& span = spans_[index];
-    if (index + 1 < spans_.size()) span.end = std::min(span.end, spans_[index + 1].begin);
-    ends_[span.step] = span.end;
-  }
 }
 
 }  // namespace optap::tools

@@ -61,6 +61,39 @@ std::optional<double> FlopTotal::rate() const {
   return timed.flops / std::chrono::duration<double>(timed.time).count();
 }
 
+void FlopTotal::add(const OpWork& work) {
+  flops += work.flops;
+  bytes += work.bytes;
+  if (work.bytes > 0) flops_with_bytes += work.flops;
+}
+
+std::optional<double> FlopTotal::intensity() const {
+  return bytes > 0 ? std::optional(flops_with_bytes / bytes) : std::nullopt;
+}
+
+std::optional<double> ShapeTotal::roof() const {
+  const std::optional<double> per_byte = intensity();
+  if (!per_byte || peak_flop_rate == 0) return std::nullopt;
+  return std::min(peak_flop_rate, *per_byte * peak_byte_rate);
+}
+
+void OpTotals::on_process(const DevicePeaks* peaks) {
+  peaks_ = peaks;
+  captured_.clear();
+}
+
+// Under vmap or a tensor subclass, the op's own shapes do not show its work.
+OpWork OpTotals::work_of(const trace::Op& op, Formula formula, double flops,
+                         const OpRows& rows) const {
+  OpWork work{flops, flops == flops_of(formula, op) ? bytes_of(formula, op) : 0};
+  const trace::Tensor* const operand = main_operand(formula, op.call->inputs);
+  if (rows.on_host || peaks_ == nullptr || operand == nullptr) return work;
+  rows.shape->peak_flop_rate = peaks_->flop_rate(*operand);
+  rows.shape->peak_byte_rate = peaks_->byte_rate();
+  if (rows.shape->peak_flop_rate > 0) work.seconds_at_peak = flops / rows.shape->peak_flop_rate;
+  return work;
+}
+
 OpTotals::Counted OpTotals::add(const trace::Op& op, const OpClass& op_class) {
   const OpRows rows = rows_of(op, op_class);
   const auto [total, shape, on_host] = rows;
@@ -73,32 +106,36 @@ OpTotals::Counted OpTotals::add(const trace::Op& op, const OpClass& op_class) {
     shape->calls += calls;
     shape->host += op_class.formula != Formula::none ? op.end - op.begin : op.self;
   }
-  if (flops > 0) {
-    for (FlopTotal* row : std::initializer_list<FlopTotal*>{total, shape}) {
-      row->flops += flops;
-      if (on_host) count_timed(row->on_host, flops, op.end - op.begin);
-    }
+  const OpWork work = flops > 0 ? work_of(op, op_class.formula, flops, rows) : OpWork{};
+  if (has_gpu_) remember({op.id, op.parent, rows, work, op_class}, op.is_captured);
+  if (flops == 0 || op.is_captured) return {total};
+  for (FlopTotal* row : std::initializer_list<FlopTotal*>{total, shape}) {
+    row->add(work);
+    if (on_host) count_timed(row->on_host, flops, op.end - op.begin);
   }
-  if (has_gpu_) remember({op.id, op.parent, rows, flops, op_class});
-  return {*total, flops};
+  return {total, work};
 }
 
-const OpTotal* OpTotals::add(const trace::GpuActivity& work) {
-  Launcher* owner = launcher(work.op);
-  if (owner == nullptr) return nullptr;
+OpTotals::Counted OpTotals::add(const trace::GpuActivity& work) {
+  Launcher* owner = launcher(work.charged_op());
+  if (owner == nullptr) return {};
   const trace::Time time = work.end - work.begin;
   OpTotal* const row = owner->rows.op;
   row->gpu += time;
   for (unsigned climbed = 0; owner != nullptr && owner->op_class.in_formula; ++climbed)
     owner = climbed < trace::kMaxNesting ? launcher(owner->parent) : nullptr;
-  if (owner == nullptr || owner->rows.shape == nullptr) return row;
+  if (owner == nullptr || owner->rows.shape == nullptr) return {row};
   owner->rows.shape->gpu += time;
-  if (owner->flops > 0) {
-    const double flops = std::exchange(owner->is_timed, true) ? 0 : owner->flops;
-    count_timed(owner->rows.op->on_gpu, flops, time);
-    count_timed(owner->rows.shape->on_gpu, flops, time);
+  if (owner->work.flops == 0) return {row};
+
+  const bool is_first = !std::exchange(owner->is_timed, true);
+  if (is_first && work.captured != nullptr) owner->first_node = work.captured->node;
+  const bool is_replay = work.captured != nullptr && work.captured->node == owner->first_node;
+  for (FlopTotal* total : std::initializer_list<FlopTotal*>{owner->rows.op, owner->rows.shape}) {
+    count_timed(total->on_gpu, is_first || is_replay ? owner->work.flops : 0, time);
+    if (is_replay) total->add(owner->work);
   }
-  return row;
+  return {row, is_replay ? owner->work : OpWork{}};
 }
 
 const OpClass* OpTotals::class_of(trace::OpId op) {
@@ -135,7 +172,12 @@ OpRows OpTotals::rows_for(const trace::Call& call) {
   return rows;
 }
 
-void OpTotals::remember(const Launcher& launcher) {
+void OpTotals::remember(const Launcher& launcher, bool is_captured) {
+  if (is_captured) {
+    if (captured_.size() == kMaxLaunchers) captured_.clear();
+    captured_[launcher.id] = launcher;
+    return;
+  }
   const std::size_t slot = static_cast<std::size_t>(launcher.id) % kMaxLaunchers;
   if (slot >= launchers_.size()) launchers_.resize(std::bit_ceil(slot + 1));
   launchers_[slot] = launcher;
@@ -145,7 +187,9 @@ OpTotals::Launcher* OpTotals::launcher(trace::OpId id) {
   const std::size_t slot = static_cast<std::size_t>(id) % kMaxLaunchers;
   const bool is_known =
       id != trace::OpId::none && slot < launchers_.size() && launchers_[slot].id == id;
-  return is_known ? &launchers_[slot] : nullptr;
+  if (is_known) return &launchers_[slot];
+  const auto found = captured_.find(id);
+  return found != captured_.end() ? &found.value() : nullptr;
 }
 
 OpRanking OpTotals::ranking(std::size_t count) const {

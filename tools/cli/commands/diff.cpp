@@ -62,6 +62,10 @@ void pair_ranks(const DiffOptions& options, DiffInput& before, DiffInput& after)
   after.job.ranks.resize(1);
 }
 
+bool has_kinds(const StepProfile& profile) {
+  return !profile.by_class.empty() && profile.by_class.rbegin()->first != trace::StepClass{};
+}
+
 /// Compares pairs of ranks on any thread, and keeps in full the pair that fails by the most, or
 /// else the first.
 class RankComparer {
@@ -93,23 +97,35 @@ class RankComparer {
     // The history measures the parts in a way of its own, so an input with all its ops uses it too.
     const bool of_whole_run = has_steps_without_ops(before_.job.ranks[index].files) ||
                               has_steps_without_ops(after_.job.ranks[index].files);
+    ProfileChoice choice{options_.step_marker, options_.steps, of_whole_run};
     const auto read = [&](const DiffInput& input) {
-      return input.named([&] {
-        return read_profile(input.job, index, options_.step_marker, options_.steps, of_whole_run,
-                            progress);
-      });
+      return input.named([&] { return read_profile(input.job, index, choice, progress); });
     };
     StepProfile before = read(before_);
     StepProfile after = read(after_);
     if (before.numbers.empty() && !after.numbers.empty()) refuse_without_steps(before_, before);
     if (after.numbers.empty() && !before.numbers.empty()) refuse_without_steps(after_, after);
-    Changes changes = find_changes(before, after, comparison_.ranks.size());
-    const bool is_too_slow = options_.fail_above && changes.step.exceed(*options_.fail_above);
-    comparison_.ranks[index] = {after.rank, changes.step, is_too_slow};
     if (options_.fail_above) {
       note_lost_steps(before_, before, after, lost_[index]);
       note_lost_steps(after_, after, before, lost_[index]);
     }
+    // Among steps of several classes, the rest is of the one that matters most.
+    const std::size_t ranks = comparison_.ranks.size();
+    const std::optional<trace::StepClass> common =
+        main_common_class(before.by_class, after.by_class);
+    std::vector<KindChange> kinds;
+    if (common && before.by_class.size() + after.by_class.size() > 2) {
+      kinds =
+          compare_kinds(before.by_class, after.by_class, kFalseAlarms / static_cast<double>(ranks));
+      choice.only = common;
+      before = read(before_);
+      after = read(after_);
+    }
+    Changes changes = find_changes(before, after, ranks);
+    changes.kinds = std::move(kinds);
+    changes.has_like_steps = common || !has_kinds(before) || !has_kinds(after);
+    const bool is_too_slow = options_.fail_above && changes.exceed(*options_.fail_above);
+    comparison_.ranks[index] = {after.rank, changes.step, is_too_slow};
 
     const Priority priority(!is_too_slow, is_too_slow ? -changes.step.mean.difference() : 0, index);
     const std::scoped_lock lock(mutex_);

@@ -17,7 +17,6 @@ function selection() {
 }
 
 function tiles() {
-  const tile = (name, value) => el("div.tile", el("span", name), el("b", value));
   const { history } = summary;
   const slowest = history
     ? { step: history.slowest_step, duration_ns: history.slowest_ns }

@@ -82,6 +82,11 @@ function singleSteps(side) {
     layersUpTo,
     (step) => [
       `Step #${step.number}: ${duration(step.duration_ns)}`,
+      present([
+        step.kind !== "train" && step.kind,
+        step.batch && `batch ${grouped(step.batch)}`,
+        step.tokens && counted(step.tokens, "token"),
+      ]).join(", "),
       partsOf(step[side] ?? {}).map(([name, time]) => partEntry(name, duration(time))),
       side === "host" &&
         partsOf(step.other ?? {})
@@ -142,7 +147,11 @@ function stepsSection() {
   ].filter(([, side]) => side === "host" || breakdown?.[side]);
   const panel = el("div");
   const hasWarmUp = stepCount > 1 && summary.steps[0]?.number === 0;
-  const origins = { optimizer: "optimizer steps", marker: "the step marker" };
+  const origins = {
+    optimizer: "optimizer steps",
+    marker: "the step marker",
+    model: "the calls of models",
+  };
   return [
     data.step_groups
       ? groupedSteps(data.step_groups)

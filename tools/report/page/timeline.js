@@ -20,6 +20,7 @@ const SPAN_HUES = {
   gap: "red",
 };
 const TIMELINE_TITLES = {
+  ...Object.fromEntries(summary.step_kinds.map(({ kind }) => [kind, `Typical ${kind} step`])),
   typical: "Typical step",
   slowest: summary.history ? "Slowest with ops" : "Slowest",
   slowest_later: "Slowest after the first",

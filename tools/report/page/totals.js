@@ -10,6 +10,14 @@ function totalsSection() {
     timeColumn("Backward", "backward_ns"),
     gpuTime,
   ];
+  const inKind = (title, kind) =>
+    optional(timeColumn(title, (row) => row[`${kind}${row.gpu_ns ? "_gpu" : ""}_ns`] || null));
+  const groupCosts = [
+    numberColumn("Modules", "modules"),
+    ...costs,
+    inKind("Prefill", "prefill"),
+    inKind("Decode", "decode"),
+  ];
   const calls = numberColumn("Calls", "calls");
   const selfTime = [
     leading(timeColumn("Self time", "self_ns")),
@@ -28,6 +36,7 @@ function totalsSection() {
         calls,
         gpuTime,
         rate,
+        optional(numberColumn("FLOPs a byte", "flops_per_byte", amount)),
       ],
     ],
     [
@@ -39,6 +48,12 @@ function totalsSection() {
         ...costs,
         timeColumn("Host, itself", (row) => row.self_forward_ns + row.self_backward_ns),
       ],
+    ],
+    ["Classes", "top_module_classes", [nameColumn("Class", "name"), ...groupCosts]],
+    [
+      "Layers",
+      "top_layers",
+      [nameColumn("Layers", "name"), nameColumn("Class", "class"), ...groupCosts],
     ],
     ["Lines", "top_lines", [nameColumn("Line", lineText, fullLineText), ...costs]],
     ["Library lines", "top_library_lines", [nameColumn("Line", lineText, fullLineText), ...costs]],

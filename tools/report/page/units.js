@@ -12,6 +12,7 @@ const duration = (ns) => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
 const byteSize = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const flopRate = (rate) => `${scaled(rate, 1000, ["", "k", "M", "G", "T", "P"])}FLOP/s`;
 const grouped = (number) => number.toLocaleString("en-US");
+const amount = (number) => grouped(Number(number.toPrecision(3)));
 const percent = (share) => `${(share * 100).toFixed(1)}%`;
 const counted = (number, noun) =>
   `${grouped(number)} ${noun}${number === 1 ? "" : /[sx]$/.test(noun) ? "es" : "s"}`;

@@ -24,6 +24,7 @@ function fill(element, ...children) {
 
 const note = (...text) => el("p.note", present(text).join(" "));
 const warning = (label, ...content) => el("div.warning", el("b", label), content);
+const tile = (name, value) => el("div.tile", el("span", name), el("b", value));
 const button = (label, onclick) => el("button", { type: "button", onclick }, label);
 
 function searchBox(placeholder, search) {
