@@ -13,6 +13,7 @@ struct StackCalls::Context {
   const trace::Frame* callee;
 
   static std::uint64_t lines() { return 0; }  // The site has them.
+  static std::uint64_t variables() { return 0; }
   [[nodiscard]] std::string_view name() const { return begin.call->op->name; }
   [[nodiscard]] trace::Time pause() const { return since_call; }
 

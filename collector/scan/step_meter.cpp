@@ -481,6 +481,7 @@ MeteredStep StepMeter::present_step(Ticks now) const {
 }
 
 trace::Time StepMeter::since_last_step(Ticks now) const {
+  if (calls_.are_the_steps()) return since_progress(now);
   return time_of(ticks_between(steps_.back().begin, now));
 }
 

@@ -62,6 +62,7 @@ class StepMeter {
   bool take_restart() { return std::exchange(has_restarted_, false); }
 
   [[nodiscard]] std::uint64_t ended_steps() const { return steps_.back().first; }
+  /// Where the steps are calls, it equals `since_progress`.
   [[nodiscard]] trace::Time since_last_step(capture::Ticks now) const;
   /// Returns for how long the stepping thread has neither ended a step nor worked on a model. A job
   /// whose steps are calls may wait for work between them, which does not count.

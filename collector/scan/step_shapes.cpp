@@ -141,6 +141,9 @@ StepKind StepShapes::kind_of_pass(double tokens, bool is_packed, const ModelFact
 
 void StepShapes::end_pass(bool trains, ModelFacts& models) {
   const bool attends = pass_.queries > 0;
+  // Attention may take the heads that share their keys as further queries.
+  if (attends && !pass_.convolves && pass_.embedded_batch == pass_.sequences)
+    pass_.queries = std::min(pass_.queries, pass_.embedded / pass_.sequences);
   double batch = pass_.convolves || !attends ? pass_.batch : pass_.sequences;
   double tokens = pass_.embedded;
   // Attention in windows has more sequences than the batch has.

@@ -79,6 +79,7 @@ struct KernelFacts {
   std::optional<std::uint32_t> stack_bytes;  ///< It is known if those cubins agree.
   /// These generated files define a kernel of its name, or its launch named one of them.
   std::vector<std::string> sources;
+  bool multiplies = false;  ///< By its name, it is a matrix product, a convolution or attention.
 };
 
 /// Describes the CUDA call that started an activity.

@@ -105,6 +105,7 @@ struct CallFacts {
 /// it on stacks where there are no verdicts. Either passes a `Context` for what is costly to know:
 ///
 ///     lines()            a hash of the lines that the op's frames are at
+///     variables()        bits for the variables of a named function, of which a loop sets more
 ///     name()             the op's name
 ///     prepares_steps()   whether that holds for one of the calling functions
 ///     pause()            the time since the last op of a call ended
@@ -152,7 +153,12 @@ class CallRule {
   bool starts_again(const CallFacts& op, const Context& context) {
     if (op.call != first_.call) return true;
     if (op.is_exact) return false;
-    const bool is_first = op.site == first_.site && context.lines() == first_lines_;
+    const auto has_looped = [&] {
+      const std::uint64_t now = context.variables();
+      return now != first_variables_ && (now & first_variables_) == first_variables_;
+    };
+    const bool is_first =
+        op.site == first_.site && context.lines() == first_lines_ && !has_looped();
     if (!is_first) with_further_ops_ = op.callee;
     // One op twice in a row is a loop, if a call is known to have others.
     const bool follows_other = std::exchange(is_past_first_, !is_first);
@@ -166,7 +172,10 @@ class CallRule {
     first_ = op;
     is_past_first_ = false;
     role_ = Role::outside;
-    if (op.callee != 0 && !op.is_exact) first_lines_ = context.lines();
+    if (op.callee != 0 && !op.is_exact) {
+      first_lines_ = context.lines();
+      first_variables_ = context.variables();
+    }
     if (op.callee != 0 && (is_named_ || !context.prepares_steps())) {
       if (const std::optional<CallEdge> edge = begin_call(op.callee, context)) return edge;
     }
@@ -215,6 +224,7 @@ class CallRule {
   Role role_ = Role::outside;
   CallFacts first_;  ///< This is the first op of the present call.
   std::uint64_t first_lines_ = 0;
+  std::uint64_t first_variables_ = 0;
   bool is_past_first_ = false;
   std::uint64_t with_further_ops_ = 0;  ///< This callee has run other ops than its first.
   std::vector<Callee> callees_;

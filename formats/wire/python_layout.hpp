@@ -51,16 +51,17 @@ struct Layout {
   std::uint16_t runtime_gil;      ///< The GIL itself is here in _PyRuntime.
 
   std::uint16_t code_qualified_name;
+  std::uint16_t code_argument_count;  ///< That of keyword-only arguments is 8 bytes further on.
   std::uint16_t dict_version;  ///< No two dicts, and no two states of one, share this number.
 };
 
 // clang-format off
 inline constexpr Layout kLayouts[] = {
-    {10, 24,      48,      56,  kAbsent, 8,       24, 32, 96, kAbsent, kAbsent, 352, 104, 112, 40, 28, 120, kAbsent, kAbsent, 48, 72, 36, 176, 8,    832,  kAbsent, 352,     kAbsent, 24},
-    {11, kAbsent, 56,      64,  8,       16,      48, 32, 56, 69,      68,      72,  112, 120, 72, 80, 136, 168,     184,     48, 72, 48, 152, 16,   864,  kAbsent, 360,     128,     24},
-    {12, kAbsent, 56,      64,  0,       8,       8,  0,  56, 70,      kAbsent, 72,  112, 120, 68, 80, 136, 176,     192,     40, 56, 48, 136, 72,   328,  384,     kAbsent, 128,     24},
-    {13, 72,      kAbsent, 80,  kAbsent, kAbsent, 8,  0,  56, 70,      kAbsent, 72,  112, 120, 68, 80, 136, 184,     200,     40, 56, 48, 152, 7344, 7616, 16,      kAbsent, 128,     24},
-    {14, 72,      kAbsent, 80,  kAbsent, kAbsent, 8,  0,  56, 74,      kAbsent, 80,  112, 120, 68, 80, 136, 192,     208,     40, 56, 48, 152, 7344, 7616, 16,      kAbsent, 128,     kAbsent},
+    {10, 24,      48,      56,  kAbsent, 8,       24, 32, 96, kAbsent, kAbsent, 352, 104, 112, 40, 28, 120, kAbsent, kAbsent, 48, 72, 36, 176, 8,    832,  kAbsent, 352,     kAbsent, 16, 24},
+    {11, kAbsent, 56,      64,  8,       16,      48, 32, 56, 69,      68,      72,  112, 120, 72, 80, 136, 168,     184,     48, 72, 48, 152, 16,   864,  kAbsent, 360,     128,     56, 24},
+    {12, kAbsent, 56,      64,  0,       8,       8,  0,  56, 70,      kAbsent, 72,  112, 120, 68, 80, 136, 176,     192,     40, 56, 48, 136, 72,   328,  384,     kAbsent, 128,     52, 24},
+    {13, 72,      kAbsent, 80,  kAbsent, kAbsent, 8,  0,  56, 70,      kAbsent, 72,  112, 120, 68, 80, 136, 184,     200,     40, 56, 48, 152, 7344, 7616, 16,      kAbsent, 128,     52, 24},
+    {14, 72,      kAbsent, 80,  kAbsent, kAbsent, 8,  0,  56, 74,      kAbsent, 80,  112, 120, 68, 80, 136, 192,     208,     40, 56, 48, 152, 7344, 7616, 16,      kAbsent, 128,     52, kAbsent},
 };
 // clang-format on
 

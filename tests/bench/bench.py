@@ -19,6 +19,7 @@ from models import models
 from perfetto_size import perfetto_size
 from ranks import ranks
 from sampling import sampling
+from serving import serving
 from slow_steps import slow_steps
 from storing import asked_again, collector, new_shapes, reading, size, size_with_options
 from tables import parquet, parquet_ranks
@@ -171,6 +172,7 @@ def long_run(report, _args):
 PARTS = (
     overhead,
     models,
+    serving,
     sampling,
     slow_steps,
     size,

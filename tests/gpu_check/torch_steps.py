@@ -89,7 +89,7 @@ def replay(step: Step) -> None:
 
 
 def torch_graph(step: Step) -> None:
-    """each replay of torch's CUDA graph has every node, tied to the range around it"""
+    """each replay of torch's CUDA graph has every node, tied to its range and its captured op"""
     traced = trace(step, job("torch_graph"))
     # Some releases of torch also set the generator's state before each replay.
     additions = [one for one in traced.timeline.measured() if "_add" in one.name]
@@ -98,6 +98,8 @@ def torch_graph(step: Step) -> None:
         ((one.op, one.call and one.call["name"]) for one in additions),
         [("measured", "cudaGraphLaunch")] * traced.answer["nodes"] * traced.answer["replays"],
     )
+    captured = (one.args.get("captured op") for one in additions)
+    step.expect_same("captured ops", captured, ["aten::add_"] * len(additions))
 
 
 def check_negations(step: Step, traced: Traced) -> None:

@@ -193,13 +193,13 @@ void Analyzer::on_gpu_activity(const trace::GpuActivity& activity) {
   if (!activity.shape->is_work()) return;
   steps_.follow_thread(activity.launch ? activity.launch->tid : 0);
   source_totals_.on_gpu_activity(activity, kind_at(activity.called()));
-  const auto [total, replayed] = ops_.add(activity);
+  const OpTotals::Counted counted = ops_.add(activity);
   if (!process_.is_main) return;
-  if (total != nullptr) evidence_->differences.add(activity, *total);
+  if (counted.total != nullptr) evidence_->differences.add(activity, *counted.total);
   extend_span(activity.begin, activity.end);
   // A collective's kernel takes as long as it waits for other ranks, which is no work.
   if (const auto step = steps_.at(activity.called()); step && !activity.shape->communicates())
-    evidence_->work.add(activity, *step, replayed);
+    evidence_->work.add(activity, *step, counted);
   if (op_class != nullptr && op_class->copies) {
     evidence_->gpu_copies.add(activity.called(), activity.end - activity.begin, activity.blamed());
   }

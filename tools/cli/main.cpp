@@ -49,7 +49,7 @@ void add_run_flags(CLI::App& app, RunOptions& options) {
     capture.has_windows = options.when || *paused || capture.watches || options.dynolog;
     // Whoever names one stretch of the job wants only that.
     capture.keeps_history = !options.when || capture.limits.keep_last || !options.metrics.empty();
-    capture.reports_calls = !options.metrics.empty();
+    capture.reports_calls = capture.watches || !options.metrics.empty();
   });
 }
 

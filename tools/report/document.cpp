@@ -127,6 +127,10 @@ std::vector<std::array<std::int64_t, 2>> step_marks(const tools::StepTimes& time
 }  // namespace
 
 std::string make_page(tools::Summary summary) {
+  // A report is passed around, and the arguments of a request may be its prompt.
+  for (tools::RangeRow& row : summary.analysis.ranges) {
+    for (tools::SlowRange& range : row.slowest) range.arguments.clear();
+  }
   FlameGraphs flames;
   MemoryCurves memory(summary.analysis.memory);
   GeneratedCode sources;

@@ -28,7 +28,8 @@ std::string latency_text(const Percentiles& lengths) {
 void add_serving(TextPage& page, const Analysis& analysis) {
   const KindTotals& kinds = analysis.kinds;
   if (analysis.between_steps > kinds.all.time / 100)
-    page.field("", duration(analysis.between_steps) + " of idle time or other work lies between");
+    page.field("",
+               duration(analysis.between_steps) + " of idle time or other work lies between them");
   std::string_view title = "Serving";
   if (const StepTotal* const prefill = kinds.find(StepKind::prefill)) {
     page.field(std::exchange(title, ""),

@@ -188,8 +188,9 @@ void add_modules(TextPage& page, const std::vector<ModuleCost>& rows) {
 void add_groups(TextPage& page, std::string_view title, const std::vector<ModuleGroup>& rows,
                 const KindTotals& kinds) {
   const auto name = [](const ModuleGroup& row) {
-    return fmt::format("{} ({} x{})", shortened(row.name), row.modules,
-                       row.name != row.class_name ? ' ' + shortened(row.class_name, 40) : "");
+    const bool is_class = row.name == row.class_name;
+    return fmt::format("{} ({}{})", shortened(row.name), row.modules,
+                       is_class ? "" : " x " + shortened(row.class_name, 40));
   };
   if (std::ranges::all_of(rows, [](const ModuleGroup& row) { return row.modules < 2; })) return;
   if (kinds.find(trace::StepKind::decode) == nullptr)
@@ -313,7 +314,7 @@ void add_tables(TextPage& page, const Analysis& analysis, const std::optional<St
   if (!analysis.shapes.empty()) add_shapes(page, analysis.shapes);
   if (!analysis.gpu.top_kernels.empty()) add_kernels(page, analysis.gpu);
   if (!by_source.modules.empty()) add_modules(page, by_source.modules);
-  add_groups(page, "Class of module", by_source.classes, analysis.kinds);
+  add_groups(page, "Class of module, and how many", by_source.classes, analysis.kinds);
   add_groups(page, "Layers", by_source.layers, analysis.kinds);
   const auto line_of = [](const LineCost& row) { return line_text(row.line); };
   if (!by_source.lines.empty()) add_costs(page, "Line", by_source.lines, &LineCost::cost, line_of);

@@ -223,6 +223,27 @@ std::uint64_t hash_of_lines() {
   return facts;
 }
 
+std::uint64_t variables_of(const wire::FunctionMarker& marker) {
+  const FrameGuard guard;
+  FrameView outermost(nullptr);
+  FrameView frame = locals_may_dangle ? FrameView(nullptr) : top_frame(guard);
+  for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
+    if (frame.is_real() && is_named(frame.code(), marker)) outermost = frame;
+  }
+  if (!outermost) return 0;
+  const std::size_t first = outermost.code().argument_count();
+  const std::size_t end = std::min(outermost.code().local_count(), first + 32);
+  std::uint64_t bits = 0;
+  for (std::size_t index = first; index < end; ++index) {
+    Object* const local = outermost.local(index);
+    int overflow = 0;
+    const bool is_zero = local != nullptr && ObjectView(local).type() == api.integer_type &&
+                         api.integer_value(local, &overflow) == 0;
+    bits = (bits << 2) | (local == nullptr ? 0 : is_zero ? 1 : 3);
+  }
+  return bits;
+}
+
 bool is_in_function(bool (*matches)(std::string_view name)) {
   const FrameGuard guard;
   FrameView frame = top_frame(guard);

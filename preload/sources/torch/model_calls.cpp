@@ -41,7 +41,11 @@ wire::CallFacts facts_of(std::string_view name, const wire::FunctionMarker* mark
 struct ThreadCalls::Context {
   const ThreadCalls& thread;
   std::string_view op_name;
+  const wire::FunctionMarker* marker;
 
+  [[nodiscard]] std::uint64_t variables() const {
+    return marker != nullptr ? python::variables_of(*marker) : 0;
+  }
   static std::uint64_t lines() { return python::hash_of_lines(); }
   [[nodiscard]] std::string_view name() const { return op_name; }
   static bool prepares_steps() { return python::is_in_function(wire::prepares_steps); }
@@ -93,8 +97,9 @@ void lose_calls() {
     origin_ = read_clocks();
     python::add_exit_hook();
   }
-  const wire::CallFacts facts = facts_of(name, count.marker ? &*count.marker : nullptr, regions_);
-  std::optional<CallEdge> edge = count.rule->add(facts, Context{*this, name});
+  const wire::FunctionMarker* const named = count.marker ? &*count.marker : nullptr;
+  const wire::CallFacts facts = facts_of(name, named, regions_);
+  std::optional<CallEdge> edge = count.rule->add(facts, Context{*this, name, named});
   is_in_call_ |= count.rule->is_in_call();
   if (!edge) [[likely]] {
     return;

@@ -103,6 +103,8 @@ int main() {
 #endif
   FIELD(row.code_first_line, PyCodeObject, co_firstlineno);
   FIELD(row.code_local_count, PyCodeObject, co_nlocals);
+  FIELD(row.code_argument_count, PyCodeObject, co_argcount);
+  FIELD(row.code_argument_count + 8U, PyCodeObject, co_kwonlyargcount);
   FIELD(row.code_lines, PyCodeObject, co_linetable);
   expect("ascii", row.ascii_header, sizeof(PyASCIIObject));
   expect("compact", row.compact_header, sizeof(PyCompactUnicodeObject));

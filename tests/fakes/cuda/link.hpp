@@ -58,6 +58,8 @@ class Observer {
   virtual void leave(Call& call) = 0;
   virtual void record(const Activity& activity) = 0;
   virtual void module_loaded(std::uint32_t id, std::span<const char> cubin) = 0;
+  /// `original` is 0 unless the node is a copy.
+  virtual void node_made(std::uint64_t node, std::uint64_t original) = 0;
   virtual void fail_fatally() = 0;
 };
 

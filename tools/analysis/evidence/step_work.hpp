@@ -17,6 +17,9 @@ struct Work {
   double flops = 0;
   double seconds_at_peak = 0;
   trace::Time gpu{};  ///< The work that it launched took this long, whenever that ran.
+  // These are the parts of that in products whose FLOPs are known, and in other products.
+  trace::Time counted{};
+  trace::Time uncounted{};
 };
 
 /// Counts the work of each step, and recognises evaluation passes.
@@ -32,9 +35,15 @@ class StepWork {
     if (work.flops > 0) add_product(op, op_class, step, work);
   }
 
-  void add(const trace::GpuActivity& activity, std::size_t step, const OpWork& replayed) {
-    work_[step].gpu += activity.end - activity.begin;
-    add_flops(step, replayed);
+  void add(const trace::GpuActivity& activity, std::size_t step, const OpTotals::Counted& counted) {
+    const trace::Time time = activity.end - activity.begin;
+    work_[step].gpu += time;
+    if (counted.has_flops) {
+      work_[step].counted += time;
+    } else if (activity.kernel != nullptr && activity.kernel->multiplies) {
+      work_[step].uncounted += time;
+    }
+    add_flops(step, counted.work);
   }
 
   [[nodiscard]] const std::vector<Work>& by_step() const { return work_; }

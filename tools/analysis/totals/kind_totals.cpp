@@ -52,6 +52,8 @@ StepTotal total_of(const StepTimes& times, std::span<const Work> work, const Mat
     sum.flops += work[step].flops;
     sum.seconds_at_peak += work[step].seconds_at_peak;
     sum.gpu += work[step].gpu;
+    sum.counted += work[step].counted;
+    sum.uncounted += work[step].uncounted;
   }
   total.lengths = lengths.percentiles();
   total.time = covered_by(times, steps);
@@ -67,6 +69,8 @@ StepTotal total_of(const StepTimes& times, std::span<const Work> work, const Mat
   total.mean_batch = divided(&StepForm::batch, static_cast<double>(steps.size()));
   total.tokens_per_second = divided(&StepForm::tokens, seconds);
   total.generated_per_second = divided(&StepForm::generated, seconds);
+  // A graph or a custom operator hides its products, and a rate without them would be far too low.
+  if (sum.uncounted > sum.counted / 20) return total;
   if (sum.flops > 0) total.flop_rate = sum.flops / seconds;
   if (sum.seconds_at_peak > 0) total.flop_utilization = sum.seconds_at_peak / seconds;
   return total;

@@ -135,7 +135,7 @@ OpTotals::Counted OpTotals::add(const trace::GpuActivity& work) {
     count_timed(total->on_gpu, is_first || is_replay ? owner->work.flops : 0, time);
     if (is_replay) total->add(owner->work);
   }
-  return {row, is_replay ? owner->work : OpWork{}};
+  return {row, is_replay ? owner->work : OpWork{}, true};
 }
 
 const OpClass* OpTotals::class_of(trace::OpId op) {

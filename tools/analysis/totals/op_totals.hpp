@@ -92,6 +92,7 @@ class OpTotals {
   struct Counted {
     const OpTotal* total = nullptr;  ///< This is the op's row.
     OpWork work;
+    bool has_flops = false;  ///< This says of GPU work that those of its op are known.
   };
 
   /// `peaks` may be null.

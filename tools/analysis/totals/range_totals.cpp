@@ -84,7 +84,9 @@ void RangeTotals::add_range(const trace::Op& op, const OpClass& op_class) {
   const auto interleaved = interleaved_.find(range.tid);
   range.shares_thread = op.call->async || &op.end_thread != &op.thread ||
                         (interleaved != interleaved_.end() && interleaved->second > op.begin);
-  if (op.unfinished || op.straddles != trace::Straddles::none || op_class.traces) return;
+  if (op.unfinished || op.straddles != trace::Straddles::none || op_class.traces ||
+      op.call->op->role == trace::Role::step)
+    return;
   add(op.call->op->name, range,
       [&] { return arguments_text(op.arguments, op.call->inputs.values()); });
 }

@@ -33,6 +33,18 @@ void narrow(Candidates& candidates, bool has_all_cubins, const Predicate& fits) 
     std::erase_if(candidates, misfit);
 }
 
+bool names_product(std::string_view kernel) {
+  constexpr std::string_view kWords[] = {
+      "gemm",      "Gemm",      "gemv",      "nvjet", "xmma",      "matmul",     "_mm_kernel",
+      "marlin",    "fused_moe", "fprop",     "dgrad", "wgrad",     "convolve",   "fmha",
+      "flash_fwd", "flash_bwd", "FlashAttn", "_attn", "attention", "flashinfer", "triton_tem"};
+  // Inductor names its other kernels after the ops around them.
+  const bool is_pointwise = kernel.starts_with("triton_") && !kernel.starts_with("triton_tem");
+  return !is_pointwise && std::ranges::any_of(kWords, [&](std::string_view word) {
+    return kernel.find(word) != std::string_view::npos;
+  });
+}
+
 }  // namespace
 
 KernelCatalog::KernelCatalog(const collector::CubinIndex& cubins,
@@ -68,6 +80,7 @@ trace::KernelFacts KernelCatalog::compute_facts(const trace::GpuShape& shape,
 
   trace::KernelFacts facts{.name = text::demangled(shape.name),
                            .stack_bytes = common_value(candidates, &cubin::Kernel::stack_bytes)};
+  facts.multiplies = names_product(facts.name);
   for (const collector::CubinIndex::Entry* entry : candidates) {
     facts.cubins.push_back(*entry->cubin);
     if (entry->kernel.stack_unknown) facts.stack_bytes.reset();

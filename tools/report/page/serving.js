@@ -46,7 +46,6 @@ const slowestInstances = (range) =>
   table(
     [
       nameColumn("Instance", "name"),
-      optional(nameColumn("Arguments", "arguments")),
       leading(timeColumn("Time", "duration_ns")),
       optional(numberColumn("Step", "step")),
       optional(nameColumn("Cause", "message")),

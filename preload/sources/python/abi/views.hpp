@@ -98,6 +98,10 @@ class CodeView : public ObjectView {
   [[nodiscard]] std::size_t local_count() const {
     return read<std::uint32_t>(layout.code_local_count);
   }
+  [[nodiscard]] std::size_t argument_count() const {
+    return std::size_t{read<std::uint32_t>(layout.code_argument_count)} +
+           read<std::uint32_t>(layout.code_argument_count + 8U);
+  }
   [[nodiscard]] std::int32_t first_traceable() const {
     return read<std::int32_t>(layout.code_first_traceable);
   }

@@ -177,6 +177,12 @@ CUptiResult cuptiGetGraphExecId(CUgraphExec graph, std::uint32_t* id) {
   return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiGetGraphNodeId(CUgraphNode node, std::uint64_t* id) {
+  if (fails(__func__)) return CUPTI_ERROR_UNKNOWN;
+  *id = *reinterpret_cast<const std::uint64_t*>(node);
+  return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiActivityGetNextRecord(std::uint8_t* buffer, std::size_t size,
                                        CUpti_Activity** record) {
   if (buffer == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;

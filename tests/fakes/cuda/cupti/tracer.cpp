@@ -81,6 +81,18 @@ void Tracer::module_loaded(std::uint32_t id, std::span<const char> cubin) {
   if (!copy.empty()) explicit_bzero(copy.data(), copy.size());
 }
 
+// A node's handle points to its id. NVIDIA's sample expects a copy to be reported as new too.
+void Tracer::node_made(std::uint64_t node, std::uint64_t original) {
+  CUpti_GraphData graph{.node = reinterpret_cast<CUgraphNode>(&node),
+                        .originalNode = reinterpret_cast<CUgraphNode>(&original)};
+  const CUpti_ResourceData data{.resourceDescriptor = &graph};
+  const auto report = [&](std::uint32_t cbid) {
+    call_back(Place::kResource, CUPTI_CB_DOMAIN_RESOURCE, cbid, &data);
+  };
+  report(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
+  if (original != 0) report(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);
+}
+
 void Tracer::fail_fatally() {
   CUpti_StateData data{};
   data.notification.result = CUPTI_ERROR_OUT_OF_MEMORY;

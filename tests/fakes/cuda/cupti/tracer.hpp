@@ -17,6 +17,7 @@ class Tracer final : public Observer {
   void leave(Call& call) override;
   void record(const Activity& activity) override;
   void module_loaded(std::uint32_t id, std::span<const char> cubin) override;
+  void node_made(std::uint64_t node, std::uint64_t original) override;
   void fail_fatally() override;
 
   Link& link;

@@ -46,7 +46,7 @@ constexpr std::uint64_t kLatency = 1500;
 
 std::mutex timeline;
 std::atomic<std::uint32_t> last_context, last_stream{6}, last_event, last_graph;
-std::atomic<std::uint64_t> last_event_sync;
+std::atomic<std::uint64_t> last_event_sync, last_node;
 thread_local CUcontext current = nullptr;
 std::atomic<int> captures;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -123,7 +123,9 @@ CUresult submit(CUstream stream, Activity work, std::uint64_t duration, bool wai
   return on_stream(stream, [&](CUstream_st& target) {
     if (target.capture != nullptr) {
       work.end = duration;
+      work.graph_node = ++last_node;
       target.capture->nodes.push_back(work);
+      if (Observer* observer = shared().observer) observer->node_made(work.graph_node, 0);
       return;
     }
     const std::uint64_t end = run(target, work, duration);
@@ -309,17 +311,21 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
                                      unsigned long long /*flags*/) {
-  DRIVER_CALL(cuGraphInstantiateWithFlags,
-              { *executable = new CUgraphExec_st{++last_graph, *graph}; });
+  DRIVER_CALL(cuGraphInstantiateWithFlags, {
+    *executable = (new CUgraphExec_st{++last_graph, *graph});
+    std::uint64_t node_id = std::uint64_t{(*executable)->id} << 32;
+    for (Activity& node : (*executable)->graph.nodes) {
+      const std::uint64_t original = std::exchange(node.graph_node, node_id++);
+      if (Observer* observer = shared().observer) observer->node_made(node.graph_node, original);
+    }
+  });
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   const auto launch = [&] {
     return on_stream(stream, [&](CUstream_st& target) {
-      std::uint64_t node_id = std::uint64_t{executable->id} << 32;
       for (Activity node : executable->graph.nodes) {
         node.graph = executable->id;
-        node.graph_node = node_id++;
         run(target, node, node.end);
       }
     });
