@@ -80,7 +80,7 @@ class Server:
 
     @contextlib.contextmanager
     def load(self, lengths):
-        """Each client asks again and again. Gives the list of their answers, and fails if any did."""
+        """Each client keeps asking. Gives the list of their answers, and fails if any did."""
         answers, is_over = [], threading.Event()
 
         def client(number, tokens):

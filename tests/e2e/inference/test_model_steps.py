@@ -126,7 +126,8 @@ def test_the_figures_of_serving_agree_with_the_jobs_own_timer(any_optap):
     mlp = layers["layers.*.mlp"]
     assert (mlp["modules"], mlp["class"]) == (2, "Sequential")
     assert mlp["forward_ns"] == modules["layers.0.mlp"] + modules["layers.1.mlp"]
-    assert mlp["forward_ns"] == mlp["prefill_ns"] + mlp["decode_ns"] and mlp["prefill_ns"] > 0
+    assert mlp["forward_ns"] == mlp["prefill_ns"] + mlp["decode_ns"]
+    assert mlp["prefill_ns"] > 0
     classes = {row["name"]: row["modules"] for row in summary["top_module_classes"]}
     assert (classes["Linear"], classes["Layer"]) == (7, 2)
     rows = any_optap.query("select kind, sum(tokens) as tokens from steps group by 1 order by 1")
@@ -272,7 +273,8 @@ def test_a_loop_over_layers_is_not_suggested_as_the_marker(any_optap):
             for layer in range(12): x.neg().exp()
     """)
     summary = any_optap.summary()
-    assert summary["steps"] == [] and not any("aten::" in one for one in summary["step_advice"])
+    assert summary["steps"] == []
+    assert not any("aten::" in one for one in summary["step_advice"])
 
 
 def test_a_slow_token_is_found_and_a_long_prompt_is_no_outlier(any_optap, browser):
@@ -323,5 +325,6 @@ def test_diff_compares_like_with_like(any_optap):
         any_optap("diff", "before", "slower", "--json", "--fail-above", "50", status=3).stdout
     )
     kinds = {one["kind"]: one["step"]["change_percent"] for one in changes["kinds"]}
-    assert kinds["prefill"] > 100 and kinds["decode"] < 50
+    assert kinds["prefill"] > 100
+    assert kinds["decode"] < 50
     assert changes["only_kind"] == "decode"

@@ -22,7 +22,8 @@ def test_percentiles_are_those_of_the_instances_on_all_threads(any_optap):
         assert row[field] == pytest.approx(lengths[math.ceil(0.3 * percent) - 1], rel=0.004)
     (long,) = (one for one in row["slowest"] if one["name"] == "request 13")
     assert long["arguments"] == "prompt=1024"
-    assert long["cause"] in ("shapes", "cpu_wait") and "1024" in long["longest_op"]["inputs"]
+    assert long["cause"] in ("shapes", "cpu_wait")
+    assert "1024" in long["longest_op"]["inputs"]
     (stored,) = any_optap.query("select * from ranges")
     assert (stored["p90_ns"], stored["count"]) == (row["p90_ns"], 30)
     hidden = [one | {"arguments": None} for one in row["slowest"]]
@@ -84,9 +85,11 @@ def test_coroutines_get_their_own_times_and_none_of_each_others_ops(any_optap):
     )
     summary = any_optap.summary()
     row = rows_of(summary)["chat *"]
-    assert row["count"] == 6 and len(summary["steps"]) == 12
+    assert row["count"] == 6
+    assert len(summary["steps"]) == 12
     assert row["max_ns"] == pytest.approx(max(json.loads(result.stdout)), rel=0.1)
     assert all(one["in_ops_ns"] is None for one in row["slowest"])
     any_optap.export()
     marked = any_optap.summary("--step-marker", "wait")
-    assert marked["steps"] == [] and "Coroutines" in marked["step_advice"][0]
+    assert marked["steps"] == []
+    assert "Coroutines" in marked["step_advice"][0]

@@ -9,19 +9,24 @@ from support import real_trace
 
 H100_FLOPS, H100_BYTES = 495e12, 3350e9
 
-# A product launches a kernel, as on a GPU.
+# A product on this device, which Python implements, launches a kernel as on a GPU.
 PRODUCTS = """
-    import time, warnings, torch
-    from torch import nn
-    warnings.simplefilter("ignore")
+    import torch
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend()
     library, stream = torch.library.Library("aten", "IMPL"), cuda.stream()
+    def empty(*shape):
+        return torch._C._acc.create_empty_tensor(shape, torch.float32)
     def product(left, right):
         cuda.launch(cuda.kernel("sgemm"), stream=stream)
-        return torch.empty(len(left), right.shape[1], device="meta")
-    library.impl("mm", product, "Meta")
-    torch.set_grad_enabled(False)
-    x = torch.empty(4096, 4096, device="meta")
-    model = nn.Sequential(*(nn.Linear(4096, n, False, "meta") for n in (4096, 8)))
+        return empty(len(left), right.shape[1])
+    library.impl("mm", product, "PrivateUse1")
+    class Linear(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.weight = empty(4096, width)
+        def forward(self, x):
+            return torch.mm(x, self.weight)
+    x, model = empty(4096, 4096), torch.nn.Sequential(Linear(4096), Linear(8))
 """
 
 
@@ -65,7 +70,7 @@ def test_a_graphs_work_is_charged_to_the_ops_that_were_captured(any_optap):
     layers = {row["name"]: row["gpu_ns"] for row in run.summary["top_module_classes"]}
     assert layers["Linear"] == pytest.approx(10000, rel=0.01)
     rows = any_optap.query(
-        "select ops.name, count(*) as n from kernels join ops on captured_op_id = ops.id group by 1"
+        "select ops.name, count(*) n from kernels join ops on captured_op_id = ops.op_id group by 1"
     )
     assert rows == [{"name": "aten::mm", "n": 10}]
 

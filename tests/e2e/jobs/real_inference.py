@@ -1,6 +1,7 @@
 """Runs one public model as its users do. It prints the seconds that its own timers gave each
 token or batch, as a list for each request."""
 
+import itertools
 import json
 import sys
 import time
@@ -29,7 +30,7 @@ class Timer(StoppingCriteria):
 
     def take(self):
         times, self.times = self.times, []
-        return [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
+        return [later - earlier for earlier, later in itertools.pairwise(times)]
 
 
 def generate(model, first_layer, inputs, **options):
