@@ -34,7 +34,7 @@ readers = declare_dependency(
       'analysis/evidence/op_differences.cpp',
       'analysis/evidence/recompiles.cpp',
       'analysis/evidence/step_outlines.cpp',
-      'analysis/evidence/step_work.cpp',
+      'analysis/totals/step_work.cpp',
       'analysis/failure.cpp',
       'analysis/findings/hotspot.cpp',
       'analysis/findings/rules.cpp',

@@ -13,7 +13,6 @@ struct StackCalls::Context {
   const trace::Frame* callee;
 
   static std::uint64_t lines() { return 0; }  // The site has them.
-  static std::uint64_t variables() { return 0; }
   [[nodiscard]] std::string_view name() const { return begin.call->op->name; }
   [[nodiscard]] trace::Time pause() const { return since_call; }
 
@@ -67,7 +66,7 @@ std::optional<wire::ModelCall> StackCalls::add(const capture::Begin& begin, trac
   if (callee != nullptr) {
     facts.callee = callee->module != 0 ? callee->module : callee->call_hash;
     facts.call = callee->outer ? callee->outer->hash : 0;
-    facts.site = (stack->hash * 31) + op.name_hash;
+    facts.site = (stack->hash * 31) + (begin.call->scope == trace::Scope::user ? 0 : op.name_hash);
     facts.is_nested = stack->module_frame != callee;
   } else if (facts.is_compiled && !has_marker) {
     facts.callee = trace::mix(0, wire::region_of(op.name));

@@ -159,6 +159,13 @@ void StepFinder::on_metadata(capture::ThreadIndex index, const wire::MetadataRec
   if (const auto* const step = std::get_if<wire::StepEnded>(&record)) {
     last_counted_ = {step->ticks};
     if (is_in_partial_step_) start_afresh(last_counted_, step->steps);
+  } else if (const auto* const call = std::get_if<wire::ModelCall>(&record)) {
+    // The window has counted calls so far, and the numbers start again.
+    if (!call->is(wire::CallEdge::withdraws) || (call->serves & wire::ModelCall::kCapture) == 0 ||
+        first_number_ == 0)
+      return;
+    start_afresh(last_counted_, 0);
+    is_in_partial_step_ = true;
   } else if (const auto* const verdict = std::get_if<wire::StepMarker>(&record)) {
     Thread& thread = thread_at(index);
     if (thread.open.empty()) return;

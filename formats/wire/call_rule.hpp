@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -93,10 +94,17 @@ struct CallFacts {
   /// outside those.
   std::uint64_t callee = 0;
   std::uint64_t call = 0;  ///< It stays the same throughout one call.
-  std::uint64_t site = 0;  ///< It is equal for equal ops that the same functions run.
+  /// It is equal for equal ops that the same functions run. A range's name may hold an id, so all
+  /// ranges count as equal.
+  std::uint64_t site = 0;
   bool is_exact = false;   ///< No two calls share `call`, and `site` is not needed.
   bool is_nested = false;  ///< It is in a further module.
   bool is_compiled = false;
+  // Only the job knows these two, and only of a named function.
+  std::uint64_t position = 0;  ///< It rises along the function's code.
+  /// Each of its first variables has two bits: the lower that it has a value, and the higher that
+  /// this is not the number 0. A turn of a loop sets further bits.
+  std::uint64_t variables = 0;
 };
 
 /// Finds where the calls of one thread begin, and which of them begin a step.
@@ -105,7 +113,6 @@ struct CallFacts {
 /// it on stacks where there are no verdicts. Either passes a `Context` for what is costly to know:
 ///
 ///     lines()            a hash of the lines that the op's frames are at
-///     variables()        bits for the variables of a named function, of which a loop sets more
 ///     name()             the op's name
 ///     prepares_steps()   whether that holds for one of the calling functions
 ///     pause()            the time since the last op of a call ended
@@ -125,6 +132,8 @@ class CallRule {
     std::optional<CallEdge> edge;
     if (op.callee != first_.callee || (op.callee != 0 && starts_again(op, context)))
       edge = change_call(op, context);
+    position_ = op.position;
+    variables_ = op.variables;
     if (role_ == Role::main || role_ == Role::minor) {
       Callee& callee = callees_[current_];
       callee.ops += op.is_compiled ? kOpsOfRegion : 1;
@@ -153,16 +162,20 @@ class CallRule {
   bool starts_again(const CallFacts& op, const Context& context) {
     if (op.call != first_.call) return true;
     if (op.is_exact) return false;
-    const auto has_looped = [&] {
-      const std::uint64_t now = context.variables();
-      return now != first_variables_ && (now & first_variables_) == first_variables_;
-    };
-    const bool is_first =
-        op.site == first_.site && context.lines() == first_lines_ && !has_looped();
+    if (op.position < position_ && has_lost_most_variables(op)) return true;
+    const bool has_looped =
+        op.variables != first_.variables && (op.variables & first_.variables) == first_.variables;
+    const bool is_first = op.site == first_.site && !has_looped && context.lines() == first_lines_;
     if (!is_first) with_further_ops_ = op.callee;
     // One op twice in a row is a loop, if a call is known to have others.
     const bool follows_other = std::exchange(is_past_first_, !is_first);
     return is_first && (follows_other || with_further_ops_ != op.callee);
+  }
+
+  /// That shows a new call whose first op is another. A loop may delete a few variables.
+  [[nodiscard]] bool has_lost_most_variables(const CallFacts& op) const {
+    const std::uint64_t had = variables_ & 0x5555'5555'5555'5555;
+    return 2 * std::popcount(had & ~op.variables) > std::popcount(had);
   }
 
   template <class Context>
@@ -172,10 +185,7 @@ class CallRule {
     first_ = op;
     is_past_first_ = false;
     role_ = Role::outside;
-    if (op.callee != 0 && !op.is_exact) {
-      first_lines_ = context.lines();
-      first_variables_ = context.variables();
-    }
+    if (op.callee != 0 && !op.is_exact) first_lines_ = context.lines();
     if (op.callee != 0 && (is_named_ || !context.prepares_steps())) {
       if (const std::optional<CallEdge> edge = begin_call(op.callee, context)) return edge;
     }
@@ -224,7 +234,8 @@ class CallRule {
   Role role_ = Role::outside;
   CallFacts first_;  ///< This is the first op of the present call.
   std::uint64_t first_lines_ = 0;
-  std::uint64_t first_variables_ = 0;
+  std::uint64_t position_ = 0;  ///< This and the next are of the latest op.
+  std::uint64_t variables_ = 0;
   bool is_past_first_ = false;
   std::uint64_t with_further_ops_ = 0;  ///< This callee has run other ops than its first.
   std::vector<Callee> callees_;

@@ -329,6 +329,9 @@ StepProfile read_profile(const Job& job, std::size_t index, const ProfileChoice&
   capture::RunFiles files = job.ranks[index].files;
   if (!steps && !step_marker) skip_middle_segments(files, {});
   collector::RunStats stats = collector::scan_run(files, step_marker, progress.first_pass());
+  for (collector::ProcessStats& process : stats.processes) {
+    if (choice.ignores_steps) process.steps = {};
+  }
   const std::optional<StepHistory> history =
       choice.of_whole_run ? read_step_history(files, stats, {steps.value_or(StepRange{})})
                           : std::nullopt;
@@ -362,6 +365,7 @@ StepProfile profile_steps(StepProfile profile, const collector::RunStats& stats,
   constexpr const char* kEmpty = "it holds no op and no GPU work";
   if (main == nullptr) throw std::runtime_error(kEmpty);
   profile.steps = main->steps.list.size();
+  profile.source = main->steps.source;
   profile.losses = losses_of(stats, profile.diagnostics);
   const std::vector<ComparedSpan> spans = spans_to_compare(*main, steps, profile);
   // Steps that are found by another marker than the job's are numbered on through an eviction.

@@ -73,6 +73,7 @@ struct StepProfile {
   std::uint32_t rank = 0;
   bool is_distributed = false;
   std::uint64_t steps = 0;  ///< The input has this many, compared or not.
+  collector::StepSource source = collector::StepSource::none;
   /// These steps are compared. With none, the whole run or its unfinished step stands for one.
   std::vector<std::uint64_t> numbers;
   std::optional<trace::StepClass> only;  ///< The steps of other classes were left out.
@@ -116,6 +117,7 @@ struct ProfileChoice {
   std::optional<StepRange> steps;  ///< Without them, all count but the job's first.
   bool of_whole_run = false;       ///< The steps come from the history if there is one.
   std::optional<trace::StepClass> only;
+  bool ignores_steps = false;
 };
 
 /// Reads `job.ranks[index]`. Throws if there is nothing to compare.

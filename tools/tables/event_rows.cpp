@@ -179,7 +179,7 @@ void EventRows::add_op(const trace::Op& op, const OpClass& op_class, const OpWor
   table.is_range.add(op_class.is_range);
   table.is_reentry.add(op_class.reenters);
   table.is_cut.add(op.unfinished || op.straddles != trace::Straddles::none);
-  table.bytes.add_if(work.bytes > 0, work.bytes);
+  table.bytes_moved.add_if(work.bytes > 0, work.bytes);
   table.end_row();
 }
 

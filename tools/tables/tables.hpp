@@ -128,7 +128,7 @@ struct Ops : Table {
   Bool is_range{*this, "is_range"};
   Bool is_reentry{*this, "is_reentry"};
   Bool is_cut{*this, "is_cut"};
-  Double bytes{*this, "bytes"};
+  Double bytes_moved{*this, "bytes_moved"};
 };
 
 struct Tensors : Table {

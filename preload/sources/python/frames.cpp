@@ -74,6 +74,22 @@ bool is_named(CodeView code, const wire::FunctionMarker& marker) {
          (qualified.empty() ? marker.may_name_class : qualified.ends_with(marker.whole));
 }
 
+/// Returns `wire::CallFacts::variables`.
+std::uint64_t variables_of(FrameView frame) {
+  if (locals_may_dangle || !frame.is_real()) return 0;
+  const std::size_t first = frame.code().argument_count();
+  const std::size_t end = std::min(frame.code().local_count(), first + 32);
+  std::uint64_t bits = 0;
+  for (std::size_t index = first; index < end; ++index) {
+    Object* const local = frame.local(index);
+    int overflow = 0;
+    const bool is_zero = local != nullptr && ObjectView(local).type() == api.integer_type &&
+                         api.integer_value(local, &overflow) == 0;
+    bits = (bits << 2) | (local == nullptr ? 0 : is_zero ? 1 : 3);
+  }
+  return bits;
+}
+
 FrameText describe(FrameView frame) {
   FrameText text = describe_function(frame.code());
   text.numbers.line = frame.line();
@@ -214,34 +230,16 @@ std::uint64_t hash_of_lines() {
       const std::uint64_t version = keywords != nullptr ? DictView(keywords).version() : 0;
       facts = {word(module), version, site, version != 0, has_module};
     } else if (marker != nullptr && is_named(code, *marker)) {
-      facts = {word(code.address()), 0, site};
+      facts = {.callee = word(code.address()),
+               .site = site,
+               .position = frame.position(),
+               .variables = variables_of(frame)};
     } else if (facts.callee != 0 && !facts.is_exact) {
       facts.call = hash_words(facts.call, word(code.address()), frame.position());
     }
     has_module |= module != nullptr;
   }
   return facts;
-}
-
-std::uint64_t variables_of(const wire::FunctionMarker& marker) {
-  const FrameGuard guard;
-  FrameView outermost(nullptr);
-  FrameView frame = locals_may_dangle ? FrameView(nullptr) : top_frame(guard);
-  for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
-    if (frame.is_real() && is_named(frame.code(), marker)) outermost = frame;
-  }
-  if (!outermost) return 0;
-  const std::size_t first = outermost.code().argument_count();
-  const std::size_t end = std::min(outermost.code().local_count(), first + 32);
-  std::uint64_t bits = 0;
-  for (std::size_t index = first; index < end; ++index) {
-    Object* const local = outermost.local(index);
-    int overflow = 0;
-    const bool is_zero = local != nullptr && ObjectView(local).type() == api.integer_type &&
-                         api.integer_value(local, &overflow) == 0;
-    bits = (bits << 2) | (local == nullptr ? 0 : is_zero ? 1 : 3);
-  }
-  return bits;
 }
 
 bool is_in_function(bool (*matches)(std::string_view name)) {

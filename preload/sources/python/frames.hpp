@@ -69,10 +69,6 @@ std::uint64_t hash_of_lines();
 /// it names. A module's `callee` is its address.
 wire::CallFacts find_call(const wire::FunctionMarker* marker);
 
-/// Returns two bits for each of the first variables of the function that `marker` names: that it
-/// has a value, and that this is not the number 0. A turn of a loop sets further bits.
-std::uint64_t variables_of(const wire::FunctionMarker& marker);
-
 /// Tells whether any of the thread's frames runs a function whose name `matches`.
 bool is_in_function(bool (*matches)(std::string_view name));
 

@@ -25,14 +25,14 @@ wire::ClockPair read_clocks() {
 }
 
 /// Finds the call that the op is in. A compiled region outside any module is a call of its own.
-wire::CallFacts facts_of(std::string_view name, const wire::FunctionMarker* marker,
+wire::CallFacts facts_of(std::string_view name, bool is_range, const wire::FunctionMarker* marker,
                          std::uint64_t& regions) {
   wire::CallFacts facts = python::find_call(marker);
   const bool is_compiled = name.starts_with(wire::kCompiledRegionPrefix);
   if (is_compiled && facts.callee == 0 && marker == nullptr)
     facts = {hash_text(0, wire::region_of(name)), ++regions, 0, true};
   facts.is_compiled = is_compiled;
-  if (facts.callee != 0 && !facts.is_exact) facts.site = hash_text(facts.site, name);
+  if (facts.callee != 0 && !facts.is_exact && !is_range) facts.site = hash_text(facts.site, name);
   return facts;
 }
 
@@ -41,11 +41,7 @@ wire::CallFacts facts_of(std::string_view name, const wire::FunctionMarker* mark
 struct ThreadCalls::Context {
   const ThreadCalls& thread;
   std::string_view op_name;
-  const wire::FunctionMarker* marker;
 
-  [[nodiscard]] std::uint64_t variables() const {
-    return marker != nullptr ? python::variables_of(*marker) : 0;
-  }
   static std::uint64_t lines() { return python::hash_of_lines(); }
   [[nodiscard]] std::string_view name() const { return op_name; }
   static bool prepares_steps() { return python::is_in_function(wire::prepares_steps); }
@@ -80,13 +76,14 @@ void lose_calls() {
   if (std::exchange(holder_, is_range ? nullptr : holder) == this) return;
   is_in_call_ = false;
   for (std::size_t index = 0; index < kTallies.size(); ++index) {
-    if (counts_calls(*kTallies[index])) count(*kTallies[index], counts_[index], name);
+    if (counts_calls(*kTallies[index])) count(*kTallies[index], counts_[index], name, is_range);
   }
   // Like an operator, such a range hides the calls inside it.
   if (is_range && !counts_[0].marker && wire::names_warm_up(name)) holder_ = holder;
 }
 
-[[gnu::hot]] void ThreadCalls::count(StepTally& tally, Count& count, std::string_view name) {
+[[gnu::hot]] void ThreadCalls::count(StepTally& tally, Count& count, std::string_view name,
+                                     bool is_range) {
   const bool is_fresh = !count.rule || count.round != tally.round || count.losses != losses;
   if (is_fresh) [[unlikely]] {
     const ErrnoGuard keep_errno;
@@ -98,8 +95,8 @@ void lose_calls() {
     python::add_exit_hook();
   }
   const wire::FunctionMarker* const named = count.marker ? &*count.marker : nullptr;
-  const wire::CallFacts facts = facts_of(name, named, regions_);
-  std::optional<CallEdge> edge = count.rule->add(facts, Context{*this, name, named});
+  const wire::CallFacts facts = facts_of(name, is_range, named, regions_);
+  std::optional<CallEdge> edge = count.rule->add(facts, Context{*this, name});
   is_in_call_ |= count.rule->is_in_call();
   if (!edge) [[likely]] {
     return;

@@ -49,7 +49,7 @@ class ThreadCalls {
     std::uint32_t losses = 0;
   };
 
-  void count(StepTally& tally, Count& count, std::string_view name);
+  void count(StepTally& tally, Count& count, std::string_view name, bool is_range);
   void leave_operator();
 
   const void* holder_ = nullptr;

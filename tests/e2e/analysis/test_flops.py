@@ -1,6 +1,7 @@
 """The tables by op and shape count the calls that the job made and the FLOPs that it did."""
 
 import copy
+import re
 import textwrap
 
 import pytest
@@ -155,10 +156,9 @@ def test_a_shape_has_a_row_with_its_rate(job):
     assert row["flops_per_second"] == pytest.approx(row["flops"] / row["host_ns"] * 1e9)
     assert rows["aten::mm", "float[9, 9], float[9, 9]"]["flops"] is None
     assert ("aten::cat", "(" + "float[8, 64], " * 4 + "... of 6)") in rows
-    assert (
-        "FLOP/s  aten::mm float[8, 64], float[64, 32]"
-        in run.window("summary", run.window.capture, "--top", "99").stdout
-    )
+    assert row["bytes"] == 3 * 4 * (8 * 64 + 64 * 32 + 8 * 32)
+    text = run.window("summary", run.window.capture, "--top", "99").stdout
+    assert re.search(r"FLOP/s +2\.91  aten::mm float\[8, 64\], float\[64, 32\]", text)
 
 
 def test_without_arguments_no_flops_are_made_up(job):

@@ -189,7 +189,7 @@ def test_tables_sort_by_value_and_filter(page, trained):
     names = {row[0] for row in page.rows("#totals")}
     assert names == {op["name"] for op in ops if "addmm" in op["name"].lower()}
     page.click("#totals button", "Shapes")
-    assert any("[16, 32]" in row[1] and row[-1].endswith("FLOP/s") for row in page.rows("#totals"))
+    assert any("[16, 32]" in row[1] and row[-2].endswith("FLOP/s") for row in page.rows("#totals"))
 
 
 def test_memory_shows_the_peak_and_its_holder(page, trained):

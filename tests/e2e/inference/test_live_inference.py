@@ -51,6 +51,20 @@ def test_each_trigger_gets_its_whole_steps(any_optap, options):
     job.end()
 
 
+def test_a_window_keeps_the_training_that_follows_calls(any_optap):
+    job = Puppet.start(any_optap, "--paused", first=FIRST)
+    window = job.record("""
+        for _ in range(3): generate(model, prompt(), 5)
+        torch.set_grad_enabled(True)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for _ in range(6):
+            model(prompt(), {}).sum().backward()
+            optimizer.step()
+    """)
+    job.end()
+    assert [step["number"] for step in window.summary()["steps"]][-4:] == [2, 3, 4, 5]
+
+
 def test_a_timed_window_has_no_step_that_it_cut(any_optap):
     job = Puppet.start(any_optap, "--paused", first=FIRST)
     job("model.layers[0].register_forward_hook(lambda *_: time.sleep(0.03)); None")

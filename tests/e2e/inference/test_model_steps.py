@@ -4,7 +4,7 @@ import json
 import statistics
 
 import pytest
-from inference_support import GENERATOR, forms, kinds_of_findings
+from inference_support import GENERATOR, SERVE, forms, kinds_of_findings
 from report_support import Report
 
 # Each part leaves a range behind, so that one job can hold them all.
@@ -236,6 +236,26 @@ def test_a_function_that_begins_with_a_loop_is_one_step_for_each_call(any_optap)
     )
     any_optap.run(job, "--step-marker", "serve.py:generate")
     assert forms(any_optap.summary()) == [("mixed", 1, 11, 3)]
+
+
+def test_a_function_whose_first_op_varies_is_one_step_for_each_call(any_optap):
+    job = (
+        GENERATOR
+        + """
+        def answer(number):
+            if number % 4 == 0: torch.zeros(1)
+            tokens = prompt()
+            generate(model, tokens, 2)
+        for number in range(8): answer(number)
+        """
+    )
+    any_optap.run(job, "--step-marker", "answer")
+    assert forms(any_optap.summary()) == [("mixed", 1, 9, 8)]
+
+
+def test_a_function_that_begins_with_a_numbered_range_is_a_marker_for_a_reader(any_optap):
+    any_optap.run([any_optap.python, SERVE, "--requests", "6"])
+    assert forms(any_optap.summary("--step-marker", "handle")) == [("mixed", 1, 41, 6)]
 
 
 def test_a_range_on_several_threads_at_once_gives_a_step_for_each_instance(any_optap):

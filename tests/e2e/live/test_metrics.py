@@ -113,7 +113,10 @@ def test_prometheus_scrapes_a_paused_job(any_optap):
     assert query("optap_last_step_age_seconds")[0] >= 3
     text = fetch(url)
     lint(any_optap, text)
-    assert types_in(text) == {name: kind for name, kind in documented() if "_gpu_" not in name}
+    of_other_jobs = re.compile("_gpu_|_call_|_tokens_")
+    assert types_in(text) == {
+        name: kind for name, kind in documented() if not of_other_jobs.search(name)
+    }
     job.end()
 
 

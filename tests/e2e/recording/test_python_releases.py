@@ -39,7 +39,8 @@ class Release(Optap):
         return super().traced(job, "--nvtx", *options)
 
     def modules(self):
-        return {span["name"]: span["args"].get("Module") for span in self.export().spans}
+        spans = (span for span in self.export().spans if "inferred" not in span["args"])
+        return {span["name"]: span["args"].get("Module") for span in spans}
 
     def calls(self):
         return [span for span in self.export().frames if "inferred" not in span["args"]]

@@ -13,10 +13,8 @@ namespace {
 struct MadeUpContext {
   std::string_view op = "aten::mm";
   std::chrono::milliseconds waited{0};
-  std::uint64_t bits = 0;
 
   static std::uint64_t lines() { return 0; }
-  [[nodiscard]] std::uint64_t variables() const { return bits; }
   [[nodiscard]] std::string_view name() const { return op; }
   static bool prepares_steps() { return false; }
   [[nodiscard]] std::chrono::milliseconds pause() const { return waited; }
@@ -60,14 +58,21 @@ TEST_CASE("calls are grouped into steps") {
 TEST_CASE("the return of a function's first op begins a step, unless a loop has turned") {
   CallRule rule(true);
   const auto begins = [&](std::uint64_t site, std::uint64_t variables) {
-    return rule.add({.callee = 1, .site = site}, MadeUpContext{.bits = variables}) ==
-           CallEdge::begins_step;
+    return rule.add({.callee = 1, .site = site, .position = site, .variables = variables},
+                    MadeUpContext{}) == CallEdge::begins_step;
   };
   CHECK(begins(1, 0b0001));
   CHECK_FALSE(begins(2, 0b0001));
   CHECK_FALSE(begins(1, 0b1111));
   CHECK_FALSE(begins(2, 0b1111));
   CHECK(begins(1, 0b0001));
+
+  SUBCASE("a call may begin with another op") {
+    CHECK_FALSE(begins(5, 0b111111));
+    CHECK_FALSE(begins(3, 0b001111));
+    CHECK_FALSE(begins(5, 0b111111));
+    CHECK(begins(3, 0b000011));
+  }
 }
 
 TEST_CASE("a marker names a function by its module, file or class") {

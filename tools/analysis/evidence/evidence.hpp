@@ -7,10 +7,10 @@
 #include "tools/analysis/evidence/op_differences.hpp"
 #include "tools/analysis/evidence/recompiles.hpp"
 #include "tools/analysis/evidence/step_outlines.hpp"
-#include "tools/analysis/evidence/step_work.hpp"
 #include "tools/analysis/samples/sampled_steps.hpp"
 #include "tools/analysis/steps/host_steps.hpp"
 #include "tools/analysis/totals/gpu_totals.hpp"
+#include "tools/analysis/totals/step_work.hpp"
 
 namespace optap::tools {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tools/analysis/base/duration_histogram.hpp"
-#include "tools/analysis/evidence/step_work.hpp"
+#include "tools/analysis/totals/step_work.hpp"
 
 namespace optap::tools {
 

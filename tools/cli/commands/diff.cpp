@@ -103,6 +103,14 @@ class RankComparer {
     };
     StepProfile before = read(before_);
     StepProfile after = read(after_);
+    // An input without stacks may not show the calls that the other one does.
+    for (auto [one, other] : {std::pair(&before, &after), std::pair(&after, &before)}) {
+      if (one->source != collector::StepSource::model || other->steps > 0 || options_.steps ||
+          why_steps_are_lost(other->losses, {}, 0, {}))
+        continue;
+      choice = {.ignores_steps = true};
+      *one = read(one == &before ? before_ : after_);
+    }
     if (before.numbers.empty() && !after.numbers.empty()) refuse_without_steps(before_, before);
     if (after.numbers.empty() && !before.numbers.empty()) refuse_without_steps(after_, after);
     if (options_.fail_above) {

@@ -9,7 +9,7 @@ class Module:
     def __getattr__(self, name):
         return self._modules[name]
 
-    def _wrapped_call_impl(self, *arguments):
-        return self.forward(self, *arguments)
+    def _wrapped_call_impl(self, *arguments, **keywords):
+        return self.forward(self, *arguments, **keywords)
 
     __call__ = _wrapped_call_impl

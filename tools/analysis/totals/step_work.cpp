@@ -1,4 +1,4 @@
-#include "tools/analysis/evidence/step_work.hpp"
+#include "tools/analysis/totals/step_work.hpp"
 
 #include <algorithm>
 #include <utility>
