@@ -269,7 +269,7 @@ std::string SessionController::waiting_status(std::uint64_t step, std::string_vi
     status += fmt::format(", counted by what is named '{}'", marker);
   } else if (most_steps() == 0) {
     status +=
-        "; the job has ended none so far. If it has no optimizer and calls no model, take a window "
+        "; none has been counted so far. If the job is busy, take a window "
         "of --duration, whose summary suggests a --step-marker";
   }
   return status;
@@ -301,7 +301,11 @@ void SessionController::wait_for_end(Time now) {
   }
 
   const auto has_closed = [this](const TracedProcess& one) {
-    return phase_of(one) >= WindowPhase::settling;
+    // A job closes its window as the next step begins, which in a quiet server may be never.
+    const bool is_done =
+        session_.keeps_history && goes_by_steps(one) &&
+        one.store().meter().is_idle_after(std::max(command_.stop_step, one.steps() + 1));
+    return is_done || phase_of(one) >= WindowPhase::settling;
   };
   if (any_process(has_closed)) {
     const bool lags = any_process([&](const TracedProcess& process) {

@@ -23,6 +23,8 @@ constexpr std::chrono::seconds kLongestExit{30};
 /// A slowdown shows in each class of steps, and within this time that is one incident.
 constexpr std::chrono::minutes kSameSlowdown{1};
 constexpr std::size_t kMostClasses = 256;
+/// A job may try its model out so often before it trains, and nobody misses those calls.
+constexpr std::uint64_t kMostCallsOfSetUp = 20;
 
 /// A job that its user or its scheduler has stopped has not crashed.
 bool is_stop_signal(int signal) {
@@ -48,14 +50,10 @@ void RunHistory::update(ProcessStore& process, capture::ClockSample now) {
 }
 
 void RunHistory::restart_if_due(ProcessStore& process) {
-  if (!process.meter().take_restart() || processes_.erase(process.number()) == 0) return;
+  const std::optional<std::uint64_t> calls = process.meter().take_restart();
+  if (!calls || processes_.erase(process.number()) == 0) return;
   store_.restart(process.number());
-  // Their steps have lost their numbers.
-  if (!processes_.empty()) return;
-  for (const IncidentLog::Id id :
-       incidents_.find([&](const Incident& one) { return one.unix_time >= stepping_since_; }))
-    incidents_.remove(id);
-  hang_without_threads_.reset();
+  if (*calls > kMostCallsOfSetUp) run_.log(capture::CallsWithdrawn{*calls});
 }
 
 AnomalyDetector& RunHistory::detector_of(Process& state, const MeteredStep& step) {

@@ -90,6 +90,9 @@ class Diagnoser {
     }
     add_count(history, journal.lost_history_steps, "step",
               "the history lacks {}, for which there was no room");
+    add_count(early_calls, journal.withdrawn_calls, "call",
+              "steps count again from the optimizer on, so the history lacks {} before it; their "
+              "incidents keep the old numbers");
     for (const std::string& message : journal.untraced_entries) add(untraced, message);
   }
 

@@ -43,6 +43,7 @@ enum class DiagnosticKind : std::uint8_t {
   unfinished,
   dead_rank,
   launches,
+  early_calls,
   no_marker,
 };
 

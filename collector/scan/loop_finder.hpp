@@ -8,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "formats/trace/stacks.hpp"
 #include "formats/trace/values.hpp"
 
 namespace optap::collector {
@@ -23,14 +24,18 @@ struct LoopMarker {
 class LoopFinder {
  public:
   /// Each op that has only user ranges around it, in order.
-  void add(const trace::Operator& op, bool is_in_module) {
+  void add(const trace::Operator& op, const trace::Stack& stack) {
     ++ops_;
-    if (is_in_module) return;
+    if (stack && stack->module_frame != nullptr) return;
     if (by_name_.size() == kMostLoopNames && !by_name_.contains(op.name_hash)) return;
     Rhythm& rhythm = by_name_[op.name_hash];
     const std::uint64_t gap = ops_ - std::exchange(rhythm.last, ops_);
+    const std::uint64_t site = stack ? stack->hash : 0;
+    rhythm.is_unfit |= std::exchange(rhythm.site, site) != site && rhythm.marker.calls > 0;
     if (++rhythm.marker.calls == 1) {
       rhythm.marker.name = op.name;
+      for (const trace::Frame* frame = stack.get(); frame != nullptr; frame = frame->outer.get())
+        rhythm.is_unfit |= frame->function == "__init__";
     } else if (std::exchange(rhythm.gap, gap) == gap) {
       if (++rhythm.run * gap <= rhythm.covered) return;
       rhythm.repeats = rhythm.run;
@@ -49,7 +54,8 @@ class LoopFinder {
     };
     const Rhythm* best = nullptr;
     for (const auto& [name, rhythm] : by_name_) {
-      const bool is_loop = rhythm.repeats >= kFewestRepeats && rhythm.covered >= ops_ / 4;
+      const bool is_loop =
+          !rhythm.is_unfit && rhythm.repeats >= kFewestRepeats && rhythm.covered >= ops_ / 4;
       if (is_loop && (best == nullptr || rank(rhythm) > rank(*best))) best = &rhythm;
     }
     return best != nullptr ? std::optional(best->marker) : std::nullopt;
@@ -66,6 +72,8 @@ class LoopFinder {
     std::uint64_t run = 0;      ///< So many of its last gaps equal the one before.
     std::uint64_t repeats = 0;  ///< This is the run that has covered the most ops.
     std::uint64_t covered = 0;
+    std::uint64_t site = 0;
+    bool is_unfit = false;  ///< Other lines call it too, or it only builds a model.
   };
 
   tsl::robin_map<std::uint64_t, Rhythm> by_name_;

@@ -285,8 +285,7 @@ bool StepFinder::needs_surface(const Thread& thread) {
 
 void StepFinder::note_surface(Thread& thread, const capture::Begin& begin, Ticks parent_begin) {
   const bool has_markers = !thread.evidence.iterations.empty();
-  if (!has_markers)
-    thread.loops.add(*begin.call->op, begin.stack && begin.stack->module_frame != nullptr);
+  if (!has_markers) thread.loops.add(*begin.call->op, begin.stack);
   auto& surface = thread.evidence.surface;
   if (!has_markers && surface.size() == kSurfaceOps) surface.pop_front();
   surface.push_back({begin.call->op->name_hash, begin.ticks, parent_begin, begin.sequence});

@@ -213,14 +213,16 @@ void StepMeter::on_metadata(const capture::Metadata& metadata) {
 void StepMeter::on_call(const capture::Metadata& metadata, const wire::ModelCall& verdict) {
   if ((verdict.serves & wire::ModelCall::kHistory) == 0) return;
   if (verdict.is(wire::CallEdge::begins_step)) {
+    if (!first_call_) first_call_ = verdict.step;
     stepping_thread_ = metadata.thread;
     const std::int32_t tid = threads_[metadata.thread].tid;
     if (std::exchange(stepping_tid_, tid) != tid) last_look_.reset();
   } else if (verdict.is(wire::CallEdge::withdraws)) {
     // The first turn of a training loop has often been taken for a call.
     Step& step = steps_.back();
+    withdrawn_ = step.first;
+    first_call_.reset();
     if (step.first > 0) step = {.begin = progress_, .is_recorded = is_recording_};
-    has_restarted_ = true;
     for (const Stretch& stretch : std::exchange(stretches_, {})) count(stretch, step);
   }
 }
@@ -420,7 +422,11 @@ std::vector<MeteredStep> StepMeter::take_steps(capture::ClockSample now, bool is
     if (!row.has(capture::HistoryRow::kEvaluates)) usual_length_ = row.mean();
     steps_.pop_front();
   }
-  if (has_calls) std::ranges::move(take_calls(now.ticks, is_final), std::back_inserter(complete));
+  if (has_calls) {
+    std::ranges::move(take_calls(now.ticks, is_final), std::back_inserter(complete));
+  } else {
+    calls_.take_ended(now.ticks);  // They are instances of a marker that only ends steps.
+  }
   return complete;
 }
 
@@ -454,7 +460,11 @@ MeteredStep StepMeter::metered(const CallStep& call, Ticks end) const {
   step.parts.of(HostPart::backward) = static_cast<double>(call.in_backward);
   step.looks = kFewestOwnLooks;
   for (const Stretch& stretch : stretches_) {
-    if (stretch.tid == 0 || stretch.tid == threads_[call.thread].tid) count(stretch, step);
+    // A look at the idle time around a call says nothing of it.
+    const bool is_beside =
+        !stretch.cause && (stretch.look.ticks < call.begin || stretch.look.ticks > end);
+    if (!is_beside && (stretch.tid == 0 || stretch.tid == threads_[call.thread].tid))
+      count(stretch, step);
   }
   MeteredStep result = metered(step);
   if (!is_recording_) result.row.flags &= ~capture::HistoryRow::kRecorded;

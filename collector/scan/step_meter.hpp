@@ -57,11 +57,17 @@ class StepMeter {
   /// `is_final` that is all that have ended.
   std::vector<MeteredStep> take_steps(capture::ClockSample now, bool is_final);
 
-  /// Returns true, once, if the steps so far were calls that the job has withdrawn. The count has
-  /// then started again.
-  bool take_restart() { return std::exchange(has_restarted_, false); }
+  /// Returns, once, the number of steps so far if they were calls that the job has withdrawn. The
+  /// count has then started again.
+  std::optional<std::uint64_t> take_restart() { return std::exchange(withdrawn_, std::nullopt); }
 
   [[nodiscard]] std::uint64_t ended_steps() const { return steps_.back().first; }
+  /// A job that has missed calls numbers the others from 1.
+  [[nodiscard]] bool skips_first_number() const { return first_call_ == 1 && ended_steps() > 0; }
+  /// Tells whether the steps are calls, of which `count` have ended and no further one has begun.
+  [[nodiscard]] bool is_idle_after(std::uint64_t count) const {
+    return calls_.are_the_steps() && calls_.latest_open() == nullptr && ended_steps() >= count;
+  }
   /// Where the steps are calls, it equals `since_progress`.
   [[nodiscard]] trace::Time since_last_step(capture::Ticks now) const;
   /// Returns for how long the stepping thread has neither ended a step nor worked on a model. A job
@@ -172,7 +178,8 @@ class StepMeter {
   StackRoles roles_{&sources_};
   CallSteps calls_;
   std::deque<Stretch> stretches_;
-  bool has_restarted_ = false;
+  std::optional<std::uint64_t> first_call_;
+  std::optional<std::uint64_t> withdrawn_;
   std::vector<Thread> threads_;
   std::int32_t stepping_tid_;
   std::optional<capture::ThreadIndex> stepping_thread_;

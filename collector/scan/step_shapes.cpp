@@ -88,6 +88,7 @@ void StepShapes::add(const trace::Call& call, const capture::OpForm* form, bool 
       (has_gradients && !pass_.has_gradients && !pass_.is_empty() && models.has_trained))
     end_pass(false, models);
   pass_.has_gradients |= has_gradients;
+  pass_.has_custom_attention |= role == ShapeRole::custom_attention;
   pass_.has_loss |= role == ShapeRole::loss;
   if (!needs(role)) return;
   if (form == nullptr || form->stored_signature.empty()) return read(role, call.inputs, models);
@@ -125,14 +126,16 @@ void StepShapes::read(ShapeRole role, const trace::Signature& inputs, ModelFacts
 
 StepKind StepShapes::kind_of_pass(double tokens, bool is_packed, const ModelFacts& models) const {
   const bool has_sampled = pass_.samples > 0;
+  // A CUDA graph or compiled code may hide all but the sampling.
+  const bool only_samples_again =
+      has_sampled && tokens + pass_.elements == 0 && pass_.samples == previous_.samples;
   if (is_packed) {
     if (pass_.samples == tokens) return StepKind::decode;
     if (pass_.keys > 0) return pass_.keys == tokens ? StepKind::prefill : StepKind::mixed;
     if (pass_.samples == 1) return StepKind::prefill;
-  } else if (pass_.queries == 1 && pass_.keys > 1 && (has_sampled || continues_)) {
+  } else if (only_samples_again ||
+             (pass_.queries == 1 && pass_.keys > 1 && (has_sampled || continues_))) {
     return StepKind::decode;
-  } else if (has_sampled && tokens + pass_.elements == 0 && pass_.samples == previous_.samples) {
-    return StepKind::decode;  // A CUDA graph or compiled code has hidden all but the sampling.
   } else if (has_sampled && tokens > 0 && models.has_decoded) {
     return StepKind::prefill;
   }
@@ -152,7 +155,7 @@ void StepShapes::end_pass(bool trains, ModelFacts& models) {
   const bool is_packed =
       pass_.samples > 0 &&
       (attends ? batch == 1 && pass_.samples > 1 && (pass_.samples < tokens || pass_.keys > tokens)
-               : tokens > 0 && pass_.embedded_batch == 0);
+               : pass_.has_custom_attention && tokens > 0 && pass_.embedded_batch == 0);
   continues_ = attends && (pass_.keys == previous_.keys + pass_.queries ||
                            (pass_.keys == previous_.keys && previous_.samples > 0));
   trace::StepForm form{.kind = trains ? StepKind::train : kind_of_pass(tokens, is_packed, models)};

@@ -47,6 +47,7 @@ class StepShapes {
     double elements = 0;
     double samples = 0;  ///< So many tokens were picked from the vocabulary.
     bool convolves = false;
+    bool has_custom_attention = false;
     bool has_gradients = false;
     bool has_loss = false;
 

@@ -74,7 +74,8 @@ class ProcessStore final : public capture::RecordSink {
   /// This count goes on outside windows, if the run keeps a history.
   [[nodiscard]] std::uint64_t counted_steps() const {
     // Only the meter knows that the last of a job's calls has ended.
-    return std::max(counted_steps_, meter_ ? meter_->ended_steps() : 0);
+    if (!meter_) return counted_steps_;
+    return std::max(counted_steps_, meter_->ended_steps()) - (meter_->skips_first_number() ? 1 : 0);
   }
   /// The run must keep a history.
   [[nodiscard]] StepMeter& meter() { return *meter_; }

@@ -35,6 +35,7 @@ constexpr trace::Overloaded kFieldsOf{
     [](Watched& /*e*/) { return std::tie(); },
     [](HistoryLost& e) { return std::tie(e.steps); },
     [](XidSeen& e) { return std::tie(e.uuid, e.code, e.device, e.is_used); },
+    [](CallsWithdrawn& e) { return std::tie(e.calls); },
     [](RankPlace& e) {
       return std::tie(e.source, e.rank, e.world_size, e.restarts, e.launch, e.local_rank);
     },
@@ -128,6 +129,7 @@ void Journal::add(const JournalEntry& entry) {
                  [&](const EvictionBegan& began) { evictions[began.window] = began.reason; },
                  [&](const Watched& /*watched*/) { is_watched = true; },
                  [&](const HistoryLost& lost) { lost_history_steps = lost.steps; },
+                 [&](const CallsWithdrawn& gone) { withdrawn_calls += gone.calls; },
                  [&](const XidSeen& xid) { xids.push_back(xid); },
                  [&](const RendezvousSeen& seen) {
                    processes[seen.process].origin = seen.origin;

@@ -95,11 +95,16 @@ struct XidSeen {
   bool operator==(const XidSeen&) const = default;
 };
 
+/// So many calls of models were steps until the job made an optimizer, and have left the history.
+struct CallsWithdrawn {
+  std::uint64_t calls = 0;
+};
+
 /// An entry is stored under its position here: a new kind goes at the end.
 using JournalEntry =
     std::variant<RunStarted, UntracedEntry, StoringStopped, RunEnded, GpuUnavailable, Listening,
                  WindowOpened, WindowClosed, CollectorPlaced, ProcessBorn, ProcessRanked, RankDied,
-                 EvictionBegan, RendezvousSeen, Watched, HistoryLost, XidSeen>;
+                 EvictionBegan, RendezvousSeen, Watched, HistoryLost, XidSeen, CallsWithdrawn>;
 
 struct Journal {
   std::optional<RunStarted> started;
@@ -115,6 +120,7 @@ struct Journal {
   std::map<std::uint32_t, ProcessRankInfo> processes;
   bool is_watched = false;
   std::uint64_t lost_history_steps = 0;
+  std::uint64_t withdrawn_calls = 0;
   std::vector<XidSeen> xids;
   std::uint64_t skipped_entries = 0;  ///< A later optap wrote these, or a part of each.
 

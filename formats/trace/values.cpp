@@ -61,7 +61,9 @@ ShapeRole shape_role_of(std::string_view name) {
   if (wire::selects(name)) return selection;
   if (name.starts_with("aten::_scaled_dot_product_") && !name.ends_with("backward"))
     return attention;
-  return name.starts_with("aten::") && name.ends_with("_loss") ? loss : none;
+  if (name.starts_with("aten::")) return name.ends_with("_loss") ? loss : none;
+  const auto has = [name](std::string_view part) { return name.find(part) != name.npos; };
+  return has("::") && (has("attention") || has("attn")) ? custom_attention : none;
 }
 
 }  // namespace

@@ -161,7 +161,8 @@ enum class ShapeRole : std::uint8_t {
   none,
   embedding,
   attention,
-  scores,  ///< It is a softmax, perhaps of attention.
+  custom_attention,  ///< Its shapes are not known, but its name shows a transformer.
+  scores,            ///< It is a softmax, perhaps of attention.
   convolution,
   linear,
   product,

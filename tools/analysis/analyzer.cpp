@@ -33,8 +33,8 @@ std::vector<PythonFunction> python_functions_of(const SampledSteps& sampled) {
   return rows;
 }
 
-trace::Time time_between(const StepTimes& times, const trace::Process& process) {
-  if (!times.are_calls || times.steps.empty()) return {};
+std::optional<trace::Time> time_between(const StepTimes& times, const trace::Process& process) {
+  if (!times.are_calls || times.steps.empty()) return std::nullopt;
   trace::Time sum{};
   trace::Time reached = times.steps[0].begin;
   for (const StepTime& step : times.steps) {

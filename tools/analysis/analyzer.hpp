@@ -43,7 +43,7 @@ struct Analysis {
   KindTotals kinds;
   /// Where the steps are calls, this much time lies between them. It leaves out pauses of the
   /// trace.
-  trace::Time between_steps{};
+  std::optional<trace::Time> between_steps;
   std::vector<RangeRow> ranges;
   const DevicePeaks* peaks = nullptr;  ///< They are those of the main process's GPU.
   OpRanking ops;
@@ -130,7 +130,7 @@ class Analyzer final : public trace::Ignoring<trace::Thread, trace::GpuRange, tr
   MemoryPeaks memory_;
   RangeTotals ranges_;
   const DevicePeaks* peaks_ = nullptr;
-  trace::Time between_steps_{};
+  std::optional<trace::Time> between_steps_;
 
   std::optional<Evidence> evidence_;  ///< It exists once the main process has begun.
   // The main process's ops and GPU work lie between these.

@@ -77,9 +77,11 @@ std::vector<ReportTimeline::Interval> intervals_of(const tools::Summary& summary
   add("slowest", times.slowest);
   // The typical step is of one kind only.
   for (const tools::StepTotal& kind : analysis.kinds.by_kind) {
-    const auto step = std::ranges::find(times.steps, kind.lengths.p50, &StepTime::length);
+    const auto step = std::ranges::min_element(times.steps, {}, [&](const StepTime& one) {
+      return std::pair(one.form.kind != kind.kind, std::chrono::abs(one.length - kind.lengths.p50));
+    });
     const auto typical = std::ranges::find(times.steps, analysis.typical_step, &StepTime::number);
-    if (step != times.steps.end() && typical != times.steps.end() &&
+    if (typical != times.steps.end() && step->form.kind == kind.kind &&
         typical->form.kind != kind.kind)
       add(name_of(kind.kind), *step);
   }

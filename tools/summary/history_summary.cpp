@@ -235,6 +235,8 @@ void add_history_notes(TextPage& page, const Summary& summary) {
   if (history.is_thinned())
     page.field("",
                "the history is thinned: apart from outliers, it has the means of several steps");
+  if (history.is_thinned() && history.has_calls && !summary.analysis.kinds.by_kind.empty())
+    page.field("", "the figures for kinds of steps are of those whose ops were read");
 }
 
 text::Json history_json(const Summary& summary) {

@@ -30,6 +30,7 @@ JsonObject process_json(const RunStats& run, const ProcessStats& one, const Even
       .add("main", &one == run.main_process())
       .add("threads", counts.threads)
       .add("ops", counts.ops)
+      .add("steps", one.steps.list.size())
       .add("stalled_ns", one.stalled)
       .add("direct_hooks", JsonObject()
                                .add("share", hooks.share())
@@ -147,7 +148,7 @@ void add_steps(JsonObject& all, const Summary& summary, const text::Json& steps)
           history ? history->median : only_if(!times.steps.empty(), times.median));
   all.add("typical_step", analysis.typical_step);
   all.add("breakdown", only_if(!times.steps.empty(), breakdown_json(analysis.breakdown)));
-  all.add("between_steps_ns", only_if(times.are_calls, analysis.between_steps));
+  all.add("between_steps_ns", analysis.between_steps);
   all.add("step_kinds", kinds_json(analysis.kinds));
   all.add("serving", serving_json(analysis.kinds));
   all.add("history", history ? std::optional(history_json(summary)) : std::nullopt);

@@ -23,13 +23,7 @@ std::string latency_text(const Percentiles& lengths) {
                      duration(lengths.p99));
 }
 
-}  // namespace
-
-void add_serving(TextPage& page, const Analysis& analysis) {
-  const KindTotals& kinds = analysis.kinds;
-  if (analysis.between_steps > kinds.all.time / 100)
-    page.field("",
-               duration(analysis.between_steps) + " of idle time or other work lies between them");
+void add_token_times(TextPage& page, const KindTotals& kinds) {
   std::string_view title = "Serving";
   if (const StepTotal* const prefill = kinds.find(StepKind::prefill)) {
     page.field(std::exchange(title, ""),
@@ -39,6 +33,22 @@ void add_serving(TextPage& page, const Analysis& analysis) {
     page.field(std::exchange(title, ""), "time per token: " + latency_text(decode->lengths));
   if (const std::optional<double> rate = kinds.generating.generated_per_second)
     page.field(title, amount_cell(rate) + " tokens a second are generated while steps run");
+}
+
+}  // namespace
+
+void add_serving(TextPage& page, const Analysis& analysis) {
+  const KindTotals& kinds = analysis.kinds;
+  if (analysis.between_steps && *analysis.between_steps > kinds.all.time / 100)
+    page.field("",
+               duration(*analysis.between_steps) + " of idle time or other work lies between them");
+  if (kinds.has_several_decoders) {
+    page.field(
+        "Serving",
+        "several models generate, as in speculative decoding, so a step need not be a token");
+  } else {
+    add_token_times(page, kinds);
+  }
   if (kinds.all.flop_utilization && kinds.all.flop_rate) {
     page.field("MFU",
                fmt::format("{} of the GPU's peak, at {} in products, convolutions and attention",
@@ -90,7 +100,7 @@ text::Json kinds_json(const KindTotals& kinds) {
 }
 
 std::optional<text::Json> serving_json(const KindTotals& kinds) {
-  if (kinds.generating.steps == 0) return std::nullopt;
+  if (kinds.generating.steps == 0 || kinds.has_several_decoders) return std::nullopt;
   const auto latency = [&](StepKind kind) -> std::optional<text::Json> {
     const StepTotal* const total = kinds.find(kind);
     if (total == nullptr) return std::nullopt;

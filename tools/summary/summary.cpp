@@ -62,6 +62,9 @@ class SummaryReader {
     for (capture::Incident& incident : summary_.incidents)
       explain_incident(incident, summary_.analysis, job_.ranks[summary_.shown].rank);
     if (!summary_.history) return;
+    if (summary_.history->has_calls && !summary_.history->is_thinned())
+      summary_.analysis.kinds.take_lengths(summary_.history->rows);
+    summary_.analysis.between_steps.reset();
     const bool may_use_gpu = summary_.history->is_paused ? !stats.journal.no_gpu.has_value()
                                                          : !stats.why_no_gpu().has_value();
     std::vector<capture::Incident> own = summary_.incidents;

@@ -105,6 +105,21 @@ void add_heading(TextPage& page, const Summary& summary) {
              extent_of(run, summary.counts) + (bare ? "; no inputs or outputs (--no-args)" : ""));
 }
 
+/// A server may have several workers, and the steps that are shown are those of one.
+std::optional<std::string> steps_of_other_processes(const RunStats& run) {
+  const ProcessStats* const main = run.main_process();
+  std::uint64_t steps = 0;
+  std::uint64_t processes = 0;
+  for (const ProcessStats& one : run.processes) {
+    if (&one == main || !one.steps.are_calls || one.steps.list.empty()) continue;
+    steps += one.steps.list.size();
+    ++processes;
+  }
+  if (main == nullptr || steps == 0) return std::nullopt;
+  return fmt::format("these are of process {}, and leave out {} of {} more", main->process.pid,
+                     counted(steps, "recorded step"), processes);
+}
+
 void add_steps(TextPage& page, const RunStats& run, const StepTimes& times) {
   if (times.steps.empty()) {
     page.field("Steps", run.has_windows() || times.source != StepSource::none
@@ -192,6 +207,8 @@ std::string summary_text(const Summary& summary) {
   } else if (run.total(&ProcessStats::ops) > 0) {
     add_steps(page, run, analysis.steps);
   }
+  if (const std::optional<std::string> others = steps_of_other_processes(run))
+    page.field("", *others);
   add_evaluation(page, analysis);
   add_serving(page, analysis);
   add_devices(page, run, analysis.gpu);
@@ -212,6 +229,8 @@ std::vector<std::string> summary_lines(const RunStats& run) {
   } else if (run.counted_steps > 0) {
     lines.push_back(counted(run.counted_steps, "step"));
   }
+  if (std::optional<std::string> others = steps_of_other_processes(run))
+    lines.push_back(std::move(*others));
   if (!run.incidents.empty()) lines.push_back(incidents_in_words(run.incidents));
   for (std::string& line : rank_lines(run.journal)) lines.push_back(std::move(line));
   for (collector::Diagnostic& diagnostic : collector::find_diagnostics(run)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ctime>
 #include <utility>
 
 #include "formats/wire/step_rule.hpp"
@@ -18,6 +19,25 @@ namespace {
 using wire::CallEdge;
 
 constinit std::atomic<std::uint32_t> losses{0};
+
+// Ops have been seen since then, and the process had run for so long.
+constinit std::atomic<std::chrono::nanoseconds> resumed_at{};
+constinit std::atomic<std::chrono::nanoseconds> cpu_time_then{};
+
+std::chrono::nanoseconds cpu_time(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+/// Tells whether a thread's first op may follow others of its call that went unseen. It would have
+/// come soon then, or after a long op, which takes processor time.
+bool may_be_within_call() {
+  const std::chrono::nanoseconds waited = wire::monotonic_now() - resumed_at.load();
+  return waited < std::chrono::milliseconds(100) ||
+         std::min(cpu_time(CLOCK_THREAD_CPUTIME_ID),
+                  cpu_time(CLOCK_PROCESS_CPUTIME_ID) - cpu_time_then.load()) > waited / 10;
+}
 
 wire::ClockPair read_clocks() {
   return {wire::read_ticks(find_session()->tick_source),
@@ -72,6 +92,16 @@ void lose_calls() {
   ++losses;
 }
 
+void resume_calls() {
+  static constinit std::pair<std::uint32_t, std::uint32_t> last{};
+  const std::pair now(losses.load(),
+                      window_steps.marker != nullptr ? window_steps.round.load() : 0);
+  if (std::exchange(last, now) == now) return;
+  resumed_at = wire::monotonic_now();
+  cpu_time_then = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
+  if (losses > 0) python::request(python::PendingCall::look_for_optimizer);
+}
+
 [[gnu::hot]] void ThreadCalls::enter(const void* holder, std::string_view name, bool is_range) {
   if (std::exchange(holder_, is_range ? nullptr : holder) == this) return;
   is_in_call_ = false;
@@ -107,9 +137,15 @@ void lose_calls() {
   if (edge == CallEdge::begins_step && !count.marker &&
       (tally.begun < 8 || std::has_single_bit(tally.begun.load())))
     python::request(python::PendingCall::look_for_optimizer);
-  if (edge == CallEdge::begins_step && is_fresh && (count.losses > 0 || &tally == &window_steps))
+  const bool has_missed_calls = count.losses > 0 || &tally == &window_steps;
+  if (edge == CallEdge::begins_step && is_fresh && has_missed_calls && may_be_within_call())
     edge = CallEdge::begins_partial_step;
   if (edge == CallEdge::begins_step) step = tally.begun++;
+  // Step 0 would be taken for the warm-up, and no window opens as it begins.
+  if (edge == CallEdge::begins_step && step == 0 && has_missed_calls) {
+    emit_call(tally, {static_cast<std::uint64_t>(CallEdge::begins_partial_step)});
+    step = tally.begun++;
+  }
   if (step > 0) end_step(tally, step, StepEnd::now);
   emit_call(tally, {static_cast<std::uint64_t>(*edge), step, facts.callee});
 }

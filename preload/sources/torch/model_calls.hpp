@@ -19,6 +19,8 @@ namespace optap::preload {
 bool needs_calls(bool is_recording);
 /// Reports that ops go unseen from now on, so that the next one may be in the middle of a call.
 void lose_calls();
+/// Reports that every op is seen from now on. It needs `session_mutex`.
+void resume_calls();
 
 /// One thread's part of the count. Only that thread uses it.
 class ThreadCalls {

@@ -338,6 +338,7 @@ bool start_ops() {
 void configure_ops(const wire::TraceConfig* config) {
   static constinit CallbackRegistration callbacks(torch_api, on_op_start, on_op_end);
   const bool counts_calls = op_settings.layout_known && needs_calls(config != nullptr);
+  if (counts_calls) resume_calls();
   op_settings.counts_calls = counts_calls;
   // Outside a window, the collector reads a call's kind from its ops, and stores none of them.
   const wire::TraceConfig* const sources =

@@ -205,7 +205,7 @@ def test_a_job_without_steps_is_not_kept_busy_by_a_request_for_iterations(any_op
     job.daemon, job.pid = daemon.start(), job("answer = os.getpid()")
     with job.busy("x.sin()"):
         job.ask("never", iterations=1)
-        job.wait_for_line("the job has ended none so far")
+        job.wait_for_line("none has been counted so far")
         assert named(events_in(job.ask("timed", duration_ms=200)), "aten::sin")
     assert "no trace: the job ended before the window opened" in job.end()
 

@@ -51,6 +51,39 @@ def test_each_trigger_gets_its_whole_steps(any_optap, options):
     job.end()
 
 
+def test_a_quiet_server_with_a_thread_for_each_request_loses_none_and_needs_no_more(any_optap):
+    job = Puppet.start(any_optap, "--paused", first=FIRST + "m, x = mlp(), torch.ones(4, 8); m(x)")
+    trigger = job.trigger("--steps", "3")
+    trigger.wait_for_news("waiting for step")
+    job("for _ in range(3): t = threading.Thread(target=m, args=[x]); t.start(); t.join()")
+    assert forms(trigger.saved().summary()) == [("forward", 4, None, 3)]
+    job.end()
+
+
+def test_idle_time_between_calls_is_no_cause_of_theirs(any_optap):
+    job = """
+        torch.set_num_threads(1)
+        m, x = nn.Linear(512, 512), torch.ones(256, 512)
+        for _ in range(150): m(x), time.sleep(0.02)
+    """
+    any_optap.run(GENERATOR + job, "--watch")
+    summary = any_optap.summary()
+    blocked = sum(step["causes"]["blocked_ns"] for step in summary["steps"] if step["causes"])
+    assert blocked < sum(step["duration_ns"] for step in summary["steps"]) / 10
+    assert [(one["kind"], one["steps"]) for one in summary["step_kinds"]] == [("forward", 150)]
+    assert summary["between_steps_ns"] is None
+
+
+def test_the_history_says_that_it_lacks_the_calls_before_an_optimizer(any_optap):
+    job = """
+        generate(model, prompt(), 30)
+        time.sleep(1)
+        torch.optim.SGD(model.parameters(), lr=0).step()
+    """
+    assert "lacks 30 calls" in any_optap.run(GENERATOR + job, "--watch").stderr
+    assert "early_calls" in any_optap.summary()["kinds"]
+
+
 def test_a_window_keeps_the_training_that_follows_calls(any_optap):
     job = Puppet.start(any_optap, "--paused", first=FIRST)
     window = job.record("""

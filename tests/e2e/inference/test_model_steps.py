@@ -148,6 +148,48 @@ def test_an_encoder_that_is_called_directly_is_part_of_the_prefill(any_optap):
     assert forms(any_optap.summary()) == [("prefill", 1, 30, 1), ("decode", 1, 1, 2)] * 3
 
 
+def test_a_recommender_generates_nothing_but_a_model_with_custom_attention_does(any_optap):
+    any_optap.run(
+        GENERATOR
+        + """
+        torch.library.define("engine::attention", "(Tensor x) -> Tensor")
+        torch.library.impl("engine::attention", "cpu", torch.clone)
+        ranker = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 50))
+        for _ in range(3): ranker(torch.arange(4)).topk(5)
+        ranker[0].register_forward_hook(lambda module, ids, x: torch.ops.engine.attention(x))
+        for _ in range(3): ranker(torch.arange(4)).argmax(-1)
+        """
+    )
+    assert forms(any_optap.summary()) == [("forward", 4, 4, 3), ("decode", 4, 4, 3)]
+
+
+def test_the_tokens_of_two_models_are_not_added_up(any_optap):
+    job = """
+        for one in (model, LanguageModel(2)) * 2:
+            generate(one, prompt(), 3)
+            time.sleep(0.02)
+    """
+    any_optap.run(GENERATOR + job)
+    summary = any_optap.summary()
+    assert (len(summary["steps"]), summary["serving"]) == (12, None)
+
+
+def test_the_summary_says_that_it_leaves_out_other_workers(any_optap):
+    result = any_optap.run(
+        GENERATOR
+        + """
+        import os
+        torch.set_num_threads(1)
+        child = os.fork()
+        generate(model, prompt(), 3)
+        if child: os.waitpid(child, 0)
+        """
+    )
+    assert [one["steps"] for one in any_optap.summary()["processes"]] == [3, 3]
+    for text in (result.stderr, any_optap("summary", any_optap.capture).stdout):
+        assert "leave out 3 recorded steps of 1 more" in text
+
+
 def test_steps_train_or_evaluate_without_an_optimizer(any_optap):
     any_optap.run(
         GENERATOR
@@ -284,14 +326,17 @@ def test_a_range_on_several_threads_at_once_gives_a_step_for_each_instance(any_o
     assert [row["step"] for row in rows] == list(range(12))
 
 
-def test_a_loop_over_layers_is_not_suggested_as_the_marker(any_optap):
-    any_optap.run("""
-        import torch
-        x = torch.ones(2)
-        for token in range(8):
-            for _ in range(token): x.abs()
-            for layer in range(12): x.neg().exp()
-    """)
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for n in range(8): [x.abs() for _ in range(n)], [x.neg().exp() for _ in range(12)]",
+        "for _ in range(3): x.abs()\nfor _ in range(20): x.abs(), [x.neg() for _ in range(3)]",
+        "torch.nn.ModuleList(torch.nn.Linear(2, 2) for _ in range(20))",
+    ],
+    ids=["layers", "set-up calls it too", "building a model"],
+)
+def test_no_op_is_suggested_that_would_give_false_steps(any_optap, loop):
+    any_optap.run(f"import torch; x = torch.ones(2)\n{loop}")
     summary = any_optap.summary()
     assert summary["steps"] == []
     assert not any("aten::" in one for one in summary["step_advice"])

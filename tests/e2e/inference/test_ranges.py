@@ -64,6 +64,35 @@ def test_each_slow_instance_has_its_own_cause_and_line(any_optap):
             assert (one["cause"], one["source"]["function"]) == (cause, function)
 
 
+@pytest.mark.parametrize("inner", ["request", "engine"])
+def test_a_request_that_only_awaits_is_not_blamed_for_the_ops_in_between(any_optap, inner):
+    any_optap.run(
+        GENERATOR
+        + f"""
+        import asyncio
+        x = torch.ones(200, 200)
+        async def handle(name, awaited):
+            with record_function(name):
+                await awaited() if awaited else x @ x
+        async def engine():
+            with record_function("engine"): x @ x
+        async def others():
+            for number in range(30):
+                name = f"{inner} {{2000 + number}}"
+                await asyncio.create_task(handle(name, None) if "request" in name else engine())
+        async def main():
+            for number in range(9): await handle(f"request {{3000 + number}}", None)
+            await handle("request 1000", lambda: asyncio.create_task(others()))
+        asyncio.run(main())
+        """
+    )
+    summary = any_optap.summary()
+    slowest = {one["name"]: one for one in rows_of(summary)["request *"]["slowest"]}
+    assert slowest["request 1000"]["in_ops_ns"] is None
+    assert slowest["request 1000"]["cause"] not in ("more_ops", "shapes", "ops")
+    assert summary["calls"]["request *"] == rows_of(summary)["request *"]["count"]
+
+
 def test_coroutines_get_their_own_times_and_none_of_each_others_ops(any_optap):
     result = any_optap.run(
         GENERATOR

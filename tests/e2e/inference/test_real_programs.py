@@ -71,7 +71,8 @@ def test_no_request_fails_while_ten_windows_are_opened_in_a_server(optap):
                 when = ("--steps", "6") if window % 2 else ("--duration", "2s")
                 optap("attach", str(server.process.pid), "--children", *when, "-o", optap.capture)
                 summary = optap.summary()
-                assert summary["step_source"] == "model"
                 assert summary["dropped_ops"] == 0
+                assert summary["calls"]["aten::mm"] > 0
+                # On a busy machine, a timed window may hold no whole step.
                 assert len(summary["steps"]) == 6 or window % 2 == 0
     assert set(answers) == expected

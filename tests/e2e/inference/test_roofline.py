@@ -51,6 +51,20 @@ def test_products_are_held_against_the_roof_that_bounds_them(any_optap, browser)
     browser.check_quiet()
 
 
+def test_utilisation_is_of_all_the_gpus_that_ran_products(any_optap):
+    job = """
+        streams = [stream, (cuda.use_device(1), cuda.stream())[1]]
+        for _ in range(6):
+            for device, stream in enumerate(streams):
+                cuda.use_device(device)
+                model(x)
+                cuda.synchronize()
+    """
+    run = trace(any_optap, source(PRODUCTS, job), devices=2)
+    (kind,) = run.summary["step_kinds"]
+    assert run.gpu["mfu"] == pytest.approx(kind["flops_per_second"] / H100_FLOPS / 2)
+
+
 def test_a_graphs_work_is_charged_to_the_ops_that_were_captured(any_optap):
     job = """
         graph = cuda.capture(stream, lambda: model(x))

@@ -59,6 +59,7 @@ TEST_CASE("each fault of a run gets its diagnostic, and no other") {
        [](Run& run) { run.journal.xids = {{"u", 999, 2, false}}; }},
       {"generated: ", [](Run& run) { run.processes[0].replay.missing_files = 1; }},
       {"unfinished: found no end for 1 op;", [](Run& run) { run.processes[0].unfinished_ops = 1; }},
+      {"early_calls: ", [](Run& run) { run.journal.withdrawn_calls = 30; }},
       {"no_marker: no op, range, module or function is named '{}'",
        [](Run& run) { run.step_marker = "{}"; }},
   };

@@ -131,9 +131,9 @@ std::optional<StepHistory> read_step_history(const capture::RunFiles& files,
   }
   if (history.rows.empty()) return std::nullopt;
   history.pid = reading.pid;
-  const bool has_calls = std::ranges::any_of(
+  history.has_calls = std::ranges::any_of(
       history.rows, [](const HistoryRow& row) { return row.kind != trace::StepKind::unknown; });
-  if (has_calls && stats.step_marker.empty()) history.source = collector::StepSource::model;
+  if (history.has_calls && stats.step_marker.empty()) history.source = collector::StepSource::model;
   history.add_up();
   return history;
 }

@@ -28,6 +28,7 @@ struct StepHistory {
   StepTime slowest;
   capture::HistorySum measured;  ///< It leaves out the warm-up.
   collector::StepSpans with_ops;
+  bool has_calls = false;
   bool is_paused = false;  ///< Only the steps in windows were recorded, and are slower for it.
 
   /// Works out all that follows from `rows`, which must not be empty.

@@ -280,6 +280,12 @@ double bytes_of(Formula formula, const trace::Op& op) {
   return operand != nullptr && operand->item_size > 0 ? plausible(bytes_by(formula, op)) : 0;
 }
 
+// Each kernel has its flag at another place among its arguments.
+bool may_be_causal(Formula formula, const trace::Signature& inputs) {
+  return (formula == Formula::attention || formula == Formula::attention_backward) &&
+         std::ranges::count(inputs.values(), trace::Value{trace::Boolean{true}}) > 0;
+}
+
 const trace::Tensor* main_operand(Formula formula, const trace::Signature& inputs) {
   const std::size_t index = formula == Formula::product_with_sum ? 1 : 0;
   return index < inputs.values().size() ? std::get_if<trace::Tensor>(&inputs.values()[index].is)

@@ -32,6 +32,9 @@ double flops_of(Formula formula, const trace::Op& op);
 /// It needs an op whose FLOPs are known, and returns zero if the sizes of its elements are not.
 double bytes_of(Formula formula, const trace::Op& op);
 
+/// Tells whether the op is attention whose kernel may skip half of the FLOPs that are counted.
+bool may_be_causal(Formula formula, const trace::Signature& inputs);
+
 /// Returns the first factor or image among the inputs, or null.
 const trace::Tensor* main_operand(Formula formula, const trace::Signature& inputs);
 

@@ -1,6 +1,8 @@
 #include "tools/analysis/totals/kind_totals.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <set>
 
 namespace optap::tools {
 namespace {
@@ -51,14 +53,15 @@ StepTotal total_of(const StepTimes& times, std::span<const Work> work, const Mat
     lengths.add(times.steps[step].length);
     sum.flops += work[step].flops;
     sum.seconds_at_peak += work[step].seconds_at_peak;
-    sum.gpu += work[step].gpu;
+    sum.busy += work[step].busy;
+    sum.devices |= work[step].devices;
     sum.counted += work[step].counted;
     sum.uncounted += work[step].uncounted;
   }
   total.lengths = lengths.percentiles();
   total.time = covered_by(times, steps);
   // A host that runs ahead of its GPU ends its steps before their work is done.
-  const double seconds = seconds_of(std::max(total.time, sum.gpu));
+  const double seconds = seconds_of(std::max(total.time, sum.busy));
   if (seconds == 0) return total;
 
   const auto divided = [&](std::uint32_t StepForm::* member, double by) {
@@ -72,7 +75,9 @@ StepTotal total_of(const StepTimes& times, std::span<const Work> work, const Mat
   // A graph or a custom operator hides its products, and a rate without them would be far too low.
   if (sum.uncounted > sum.counted / 20) return total;
   if (sum.flops > 0) total.flop_rate = sum.flops / seconds;
-  if (sum.seconds_at_peak > 0) total.flop_utilization = sum.seconds_at_peak / seconds;
+  if (sum.seconds_at_peak > 0)
+    total.flop_utilization =
+        sum.seconds_at_peak / (seconds * std::max(std::popcount(sum.devices), 1));
   return total;
 }
 
@@ -89,7 +94,33 @@ KindTotals KindTotals::of(const StepTimes& times, std::span<const Work> work) {
     total.kind = kind;
     if (total.steps > 0) totals.by_kind.push_back(total);
   }
+  std::set<std::uint16_t> decoders;
+  for (const StepTime& step : times.steps) {
+    if (step.form.kind == StepKind::decode) decoders.insert(step.form.model);
+  }
+  totals.has_several_decoders = decoders.size() > 1;
   return totals;
+}
+
+void KindTotals::take_lengths(std::span<const capture::HistoryRow> rows) {
+  std::vector<StepTotal> totals;
+  generating.steps = 0;
+  for (std::size_t number = 1; number < trace::kStepKinds.size(); ++number) {
+    const auto kind = static_cast<StepKind>(number);
+    StepTotal total = find(kind) != nullptr ? *find(kind) : StepTotal{.kind = kind};
+    total.steps = static_cast<std::uint64_t>(std::ranges::count_if(
+        rows, [&](const capture::HistoryRow& row) { return row.kind == kind; }));
+    if (total.steps == 0) continue;
+    DurationHistogram lengths;
+    for (const capture::HistoryRow& row : rows) {
+      if (row.kind == kind && (row.first > 0 || total.steps == 1)) lengths.add(row.length);
+    }
+    total.lengths = lengths.percentiles();
+    total.time = lengths.total();
+    if (StepForm{.kind = kind}.generates()) generating.steps += total.steps;
+    totals.push_back(total);
+  }
+  by_kind = std::move(totals);
 }
 
 const StepTotal* KindTotals::find(StepKind kind) const {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "formats/capture/history.hpp"
 #include "tools/analysis/base/duration_histogram.hpp"
 #include "tools/analysis/totals/step_work.hpp"
 
@@ -30,12 +31,17 @@ struct KindTotals {
   /// `work` matches the steps.
   static KindTotals of(const StepTimes& times, std::span<const Work> work);
 
+  /// Takes the counts and times of each kind from a history of calls that is not thinned.
+  void take_lengths(std::span<const capture::HistoryRow> rows);
+
   /// Returns null if no step is of that kind.
   [[nodiscard]] const StepTotal* find(trace::StepKind kind) const;
 
   std::vector<StepTotal> by_kind;  ///< Steps of no known kind have no row.
   StepTotal all;
   StepTotal generating;  ///< It has the steps that are prefill, decode or mixed.
+  /// As in speculative decoding, a step is then not a token that the user gets.
+  bool has_several_decoders = false;
 };
 
 }  // namespace optap::tools

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "tools/analysis/base/top_k.hpp"
+#include "tools/analysis/totals/range_names.hpp"
 
 namespace optap::tools {
 namespace {
@@ -73,7 +74,7 @@ std::optional<double> FlopTotal::intensity() const {
 
 std::optional<double> ShapeTotal::roof() const {
   const std::optional<double> per_byte = intensity();
-  if (!per_byte || peak_flop_rate == 0) return std::nullopt;
+  if (!per_byte || peak_flop_rate == 0 || may_skip_work) return std::nullopt;
   return std::min(peak_flop_rate, *per_byte * peak_byte_rate);
 }
 
@@ -90,6 +91,7 @@ OpWork OpTotals::work_of(const trace::Op& op, Formula formula, double flops,
   if (rows.on_host || peaks_ == nullptr || operand == nullptr) return work;
   rows.shape->peak_flop_rate = peaks_->flop_rate(*operand);
   rows.shape->peak_byte_rate = peaks_->byte_rate();
+  rows.shape->may_skip_work |= may_be_causal(formula, op.call->inputs);
   if (rows.shape->peak_flop_rate > 0) work.seconds_at_peak = flops / rows.shape->peak_flop_rate;
   return work;
 }
@@ -159,7 +161,8 @@ OpTotal& OpTotals::row_named(std::string_view name) {
 }
 
 OpRows OpTotals::rows_for(const trace::Call& call) {
-  OpRows rows{&row_named(call.op->name)};
+  const NamePattern pattern(call.scope == trace::Scope::user ? call.op->name : "");
+  OpRows rows{&row_named(pattern.has_long_id ? pattern.text : call.op->name)};
   const std::string& name = rows.op->name;
   std::pair key(name, shapes_text(call.inputs));
   if (key.second.empty()) return rows;

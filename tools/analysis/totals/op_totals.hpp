@@ -64,6 +64,7 @@ struct ShapeTotal : FlopTotal {
   // These two are the highest rates of the GPU that it ran on, or 0.
   double peak_flop_rate = 0;
   double peak_byte_rate = 0;
+  bool may_skip_work = false;  ///< Its rate is then no measure of the device.
 
   /// Returns the FLOP/s that the GPU allows at this intensity.
   [[nodiscard]] std::optional<double> roof() const;

@@ -40,6 +40,21 @@ std::string arguments_text(std::span<const trace::Argument> arguments,
   return shortened(fmt::format("{}", fmt::join(parts, ", ")), kLongestRangeText);
 }
 
+/// Tells whether a range is inside another of its row, as a request is in one that awaits.
+bool is_in_its_like(const trace::Op& range) {
+  const std::string& name = range.call->op->name;
+  return std::ranges::any_of(range.ancestors, [&](const trace::Ancestor& outer) {
+    const std::string& other = outer.call->op->name;
+    return name.compare(0, 1, other, 0, 1) == 0 &&
+           NamePattern(name).text == NamePattern(other).text;
+  });
+}
+
+/// A range has only the frames that stay around all that runs in it.
+bool has_awaited(const trace::Op& range) {
+  return range.cause.stack && range.cause.stack->file.find("/asyncio/") != std::string::npos;
+}
+
 }  // namespace
 
 void RangeWork::add(const RangeWork& more) {
@@ -81,8 +96,9 @@ void RangeTotals::add_range(const trace::Op& op, const OpClass& op_class) {
   }
   // Ranges that end out of order belong to coroutines, each of which has seen the others' ops.
   if (op.overlaps && !op.call->async) interleaved_[range.tid] = op.end;
+  if (is_in_its_like(op)) interleaved_[range.tid] = std::max(interleaved_[range.tid], op.begin);
   const auto interleaved = interleaved_.find(range.tid);
-  range.shares_thread = op.call->async || &op.end_thread != &op.thread ||
+  range.shares_thread = op.call->async || &op.end_thread != &op.thread || has_awaited(op) ||
                         (interleaved != interleaved_.end() && interleaved->second > op.begin);
   if (op.unfinished || op.straddles != trace::Straddles::none || op_class.traces ||
       op.call->op->role == trace::Role::step)

@@ -115,8 +115,8 @@ void SourceTotals::charge_modules(const Total& entry) {
         modules_.try_emplace({module.model, module.label(), its_class}, ModuleCost{module});
     charge(row->second);
     const auto charge_group = [&, is_new = is_new](auto& groups, const auto& key,
-                                                   ModuleGroup blank) {
-      ModuleGroup& group = groups.try_emplace(key, std::move(blank)).first->second;
+                                                   const ModuleGroup& blank) {
+      ModuleGroup& group = groups.try_emplace(key, blank).first->second;
       group.modules += is_new ? 1 : 0;
       charge(group);
     };

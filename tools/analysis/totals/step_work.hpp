@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "tools/analysis/base/series.hpp"
@@ -20,6 +22,8 @@ struct Work {
   // These are the parts of that in products whose FLOPs are known, and in other products.
   trace::Time counted{};
   trace::Time uncounted{};
+  trace::Time busy{};         ///< It is `gpu` without what ran at the same time as earlier work.
+  std::uint64_t devices = 0;  ///< It has a bit for each GPU that ran products with known FLOPs.
 };
 
 /// Counts the work of each step, and recognises evaluation passes.
@@ -38,7 +42,10 @@ class StepWork {
   void add(const trace::GpuActivity& activity, std::size_t step, const OpTotals::Counted& counted) {
     const trace::Time time = activity.end - activity.begin;
     work_[step].gpu += time;
+    const trace::Time busy_until = std::exchange(busy_until_, std::max(busy_until_, activity.end));
+    work_[step].busy += busy_until_ - std::max(busy_until, activity.begin);
     if (counted.has_flops) {
+      work_[step].devices |= std::uint64_t{1} << (activity.device % 64);
       work_[step].counted += time;
     } else if (activity.kernel != nullptr && activity.kernel->multiplies) {
       work_[step].uncounted += time;
@@ -66,6 +73,7 @@ class StepWork {
 
   std::vector<Work> work_;
   std::vector<Passes> passes_;
+  trace::Time busy_until_ = trace::Time::min();
   std::size_t step_ = 0;
   /// It is the end of the latest product of `step_`, if that had gradients off.
   std::optional<trace::Time> inference_end_;

@@ -23,7 +23,7 @@ TEST_CASE("ids are taken out of the names of ranges") {
 }
 
 TEST_CASE("a percentile is a duration that occurred, within 0.4% above the exact one") {
-  std::mt19937_64 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::vector<trace::Time> times;
   DurationHistogram histogram;
   for (int count = 0; count < 100'000; ++count)
