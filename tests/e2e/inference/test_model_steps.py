@@ -156,6 +156,7 @@ def test_a_recommender_generates_nothing_but_a_model_with_custom_attention_does(
         torch.library.impl("engine::attention", "cpu", torch.clone)
         ranker = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 50))
         for _ in range(3): ranker(torch.arange(4)).topk(5)
+        time.sleep(0.2)
         ranker[0].register_forward_hook(lambda module, ids, x: torch.ops.engine.attention(x))
         for _ in range(3): ranker(torch.arange(4)).argmax(-1)
         """
