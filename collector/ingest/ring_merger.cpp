@@ -97,11 +97,23 @@ void RingMerger::guarded(Ring& ring, const Work& work) {
   }
 }
 
+// A thread that writes little keeps its small share of memory.
+void RingMerger::Ring::populate_ahead() {
+  constexpr std::size_t kFewestWords = (32 << 10) / sizeof(Word);
+  constexpr std::size_t kMostWordsAhead = (1 << 20) / sizeof(Word);
+  const std::size_t written = reader.written();
+  const std::size_t end =
+      std::min(written + std::min(8 * written, kMostWordsAhead), memory.view().words.size());
+  if (written >= kFewestWords && end > std::max(populated, written))
+    memory.populate(std::max(std::exchange(populated, end), written), end);
+}
+
 double RingMerger::drain(Ticks horizon) {
   double fullest = 0;
   for (const auto& ring : rings_) {
     guarded(*ring, [&] {
       fullest = std::max(fullest, ring->reader.poll());
+      ring->populate_ahead();
       take_until(*ring, {}, horizon);
     });
   }

@@ -58,11 +58,16 @@ class RingMerger {
     Ring(capture::ThreadIndex index, wire::SharedRing shared)
         : thread(index), memory(std::move(shared)), reader(memory.view()) {}
 
+    /// Provides fresh pages before a busy writer gets to them. In a virtual machine, a ring's
+    /// worth of those can take 20 ms.
+    void populate_ahead();
+
     capture::ThreadIndex thread;
     wire::SharedRing memory;
     RingReader reader;
     std::vector<trace::OperatorPtr> schemas{nullptr};
     std::optional<wire::Ticks> next;  ///< The next record has these, if before the horizon.
+    std::size_t populated = 0;        ///< It counts words.
     std::uint32_t begun = 0;
     std::vector<trace::Stack> frames{nullptr};
     std::vector<trace::GpuShapePtr> gpu_shapes;

@@ -52,6 +52,7 @@ class RingReader {
 
   /// Returns whether the writer has closed the ring, and every record has been taken.
   [[nodiscard]] bool is_spent() const { return closed_ && consumed_ == written_ && next_ == held_; }
+  [[nodiscard]] std::uint64_t written() const { return written_; }
   [[nodiscard]] const wire::RingHeader& header() const { return *ring_.header; }
 
  private:

@@ -71,6 +71,13 @@ RingView SharedRing::view() const {
           words().subspan(kRingHeaderBytes / sizeof(Word))};
 }
 
+void SharedRing::populate(std::size_t first, std::size_t end) const {
+  constexpr int kPopulateWrite = 23;  // Older headers lack it, and kernels before 5.14 refuse it.
+  const std::size_t page = ipc::mapped_region::get_page_size();
+  const std::size_t offset = file_bytes(first) / page * page;
+  madvise(words().data() + (offset / sizeof(Word)), file_bytes(end) - offset, kPopulateWrite);
+}
+
 void SharedRing::discard() const {
   // The call takes whole pages only, and on aarch64 the header's may be of 64 KiB.
   const std::size_t kept = std::max(kRingHeaderBytes, ipc::mapped_region::get_page_size());

@@ -45,6 +45,9 @@ class SharedRing : public SharedMemory {
 
   [[nodiscard]] RingView view() const;
 
+  /// Has the kernel provide the pages of these words, so that the writer need not wait for them.
+  void populate(std::size_t first, std::size_t end) const;
+
   /// Frees the memory of its records on both sides, once nobody will read them.
   void discard() const;
 };

@@ -17,6 +17,8 @@ BURST = [3, 4, 5, 6]
 TURNS = 40
 WINDOWS = 10
 WINDOW_SECONDS = 0.5
+# A turn is held against the median of so many around it, since the contexts grow.
+NEIGHBOURS = 25
 
 
 def throughput(scratch, tools):
@@ -39,7 +41,7 @@ def longest_delays(server, windows):
     """Runs each of `windows` under load. Gives for each the milliseconds by which it lengthened
     one turn of the engine at most. Every request in the batch waits for so long."""
     spans = defaultdict(list)
-    with server.load([40, 40, 40]):
+    with server.load([100, 100, 100]):
         for _, (name, window) in itertools.product(range(WINDOWS), windows.items()):
             begin = time.monotonic()
             window()
@@ -48,19 +50,25 @@ def longest_delays(server, windows):
             ended = len(server.steps())
             while len(server.steps()) < ended + 3:
                 time.sleep(0.05)
-    turns, usual = [], defaultdict(list)
-    for before, step in itertools.pairwise(server.steps()):
-        # A turn that reads a prompt varies too much, and may follow idle time.
-        if max(step["lengths"]) == 1:
-            turns.append((before["end"], step["end"], len(step["lengths"])))
-            usual[len(step["lengths"])].append(step["end"] - before["end"])
-    usual = {batch: statistics.median(seconds) for batch, seconds in usual.items()}
+    # A turn that reads a prompt varies too much, and may follow idle time.
+    turns = [
+        (before["end"], step["end"], len(step["lengths"]))
+        for before, step in itertools.pairwise(server.steps())
+        if max(step["lengths"]) == 1
+    ]
 
-    def longest(first, last):
-        near = [(a, b, batch) for a, b, batch in turns if b > first and a < last + 0.1]
-        return 1e3 * max(b - a - usual[batch] for a, b, batch in near)
+    def excess(begin, end, batch):
+        like = sorted(
+            (one for one in turns if one[2] == batch), key=lambda one: abs(one[0] - begin)
+        )
+        return 1e3 * (end - begin - statistics.median(b - a for a, b, _ in like[:NEIGHBOURS]))
 
-    return {name: [longest(*span) for span in each] for name, each in spans.items()}
+    def longest(each):
+        for first, last in each:
+            if near := [one for one in turns if one[1] > first and one[0] < last + 0.1]:
+                yield max(excess(*one) for one in near)
+
+    return {name: list(longest(each)) for name, each in spans.items()}
 
 
 def delays(scratch, with_peer):

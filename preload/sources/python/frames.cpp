@@ -90,6 +90,16 @@ std::uint64_t variables_of(FrameView frame) {
   return bits;
 }
 
+[[gnu::always_inline]] inline std::uint64_t key_with(std::uint64_t key, FrameView frame,
+                                                     const std::byte* calls_module) {
+  const std::byte* const code = frame.code().address();
+  key = hash_words(key, word(code), frame.position());
+  const Object* const module = code == calls_module && code != nullptr ? frame.local(0) : nullptr;
+  if (module == nullptr) return key;
+  const std::uint64_t generation = generation_of(module).load(std::memory_order_relaxed);
+  return hash_words(key, word(module), word(ObjectView(module).type()) + (generation << 48));
+}
+
 FrameText describe(FrameView frame) {
   FrameText text = describe_function(frame.code());
   text.numbers.line = frame.line();
@@ -119,17 +129,20 @@ void start_watching_code() {
   const std::byte* const calls_module = module_call.load(std::memory_order_relaxed);
   std::uint64_t key = 1;
   FrameView frame(top);
-  for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
-    const std::byte* const code = frame.code().address();
-    key = hash_words(key, word(code), frame.position());
-    if (code != calls_module || code == nullptr) continue;
-    if (const Object* const module = frame.local(0))
-      key = hash_words(
-          key, word(module),
-          word(ObjectView(module).type()) +
-              (std::uint64_t{generation_of(module).load(std::memory_order_relaxed)} << 48));
-  }
+  for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous())
+    key = key_with(key, frame, calls_module);
   return key;
+}
+
+std::vector<std::uint64_t> keys_of_frames(const std::byte* top) {
+  std::vector<std::uint64_t> keys;
+  std::uint32_t walked = 0;
+  for (FrameView frame(top); frame; frame = frame.previous()) {
+    if (++walked > wire::kKeptFrames) return {};
+    if (!frame.is_marker() && frame.is_real()) keys.push_back(key_with(1, frame, module_call));
+  }
+  std::ranges::reverse(keys);
+  return keys;
 }
 
 FrameText describe_function(CodeView code) {
@@ -141,7 +154,7 @@ FrameText describe_function(CodeView code) {
           .file = code.file()};
 }
 
-std::vector<FrameText> describe_stack(const std::byte* top) {
+std::vector<FrameText> describe_stack(const std::byte* top, std::size_t most) {
   if (top == nullptr) return {};
   add_exit_hook();
   std::vector<FrameText> frames;
@@ -153,7 +166,7 @@ std::vector<FrameText> describe_stack(const std::byte* top) {
   // Past the cut it goes on only to find where on the machine's stack the last frames stand.
   bool is_cut = false;
   std::uint32_t walked = 0;
-  for (FrameView frame(top); frame && (!is_cut || placed < frames.size());
+  for (FrameView frame(top); frame && frames.size() < most && (!is_cut || placed < frames.size());
        frame = frame.previous()) {
     ++walked;
     if (frame.is_marker()) {

@@ -47,9 +47,12 @@ void start_watching_code();
 /// Returns a hash of the addresses that settle what `describe_stack` gives, within one
 /// `address_epoch`.
 std::uint64_t key_of_stack(const std::byte* top);
+/// Returns such a hash for each frame alone, outermost first, or nothing if the stack may be cut.
+std::vector<std::uint64_t> keys_of_frames(const std::byte* top);
 
 /// Returns the outermost frame first.
-std::vector<FrameText> describe_stack(const std::byte* top);
+/// With `most`, it gives only so many of the innermost.
+std::vector<FrameText> describe_stack(const std::byte* top, std::size_t most = SIZE_MAX);
 
 /// Returns the function that a real frame runs, at its first line.
 FrameText describe_function(CodeView code);

@@ -88,16 +88,42 @@ StackId StackReader::current_on_other_thread(const void* holder) {
 
 [[gnu::noinline, gnu::cold]] StackId StackReader::define(const std::byte* top, std::uint64_t key) {
   const ErrnoGuard keep_errno;
+  table_.make_room();
+  std::vector<std::uint64_t> keys;
+  if (!native_) keys = python::keys_of_frames(top);
+  const std::optional<StackId> stack =
+      keys.empty() ? define_whole(top) : define_inner(top, std::move(keys));
+  if (stack) table_.remember(key, *stack);
+  return stack.value_or(0);
+}
+
+std::optional<StackId> StackReader::define_whole(const std::byte* top) {
   std::vector<FrameText> frames = python::describe_stack(top);
   if (native_) {
     auto outside = native::describe(addresses_, !frames.empty());
-    if (!outside) return 0;
+    if (!outside) return std::nullopt;
     frames = interleave(std::move(*outside), std::move(frames));
   }
-  table_.make_room();
-  const std::optional<StackId> stack = table_.define(0, frames);
-  if (stack) table_.remember(key, *stack);
-  return stack.value_or(0);
+  return table_.define(0, frames);
+}
+
+// A model's first pass has thousands of new stacks, each of which differs little from the last.
+std::optional<StackId> StackReader::define_inner(const std::byte* top,
+                                                 std::vector<std::uint64_t> keys) {
+  const std::pair version(address_epoch.load(), table_.generation());
+  if (std::exchange(last_.version, version) != version) last_.stacks.clear();
+  last_.keys.resize(last_.stacks.size());
+  const auto shared =
+      static_cast<std::size_t>(std::ranges::mismatch(keys, last_.keys).in1 - keys.begin());
+  last_.stacks.resize(shared);
+  last_.keys = std::move(keys);
+  std::optional<StackId> stack = shared > 0 ? last_.stacks.back() : 0;
+  for (const FrameText& frame : python::describe_stack(top, last_.keys.size() - shared)) {
+    stack = table_.define(*stack, {&frame, 1});
+    if (!stack) break;
+    last_.stacks.push_back(*stack);
+  }
+  return stack;
 }
 
 [[gnu::noinline, gnu::cold]] StackId StackReader::with_script(const std::byte* top, StackId stack) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "preload/sources/python/frames.hpp"
@@ -54,6 +55,12 @@ class StackReader {
   FrameTable& table() { return table_; }
 
  private:
+  struct DefinedStack {
+    std::pair<std::uint32_t, std::uint32_t> version;  ///< It is an epoch and a generation.
+    std::vector<std::uint64_t> keys;
+    std::vector<StackId> stacks;  ///< Each ends with the frame that has the key at its index.
+  };
+
   [[gnu::always_inline]] StackId current_in(const python::Object* thread, const void* holder) {
     const std::byte* const top =
         thread != nullptr ? python::ThreadView(thread).top().address() : nullptr;
@@ -67,6 +74,9 @@ class StackReader {
   StackId current_on_other_thread(const void* holder);
   StackId read(const std::byte* top, const void* holder);
   StackId define(const std::byte* top, std::uint64_t key);
+  std::optional<StackId> define_whole(const std::byte* top);
+  /// Describes only the frames that the last such stack lacks. `keys` has one for each frame.
+  std::optional<StackId> define_inner(const std::byte* top, std::vector<std::uint64_t> keys);
   StackId with_script(const std::byte* top, StackId stack);
 
   bool native_ = false;  ///< It says whether the last stack has native frames.
@@ -80,6 +90,7 @@ class StackReader {
   FrameTable table_;
   std::array<std::uint64_t, 4> script_keys_{};  ///< These Python stacks last entered TorchScript.
   std::vector<void*> addresses_;
+  DefinedStack last_;
   RingWriter& ring_;
 };
 
