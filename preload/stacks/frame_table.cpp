@@ -33,17 +33,19 @@ void FrameTable::forget_addresses(std::uint32_t epoch) {
   // Clearing takes as long as the table is wide, and some jobs come here at every step.
   if (by_address_.size() * 64 < by_address_.bucket_count()) by_address_ = {};
   by_address_.clear();
+  stacks_.clear();
 }
 
 void FrameTable::remember(std::uint64_t key, StackId stack) {
-  if (by_address_.size() >= wire::kFrameSlots) by_address_.clear();
-  by_address_[key] = stack;
+  if (stacks_.size() >= wire::kFrameSlots) forget_addresses(epoch_);
+  by_address_[key] = stacks_.size();
+  stacks_.emplace_back(key, stack);
 }
 
 void FrameTable::make_room() {
   if (by_content_.size() + (2 * wire::kMaxStackDepth) < wire::kFrameSlots) return;
   by_content_.clear();
-  by_address_.clear();
+  forget_addresses(epoch_);
   ++generation_;
 }
 

@@ -8,6 +8,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "formats/wire/frames_and_allocations.hpp"
 #include "preload/transport/ring_writer.hpp"
@@ -63,9 +65,14 @@ class FrameTable {
   }
 
   /// `key` is a hash of addresses. Returns null if it is not known.
-  [[nodiscard]] const StackId* find(std::uint64_t key) const {
+  [[nodiscard]] const StackId* find(std::uint64_t key) {
+    // Stacks tend to come in the order in which they first did. Beside a large model, a look-up in
+    // the hash table misses the cache.
+    if (next_ < stacks_.size() && stacks_[next_].first == key) return &stacks_[next_++].second;
     const auto found = by_address_.find(key);
-    return found != by_address_.end() ? &found->second : nullptr;
+    if (found == by_address_.end()) return nullptr;
+    next_ = found->second + 1;
+    return &stacks_[found->second].second;
   }
   void remember(std::uint64_t key, StackId stack);
 
@@ -81,7 +88,9 @@ class FrameTable {
 
   std::uint32_t epoch_ = 0;
   std::uint32_t generation_ = 0;
-  tsl::robin_map<std::uint64_t, StackId> by_address_;
+  std::vector<std::pair<std::uint64_t, StackId>> stacks_;  ///< Each has its key.
+  std::size_t next_ = 0;
+  tsl::robin_map<std::uint64_t, std::size_t> by_address_;  ///< It gives an index into `stacks_`.
   tsl::robin_map<std::uint64_t, StackId> by_content_;
   RingWriter& ring_;
 };

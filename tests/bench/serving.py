@@ -2,23 +2,36 @@
 
 import contextlib
 import itertools
+import os
 import statistics
 import subprocess
 import time
 from collections import defaultdict
 from pathlib import Path
 
-from harness import ENVIRONMENT, OPTAP, scratch_folder, summary
+from harness import COLLECTOR_CORE, ENVIRONMENT, JOB_CORE, OPTAP, scratch_folder, summary
 from serving_support import Server
 from turns import compare_in_turns
 
 PROFILER = "torch.profiler, shapes and stacks"
 BURST = [3, 4, 5, 6]
+BESIDE_JOB = ["taskset", "-c", str(COLLECTOR_CORE)]
 TURNS = 40
 WINDOWS = 10
 WINDOW_SECONDS = 0.5
 # A turn is held against the median of so many around it, since the contexts grow.
 NEIGHBOURS = 25
+
+
+@contextlib.contextmanager
+def warm_server(folder, prefix=()):
+    """Its engine has one core, and its HTTP front end and any collector share another."""
+    with Server(folder, ENVIRONMENT, [*BESIDE_JOB, *prefix]) as server:
+        server.burst(BURST)
+        for thread in os.listdir(f"/proc/{server.steps()[0]['pid']}/task"):
+            os.sched_setaffinity(int(thread), {JOB_CORE})
+        server.burst(BURST)
+        yield server
 
 
 def throughput(scratch, tools):
@@ -28,8 +41,7 @@ def throughput(scratch, tools):
         servers = {}
         for tool in tools:
             prefix = [OPTAP, "run", "-o", capture, "--"] if tool == "optap" else []
-            servers[tool] = stack.enter_context(Server(scratch / tool, ENVIRONMENT, prefix))
-            servers[tool].burst(BURST)
+            servers[tool] = stack.enter_context(warm_server(scratch / tool, prefix))
         if PROFILER in servers:
             servers[PROFILER].profile(True)
         result = compare_in_turns(servers, TURNS, lambda server: server.burst(BURST), [PROFILER])

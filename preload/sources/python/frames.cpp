@@ -231,7 +231,9 @@ std::uint64_t hash_of_lines() {
   FrameView frame = top_frame(guard);
   for (std::uint32_t left = kMaxFramesWalked; frame && left > 0; --left, frame = frame.previous()) {
     const CodeView code = frame.code();
-    if (frame.is_marker() || code.type() != api.code_type) continue;
+    // Reading the code itself often misses the cache, and mostly its address is enough.
+    const bool reads_code = known_call == nullptr || marker != nullptr;
+    if (frame.is_marker() || (reads_code && code.type() != api.code_type)) continue;
     const bool calls_module =
         known_call != nullptr ? code.address() == known_call : is_module_call(code);
     const Object* const module = calls_module ? frame.local(0) : nullptr;
