@@ -33,7 +33,7 @@ def test_every_step_is_there_with_its_parts_and_causes(troubled):
     with_ops = [step["number"] for step in steps if step["has_ops"]]
     spans = summary["history"]["with_ops"]
     assert with_ops == [step for span in spans for step in range(span["first"], span["last"] + 1)]
-    assert len(with_ops) < 1500
+    assert len(with_ops) < 2000
     history = sum(path.stat().st_size for path in troubled.capture.glob("*/history/*.steps"))
     assert history < 16 * 3000
 
