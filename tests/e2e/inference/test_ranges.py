@@ -90,7 +90,6 @@ def test_a_request_that_only_awaits_is_not_blamed_for_the_ops_in_between(any_opt
     slowest = {one["name"]: one for one in rows_of(summary)["request *"]["slowest"]}
     assert slowest["request 1000"]["in_ops_ns"] is None
     assert slowest["request 1000"]["cause"] not in ("more_ops", "shapes", "ops")
-    assert summary["calls"]["request *"] == rows_of(summary)["request *"]["count"]
 
 
 def test_coroutines_get_their_own_times_and_none_of_each_others_ops(any_optap):

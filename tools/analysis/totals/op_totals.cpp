@@ -7,7 +7,6 @@
 #include <bit>
 
 #include "tools/analysis/base/top_k.hpp"
-#include "tools/analysis/totals/range_names.hpp"
 
 namespace optap::tools {
 namespace {
@@ -161,8 +160,7 @@ OpTotal& OpTotals::row_named(std::string_view name) {
 }
 
 OpRows OpTotals::rows_for(const trace::Call& call) {
-  const NamePattern pattern(call.scope == trace::Scope::user ? call.op->name : "");
-  OpRows rows{&row_named(pattern.has_long_id ? pattern.text : call.op->name)};
+  OpRows rows{&row_named(call.op->name)};
   const std::string& name = rows.op->name;
   std::pair key(name, shapes_text(call.inputs));
   if (key.second.empty()) return rows;
